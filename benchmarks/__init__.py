@@ -1,0 +1,1 @@
+"""Measuring convsel beside its peers, and fitting the profiles. See docs/performance.md."""

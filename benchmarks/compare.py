@@ -1,0 +1,128 @@
+"""Time convsel and its peers on a CSV of shapes, and write JSON, a table and a chart."""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from benchmarks import peers, report
+from benchmarks.roofline import measure_roofline
+from benchmarks.shape_files import read_shapes
+from benchmarks.sides import Case, Side, convsel_sides
+from convsel import ArgumentError, ConvProblem, ConvselError, DataType, QuantizationInfo
+from convsel.runtime.device import OpenCLDevice
+from convsel.runtime.lookup import find_device
+from convsel.tuning.measure import seconds_per_call
+
+_HOPELESS = 3.0
+_PEER_SECONDS = 10.0
+
+
+def typed(problem: ConvProblem, dtype: str) -> ConvProblem:
+    """The problem in F32, F16, or 8-bit with scales that spread random sums over the output."""
+    if dtype != "int8":
+        kind = DataType(dtype)
+        return replace(problem, data_type=kind, weights_type=kind, dst_type=kind)
+    return replace(
+        problem,
+        data_type=DataType.QASYMM8,
+        weights_type=DataType.QSYMM8_PER_CHANNEL,
+        dst_type=DataType.QASYMM8,
+        src_quantization=QuantizationInfo(1 / 128, 128),
+        weights_quantization=QuantizationInfo((1 / 128,) * problem.out_channels),
+        dst_quantization=QuantizationInfo(problem.filter_size**0.5 / 100, 128),
+    )
+
+
+def wait_until_idle() -> None:
+    """Let the last side's threads stop spinning, so that they do not slow the next."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - used < 0.001:
+            return
+
+
+def time_sides(sides: list[Side], rounds: int, span: float) -> list[report.Timing]:
+    """Median times, with the sides taking turns. One far behind its own library is timed once."""
+    samples: dict[Side, list[float]] = {side: [] for side in sides}
+    for _ in range(rounds):
+        for side in sides:
+            wait_until_idle()
+            samples[side].append(seconds_per_call(side.call, side.wait, span) / side.runs_per_call)
+        best = {
+            key: min(min(samples[s]) for s in samples if (s.library, s.layout) == key)
+            for key in {(side.library, side.layout) for side in sides}
+        }
+        limits = {key: min(_HOPELESS * seconds, _PEER_SECONDS) for key, seconds in best.items()}
+        sides = [side for side in sides if min(samples[side]) < limits[side.library, side.layout]]
+    return [
+        report.Timing(side.library, side.layout, side.detail, statistics.median(times))
+        for side, times in samples.items()
+    ]
+
+
+def compare(options: argparse.Namespace) -> None:
+    """Run the whole benchmark."""
+    shapes = [shape for shape in read_shapes(options.shapes) if options.set in (None, shape.set)]
+    if not shapes:
+        raise ArgumentError(f"{options.shapes} has no rows of set {options.set!r}")
+    device = find_device(options.device)
+    if not isinstance(device, OpenCLDevice):
+        raise ArgumentError("the benchmark needs an OpenCL device")
+    find_peers = peers.cpu_peers if device.facts.kind == "cpu" else peers.gpu_peers
+    options.out.parent.mkdir(parents=True, exist_ok=True)
+    roofline, rows = measure_roofline(device), []
+    for shape in shapes:
+        depthwise = shape.problem.groups == shape.problem.in_channels > 4
+        batch = (depthwise and options.depthwise_batch) or options.batch or shape.problem.batch
+        problem = replace(shape.problem, batch=batch, enable_fast_math=options.fast_math)
+        case = Case(typed(problem, options.dtype))
+        sides = [*convsel_sides(case, device), *find_peers(case)]
+        for side in sides:
+            case.check(side)
+        timings = time_sides(sides, options.rounds, options.span)
+        floor = roofline.seconds(case.problem)
+        rows.append(report.Row(shape.set, shape.count, str(case.problem), problem.flops, floor, timings))
+        print(f"{len(rows)}/{len(shapes)} {case.problem!s:.90}", file=sys.stderr)
+
+    results = {"version": 1, "device": device.name, "roofline": asdict(roofline)}
+    results |= {"summary": report.summary(rows), "rows": [asdict(row) for row in rows]}
+    Path(f"{options.out}.json").write_text(json.dumps(results, indent=1), encoding="utf-8")
+    Path(f"{options.out}.md").write_text(table := report.table(rows), encoding="utf-8")
+    title = f"{options.shapes.stem}, {options.dtype.upper()}, on {device.name}"
+    report.draw_chart(rows, title, Path(f"{options.out}.png"))
+    print(table)
+
+
+def positive(text: str) -> int:
+    """A whole number above zero, for argparse."""
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def main() -> None:
+    """The command."""
+    parser = argparse.ArgumentParser("python -m benchmarks.compare", description=__doc__)
+    parser.add_argument("shapes", type=Path, help="a CSV like those in benchmarks/shapes/")
+    parser.add_argument("--set", help="only the rows of this set")
+    parser.add_argument("--device", help="part of a device's name")
+    parser.add_argument("--dtype", choices=("f32", "f16", "int8"), default="f32")
+    parser.add_argument("--fast-math", action="store_true", help="for convsel, and TF32 for cuDNN")
+    parser.add_argument("--batch", type=positive, help="in place of the file's, which defaults to 1")
+    parser.add_argument("--depthwise-batch", type=positive, help="for depthwise layers")
+    parser.add_argument("--rounds", type=positive, default=5, help="turns that each side gets")
+    parser.add_argument("--span", type=float, default=0.03, help="seconds in a turn")
+    parser.add_argument("--out", type=Path, default=Path("results/latest"), help="without suffix")
+    try:
+        compare(parser.parse_args())
+    except (ConvselError, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

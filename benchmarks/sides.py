@@ -1,0 +1,91 @@
+"""One problem with its data, and the ways that convsel runs it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import convsel
+from convsel import ConvProblem, DataLayout, Device, Tensor
+from convsel.tuning.measure import random_values
+
+
+@dataclass(frozen=True)
+class Side:
+    """One library's way to run one problem, with everything prepared and resident."""
+
+    library: str
+    layout: str
+    """"nchw" or "nhwc"; for convsel on host arrays, "numpy"."""
+    call: Callable[[], object]
+    result: Callable[[], NDArray[Any]]
+    """The output of one call, as NCHW."""
+    wait: Callable[[], object] = lambda: None
+    detail: str = ""
+    runs_per_call: int = 1
+
+
+class Case:
+    """An NCHW problem with random data."""
+
+    def __init__(self, problem: ConvProblem) -> None:
+        rng = np.random.default_rng(0)
+        self.problem = problem
+        self.x = random_values(rng, problem.src_shape, problem.data_type)
+        self.w = random_values(rng, problem.weights_shape, problem.weights_type)
+        self.b = random_values(rng, (problem.out_channels,), problem.bias_type)
+
+    def check(self, side: Side) -> None:
+        """Compare a side with the oracle on the last image: convsel by its contract, a peer loosely."""
+        last, y = replace(self.problem, batch=1), side.result()[-1:]
+        if side.library == "convsel":
+            convsel.testing.assert_close(y, last, self.x[-1:], self.w, self.b)
+            return
+        allowed = 1 if last.data_type.is_quantized else 0.02 * np.abs(self._expected).max()
+        if not np.abs(y.astype(np.float64) - self._expected).max() <= allowed:
+            raise convsel.AccuracyError(f"{side.library} ({side.detail}) is wrong for {last}")
+
+    @cached_property
+    def _expected(self) -> NDArray[Any]:
+        return convsel.testing.reference(replace(self.problem, batch=1), self.x[-1:], self.w, self.b)
+
+
+def to_layout(array: NDArray[Any], layout: DataLayout) -> NDArray[Any]:
+    """An NCHW array as a contiguous one of a layout."""
+    return np.ascontiguousarray(np.moveaxis(array, 1, 3) if layout is DataLayout.NHWC else array)
+
+
+def convsel_sides(case: Case, device: Device) -> Iterator[Side]:
+    """Default selection in both layouts, and on a CPU also from and to NumPy arrays."""
+    for layout in DataLayout:
+        yield from _layout_sides(case, device, layout)
+
+
+def _layout_sides(case: Case, device: Device, layout: DataLayout) -> Iterator[Side]:
+    problem, x = replace(case.problem, data_layout=layout), to_layout(case.x, layout)
+    layer = convsel.configure(problem, device=device)
+    src = Tensor.from_numpy(
+        x, data_layout=layout, quantization_info=problem.src_quantization, device=device
+    )
+    dst = layer.run(src, weights=to_layout(case.w, layout), biases=case.b)
+    variant = layer.selection.variant
+
+    def as_nchw(y: NDArray[Any]) -> NDArray[Any]:
+        return np.moveaxis(y, 3, 1) if layout is DataLayout.NHWC else y
+
+    def start() -> None:
+        layer.run(src, out=dst)
+
+    def finish() -> None:
+        layer.run(src, out=dst)
+        device.sync()
+
+    # A CPU's peers return when they are done, so there each call waits too.
+    on_cpu = device.facts.kind != "gpu"
+    call = finish if on_cpu else start
+    yield Side("convsel", layout.lower(), call, lambda: as_nchw(dst.numpy()), device.sync, variant)
+    if on_cpu:
+        yield Side("convsel", "numpy", lambda: layer.run(x), lambda: as_nchw(layer.run(x)), detail=variant)

@@ -1,0 +1,1 @@
+"""OpenCL C sources: a folder per method, and the headers they share."""

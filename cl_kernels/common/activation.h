@@ -1,0 +1,66 @@
+// The activation that ACTIVATION names. Bounds are comparisons, as fmin and fmax would drop NaN.
+
+#include "common/vector.h"
+
+#define IDENTITY 0
+#define RELU 1
+#define BOUNDED_RELU 2
+#define LU_BOUNDED_RELU 3
+#define LEAKY_RELU 4
+#define ABS 5
+#define SQUARE 6
+#define LINEAR 7
+#define HARD_SWISH 8
+#define SQRT 9
+#define LOGISTIC 10
+#define TANH 11
+#define SOFT_RELU 12
+#define ELU 13
+#define SWISH 14
+#define GELU 15
+
+#define CHEAP_ACTIVATION (ACTIVATION < SQRT)
+
+INLINE floatV at_least(const floatV x, const floatV low) { return x < low ? low : x; }
+INLINE floatV at_most(const floatV x, const floatV high) { return x > high ? high : x; }
+
+#if CHEAP_ACTIVATION
+INLINE
+#else
+OUTLINED
+#endif
+floatV activate(const floatV x, const float a, const float b) {
+#if ACTIVATION == RELU
+  return at_least(x, 0.0f);
+#elif ACTIVATION == BOUNDED_RELU
+  return at_most(at_least(x, 0.0f), a);
+#elif ACTIVATION == LU_BOUNDED_RELU
+  return at_most(at_least(x, b), a);
+#elif ACTIVATION == LEAKY_RELU
+  return x < 0.0f ? a * x : x;
+#elif ACTIVATION == ABS
+  return fabs(x);
+#elif ACTIVATION == SQUARE
+  return x * x;
+#elif ACTIVATION == LINEAR
+  return a * x + b;
+#elif ACTIVATION == HARD_SWISH
+  return x * (at_most(at_least(x + 3.0f, 0.0f), 6.0f) * (1.0f / 6.0f));
+#elif ACTIVATION == SQRT
+  return sqrt(x);
+#elif ACTIVATION == LOGISTIC
+  return 1.0f / (1.0f + exp(-x));
+#elif ACTIVATION == TANH
+  return a * tanh(b * x);
+#elif ACTIVATION == SOFT_RELU
+  return at_least(x, 0.0f) + log1p(exp(-fabs(x)));
+#elif ACTIVATION == ELU
+  return x < 0.0f ? a * expm1(x) : x;
+#elif ACTIVATION == SWISH
+  return x / (1.0f + exp(-a * x));
+#elif ACTIVATION == GELU
+  return 0.5f * x * erfc(-M_SQRT1_2_F * x);
+#else
+  return x;
+#endif
+}

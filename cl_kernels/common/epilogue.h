@@ -1,0 +1,83 @@
+// The last step of every method: bias, then the activation or ACL's integer output stage.
+//
+// LEFT_SHIFT is 1 if some channel's factor is 1 or more, and HAS_TABLE if the activation of
+// quantized data is a table and not a clamp.
+
+#include "common/activation.h"
+#include "common/sums.h"
+
+#define REQUANTIZED (QUANTIZED && DST_TYPE != S32)
+// Whether `finish` is little enough code to repeat for every register of a tile.
+#define CHEAP_EPILOGUE (CHEAP_ACTIVATION && !REQUANTIZED)
+
+// What the lanes of one vector need to know of their output channels.
+typedef struct {
+  sumV bias;
+  intV multiplier, shift;
+} Channels;
+
+// For lanes that run across channels, from channel `c` on.
+INLINE Channels channels_from(const Conv* conv, const int c) {
+  Channels channels;
+#if SRC_TYPE == F16
+  channels.bias = LOAD_HALVES(0, (global const half*)(conv->bias + c));
+#else
+  channels.bias = LOAD(conv->bias + c);
+#endif
+  channels.multiplier = REQUANTIZED ? LOAD(conv->terms + MULTIPLIERS + c) : (intV)0;
+  channels.shift = REQUANTIZED ? LOAD(conv->terms + SHIFTS + c) : (intV)0;
+  return channels;
+}
+
+// For lanes that all belong to channel `c`.
+INLINE Channels channel_alone(const Conv* conv, const int c) {
+  Channels channels;
+#if SRC_TYPE == F16
+  channels.bias = vload_half(c, (global const half*)conv->bias);
+#else
+  channels.bias = conv->bias[c];
+#endif
+  channels.multiplier = REQUANTIZED ? conv->terms[MULTIPLIERS + c] : 0;
+  channels.shift = REQUANTIZED ? conv->terms[SHIFTS + c] : 0;
+  return channels;
+}
+
+#if QUANTIZED
+INLINE intV requantize(const Conv* conv, intV sum, const Channels channels) {
+  intV right = channels.shift;
+#if LEFT_SHIFT
+  // Where the factor is at least 1, a sum past 2^18 saturates anyway; clamped, it cannot overflow.
+  sum = right < 0 ? clamp(sum, -(1 << 18), 1 << 18) << -right : sum;
+  right = max(right, 0);
+#endif
+  const intV scaled =
+      CONVERT(int, (CONVERT(long, sum) * CONVERT(long, channels.multiplier) + (1 << 30)) >> 31);
+  const VECTOR(uint) bits = REINTERPRET(uint, right);
+  const intV magnitude = REINTERPRET(int, (abs(scaled) + (((VECTOR(uint))1 << bits) >> 1)) >> bits);
+  const int offset = conv->layer.dst_offset;
+  const intV result =
+      clamp(scaled < 0 ? -magnitude : magnitude, conv->layer.low - offset, conv->layer.high - offset) +
+      offset;
+#if HAS_TABLE
+  int lanes[VEC];
+  STORE(result - conv->layer.low, lanes);
+  UNROLL
+  for (int i = 0; i < VEC; ++i) lanes[i] = conv->terms[ACTIVATION_TABLE + lanes[i]];
+  return LOAD(lanes);
+#else
+  return result;
+#endif
+}
+#endif
+
+INLINE sumV finish(const Conv* conv, const sumV sum, const Channels channels) {
+#if QUANTIZED
+  // A bias on the device is never seen by the host's overflow check, so it saturates here. The
+  // bounds depend on the bias alone, which makes this cheaper in a loop than add_sat.
+  const intV low = INT_MIN - min(channels.bias, 0), high = INT_MAX - max(channels.bias, 0);
+  const intV biased = min(max(sum, low), high) + channels.bias;
+  return REQUANTIZED ? requantize(conv, biased, channels) : biased;
+#else
+  return activate(sum + channels.bias, conv->layer.a, conv->layer.b);
+#endif
+}

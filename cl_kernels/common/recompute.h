@@ -1,0 +1,25 @@
+// WINOGRAD and FFT spread one NaN or Inf over a tile or block. When their last stage sees one, it
+// overwrites those outputs with plain dot products, so that non-finite values stay local.
+
+#include "common/load.h"
+#include "common/store.h"
+
+INLINE void recompute_output(const Conv* conv, const int n, const int channel, const int y,
+                             const int x) {
+  const int top = window_top(conv, y), left = window_left(conv, x);
+  float total = 0.0f, sum = 0.0f;
+  int pending = 0;
+  ROLLED
+  for (int k = 0; k < DEPTH; ++k) {
+    const int tap = k / CIN, row = top + tap / KW * DH, column = left + tap % KW * DW;
+    if (!inside(conv, row, column)) continue;
+    if (chunk_is_full(&pending, 1)) {
+      total += sum;
+      sum = 0.0f;
+    }
+    sum += load_one(conv, src_index(conv, n, channel / COUT * CIN + k % CIN, row, column)) *
+           load_weight(conv, channel, k % CIN, tap);
+  }
+  const floatV value = finish(conv, (floatV)(total + sum), channel_alone(conv, channel));
+  store_lanes(conv, dst_index(conv, n, channel, y, x), value, 1, false);
+}

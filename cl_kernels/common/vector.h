@@ -1,0 +1,86 @@
+// Vectors of VEC lanes (1, 4, 8 or 16), so that one source serves every SIMD width.
+//
+// CPU is 1 where a work-item is a whole thread that should loop over much work, and 0 where many
+// small work-items run side by side.
+
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+#define INLINE static inline __attribute__((always_inline))
+#define OUTLINED static __attribute__((noinline))
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+// A GPU must unroll and inline to keep arrays in registers. On a CPU, memory is nearly as good for
+// all but the innermost loops, and the smaller code compiles many times faster.
+#if CPU
+#define UNROLL_ON_GPU ROLLED
+#define SELDOM static __attribute__((noinline, cold))
+#else
+#define UNROLL_ON_GPU UNROLL
+#define SELDOM INLINE
+#endif
+
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+#define ROUND_UP(a, b) (CEIL_DIV(a, b) * (b))
+
+#if VEC == 1
+#define VECTOR(type) type
+#define LOAD(pointer) (*(pointer))
+#define STORE(value, pointer) (*(pointer) = (value))
+#define LOAD_HALVES vload_half
+#define STORE_HALVES vstore_half_rte
+#define LANES 0
+#else
+#define VECTOR(type) JOIN(type, VEC)
+#define LOAD(pointer) JOIN(vload, VEC)(0, pointer)
+#define STORE(value, pointer) JOIN(vstore, VEC)(value, 0, pointer)
+#define LOAD_HALVES JOIN(vload_half, VEC)
+#define STORE_HALVES JOIN(JOIN(vstore_half, VEC), _rte)
+#define LANES JOIN(LANES_, VEC)
+#define LANES_4 ((int4)(0, 1, 2, 3))
+#define LANES_8 ((int8)(LANES_4, LANES_4 + 4))
+#define LANES_16 ((int16)(LANES_8, LANES_8 + 8))
+#endif
+#define CONVERT(type, value) JOIN(convert_, VECTOR(type))(value)
+#define REINTERPRET(type, value) JOIN(as_, VECTOR(type))(value)
+
+typedef VECTOR(float) floatV;
+typedef VECTOR(int) intV;
+
+// Asks for the cache line at `pointer` to be brought as near as the second-level cache.
+#if CPU && defined(__has_builtin)
+#if __has_builtin(__builtin_prefetch)
+#define PREFETCH(pointer) __builtin_prefetch((const void*)(size_t)(pointer), 0, 2)
+#endif
+#endif
+#ifndef PREFETCH
+#define PREFETCH(pointer)
+#endif
+#define LINE_BYTES 64
+
+// `probe` is a sum of `value * 0`, which stays zero for as long as every value is finite.
+INLINE bool saw_non_finite(const floatV probe) {
+#if VEC == 1
+  return probe != 0.0f;
+#else
+  return any(probe != 0.0f);
+#endif
+}
+
+// A range of indices that one work-item, or one of its blocks, is to handle.
+typedef struct {
+  int begin, end;
+} Share;
+
+// One of `parts` parts of a range, which differ in length by at most 1.
+INLINE Share part_of(const Share whole, const uint part, const uint parts) {
+  const uint count = whole.end - whole.begin, each = count / parts, extra = count % parts;
+  const int begin = whole.begin + part * each + min(part, extra);
+  const Share share = {begin, begin + each + (part < extra)};
+  return share;
+}
+
+// The part of `count` things that falls to this work-item along one dimension of the launch.
+INLINE Share own_share(const int count, const int dimension) {
+  const Share whole = {0, count};
+  return part_of(whole, get_global_id(dimension), get_global_size(dimension));
+}

@@ -1,0 +1,38 @@
+// Walks over the output in tiles of `rows` by `columns` pixels by one of `parts` sets of channels.
+// A CPU's work-item gets a long stretch of tiles, and a GPU's gets one.
+
+#include "common/conv.h"
+
+typedef struct {
+  int n, y, x, part, left;
+} Cursor;
+
+INLINE Cursor first_tile(const Conv* conv, const int rows, const int columns, const uint parts) {
+  const int down = CEIL_DIV(conv->layer.out_height, rows);
+  const int across = CEIL_DIV(conv->layer.out_width, columns);
+  const int tiles = conv->layer.batch * down * across * parts;
+#if CPU
+  const Share own = own_share(tiles, 0);
+#else
+  const Share own = {get_global_id(0), get_global_id(0) + (get_global_id(0) < tiles)};
+#endif
+  const Pixel tile = pixel_at(own.begin / parts, down, across);
+  const Cursor at = {tile.n, tile.y * rows, tile.x * columns, own.begin % parts, own.end - own.begin};
+  return at;
+}
+
+INLINE void next_tile(const Conv* conv, Cursor* at, const int rows, const int columns,
+                      const int parts) {
+  at->left = CPU ? at->left - 1 : 0;
+  if (++at->part < parts) return;
+  at->part = 0;
+  if ((at->x += columns) < conv->layer.out_width) return;
+  at->x = 0;
+  if ((at->y += rows) < conv->layer.out_height) return;
+  at->y = 0;
+  ++at->n;
+}
+
+#define FOR_EACH_TILE(at, conv, rows, columns, parts)                  \
+  for (Cursor at = first_tile(conv, rows, columns, parts); at.left > 0; \
+       next_tile(conv, &at, rows, columns, parts))

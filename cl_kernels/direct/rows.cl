@@ -1,0 +1,122 @@
+// DIRECT along rows, for few channels: single images, first layers and NCHW depthwise.
+//
+// A work-group of GROUP_H by GROUP_W work-items (1 by 1 on a CPU) copies the padded patch of one
+// input channel to local memory, and each work-item adds it to TILE_H rows by TILE_W vectors of NR
+// filters. Going down one kernel column at a time, a loaded vector serves up to TILE_H rows.
+//
+// patch: [row][column % SW][column / SW], so that a stride leaves loads contiguous.
+// packed: [group][panel][channel][kernel column][kernel row][NR].
+
+#include "common/load.h"
+#include "common/store.h"
+
+#define THREADS (GROUP_H * GROUP_W)
+#define BLOCK_H (GROUP_H * TILE_H)
+#define BLOCK_W (GROUP_W * TILE_W * VEC)
+#define PANELS CEIL_DIV(COUT, NR)
+#define TILE (NR * TILE_H * TILE_W)
+#define PATCH_H ((BLOCK_H - 1) * SH + (KH - 1) * DH + 1)
+#define PHASE_VECTORS CEIL_DIV(BLOCK_W + (KW - 1) * DW / SW, VEC)
+#define ROW_VECTORS (SW * PHASE_VECTORS)
+
+#if CPU
+#define PATCH_SPACE private
+#define SYNC()
+#else
+#define PATCH_SPACE local
+#define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
+#endif
+
+INLINE void stage_patch(const Conv* conv, PATCH_SPACE floatV* patch, const int n, const int c,
+                        const int top, const int left) {
+#if CPU
+  ROLLED
+  for (int y = 0; y < PATCH_H; ++y) {
+    const int row = src_index(conv, n, c, top + y, 0);
+    for (int e = 0; e < ROW_VECTORS; ++e) {
+      const int x = left + e % PHASE_VECTORS * VEC * SW + e / PHASE_VECTORS;
+      patch[y * ROW_VECTORS + e] = row_inside(conv, top + y) ? load_columns(conv, row, x, SW) : 0.0f;
+    }
+  }
+#else
+  for (uint e = get_local_id(0); e < PATCH_H * ROW_VECTORS; e += THREADS) {
+    const uint y = e / ROW_VECTORS, x = e % ROW_VECTORS;
+    patch[y * ROW_VECTORS + x % SW * PHASE_VECTORS + x / SW] =
+        inside(conv, top + y, left + x) ? load_one(conv, src_index(conv, n, c, top + y, left + x)) : 0;
+  }
+#endif
+}
+
+INLINE void add_column(floatV* tile, PATCH_SPACE const float* column, global const float* filters) {
+  UNROLL
+  for (int ky = 0; ky < KH; ++ky) {
+    UNROLL
+    for (int e = 0; e < TILE; ++e) {
+      const int filter = e % NR, j = e / NR % TILE_W, i = e / NR / TILE_W;
+      tile[e] += filters[ky * NR + filter] *
+                 LOAD(column + ((i * SH + ky * DH) * ROW_VECTORS + j * GROUP_W) * VEC);
+    }
+  }
+}
+
+INLINE void convolve_block(const Conv* conv, PATCH_SPACE floatV* patch, global const float* packed,
+                           const int n, const int part, const int block_y, const int block_x) {
+  const int own_y = CPU ? 0 : get_local_id(0) / GROUP_W * TILE_H;
+  const int own_x = CPU ? 0 : get_local_id(0) % GROUP_W;
+  const int group = part / PANELS, first = part % PANELS * NR;
+  floatV tile[TILE];
+  sumV totals[TILE];
+  CLEAR(tile, TILE);
+  CLEAR(totals, TILE);
+  int pending = 0;
+  ROLLED
+  for (int c = 0; c < CIN; ++c) {
+    SYNC();
+    stage_patch(conv, patch, n, group * CIN + c, window_top(conv, block_y),
+                window_left(conv, block_x));
+    SYNC();
+    PATCH_SPACE const float* own = (PATCH_SPACE float*)(patch + own_y * SH * ROW_VECTORS + own_x);
+    ROLLED
+    for (uint kx = 0; kx < KW; ++kx) {
+      if (chunk_is_full(&pending, KH)) FLUSH(totals, tile, TILE)
+      add_column(tile, own + kx * DW % SW * PHASE_VECTORS * VEC + kx * DW / SW,
+                 packed + (((long)part * CIN + c) * KW + kx) * KH * NR);
+    }
+  }
+  sumV sums[TILE];
+  UNROLL
+  for (int e = 0; e < TILE; ++e) sums[e] = TOTAL(totals, tile, e);
+  UNROLL_ON_GPU
+  for (int filter = 0; filter < NR; ++filter) {
+    if (COUT % NR && first + filter >= COUT) continue;
+    const int channel = group * COUT + first + filter;
+    const Channels channels = channel_alone(conv, channel);
+    const int y = block_y + own_y, x = block_x + own_x * VEC;
+    const int index = dst_index(conv, n, channel, y, x), width = conv->layer.out_width;
+    UNROLL_ON_GPU
+    for (uint e = 0; e < TILE_H * TILE_W; ++e) {
+      const int dy = e / TILE_W, dx = e % TILE_W * GROUP_W * VEC;
+      if (y + dy >= conv->layer.out_height || x + dx >= width) continue;
+      const sumV value = finish(conv, sums[e * NR + filter], channels);
+      store_columns(conv, index + (dy * width + dx) * DST_X_STEP, value, width - x - dx);
+    }
+  }
+}
+
+GROUP_KERNEL void convolve(CONV_PARAMETERS) {
+  const Conv conv = BIND_CONV;
+  PATCH_SPACE floatV patch[PATCH_H * ROW_VECTORS];
+  const int down = CEIL_DIV(layer.out_height, BLOCK_H), across = CEIL_DIV(layer.out_width, BLOCK_W);
+  // Blocks go in the order of NCHW memory, but the panels of one group stay together.
+#if CPU
+  const Share own = own_share(layer.batch * GROUPS * down * across * PANELS, 0);
+  for (uint block = own.begin; block < own.end; ++block)
+#else
+  const uint block = get_group_id(0);
+#endif
+  {
+    const Pixel at = pixel_at(block / PANELS, down, across);
+    convolve_block(&conv, patch, packed, at.n / GROUPS, at.n % GROUPS * PANELS + block % PANELS,
+                   at.y * BLOCK_H, at.x * BLOCK_W);
+  }
+}

@@ -1,0 +1,119 @@
+// Overlap-save: which input goes into an FFT_H by FFT_W plane, and which outputs come out of it.
+//
+// A plane is complex and carries two real blocks, one in each part; a real filter keeps them apart.
+// With FOLDED the kernel has one row, and a plane holds FFT_H * FFT_W samples of one image row.
+// Blocks are numbered in the order (image, down, across) and start `step_h` and `step_w` apart.
+
+#include "common/recompute.h"
+#include "fft/butterflies.h"
+
+typedef struct {
+  int step_h, step_w;
+} Steps;
+
+// Two blocks of one channel, each given by its first output. The second may lie past the batch.
+typedef struct {
+  Pixel origin[2];
+  int channel;
+  Steps steps;
+} Pair;
+
+INLINE Pair pair_at(const Conv* conv, const Steps steps, const int number, const int channel) {
+  const int down = CEIL_DIV(conv->layer.out_height, steps.step_h);
+  const int across = CEIL_DIV(conv->layer.out_width, steps.step_w);
+  Pair pair;
+  pair.channel = channel;
+  pair.steps = steps;
+  UNROLL
+  for (int part = 0; part < 2; ++part) {
+    const Pixel block = pixel_at(2 * number + part, down, across);
+    const Pixel origin = {block.n, block.y * steps.step_h, block.x * steps.step_w};
+    pair.origin[part] = origin;
+  }
+  return pair;
+}
+
+// From a place in the plane to a place in the block.
+#define BLOCK_Y(row, column) (FOLDED ? 0 : (row))
+#define BLOCK_X(row, column) (FOLDED ? (row) * FFT_W + (column) : (column))
+
+#if PACKING
+// The filter `origin[0].n`, scaled so that the round trip has no gain.
+INLINE Complex load_element(const Conv* conv, const Pair* pair, const int row, const int column) {
+  const int y = BLOCK_Y(row, column), x = BLOCK_X(row, column);
+  if (y % DH || y / DH >= KH || x > (KW - 1) * DW) return complex_of(0.0f, 0.0f);
+  float lanes[VEC];
+  ROLLED
+  for (int i = 0; i < VEC; ++i)
+    lanes[i] = (x + i) % DW == 0 && (x + i) / DW < KW
+                   ? load_weight(conv, pair->origin[0].n, pair->channel, y / DH * KW + (x + i) / DW)
+                   : 0.0f;
+  return complex_of(LOAD(lanes) * (1.0f / ((float)FFT_H * FFT_W)), 0.0f);
+}
+#else
+INLINE Complex load_element(const Conv* conv, const Pair* pair, const int row, const int column) {
+  floatV parts[2];
+  UNROLL
+  for (int part = 0; part < 2; ++part) {
+    const Pixel origin = pair->origin[part];
+    const int y = window_top(conv, origin.y) + BLOCK_Y(row, column);
+    const int x = window_left(conv, origin.x) + BLOCK_X(row, column);
+    parts[part] = origin.n < conv->layer.batch && row_inside(conv, y)
+                      ? load_columns(conv, src_index(conv, origin.n, pair->channel, y, 0), x, 1)
+                      : 0.0f;
+  }
+  return complex_of(parts[0], parts[1]);
+}
+#endif
+
+// How many outputs of one block lie at this place of the plane and after it in the same row.
+INLINE int outputs_from(const Conv* conv, const Pair* pair, const int part, const int row,
+                        const int column) {
+  const Pixel origin = pair->origin[part];
+  const int rows = min(pair->steps.step_h, conv->layer.out_height - origin.y);
+  const int columns = min(pair->steps.step_w, conv->layer.out_width - origin.x);
+  const bool exists = origin.n < conv->layer.batch && BLOCK_Y(row, column) < rows;
+  return exists ? columns - BLOCK_X(row, column) : 0;
+}
+
+INLINE void store_element(const Conv* conv, const Pair* pair, const Channels channels, const int row,
+                          const int column, const Complex z) {
+  UNROLL
+  for (int part = 0; part < 2; ++part) {
+    const int count = outputs_from(conv, pair, part, row, column);
+    if (count <= 0) continue;
+    const Pixel origin = pair->origin[part];
+    const int index = dst_index(conv, origin.n, pair->channel, origin.y + BLOCK_Y(row, column),
+                                origin.x + BLOCK_X(row, column));
+    store_columns(conv, index, finish(conv, part ? z.im : z.re, channels), count);
+  }
+}
+
+// Recomputes the outputs at every `stride`-th place of the plane, from `first` on.
+INLINE void recompute_elements(const Conv* conv, const Pair* pair, const int first,
+                               const int stride) {
+  UNROLL
+  for (int part = 0; part < 2; ++part) {
+    const Pixel origin = pair->origin[part];
+    ROLLED
+    for (int e = first; e < FFT_H * FFT_W; e += stride) {
+      const int row = e / FFT_W, column = e % FFT_W;
+      if (outputs_from(conv, pair, part, row, column) > 0)
+        recompute_output(conv, origin.n, pair->channel, origin.y + BLOCK_Y(row, column),
+                         origin.x + BLOCK_X(row, column));
+    }
+  }
+}
+
+// roots: FFT_H roots of unity, then FFT_W of them. With FOLDED, the real and then the imaginary
+// parts of the twiddles that join the two axes into one long transform follow, each [row][column].
+#define ROOTS_H(roots) (roots)
+#define ROOTS_W(roots) ((roots) + FFT_H)
+
+INLINE Complex fold(const Complex z, global const float2* roots, const int row, const int column,
+                    const bool inverse) {
+  if (!FOLDED) return z;
+  global const float* parts = (global const float*)(roots + FFT_H + FFT_W) + row * FFT_W + column;
+  const Complex twiddle = complex_of(LOAD(parts), LOAD(parts + FFT_H * FFT_W));
+  return inverse ? times_conjugate(z, twiddle) : times(z, twiddle);
+}

@@ -1,0 +1,128 @@
+// Mixed-radix FFT stages (2, 3, 4, 5, 7 and 8), in place, on vectors of independent transforms.
+//
+// The forward transform decimates in frequency and the inverse in time, so a spectrum is in
+// digit-reversed order between them and nothing is ever reordered. A convolution does not care.
+
+#include "common/vector.h"
+
+typedef struct __attribute__((aligned(8))) {
+  floatV re, im;
+} Complex;
+
+INLINE Complex complex_of(const floatV re, const floatV im) {
+  const Complex z = {re, im};
+  return z;
+}
+INLINE Complex plus(const Complex a, const Complex b) { return complex_of(a.re + b.re, a.im + b.im); }
+INLINE Complex minus(const Complex a, const Complex b) { return complex_of(a.re - b.re, a.im - b.im); }
+INLINE Complex times(const Complex a, const Complex b) {
+  return complex_of(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re);
+}
+INLINE Complex times_conjugate(const Complex a, const Complex b) {
+  return complex_of(a.re * b.re + a.im * b.im, a.im * b.re - a.re * b.im);
+}
+INLINE Complex times_minus_i(const Complex a) { return complex_of(a.im, -a.re); }
+INLINE Complex swapped(const Complex a) { return complex_of(a.im, a.re); }
+
+INLINE void dft2(Complex* a, Complex* b) {
+  const Complex difference = minus(*a, *b);
+  *a = plus(*a, *b);
+  *b = difference;
+}
+
+INLINE void dft4(Complex* v, const int step) {
+  Complex a = v[0], b = v[step], c = v[2 * step], d = v[3 * step];
+  dft2(&a, &c);
+  dft2(&b, &d);
+  d = times_minus_i(d);
+  v[0] = plus(a, b);
+  v[step] = plus(c, d);
+  v[2 * step] = minus(a, b);
+  v[3 * step] = minus(c, d);
+}
+
+INLINE void dft8(Complex* v) {
+  dft4(v, 2);
+  dft4(v + 1, 2);
+  const Complex even[4] = {v[0], v[2], v[4], v[6]};
+  const Complex odd[4] = {v[1], plus(v[3], times_minus_i(v[3])), times_minus_i(v[5]),
+                          minus(times_minus_i(v[7]), v[7])};
+  UNROLL
+  for (int k = 0; k < 4; ++k) {
+    const float gain = k % 2 ? M_SQRT1_2_F : 1.0f;
+    v[k] = complex_of(even[k].re + gain * odd[k].re, even[k].im + gain * odd[k].im);
+    v[k + 4] = complex_of(even[k].re - gain * odd[k].re, even[k].im - gain * odd[k].im);
+  }
+}
+
+// cos and sin of 2 pi k / radix for k from 1 to radix / 2, with radix 3, 5 and 7 as the rows.
+constant float cosines[3][3] = {
+    {-0.5f}, {0.309016994f, -0.809016994f}, {0.623489802f, -0.222520934f, -0.900968868f}};
+constant float sines[3][3] = {
+    {0.866025404f}, {0.951056516f, 0.587785252f}, {0.781831482f, 0.974927912f, 0.433883739f}};
+
+// Outputs k and radix - k share the sums and differences of inputs j and radix - j.
+INLINE void dft_odd(Complex* v, const int radix) {
+  const int pairs = radix / 2;
+  const Complex first = v[0];
+  Complex sums[3], differences[3];
+  UNROLL
+  for (int j = 0; j < 3; ++j) {
+    if (j >= pairs) continue;
+    sums[j] = plus(v[j + 1], v[radix - 1 - j]);
+    differences[j] = times_minus_i(minus(v[j + 1], v[radix - 1 - j]));
+    v[0] = plus(v[0], sums[j]);
+  }
+  UNROLL
+  for (int k = 1; k <= 3; ++k) {
+    if (k > pairs) continue;
+    Complex even = first, odd = complex_of(-0.0f, -0.0f);
+    UNROLL
+    for (int j = 0; j < 3; ++j) {
+      if (j >= pairs) continue;
+      const int turn = (j + 1) * k % radix, near = (turn > pairs ? radix - turn : turn) - 1;
+      const float c = cosines[pairs - 1][near];
+      const float s = turn > pairs ? -sines[pairs - 1][near] : sines[pairs - 1][near];
+      even = complex_of(even.re + c * sums[j].re, even.im + c * sums[j].im);
+      odd = complex_of(odd.re + s * differences[j].re, odd.im + s * differences[j].im);
+    }
+    v[k] = plus(even, odd);
+    v[radix - k] = minus(even, odd);
+  }
+}
+
+INLINE void dft(Complex* v, const int radix) {
+  if (radix == 2)
+    dft2(v, v + 1);
+  else if (radix == 4)
+    dft4(v, 1);
+  else if (radix == 8)
+    dft8(v);
+  else
+    dft_odd(v, radix);
+}
+
+// Butterfly `which` of the stage that splits transforms of `length` by `radix`, within a transform
+// of `size` whose elements are `step` apart. `roots[k]` is exp(-2 pi i k / size). The inverse is
+// the forward butterfly on swapped real and imaginary parts, with the twiddles before it.
+INLINE void butterfly(PLANE_SPACE Complex* line, const int step, const uint which, const int radix,
+                      const uint length, const int size, global const float2* roots,
+                      const bool inverse) {
+  const uint gap = length / radix, offset = which % gap;
+  line += (which / gap * length + offset) * step;
+  Complex v[8];
+  UNROLL
+  for (int q = 0; q < 8; ++q)
+    if (q < radix) v[q] = inverse ? swapped(line[q * gap * step]) : line[q * gap * step];
+  if (!inverse) dft(v, radix);
+  UNROLL
+  for (int q = 1; q < 8; ++q) {
+    if (q >= radix || gap == 1) continue;
+    const float2 root = roots[offset * q * (size / length)];
+    v[q] = times(v[q], complex_of(root.x, root.y));
+  }
+  if (inverse) dft(v, radix);
+  UNROLL
+  for (int q = 0; q < 8; ++q)
+    if (q < radix) line[q * gap * step] = inverse ? swapped(v[q]) : v[q];
+}

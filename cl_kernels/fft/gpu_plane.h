@@ -1,0 +1,57 @@
+// The 2-D transform of one plane by one work-group of THREADS work-items, which share out the
+// butterflies of each stage. Neighbours take the same butterfly of neighbouring lines.
+//
+// plane: [FFT_H][PITCH], in local memory if it fits. The odd pitch keeps rows in different banks.
+// STAGES_H(X) and STAGES_W(X) call X(radix, length) for each stage; the _BACK lists are reversed.
+
+#include "fft/blocks.h"
+
+#define PITCH (FFT_W | 1)
+#define PLANE_SIZE (FFT_H * PITCH)
+#define PLANE_INDEX(element) ((element) / FFT_W * PITCH + (element) % FFT_W)
+#define SYNC() barrier(LOCAL_PLANE ? CLK_LOCAL_MEM_FENCE : CLK_GLOBAL_MEM_FENCE)
+
+#define STAGE_H(radix, length)                                                                 \
+  FOR_EACH_OWN(e, ELEMENTS / radix)                                                            \
+  butterfly(plane + e % FFT_W, PITCH, e / FFT_W, radix, length, FFT_H, ROOTS_H(roots), inverse); \
+  SYNC();
+
+#define STAGE_W(radix, length)                                                                     \
+  FOR_EACH_OWN(e, ELEMENTS / radix)                                                                \
+  butterfly(plane + e % FFT_H * PITCH, 1, e / FFT_H, radix, length, FFT_W, ROOTS_W(roots), inverse); \
+  SYNC();
+
+INLINE void fold_plane(PLANE_SPACE Complex* plane, global const float2* roots, const bool inverse) {
+#if FOLDED
+  FOR_EACH_OWN(e, ELEMENTS) {
+    plane[PLANE_INDEX(e)] = fold(plane[PLANE_INDEX(e)], roots, e / FFT_W, e % FFT_W, inverse);
+  }
+  SYNC();
+#endif
+}
+
+INLINE void forward_plane(const Conv* conv, const Pair* pair, PLANE_SPACE Complex* plane,
+                          global const float2* roots) {
+  const bool inverse = false;
+  FOR_EACH_OWN(e, ELEMENTS) plane[PLANE_INDEX(e)] = load_element(conv, pair, e / FFT_W, e % FFT_W);
+  SYNC();
+  STAGES_H(STAGE_H)
+  fold_plane(plane, roots, inverse);
+  STAGES_W(STAGE_W)
+}
+
+INLINE void inverse_plane(const Conv* conv, const Pair* pair, PLANE_SPACE Complex* plane,
+                          global const float2* roots) {
+  const bool inverse = true;
+  STAGES_W_BACK(STAGE_W)
+  fold_plane(plane, roots, inverse);
+  STAGES_H_BACK(STAGE_H)
+  const Channels channels = channel_alone(conv, pair->channel);
+  float probe = 0.0f;
+  FOR_EACH_OWN(e, ELEMENTS) {
+    const Complex z = plane[PLANE_INDEX(e)];
+    probe += (z.re + z.im) * 0.0f;
+    store_element(conv, pair, channels, e / FFT_W, e % FFT_W, z);
+  }
+  if (saw_non_finite(probe)) recompute_elements(conv, pair, get_local_id(0), THREADS);
+}

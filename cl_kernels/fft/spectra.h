@@ -1,0 +1,31 @@
+// Spectra in global memory. A spectrum is ELEMENTS complex vectors, in whatever order its plane has
+// them. A buffer of `count` spectra is [ELEMENTS / SPECTRUM_RUN][count][SPECTRUM_RUN]: a short run
+// puts all that one frequency needs together, and a run of ELEMENTS keeps each spectrum whole.
+//
+// packed: the filters' spectra, numbered [filter][channel in its group].
+// inputs, products: the spectra of the pairs of blocks in hand, numbered [pair][channel].
+
+#include "common/conv.h"
+
+#if LOCAL_PLANE
+#define PLANE_SPACE local
+#else
+#define PLANE_SPACE global
+#endif
+
+#include "fft/butterflies.h"
+
+#define ELEMENTS (FFT_H * FFT_W / VEC)
+#define FILTER_SPECTRA (DST_CHANNELS * CIN)
+
+INLINE size_t spectrum_index(const uint element, const size_t spectrum, const size_t count) {
+  return (element / SPECTRUM_RUN * count + spectrum) * SPECTRUM_RUN + element % SPECTRUM_RUN;
+}
+
+// Adds x times the conjugate of w, since a convolution here is a correlation.
+INLINE void add_product(floatV* re, floatV* im, const Complex x, const Complex w) {
+  *re += x.re * w.re;
+  *im += x.im * w.re;
+  *re += x.im * w.im;
+  *im -= x.re * w.im;
+}

@@ -1,0 +1,103 @@
+// FFT's transforms, for pairs of blocks `first` to `first + pairs - 1`. One work-group (one
+// work-item on a CPU) takes one plane at a time.
+//
+// LAUNCHES says where the products come from. 1: each channel has one filter, and `inverse` does
+// everything. 2: `forward` stores the inputs' spectra, and `inverse` sums over the few channels.
+// 3: fft/mix.cl runs between them. With PACKING, the program only transforms the filters.
+//
+// planes: one plane for each work-group, unless LOCAL_PLANE. Spectra: see fft/spectra.h.
+
+#include "fft/spectra.h"
+#include "fft/blocks.h"
+
+#if CPU
+#define FOR_EACH_OWN(e, count) for (uint e = 0; e < (count); ++e)
+#include "fft/cpu_plane.h"
+#else
+#define FOR_EACH_OWN(e, count) for (uint e = get_local_id(0); e < (count); e += THREADS)
+#include "fft/gpu_plane.h"
+#endif
+
+#if LOCAL_PLANE
+#define BIND_PLANE local Complex plane[PLANE_SIZE]
+#define FOR_EACH_PLANE(job, count) const uint job = get_group_id(0);
+#else
+#define BIND_PLANE global Complex* plane = planes + get_group_id(0) * PLANE_SIZE
+#define FOR_EACH_PLANE(job, count)                                     \
+  const Share all = {0, count};                                        \
+  const Share own = part_of(all, get_group_id(0), get_num_groups(0)); \
+  for (uint job = own.begin; job < own.end; ++job)
+#endif
+
+#define PLANE_PARAMETERS CONV_PARAMETERS, global const float2 *restrict roots, global Complex *planes
+#define PAIR_PARAMETERS \
+  global Complex *restrict spectra, const int step_h, const int step_w, const int first, const int pairs
+
+INLINE void store_spectrum(global Complex* to, PLANE_SPACE const Complex* plane, const int spectrum,
+                           const int count) {
+  FOR_EACH_OWN(e, ELEMENTS) to[spectrum_index(e, spectrum, count)] = plane[PLANE_INDEX(e)];
+  SYNC();
+}
+
+#if PACKING
+GROUP_KERNEL void pack_weights(PLANE_PARAMETERS) {
+  const Conv conv = BIND_CONV;
+  BIND_PLANE;
+  FOR_EACH_PLANE(job, FILTER_SPECTRA) {
+    Pair filter;
+    filter.origin[0].n = job / CIN;
+    filter.channel = job % CIN;
+    forward_plane(&conv, &filter, plane, roots);
+    store_spectrum((global Complex*)packed, plane, job, FILTER_SPECTRA);
+  }
+}
+
+#else
+#if LAUNCHES > 1
+GROUP_KERNEL void forward(PLANE_PARAMETERS, PAIR_PARAMETERS) {
+  const Conv conv = BIND_CONV;
+  const Steps steps = {step_h, step_w};
+  BIND_PLANE;
+  FOR_EACH_PLANE(job, pairs * SRC_CHANNELS) {
+    const Pair pair = pair_at(&conv, steps, first + job / SRC_CHANNELS, job % SRC_CHANNELS);
+    forward_plane(&conv, &pair, plane, roots);
+    store_spectrum(spectra, plane, job, pairs * SRC_CHANNELS);
+  }
+}
+#endif
+
+GROUP_KERNEL void inverse(PLANE_PARAMETERS, PAIR_PARAMETERS) {
+  const Conv conv = BIND_CONV;
+  const Steps steps = {step_h, step_w};
+  global const Complex* filters = (global const Complex*)packed;
+  BIND_PLANE;
+  FOR_EACH_PLANE(job, pairs * DST_CHANNELS) {
+    // Alone, a channel's pairs go together and share its filter; else a pair's channels do.
+    const int number = LAUNCHES == 1 ? job % pairs : job / DST_CHANNELS;
+    const int channel = LAUNCHES == 1 ? job / pairs : job % DST_CHANNELS;
+    const Pair pair = pair_at(&conv, steps, first + number, channel);
+#if LAUNCHES == 1
+    forward_plane(&conv, &pair, plane, roots);
+#endif
+    FOR_EACH_OWN(e, ELEMENTS) {
+#if LAUNCHES == 1
+      const Complex z = times_conjugate(plane[PLANE_INDEX(e)],
+                                        filters[spectrum_index(e, channel, FILTER_SPECTRA)]);
+#elif LAUNCHES == 2
+      const int input = number * SRC_CHANNELS + channel / COUT * CIN;
+      Complex z = complex_of(0.0f, 0.0f);
+      UNROLL
+      for (int c = 0; c < CIN; ++c)
+        add_product(&z.re, &z.im, spectra[spectrum_index(e, input + c, pairs * SRC_CHANNELS)],
+                    filters[spectrum_index(e, channel * CIN + c, FILTER_SPECTRA)]);
+#else
+      const Complex z = spectra[spectrum_index(e, job, pairs * DST_CHANNELS)];
+#endif
+      plane[PLANE_INDEX(e)] = z;
+    }
+    SYNC();
+    inverse_plane(&conv, &pair, plane, roots);
+    SYNC();
+  }
+}
+#endif

@@ -1,0 +1,35 @@
+// GEMM for CPUs where the input already is the matrix: F32 NHWC, 1x1, no stride and no padding.
+
+#include "multiply/register_tile.h"
+
+typedef struct {
+  global const float* rows;
+  int pixels;
+} Operand;
+
+#define OPERAND_PARAMETERS
+#define BIND_OPERAND(operand)
+
+INLINE void begin_block(const Conv* conv, Operand* operand, const int group, const int first,
+                        const int pixels) {
+  operand->rows = conv->src + first * SRC_CHANNELS + group * CIN;
+  operand->pixels = pixels;
+}
+
+INLINE void begin_chunk(const Conv* conv, Operand* operand, const int k0, const int depth) {}
+
+INLINE void multiply_tile(const Conv* conv, const Operand* operand, floatV* tile, const int row,
+                          const int k0, const int depth, global const floatV* right,
+                          global const floatV* ahead) {
+  global const float* rows = operand->rows + row * SRC_CHANNELS + k0;
+  if (row + MR <= operand->pixels) {
+    TILE_STEPS(tile, rows[i * SRC_CHANNELS + k], right, depth, ahead)
+  } else {
+    const int last = operand->pixels - 1 - row;
+    ROLLED
+    for (long k = 0; k < depth; ++k)
+      TILE_STEP(tile, rows[min(i, last) * SRC_CHANNELS + k], right + k * NV)
+  }
+}
+
+#include "multiply/cpu_blocks.h"

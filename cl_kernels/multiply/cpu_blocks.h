@@ -1,0 +1,138 @@
+// The CPU multiply of GEMM and INDIRECT: output pixels by output channels, in cache-sized blocks.
+//
+// The launch's three dimensions share out the pixels, the panels and the groups. A block is at most
+// BLOCK_TILES register tiles by BLOCK_PANELS panels, and the depth is taken KC at a time.
+// packed: [group][panel][DEPTH][NR].
+//
+// The including file says where the left operand comes from. It defines the type `Operand` and:
+//   begin_block(conv, operand, group, first pixel, pixels)
+//   begin_chunk(conv, operand, k0, depth)
+//   multiply_tile(conv, operand, tile, row in the block, k0, depth, right, ahead)
+
+#include "common/store.h"
+#include "multiply/register_tile.h"
+
+#define CHUNKS CEIL_DIV(DEPTH, KC)
+// Totals are kept as [panel][vector][row], and NCHW reads up to a transpose past the last row.
+#define TOTALS_PITCH (BLOCK_ROWS + (NHWC ? 1 : VEC + 1))
+#define KEPT_PANELS (CHUNKS > 1 ? BLOCK_PANELS : 1)
+
+typedef struct {
+  int group, first_pixel, pixels;
+} Block;
+
+INLINE int tile_index(const Block block, const int row, const int panel) {
+  return (block.first_pixel + row) * DST_CHANNELS + block.group * COUT + panel * NR;
+}
+
+INLINE void store_tile(const Conv* conv, const Block block, const int row, const int panel,
+                       const sumV* sums) {
+  const int index = tile_index(block, row, panel), columns = COUT - panel * NR;
+  const int rows = min(MR, block.pixels - row), first = block.group * COUT + panel * NR;
+  if (CHEAP_EPILOGUE && rows == MR && (COUT % NR == 0 || columns >= NR)) {
+    UNROLL
+    for (int j = 0; j < NV; ++j) {
+      const Channels channels = channels_from(conv, first + j * VEC);
+      UNROLL
+      for (long i = 0; i < MR; ++i)
+        STORE(to_stored(finish(conv, sums[i * NV + j], channels)),
+              conv->dst + index + i * DST_CHANNELS + j * VEC);
+    }
+    return;
+  }
+  sumV in_memory[TILE];  // a copy, so that `sums` stays in registers
+  UNROLL
+  for (int e = 0; e < TILE; ++e) in_memory[e] = sums[e];
+  ROLLED
+  for (int j = 0; j < NV && j * VEC < columns; ++j) {
+    const Channels channels = channels_from(conv, first + j * VEC);
+    ROLLED
+    for (int i = 0; i < rows; ++i)
+      store_channels(conv, index + i * DST_CHANNELS + j * VEC,
+                     finish(conv, in_memory[i * NV + j], channels), columns - j * VEC, COUT);
+  }
+}
+
+// Stores one panel of a whole block, VEC pixels of one image at a time.
+INLINE void store_planes(const Conv* conv, const Block block, const int panel, const sumV* totals) {
+  const int plane = dst_channel_step(conv);
+  const int first_image = block.first_pixel / plane, first_position = block.first_pixel % plane;
+  ROLLED
+  for (int j = 0; j < NV && panel * NR + j * VEC < COUT; ++j) {
+    const int c = panel * NR + j * VEC;
+    const Channels channels = channels_from(conv, block.group * COUT + c);
+    Pixel at = {first_image, 0, first_position};
+    for (int row = 0; row < block.pixels;) {
+      const int count = min(min(VEC, block.pixels - row), plane - at.x);
+      sumV values[VEC];
+      UNROLL
+      for (int i = 0; i < VEC; ++i)
+        values[i] = finish(conv, totals[j * TOTALS_PITCH + row + i], channels);
+      const int index = (at.n * DST_CHANNELS + block.group * COUT + c) * plane + at.x;
+      store_pixels(conv, index, values, VEC, count, COUT - c, COUT);
+      row += count;
+      step_pixel(&at, count, 1, plane);
+    }
+  }
+}
+
+INLINE void multiply_block(const Conv* conv, global const floatV* panels, const Block block,
+                           const Share own, Operand* operand, sumV* all_totals) {
+  begin_block(conv, operand, block.group, block.first_pixel, block.pixels);
+  for (int k0 = 0; k0 < DEPTH; k0 += KC) {
+    const int depth = DEPTH % KC ? min(KC, DEPTH - k0) : KC;
+    const bool first = CHUNKS == 1 || k0 == 0, last = CHUNKS == 1 || k0 + KC >= DEPTH;
+    begin_chunk(conv, operand, k0, depth);
+    for (int panel = own.begin; panel < own.end; ++panel) {
+      global const floatV* right = panels + ((long)panel * DEPTH + k0) * NV;
+      global const floatV* next = panel + 1 < own.end
+                                      ? right + (long)DEPTH * NV
+                                      : panels + ((long)own.begin * DEPTH + (last ? 0 : k0 + KC)) * NV;
+      sumV* totals = all_totals + (CHUNKS > 1 ? panel - own.begin : 0) * NV * TOTALS_PITCH;
+      for (int row = 0, turn = 0; row < block.pixels; row += MR, ++turn) {
+        if (NHWC && last) prefetch_tile(conv->dst + tile_index(block, row, panel));
+        floatV tile[TILE];
+        CLEAR(tile, TILE);
+        multiply_tile(conv, operand, tile, row, k0, depth, right,
+                      prefetch_target(right, next, turn, depth));
+        sumV sums[TILE];
+        UNROLL
+        for (int e = 0; e < TILE; ++e) sums[e] = TO_SUM(tile[e]);
+        if (!first) {
+          UNROLL
+          for (int e = 0; e < TILE; ++e) sums[e] += totals[e % NV * TOTALS_PITCH + row + e / NV];
+        }
+        if (NHWC && last) {
+          store_tile(conv, block, row, panel, sums);
+        } else {
+          UNROLL
+          for (int e = 0; e < TILE; ++e) totals[e % NV * TOTALS_PITCH + row + e / NV] = sums[e];
+        }
+      }
+      if (!NHWC && last) store_planes(conv, block, panel, totals);
+    }
+  }
+}
+
+KERNEL void multiply(CONV_PARAMETERS OPERAND_PARAMETERS) {
+  const Conv conv = BIND_CONV;
+  Operand operand;
+  BIND_OPERAND(operand);
+  sumV totals[KEPT_PANELS * NV * TOTALS_PITCH];
+  const int pixels = output_pixels(&conv);
+  const Share tiles = own_share(CEIL_DIV(pixels, MR), 0);
+  const Share panels = own_share(PANELS, 1), groups = own_share(GROUPS, 2);
+  const int row_blocks = CEIL_DIV(tiles.end - tiles.begin, BLOCK_TILES);
+  const int panel_blocks = CEIL_DIV(panels.end - panels.begin, BLOCK_PANELS);
+  for (int group = groups.begin; group < groups.end; ++group) {
+    global const floatV* own = (global const floatV*)packed + (long)group * PANELS * DEPTH * NV;
+    for (int j = 0; j < panel_blocks; ++j) {
+      const Share columns = part_of(panels, j, panel_blocks);
+      for (int i = 0; i < row_blocks; ++i) {
+        const Share rows = part_of(tiles, i, row_blocks);
+        const Block block = {group, rows.begin * MR, min(rows.end * MR, pixels) - rows.begin * MR};
+        multiply_block(&conv, own, block, columns, &operand, totals);
+      }
+    }
+  }
+}

@@ -1,0 +1,31 @@
+// A result that is the convolution's output. Row 0 is output pixel `matrices->first`.
+
+#include "common/store.h"
+
+INLINE void store_result(const Conv* conv, const Matrices* matrices, const int group, const int row,
+                         const int c, const sumV sums) {
+  const int channel = group * COUT + c;
+  const uint pixel = matrices->first + row;
+#if NHWC
+  const sumV value = finish(conv, sums, channels_from(conv, channel));
+  store_channels(conv, pixel * DST_CHANNELS + channel, value, COUT - c, COUT);
+#else
+  const sumV value = finish(conv, sums, channel_alone(conv, channel));
+  const uint plane = dst_channel_step(conv);
+  int index = (pixel / plane * DST_CHANNELS + channel) * plane + pixel % plane;
+  if (plane % 4 == 0) {
+    store_lanes(conv, index, value, 4, true);
+    return;
+  }
+  dst_t lanes[4];
+  vstore4(to_stored(value), 0, lanes);
+  uint position = pixel % plane;
+  UNROLL
+  for (int i = 0; i < 4; ++i) {
+    if (row + i < matrices->rows) conv->dst[index] = lanes[i];
+    const bool next_image = ++position == plane;
+    index += next_image ? (DST_CHANNELS - 1) * plane + 1 : 1;
+    position = next_image ? 0 : position;
+  }
+#endif
+}

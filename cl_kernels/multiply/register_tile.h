@@ -1,0 +1,48 @@
+// The innermost step of every dense kernel that vectorises across output channels: a tile of MR
+// rows by NV vectors stays in registers, and each step adds one outer product to it.
+
+#include "common/sums.h"
+
+#define NR (NV * VEC)
+#define TILE (MR * NV)
+#define PANELS CEIL_DIV(COUT, NR)
+#define BLOCK_ROWS (BLOCK_TILES * MR)
+
+// `left` is an expression in `i`, the row. It is evaluated next to its use, since loading all the
+// rows first would need more registers than there are. `right` points to NV vectors.
+#define TILE_STEP(tile, left, right)                                         \
+  {                                                                          \
+    floatV right_[NV];                                                       \
+    UNROLL                                                                   \
+    for (int j = 0; j < NV; ++j) right_[j] = (right)[j];                     \
+    UNROLL                                                                   \
+    for (int i = 0; i < MR; ++i) {                                           \
+      const floatV left_ = (floatV)(left);                                   \
+      UNROLL                                                                 \
+      for (int j = 0; j < NV; ++j) (tile)[i * NV + j] += left_ * right_[j];  \
+    }                                                                        \
+  }
+
+// `count` steps down a panel, with `left` an expression in `i` and `k`. Each step also prefetches
+// one vector at `ahead`, which is about the rate that the last-level cache can keep up.
+#define TILE_STEPS(tile, left, right, count, ahead) \
+  _Pragma("unroll 2") for (long k = 0; k < (count); ++k) { \
+    PREFETCH((ahead) + k);                          \
+    TILE_STEP(tile, left, (right) + k * NV)         \
+  }
+
+// What the `turn`-th tile to use the `count` rows at `current` should prefetch: the first NV tiles
+// share out the rows at `next`, and the others name what is in the cache already.
+INLINE global const floatV* prefetch_target(global const floatV* current, global const floatV* next,
+                                            const int turn, const int count) {
+  return turn < NV ? next + turn * count : current;
+}
+
+// The NHWC outputs of a tile. Without this, every store to a new line would wait for memory.
+INLINE void prefetch_tile(global const dst_t* to) {
+  UNROLL
+  for (long i = 0; i < MR; ++i) {
+    UNROLL
+    for (int j = 0; j < NR; j += LINE_BYTES / sizeof(dst_t)) PREFETCH(to + i * DST_CHANNELS + j);
+  }
+}

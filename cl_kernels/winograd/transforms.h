@@ -1,0 +1,198 @@
+// Winograd's tiles and its input and output transforms, on vectors of channels.
+//
+// An axis has POINTS_H or POINTS_W points (1, 4, 6 or 8), in the order 0, +p, -p, ..., infinity.
+// INPUT_H, INPUT_W, OUTPUT_H and OUTPUT_W list the matrices row by row. They are constants, so the
+// unrolled loops below lose their zero terms at compile time.
+//
+// With dilation, a tile takes every DH-th row and DW-th column; DH by DW such tiles interleave.
+
+#include "common/recompute.h"
+
+#define POINTS (POINTS_H * POINTS_W)
+#define TILE_H (POINTS_H - KH + 1)
+#define TILE_W (POINTS_W - KW + 1)
+#define MAX_POINTS 8
+
+constant float input_h[] = {INPUT_H}, input_w[] = {INPUT_W};
+constant float output_h[] = {OUTPUT_H}, output_w[] = {OUTPUT_W};
+
+INLINE int tiles_along(const int size, const int tile, const int dilation) {
+  const int rest = size % (tile * dilation);
+  return size / (tile * dilation) * dilation + min(rest, dilation);
+}
+INLINE int tiles_down(const Conv* conv) { return tiles_along(conv->layer.out_height, TILE_H, DH); }
+INLINE int tiles_across(const Conv* conv) { return tiles_along(conv->layer.out_width, TILE_W, DW); }
+
+// From a tile's place among the tiles to its first output.
+INLINE Pixel tile_origin(const Pixel tile) {
+  const Pixel origin = {tile.n, tile.y / DH * (TILE_H * DH) + tile.y % DH,
+                        tile.x / DW * (TILE_W * DW) + tile.x % DW};
+  return origin;
+}
+
+// The sum of `row[i] * v[i]` over i = top, top - 2, ..., divided by `row[top]`.
+INLINE floatV alternate_terms(const floatV* v, constant float* row, const int top) {
+  floatV sum = v[top];
+  UNROLL
+  for (int back = 2; back < MAX_POINTS; back += 2)
+    if (back <= top && row[top - back] != 0.0f) sum += row[top - back] / row[top] * v[top - back];
+  return sum;
+}
+
+// In place. The rows of +p and -p share their even terms and differ in the sign of the odd ones.
+INLINE void input_axis(floatV* v, constant float* matrix, const int points) {
+  if (points == 1) return;
+  const int last = points - 1;
+  floatV result[MAX_POINTS];
+  result[0] = alternate_terms(v, matrix, last - 1);
+  result[last] = alternate_terms(v, matrix + last * points, last);
+  UNROLL
+  for (int i = 1; i < MAX_POINTS - 1; i += 2) {
+    if (i >= last) continue;
+    constant float* row = matrix + i * points;
+    const floatV even = alternate_terms(v, row, last - 1);
+    const floatV odd = alternate_terms(v, row, last - 2);
+    result[i] = even + row[last - 2] * odd;
+    result[i + 1] = even - row[last - 2] * odd;
+  }
+  UNROLL
+  for (int i = 0; i < MAX_POINTS; ++i)
+    if (i < points) v[i] = result[i];
+}
+
+// In place; the outputs take the first places. Even outputs see a pair's sum, odd its difference.
+INLINE void output_axis(floatV* v, constant float* matrix, const int points,
+                        const int outputs) {
+  if (points == 1) return;
+  floatV result[MAX_POINTS];
+  UNROLL
+  for (int j = 0; j < MAX_POINTS; ++j) {
+    if (j >= outputs) continue;
+    floatV sum = j == 0 ? v[0] : j == outputs - 1 ? v[points - 1] : -0.0f;
+    UNROLL
+    for (int i = 1; i < MAX_POINTS - 1; i += 2) {
+      if (i >= points - 1) continue;
+      const floatV plus = v[i], minus = v[i + 1];
+      sum += matrix[j * points + i] * (j % 2 ? plus - minus : plus + minus);
+    }
+    result[j] = sum;
+  }
+  UNROLL
+  for (int j = 0; j < MAX_POINTS; ++j)
+    if (j < outputs) v[j] = result[j];
+}
+
+// One row of a tile, as vectors of channels. `index` is that of its first pixel.
+INLINE void load_tile_row(const Conv* conv, floatV* row, const int index, const int left,
+                          const int channels, const bool checked) {
+#if CPU && !NHWC && DW == 1 && POINTS_W > 1 && VEC >= 8
+  // Eight columns of each channel, transposed, are far cheaper than a gather per pixel.
+  const int step = src_channel_step(conv);
+  if (channels >= VEC && index >= 0 && index <= src_size(conv) - (VEC - 1) * step - VEC) {
+    floatV lines[8];
+    UNROLL
+    for (int i = 0; i < 8; ++i) {
+      lines[i] = load_lanes(conv, index + (long)i * (VEC / 8) * step, false);
+#if VEC == 16
+      lines[i].hi = load_lanes(conv, index + (2L * i + 1) * step, false).lo;
+#endif
+    }
+    deinterleave(lines, 8);
+    UNROLL
+    for (int j = 0; j < POINTS_W; ++j) row[j] = column_inside(conv, left + j) ? lines[j] : 0.0f;
+    return;
+  }
+#endif
+  UNROLL
+  for (int j = 0; j < POINTS_W; ++j)
+    row[j] = !checked || column_inside(conv, left + j * DW)
+                 ? load_channels(conv, index + j * DW * SRC_X_STEP, channels, CIN)
+                 : 0.0f;
+}
+
+// Transforms the tile at `origin`, for VEC channels of a group from `c` on. Point p goes to
+// `to[p * step]`.
+INLINE void transform_input(const Conv* conv, const Pixel origin, const int group, const int c,
+                            global floatV* to, const long step) {
+  const int top = window_top(conv, origin.y), left = window_left(conv, origin.x);
+  const bool clear = left >= 0 && left + (POINTS_W - 1) * DW < conv->layer.width;
+  floatV v[POINTS];
+  UNROLL_ON_GPU
+  for (int i = 0; i < POINTS_H; ++i) {
+    floatV row[POINTS_W];
+    const int index = src_index(conv, origin.n, group * CIN + c, top + i * DH, left);
+    if (!row_inside(conv, top + i * DH)) {
+      CLEAR(row, POINTS_W);
+    } else if (CPU && NHWC && clear) {
+      load_tile_row(conv, row, index, left, CIN - c, false);
+    } else {
+      load_tile_row(conv, row, index, left, CIN - c, true);
+    }
+    input_axis(row, input_w, POINTS_W);
+    UNROLL
+    for (int j = 0; j < POINTS_W; ++j) v[i * POINTS_W + j] = row[j];
+  }
+  UNROLL_ON_GPU
+  for (int j = 0; j < POINTS_W; ++j) {
+    floatV column[POINTS_H];
+    UNROLL
+    for (int i = 0; i < POINTS_H; ++i) column[i] = v[i * POINTS_W + j];
+    input_axis(column, input_h, POINTS_H);
+    UNROLL
+    for (int i = 0; i < POINTS_H; ++i) to[(i * POINTS_W + j) * step] = column[i];
+  }
+}
+
+INLINE void recompute_tile(const Conv* conv, const Pixel origin, const int channel,
+                           const int channels) {
+  ROLLED
+  for (int e = 0; e < TILE_H * TILE_W * channels; ++e) {
+    const int y = origin.y + e / TILE_W % TILE_H * DH, x = origin.x + e % TILE_W * DW;
+    if (y < conv->layer.out_height && x < conv->layer.out_width)
+      recompute_output(conv, origin.n, channel + e / (TILE_H * TILE_W), y, x);
+  }
+}
+
+#define RUN (TILE_W > 4 ? 8 : TILE_W > 2 ? 4 : TILE_W)
+
+// The reverse of `transform_input`: from the products at `from[p * step]` to finished outputs.
+INLINE void transform_output(const Conv* conv, const Pixel origin, const int group, const int c,
+                             global const floatV* from, const long step) {
+  floatV m[TILE_H * POINTS_W], probe = 0.0f;
+  UNROLL_ON_GPU
+  for (int j = 0; j < POINTS_W; ++j) {
+    floatV column[POINTS_H];
+    UNROLL
+    for (int i = 0; i < POINTS_H; ++i) column[i] = from[(i * POINTS_W + j) * step];
+    output_axis(column, output_h, POINTS_H, TILE_H);
+    UNROLL
+    for (int i = 0; i < TILE_H; ++i) m[i * POINTS_W + j] = column[i];
+  }
+  const int channel = group * COUT + c;
+  const int columns = min(TILE_W, CEIL_DIV(conv->layer.out_width - origin.x, DW));
+  const Channels channels = channels_from(conv, channel);
+  UNROLL_ON_GPU
+  for (int i = 0; i < TILE_H; ++i) {
+    if (origin.y + i * DH >= conv->layer.out_height) continue;
+    floatV row[POINTS_W], values[RUN], row_sum = -0.0f;
+    UNROLL
+    for (int j = 0; j < POINTS_W; ++j) row[j] = m[i * POINTS_W + j];
+    output_axis(row, output_w, POINTS_W, TILE_W);
+    CLEAR(values, RUN);
+    UNROLL
+    for (int j = 0; j < TILE_W; ++j) {
+      row_sum += row[j];
+      values[j] = finish(conv, row[j], channels);
+    }
+    probe += row_sum * 0.0f;
+    const int index = dst_index(conv, origin.n, channel, origin.y + i * DH, origin.x);
+#if DW == 1
+    store_pixels(conv, index, values, RUN, columns, COUT - c, COUT);
+#else
+    UNROLL
+    for (int j = 0; j < TILE_W; ++j)
+      if (j < columns) store_channels(conv, index + j * DW * DST_X_STEP, values[j], COUT - c, COUT);
+#endif
+  }
+  if (saw_non_finite(probe)) recompute_tile(conv, origin, channel, min(VEC, COUT - c));
+}

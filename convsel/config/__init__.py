@@ -1,0 +1,1 @@
+"""Plain data: the typed configs, the canonical problem, device facts and errors."""

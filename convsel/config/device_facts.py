@@ -1,0 +1,25 @@
+"""What methods and selection may know of a device, as plain data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class DeviceFacts:
+    """A device that is present, or the profile of one that is not."""
+
+    name: str
+    kind: Literal["cpu", "gpu", "numpy"]
+    compute_units: int = 1
+    vector_width: int = 4
+    """Floats in one SIMD register of a CPU."""
+    vector_registers: int = 16
+    local_bytes: int = 0
+    """Fast memory that a work-group can share; 0 where local memory is ordinary memory."""
+    max_group_size: int = 256
+    max_buffer_bytes: int = 2**62
+    mali_target: str | None = None
+    """ACL's `GPUTarget`, such as "G76", for a Mali GPU."""
+
+
+NUMPY_FACTS = DeviceFacts("numpy", "numpy")

@@ -1,0 +1,146 @@
+"""One configuration of a layer: its tensors, its choice and its executor."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convsel.config.errors import ArgumentError, StateError
+from convsel.config.infos import TensorInfo, WeightsInfo
+from convsel.config.type_rules import check_runnable
+from convsel.config.weight_format import WeightFormat
+from convsel.layer.choose import choose
+from convsel.request import Request
+from convsel.runtime.arrays import AnyArray, to_host
+from convsel.runtime.device import OpenCLDevice
+from convsel.runtime.executor import make_executor
+from convsel.runtime.operands import (
+    Operand,
+    array_of,
+    data_of,
+    device_for,
+    new_output,
+    writable_array_of,
+)
+from convsel.runtime.parameters import Parameter, check_bias_range
+
+
+class Arguments:
+    """A request whose tensors are known to fit it and its device. Nothing is built yet."""
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.problem = request, request.problem
+        check_runnable(self.problem)
+        self.device = device_for(request.device, request.tensors)
+        if isinstance(self.device, OpenCLDevice):
+            self.device.queue  # noqa: B018 - its context must exist to be compared
+        self.infos = request.infos()
+        self.src, self.dst = data_of(request.tensors["src"]), data_of(request.tensors["dst"])
+        self.array("src", self.src)
+        if self.dst is not None:
+            writable_array_of("dst", self.dst, self.infos["dst"], self.device)
+
+        biases = request.tensors["biases"]
+        self.biases = Parameter(
+            "biases", self.infos["biases"], self.array("biases", data_of(biases)), loaded=biases is None
+        )
+        check_bias_range(self.problem, self.biases.unread)
+        self.weights = Parameter("weights", self.infos["weights"])
+        self.packing = request.constraints.packing
+        weights, info = data_of(request.tensors["weights"]), request.weights_info
+        if not (stored := WeightFormat.of(info)):
+            self.weights.unread = self.array("weights", weights)
+        elif weights is not None:
+            array = to_host(getattr(weights, "array", weights))
+            self.weights.unread, self.weights.packed = stored.split(info.weight_format or "", array)
+
+    def array(self, name: str, operand: object) -> AnyArray | None:
+        """The checked memory of an operand, if there is one."""
+        return None if operand is None else array_of(name, operand, self.infos[name], self.device)
+
+
+class Configuration(Arguments):
+    """A configuration that is ready to run."""
+
+    def __init__(self, request: Request, retained: "Configuration | None") -> None:
+        super().__init__(request)
+        if retained:
+            self._retain(retained)
+        choice = choose(request, self.device)
+        self.selection, self.plan = choice.selection, choice.plans[0]
+        packed = self.weights.packed
+        if packed is not None and (self.packing, packed.size) != (self.plan.packing, self.plan.packed_bytes):
+            self.weights.packed = None
+        self.executor = make_executor(self.device, self.problem, self.plan)
+
+    def prepare(self) -> None:
+        """Give the executor whatever values it has not read yet."""
+        weights, biases = self.weights, self.biases
+        if weights.unread is None and biases.unread is None and weights.loaded and biases.loaded:
+            return
+        weights.check_present()
+        biases.check_present()
+        if biases.unread is not None:
+            check_bias_range(self.problem, biases.unread)
+            self.executor.load_biases(biases.unread)
+            biases.mark_loaded()
+        self._load_weights()
+
+    def run(self, src: Operand | None, weights: object, biases: object, out: Operand | None) -> Operand:
+        """Check every operand before any of them takes effect, and convolve."""
+        src = self.src if src is None else src
+        if src is None:
+            raise StateError("the layer was configured without values for src; pass them to run()")
+        source = array_of("src", src, self.infos["src"], self.device)
+        if out is None:
+            out = new_output(src, self.infos["dst"], self.device) if self.dst is None else self.dst
+        target = writable_array_of("out", out, self.infos["dst"], self.device)
+        if weights is not None or biases is not None:
+            new_weights, new_biases = self.array("weights", weights), self.array("biases", biases)
+            check_bias_range(self.problem, new_biases)
+            for parameter, values in ((self.weights, new_weights), (self.biases, new_biases)):
+                if values is not None:
+                    parameter.replace(values)
+        self.prepare()
+        self.executor.run(source, target)
+        return out
+
+    def reshaped_weights(self) -> tuple[NDArray[np.uint8], WeightsInfo]:
+        """The weights in their stored form."""
+        self.weights.check_present()
+        self._load_weights()
+        stored = WeightFormat(_meaning(self.weights.info), self.plan.packing, self.plan.packed_bytes)
+        p = self.problem
+        info = WeightsInfo(True, p.kernel_w, p.kernel_h, p.out_channels, weight_format=str(stored))
+        return stored.join(to_host(self.executor.weights), to_host(self.executor.packed)), info
+
+    def _load_weights(self) -> None:
+        if self.weights.unread is not None:
+            self.executor.load_weights(self.weights.unread, self.weights.packed)
+            self.weights.mark_loaded()
+
+    def _retain(self, old: "Configuration") -> None:
+        """Take over the last configuration's weights, and its biases unless there are new ones."""
+        if _meaning(self.weights.info) != _meaning(old.weights.info):
+            raise ArgumentError(
+                f"retain_internal_weights keeps weights of {old.weights.info!r:.200},"
+                f" but this configuration describes {self.weights.info!r:.200}"
+            )
+
+        def moved(array: AnyArray | None) -> AnyArray | None:
+            return array if array is None or self.device is old.device else to_host(array)
+
+        if old.weights.unread is None and old.weights.loaded:
+            unread, packed, self.packing = old.executor.weights, old.executor.packed, old.plan.packing
+            self.weights.unread, self.weights.packed = moved(unread), moved(packed)
+        else:
+            self.weights.unread, self.weights.packed = moved(old.weights.unread), None
+        if self.biases.unread is None:
+            kept = old.biases.unread
+            if kept is None and old.biases.loaded:
+                kept = old.executor.biases
+            self.biases = Parameter("biases", old.biases.info, moved(kept))
+
+
+def _meaning(info: TensorInfo) -> TensorInfo:
+    return replace(info, are_values_constant=True)

@@ -1,0 +1,177 @@
+"""`ConvolutionLayer` and `configure`."""
+
+import math
+import threading
+from typing import Any, Self, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convsel.config.enums import ConvolutionMethod
+from convsel.config.errors import StateError
+from convsel.config.infos import (
+    NO_ACTIVATION,
+    NO_DILATION,
+    NO_PADDING,
+    PLAIN_WEIGHTS,
+    ActivationLayerInfo,
+    Conv2dInfo,
+    PadStrideInfo,
+    Size2D,
+    TensorInfo,
+    WeightsInfo,
+)
+from convsel.config.problem import ConvProblem
+from convsel.layer.configuration import Configuration
+from convsel.request import Options, Request, TensorLike, conv2d_info_of
+from convsel.runtime.device import NUMPY, Device, claim_process
+from convsel.runtime.lookup import DeviceLike, find_device
+from convsel.runtime.operands import Operand
+from convsel.selection.result import Selection
+
+
+class ConvolutionLayer:
+    """ACL's `CLConvolutionLayer`: configure once, run many times. Threads may share one."""
+
+    def __init__(self, device: DeviceLike = None) -> None:
+        self._device = device
+        self._configuration: Configuration | None = None
+        self._lock = threading.Lock()
+
+    def configure(
+        self,
+        src: TensorLike | ConvProblem,
+        weights: TensorLike | None = None,
+        biases: TensorLike | None = None,
+        dst: TensorLike | None = None,
+        conv_info: PadStrideInfo | Conv2dInfo = NO_PADDING,
+        weights_info: WeightsInfo = PLAIN_WEIGHTS,
+        dilation: Size2D | int = NO_DILATION,
+        act_info: ActivationLayerInfo = NO_ACTIVATION,
+        enable_fast_math: bool = False,
+        num_groups: int = 1,
+        **options: Unpack[Options],
+    ) -> Self:
+        """Check the arguments, choose a variant and build it. A failure changes nothing.
+
+        The keyword-only options are `data_layout`, `dst_quantization`, `method`, `variant`,
+        `max_workspace`, `tune` and `device`. Tensors are held by reference and read later.
+        """
+        arguments: dict[str, Any] = {
+            "biases": biases,
+            "dst": dst,
+            "conv_info": conv_info,
+            "weights_info": weights_info,
+            "dilation": dilation,
+            "act_info": act_info,
+            "enable_fast_math": enable_fast_math,
+            "num_groups": num_groups,
+            **options,
+        }
+        if arguments.get("device") is None:
+            arguments["device"] = self._device
+        with self._guard():
+            retained = None
+            if conv2d_info_of(arguments).weights_info.retain_internal_weights:
+                retained = self._configured("retain_internal_weights")
+                weights = retained.weights.info if weights is None else weights
+                arguments["device"] = arguments["device"] or retained.device
+            self._configuration = Configuration(Request.of(src, weights, arguments), retained)
+        return self
+
+    def prepare(self) -> None:
+        """Read and pack the weights and biases. The first `run` does this if need be."""
+        with self._guard():
+            self._configured("prepare").prepare()
+
+    def run(
+        self,
+        src: Operand | None = None,
+        *,
+        weights: Operand | None = None,
+        biases: Operand | None = None,
+        out: Operand | None = None,
+    ) -> Any:
+        """Convolve `src`, or the configured input, and return the output.
+
+        That is `out`, else the configured `dst`, else a new tensor of the input's kind. The call
+        waits only if the input or output is a host array. New `weights` and `biases` stay in force.
+        """
+        with self._guard():
+            return self._configured("run").run(src, weights, biases, out)
+
+    def reshaped_weights(self) -> tuple[NDArray[np.uint8], WeightsInfo]:
+        """The packed weights, and the `WeightsInfo` with which `configure` takes them back."""
+        with self._guard():
+            return self._configured("reshaped_weights").reshaped_weights()
+
+    @property
+    def method(self) -> ConvolutionMethod:
+        """The chosen method."""
+        return self._configured("method").selection.method
+
+    @property
+    def selection(self) -> Selection:
+        """Why this method was chosen, and why not the others."""
+        return self._configured("selection").selection
+
+    @property
+    def problem(self) -> ConvProblem:
+        """The convolution in its canonical form."""
+        return self._configured("problem").problem
+
+    @property
+    def device(self) -> Device:
+        """Where the layer runs."""
+        return self._configuration.device if self._configuration else find_device(self._device)
+
+    @property
+    def workspace_bytes(self) -> int:
+        """The scratch that a run needs, which the layers of one queue share."""
+        return self._configured("workspace_bytes").plan.workspace_bytes
+
+    @property
+    def weights_bytes(self) -> int:
+        """The memory of the packed weights, and of the layer's copy of the originals."""
+        own = self._configured("weights_bytes")
+        info = own.weights.info
+        return own.plan.packed_bytes + math.prod(info.shape) * info.data_type.dtype.itemsize
+
+    @property
+    def dst_info(self) -> TensorInfo:
+        """The output's description."""
+        return self._configured("dst_info").infos["dst"]
+
+    def __repr__(self) -> str:
+        own = self._configuration
+        state = f"{own.selection.variant}: {own.problem}" if own else "(not configured)"
+        return f"<ConvolutionLayer {state}>"
+
+    def _guard(self) -> "threading.Lock":
+        """The layer's lock, which after a fork could be held by a thread that is gone."""
+        if self._configuration and self._configuration.device is not NUMPY:
+            claim_process()
+        return self._lock
+
+    def _configured(self, what: str) -> Configuration:
+        if self._configuration is None:
+            raise StateError(f"{what} needs a configured layer; call configure() on it first")
+        return self._configuration
+
+
+def configure(
+    src: TensorLike | ConvProblem,
+    weights: TensorLike | None = None,
+    biases: TensorLike | None = None,
+    dst: TensorLike | None = None,
+    conv_info: PadStrideInfo | Conv2dInfo = NO_PADDING,
+    weights_info: WeightsInfo = PLAIN_WEIGHTS,
+    dilation: Size2D | int = NO_DILATION,
+    act_info: ActivationLayerInfo = NO_ACTIVATION,
+    enable_fast_math: bool = False,
+    num_groups: int = 1,
+    **options: Unpack[Options],
+) -> ConvolutionLayer:
+    """A new layer, configured as by `ConvolutionLayer.configure`."""
+    configs = (conv_info, weights_info, dilation, act_info, enable_fast_math, num_groups)
+    return ConvolutionLayer().configure(src, weights, biases, dst, *configs, **options)

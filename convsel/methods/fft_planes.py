@@ -1,0 +1,147 @@
+"""The sizes, radices and twiddles of the planes that FFT transforms."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convsel.config.problem import ConvProblem
+from convsel.methods.plan import ceil_div
+
+# Lengths are the smallest unit times one of these, times any power of two.
+_FACTORS = (4, 5, 6, 7)
+_CACHE_FRIENDLY_LENGTH = 256
+_CHOICES_PER_AXIS = 3
+
+
+@cache
+def radices(length: int) -> tuple[int, ...]:
+    """The fewest stages that make up a length. The last needs no twiddles, so it is the largest."""
+    if length == 1:
+        return ()
+    options = [(*radices(length // r), r) for r in (2, 3, 4, 5, 7, 8) if length % r == 0]
+    return tuple(sorted(min(options, key=lambda stages: (len(stages), sum(stages)))))
+
+
+@dataclass(frozen=True)
+class Plane:
+    """A transform of `height` by `width`. If `folded`, it is one long transform along a row."""
+
+    height: int
+    width: int
+    folded: bool
+
+    @property
+    def size(self) -> int:
+        """The complex values in the plane."""
+        return self.height * self.width
+
+    @property
+    def stages(self) -> int:
+        """The passes of butterflies in one transform."""
+        return len(radices(self.height)) + len(radices(self.width))
+
+    def __str__(self) -> str:
+        return f"{self.height}x{self.width}"
+
+    def steps(self, p: ConvProblem) -> tuple[int, int]:
+        """The rows and columns of outputs that one block gives; not positive if none."""
+        rows, columns = _axes(p)
+        if self.folded:
+            return 1, columns.step(self.size)
+        return rows.step(self.height), columns.step(self.width)
+
+    def pairs(self, p: ConvProblem) -> int:
+        """The planes that one channel of the whole batch fills, at two blocks each."""
+        step_h, step_w = self.steps(p)
+        return ceil_div(p.batch * ceil_div(p.out_height, step_h) * ceil_div(p.out_width, step_w), 2)
+
+    def defines(self) -> dict[str, int | str]:
+        """What the plane headers in cl_kernels/fft/ need."""
+        defines: dict[str, int | str] = {"FOLDED": int(self.folded)}
+        for axis, length in (("H", self.height), ("W", self.width)):
+            own = radices(length)
+            stages = [f"X({r}, {math.prod(own[i:])})" for i, r in enumerate(own)]
+            defines[f"FFT_{axis}"] = length
+            defines[f"STAGES_{axis}(X)"] = " ".join(stages)
+            defines[f"STAGES_{axis}_BACK(X)"] = " ".join(reversed(stages))
+        return defines
+
+    def roots(self) -> NDArray[np.float32]:
+        """The table that cl_kernels/fft/blocks.h describes, computed in float64."""
+        parts = [
+            np.exp(-2j * np.pi * np.arange(length) / length).view(np.float64)
+            for length in (self.height, self.width)
+        ]
+        if self.folded:
+            digits = radices(self.height)
+            frequency_of_row = np.arange(self.height).reshape(digits[::-1]).T.ravel()
+            turns = np.outer(frequency_of_row, np.arange(self.width)).ravel() / self.size
+            parts += [np.cos(2 * np.pi * turns), -np.sin(2 * np.pi * turns)]
+        return np.concatenate(parts).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class _Axis:
+    size: int
+    pad: int
+    span: int
+    outputs: int
+
+    @property
+    def whole(self) -> int:
+        """The length that gives all outputs at once: windows that wrap land in the leading pad."""
+        return max(self.span, self.outputs, self.size + self.pad, self.outputs + self.span - 1 - self.pad)
+
+    def step(self, length: int) -> int:
+        return self.outputs if length >= self.whole else min(self.outputs, length - self.span + 1)
+
+    def work(self, length: int) -> float:
+        return ceil_div(self.outputs, self.step(length)) * length * math.log2(4 * length)
+
+
+def _axes(p: ConvProblem) -> tuple[_Axis, _Axis]:
+    return (
+        _Axis(p.height, p.pad_top, p.span_h, p.out_height),
+        _Axis(p.width, p.pad_left, p.span_w, p.out_width),
+    )
+
+
+@cache
+def _lengths(unit: int) -> list[int]:
+    """The lengths on offer, all multiples of `unit`."""
+    return sorted({unit * n for n in (1, 2, 3)} | {unit * f << k for f in _FACTORS for k in range(26)})
+
+
+def _useful(axis: _Axis, lengths: list[int], longest: int) -> list[int]:
+    """Those that hold the kernel, up to the first that holds the image or is long enough."""
+    useful = []
+    for length in lengths:
+        if length >= axis.span:
+            useful.append(length)
+            if length >= min(axis.whole, max(longest, 2 * axis.span)):
+                break
+    return useful
+
+
+def planes(p: ConvProblem, unit: int, wanted: str) -> list[Plane]:
+    """The planes worth comparing, and the one named in `wanted` if it can do the job."""
+    rows, columns = _axes(p)
+    folded = p.kernel_h == 1
+    if folded:
+        totals = _useful(columns, [unit * unit << k for k in range(26)], _CACHE_FRIENDLY_LENGTH**2 // 4)
+        heights = [1 << (total.bit_length() - 1) // 2 for total in totals]
+        sizes = [(height, total // height) for height, total in zip(heights, totals, strict=True)]
+    else:
+        tall, wide = (_useful(a, _lengths(unit), _CACHE_FRIENDLY_LENGTH) for a in (rows, columns))
+        best = [sorted(ns, key=a.work)[:_CHOICES_PER_AXIS] for a, ns in ((rows, tall), (columns, wide))]
+        sizes = [*zip(*best, strict=False), (tall[0], wide[0])]
+        sizes += [(min(n, tall[-1]), min(n, wide[-1])) for n in _lengths(unit) if n in tall or n in wide]
+    if named := re.match(r"fft_(\d+)x(\d+)_", wanted):
+        size = int(named[1]), int(named[2])
+        sizes += [size] * all(length in _lengths(unit) for length in size)
+    found = (Plane(*size, folded) for size in dict.fromkeys(sizes))
+    return [plane for plane in found if min(plane.steps(p)) > 0]

@@ -1,0 +1,108 @@
+"""GEMM: lower the windows to a matrix (im2col), and multiply it by the weights."""
+
+from collections.abc import Iterator
+
+from convsel.config.device_facts import DeviceFacts
+from convsel.config.enums import ConvolutionMethod, DataLayout, DataType
+from convsel.config.problem import ConvProblem
+from convsel.methods import costs
+from convsel.methods.cpu_multiply import blocked_plan, register_tiles
+from convsel.methods.gpu_multiply import GroupTile, group_tiles, implicit_plan, is_pointwise
+from convsel.methods.panels import pack_panels
+from convsel.methods.plan import (
+    FLOAT_BYTES,
+    Launch,
+    Plan,
+    Wishes,
+    ceil_div,
+    even_piece,
+    launch_each,
+    round_up,
+    rounds,
+)
+from convsel.reference import algorithms
+
+METHOD = ConvolutionMethod.GEMM
+
+
+def rejection(p: ConvProblem) -> str | None:
+    """GEMM takes every problem."""
+    return None
+
+
+def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
+    """GEMM's variants for a device."""
+    if facts.kind == "numpy":
+        yield Plan(METHOD, "gemm_numpy", algorithm=algorithms.gemm)
+    elif facts.kind == "cpu":
+        yield from _cpu_plans(p, facts)
+    else:
+        for tile in group_tiles(facts, p.group_out_channels):
+            if is_pointwise(p):
+                yield implicit_plan(METHOD, f"gemm_pointwise_gpu_{tile}", p, facts, tile)
+            else:
+                yield _lowered_plan(p, facts, tile, wishes)
+
+
+def _cpu_plans(p: ConvProblem, facts: DeviceFacts) -> Iterator[Plan]:
+    in_place = is_pointwise(p) and (p.data_layout, p.data_type) == (DataLayout.NHWC, DataType.F32)
+    for tile in register_tiles(facts, p.group_out_channels):
+        if in_place:
+            # Rows a multiple of 4 KiB apart share a set of the first-level cache, which has 8 ways.
+            crowded = tile.rows > 8 and p.in_channels % 512 == 0
+            reads = costs.family(
+                "gemm_pointwise_cpu",
+                read=p.filter_size,
+                crowded=crowded * p.filter_size * p.group_out_channels / tile.width,
+            )
+            path = "gemm/cpu_pointwise.cl"
+            yield blocked_plan(METHOD, "_pointwise", path, p, facts, tile, row_costs=reads)
+        else:
+            staging = _staging_costs(p, tile.lanes)
+            yield blocked_plan(METHOD, "", "gemm/cpu_staged.cl", p, facts, tile, row_costs=staging)
+
+
+def _staging_costs(p: ConvProblem, lanes: int) -> costs.Costs:
+    """The work of lowering one window in cl_kernels/gemm/cpu_staged.cl."""
+    if p.data_layout is DataLayout.NHWC:
+        run = p.group_in_channels * (p.kernel_w if p.groups == p.dilation_w == 1 else 1)
+        runs = p.filter_size // run
+        return costs.family("gemm_cpu", run=runs, run_vector=runs * ceil_div(run, lanes))
+    width = p.out_width * (p.out_height if is_pointwise(p) else 1)
+    lines = p.filter_size * ceil_div(width, lanes) / width
+    if p.stride_w not in (1, 2, 4):
+        return costs.family("gemm_cpu", gathered=p.filter_size)
+    return costs.family(
+        "gemm_cpu", line=lines, line_vector=lines * p.stride_w, tap=lines / p.group_in_channels
+    )
+
+
+def _lowered_plan(p: ConvProblem, facts: DeviceFacts, tile: GroupTile, wishes: Wishes) -> Plan:
+    row_bytes = p.groups * round_up(p.filter_size, tile.depth) * FLOAT_BYTES
+    fitting = wishes.workspace_bytes // row_bytes
+    capacity = even_piece(p.out_pixels, fitting, tile.rows if fitting >= tile.rows else 4)
+    capacity = min(capacity, round_up(p.out_pixels, 4))
+    program = tile.program("gemm/gpu.cl", p.filter_size, POINTWISE=0)
+    launches: list[Launch] = []
+    work = []
+    for first, count in rounds(p.out_pixels, capacity):
+        arguments = ("lowered", first, count, capacity)
+        quads = p.groups * count * ceil_div(p.filter_size, 4)
+        blocks = tile.blocks(count, p.group_out_channels, p.groups)
+        launches += launch_each(program, "im2col", quads, *arguments), tile.launch(program, blocks, *arguments)
+        work.append(tile.work(blocks, p.filter_size, facts))
+    lowered = p.out_pixels * row_bytes / facts.compute_units
+    return Plan(
+        METHOD,
+        f"gemm_gpu_{tile}",
+        **pack_panels(p, tile.columns, depth_multiple=tile.depth),
+        run=tuple(launches),
+        scratch={"lowered": capacity * row_bytes},
+        costs=costs.total(
+            *work,
+            costs.family(
+                "gemm_gpu", lowered=lowered, spilled=lowered * costs.shared_misses(capacity * row_bytes)
+            ),
+            costs.streaming("multiply_gpu", p, facts),
+        ),
+    )

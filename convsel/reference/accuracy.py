@@ -1,0 +1,118 @@
+"""The accuracy contract of docs/methods.md, as code."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convsel.config.enums import ActivationFunction, DataType
+from convsel.config.errors import AccuracyError
+from convsel.config.infos import ActivationLayerInfo
+from convsel.config.problem import ConvProblem
+from convsel.reference.activations import activate
+from convsel.reference.oracle import exact_sums, expected_output
+
+_TOLERANCES = {DataType.F32: (2e-5, 2e-3), DataType.F16: (2e-3, 1e-2)}
+
+# OpenCL allows erfc and tanh 16 and 5 units in the last place, and formulas chain a few of them.
+_ACTIVATION_ROUNDING = 32 * 2.0**-24
+
+
+def tolerance(problem: ConvProblem) -> float:
+    """The error allowed in a sum, as a share of the data's scale. Quantized data gets none."""
+    return _TOLERANCES.get(problem.data_type, (0.0, 0.0))[problem.enable_fast_math]
+
+
+def data_scale(
+    sums: NDArray[Any], x: NDArray[Any], w: NDArray[Any], b: NDArray[Any] | None
+) -> float:
+    """S of the contract, taken over finite values."""
+    filters = _finite(w).reshape(len(w), -1)
+    norm = np.linalg.norm(filters, ord=2 if _is_zero_mean(_finite(x)) else 1, axis=1).max()
+    return max(_largest(sums), 0 if b is None else _largest(b), _largest(x) * float(norm))
+
+
+def check(
+    y: NDArray[Any], problem: ConvProblem, x: NDArray[Any], w: NDArray[Any], b: NDArray[Any] | None
+) -> None:
+    """Raise `AccuracyError` unless every element of `y` holds the contract."""
+    if problem.data_type.is_quantized:
+        expected = expected_output(problem, x, w, b)
+        _check_shape(y, expected)
+        _report(y != expected, y, expected, problem, "quantized results must be equal")
+        return
+    sums = exact_sums(problem, x, w, b)
+    _check_shape(y, sums)
+    margin = tolerance(problem) * data_scale(sums, x, w, b)
+    expected = activate(sums, problem.act_info)
+    with np.errstate(all="ignore"):
+        low, high = _image(sums - margin, sums + margin, problem)
+        inside = (low <= y) & (y <= high)
+        nan_allowed = np.isnan(activate(sums - margin, problem.act_info))
+        same = (y == expected) | (np.isnan(y) & nan_allowed)
+    _report(~(inside | same), y, expected, problem, f"sums may be off by {margin:.3g}")
+
+
+def _image(
+    start: NDArray[Any], end: NDArray[Any], problem: ConvProblem
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The bounds of what the activation and the output's rounding make of an interval."""
+    act = problem.act_info
+    low, high = activate(start, act), activate(end, act)
+    low, high = np.fmin(low, high), np.fmax(low, high)
+    if act.function not in (None, ActivationFunction.IDENTITY):
+        for point in _turning_points(act):
+            value = activate(np.clip(point, start, end), act)
+            low, high = np.fmin(low, value), np.fmax(high, value)
+        rounding = _ACTIVATION_ROUNDING * np.maximum(np.abs(low), np.abs(high))
+        rounding += np.finfo(np.float32).tiny
+        low, high = low - rounding, high + rounding
+    stored = problem.dst_type.dtype
+    return np.minimum(low, low.astype(stored)), np.maximum(high, high.astype(stored))
+
+
+def _turning_points(act: ActivationLayerInfo) -> tuple[float, ...]:
+    """Where an activation may have an extreme inside an interval."""
+    match act.function:
+        case ActivationFunction.HARD_SWISH:
+            return (-1.5,)
+        case ActivationFunction.GELU:
+            return (-0.7517915246935645,)
+        case ActivationFunction.SWISH if act.a:
+            return (-1.2784645427610738 / act.a,)
+    return (0.0,)
+
+
+def _is_zero_mean(x: NDArray[np.float64]) -> bool:
+    """Whether the mean is small, or within the sampling noise of a small array."""
+    if not x.size:
+        return True
+    allowed = min(0.5, max(0.1, 3 / np.sqrt(x.size)))
+    return bool(abs(x.mean()) <= allowed * np.sqrt(np.mean(x * x)))
+
+
+def _finite(values: NDArray[Any]) -> NDArray[np.float64]:
+    return np.where(np.isfinite(values), values, 0).astype(np.float64)
+
+
+def _largest(values: NDArray[Any]) -> float:
+    return float(np.max(np.abs(values), where=np.isfinite(values), initial=0))
+
+
+def _check_shape(y: NDArray[Any], expected: NDArray[Any]) -> None:
+    if y.shape != expected.shape:
+        raise AccuracyError(f"the result has shape {y.shape}, but should have {expected.shape}")
+
+
+def _report(
+    wrong: NDArray[np.bool_], y: NDArray[Any], expected: NDArray[Any], problem: ConvProblem, rule: str
+) -> None:
+    if not wrong.any():
+        return
+    with np.errstate(invalid="ignore"):
+        distance = np.where(wrong, np.abs(y.astype(np.float64) - expected), -1)
+    worst = tuple(map(int, np.unravel_index(distance.argmax(), wrong.shape)))
+    raise AccuracyError(
+        f"{wrong.sum()} of {wrong.size} outputs are wrong; the worst, at {worst}, is {y[worst]}"
+        f" and should be {expected[worst]} ({rule}) in: {problem}"
+    )

@@ -1,0 +1,147 @@
+"""`Request`: the arguments of `configure` and of the queries, checked and in one form."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias, TypedDict
+
+import numpy as np
+
+from convsel.config.arguments import merge_infos, problem_fields
+from convsel.config.describe import describe, stated_info
+from convsel.config.enums import ConvolutionMethod, DataLayout
+from convsel.config.errors import ArgumentError
+from convsel.config.infos import (
+    ActivationLayerInfo,
+    Conv2dInfo,
+    QuantizationInfo,
+    Size2D,
+    TensorInfo,
+    WeightsInfo,
+)
+from convsel.config.problem import ConvProblem
+from convsel.config.weight_format import WeightFormat
+from convsel.runtime.lookup import DeviceLike
+from convsel.runtime.operands import Operand
+from convsel.selection.candidates import Constraints
+
+TensorLike: TypeAlias = Operand | TensorInfo | tuple[int, ...]
+MethodLike: TypeAlias = ConvolutionMethod | str | Iterable[ConvolutionMethod | str] | None
+
+
+class Options(TypedDict, total=False):
+    """The keyword-only arguments of `configure`."""
+
+    data_layout: DataLayout | str | None
+    dst_quantization: QuantizationInfo | None
+    method: MethodLike
+    variant: str | None
+    max_workspace: int | None
+    tune: bool
+    device: DeviceLike
+
+
+class Keywords(Options, total=False):
+    """Every argument of `configure` but `src`, `weights` and `conv_info`."""
+
+    biases: TensorLike | None
+    dst: TensorLike | None
+    weights_info: WeightsInfo
+    dilation: Size2D | int
+    act_info: ActivationLayerInfo
+    enable_fast_math: bool
+    num_groups: int
+
+
+_PROBLEM_DEFAULTS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(problem_fields).parameters.items()
+    if name not in ("src", "weights")
+}
+_CONV_MEMBERS = ("conv_info", "weights_info", "dilation", "act_info", "enable_fast_math", "num_groups")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A problem, the limits on how to run it, and the tensors as the caller gave them."""
+
+    problem: ConvProblem
+    constraints: Constraints
+    tensors: Mapping[str, object]
+    leading_axes: tuple[int, ...]
+    weights_info: WeightsInfo
+    device: DeviceLike
+    tune: bool
+
+    @classmethod
+    def of(cls, src: object, weights: object, arguments: Mapping[str, Any]) -> Self:
+        """Check `configure`'s arguments. Those left out have their defaults."""
+        if unknown := arguments.keys() - _PROBLEM_DEFAULTS.keys() - Options.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        own = {name: arguments.get(name, default) for name, default in _PROBLEM_DEFAULTS.items()}
+        info = conv2d_info_of(own)
+        tensors = {"src": src, "weights": weights, "biases": own["biases"], "dst": own["dst"]}
+        constraints = constraints_of(*map(arguments.get, ("method", "variant", "max_workspace")))
+        if isinstance(src, ConvProblem):
+            _check_alone(weights, own)
+            problem, tensors = src, dict.fromkeys(tensors)
+            leading = problem.src_shape[:1]
+        else:
+            problem = ConvProblem.from_args(src, weights, **own)
+            pads, packed = info.conv_info, WeightFormat.of(info.weights_info)
+            constraints = replace(
+                constraints,
+                packing=packed.packing if packed else None,
+                stated_pads=(pads.pad_left, pads.pad_right, pads.pad_top, pads.pad_bottom),
+            )
+            leading = describe("src", src).shape[:-3]
+        device, tune = arguments.get("device"), bool(arguments.get("tune"))
+        return cls(problem, constraints, tensors, leading, info.weights_info, device, tune)
+
+    def infos(self) -> dict[str, TensorInfo]:
+        """The description of each of the four tensors."""
+        p, layout = self.problem, self.problem.data_layout
+        src, dst = (self.leading_axes + shape[1:] for shape in (p.src_shape, p.dst_shape))
+        biases = stated_info(self.tensors["biases"])
+        return {
+            "src": TensorInfo(src, p.data_type, layout, p.src_quantization),
+            "weights": TensorInfo(
+                p.weights_shape, p.weights_type, layout, p.weights_quantization, not p.dynamic_weights
+            ),
+            "biases": biases or TensorInfo((p.out_channels,), p.bias_type),
+            "dst": TensorInfo(
+                dst, p.dst_type, layout, p.dst_quantization if p.dst_type.is_quantized else None
+            ),
+        }
+
+
+def conv2d_info_of(arguments: Mapping[str, Any]) -> Conv2dInfo:
+    """The `Conv2dInfo` among `configure`'s arguments, or the one that they amount to."""
+    return merge_infos(**{name: arguments[name] for name in _CONV_MEMBERS if name in arguments})
+
+
+def _check_alone(weights: object, arguments: Mapping[str, Any]) -> None:
+    given = ["weights"] * (weights is not None) + [
+        name
+        for name, default in _PROBLEM_DEFAULTS.items()
+        if (arguments[name] is not None if default is None else arguments[name] != default)
+    ]
+    if given:
+        raise ArgumentError(
+            f"a ConvProblem stands alone, but {given[0]} was given too; pass data to run()"
+        )
+
+
+def constraints_of(method: Any, variant: object, limit: object) -> Constraints:
+    """Check the arguments `method`, `variant` and `max_workspace`."""
+    if method is None:
+        method = ConvolutionMethod
+    elif isinstance(method, str) or not isinstance(method, Iterable):
+        method = [method]
+    if not (methods := frozenset(map(ConvolutionMethod, method))):
+        raise ArgumentError("method is empty; pass None to allow every method")
+    if variant is not None and not (isinstance(variant, str) and variant):
+        raise ArgumentError(f"variant must be a name from Selection.candidates, not {variant!r:.40}")
+    if limit is not None and not (isinstance(limit, int | np.integer) and limit >= 0):
+        raise ArgumentError(f"max_workspace must be a whole number of bytes, not {limit!r:.40}")
+    return Constraints(methods, variant, None if limit is None else int(limit))

@@ -1,0 +1,1 @@
+"""The only user of pyopencl: devices, programs, memory, and running a plan."""

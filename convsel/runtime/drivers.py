@@ -1,0 +1,77 @@
+"""Finding OpenCL drivers and their devices. Nothing here runs at import."""
+
+import os
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import platformdirs
+import pyopencl as cl
+
+from convsel.config.device_facts import DeviceFacts
+from convsel.selection.targets import mali_target_of
+
+POCL = "Portable Computing Language"
+
+
+def cache_folder() -> Path:
+    """Where all that the library writes goes."""
+    return Path(os.environ.get("CONVSEL_CACHE_DIR") or platformdirs.user_cache_dir("convsel"))
+
+
+@cache
+def prepare_drivers() -> None:
+    """Set what drivers read when they load. A user's own settings are left alone."""
+    with suppress(metadata.PackageNotFoundError):
+        # The wheel's own .icd file names a path on the machine that built it.
+        files = metadata.files("intel-opencl-rt") or []
+        ours = [str(Path(f.locate()).resolve()) for f in files if f.name == "libintelocl.so"]
+        listed = os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
+        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(dict.fromkeys(filter(None, listed + ours)))
+    # Pinned threads keep their caches warm, but PoCL pins to CPUs 0, 1, ... whether or not they are
+    # this process's to use.
+    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
+        os.environ.setdefault("POCL_AFFINITY", "1")
+    if os.environ.get("CONVSEL_CACHE_DIR"):
+        os.environ.setdefault("POCL_CACHE_DIR", str(cache_folder() / "pocl"))
+        os.environ.setdefault("CUDA_CACHE_PATH", str(cache_folder() / "nvidia"))
+
+
+def opencl_devices() -> list[cl.Device]:
+    """Every device once, the most promising first."""
+    prepare_drivers()
+    found: dict[tuple[str, str, int], cl.Device] = {}
+    with suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):
+                for index, device in enumerate(platform.get_devices()):
+                    found.setdefault((platform.name, platform.version, index), device)
+    return sorted(found.values(), key=lambda d: (is_simulator(d), _is_cpu(d), d.platform.name == POCL))
+
+
+def is_simulator(device: cl.Device) -> bool:
+    """Whether this is Oclgrind, which claims every device type and is never a default."""
+    return "oclgrind" in device.platform.name.lower()
+
+
+def facts_of(device: cl.Device) -> DeviceFacts:
+    """What selection needs to know of a device."""
+    width = device.native_vector_width_float
+    lanes = 16 if width >= 16 else 8 if width >= 8 else 4
+    x86 = any(maker in device.vendor for maker in ("Intel", "AMD"))
+    return DeviceFacts(
+        name=device.name.strip(),
+        kind="cpu" if _is_cpu(device) else "gpu",
+        compute_units=device.max_compute_units,
+        vector_width=lanes,
+        vector_registers=16 if lanes == 8 or (lanes == 4 and x86) else 32,
+        local_bytes=device.local_mem_size,
+        max_group_size=device.max_work_group_size,
+        max_buffer_bytes=device.max_mem_alloc_size,
+        mali_target=mali_target_of(device.name),
+    )
+
+
+def _is_cpu(device: cl.Device) -> bool:
+    return not device.type & cl.device_type.GPU and bool(device.type & cl.device_type.CPU)

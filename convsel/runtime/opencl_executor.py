@@ -1,0 +1,185 @@
+"""Running a plan on an OpenCL device."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from convsel.config.errors import DeviceError
+from convsel.config.problem import ConvProblem
+from convsel.methods.bindings import CHANNEL_PADDING, Bindings
+from convsel.methods.plan import Launch, Plan
+from convsel.runtime.arrays import AnyArray, DeviceArray, clean, fill_buffer
+from convsel.runtime.device import OpenCLDevice, device_errors
+from convsel.runtime.memory import Scratch, allocate
+from convsel.runtime.programs import source_of
+
+_VECTOR_ALIGNMENT = 16
+"""Kernels load four floats at once from tensors where the index allows it."""
+
+
+@dataclass(frozen=True, slots=True)
+class _BoundLaunch:
+    """A kernel with every argument set but the input, the output and the pool's buffers."""
+
+    kernel: cl.Kernel
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...]
+    scratch: tuple[tuple[int, Scratch], ...]
+
+
+class OpenCLExecutor:
+    """A plan's kernels and buffers. Running it builds nothing."""
+
+    def __init__(self, device: OpenCLDevice, problem: ConvProblem, plan: Plan) -> None:
+        self._device, self._queue = device, device.queue
+        self._shares_host_memory = device.facts.kind == "cpu"
+        self._staging: dict[str, Scratch] = {}
+        bindings = Bindings(problem)
+        weights_type = problem.weights_type.dtype
+        biases = np.zeros(problem.out_channels + CHANNEL_PADDING, problem.bias_type.dtype)
+        with device.lock, device_errors(device.name):
+            size = math.prod(problem.weights_shape) * weights_type.itemsize
+            self._weights = allocate(self._queue, size, "the weights")
+            self._packed = allocate(self._queue, plan.packed_bytes, "the packed weights")
+            self._biases = self._upload(biases)
+            self._constants = {name: self._upload(make()) for name, make in plan.constants.items()}
+            self._scratch = {
+                name: device.pool.take(slot, size, "the workspace")
+                for slot, (name, size) in enumerate(plan.scratch.items())
+            }
+            terms = self._upload(bindings.terms())
+            self._common = (self._weights, self._packed, self._biases, terms, bindings.layer())
+            self._defines = bindings.defines()
+            self._prepare = [self._bind(launch) for launch in plan.prepare]
+            self._run = [self._bind(launch) for launch in plan.run]
+        self.weights = self._view(self._weights, problem.weights_shape, weights_type)
+        self.packed = self._view(self._packed, (plan.packed_bytes,), np.dtype(np.uint8))
+        self.biases = self._view(self._biases, (problem.out_channels,), biases.dtype)
+
+    def load_weights(self, weights: AnyArray, packed: AnyArray | None = None) -> None:
+        """Take new weights, and pack them on the device unless their packing comes too."""
+        with self._device.lock, device_errors(self._device.name):
+            fill_buffer(self._queue, self._weights, weights)
+            if packed is None:
+                self._enqueue(self._prepare, None, None, None)
+            else:
+                fill_buffer(self._queue, self._packed, packed)
+
+    def load_biases(self, biases: AnyArray) -> None:
+        """Take new biases."""
+        with device_errors(self._device.name):
+            fill_buffer(self._queue, self._biases, biases)
+
+    def run(self, src: AnyArray, dst: AnyArray) -> None:
+        """Convolve, and wait for the result if either array is on the host."""
+        if not dst.size:
+            return
+        try:
+            with self._device.lock:
+                if isinstance(dst, np.ndarray):
+                    self._run_to_host(src, dst)
+                else:
+                    self._run_to_device(src, dst)
+        except cl.Error as error:
+            raise DeviceError(f"{self._device.name} failed: {error}") from error
+
+    def _run_to_device(self, src: AnyArray, dst: DeviceArray) -> None:
+        source, waits = self._source(src)
+        target: Any = dst.base_data
+        if dst.offset or target == source:
+            staged = self._staged("dst", dst.nbytes)
+            self._enqueue(self._run, source, staged, waits + dst.events)
+            done = cl.enqueue_copy(
+                self._queue, target, staged, byte_count=dst.nbytes, dst_offset=dst.offset
+            )
+        else:
+            done = self._enqueue(self._run, source, target, waits + dst.events)
+        # This event follows all that were there. Appending would make pyopencl wait for old ones.
+        dst.events[:] = (done,)
+        if isinstance(src, np.ndarray):
+            done.wait()
+        else:
+            self._queue.flush()
+
+    def _run_to_host(self, src: AnyArray, dst: NDArray[Any]) -> None:
+        source, waits = self._source(src)
+        overlaps = isinstance(src, np.ndarray) and np.may_share_memory(src, dst)
+        is_clean = dst.flags.c_contiguous and dst.dtype.isnative
+        if is_clean and not overlaps and self._can_share(dst):
+            target = self._shared(dst, cl.mem_flags.READ_WRITE)
+            self._enqueue(self._run, source, target, waits)
+            # Reading a buffer into its own host memory copies nothing, but makes the memory valid.
+            cl.enqueue_copy(self._queue, dst, target)
+            return
+        target = self._staged("dst", dst.nbytes)
+        self._enqueue(self._run, source, target, waits)
+        result = dst if is_clean else np.empty(dst.shape, dst.dtype.newbyteorder("="))
+        cl.enqueue_copy(self._queue, result, target)
+        if result is not dst:
+            np.copyto(dst, result)
+
+    def _source(self, src: AnyArray) -> tuple[Any, list[cl.Event]]:
+        """A buffer that starts with the input, and the events to wait for."""
+        if isinstance(src, np.ndarray):
+            src = clean(src)
+            if self._can_share(src):
+                return self._shared(src, cl.mem_flags.READ_ONLY), []
+        elif not src.offset:
+            return src.base_data, src.events
+        staged = self._staged("src", src.nbytes)
+        fill_buffer(self._queue, staged, src)
+        return staged, []
+
+    def _can_share(self, array: NDArray[Any]) -> bool:
+        return self._shares_host_memory and array.ctypes.data % _VECTOR_ALIGNMENT == 0
+
+    def _shared(self, array: NDArray[Any], access: int) -> cl.Buffer:
+        return cl.Buffer(self._device.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
+
+    def _staged(self, role: str, size: int) -> cl.Buffer:
+        if role not in self._staging:
+            self._staging[role] = self._device.pool.take(role, size, role)
+        return self._staging[role].buffer
+
+    def _enqueue(
+        self, launches: list[_BoundLaunch], src: Any, dst: Any, waits: list[cl.Event] | None
+    ) -> cl.Event:
+        for launch in launches:
+            kernel = launch.kernel
+            kernel.set_arg(0, src)
+            kernel.set_arg(1, dst)
+            for position, scratch in launch.scratch:
+                kernel.set_arg(position, scratch.buffer)
+            done = cl.enqueue_nd_range_kernel(
+                self._queue, kernel, launch.global_size, launch.local_size, None, waits
+            )
+            waits = None
+        return done
+
+    def _bind(self, launch: Launch) -> _BoundLaunch:
+        source = source_of(launch.program.path, {**self._defines, **launch.program.defines})
+        kernel = cl.Kernel(self._device.program(source), launch.kernel)
+        scratch = []
+        for position, value in enumerate((*self._common, *launch.arguments), start=2):
+            if isinstance(value, int):
+                kernel.set_arg(position, np.int32(value))
+            elif not isinstance(value, str):
+                kernel.set_arg(position, value)
+            elif value in self._scratch:
+                scratch.append((position, self._scratch[value]))
+            else:
+                kernel.set_arg(position, self._constants.get(value))
+        first, *others = launch.groups
+        local_size = (launch.group_size, *(1 for _ in others))
+        return _BoundLaunch(kernel, (first * launch.group_size, *others), local_size, tuple(scratch))
+
+    def _upload(self, values: NDArray[Any]) -> cl.Buffer:
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(self._device.context, flags, hostbuf=values)
+
+    def _view(self, buffer: cl.Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+        return DeviceArray(self._queue, shape, dtype, data=buffer)

@@ -1,0 +1,1 @@
+"""Choosing a variant: a pure function of the problem, the device's facts and shipped data."""

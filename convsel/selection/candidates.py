@@ -1,0 +1,101 @@
+"""The first half of selection: every plan that may run a problem, and why the others may not."""
+
+from dataclasses import dataclass, replace
+
+from convsel.config.device_facts import DeviceFacts
+from convsel.config.enums import ConvolutionMethod
+from convsel.config.errors import UnsupportedError
+from convsel.config.problem import ConvProblem
+from convsel.methods.plan import Plan, Wishes
+from convsel.methods.registry import METHODS
+from convsel.selection.acl_rules import Pads
+from convsel.selection.result import Rejection
+
+DEFAULT_WORKSPACE = 240 * 2**20
+"""Without `max_workspace`, only a method that has no smaller variant may take more."""
+
+MAX_PACKED_BYTES = 2**32
+"""Past this, packing takes longer than any run could win back."""
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """What the caller allows."""
+
+    methods: frozenset[ConvolutionMethod] = frozenset(ConvolutionMethod)
+    variant: str | None = None
+    max_workspace: int | None = None
+    packing: str | None = None
+    """The packing that the weights already have."""
+    stated_pads: Pads | None = None
+
+
+def eligible_plans(
+    problem: ConvProblem, facts: DeviceFacts, constraints: Constraints
+) -> tuple[list[Plan], list[Rejection]]:
+    """Filter by support, accuracy and memory. Raises `UnsupportedError` if nothing is left."""
+    variant = constraints.variant
+    if variant and "_gpu" in variant and facts.kind == "cpu":
+        facts = gpu_shaped(facts)
+    # An empty batch launches nothing, but still has a method.
+    sized = problem if problem.batch else replace(problem, batch=1)
+    plans: list[Plan] = []
+    rejections = []
+    for method in METHODS:
+        found = _method_plans(method, sized, facts, constraints)
+        if isinstance(found, str):
+            rejections.append(Rejection(method, found))
+        else:
+            plans += found
+    if not plans:
+        asked = [each for each in rejections if _is_allowed(each.method, constraints)]
+        causes = "; ".join(f"{each.method} cannot run this: {each.reason}" for each in asked)
+        raise UnsupportedError(causes or f"variant {variant!r} belongs to no allowed method")
+    return plans, rejections
+
+
+def gpu_shaped(facts: DeviceFacts) -> DeviceFacts:
+    """A CPU as the GPU variants see it, so that they can be pinned and tested there."""
+    return replace(
+        facts,
+        kind="gpu",
+        local_bytes=min(facts.local_bytes, 48 * 1024),
+        max_group_size=min(facts.max_group_size, 256),
+    )
+
+
+def _is_allowed(method: ConvolutionMethod, constraints: Constraints) -> bool:
+    pinned = constraints.variant is None or constraints.variant.startswith(f"{method.lower()}_")
+    return pinned and method in constraints.methods
+
+
+def _method_plans(
+    method: ConvolutionMethod, problem: ConvProblem, facts: DeviceFacts, constraints: Constraints
+) -> list[Plan] | str:
+    """One method's eligible plans, or the reason why it has none."""
+    if not _is_allowed(method, constraints):
+        return f"not allowed by {'variant' if constraints.variant else 'method'}="
+    if reason := METHODS[method].rejection(problem):
+        return reason
+    limit = constraints.max_workspace
+    budget = min(DEFAULT_WORKSPACE if limit is None else limit, facts.max_buffer_bytes, 2**31)
+    wishes = Wishes(budget, constraints.variant or constraints.packing or "")
+    plans = list(METHODS[method].plans(problem, facts, wishes))
+    if constraints.variant:
+        offered = ", ".join(plan.variant for plan in plans)
+        if not (plans := [plan for plan in plans if plan.variant == constraints.variant]):
+            return f"it has no variant {constraints.variant!r} for this problem, only {offered}"
+    if not plans:
+        return "none of its variants fits the device's work-groups and local memory"
+
+    def largest_buffer(plan: Plan) -> int:
+        return max([plan.packed_bytes, *plan.scratch.values()])
+
+    most = min(facts.max_buffer_bytes, MAX_PACKED_BYTES)
+    if (least := min(map(largest_buffer, plans))) > most:
+        return f"it needs a buffer of {least:,} bytes, and the limit is {most:,}"
+    plans = [plan for plan in plans if largest_buffer(plan) <= most]
+    least = min(plan.workspace_bytes for plan in plans)
+    if limit is not None and least > limit:
+        return f"it needs {least:,} bytes of workspace, and max_workspace is {limit:,}"
+    return [plan for plan in plans if plan.workspace_bytes <= max(budget, least)]

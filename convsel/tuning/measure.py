@@ -1,0 +1,80 @@
+"""Timing plans on random data."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convsel.config.enums import DataType
+from convsel.config.infos import TensorInfo
+from convsel.config.problem import ConvProblem
+from convsel.methods.plan import Plan
+from convsel.runtime import arrays
+from convsel.runtime.device import Device
+from convsel.runtime.executor import Executor, make_executor
+
+_HOPELESS = 3.0
+"""A variant that takes this many times the best so far is not timed again."""
+
+
+def random_values(rng: np.random.Generator, shape: tuple[int, ...], data_type: DataType) -> NDArray[Any]:
+    """Zero-mean floats, or integers over the whole of an 8-bit type."""
+    if data_type is DataType.S32:
+        return rng.integers(-5000, 5000, shape, np.int32)
+    if data_type.is_quantized:
+        return rng.integers(0, 256, shape, np.uint8).view(data_type.dtype)
+    return (rng.random(shape, np.float32) * 2 - 1).astype(data_type.dtype, copy=False)
+
+
+def seconds_per_call(call: Callable[[], object], wait: Callable[[], object], span: float) -> float:
+    """The mean wall time of calls made back to back for about `span` seconds, after one untimed."""
+    start = time.perf_counter()
+    call()
+    wait()
+    count = max(1, int(span / (time.perf_counter() - start)))
+    start = time.perf_counter()
+    for _ in range(count):
+        call()
+    wait()
+    return (time.perf_counter() - start) / count
+
+
+def time_plans(
+    device: Device, problem: ConvProblem, plans: Sequence[Plan], rounds: int = 3, span: float = 0.01
+) -> Mapping[str, float]:
+    """The median seconds of each variant. They take turns, so that drift hits them all alike."""
+    rng = np.random.default_rng(0)
+
+    def resident(shape: tuple[int, ...], data_type: DataType) -> arrays.AnyArray:
+        array = arrays.empty(TensorInfo(shape, data_type), device)
+        arrays.copy_into(array, random_values(rng, shape, data_type))
+        return array
+
+    src = resident(problem.src_shape, problem.data_type)
+    weights = resident(problem.weights_shape, problem.weights_type)
+    dst = arrays.empty(TensorInfo(problem.dst_shape, problem.dst_type), device)
+
+    def run(executor: Executor) -> None:
+        if problem.dynamic_weights:
+            executor.load_weights(weights)
+        executor.run(src, dst)
+
+    calls: dict[str, Callable[[], None]] = {}
+    times: dict[str, list[float]] = {}
+    for plan in plans:
+        executor = make_executor(device, problem, plan)
+        executor.load_weights(weights)
+        call = calls[plan.variant] = partial(run, executor)
+        call()
+        device.sync()
+        times[plan.variant] = [seconds_per_call(call, device.sync, span)]
+        best = min(samples[0] for samples in times.values())
+        calls = {name: call for name, call in calls.items() if times[name][0] < _HOPELESS * best}
+    for _ in range(rounds - 1):
+        for name, again in calls.items():
+            times[name].append(seconds_per_call(again, device.sync, span))
+    return {name: statistics.median(samples) for name, samples in times.items()}

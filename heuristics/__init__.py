@@ -1,0 +1,1 @@
+"""Selection data: known-config tables and device profiles."""
