@@ -46,13 +46,16 @@ def wait_until_idle() -> None:
             return
 
 
-def time_sides(sides: list[Side], rounds: int, span: float) -> list[report.Timing]:
+def time_sides(sides: list[Side], rounds: int, span: float, queued: bool) -> list[report.Timing]:
     """Median times, with the sides taking turns. One far behind its own library is timed once."""
     samples: dict[Side, list[float]] = {side: [] for side in sides}
     for _ in range(rounds):
         for side in sides:
             wait_until_idle()
-            samples[side].append(seconds_per_call(side.call, side.wait, span) / side.runs_per_call)
+            # A core that slept takes some milliseconds to come back to its speed.
+            seconds_per_call(side.call, side.wait, span / 2, queued)
+            seconds = seconds_per_call(side.call, side.wait, span, queued)
+            samples[side].append(seconds / side.runs_per_call)
         best = {
             key: min(min(samples[s]) for s in samples if (s.library, s.layout) == key)
             for key in {(side.library, side.layout) for side in sides}
@@ -84,7 +87,7 @@ def compare(options: argparse.Namespace) -> None:
         sides = [*convsel_sides(case, device), *find_peers(case)]
         for side in sides:
             case.check(side)
-        timings = time_sides(sides, options.rounds, options.span)
+        timings = time_sides(sides, options.rounds, options.span, device.facts.kind == "gpu")
         floor = roofline.seconds(case.problem)
         rows.append(report.Row(shape.set, shape.count, str(case.problem), problem.flops, floor, timings))
         print(f"{len(rows)}/{len(shapes)} {case.problem!s:.90}", file=sys.stderr)

@@ -54,7 +54,7 @@ def measure_roofline(device: OpenCLDevice) -> Roofline:
         def launch() -> None:
             cl.enqueue_nd_range_kernel(queue, kernel, (size,), local)
 
-        return min(seconds_per_call(launch, device.sync, 0.05) for _ in range(5))
+        return min(seconds_per_call(launch, device.sync, 0.05, True) for _ in range(5))
 
     return Roofline(
         2 * items * steps * _CHAINS * lanes / best_seconds("multiply_add", items, (group,)),

@@ -79,13 +79,6 @@ def _layout_sides(case: Case, device: Device, layout: DataLayout) -> Iterator[Si
     def start() -> None:
         layer.run(src, out=dst)
 
-    def finish() -> None:
-        layer.run(src, out=dst)
-        device.sync()
-
-    # A CPU's peers return when they are done, so there each call waits too.
-    on_cpu = device.facts.kind != "gpu"
-    call = finish if on_cpu else start
-    yield Side("convsel", layout.lower(), call, lambda: as_nchw(dst.numpy()), device.sync, variant)
-    if on_cpu:
+    yield Side("convsel", layout.lower(), start, lambda: as_nchw(dst.numpy()), device.sync, variant)
+    if device.facts.kind == "cpu":
         yield Side("convsel", "numpy", lambda: layer.run(x), lambda: as_nchw(layer.run(x)), detail=variant)

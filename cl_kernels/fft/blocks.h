@@ -37,6 +37,17 @@ INLINE Pair pair_at(const Conv* conv, const Steps steps, const int number, const
 #define BLOCK_Y(row, column) (FOLDED ? 0 : (row))
 #define BLOCK_X(row, column) (FOLDED ? (row) * FFT_W + (column) : (column))
 
+// Whether a place of the plane is in a row of the input. If so, `index` is that of the row's column
+// 0, and `x` is the place's column, which may lie in the padding.
+INLINE bool locate_input(const Conv* conv, const Pair* pair, const int part, const int row,
+                         const int column, int* index, int* x) {
+  const Pixel origin = pair->origin[part];
+  const int y = window_top(conv, origin.y) + BLOCK_Y(row, column);
+  *x = window_left(conv, origin.x) + BLOCK_X(row, column);
+  *index = src_index(conv, origin.n, pair->channel, y, 0);
+  return origin.n < conv->layer.batch && row_inside(conv, y);
+}
+
 #if PACKING
 // The filter `origin[0].n`, scaled so that the round trip has no gain.
 INLINE Complex load_element(const Conv* conv, const Pair* pair, const int row, const int column) {
@@ -55,12 +66,9 @@ INLINE Complex load_element(const Conv* conv, const Pair* pair, const int row, c
   floatV parts[2];
   UNROLL
   for (int part = 0; part < 2; ++part) {
-    const Pixel origin = pair->origin[part];
-    const int y = window_top(conv, origin.y) + BLOCK_Y(row, column);
-    const int x = window_left(conv, origin.x) + BLOCK_X(row, column);
-    parts[part] = origin.n < conv->layer.batch && row_inside(conv, y)
-                      ? load_columns(conv, src_index(conv, origin.n, pair->channel, y, 0), x, 1)
-                      : 0.0f;
+    int index, x;
+    const bool exists = locate_input(conv, pair, part, row, column, &index, &x);
+    parts[part] = exists ? load_columns(conv, index, x, 1) : 0.0f;
   }
   return complex_of(parts[0], parts[1]);
 }
@@ -76,17 +84,11 @@ INLINE int outputs_from(const Conv* conv, const Pair* pair, const int part, cons
   return exists ? columns - BLOCK_X(row, column) : 0;
 }
 
-INLINE void store_element(const Conv* conv, const Pair* pair, const Channels channels, const int row,
-                          const int column, const Complex z) {
-  UNROLL
-  for (int part = 0; part < 2; ++part) {
-    const int count = outputs_from(conv, pair, part, row, column);
-    if (count <= 0) continue;
-    const Pixel origin = pair->origin[part];
-    const int index = dst_index(conv, origin.n, pair->channel, origin.y + BLOCK_Y(row, column),
-                                origin.x + BLOCK_X(row, column));
-    store_columns(conv, index, finish(conv, part ? z.im : z.re, channels), count);
-  }
+INLINE int output_index(const Conv* conv, const Pair* pair, const int part, const int row,
+                        const int column) {
+  const Pixel origin = pair->origin[part];
+  return dst_index(conv, origin.n, pair->channel, origin.y + BLOCK_Y(row, column),
+                   origin.x + BLOCK_X(row, column));
 }
 
 // Recomputes the outputs at every `stride`-th place of the plane, from `first` on.

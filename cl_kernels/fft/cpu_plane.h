@@ -1,13 +1,17 @@
-// The 2-D transform of one plane by one CPU work-item, a strip of VEC columns at a time so that the
-// strip stays in the first-level cache. Strips are transposed between the axes.
+// The 2-D transform of one plane by one CPU work-item. Every transform runs on VEC lines at once,
+// which fit the first-level cache; tensors are read and written a whole row at a time, as memory
+// is many times slower down a column.
 //
-// plane: [FFT_H / VEC][FFT_W] vectors whose lanes are rows, followed by the strip [FFT_H].
+// plane: [FFT_W / VEC][PITCH] strips of VEC columns, followed by a line [FFT_W] whose lanes are VEC
+// rows. A spectrum stays in the transposed squares that its rows were taken from.
 // STAGES_H(X) and STAGES_W(X) call X(radix, length) for each stage; the _BACK lists are reversed.
 
 #include "fft/blocks.h"
 
-#define PLANE_SIZE (ELEMENTS + FFT_H)
-#define PLANE_INDEX(element) (element)
+#define STRIPS (FFT_W / VEC)
+#define PITCH (FFT_H + 1)
+#define PLANE_SIZE (STRIPS * PITCH + FFT_W)
+#define PLANE_INDEX(element) ((element) + (element) / FFT_H)
 #define SYNC()
 
 #define STAGE(radix, length)                           \
@@ -40,45 +44,103 @@ INLINE void transpose_square(global Complex* to, global const Complex* from) {
   }
 }
 
+INLINE void copy_square(global Complex* to, global const Complex* from) {
+  UNROLL
+  for (int i = 0; i < VEC; ++i) to[i] = complex_of(from[i].re, from[i].im);
+}
+
 INLINE void fold_strip(global Complex* strip, global const float2* roots, const int column,
                        const bool inverse) {
   for (int row = 0; FOLDED && row < FFT_H; ++row)
     strip[row] = fold(strip[row], roots, row, column, inverse);
 }
 
+// Rows of a block are too short for the hardware's prefetcher, so this many are asked for ahead.
+#define ROWS_AHEAD 6
+
+INLINE void load_row(const Conv* conv, const Pair* pair, const int row, global Complex* to) {
+#if PACKING
+  ROLLED
+  for (int i = 0; i < STRIPS; ++i) to[i * PITCH] = load_element(conv, pair, row, i * VEC);
+#else
+  ROLLED
+  for (int part = 0; part < 2; ++part) {
+    global floatV* own = (global floatV*)to + part;
+    int index, x;
+    const bool exists = locate_input(conv, pair, part, row, 0, &index, &x);
+    if (exists && SRC_X_STEP == 1 && x >= 0 && x + FFT_W <= conv->layer.width) {
+      const long ahead = ROWS_AHEAD * (FOLDED ? FFT_W : conv->layer.width);
+      for (long i = 0; i < STRIPS; ++i) {
+        PREFETCH(conv->src + index + x + i * VEC + ahead);
+        own[2 * i * PITCH] = load_lanes(conv, index + x + i * VEC, false);
+      }
+    } else {
+      ROLLED
+      for (int i = 0; i < STRIPS; ++i)
+        own[2 * i * PITCH] = exists ? load_columns(conv, index, x + i * VEC, 1) : 0.0f;
+    }
+  }
+#endif
+}
+
+// Returns a probe for non-finite values.
+INLINE floatV store_row(const Conv* conv, const Pair* pair, const int row, global const Complex* from) {
+  const Channels channels = channel_alone(conv, pair->channel);
+  const long ahead = ROWS_AHEAD * (FOLDED ? FFT_W : conv->layer.out_width);
+  floatV probe = 0.0f;
+  ROLLED
+  for (int part = 0; part < 2; ++part) {
+    const int count = min(outputs_from(conv, pair, part, row, 0), FFT_W);
+    const int index = output_index(conv, pair, part, row, 0);
+    ROLLED
+    for (int i = 0; i * VEC < count; ++i) {
+      const floatV sum = ((global const floatV*)from)[2 * i * PITCH + part];
+      probe += sum * 0.0f;
+      if (DST_X_STEP == 1) PREFETCH(conv->dst + index + i * VEC + ahead);
+      store_columns(conv, index + i * VEC * DST_X_STEP, finish(conv, sum, channels), count - i * VEC);
+    }
+  }
+  return probe;
+}
+
 INLINE void forward_plane(const Conv* conv, const Pair* pair, global Complex* plane,
                           global const float2* roots) {
-  global Complex* strip = plane + ELEMENTS;
+  global Complex* line = plane + STRIPS * PITCH;
   ROLLED
-  for (int column = 0; column < FFT_W; column += VEC) {
-    ROLLED
-    for (int row = 0; row < FFT_H; ++row) strip[row] = load_element(conv, pair, row, column);
-    forward_h(strip, ROOTS_H(roots));
-    fold_strip(strip, roots, column, false);
-    ROLLED
-    for (int i = 0; i < FFT_H / VEC; ++i) transpose_square(plane + i * FFT_W + column, strip + i * VEC);
+  for (int row = 0; row < FFT_H; ++row) load_row(conv, pair, row, plane + row);
+  for (int i = 0; i < STRIPS; ++i) {
+    forward_h(plane + i * PITCH, ROOTS_H(roots));
+    fold_strip(plane + i * PITCH, roots, i * VEC, false);
   }
-  for (int i = 0; i < FFT_H / VEC; ++i) forward_w(plane + i * FFT_W, ROOTS_W(roots));
+  ROLLED
+  for (int row = 0; row < FFT_H; row += VEC) {
+    ROLLED
+    for (int i = 0; i < STRIPS; ++i) transpose_square(line + i * VEC, plane + i * PITCH + row);
+    forward_w(line, ROOTS_W(roots));
+    ROLLED
+    for (int i = 0; i < STRIPS; ++i) copy_square(plane + i * PITCH + row, line + i * VEC);
+  }
 }
 
 INLINE void inverse_plane(const Conv* conv, const Pair* pair, global Complex* plane,
                           global const float2* roots) {
-  global Complex* strip = plane + ELEMENTS;
-  const Channels channels = channel_alone(conv, pair->channel);
-  const int rows = FOLDED ? FFT_H : pair->steps.step_h;
-  floatV probe = 0.0f;
-  for (int i = 0; i < FFT_H / VEC; ++i) inverse_w(plane + i * FFT_W, ROOTS_W(roots));
+  global Complex* line = plane + STRIPS * PITCH;
+  const int strips = min(STRIPS, CEIL_DIV(pair->steps.step_w, VEC));
   ROLLED
-  for (int column = 0; column < min(FFT_W, pair->steps.step_w); column += VEC) {
+  for (int row = 0; row < FFT_H; row += VEC) {
     ROLLED
-    for (int i = 0; i < FFT_H / VEC; ++i) transpose_square(strip + i * VEC, plane + i * FFT_W + column);
-    fold_strip(strip, roots, column, true);
-    inverse_h(strip, ROOTS_H(roots));
+    for (int i = 0; i < STRIPS; ++i) copy_square(line + i * VEC, plane + i * PITCH + row);
+    inverse_w(line, ROOTS_W(roots));
     ROLLED
-    for (int row = 0; row < rows; ++row) {
-      probe += (strip[row].re + strip[row].im) * 0.0f;
-      store_element(conv, pair, channels, row, column, strip[row]);
-    }
+    for (int i = 0; i < strips; ++i) transpose_square(plane + i * PITCH + row, line + i * VEC);
   }
+  for (int i = 0; i < strips; ++i) {
+    fold_strip(plane + i * PITCH, roots, i * VEC, true);
+    inverse_h(plane + i * PITCH, ROOTS_H(roots));
+  }
+  floatV probe = 0.0f;
+  ROLLED
+  for (int row = 0; row < (FOLDED ? FFT_H : pair->steps.step_h); ++row)
+    probe += store_row(conv, pair, row, plane + row);
   if (saw_non_finite(probe)) recompute_elements(conv, pair, 0, 1);
 }

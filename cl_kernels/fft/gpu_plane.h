@@ -51,7 +51,11 @@ INLINE void inverse_plane(const Conv* conv, const Pair* pair, PLANE_SPACE Comple
   FOR_EACH_OWN(e, ELEMENTS) {
     const Complex z = plane[PLANE_INDEX(e)];
     probe += (z.re + z.im) * 0.0f;
-    store_element(conv, pair, channels, e / FFT_W, e % FFT_W, z);
+    UNROLL
+    for (int part = 0; part < 2; ++part)
+      if (outputs_from(conv, pair, part, e / FFT_W, e % FFT_W) > 0)
+        store_columns(conv, output_index(conv, pair, part, e / FFT_W, e % FFT_W),
+                      finish(conv, part ? z.im : z.re, channels), 1);
   }
   if (saw_non_finite(probe)) recompute_elements(conv, pair, get_local_id(0), THREADS);
 }

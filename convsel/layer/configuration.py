@@ -23,6 +23,7 @@ from convsel.runtime.operands import (
     writable_array_of,
 )
 from convsel.runtime.parameters import Parameter, check_bias_range
+from convsel.runtime.tensor import resident_array, tensor_key
 
 
 class Arguments:
@@ -72,6 +73,8 @@ class Configuration(Arguments):
         if packed is not None and (self.packing, packed.size) != (self.plan.packing, self.plan.packed_bytes):
             self.weights.packed = None
         self.executor = make_executor(self.device, self.problem, self.plan)
+        self._src_key = tensor_key(self.infos["src"], self.device)
+        self._dst_key = tensor_key(self.infos["dst"], self.device)
 
     def prepare(self) -> None:
         """Give the executor whatever values it has not read yet."""
@@ -91,10 +94,12 @@ class Configuration(Arguments):
         src = self.src if src is None else src
         if src is None:
             raise StateError("the layer was configured without values for src; pass them to run()")
-        source = array_of("src", src, self.infos["src"], self.device)
+        if (source := resident_array(src, self._src_key)) is None:
+            source = array_of("src", src, self.infos["src"], self.device)
         if out is None:
             out = new_output(src, self.infos["dst"], self.device) if self.dst is None else self.dst
-        target = writable_array_of("out", out, self.infos["dst"], self.device)
+        if (target := resident_array(out, self._dst_key)) is None:
+            target = writable_array_of("out", out, self.infos["dst"], self.device)
         if weights is not None or biases is not None:
             new_weights, new_biases = self.array("weights", weights), self.array("biases", biases)
             check_bias_range(self.problem, new_biases)

@@ -12,7 +12,7 @@ from convsel.methods.plan import FLOAT_BYTES, Launch, Plan, Program, ceil_div, e
 
 # Rows by vectors, for each number of registers. The sums, the vectors and one broadcast must fit.
 _TILE_SHAPES = {
-    32: ((6, 4), (5, 4), (7, 3), (8, 3), (7, 2), (12, 2), (14, 2), (12, 1)),
+    32: ((6, 4), (5, 4), (4, 4), (7, 3), (8, 3), (7, 2), (14, 2), (12, 1)),
     16: ((4, 3), (6, 2), (5, 2), (8, 1)),
 }
 

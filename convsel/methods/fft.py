@@ -66,7 +66,8 @@ class _Schedule:
         self.launches = 1 if depthwise else 2 if p.group_in_channels <= _MIXED_IN_INVERSE else 3
 
         spectrum = plane.size * _COMPLEX_BYTES
-        self.plane_bytes = spectrum + plane.height * self.lanes * _COMPLEX_BYTES
+        spare = plane.width * (self.lanes + 1) if self.cpu else plane.height
+        self.plane_bytes = spectrum + spare * _COMPLEX_BYTES
         self.local = not self.cpu and self.plane_bytes <= facts.local_bytes
         self.threads = 1 if self.cpu else min(round_up(plane.size // 8, 32), facts.max_group_size, 512)
         slots = facts.compute_units * (1 if self.cpu else 4)

@@ -15,6 +15,7 @@ from convsel.methods.plan import ceil_div
 _FACTORS = (4, 5, 6, 7)
 _CACHE_FRIENDLY_LENGTH = 256
 _CHOICES_PER_AXIS = 3
+_MOST_WASTE = 4
 
 
 @cache
@@ -140,8 +141,13 @@ def planes(p: ConvProblem, unit: int, wanted: str) -> list[Plane]:
         best = [sorted(ns, key=a.work)[:_CHOICES_PER_AXIS] for a, ns in ((rows, tall), (columns, wide))]
         sizes = [*zip(*best, strict=False), (tall[0], wide[0])]
         sizes += [(min(n, tall[-1]), min(n, wide[-1])) for n in _lengths(unit) if n in tall or n in wide]
+    found = [Plane(*size, folded) for size in dict.fromkeys(sizes)]
+    work = {plane: plane.pairs(p) * plane.size for plane in found if min(plane.steps(p)) > 0}
+    # Small planes have small filter spectra, which can make up for some waste but not for any.
+    found = [plane for plane in work if work[plane] <= _MOST_WASTE * min(work.values())]
     if named := re.match(r"fft_(\d+)x(\d+)_", wanted):
-        size = int(named[1]), int(named[2])
-        sizes += [size] * all(length in _lengths(unit) for length in size)
-    found = (Plane(*size, folded) for size in dict.fromkeys(sizes))
-    return [plane for plane in found if min(plane.steps(p)) > 0]
+        plane = Plane(int(named[1]), int(named[2]), folded)
+        offered = {plane.height, plane.width} <= set(_lengths(unit))
+        if offered and plane not in found and min(plane.steps(p)) > 0:
+            found.append(plane)
+    return found

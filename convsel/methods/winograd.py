@@ -37,8 +37,9 @@ _ERROR_PER_AMPLIFICATION = 1.2e-6
 
 CACHED_BLOCK_BYTES = 512 * 1024
 """A block's transformed tiles and products that still leave a core's cache room for weights."""
-STREAMED_BLOCK_ROWS = 64
-"""Tiles in a block when the weights come from afar: enough that the multiply hides their fetch."""
+STREAMED_BLOCK_ROWS = 32
+"""Tiles in a block for the multiply to hide the fetch of weights from the shared cache; from main
+memory, twice as many."""
 _TRANSFORM_COST = 8
 
 
@@ -153,8 +154,9 @@ def _cpu_plan(
     row_vectors = (in_vectors | 1) + block_panels * tile.vectors
     row_bytes = tiling.points * row_vectors * vector_bytes
     rows = CACHED_BLOCK_BYTES // row_bytes
-    if weights > CACHED_BLOCK_BYTES // 2:
-        rows = max(rows, STREAMED_BLOCK_ROWS)
+    if weights > CACHED_BLOCK_BYTES:
+        far = costs.shared_misses(packing["packed_bytes"])
+        rows = max(rows, round(STREAMED_BLOCK_ROWS * (1 + far)))
     rows = min(rows, wishes.workspace_bytes // (items * row_bytes) - 1)
     block_tiles = even_piece(split.tiles, rows // tile.rows)
     slot = tiling.points * (block_tiles * tile.rows * row_vectors + 2)

@@ -11,22 +11,31 @@ import pyopencl as cl
 
 from convsel.config.device_facts import NUMPY_FACTS
 from convsel.config.errors import DeviceError
-from convsel.runtime.drivers import facts_of
+from convsel.runtime.drivers import facts_of, takes_host_pointers
 from convsel.runtime.memory import Pool, allocate
 from convsel.runtime.programs import build
 
 _PROGRAMS_KEPT = 256
 _PROOF = "kernel void prove(global int* answer) { *answer = 42; }"
 
-_opencl_process: int | None = None
+_started = False
+_forked = False
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = _started
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 def claim_process() -> None:
     """Call before using OpenCL. A forked child has the driver's state but not its threads."""
-    global _opencl_process
-    if _opencl_process is None:
-        _opencl_process = os.getpid()
-    elif _opencl_process != os.getpid():
+    global _started
+    _started = True
+    if _forked:
         raise DeviceError(
             "OpenCL was started before this process was forked, and cannot be used after fork;"
             " start workers with multiprocessing.get_context('spawn')"
@@ -73,6 +82,7 @@ class OpenCLDevice(Device):
         self.name = f"{device.name.strip()} ({device.platform.name})"
         self.facts = facts_of(device)
         self.opencl = device
+        self.takes_host_pointers = takes_host_pointers(device)
         self.lock = threading.RLock()
         self._queue: cl.CommandQueue | None = None
         if queue is not None:
@@ -82,6 +92,8 @@ class OpenCLDevice(Device):
     def queue(self) -> cl.CommandQueue:
         """The pyopencl queue."""
         claim_process()
+        if self._queue is not None:
+            return self._queue
         with self.lock, device_errors(self.name):
             if self._queue is None:
                 context = cl.Context([self.opencl])
@@ -94,8 +106,10 @@ class OpenCLDevice(Device):
 
     def sync(self) -> None:
         """Wait for everything that was started on this device."""
-        with device_errors(self.name):
+        try:
             self.queue.finish()
+        except cl.Error as error:
+            raise DeviceError(f"{self.name} failed: {error}") from error
 
     def prove(self) -> None:
         """Raise `DeviceError` unless a tiny kernel runs: a listed device may compile nothing."""

@@ -55,6 +55,14 @@ def is_simulator(device: cl.Device) -> bool:
     return "oclgrind" in device.platform.name.lower()
 
 
+def takes_host_pointers(device: cl.Device) -> bool:
+    """Whether a kernel may be given the address of any NumPy array."""
+    with suppress(cl.Error):  # OpenCL 1.2 does not know the question
+        system = cl.device_svm_capabilities.FINE_GRAIN_SYSTEM
+        return _is_cpu(device) and bool(device.svm_capabilities & system)
+    return False
+
+
 def facts_of(device: cl.Device) -> DeviceFacts:
     """What selection needs to know of a device."""
     width = device.native_vector_width_float

@@ -36,7 +36,6 @@ class OpenCLExecutor:
 
     def __init__(self, device: OpenCLDevice, problem: ConvProblem, plan: Plan) -> None:
         self._device, self._queue = device, device.queue
-        self._shares_host_memory = device.facts.kind == "cpu"
         self._staging: dict[str, Scratch] = {}
         bindings = Bindings(problem)
         weights_type = problem.weights_type.dtype
@@ -65,7 +64,7 @@ class OpenCLExecutor:
         with self._device.lock, device_errors(self._device.name):
             fill_buffer(self._queue, self._weights, weights)
             if packed is None:
-                self._enqueue(self._prepare, None, None, None)
+                self._enqueue(self._prepare, None, None, [])
             else:
                 fill_buffer(self._queue, self._packed, packed)
 
@@ -88,16 +87,17 @@ class OpenCLExecutor:
             raise DeviceError(f"{self._device.name} failed: {error}") from error
 
     def _run_to_device(self, src: AnyArray, dst: DeviceArray) -> None:
-        source, waits = self._source(src)
+        source = self._source(src)
         target: Any = dst.base_data
+        waits = dst.events if isinstance(src, np.ndarray) else dst.events + src.events
         if dst.offset or target == source:
             staged = self._staged("dst", dst.nbytes)
-            self._enqueue(self._run, source, staged, waits + dst.events)
+            self._enqueue(self._run, source, staged, waits)
             done = cl.enqueue_copy(
                 self._queue, target, staged, byte_count=dst.nbytes, dst_offset=dst.offset
             )
         else:
-            done = self._enqueue(self._run, source, target, waits + dst.events)
+            done = self._enqueue(self._run, source, target, waits)
         # This event follows all that were there. Appending would make pyopencl wait for old ones.
         dst.events[:] = (done,)
         if isinstance(src, np.ndarray):
@@ -106,38 +106,40 @@ class OpenCLExecutor:
             self._queue.flush()
 
     def _run_to_host(self, src: AnyArray, dst: NDArray[Any]) -> None:
-        source, waits = self._source(src)
-        overlaps = isinstance(src, np.ndarray) and np.may_share_memory(src, dst)
+        source, waits = self._source(src), getattr(src, "events", [])
         is_clean = dst.flags.c_contiguous and dst.dtype.isnative
-        if is_clean and not overlaps and self._can_share(dst):
-            target = self._shared(dst, cl.mem_flags.READ_WRITE)
-            self._enqueue(self._run, source, target, waits)
+        overlaps = isinstance(src, np.ndarray) and np.may_share_memory(src, dst)
+        shared = self._shared(dst, cl.mem_flags.READ_WRITE) if is_clean and not overlaps else None
+        target = self._staged("dst", dst.nbytes) if shared is None else shared
+        done = self._enqueue(self._run, source, target, waits)
+        if isinstance(target, cl.SVM):
+            done.wait()
+        elif is_clean:
             # Reading a buffer into its own host memory copies nothing, but makes the memory valid.
             cl.enqueue_copy(self._queue, dst, target)
-            return
-        target = self._staged("dst", dst.nbytes)
-        self._enqueue(self._run, source, target, waits)
-        result = dst if is_clean else np.empty(dst.shape, dst.dtype.newbyteorder("="))
-        cl.enqueue_copy(self._queue, result, target)
-        if result is not dst:
+        else:
+            result = np.empty(dst.shape, dst.dtype.newbyteorder("="))
+            cl.enqueue_copy(self._queue, result, target)
             np.copyto(dst, result)
 
-    def _source(self, src: AnyArray) -> tuple[Any, list[cl.Event]]:
-        """A buffer that starts with the input, and the events to wait for."""
+    def _source(self, src: AnyArray) -> Any:
+        """A kernel argument that starts with the input."""
         if isinstance(src, np.ndarray):
             src = clean(src)
-            if self._can_share(src):
-                return self._shared(src, cl.mem_flags.READ_ONLY), []
+            if (shared := self._shared(src, cl.mem_flags.READ_ONLY)) is not None:
+                return shared
         elif not src.offset:
-            return src.base_data, src.events
+            return src.base_data
         staged = self._staged("src", src.nbytes)
         fill_buffer(self._queue, staged, src)
-        return staged, []
+        return staged
 
-    def _can_share(self, array: NDArray[Any]) -> bool:
-        return self._shares_host_memory and array.ctypes.data % _VECTOR_ALIGNMENT == 0
-
-    def _shared(self, array: NDArray[Any], access: int) -> cl.Buffer:
+    def _shared(self, array: NDArray[Any], access: int) -> Any:
+        """A host array as a kernel argument, if the device can use its memory in place."""
+        if self._device.facts.kind != "cpu" or array.ctypes.data % _VECTOR_ALIGNMENT:
+            return None
+        if self._device.takes_host_pointers and array.flags.writeable:
+            return cl.SVM(array)
         return cl.Buffer(self._device.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
 
     def _staged(self, role: str, size: int) -> cl.Buffer:
@@ -146,8 +148,10 @@ class OpenCLExecutor:
         return self._staging[role].buffer
 
     def _enqueue(
-        self, launches: list[_BoundLaunch], src: Any, dst: Any, waits: list[cl.Event] | None
+        self, launches: list[_BoundLaunch], src: Any, dst: Any, events: list[cl.Event]
     ) -> cl.Event:
+        # The queue is in order, and naming its own events would only cost the driver time.
+        waits = [event for event in events if event.command_queue != self._queue] or None
         for launch in launches:
             kernel = launch.kernel
             kernel.set_arg(0, src)

@@ -30,6 +30,7 @@ class Tensor:
         self._info = info
         self._device = find_device(device)
         self._array = arrays.empty(info, self._device)
+        self._key = tensor_key(info, self._device)
 
     @classmethod
     def from_numpy(
@@ -81,6 +82,16 @@ class Tensor:
     def __repr__(self) -> str:
         info = self._info
         return f"<Tensor {info.shape} {info.data_type} {info.data_layout} on {self._device.name}>"
+
+
+def tensor_key(info: TensorInfo, device: Device) -> tuple[object, ...]:
+    """Equal for tensors that can stand in for each other, and much quicker to compare."""
+    return info.shape, info.data_type, info.data_layout, info.quantization_info, device
+
+
+def resident_array(tensor: object, key: tuple[object, ...]) -> arrays.AnyArray | None:
+    """The memory of a `Tensor` with exactly this key, which needs no further checks."""
+    return tensor._array if isinstance(tensor, Tensor) and tensor._key == key else None
 
 
 def check_array(name: str, array: arrays.AnyArray, info: TensorInfo) -> None:

@@ -17,7 +17,7 @@ from convsel.runtime import arrays
 from convsel.runtime.device import Device
 from convsel.runtime.executor import Executor, make_executor
 
-_HOPELESS = 3.0
+_HOPELESS = 4.0
 """A variant that takes this many times the best so far is not timed again."""
 
 
@@ -30,24 +30,31 @@ def random_values(rng: np.random.Generator, shape: tuple[int, ...], data_type: D
     return (rng.random(shape, np.float32) * 2 - 1).astype(data_type.dtype, copy=False)
 
 
-def seconds_per_call(call: Callable[[], object], wait: Callable[[], object], span: float) -> float:
-    """The mean wall time of calls made back to back for about `span` seconds, after one untimed."""
-    start = time.perf_counter()
-    call()
-    wait()
-    count = max(1, int(span / (time.perf_counter() - start)))
-    start = time.perf_counter()
-    for _ in range(count):
-        call()
-    wait()
-    return (time.perf_counter() - start) / count
+def seconds_per_call(
+    call: Callable[[], object], wait: Callable[[], object], span: float, queued: bool
+) -> float:
+    """The wall time of a call, sampled for about `span` seconds after one that is not counted.
+
+    `queued` calls go back to back with one wait at the end, as on a GPU. Otherwise each is waited
+    for, and the median leaves out those that the system interrupted.
+    """
+
+    def burst(count: int) -> float:
+        start = time.perf_counter()
+        for _ in range(count):
+            call()
+        wait()
+        return (time.perf_counter() - start) / count
+
+    count = max(1, int(span / burst(1)))
+    return burst(count) if queued else statistics.median(burst(1) for _ in range(count))
 
 
 def time_plans(
     device: Device, problem: ConvProblem, plans: Sequence[Plan], rounds: int = 3, span: float = 0.01
 ) -> Mapping[str, float]:
-    """The median seconds of each variant. They take turns, so that drift hits them all alike."""
-    rng = np.random.default_rng(0)
+    """The seconds of each variant in its best round. They take turns, so drift hits all alike."""
+    rng, queued = np.random.default_rng(0), device.facts.kind == "gpu"
 
     def resident(shape: tuple[int, ...], data_type: DataType) -> arrays.AnyArray:
         array = arrays.empty(TensorInfo(shape, data_type), device)
@@ -71,10 +78,10 @@ def time_plans(
         call = calls[plan.variant] = partial(run, executor)
         call()
         device.sync()
-        times[plan.variant] = [seconds_per_call(call, device.sync, span)]
+        times[plan.variant] = [seconds_per_call(call, device.sync, span, queued)]
         best = min(samples[0] for samples in times.values())
         calls = {name: call for name, call in calls.items() if times[name][0] < _HOPELESS * best}
     for _ in range(rounds - 1):
         for name, again in calls.items():
-            times[name].append(seconds_per_call(again, device.sync, span))
-    return {name: statistics.median(samples) for name, samples in times.items()}
+            times[name].append(seconds_per_call(again, device.sync, span, queued))
+    return {name: min(samples) for name, samples in times.items()}
