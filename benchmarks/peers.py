@@ -1,4 +1,8 @@
-"""The other libraries, each with its weights prepared as far as it allows."""
+"""The other libraries, each with its weights prepared as far as it allows.
+
+cuDNN through PyTorch and the FFT libraries would add a bias in a second pass over the output. That
+is no part of their convolution, so they are timed without one, while convsel always adds its own.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -39,10 +43,11 @@ def gpu_peers(case: Case) -> Iterator[Side]:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = p.enable_fast_math
     for layout in ("nchw", "nhwc"):
-        yield _graphed("cudnn", layout, _torch_conv(case, layout, "cuda"))
+        yield _graphed("cudnn", layout, _torch_conv(case, layout, "cuda"), case.b)
     if p.data_type is DataType.F32 and _suits_fft(p):
-        x, w, b = (torch.from_numpy(each).cuda() for each in (case.x, case.w, case.b))
-        yield _graphed("torch.fft", "nchw", _fft_conv(p, x, w, b, torch.fft, torch.einsum, torch.roll))
+        x, w = (torch.from_numpy(each).cuda() for each in (case.x, case.w))
+        convolve = _fft_conv(p, x, w, torch.fft, torch.einsum, torch.roll)
+        yield _graphed("torch.fft", "nchw", convolve, case.b)
 
 
 def _suits_fft(p: ConvProblem) -> bool:
@@ -54,7 +59,7 @@ def _torch_conv(case: Case, layout: str, device: str, prepack: bool = False) -> 
     p = case.problem
     order = torch.channels_last if layout == "nhwc" else torch.contiguous_format
     x, w = (torch.from_numpy(each).to(device, memory_format=order) for each in (case.x, case.w))
-    b = torch.from_numpy(case.b).to(device)
+    b = torch.from_numpy(case.b) if device == "cpu" else None
     pad, stride = [p.pad_top, p.pad_left], [p.stride_h, p.stride_w]
     uneven = (p.pad_top, p.pad_left) != (p.pad_bottom, p.pad_right)
     pad = [0, 0] if uneven else pad
@@ -71,7 +76,7 @@ def _torch_conv(case: Case, layout: str, device: str, prepack: bool = False) -> 
         w = torch.ops.mkldnn._reorder_convolution_weight(w, *geometry, list(padded().shape))
         convolve = torch.ops.mkldnn._convolution_pointwise.default
         return lambda: convolve(padded(), w, b, *geometry, "none", [], "")
-    w, b = torch._C._nn.mkldnn_reorder_conv2d_weight(w.to_mkldnn(), *geometry), b.to_mkldnn()
+    w = torch._C._nn.mkldnn_reorder_conv2d_weight(w.to_mkldnn(), *geometry)
     return lambda: torch.mkldnn_convolution(padded(), w, b, *geometry)
 
 
@@ -123,12 +128,13 @@ def _spectra_bytes(p: ConvProblem) -> int:
 
 
 def _fft_conv(
-    p: ConvProblem, x: Any, w: Any, b: Any, fft: Any, einsum: Any, roll: Any
+    p: ConvProblem, x: Any, w: Any, fft: Any, einsum: Any, roll: Any
 ) -> Callable[[], Any]:
     """A whole-image FFT convolution in NumPy or PyTorch, with the filters' spectra precomputed."""
     size = _fft_size(p)
+    # The round trip pads the filters; the roll takes the place of padding the image.
     placed = roll(fft.irfft2(fft.rfft2(w, size), size), (-p.pad_top, -p.pad_left), (2, 3))
-    gains = fft.rfft2(placed).conj() + 0
+    gains = fft.rfft2(placed).conj() + 0  # PyTorch conjugates lazily until a value is needed
     gains = gains.reshape(p.groups, p.group_out_channels, *gains.shape[1:])
 
     def call() -> Any:
@@ -139,22 +145,22 @@ def _fft_conv(
         else:
             products = einsum("ngchw,gochw->ngohw", spectra, gains)
         y = fft.irfft2(products.reshape(p.batch, p.out_channels, *products.shape[3:]), size)
-        return y[:, :, : p.out_height, : p.out_width] + b[:, None, None]
+        return y[:, :, : p.out_height, : p.out_width]
 
     return call
 
 
 def _scipy_fft(case: Case) -> Side:
-    convolve = _fft_conv(case.problem, case.x, case.w, case.b, scipy.fft, np.einsum, np.roll)
+    convolve = _fft_conv(case.problem, case.x, case.w, scipy.fft, np.einsum, np.roll)
 
     def call() -> Any:
         with scipy.fft.set_workers(-1):
             return convolve()
 
-    return Side("scipy.fft", "nchw", call, call)
+    return Side("scipy.fft", "nchw", call, lambda: call() + case.b[:, None, None])
 
 
-def _graphed(library: str, layout: str, call: Callable[[], Any]) -> Side:
+def _graphed(library: str, layout: str, call: Callable[[], Any], bias: NDArray[Any]) -> Side:
     for _ in range(2):
         call()
     torch.cuda.synchronize()
@@ -163,5 +169,9 @@ def _graphed(library: str, layout: str, call: Callable[[], Any]) -> Side:
         for _ in range(_GRAPH_RUNS):
             call()
     # The result's closure also keeps alive the tensors that the graph reads.
-    result = _host_result(lambda: call()[-1:])
+    last = _host_result(lambda: call()[-1:])
+
+    def result() -> NDArray[Any]:
+        return np.asarray(last() + bias[:, None, None])
+
     return Side(library, layout, graph.replay, result, torch.cuda.synchronize, "", _GRAPH_RUNS)

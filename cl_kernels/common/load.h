@@ -21,13 +21,13 @@ INLINE float load_one(const Conv* conv, const long index) {
 INLINE floatV load_lanes(const Conv* conv, const long index, const bool aligned) {
   global const src_t* from = conv->src + index;
 #if SRC_TYPE == F16
-#if VEC == 4
-  if (aligned) return vloada_half4(0, (global const half*)from);
+#if !CPU && VEC > 1
+  if (aligned) return JOIN(vloada_half, VEC)(0, (global const half*)from);
 #endif
   return LOAD_HALVES(0, (global const half*)from);
 #else
   const VECTOR(STORAGE(SRC_TYPE)) stored =
-      aligned && VEC == 4 ? *(global const VECTOR(STORAGE(SRC_TYPE))*)from : LOAD(from);
+      aligned && !CPU ? *(global const VECTOR(STORAGE(SRC_TYPE))*)from : LOAD(from);
 #if QUANTIZED
   return CONVERT(float, CONVERT(int, stored) - conv->layer.src_offset);
 #else

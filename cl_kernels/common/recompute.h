@@ -20,6 +20,6 @@ INLINE void recompute_output(const Conv* conv, const int n, const int channel, c
     sum += load_one(conv, src_index(conv, n, channel / COUT * CIN + k % CIN, row, column)) *
            load_weight(conv, channel, k % CIN, tap);
   }
-  const floatV value = finish(conv, (floatV)(total + sum), channel_alone(conv, channel));
+  const sumV value = finish(conv, TO_SUM((floatV)(total + sum)), channel_alone(conv, channel));
   store_lanes(conv, dst_index(conv, n, channel, y, x), value, 1, false);
 }

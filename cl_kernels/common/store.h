@@ -43,7 +43,7 @@ INLINE void store_lanes(const Conv* conv, const int index, const sumV value, con
                         const bool aligned) {
   if (count < VEC)
     store_first_lanes(conv->dst + index, value, count);
-  else if (aligned && VEC == 4)
+  else if (aligned && !CPU)
     *(global dstV*)(conv->dst + index) = to_stored(value);
   else
     STORE(to_stored(value), conv->dst + index);

@@ -10,7 +10,7 @@ INLINE size_t matrix_index(const int slice, const int row, const int k, const in
               : ((size_t)slice * depth + k) * capacity + row;
 }
 
-#ifdef TM
+#ifdef BM
 typedef struct {
   global const float* left;
   global float* result;  // unless the result is the output
@@ -24,6 +24,7 @@ INLINE Row row_at(const Conv* conv, const Matrices* matrices, const int slice, c
          matrix_index(slice, min(row, matrices->rows - 1), 0, matrices->capacity, PACK_DEPTH);
 }
 
+#ifdef BK
 INLINE float4 load_left(const Conv* conv, const Matrices* matrices, const Row* row, const int k) {
   if (MULTIPLY_DEPTH % BK && k >= MULTIPLY_DEPTH) return 0.0f;
   if (NHWC && MULTIPLY_DEPTH % 4 == 0) return *(global const float4*)(*row + k);
@@ -34,4 +35,5 @@ INLINE float4 load_left(const Conv* conv, const Matrices* matrices, const Row* r
     lanes[i] = MULTIPLY_DEPTH % 4 == 0 || k + i < MULTIPLY_DEPTH ? (*row)[(k + i) * step] : 0.0f;
   return vload4(0, lanes);
 }
+#endif
 #endif

@@ -25,6 +25,7 @@ INLINE bool locate(const Conv* conv, const Window* window, const uint k, int* in
   return k < DEPTH && (POINTWISE || inside(conv, window->top + dy, window->left + dx));
 }
 
+#ifdef BK
 // Elements `k` to `k + 3` of a window, for `k` a multiple of 4.
 INLINE float4 load_window(const Conv* conv, const Window* window, const int k) {
   int index;
@@ -35,3 +36,4 @@ INLINE float4 load_window(const Conv* conv, const Window* window, const int k) {
     lanes[i] = locate(conv, window, k + i, &index) ? load_one(conv, index) : 0.0f;
   return vload4(0, lanes);
 }
+#endif

@@ -1,9 +1,9 @@
 // Winograd's filter transform; one work-item transforms one channel of one filter.
 //
-// packed: [group][point][panel][PACK_DEPTH][NR], zero where a panel overhangs.
+// packed: [group][point][panel] as in multiply/panel_formats.h, zero where a panel overhangs.
 // FILTER_H and FILTER_W list the transform's matrices row by row.
 
-#include "common/conv.h"
+#include "multiply/panel_formats.h"
 
 #define PANELS CEIL_DIV(COUT, NR)
 #define POINT_SIZE ((size_t)PANELS * PACK_DEPTH * NR)
@@ -33,7 +33,8 @@ kernel void pack_weights(CONV_PARAMETERS) {
       float sum = 0.0f;
       UNROLL
       for (int kx = 0; kx < KW; ++kx) sum += filter_w[j * KW + kx] * row[kx];
-      packed[((group * POINTS_H + i) * POINTS_W + j) * POINT_SIZE + place] = sum;
+      const size_t point = (group * POINTS_H + i) * POINTS_W + j;
+      put_weight(packed, point * PANELS + filter / NR, NR, c, filter % NR, sum);
     }
   }
 }

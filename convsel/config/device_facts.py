@@ -18,6 +18,8 @@ class DeviceFacts:
     """Fast memory that a work-group can share; 0 where local memory is ordinary memory."""
     max_group_size: int = 256
     max_buffer_bytes: int = 2**62
+    tensor_cores: bool = False
+    """Whether this is an NVIDIA GPU of compute capability 8.0 or later."""
     mali_target: str | None = None
     """ACL's `GPUTarget`, such as "G76", for a Mali GPU."""
 

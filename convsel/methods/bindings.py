@@ -54,6 +54,7 @@ class Bindings:
             "DST_TYPE": _TYPE_NAMES[p.dst_type],
             "CHUNK": chunk_length(p),
             "ACTIVATION": activation or "IDENTITY",
+            "HAS_WEIGHT_OFFSETS": int(offsets_of(p.weights_quantization).any()),
             "LEFT_SHIFT": int(stage is not None and stage.shifts.min() < 0),
             "HAS_TABLE": int(stage is not None and stage.table is not None),
         }

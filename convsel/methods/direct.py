@@ -95,7 +95,7 @@ def _dense_plan(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Plan:
 def _depthwise_plans(p: ConvProblem, facts: DeviceFacts) -> Iterator[Plan]:
     cpu = facts.kind == "cpu"
     lanes = facts.vector_width if cpu else 4
-    shapes = ((1, 7), (2, 4), (2, 7), (4, 4), (3, 7)) if cpu else ((1, 4), (2, 2), (2, 4), (4, 2))
+    shapes = ((1, 7), (2, 4), (2, 7), (4, 4), (3, 7)) if cpu else ((1, 4), (1, 8), (2, 4))
     for rows, columns in shapes:
         patch_h = (rows - 1) * p.stride_h + p.span_h if rows > 1 else p.kernel_h
         patch_w = (columns - 1) * p.stride_w + p.span_w

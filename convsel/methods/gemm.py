@@ -7,7 +7,8 @@ from convsel.config.enums import ConvolutionMethod, DataLayout, DataType
 from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.cpu_multiply import blocked_plan, register_tiles
-from convsel.methods.gpu_multiply import GroupTile, group_tiles, implicit_plan, is_pointwise
+from convsel.methods.gpu_multiply import implicit_plans, is_pointwise, portable_tiles
+from convsel.methods.group_tile import GroupTile
 from convsel.methods.panels import pack_panels
 from convsel.methods.plan import (
     FLOAT_BYTES,
@@ -36,12 +37,11 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
         yield Plan(METHOD, "gemm_numpy", algorithm=algorithms.gemm)
     elif facts.kind == "cpu":
         yield from _cpu_plans(p, facts)
+    elif is_pointwise(p):
+        yield from implicit_plans(METHOD, p, facts)
     else:
-        for tile in group_tiles(facts, p.group_out_channels):
-            if is_pointwise(p):
-                yield implicit_plan(METHOD, f"gemm_pointwise_gpu_{tile}", p, facts, tile)
-            else:
-                yield _lowered_plan(p, facts, tile, wishes)
+        for tile in portable_tiles(p, facts):
+            yield _lowered_plan(p, facts, tile, wishes)
 
 
 def _cpu_plans(p: ConvProblem, facts: DeviceFacts) -> Iterator[Plan]:
@@ -94,7 +94,7 @@ def _lowered_plan(p: ConvProblem, facts: DeviceFacts, tile: GroupTile, wishes: W
     lowered = p.out_pixels * row_bytes / facts.compute_units
     return Plan(
         METHOD,
-        f"gemm_gpu_{tile}",
+        f"gemm_{tile.name}",
         **pack_panels(p, tile.columns, depth_multiple=tile.depth),
         run=tuple(launches),
         scratch={"lowered": capacity * row_bytes},
@@ -103,6 +103,6 @@ def _lowered_plan(p: ConvProblem, facts: DeviceFacts, tile: GroupTile, wishes: W
             costs.family(
                 "gemm_gpu", lowered=lowered, spilled=lowered * costs.shared_misses(capacity * row_bytes)
             ),
-            costs.streaming("multiply_gpu", p, facts),
+            costs.streaming("gemm_gpu", p, facts),
         ),
     )

@@ -10,7 +10,7 @@ from convsel.config.enums import ConvolutionMethod, DataLayout, DataType
 from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.cpu_multiply import RegisterTile, blocked_plan, register_tiles
-from convsel.methods.gpu_multiply import group_tiles, implicit_plan
+from convsel.methods.gpu_multiply import implicit_plans
 from convsel.methods.plan import Plan, Wishes, ceil_div
 from convsel.reference import algorithms
 
@@ -33,8 +33,7 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
         for tile in register_tiles(facts, p.group_out_channels, _MAX_CPU_ROWS):
             yield _cpu_plan(p, facts, tile)
     else:
-        for group_tile in group_tiles(facts, p.group_out_channels):
-            yield implicit_plan(METHOD, f"indirect_gpu_{group_tile}", p, facts, group_tile)
+        yield from implicit_plans(METHOD, p, facts)
 
 
 def _cpu_plan(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Plan:

@@ -1,9 +1,10 @@
 """Weights packed into panels, which GEMM, INDIRECT and DIRECT all read."""
 
+from dataclasses import dataclass
 from typing import TypedDict
 
 from convsel.config.problem import ConvProblem
-from convsel.methods.plan import FLOAT_BYTES, Launch, Program, ceil_div, launch_each, round_up
+from convsel.methods.plan import Launch, Program, ceil_div, launch_each, round_up
 
 # Programs that only pack have no epilogue, so layers that differ there share them.
 PACKING_DEFINES: dict[str, int | str] = {
@@ -13,6 +14,23 @@ PACKING_DEFINES: dict[str, int | str] = {
     "LEFT_SHIFT": 0,
     "HAS_TABLE": 0,
 }
+
+
+@dataclass(frozen=True)
+class PanelFormat:
+    """One of cl_kernels/multiply/panel_formats.h, with the bytes of an input and of a weight."""
+
+    name: str
+    define: str
+    input_bytes: int
+    weight_bytes: int
+
+
+FLOATS = PanelFormat("f32", "FLOAT_ROWS", 4, 4)
+HALVES = PanelFormat("f16", "HALF_FRAGMENTS", 2, 2)
+BYTES = PanelFormat("int8", "BYTE_FRAGMENTS", 1, 1)
+TF32 = PanelFormat("tf32", "TF32_FRAGMENTS", 4, 4)
+SPLIT = PanelFormat("split", "SPLIT_FRAGMENTS", 4, 8)
 
 
 class Packing(TypedDict):
@@ -28,6 +46,7 @@ def pack_panels(
     width: int,
     *,
     depth_multiple: int = 1,
+    format: PanelFormat = FLOATS,
     across_groups: bool = False,
     by_column: bool = False,
 ) -> Packing:
@@ -35,7 +54,8 @@ def pack_panels(
     filters = p.out_channels if across_groups else p.group_out_channels
     depth = round_up(p.filter_size, depth_multiple)
     rows = p.out_channels // filters * ceil_div(filters, width) * depth
-    defines = {
+    defines: dict[str, int | str] = {
+        "FORMAT": format.define,
         "NR": width,
         "PACK_FILTERS": filters,
         "PACK_DEPTH": depth,
@@ -43,7 +63,7 @@ def pack_panels(
     }
     program = Program("common/pack.cl", PACKING_DEFINES | defines)
     return {
-        "packing": f"panels_{width}x{depth}_of_{filters}{'_by_column' * by_column}",
-        "packed_bytes": rows * width * FLOAT_BYTES,
-        "prepare": (launch_each(program, "pack_weights", rows),),
+        "packing": f"panels_{format.name}_{width}x{depth}_of_{filters}{'_by_column' * by_column}",
+        "packed_bytes": rows * width * format.weight_bytes,
+        "prepare": (launch_each(program, "pack_weights", rows * width),),
     }

@@ -12,8 +12,10 @@ from convsel.config.enums import ConvolutionMethod, DataLayout
 from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.cpu_multiply import CHUNK_DEPTH, RegisterTile, register_tiles, split_work
-from convsel.methods.gpu_multiply import GroupTile, group_tiles
-from convsel.methods.panels import PACKING_DEFINES, Packing
+from convsel.methods.gpu_multiply import portable_tiles
+from convsel.methods.group_tile import GroupTile
+from convsel.methods.tensor_cores import TensorTile, tensor_tiles
+from convsel.methods.panels import FLOATS, PACKING_DEFINES, SPLIT, Packing, PanelFormat
 from convsel.methods.plan import (
     FLOAT_BYTES,
     Launch,
@@ -84,13 +86,14 @@ class _Tiling:
             count *= whole * dilation + min(rest, dilation)
         return count
 
-    def pack(self, p: ConvProblem, width: int, depth: int) -> Packing:
+    def pack(self, p: ConvProblem, width: int, depth: int, format: PanelFormat = FLOATS) -> Packing:
         """The filters' transforms in panels of `width`, as in cl_kernels/winograd/pack.cl."""
         defines = PACKING_DEFINES | self.defines | {"NR": width, "PACK_DEPTH": depth}
+        defines["FORMAT"] = format.define
         filters = p.groups * round_up(p.group_out_channels, width) * depth
         return {
-            "packing": f"winograd_{self.name}_{width}x{depth}_of_{p.group_out_channels}",
-            "packed_bytes": self.points * filters * FLOAT_BYTES,
+            "packing": f"winograd_{self.name}_{format.name}_{width}x{depth}_of_{p.group_out_channels}",
+            "packed_bytes": self.points * filters * format.weight_bytes,
             "prepare": (launch_each(Program("winograd/pack.cl", defines), "pack_weights", filters),),
         }
 
@@ -136,7 +139,7 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
             for tile in register_tiles(facts, p.group_out_channels):
                 yield _cpu_plan(p, facts, tiling, tile, wishes)
         else:
-            for group_tile in group_tiles(facts, p.group_out_channels):
+            for group_tile in portable_tiles(p, facts) + tensor_tiles(p, facts, SPLIT):
                 yield _gpu_plan(p, facts, tiling, group_tile, wishes)
 
 
@@ -206,7 +209,8 @@ def _gpu_plan(
     capacity = min(capacity, round_up(tiles, 4))
     defines = tiling.defines | {"CPU": 0, "VEC": 1, "PACK_DEPTH": depth}
     outer = Program("winograd/gpu_transforms.cl", defines)
-    multiply = tile.program("winograd/gpu_multiply.cl", p.group_in_channels)
+    path = "nvidia/winograd_multiply.cl" if isinstance(tile, TensorTile) else "winograd/gpu_multiply.cl"
+    multiply = tile.program(path, p.group_in_channels)
     launches: list[Launch] = []
     work = []
     for first, count in rounds(tiles, capacity):
@@ -219,10 +223,10 @@ def _gpu_plan(
         )
         work.append(tile.work(blocks, p.group_in_channels, facts))
     moved = tiles * (input_bytes + product_bytes) / facts.compute_units
-    packing = tiling.pack(p, tile.columns, depth)
+    packing = tiling.pack(p, tile.columns, depth, tile.panel_format)
     return Plan(
         METHOD,
-        f"winograd_{tiling.name}_gpu_{tile}",
+        f"winograd_{tiling.name}_{tile.name}",
         **packing,
         run=tuple(launches),
         scratch={"inputs": capacity * input_bytes, "products": capacity * product_bytes},

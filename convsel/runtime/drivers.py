@@ -14,6 +14,9 @@ from convsel.selection.targets import mali_target_of
 
 POCL = "Portable Computing Language"
 
+_HOPPER_LOCAL_BYTES = 224 * 1024
+"""The driver reports 48 KiB, but gives a static `local` array all the shared memory there is."""
+
 
 def cache_folder() -> Path:
     """Where all that the library writes goes."""
@@ -68,13 +71,16 @@ def facts_of(device: cl.Device) -> DeviceFacts:
     width = device.native_vector_width_float
     lanes = 16 if width >= 16 else 8 if width >= 8 else 4
     x86 = any(maker in device.vendor for maker in ("Intel", "AMD"))
+    nvidia = "cl_nv_device_attribute_query" in device.extensions and "NVIDIA" in device.platform.name
+    capability = device.compute_capability_major_nv if nvidia else 0
     return DeviceFacts(
         name=device.name.strip(),
         kind="cpu" if _is_cpu(device) else "gpu",
         compute_units=device.max_compute_units,
         vector_width=lanes,
         vector_registers=16 if lanes == 8 or (lanes == 4 and x86) else 32,
-        local_bytes=device.local_mem_size,
+        local_bytes=_HOPPER_LOCAL_BYTES if capability == 9 else device.local_mem_size,
+        tensor_cores=capability >= 8,
         max_group_size=device.max_work_group_size,
         max_buffer_bytes=device.max_mem_alloc_size,
         mali_target=mali_target_of(device.name),

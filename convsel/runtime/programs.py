@@ -27,7 +27,7 @@ def build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
     with _WARNINGS_LOCK, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
         try:
             cache_dir = str(cache_folder() / "programs")
-            return cl.Program(context, source).build(devices=[device], cache_dir=cache_dir)
+            return cl.Program(context, source).build(["-w"], [device], cache_dir)
         except cl.Error as error:
             raise DeviceError(f"{device.name} could not build a kernel: {error}") from None
 

@@ -31,7 +31,7 @@ def select(
     measured = measured or {}
     plans, rejections = eligible_plans(problem, facts, constraints)
     plans, packing_note = _keep_to_packing(plans, rejections, constraints.packing)
-    priced = facts.kind != "numpy" and all(f"_{facts.kind}" in plan.variant for plan in plans)
+    priced = facts.kind == "gpu" or all("_cpu" in plan.variant for plan in plans)
     times = {plan.variant: estimate(plan, problem, facts) for plan in plans if priced}
     budget = constraints.max_workspace or DEFAULT_WORKSPACE
     plans.sort(

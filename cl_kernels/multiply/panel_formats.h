@@ -1,0 +1,50 @@
+// The forms that a panel of NR filters by PACK_DEPTH can take; FORMAT names one.
+//
+// FLOAT_ROWS is [depth][NR] floats. The others are for tensor cores, in the order that a warp's
+// lanes want them: [32 bytes of depth][8 filters][lane][2 words], two such tiles to a 16-byte
+// load. The filters are permuted so that each lane ends up with OUT_VEC neighbouring channels.
+//
+// SPLIT_FRAGMENTS gives near-F32 products from two multiplies. With x = xh + xl and w = wh + wl,
+// where the h parts are TF32, the first is xh wh. The second adds xl w + xh wl in bfloat16, whose
+// error on terms that small is about 2^-19. So the second tile of a load holds the pairs (w, wl).
+
+#include "common/conv.h"
+
+#define FLOAT_ROWS 0
+#define HALF_FRAGMENTS 1
+#define BYTE_FRAGMENTS 2
+#define TF32_FRAGMENTS 3
+#define SPLIT_FRAGMENTS 4
+
+#define ELEMENT_BYTES (FORMAT == HALF_FRAGMENTS ? 2 : FORMAT == BYTE_FRAGMENTS ? 1 : 4)
+#define TILES_PER_LOAD (FORMAT == SPLIT_FRAGMENTS ? 1 : 2)
+#define OUT_VEC (ELEMENT_BYTES == 4 ? 4 : 8)
+
+// A float with only its upper `bits` bits, rounded to nearest.
+INLINE uint rounded_to_bits(const float value, const int bits) {
+  const uint dropped = 0xffffffffu >> bits;
+  return (as_uint(value) + (isfinite(value) ? dropped / 2 + 1 : 0)) & ~dropped;
+}
+
+INLINE void put_weight(global float* packed, const size_t panel, const int width, const int k,
+                       const int filter, const float value) {
+#if FORMAT == FLOAT_ROWS
+  packed[(panel * PACK_DEPTH + k) * width + filter] = value;
+#else
+  const int byte = k * ELEMENT_BYTES, place = filter % (4 * OUT_VEC);
+  const int tile = filter / (4 * OUT_VEC) * (OUT_VEC / 2) + place % OUT_VEC / 2;
+  const int lane = (place / OUT_VEC * 2 + place % 2) * 4 + byte % 16 / 4;
+  const size_t step = panel * (PACK_DEPTH * ELEMENT_BYTES / 32) + byte / 32;
+  const size_t load = (step * (width / 8) + tile) / TILES_PER_LOAD * 32 + lane;
+  global uint* word = (global uint*)packed + 4 * load + tile % TILES_PER_LOAD * 2 + byte % 32 / 16;
+#if FORMAT == HALF_FRAGMENTS
+  vstore_half(value, k % 2, (global half*)word);
+#elif FORMAT == BYTE_FRAGMENTS
+  ((global uchar*)word)[k % 4] = (int)value;
+#else
+  word[0] = rounded_to_bits(value, 19);
+  if (FORMAT == SPLIT_FRAGMENTS)
+    word[2] = rounded_to_bits(value, 16) >> 16 | rounded_to_bits(value - as_float(word[0]), 16);
+#endif
+#endif
+}

@@ -1,0 +1,74 @@
+// Inline PTX for NVIDIA GPUs of compute capability 8.0 and later. A `local` pointer cast to an
+// integer is its shared-memory address.
+
+#include "multiply/panel_formats.h"
+
+#define SHARED_ADDRESS(pointer) ((uint)(size_t)(pointer))
+
+// Starts copying 16 bytes to shared memory, or zeros if not `exists`.
+INLINE void copy_async(const uint to, global const void* from, const bool exists) {
+  __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(exists ? 16 : 0));
+}
+
+// Closes a batch of copies.
+INLINE void commit_copies(void) { __asm__ volatile("cp.async.commit_group;"); }
+
+// Waits until at most `pending` batches of this work-item are still under way.
+#define WAIT_FOR_COPIES(pending) __asm__ volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
+
+// The left fragment of a multiply: 16 rows of 32 bytes. Lane i names the 16 bytes of row i % 16,
+// half i / 16.
+INLINE uint4 load_fragment(const uint from) {
+  uint a, b, c, d;
+  __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+               : "r"(from)
+               : "memory");
+  return (uint4)(a, b, c, d);
+}
+
+// A warp adds a 16-row by 8-column product to four sums per lane. Every shape takes 32 bytes of
+// depth, and spreads its 32-bit words over the lanes in the same way.
+#define MMA(shape, constraint, sums, left, right)                                            \
+  __asm__("mma.sync.aligned." shape " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "            \
+      "{%0, %1, %2, %3};"                                                                    \
+      : constraint((sums)[0]), constraint((sums)[1]), constraint((sums)[2]),                 \
+        constraint((sums)[3])                                                                \
+      : "r"((left).x), "r"((left).y), "r"((left).z), "r"((left).w), "r"((right).x), "r"((right).y))
+
+#if FORMAT == BYTE_FRAGMENTS
+#if SRC_TYPE == U8
+#define LEFT_TYPE "u8"
+#else
+#define LEFT_TYPE "s8"
+#endif
+#if WEIGHTS_TYPE == U8
+#define RIGHT_TYPE "u8"
+#else
+#define RIGHT_TYPE "s8"
+#endif
+INLINE void multiply_add(int* sums, const uint4 left, const uint2 right) {
+  MMA("m16n8k32.row.col.s32." LEFT_TYPE "." RIGHT_TYPE ".s32", "+r", sums, left, right);
+}
+#elif FORMAT == HALF_FRAGMENTS
+INLINE void multiply_add(float* sums, const uint4 left, const uint2 right) {
+  MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f", sums, left, right);
+}
+#else
+// TF32 reads the upper 19 bits of each float.
+INLINE void multiply_add(float* sums, const uint4 left, const uint2 right) {
+  MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f", sums, left, right);
+}
+
+INLINE void multiply_add_bf16(float* sums, const uint4 left, const uint2 right) {
+  MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f", sums, left, right);
+}
+
+// Two floats rounded to bfloat16, in one word.
+INLINE uint bf16_pair(const float low, const float high) {
+  uint pair;
+  __asm__("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+#endif

@@ -1,0 +1,65 @@
+"""The tile of a GPU multiply that one work-group computes."""
+
+from dataclasses import dataclass
+
+from convsel.config.device_facts import DeviceFacts
+from convsel.methods import costs
+from convsel.methods.panels import FLOATS, PanelFormat
+from convsel.methods.plan import FLOAT_BYTES, Launch, Program, ceil_div, round_up
+
+
+@dataclass(frozen=True)
+class GroupTile:
+    """For cl_kernels/multiply/gpu_tiles.h: the tile, its depth, and one work-item's part of it."""
+
+    rows: int
+    columns: int
+    depth: int
+    item_rows: int
+    item_columns: int
+
+    @property
+    def threads(self) -> int:
+        """The work-items in a work-group."""
+        return self.rows // self.item_rows * self.columns // self.item_columns
+
+    @property
+    def local_bytes(self) -> int:
+        """The two pairs of tiles in local memory."""
+        return 2 * self.depth * (self.rows + 4 + self.columns) * FLOAT_BYTES
+
+    @property
+    def name(self) -> str:
+        """The end of a variant's name."""
+        return f"gpu_{self.rows}x{self.columns}x{self.depth}"
+
+    @property
+    def panel_format(self) -> PanelFormat:
+        """How the weights are packed."""
+        return FLOATS
+
+    def suits(self, facts: DeviceFacts, columns: int) -> bool:
+        """Whether it fits a device, and is less than twice as wide as `columns` channels need."""
+        fits = self.threads <= facts.max_group_size and self.local_bytes <= facts.local_bytes
+        return fits and self.columns < 2 * max(columns, 17)
+
+    def program(self, path: str, depth: int, **defines: int) -> Program:
+        """The program that multiplies over `depth` with this tile."""
+        size = {"CPU": 0, "BM": self.rows, "BN": self.columns, "PACK_DEPTH": round_up(depth, self.depth)}
+        return Program(path, self._defines() | size | defines)
+
+    def blocks(self, rows: int, columns: int, slices: int) -> int:
+        """The work-groups that cover `slices` products of `rows` by `columns`."""
+        return slices * ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
+
+    def launch(self, program: Program, blocks: int, *arguments: str | int) -> Launch:
+        """The launch of that many work-groups."""
+        return Launch(program, "multiply", (blocks,), self.threads, arguments)
+
+    def work(self, blocks: int, depth: int, facts: DeviceFacts) -> costs.Costs:
+        """The work of one launch. However few the blocks, each step waits for its loads."""
+        own, steps = costs.per_unit(blocks, facts), ceil_div(depth, self.depth)
+        return costs.family(f"multiply_{self.name}", step=own * steps, block=own, latency=steps)
+
+    def _defines(self) -> dict[str, int | str]:
+        return {"VEC": 4, "BK": self.depth, "TM": self.item_rows, "TN": self.item_columns}

@@ -1,0 +1,80 @@
+"""The tensor-core multiply of cl_kernels/nvidia/: its number formats and tile sizes."""
+
+from dataclasses import dataclass
+
+from convsel.config.device_facts import DeviceFacts
+from convsel.config.enums import DataLayout, DataType
+from convsel.config.problem import ConvProblem
+from convsel.methods.group_tile import GroupTile
+from convsel.methods.panels import BYTES, HALVES, SPLIT, TF32, PanelFormat
+
+_PIECE_BYTES = 16
+
+
+@dataclass(frozen=True)
+class TensorTile(GroupTile):
+    """A work-group's tile. The "items" that share it out are warps."""
+
+    stages: int
+    format: PanelFormat
+
+    @property
+    def threads(self) -> int:
+        """The work-items in a work-group."""
+        return 32 * super().threads
+
+    @property
+    def local_bytes(self) -> int:
+        """All the stages in shared memory."""
+        row = self.rows * self.format.input_bytes + self.columns * self.format.weight_bytes
+        return self.stages * self.depth * row
+
+    @property
+    def name(self) -> str:
+        """The end of a variant's name."""
+        return f"nvidia_{self.format.name}_{self.rows}x{self.columns}x{self.depth}"
+
+    @property
+    def panel_format(self) -> PanelFormat:
+        """How the weights are packed."""
+        return self.format
+
+    def _defines(self) -> dict[str, int | str]:
+        return {
+            "VEC": 4 if self.format.input_bytes == 4 else 8,
+            "FORMAT": self.format.define,
+            "WARP_M": self.item_rows,
+            "WARP_N": self.item_columns,
+            "STAGES": self.stages,
+            "STAGE_BYTES": self.depth * self.format.input_bytes,
+        }
+
+
+# Rows, columns, bytes of depth, a warp's rows and columns, and stages.
+_SHAPES = (
+    (128, 128, 128, 64, 64, 3),
+    (128, 128, 64, 64, 64, 4),
+    (128, 64, 64, 64, 32, 4),
+    (64, 64, 128, 32, 32, 3),
+    (64, 64, 64, 32, 32, 4),
+    (128, 32, 64, 32, 32, 4),
+)
+
+
+def input_format(p: ConvProblem) -> PanelFormat:
+    """The fastest format for a problem's own data that holds its accuracy."""
+    if p.data_type is DataType.F32:
+        return TF32 if p.enable_fast_math else SPLIT
+    return HALVES if p.data_type is DataType.F16 else BYTES
+
+
+def tensor_tiles(p: ConvProblem, facts: DeviceFacts, format: PanelFormat) -> list[GroupTile]:
+    """The tiles on offer, if the device has tensor cores and the channels fill whole copies."""
+    whole = p.group_in_channels * format.input_bytes % _PIECE_BYTES == 0
+    if not (facts.tensor_cores and whole and p.data_layout is DataLayout.NHWC):
+        return []
+    tiles = [
+        TensorTile(rows, columns, size // format.input_bytes, *rest, format)
+        for rows, columns, size, *rest in _SHAPES
+    ]
+    return [tile for tile in tiles if tile.suits(facts, p.group_out_channels)]
