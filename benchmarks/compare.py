@@ -9,32 +9,17 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from benchmarks import peers, report
+from benchmarks.problems import typed
 from benchmarks.roofline import measure_roofline
 from benchmarks.shape_files import read_shapes
 from benchmarks.sides import Case, Side, convsel_sides
-from convsel import ArgumentError, ConvProblem, ConvselError, DataType, QuantizationInfo
+from convsel import ArgumentError, ConvselError
 from convsel.runtime.device import OpenCLDevice
 from convsel.runtime.lookup import find_device
 from convsel.tuning.measure import seconds_per_call
 
 _HOPELESS = 3.0
 _PEER_SECONDS = 10.0
-
-
-def typed(problem: ConvProblem, dtype: str) -> ConvProblem:
-    """The problem in F32, F16, or 8-bit with scales that spread random sums over the output."""
-    if dtype != "int8":
-        kind = DataType(dtype)
-        return replace(problem, data_type=kind, weights_type=kind, dst_type=kind)
-    return replace(
-        problem,
-        data_type=DataType.QASYMM8,
-        weights_type=DataType.QSYMM8_PER_CHANNEL,
-        dst_type=DataType.QASYMM8,
-        src_quantization=QuantizationInfo(1 / 128, 128),
-        weights_quantization=QuantizationInfo((1 / 128,) * problem.out_channels),
-        dst_quantization=QuantizationInfo(problem.filter_size**0.5 / 100, 128),
-    )
 
 
 def wait_until_idle() -> None:

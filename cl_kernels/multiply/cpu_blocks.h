@@ -46,10 +46,13 @@ INLINE void store_tile(const Conv* conv, const Block block, const int row, const
   ROLLED
   for (int j = 0; j < NV && j * VEC < columns; ++j) {
     const Channels channels = channels_from(conv, first + j * VEC);
-    ROLLED
-    for (int i = 0; i < rows; ++i)
-      store_channels(conv, index + i * DST_CHANNELS + j * VEC,
-                     finish(conv, in_memory[i * NV + j], channels), columns - j * VEC, COUT);
+    sumV values[MR];
+    UNROLL
+    for (int i = 0; i < MR; ++i) values[i] = finish(conv, in_memory[i * NV + j], channels);
+    UNROLL
+    for (int i = 0; i < MR; ++i)
+      if (i < rows)
+        store_channels(conv, index + i * DST_CHANNELS + j * VEC, values[i], columns - j * VEC, COUT);
   }
 }
 

@@ -1,5 +1,6 @@
 """Predicting a plan's time: its counts of work, at the prices in a device's profile."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -35,6 +36,8 @@ def profile_for(facts: DeviceFacts) -> Profile:
 def counts_of(plan: Plan, problem: ConvProblem, facts: DeviceFacts) -> Costs:
     """All the work of one run, packing included if the weights are dynamic."""
     counts = {"run": 1.0, "launch": float(len(plan.run)), **plan.costs}
+    if problem.dst_type.is_quantized:
+        counts["requantize"] = problem.out_pixels * problem.out_channels / facts.compute_units
     if problem.dynamic_weights:
         kind = plan.packing.partition("_")[0]
         counts["launch"] += len(plan.prepare)
@@ -42,7 +45,11 @@ def counts_of(plan: Plan, problem: ConvProblem, facts: DeviceFacts) -> Costs:
     return counts
 
 
+def priced(counts: Costs, prices: Mapping[str, float]) -> float:
+    """The seconds that some work takes."""
+    return sum(prices.get(kind, 0.0) * count for kind, count in counts.items())
+
+
 def estimate(plan: Plan, problem: ConvProblem, facts: DeviceFacts) -> float:
     """The predicted seconds of one run."""
-    prices = profile_for(facts).prices
-    return sum(prices.get(kind, 0.0) * count for kind, count in counts_of(plan, problem, facts).items())
+    return priced(counts_of(plan, problem, facts), profile_for(facts).prices)
