@@ -69,12 +69,14 @@ def compare(options: argparse.Namespace) -> None:
         batch = (depthwise and options.depthwise_batch) or options.batch or shape.problem.batch
         problem = replace(shape.problem, batch=batch, enable_fast_math=options.fast_math)
         case = Case(typed(problem, options.dtype))
-        sides = [*convsel_sides(case, device), *find_peers(case)]
+        sides = [*convsel_sides(case, device, options.portable), *find_peers(case)]
         for side in sides:
             case.check(side)
         timings = time_sides(sides, options.rounds, options.span, device.facts.kind == "gpu")
         floor = roofline.seconds(case.problem)
-        rows.append(report.Row(shape.set, shape.count, str(case.problem), problem.flops, floor, timings))
+        rows.append(
+            report.Row(shape.set, shape.count, str(case.problem), problem.flops, floor, timings)
+        )
         print(f"{len(rows)}/{len(shapes)} {case.problem!s:.90}", file=sys.stderr)
 
     results = {"version": 1, "device": device.name, "roofline": asdict(roofline)}
@@ -101,7 +103,10 @@ def main() -> None:
     parser.add_argument("--device", help="part of a device's name")
     parser.add_argument("--dtype", choices=("f32", "f16", "int8"), default="f32")
     parser.add_argument("--fast-math", action="store_true", help="for convsel, and TF32 for cuDNN")
-    parser.add_argument("--batch", type=positive, help="in place of the file's, which defaults to 1")
+    parser.add_argument("--portable", action="store_true", help="leave out vendor variants")
+    parser.add_argument(
+        "--batch", type=positive, help="in place of the file's, which defaults to 1"
+    )
     parser.add_argument("--depthwise-batch", type=positive, help="for depthwise layers")
     parser.add_argument("--rounds", type=positive, default=5, help="turns that each side gets")
     parser.add_argument("--span", type=float, default=0.03, help="seconds in a turn")

@@ -89,7 +89,9 @@ def worth_timing(
     rng, behind = random.Random(str(sizes[0])), dict[str, float]()
     for problem in sizes:
         plans = plans_of(problem, facts)
-        times = {v: priced(counts_of(plan, problem, facts), prices) + 1e-9 for v, plan in plans.items()}
+        times = {
+            v: priced(counts_of(plan, problem, facts), prices) + 1e-9 for v, plan in plans.items()
+        }
         for variant, seconds in times.items():
             behind[variant] = min(behind.get(variant, np.inf), seconds / min(times.values()))
     ranked = sorted(behind, key=lambda v: behind[v] * rng.lognormvariate(0, _EXPLORATION))

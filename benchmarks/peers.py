@@ -63,7 +63,10 @@ def _torch_conv(case: Case, layout: str, device: str, prepack: bool = False) -> 
     pad, stride = [p.pad_top, p.pad_left], [p.stride_h, p.stride_w]
     uneven = (p.pad_top, p.pad_left) != (p.pad_bottom, p.pad_right)
     pad = [0, 0] if uneven else pad
-    dilation, pads = [p.dilation_h, p.dilation_w], (p.pad_left, p.pad_right, p.pad_top, p.pad_bottom)
+    dilation, pads = (
+        [p.dilation_h, p.dilation_w],
+        (p.pad_left, p.pad_right, p.pad_top, p.pad_bottom),
+    )
 
     def padded() -> Any:
         return torch.nn.functional.pad(x, pads) if uneven else x
@@ -124,7 +127,9 @@ def _fft_size(p: ConvProblem) -> list[int]:
 
 def _spectra_bytes(p: ConvProblem) -> int:
     height, width = _fft_size(p)
-    return 4 * height * width * (p.out_channels * p.group_in_channels + p.in_channels + p.out_channels)
+    return (
+        4 * height * width * (p.out_channels * p.group_in_channels + p.in_channels + p.out_channels)
+    )
 
 
 def _fft_conv(

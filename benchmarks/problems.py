@@ -65,7 +65,9 @@ def _random_layer(rng: random.Random, facts: DeviceFacts) -> ConvProblem:
             dst, groups, kernel = src, src, (side, side)
         case 5:
             src, kernel, stride = rng.choice((1, 1, 3, _spread(rng, 1, 80))), (large, large), 1
-            dst, groups = rng.choice(((src, src), (_spread(rng, 1, 48), 1), (_spread(rng, 1, 48), 1)))
+            dst, groups = rng.choice(
+                ((src, src), (_spread(rng, 1, 48), 1), (_spread(rng, 1, 48), 1))
+            )
         case 6:
             src, kernel, stride = _spread(rng, 1, 24), (1, _spread(rng, 5, 3000)), 1
             dst, groups = rng.choice(((src, src), (_spread(rng, 1, 24), 1)))

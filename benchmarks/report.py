@@ -40,7 +40,9 @@ class Row:
     def theirs(self, *layouts: str, library: str | None = None) -> Timing | None:
         """The best peer's, or one library's, among these layouts."""
         return self._best(
-            lambda t: t.library != "convsel" and library in (None, t.library) and t.layout in layouts
+            lambda t: (
+                t.library != "convsel" and library in (None, t.library) and t.layout in layouts
+            )
         )
 
     def _best(self, wanted: Callable[[Timing], bool]) -> Timing | None:
@@ -62,7 +64,9 @@ def summary(rows: list[Row]) -> dict[str, float]:
     series = {
         "mean": [headline(row) for row in rows],
         "mean, NCHW against NCHW": [ratio(row.theirs("nchw"), row.ours("nchw")) for row in rows],
-        "mean, NumPy in to NumPy out": [ratio(row.theirs(*_LAYOUTS), row.ours("numpy")) for row in rows],
+        "mean, NumPy in to NumPy out": [
+            ratio(row.theirs(*_LAYOUTS), row.ours("numpy")) for row in rows
+        ],
     }
     for library in sorted({t.library for row in rows for t in row.timings} - {"convsel"}):
         series[f"mean against {library}"] = [
@@ -73,7 +77,11 @@ def summary(rows: list[Row]) -> dict[str, float]:
     if known["mean"]:
         figures["worst row"] = min(known["mean"])
     for name in dict.fromkeys(row.set for row in rows):
-        own = [(row.count, row.ours(*_LAYOUTS), row.theirs(*_LAYOUTS)) for row in rows if row.set == name]
+        own = [
+            (row.count, row.ours(*_LAYOUTS), row.theirs(*_LAYOUTS))
+            for row in rows
+            if row.set == name
+        ]
         ours = sum(count * timing.seconds for count, timing, _ in own if timing)
         if all(theirs for _, _, theirs in own):
             figures[f"{name} total"] = sum(count * t.seconds for count, _, t in own if t) / ours
@@ -110,11 +118,21 @@ def draw_chart(rows: list[Row], title: str, path: Path) -> None:
         axes = figure.subplots()
         bars = [(i, headline(row), row.ours(*_LAYOUTS)) for i, row in enumerate(rows)]
         for colour, method in enumerate(("gemm", "direct", "indirect", "winograd", "fft")):
-            own = {i: value - 1 for i, value, t in bars if value and t and t.detail.startswith(method)}
+            own = {
+                i: value - 1 for i, value, t in bars if value and t and t.detail.startswith(method)
+            }
             if own:
-                axes.bar(list(own), list(own.values()), bottom=1, color=f"C{colour}", label=method.upper())
+                axes.bar(
+                    list(own),
+                    list(own.values()),
+                    bottom=1,
+                    color=f"C{colour}",
+                    label=method.upper(),
+                )
         starts = [i for i, row in enumerate(rows) if i == 0 or row.set != rows[i - 1].set]
-        axes.set_xticks([i - 0.5 for i in starts], [rows[i].set for i in starts], ha="left", rotation=-15)
+        axes.set_xticks(
+            [i - 0.5 for i in starts], [rows[i].set for i in starts], ha="left", rotation=-15
+        )
         axes.set_yscale("log", base=2)
         axes.yaxis.set_major_formatter("{x:g}")
         axes.axhline(1, color="black", linewidth=0.8)

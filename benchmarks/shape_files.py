@@ -34,7 +34,9 @@ def read_shapes(path: Path) -> list[Shape]:
         raise ArgumentError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
     text = str(charset_normalizer.from_path(path).best() or "")
     for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(
+            io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True
+        )
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
         for index, (_, cells) in enumerate(rows):
             names = [cell.lower().replace(" ", "_") for cell in cells]
@@ -53,7 +55,9 @@ def _check_header(path: Path, names: list[str]) -> None:
     for name in filter(None, names):
         if name not in REQUIRED + OPTIONAL + _OTHER:
             known = ", ".join(REQUIRED + OPTIONAL + _OTHER)
-            raise ArgumentError(f"{path} has the unknown column {name!r}; the known ones are {known}")
+            raise ArgumentError(
+                f"{path} has the unknown column {name!r}; the known ones are {known}"
+            )
         if names.count(name) > 1:
             raise ArgumentError(f"{path} has the column {name} twice")
 

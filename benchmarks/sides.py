@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 import convsel
 from convsel import ConvProblem, DataLayout, Device, Tensor
+from convsel.selection.candidates import Constraints
+from convsel.selection.selector import select
 from convsel.tuning.measure import random_values
 
 
@@ -50,7 +52,9 @@ class Case:
 
     @cached_property
     def _expected(self) -> NDArray[Any]:
-        return convsel.testing.reference(replace(self.problem, batch=1), self.x[-1:], self.w, self.b)
+        return convsel.testing.reference(
+            replace(self.problem, batch=1), self.x[-1:], self.w, self.b
+        )
 
 
 def to_layout(array: NDArray[Any], layout: DataLayout) -> NDArray[Any]:
@@ -58,15 +62,20 @@ def to_layout(array: NDArray[Any], layout: DataLayout) -> NDArray[Any]:
     return np.ascontiguousarray(np.moveaxis(array, 1, 3) if layout is DataLayout.NHWC else array)
 
 
-def convsel_sides(case: Case, device: Device) -> Iterator[Side]:
+def convsel_sides(case: Case, device: Device, portable: bool) -> Iterator[Side]:
     """Default selection in both layouts, and on a CPU also from and to NumPy arrays."""
     for layout in DataLayout:
-        yield from _layout_sides(case, device, layout)
+        yield from _layout_sides(case, device, layout, portable)
 
 
-def _layout_sides(case: Case, device: Device, layout: DataLayout) -> Iterator[Side]:
+def _layout_sides(case: Case, device: Device, layout: DataLayout, portable: bool) -> Iterator[Side]:
     problem, x = replace(case.problem, data_layout=layout), to_layout(case.x, layout)
-    layer = convsel.configure(problem, device=device)
+    pinned = (
+        select(problem, device.facts, Constraints(portable=True)).selection.variant
+        if portable
+        else None
+    )
+    layer = convsel.configure(problem, variant=pinned, device=device)
     src = Tensor.from_numpy(
         x, data_layout=layout, quantization_info=problem.src_quantization, device=device
     )
@@ -81,4 +90,6 @@ def _layout_sides(case: Case, device: Device, layout: DataLayout) -> Iterator[Si
 
     yield Side("convsel", layout.lower(), start, lambda: as_nchw(dst.numpy()), device.sync, variant)
     if device.facts.kind == "cpu":
-        yield Side("convsel", "numpy", lambda: layer.run(x), lambda: as_nchw(layer.run(x)), detail=variant)
+        yield Side(
+            "convsel", "numpy", lambda: layer.run(x), lambda: as_nchw(layer.run(x)), detail=variant
+        )

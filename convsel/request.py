@@ -58,7 +58,14 @@ _PROBLEM_DEFAULTS = {
     for name, parameter in inspect.signature(problem_fields).parameters.items()
     if name not in ("src", "weights")
 }
-_CONV_MEMBERS = ("conv_info", "weights_info", "dilation", "act_info", "enable_fast_math", "num_groups")
+_CONV_MEMBERS = (
+    "conv_info",
+    "weights_info",
+    "dilation",
+    "act_info",
+    "enable_fast_math",
+    "num_groups",
+)
 
 
 @dataclass(frozen=True)
@@ -106,7 +113,11 @@ class Request:
         return {
             "src": TensorInfo(src, p.data_type, layout, p.src_quantization),
             "weights": TensorInfo(
-                p.weights_shape, p.weights_type, layout, p.weights_quantization, not p.dynamic_weights
+                p.weights_shape,
+                p.weights_type,
+                layout,
+                p.weights_quantization,
+                not p.dynamic_weights,
             ),
             "biases": biases or TensorInfo((p.out_channels,), p.bias_type),
             "dst": TensorInfo(
@@ -141,7 +152,9 @@ def constraints_of(method: Any, variant: object, limit: object) -> Constraints:
     if not (methods := frozenset(map(ConvolutionMethod, method))):
         raise ArgumentError("method is empty; pass None to allow every method")
     if variant is not None and not (isinstance(variant, str) and variant):
-        raise ArgumentError(f"variant must be a name from Selection.candidates, not {variant!r:.40}")
+        raise ArgumentError(
+            f"variant must be a name from Selection.candidates, not {variant!r:.40}"
+        )
     if limit is not None and not (isinstance(limit, int | np.integer) and limit >= 0):
         raise ArgumentError(f"max_workspace must be a whole number of bytes, not {limit!r:.40}")
     return Constraints(methods, variant, None if limit is None else int(limit))

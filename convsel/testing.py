@@ -14,9 +14,13 @@ from convsel.runtime.tensor import Tensor
 __all__ = ["assert_close", "reference"]
 
 
-def reference(problem: ConvProblem, x: Operand, w: Operand, b: Operand | None = None) -> NDArray[Any]:
+def reference(
+    problem: ConvProblem, x: Operand, w: Operand, b: Operand | None = None
+) -> NDArray[Any]:
     """The right output, activation included: float64 for floats, and exact for quantized data."""
-    return oracle.expected_output(problem, _values(x), _values(w), None if b is None else _values(b))
+    return oracle.expected_output(
+        problem, _values(x), _values(w), None if b is None else _values(b)
+    )
 
 
 def assert_close(

@@ -47,10 +47,10 @@ typedef struct {
 #define WEIGHT_OFFSETS (2 * TERM_PITCH)
 #define ACTIVATION_TABLE (3 * TERM_PITCH)
 
-#define CONV_PARAMETERS                                                       \
-  global const src_t *restrict src, global dst_t *restrict dst,               \
-      global const weights_t *restrict weights, global float *restrict packed, \
-      global const bias_t *restrict bias, global const int *restrict terms, const Layer layer
+#define CONV_PARAMETERS                                                        \
+  global const src_t* restrict src, global dst_t* restrict dst,                \
+      global const weights_t* restrict weights, global float* restrict packed, \
+      global const bias_t* restrict bias, global const int* restrict terms, const Layer layer
 
 typedef struct {
   global const src_t* src;

@@ -55,9 +55,9 @@ INLINE intV requantize(const Conv* conv, intV sum, const Channels channels) {
   const VECTOR(uint) bits = REINTERPRET(uint, right);
   const intV magnitude = REINTERPRET(int, (abs(scaled) + (((VECTOR(uint))1 << bits) >> 1)) >> bits);
   const int offset = conv->layer.dst_offset;
-  const intV result =
-      clamp(scaled < 0 ? -magnitude : magnitude, conv->layer.low - offset, conv->layer.high - offset) +
-      offset;
+  const intV result = clamp(scaled < 0 ? -magnitude : magnitude, conv->layer.low - offset,
+                            conv->layer.high - offset) +
+                      offset;
 #if HAS_TABLE
   int lanes[VEC];
   STORE(result - conv->layer.low, lanes);

@@ -83,7 +83,8 @@ INLINE void store_pixels(const Conv* conv, const int index, sumV* values, const 
 #if NHWC || !CPU
   UNROLL
   for (int i = 0; i < 16; ++i)
-    if (i < run && i < pixels) store_channels(conv, index + i * DST_X_STEP, values[i], channels, total);
+    if (i < run && i < pixels)
+      store_channels(conv, index + i * DST_X_STEP, values[i], channels, total);
 #else
   interleave(values, run);
   dst_t rows[16 * VEC];

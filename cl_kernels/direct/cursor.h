@@ -17,7 +17,8 @@ INLINE Cursor first_tile(const Conv* conv, const int rows, const int columns, co
   const Share own = {get_global_id(0), get_global_id(0) + (get_global_id(0) < tiles)};
 #endif
   const Pixel tile = pixel_at(own.begin / parts, down, across);
-  const Cursor at = {tile.n, tile.y * rows, tile.x * columns, own.begin % parts, own.end - own.begin};
+  const Cursor at = {tile.n, tile.y * rows, tile.x * columns, own.begin % parts,
+                     own.end - own.begin};
   return at;
 }
 
@@ -33,6 +34,6 @@ INLINE void next_tile(const Conv* conv, Cursor* at, const int rows, const int co
   ++at->n;
 }
 
-#define FOR_EACH_TILE(at, conv, rows, columns, parts)                  \
+#define FOR_EACH_TILE(at, conv, rows, columns, parts)                   \
   for (Cursor at = first_tile(conv, rows, columns, parts); at.left > 0; \
        next_tile(conv, &at, rows, columns, parts))

@@ -35,14 +35,16 @@ INLINE void stage_patch(const Conv* conv, PATCH_SPACE floatV* patch, const int n
     const int row = src_index(conv, n, c, top + y, 0);
     for (int e = 0; e < ROW_VECTORS; ++e) {
       const int x = left + e % PHASE_VECTORS * VEC * SW + e / PHASE_VECTORS;
-      patch[y * ROW_VECTORS + e] = row_inside(conv, top + y) ? load_columns(conv, row, x, SW) : 0.0f;
+      patch[y * ROW_VECTORS + e] =
+          row_inside(conv, top + y) ? load_columns(conv, row, x, SW) : 0.0f;
     }
   }
 #else
   for (uint e = get_local_id(0); e < PATCH_H * ROW_VECTORS; e += THREADS) {
     const uint y = e / ROW_VECTORS, x = e % ROW_VECTORS;
     patch[y * ROW_VECTORS + x % SW * PHASE_VECTORS + x / SW] =
-        inside(conv, top + y, left + x) ? load_one(conv, src_index(conv, n, c, top + y, left + x)) : 0;
+        inside(conv, top + y, left + x) ? load_one(conv, src_index(conv, n, c, top + y, left + x))
+                                        : 0;
   }
 #endif
 }

@@ -13,8 +13,12 @@ INLINE Complex complex_of(const floatV re, const floatV im) {
   const Complex z = {re, im};
   return z;
 }
-INLINE Complex plus(const Complex a, const Complex b) { return complex_of(a.re + b.re, a.im + b.im); }
-INLINE Complex minus(const Complex a, const Complex b) { return complex_of(a.re - b.re, a.im - b.im); }
+INLINE Complex plus(const Complex a, const Complex b) {
+  return complex_of(a.re + b.re, a.im + b.im);
+}
+INLINE Complex minus(const Complex a, const Complex b) {
+  return complex_of(a.re - b.re, a.im - b.im);
+}
 INLINE Complex times(const Complex a, const Complex b) {
   return complex_of(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re);
 }

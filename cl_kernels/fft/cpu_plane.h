@@ -14,9 +14,9 @@
 #define PLANE_INDEX(element) ((element) + (element) / FFT_H)
 #define SYNC()
 
-#define STAGE(radix, length)                           \
-  ROLLED                                               \
-  for (int which = 0; which < size / radix; ++which)   \
+#define STAGE(radix, length)                         \
+  ROLLED                                             \
+  for (int which = 0; which < size / radix; ++which) \
     butterfly(line, 1, which, radix, length, size, roots, inverse);
 
 #define DEFINE_TRANSFORM(name, SIZE, STAGES, INVERSE)                    \
@@ -84,7 +84,8 @@ INLINE void load_row(const Conv* conv, const Pair* pair, const int row, global C
 }
 
 // Returns a probe for non-finite values.
-INLINE floatV store_row(const Conv* conv, const Pair* pair, const int row, global const Complex* from) {
+INLINE floatV store_row(const Conv* conv, const Pair* pair, const int row,
+                        global const Complex* from) {
   const Channels channels = channel_alone(conv, pair->channel);
   const long ahead = ROWS_AHEAD * (FOLDED ? FFT_W : conv->layer.out_width);
   floatV probe = 0.0f;
@@ -97,7 +98,8 @@ INLINE floatV store_row(const Conv* conv, const Pair* pair, const int row, globa
       const floatV sum = ((global const floatV*)from)[2 * i * PITCH + part];
       probe += sum * 0.0f;
       if (DST_X_STEP == 1) PREFETCH(conv->dst + index + i * VEC + ahead);
-      store_columns(conv, index + i * VEC * DST_X_STEP, finish(conv, sum, channels), count - i * VEC);
+      store_columns(conv, index + i * VEC * DST_X_STEP, finish(conv, sum, channels),
+                    count - i * VEC);
     }
   }
   return probe;

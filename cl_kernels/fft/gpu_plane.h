@@ -11,14 +11,15 @@
 #define PLANE_INDEX(element) ((element) / FFT_W * PITCH + (element) % FFT_W)
 #define SYNC() barrier(LOCAL_PLANE ? CLK_LOCAL_MEM_FENCE : CLK_GLOBAL_MEM_FENCE)
 
-#define STAGE_H(radix, length)                                                                 \
-  FOR_EACH_OWN(e, ELEMENTS / radix)                                                            \
+#define STAGE_H(radix, length)                                                                   \
+  FOR_EACH_OWN(e, ELEMENTS / radix)                                                              \
   butterfly(plane + e % FFT_W, PITCH, e / FFT_W, radix, length, FFT_H, ROOTS_H(roots), inverse); \
   SYNC();
 
-#define STAGE_W(radix, length)                                                                     \
-  FOR_EACH_OWN(e, ELEMENTS / radix)                                                                \
-  butterfly(plane + e % FFT_H * PITCH, 1, e / FFT_H, radix, length, FFT_W, ROOTS_W(roots), inverse); \
+#define STAGE_W(radix, length)                                                             \
+  FOR_EACH_OWN(e, ELEMENTS / radix)                                                        \
+  butterfly(plane + e % FFT_H * PITCH, 1, e / FFT_H, radix, length, FFT_W, ROOTS_W(roots), \
+            inverse);                                                                      \
   SYNC();
 
 INLINE void fold_plane(PLANE_SPACE Complex* plane, global const float2* roots, const bool inverse) {

@@ -18,7 +18,8 @@ KERNEL void mix_channels(CONV_PARAMETERS, global const Complex* restrict inputs,
   const Share own = {get_global_id(0), min((int)get_global_id(0) + 1, tiles)};
 #endif
   for (uint tile = own.begin; tile < own.end; ++tile) {
-    const uint first_pair = tile / SPECTRUM_RUN % rows * MIX_PAIRS, rest = tile / SPECTRUM_RUN / rows;
+    const uint first_pair = tile / SPECTRUM_RUN % rows * MIX_PAIRS,
+               rest = tile / SPECTRUM_RUN / rows;
     const uint first_filter = rest % PANELS * MIX_FILTERS, group = rest / PANELS % GROUPS;
     const uint element = rest / PANELS / GROUPS * SPECTRUM_RUN + tile % SPECTRUM_RUN;
     global const Complex *x[MIX_PAIRS], *w[MIX_FILTERS];

@@ -23,15 +23,17 @@
 #define FOR_EACH_PLANE(job, count) const uint job = get_group_id(0);
 #else
 #define BIND_PLANE global Complex* plane = planes + get_group_id(0) * PLANE_SIZE
-#define FOR_EACH_PLANE(job, count)                                     \
-  const Share all = {0, count};                                        \
+#define FOR_EACH_PLANE(job, count)                                    \
+  const Share all = {0, count};                                       \
   const Share own = part_of(all, get_group_id(0), get_num_groups(0)); \
   for (uint job = own.begin; job < own.end; ++job)
 #endif
 
-#define PLANE_PARAMETERS CONV_PARAMETERS, global const float2 *restrict roots, global Complex *planes
-#define PAIR_PARAMETERS \
-  global Complex *restrict spectra, const int step_h, const int step_w, const int first, const int pairs
+#define PLANE_PARAMETERS \
+  CONV_PARAMETERS, global const float2* restrict roots, global Complex* planes
+#define PAIR_PARAMETERS                                                                  \
+  global Complex *restrict spectra, const int step_h, const int step_w, const int first, \
+      const int pairs
 
 INLINE void store_spectrum(global Complex* to, PLANE_SPACE const Complex* plane, const int spectrum,
                            const int count) {

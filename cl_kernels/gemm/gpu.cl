@@ -6,6 +6,7 @@
 #define MULTIPLY_DEPTH DEPTH
 #define MULTIPLY_PARAMETERS \
   , global float *restrict lowered, const int first, const int count, const int capacity
+#define store_result store_output
 #define BIND_MATRICES {lowered, 0, first, count, capacity}
 
 #include "multiply/gpu_matrix.h"

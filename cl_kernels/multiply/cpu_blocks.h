@@ -52,7 +52,8 @@ INLINE void store_tile(const Conv* conv, const Block block, const int row, const
     UNROLL
     for (int i = 0; i < MR; ++i)
       if (i < rows)
-        store_channels(conv, index + i * DST_CHANNELS + j * VEC, values[i], columns - j * VEC, COUT);
+        store_channels(conv, index + i * DST_CHANNELS + j * VEC, values[i], columns - j * VEC,
+                       COUT);
   }
 }
 
@@ -88,9 +89,9 @@ INLINE void multiply_block(const Conv* conv, global const floatV* panels, const 
     begin_chunk(conv, operand, k0, depth);
     for (int panel = own.begin; panel < own.end; ++panel) {
       global const floatV* right = panels + ((long)panel * DEPTH + k0) * NV;
-      global const floatV* next = panel + 1 < own.end
-                                      ? right + (long)DEPTH * NV
-                                      : panels + ((long)own.begin * DEPTH + (last ? 0 : k0 + KC)) * NV;
+      global const floatV* next =
+          panel + 1 < own.end ? right + (long)DEPTH * NV
+                              : panels + ((long)own.begin * DEPTH + (last ? 0 : k0 + KC)) * NV;
       sumV* totals = all_totals + (CHUNKS > 1 ? panel - own.begin : 0) * NV * TOTALS_PITCH;
       for (int row = 0, turn = 0; row < block.pixels; row += MR, ++turn) {
         if (NHWC && last) prefetch_tile(conv->dst + tile_index(block, row, panel));

@@ -2,7 +2,7 @@
 
 #include "common/store.h"
 
-INLINE void store_result(const Conv* conv, const Matrices* matrices, const int group, const int row,
+INLINE void store_output(const Conv* conv, const Matrices* matrices, const int group, const int row,
                          const int c, const sumV sums) {
   const int channel = group * COUT + c;
   const uint pixel = matrices->first + row;

@@ -4,6 +4,7 @@
 // are spread out so that neighbours read neighbouring vectors.
 //
 // packed: [slice][panel][PACK_DEPTH][BN]. A slice is a group, or for WINOGRAD one point of a group.
+// With PARTS above 1 the depth is shared out, and `store_result` sees a slice for each part.
 //
 // The including file defines MULTIPLY_DEPTH, the type `Row`, MULTIPLY_PARAMETERS and BIND_MATRICES
 // (which fills a `Matrices` with a count of `rows`), and:
@@ -22,7 +23,7 @@
 #define LEFT_LOADS CEIL_DIV(LEFT_VECTORS, THREADS)
 #define RIGHT_LOADS CEIL_DIV(RIGHT_VECTORS, THREADS)
 #define LEFT_PITCH (BM / 4 + 1)  // the extra vector spreads transposing stores over the banks
-#define STEPS (PACK_DEPTH / BK)
+#define STEPS (PACK_DEPTH / BK / PARTS)
 #define SQUARES (TM * TN / 4)
 
 // Neighbouring work-items fetch what is neighbouring in memory: the depth in NHWC, rows in NCHW.
@@ -69,13 +70,14 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   Row rows[LEFT_LOADS];
   UNROLL
   for (int i = 0; i < LEFT_LOADS; ++i)
-    rows[i] = row_at(&conv, &matrices, slice, first_row + FETCHED_ROW(id + i * THREADS));
-  global const float4* right =
-      (global const float4*)packed + (size_t)(slice * PANELS + panel) * (PACK_DEPTH * BN / 4) + id;
+    rows[i] = row_at(&conv, &matrices, slice / PARTS, first_row + FETCHED_ROW(id + i * THREADS));
+  const size_t piece = (slice / PARTS * PANELS + panel) * PARTS + slice % PARTS;
+  global const float4* right = (global const float4*)packed + piece * STEPS * RIGHT_VECTORS + id;
+  const int first_k = slice % PARTS * STEPS * BK;
 
   float4 sums[SQUARES], next_left[LEFT_LOADS], next_right[RIGHT_LOADS];
   CLEAR(sums, SQUARES);
-#if MULTIPLY_DEPTH > CHUNK
+#if STEPS * BK > CHUNK
   volatile sumV totals[SQUARES];  // seldom touched, so kept out of the registers
   CLEAR(totals, SQUARES);
 #endif
@@ -87,7 +89,7 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
       for (int i = 0; i < LEFT_LOADS; ++i) {
         const uint e = id + i * THREADS;
         if (LEFT_VECTORS % THREADS == 0 || e < LEFT_VECTORS)
-          next_left[i] = load_left(&conv, &matrices, &rows[i], step * BK + FETCHED_K(e));
+          next_left[i] = load_left(&conv, &matrices, &rows[i], first_k + step * BK + FETCHED_K(e));
       }
       UNROLL
       for (int i = 0; i < RIGHT_LOADS; ++i)
@@ -102,7 +104,7 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
         local const float4 *a = left_tile + k * LEFT_PITCH, *b = right_tile + k * (BN / 4);
         add_products(sums, NHWC ? b : a, NHWC ? a : b);
       }
-#if MULTIPLY_DEPTH > CHUNK
+#if STEPS * BK > CHUNK
       if (step % (CHUNK / BK) == 0) FLUSH(totals, sums, SQUARES)
 #endif
     }
@@ -134,7 +136,7 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
     const int row = first_row + (NHWC ? along_slow : along_fast);
     const int c = panel * BN + (NHWC ? along_fast : along_slow);
     sumV total = TO_SUM(sums[e]);
-#if MULTIPLY_DEPTH > CHUNK
+#if STEPS * BK > CHUNK
     total += totals[e];
 #endif
     if (row < matrices.rows && (COUT % BN == 0 || c < COUT))

@@ -29,7 +29,8 @@ INLINE bool locate(const Conv* conv, const Window* window, const uint k, int* in
 // Elements `k` to `k + 3` of a window, for `k` a multiple of 4.
 INLINE float4 load_window(const Conv* conv, const Window* window, const int k) {
   int index;
-  if (CIN % 4 == 0) return locate(conv, window, k, &index) ? load_channels(conv, index, 4, 4) : 0.0f;
+  if (CIN % 4 == 0)
+    return locate(conv, window, k, &index) ? load_channels(conv, index, 4, 4) : 0.0f;
   float lanes[4];
   UNROLL
   for (int i = 0; i < 4; ++i)

@@ -10,25 +10,25 @@
 
 // `left` is an expression in `i`, the row. It is evaluated next to its use, since loading all the
 // rows first would need more registers than there are. `right` points to NV vectors.
-#define TILE_STEP(tile, left, right)                                         \
-  {                                                                          \
-    floatV right_[NV];                                                       \
-    UNROLL                                                                   \
-    for (int j = 0; j < NV; ++j) right_[j] = (right)[j];                     \
-    UNROLL                                                                   \
-    for (int i = 0; i < MR; ++i) {                                           \
-      const floatV left_ = (floatV)(left);                                   \
-      UNROLL                                                                 \
-      for (int j = 0; j < NV; ++j) (tile)[i * NV + j] += left_ * right_[j];  \
-    }                                                                        \
+#define TILE_STEP(tile, left, right)                                        \
+  {                                                                         \
+    floatV right_[NV];                                                      \
+    UNROLL                                                                  \
+    for (int j = 0; j < NV; ++j) right_[j] = (right)[j];                    \
+    UNROLL                                                                  \
+    for (int i = 0; i < MR; ++i) {                                          \
+      const floatV left_ = (floatV)(left);                                  \
+      UNROLL                                                                \
+      for (int j = 0; j < NV; ++j) (tile)[i * NV + j] += left_ * right_[j]; \
+    }                                                                       \
   }
 
 // `count` steps down a panel, with `left` an expression in `i` and `k`. Each step also prefetches
 // one vector at `ahead`, which is about the rate that the last-level cache can keep up.
-#define TILE_STEPS(tile, left, right, count, ahead) \
+#define TILE_STEPS(tile, left, right, count, ahead)        \
   _Pragma("unroll 2") for (long k = 0; k < (count); ++k) { \
-    PREFETCH((ahead) + k);                          \
-    TILE_STEP(tile, left, (right) + k * NV)         \
+    PREFETCH((ahead) + k);                                 \
+    TILE_STEP(tile, left, (right) + k * NV)                \
   }
 
 // What the `turn`-th tile to use the `count` rows at `current` should prefetch: the first NV tiles

@@ -8,34 +8,37 @@
 // Starts copying 16 bytes to shared memory, or zeros if not `exists`.
 INLINE void copy_async(const uint to, global const void* from, const bool exists) {
   __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-               "r"(exists ? 16 : 0));
+                   "r"(exists ? 16 : 0));
 }
 
 // Closes a batch of copies.
 INLINE void commit_copies(void) { __asm__ volatile("cp.async.commit_group;"); }
 
 // Waits until at most `pending` batches of this work-item are still under way.
-#define WAIT_FOR_COPIES(pending) __asm__ volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
+#define WAIT_FOR_COPIES(pending) \
+  __asm__ volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
 
 // The left fragment of a multiply: 16 rows of 32 bytes. Lane i names the 16 bytes of row i % 16,
 // half i / 16.
 INLINE uint4 load_fragment(const uint from) {
   uint a, b, c, d;
   __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
-               : "r"(from)
-               : "memory");
+                   : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+                   : "r"(from)
+                   : "memory");
   return (uint4)(a, b, c, d);
 }
 
 // A warp adds a 16-row by 8-column product to four sums per lane. Every shape takes 32 bytes of
 // depth, and spreads its 32-bit words over the lanes in the same way.
-#define MMA(shape, constraint, sums, left, right)                                            \
-  __asm__("mma.sync.aligned." shape " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "            \
-      "{%0, %1, %2, %3};"                                                                    \
-      : constraint((sums)[0]), constraint((sums)[1]), constraint((sums)[2]),                 \
-        constraint((sums)[3])                                                                \
-      : "r"((left).x), "r"((left).y), "r"((left).z), "r"((left).w), "r"((right).x), "r"((right).y))
+#define MMA(shape, constraint, sums, left, right)                                       \
+  __asm__("mma.sync.aligned." shape                                                     \
+          " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "                             \
+          "{%0, %1, %2, %3};"                                                           \
+          : constraint((sums)[0]), constraint((sums)[1]), constraint((sums)[2]),        \
+            constraint((sums)[3])                                                       \
+          : "r"((left).x), "r"((left).y), "r"((left).z), "r"((left).w), "r"((right).x), \
+            "r"((right).y))
 
 #if FORMAT == BYTE_FRAGMENTS
 #if SRC_TYPE == U8

@@ -19,7 +19,7 @@
 #define SUMS (4 * M_TILES * N_TILES)
 #define PIECES (STAGE_BYTES / 16)
 #define STAGE_DEPTH (STAGE_BYTES / ELEMENT_BYTES)
-#define STEPS (PACK_DEPTH / STAGE_DEPTH)
+#define STEPS (PACK_DEPTH / STAGE_DEPTH / PARTS)
 #define LEFT_PIECES (BM * PIECES)
 #define RIGHT_PIECES (BN * PIECES * 2 / TILES_PER_LOAD)
 #define STAGE_PIECES (LEFT_PIECES + RIGHT_PIECES)
@@ -30,7 +30,7 @@
 // Tensor cores round their sums towards zero, so the error grows with every step. Only the split
 // format is accurate enough for that to matter soon, and integers are exact.
 #define TENSOR_CHUNK (FORMAT == SPLIT_FRAGMENTS ? 256 : 16384)
-#define FLUSHES (!QUANTIZED && MULTIPLY_DEPTH > TENSOR_CHUNK)
+#define FLUSHES (!QUANTIZED && STEPS * STAGE_DEPTH > TENSOR_CHUNK)
 
 #if QUANTIZED
 typedef int lane_sum;
@@ -99,7 +99,8 @@ INLINE sumV own_vector(const Conv* conv, const Sums* sums, const int r, const in
     const uint offset = conv->layer.src_offset;
     lanes[e] -= offset * sums->of_filters[4 * j + e % 2];
     if (HAS_WEIGHT_OFFSETS)
-      lanes[e] -= conv->terms[WEIGHT_OFFSETS + channel + e] * (sums->of_rows[2 * r] - PACK_DEPTH * offset);
+      lanes[e] -= conv->terms[WEIGHT_OFFSETS + channel + e] *
+                  (sums->of_rows[2 * r] - PACK_DEPTH / PARTS * offset);
 #endif
   }
   return LOAD(lanes);
@@ -108,7 +109,7 @@ INLINE sumV own_vector(const Conv* conv, const Sums* sums, const int r, const in
 // Splitting Inf leaves NaN, whatever the true product. A lane that has one redoes all its outputs.
 INLINE void repair(const Conv* conv, const Matrices* matrices, const Sums* sums, const int slice,
                    const int first_row, const int first_column) {
-#if FORMAT == SPLIT_FRAGMENTS
+#if FORMAT == SPLIT_FRAGMENTS && PARTS == 1
   float probe = 0.0f;
   UNROLL
   for (int e = 0; e < SUMS; ++e) probe += sums->products[e] * 0.0f;
@@ -131,30 +132,32 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   const uint id = get_local_id(0), lane = id % 32, row_blocks = CEIL_DIV(matrices.rows, BM);
   const uint block = get_group_id(0), panel = block % PANELS;
   const uint first_row = block / PANELS % row_blocks * BM, slice = block / PANELS / row_blocks;
-  const uint warp_row = id / 32 / (BN / WARP_N) * WARP_M, warp_column = id / 32 % (BN / WARP_N) * WARP_N;
+  const uint warp_row = id / 32 / (BN / WARP_N) * WARP_M,
+             warp_column = id / 32 % (BN / WARP_N) * WARP_N;
 
   Row rows[LEFT_COPIES];
   UNROLL
   for (int i = 0; i < LEFT_COPIES; ++i)
-    rows[i] = row_at(&conv, &matrices, slice, first_row + (id + i * THREADS) / PIECES);
-  global const uint4* right =
-      (global const uint4*)packed + (size_t)(slice * PANELS + panel) * STEPS * RIGHT_PIECES + id;
+    rows[i] = row_at(&conv, &matrices, slice / PARTS, first_row + (id + i * THREADS) / PIECES);
+  const size_t own_panel = (slice / PARTS * PANELS + panel) * PARTS + slice % PARTS;
+  global const uint4* right = (global const uint4*)packed + own_panel * STEPS * RIGHT_PIECES + id;
+  const int first_k = slice % PARTS * STEPS * STAGE_DEPTH + id % PIECES * (16 / ELEMENT_BYTES);
 
-#define START_COPIES(step, stage)                                                            \
-  if ((step) < STEPS) {                                                                      \
-    const uint to = shared + (stage) * (16 * STAGE_PIECES);                                  \
-    const int k = (step) * STAGE_DEPTH + id % PIECES * (16 / ELEMENT_BYTES);                 \
-    UNROLL                                                                                   \
-    for (int i = 0; i < LEFT_COPIES; ++i) {                                                  \
-      global const void* from;                                                               \
-      const bool exists = locate_left(&conv, &matrices, &rows[i], k, &from);                 \
-      copy_async(to + 16 * (SWIZZLED(id / PIECES, id % PIECES) + i * THREADS), from, exists); \
-    }                                                                                        \
-    UNROLL                                                                                   \
-    for (int i = 0; i < RIGHT_PIECES; i += THREADS)                                          \
-      if (RIGHT_PIECES % THREADS == 0 || i + id < RIGHT_PIECES)                              \
+#define START_COPIES(step, stage)                                                              \
+  if ((step) < STEPS) {                                                                        \
+    const uint to = shared + (stage) * (16 * STAGE_PIECES);                                    \
+    const int k = first_k + (step) * STAGE_DEPTH;                                              \
+    UNROLL                                                                                     \
+    for (int i = 0; i < LEFT_COPIES; ++i) {                                                    \
+      global const void* from;                                                                 \
+      const bool exists = locate_left(&conv, &matrices, &rows[i], k, &from);                   \
+      copy_async(to + 16 * (SWIZZLED(id / PIECES, id % PIECES) + i * THREADS), from, exists);  \
+    }                                                                                          \
+    UNROLL                                                                                     \
+    for (int i = 0; i < RIGHT_PIECES; i += THREADS)                                            \
+      if (RIGHT_PIECES % THREADS == 0 || i + id < RIGHT_PIECES)                                \
         copy_async(to + 16 * (LEFT_PIECES + i + id), right + (step) * RIGHT_PIECES + i, true); \
-  }                                                                                          \
+  }                                                                                            \
   commit_copies();
 
   UNROLL
@@ -182,7 +185,8 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
       for (int i = 0; i < M_TILES; ++i)
         left[i] = load_fragment(shared + 16 * (stage * STAGE_PIECES + piece + 16 * i * PIECES));
       const uint tile = (part * BN + warp_column) / 8 / TILES_PER_LOAD;
-      multiply_fragments(&sums, left, stages + stage * STAGE_PIECES + LEFT_PIECES + 32 * tile + lane);
+      multiply_fragments(&sums, left,
+                         stages + stage * STAGE_PIECES + LEFT_PIECES + 32 * tile + lane);
       // Behind the first multiplies, working out the addresses costs nothing.
       if (part == 0) {
         START_COPIES(step + STAGES - 1, stage ? stage - 1 : STAGES - 1)
@@ -207,7 +211,7 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
     for (int r = 0; r < 2 * M_TILES; ++r)
       if (own_row + 8 * r < matrices.rows)
         store_result(&conv, &matrices, slice, own_row + 8 * r, c,
-                     own_vector(&conv, &sums, r, v, slice * COUT + c));
+                     own_vector(&conv, &sums, r, v, slice / PARTS * COUT + c));
   }
   repair(&conv, &matrices, &sums, slice, own_row, own_column);
 }

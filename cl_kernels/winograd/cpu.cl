@@ -38,11 +38,14 @@ INLINE void multiply_point(const Block* block, const int point, global const flo
       const int depth = CIN % KC ? min(KC, CIN - k0) : KC;
       global const floatV* right = panels + ((long)panel * CIN + k0) * NV;
       const bool point_ends = panel + 1 == count && k0 + KC >= CIN;
-      global const floatV* next = point_ends ? panels + (long)PANELS * CIN * NV : right + depth * NV;
+      global const floatV* next =
+          point_ends ? panels + (long)PANELS * CIN * NV : right + depth * NV;
       for (int row = 0, turn = 0; row < block->rows; row += MR, ++turn) {
         global const float* left =
-            (global const float*)(block->inputs + point * block->input_step + row * INPUT_PITCH) + k0;
-        global floatV* to = block->products + point * block->product_step + (panel * block->rows + row) * NV;
+            (global const float*)(block->inputs + point * block->input_step + row * INPUT_PITCH) +
+            k0;
+        global floatV* to =
+            block->products + point * block->product_step + (panel * block->rows + row) * NV;
         global const floatV* ahead = prefetch_target(right, next, turn, depth);
         floatV tile[TILE];
         CLEAR(tile, TILE);
@@ -87,7 +90,8 @@ KERNEL void convolve(CONV_PARAMETERS, global floatV* restrict scratch, const int
   block.input_step = block_tiles * MR * INPUT_PITCH | 1;
   block.product_step = block_tiles * MR * block_panels * NV | 1;
   block.inputs = scratch + slot * ((get_global_id(2) * get_global_size(1) + get_global_id(1)) *
-                                       get_global_size(0) + get_global_id(0));
+                                       get_global_size(0) +
+                                   get_global_id(0));
   block.products = block.inputs + POINTS * block.input_step;
   for (block.group = groups.begin; block.group < groups.end; ++block.group) {
     for (int i = 0; i < row_blocks; ++i) {

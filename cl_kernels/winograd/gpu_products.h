@@ -2,7 +2,7 @@
 // The buffers are described in winograd/gpu_transforms.cl.
 
 #define MULTIPLY_DEPTH CIN
-#define MULTIPLY_PARAMETERS                                                              \
+#define MULTIPLY_PARAMETERS                                                                \
   , global const float *restrict inputs, global float *restrict products, const int count, \
       const int capacity
 #define BIND_MATRICES {inputs, products, 0, count, capacity}

@@ -61,8 +61,7 @@ INLINE void input_axis(floatV* v, constant float* matrix, const int points) {
 }
 
 // In place; the outputs take the first places. Even outputs see a pair's sum, odd its difference.
-INLINE void output_axis(floatV* v, constant float* matrix, const int points,
-                        const int outputs) {
+INLINE void output_axis(floatV* v, constant float* matrix, const int points, const int outputs) {
   if (points == 1) return;
   floatV result[MAX_POINTS];
   UNROLL

@@ -143,12 +143,18 @@ def _check_channels(src: TensorInfo, weights: TensorInfo, groups: int) -> None:
     elif per_group and channels and channels % per_group == 0:
         hint = f"; for a grouped convolution, pass num_groups={channels // per_group}"
     each = f" in each of {groups} groups" if groups > 1 else ""
-    raise ArgumentError(f"weights have {per_group} input channels{each} but src has {channels}{hint}")
+    raise ArgumentError(
+        f"weights have {per_group} input channels{each} but src has {channels}{hint}"
+    )
 
 
 def _check_weights_info(info: WeightsInfo, weights: TensorInfo) -> None:
     count, _, height, width = split_weights(weights)
-    for name, actual in (("kernel_width", width), ("kernel_height", height), ("num_kernels", count)):
+    for name, actual in (
+        ("kernel_width", width),
+        ("kernel_height", height),
+        ("num_kernels", count),
+    ):
         if (stated := getattr(info, name)) not in (0, actual):
             raise ArgumentError(f"weights_info.{name} is {stated}, but the weights have {actual}")
 

@@ -63,7 +63,9 @@ def describe(name: str, tensor: object, layout: DataLayout = DataLayout.NCHW) ->
     )
 
 
-def common_layout(tensors: Mapping[str, object], data_layout: DataLayout | str | None) -> DataLayout:
+def common_layout(
+    tensors: Mapping[str, object], data_layout: DataLayout | str | None
+) -> DataLayout:
     """The one layout that `data_layout` and every described tensor agree on."""
     stated = {name: info.data_layout for name, t in tensors.items() if (info := stated_info(t))}
     if data_layout is not None:

@@ -21,5 +21,11 @@ class DeviceError(ConvselError, RuntimeError):
     """An OpenCL device failed, or cannot be used from this process."""
 
 
+class BuildError(DeviceError):
+    """A device's compiler refused the file at `path`."""
+
+    path = ""
+
+
 class AccuracyError(ConvselError, AssertionError):
     """A result breaks the accuracy contract."""

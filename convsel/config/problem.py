@@ -10,7 +10,13 @@ from convsel.config import problem_string
 from convsel.config.arguments import problem_fields
 from convsel.config.describe import argument_errors
 from convsel.config.enums import DataLayout, DataType
-from convsel.config.infos import CLOSED, NO_ACTIVATION, ActivationLayerInfo, Config, QuantizationInfo
+from convsel.config.infos import (
+    CLOSED,
+    NO_ACTIVATION,
+    ActivationLayerInfo,
+    Config,
+    QuantizationInfo,
+)
 from convsel.config.type_rules import check_quantization, check_types, default_types
 
 MAX_ELEMENTS = 2**31 - 2**16

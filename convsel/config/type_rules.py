@@ -29,10 +29,14 @@ def check_types(src: DataType, weights: DataType, dst: DataType) -> None:
         raise ArgumentError(f"src is {src}, but must be F32, F16, QASYMM8 or QASYMM8_SIGNED")
     if not (weights.is_quantized if src.is_quantized else weights is src):
         remedy = "quantize them" if src.is_quantized else f"cast them with .astype('{src.dtype}')"
-        raise ArgumentError(f"the types are mixed: src is {src} but weights are {weights}; {remedy}")
+        raise ArgumentError(
+            f"the types are mixed: src is {src} but weights are {weights}; {remedy}"
+        )
     if dst is not src and not (src.is_quantized and dst is DataType.S32):
         allowed = f"{src} or S32" if src.is_quantized else src
-        raise ArgumentError(f"the types are mixed: dst is {dst} but must be {allowed}, as src is {src}")
+        raise ArgumentError(
+            f"the types are mixed: dst is {dst} but must be {allowed}, as src is {src}"
+        )
 
 
 def check_tensor_quantization(

@@ -1,6 +1,7 @@
 """One configuration of a layer: its tensors, its choice and its executor."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,11 +10,10 @@ from convsel.config.errors import ArgumentError, StateError
 from convsel.config.infos import TensorInfo, WeightsInfo
 from convsel.config.type_rules import check_runnable
 from convsel.config.weight_format import WeightFormat
-from convsel.layer.choose import choose
+from convsel.layer.choose import build
 from convsel.request import Request
 from convsel.runtime.arrays import AnyArray, to_host
 from convsel.runtime.device import OpenCLDevice
-from convsel.runtime.executor import make_executor
 from convsel.runtime.operands import (
     Operand,
     array_of,
@@ -23,6 +23,7 @@ from convsel.runtime.operands import (
     writable_array_of,
 )
 from convsel.runtime.parameters import Parameter, check_bias_range
+from convsel.runtime.pipeline import Pipeline
 from convsel.runtime.tensor import resident_array, tensor_key
 
 
@@ -43,7 +44,10 @@ class Arguments:
 
         biases = request.tensors["biases"]
         self.biases = Parameter(
-            "biases", self.infos["biases"], self.array("biases", data_of(biases)), loaded=biases is None
+            "biases",
+            self.infos["biases"],
+            self.array("biases", data_of(biases)),
+            loaded=biases is None,
         )
         check_bias_range(self.problem, self.biases.unread)
         self.weights = Parameter("weights", self.infos["weights"])
@@ -67,14 +71,26 @@ class Configuration(Arguments):
         super().__init__(request)
         if retained:
             self._retain(retained)
-        choice = choose(request, self.device)
-        self.selection, self.plan = choice.selection, choice.plans[0]
+        self.selection, self.plan, self.executor = build(request, self.device)
         packed = self.weights.packed
-        if packed is not None and (self.packing, packed.size) != (self.plan.packing, self.plan.packed_bytes):
+        if packed is not None and (self.packing, packed.size) != (
+            self.plan.packing,
+            self.plan.packed_bytes,
+        ):
             self.weights.packed = None
-        self.executor = make_executor(self.device, self.problem, self.plan)
         self._src_key = tensor_key(self.infos["src"], self.device)
         self._dst_key = tensor_key(self.infos["dst"], self.device)
+
+    @cached_property
+    def pipeline(self) -> Pipeline | None:
+        """What overlaps transfers with runs, where there are transfers."""
+        if (
+            isinstance(self.device, OpenCLDevice)
+            and self.device.facts.kind == "gpu"
+            and self.problem.batch
+        ):
+            return Pipeline(self.device, self.infos["src"], self.infos["dst"])
+        return None
 
     def prepare(self) -> None:
         """Give the executor whatever values it has not read yet."""
@@ -89,7 +105,9 @@ class Configuration(Arguments):
             biases.mark_loaded()
         self._load_weights()
 
-    def run(self, src: Operand | None, weights: object, biases: object, out: Operand | None) -> Operand:
+    def run(
+        self, src: Operand | None, weights: object, biases: object, out: Operand | None
+    ) -> Operand:
         """Check every operand before any of them takes effect, and convolve."""
         src = self.src if src is None else src
         if src is None:
@@ -114,7 +132,9 @@ class Configuration(Arguments):
         """The weights in their stored form."""
         self.weights.check_present()
         self._load_weights()
-        stored = WeightFormat(_meaning(self.weights.info), self.plan.packing, self.plan.packed_bytes)
+        stored = WeightFormat(
+            _meaning(self.weights.info), self.plan.packing, self.plan.packed_bytes
+        )
         p = self.problem
         info = WeightsInfo(True, p.kernel_w, p.kernel_h, p.out_channels, weight_format=str(stored))
         return stored.join(to_host(self.executor.weights), to_host(self.executor.packed)), info
@@ -136,7 +156,11 @@ class Configuration(Arguments):
             return array if array is None or self.device is old.device else to_host(array)
 
         if old.weights.unread is None and old.weights.loaded:
-            unread, packed, self.packing = old.executor.weights, old.executor.packed, old.plan.packing
+            unread, packed, self.packing = (
+                old.executor.weights,
+                old.executor.packed,
+                old.plan.packing,
+            )
             self.weights.unread, self.weights.packed = moved(unread), moved(packed)
         else:
             self.weights.unread, self.weights.packed = moved(old.weights.unread), None

@@ -2,13 +2,14 @@
 
 import math
 import threading
+from collections.abc import Iterable, Iterator
 from typing import Any, Self, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convsel.config.enums import ConvolutionMethod
-from convsel.config.errors import StateError
+from convsel.config.errors import ArgumentError, StateError
 from convsel.config.infos import (
     NO_ACTIVATION,
     NO_DILATION,
@@ -26,7 +27,7 @@ from convsel.layer.configuration import Configuration
 from convsel.request import Options, Request, TensorLike, conv2d_info_of
 from convsel.runtime.device import NUMPY, Device, claim_process
 from convsel.runtime.lookup import DeviceLike, find_device
-from convsel.runtime.operands import Operand
+from convsel.runtime.operands import Operand, new_output
 from convsel.selection.result import Selection
 
 
@@ -99,6 +100,30 @@ class ConvolutionLayer:
         """
         with self._guard():
             return self._configured("run").run(src, weights, biases, out)
+
+    def map(self, batches: Iterable[NDArray[Any]], *, depth: int = 4) -> Iterator[NDArray[Any]]:
+        """The results of a stream of NumPy batches, in order, each a new array.
+
+        On a GPU, the transfers and runs of up to `depth` batches overlap. The stream keeps the
+        configuration that it started with.
+        """
+        own = self._configured("map")
+        if not isinstance(depth, int) or depth < 1:
+            raise ArgumentError(f"depth must be a positive whole number, not {depth!r}")
+
+        def checked(batch: object) -> NDArray[Any]:
+            if not isinstance(batch, np.ndarray):
+                raise ArgumentError(f"map takes NumPy arrays, not {type(batch).__name__}")
+            own.array("src", batch)
+            return batch
+
+        def run(src: Operand, out: Operand) -> Any:
+            with self._guard():
+                return own.run(src, None, None, out)
+
+        if own.pipeline:
+            return own.pipeline.map(run, map(checked, batches), depth)
+        return (run(x, new_output(x, own.infos["dst"], NUMPY)) for x in map(checked, batches))
 
     def reshaped_weights(self) -> tuple[NDArray[np.uint8], WeightsInfo]:
         """The packed weights, and the `WeightsInfo` with which `configure` takes them back."""

@@ -156,7 +156,9 @@ def _rows_shapes(p: ConvProblem, facts: DeviceFacts) -> list[_RowsShape]:
     if facts.kind == "cpu":
         sums = facts.vector_registers * 3 // 4 // filters
         tiles = [(1, min(sums, 8)), (min(sums, 14), 1), (min(sums, 8), 1), (min(sums // 2, 7), 2)]
-        return [_RowsShape(1, 1, *tile, filters, facts.vector_width) for tile in dict.fromkeys(tiles)]
+        return [
+            _RowsShape(1, 1, *tile, filters, facts.vector_width) for tile in dict.fromkeys(tiles)
+        ]
     tall = 8 if filters <= 4 else 4
     groups = [(1, 128, 1, 4), (4, 32, tall, 1), (2, 64, tall, 1), (4, 16, 4, 1), (4, 8, 2, 1)]
     return [_RowsShape(*group, filters, 1) for group in groups]

@@ -69,7 +69,9 @@ class _Schedule:
         spare = plane.width * (self.lanes + 1) if self.cpu else plane.height
         self.plane_bytes = spectrum + spare * _COMPLEX_BYTES
         self.local = not self.cpu and self.plane_bytes <= facts.local_bytes
-        self.threads = 1 if self.cpu else min(round_up(plane.size // 8, 32), facts.max_group_size, 512)
+        self.threads = (
+            1 if self.cpu else min(round_up(plane.size // 8, 32), facts.max_group_size, 512)
+        )
         slots = facts.compute_units * (1 if self.cpu else 4)
         slots = min(slots, max(self.filters, self.pairs * max(p.in_channels, p.out_channels)))
         self.slots = max(1, min(slots, wishes.workspace_bytes // 2 // self.plane_bytes))
@@ -107,11 +109,15 @@ class _Schedule:
         for first, count in rounds(self.pairs, self.round):
             span = (*plane.steps(p), first, count)
             if self.launches > 1:
-                launches.append(self._planes(transforms, "forward", count * p.in_channels, "inputs", *span))
+                launches.append(
+                    self._planes(transforms, "forward", count * p.in_channels, "inputs", *span)
+                )
             if self.launches > 2:
                 launches.append(self._mix(mix, count))
             spectra = "products" if self.launches == 3 else "inputs"
-            launches.append(self._planes(transforms, "inverse", count * p.out_channels, spectra, *span))
+            launches.append(
+                self._planes(transforms, "inverse", count * p.out_channels, spectra, *span)
+            )
         variant = f"fft_{plane}_{self.facts.kind}"
         return Plan(
             METHOD,
@@ -160,10 +166,15 @@ class _Schedule:
                 butterfly=both * self.plane.stages,
                 arithmetic=both * self.plane.size.bit_length(),
                 plane=both / self.elements,
-                latency=count * min(self.launches, 2) * self.plane.stages * self.elements / self.threads,
+                latency=count
+                * min(self.launches, 2)
+                * self.plane.stages
+                * self.elements
+                / self.threads,
                 crowding=both * self.plane.stages * min(1, self.plane_bytes / 2**17),
                 spilled=both * self.plane.stages * spilled,
-                gather=forward * (nhwc and p.in_channels > 1) + inverse * (nhwc and p.out_channels > 1),
+                gather=forward * (nhwc and p.in_channels > 1)
+                + inverse * (nhwc and p.out_channels > 1),
                 stored=forward * (self.launches > 1),
                 scattered=both * (self.launches == 3),
                 summed=inverse * p.group_in_channels * (self.launches == 2),

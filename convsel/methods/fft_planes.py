@@ -95,7 +95,9 @@ class _Axis:
     @property
     def whole(self) -> int:
         """The length that gives all outputs at once: windows that wrap land in the leading pad."""
-        return max(self.span, self.outputs, self.size + self.pad, self.outputs + self.span - 1 - self.pad)
+        return max(
+            self.span, self.outputs, self.size + self.pad, self.outputs + self.span - 1 - self.pad
+        )
 
     def step(self, length: int) -> int:
         return self.outputs if length >= self.whole else min(self.outputs, length - self.span + 1)
@@ -114,7 +116,9 @@ def _axes(p: ConvProblem) -> tuple[_Axis, _Axis]:
 @cache
 def _lengths(unit: int) -> list[int]:
     """The lengths on offer, all multiples of `unit`."""
-    return sorted({unit * n for n in (1, 2, 3)} | {unit * f << k for f in _FACTORS for k in range(26)})
+    return sorted(
+        {unit * n for n in (1, 2, 3)} | {unit * f << k for f in _FACTORS for k in range(26)}
+    )
 
 
 def _useful(axis: _Axis, lengths: list[int], longest: int) -> list[int]:
@@ -133,14 +137,20 @@ def planes(p: ConvProblem, unit: int, wanted: str) -> list[Plane]:
     rows, columns = _axes(p)
     folded = p.kernel_h == 1
     if folded:
-        totals = _useful(columns, [unit * unit << k for k in range(26)], _CACHE_FRIENDLY_LENGTH**2 // 4)
+        totals = _useful(
+            columns, [unit * unit << k for k in range(26)], _CACHE_FRIENDLY_LENGTH**2 // 4
+        )
         heights = [1 << (total.bit_length() - 1) // 2 for total in totals]
         sizes = [(height, total // height) for height, total in zip(heights, totals, strict=True)]
     else:
         tall, wide = (_useful(a, _lengths(unit), _CACHE_FRIENDLY_LENGTH) for a in (rows, columns))
-        best = [sorted(ns, key=a.work)[:_CHOICES_PER_AXIS] for a, ns in ((rows, tall), (columns, wide))]
+        best = [
+            sorted(ns, key=a.work)[:_CHOICES_PER_AXIS] for a, ns in ((rows, tall), (columns, wide))
+        ]
         sizes = [*zip(*best, strict=False), (tall[0], wide[0])]
-        sizes += [(min(n, tall[-1]), min(n, wide[-1])) for n in _lengths(unit) if n in tall or n in wide]
+        sizes += [
+            (min(n, tall[-1]), min(n, wide[-1])) for n in _lengths(unit) if n in tall or n in wide
+        ]
     found = [Plane(*size, folded) for size in dict.fromkeys(sizes)]
     work = {plane: plane.pairs(p) * plane.size for plane in found if min(plane.steps(p)) > 0}
     # Small planes have small filter spectra, which can make up for some waste but not for any.

@@ -89,7 +89,10 @@ def _lowered_plan(p: ConvProblem, facts: DeviceFacts, tile: GroupTile, wishes: W
         arguments = ("lowered", first, count, capacity)
         quads = p.groups * count * ceil_div(p.filter_size, 4)
         blocks = tile.blocks(count, p.group_out_channels, p.groups)
-        launches += launch_each(program, "im2col", quads, *arguments), tile.launch(program, blocks, *arguments)
+        launches += (
+            launch_each(program, "im2col", quads, *arguments),
+            tile.launch(program, blocks, *arguments),
+        )
         work.append(tile.work(blocks, p.filter_size, facts))
     lowered = p.out_pixels * row_bytes / facts.compute_units
     return Plan(
@@ -101,7 +104,9 @@ def _lowered_plan(p: ConvProblem, facts: DeviceFacts, tile: GroupTile, wishes: W
         costs=costs.total(
             *work,
             costs.family(
-                "gemm_gpu", lowered=lowered, spilled=lowered * costs.shared_misses(capacity * row_bytes)
+                "gemm_gpu",
+                lowered=lowered,
+                spilled=lowered * costs.shared_misses(capacity * row_bytes),
             ),
             costs.streaming("gemm_gpu", p, facts),
         ),

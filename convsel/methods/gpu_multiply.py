@@ -10,7 +10,7 @@ from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.group_tile import GroupTile
 from convsel.methods.panels import pack_panels
-from convsel.methods.plan import Plan
+from convsel.methods.plan import FLOAT_BYTES, Plan, ceil_div, launch_each, round_up
 from convsel.methods.tensor_cores import TensorTile, input_format, tensor_tiles
 from convsel.reference.quantization import offsets_of
 
@@ -23,6 +23,7 @@ _TILES = (
     GroupTile(32, 32, 16, 4, 4),
     GroupTile(128, 16, 8, 4, 4),
 )
+_DEPTH_PARTS = (1, 4, 16)
 
 
 def portable_tiles(p: ConvProblem, facts: DeviceFacts) -> list[GroupTile]:
@@ -39,29 +40,46 @@ def is_pointwise(p: ConvProblem) -> bool:
 def implicit_plans(method: ConvolutionMethod, p: ConvProblem, facts: DeviceFacts) -> list[Plan]:
     """Single launches that multiply windows straight from the input: INDIRECT, or GEMM's 1x1."""
     tiles = portable_tiles(p, facts) + tensor_tiles(p, facts, input_format(p))
-    return [_implicit_plan(method, p, facts, tile) for tile in tiles]
+    return [
+        _implicit_plan(method, p, facts, tile, parts)
+        for tile in tiles
+        for parts in _DEPTH_PARTS
+        if parts == 1 or _gains_from_parts(p, facts, tile, parts)
+    ]
+
+
+def _gains_from_parts(p: ConvProblem, facts: DeviceFacts, tile: GroupTile, parts: int) -> bool:
+    blocks = tile.blocks(p.out_pixels, p.group_out_channels, p.groups * parts)
+    return blocks <= 8 * facts.compute_units and p.filter_size >= 2 * parts * tile.depth
 
 
 def _implicit_plan(
-    method: ConvolutionMethod, p: ConvProblem, facts: DeviceFacts, tile: GroupTile
+    method: ConvolutionMethod, p: ConvProblem, facts: DeviceFacts, tile: GroupTile, parts: int
 ) -> Plan:
     pointwise, tensor = method is ConvolutionMethod.GEMM, isinstance(tile, TensorTile)
     path = "nvidia/implicit.cl" if tensor else "indirect/gpu.cl"
-    program = tile.program(path, p.filter_size, POINTWISE=int(pointwise))
-    blocks = tile.blocks(p.out_pixels, p.group_out_channels, p.groups)
-    packing = pack_panels(p, tile.columns, depth_multiple=tile.depth, format=tile.panel_format)
+    program = tile.program(path, p.filter_size, parts, POINTWISE=int(pointwise))
+    blocks = tile.blocks(p.out_pixels, p.group_out_channels, p.groups * parts)
+    multiple, depth = tile.depth * parts, ceil_div(p.filter_size, parts)
+    packing = pack_panels(p, tile.columns, depth_multiple=multiple, format=tile.panel_format)
     padding = partial(np.full, 16, offsets_of(p.src_quantization)[0], p.data_type.dtype)
-    constants = {"padding": padding} if tensor else {}
-    loads = costs.per_unit(blocks, facts) * tile.rows * p.filter_size
+    launches, scratch = [tile.launch(program, blocks, "padding", "partial")], {}
+    if parts > 1:
+        sums = p.groups * round_up(p.out_pixels, 4) * round_up(p.group_out_channels, 8)
+        launches.append(launch_each(program, "add_parts", sums // 4, "padding", "partial"))
+        scratch["partial"] = parts * sums * FLOAT_BYTES
+    loads = costs.per_unit(blocks, facts) * tile.rows * depth
     name = f"windows_{tile.panel_format.name}"
     return Plan(
         method,
-        f"{'gemm_pointwise' if pointwise else 'indirect'}_{tile.name}",
+        f"{'gemm_pointwise' if pointwise else 'indirect'}_{tile.name}{f'k{parts}' * (parts > 1)}",
         **packing,
-        run=(tile.launch(program, blocks, *constants),),
-        constants=constants,
+        run=tuple(launches),
+        scratch=scratch,
+        constants={"padding": padding} if tensor else {},
         costs=costs.total(
-            tile.work(blocks, p.filter_size, facts),
+            tile.work(blocks, depth, facts),
+            costs.family("parts_gpu", added=sum(scratch.values()) / facts.compute_units),
             costs.family(
                 name,
                 checked=loads * (not pointwise),

@@ -43,9 +43,10 @@ class GroupTile:
         fits = self.threads <= facts.max_group_size and self.local_bytes <= facts.local_bytes
         return fits and self.columns < 2 * max(columns, 17)
 
-    def program(self, path: str, depth: int, **defines: int) -> Program:
-        """The program that multiplies over `depth` with this tile."""
-        size = {"CPU": 0, "BM": self.rows, "BN": self.columns, "PACK_DEPTH": round_up(depth, self.depth)}
+    def program(self, path: str, depth: int, parts: int = 1, **defines: int) -> Program:
+        """The program that multiplies over `depth` with this tile, in `parts` parts."""
+        size = {"CPU": 0, "BM": self.rows, "BN": self.columns, "PARTS": parts}
+        size["PACK_DEPTH"] = round_up(depth, self.depth * parts)
         return Program(path, self._defines() | size | defines)
 
     def blocks(self, rows: int, columns: int, slices: int) -> int:

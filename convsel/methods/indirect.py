@@ -64,7 +64,9 @@ def _cpu_plan(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Plan:
     return replace(plan, constants={"zeros": lambda: np.zeros(p.group_in_channels, np.float32)})
 
 
-def _share_inside(size: int, outputs: int, pad: int, taps: int, stride: int, dilation: int) -> float:
+def _share_inside(
+    size: int, outputs: int, pad: int, taps: int, stride: int, dilation: int
+) -> float:
     """The share of an axis's taps that fall in the image, over all outputs."""
     starts = (tap * dilation - pad for tap in range(taps))
     inside = sum(

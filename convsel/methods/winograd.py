@@ -94,7 +94,9 @@ class _Tiling:
         return {
             "packing": f"winograd_{self.name}_{format.name}_{width}x{depth}_of_{p.group_out_channels}",
             "packed_bytes": self.points * filters * format.weight_bytes,
-            "prepare": (launch_each(Program("winograd/pack.cl", defines), "pack_weights", filters),),
+            "prepare": (
+                launch_each(Program("winograd/pack.cl", defines), "pack_weights", filters),
+            ),
         }
 
 
@@ -209,7 +211,11 @@ def _gpu_plan(
     capacity = min(capacity, round_up(tiles, 4))
     defines = tiling.defines | {"CPU": 0, "VEC": 1, "PACK_DEPTH": depth}
     outer = Program("winograd/gpu_transforms.cl", defines)
-    path = "nvidia/winograd_multiply.cl" if isinstance(tile, TensorTile) else "winograd/gpu_multiply.cl"
+    path = (
+        "nvidia/winograd_multiply.cl"
+        if isinstance(tile, TensorTile)
+        else "winograd/gpu_multiply.cl"
+    )
     multiply = tile.program(path, p.group_in_channels)
     launches: list[Launch] = []
     work = []

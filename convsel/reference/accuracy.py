@@ -105,7 +105,11 @@ def _check_shape(y: NDArray[Any], expected: NDArray[Any]) -> None:
 
 
 def _report(
-    wrong: NDArray[np.bool_], y: NDArray[Any], expected: NDArray[Any], problem: ConvProblem, rule: str
+    wrong: NDArray[np.bool_],
+    y: NDArray[Any],
+    expected: NDArray[Any],
+    problem: ConvProblem,
+    rule: str,
 ) -> None:
     if not wrong.any():
         return

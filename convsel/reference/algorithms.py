@@ -25,7 +25,9 @@ BAND_ELEMENTS = 2**22
 def windows(p: ConvProblem, image: Array) -> Array:
     """A view of every output's window: (out y, out x, kernel y, kernel x, channel)."""
     view = sliding_window_view(image, (p.span_h, p.span_w), axis=(0, 1))
-    return np.moveaxis(view[:: p.stride_h, :: p.stride_w, :, :: p.dilation_h, :: p.dilation_w], 2, 4)
+    return np.moveaxis(
+        view[:: p.stride_h, :: p.stride_w, :, :: p.dilation_h, :: p.dilation_w], 2, 4
+    )
 
 
 def gemm(p: ConvProblem, image: Array, filters: Array) -> Array:

@@ -44,7 +44,9 @@ def dequantize(values: ArrayLike, quantization_info: QuantizationInfo) -> NDArra
     stored = np.asarray(values)
     if stored.dtype not in (np.uint8, np.int8):
         raise ArgumentError(f"quantized values are uint8 or int8, not {stored.dtype}")
-    scale, offset = _along_first_axis(stored, quantization_info, data_type_of("values", stored.dtype))
+    scale, offset = _along_first_axis(
+        stored, quantization_info, data_type_of("values", stored.dtype)
+    )
     return np.asarray(scale * (stored - offset).astype(np.float32))
 
 

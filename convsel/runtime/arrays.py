@@ -45,7 +45,11 @@ def to_host(array: AnyArray) -> NDArray[Any]:
     if host.size:
         with device_errors("a download"):
             cl.enqueue_copy(
-                _queue_of(array), host, _buffer_of(array), src_offset=array.offset, wait_for=array.events
+                _queue_of(array),
+                host,
+                _buffer_of(array),
+                src_offset=array.offset,
+                wait_for=array.events,
             )
     return host
 

@@ -31,7 +31,9 @@ def prepare_drivers() -> None:
         files = metadata.files("intel-opencl-rt") or []
         ours = [str(Path(f.locate()).resolve()) for f in files if f.name == "libintelocl.so"]
         listed = os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
-        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(dict.fromkeys(filter(None, listed + ours)))
+        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(
+            dict.fromkeys(filter(None, listed + ours))
+        )
     # Pinned threads keep their caches warm, but PoCL pins to CPUs 0, 1, ... whether or not they are
     # this process's to use.
     if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
@@ -50,7 +52,9 @@ def opencl_devices() -> list[cl.Device]:
             with suppress(cl.Error):
                 for index, device in enumerate(platform.get_devices()):
                     found.setdefault((platform.name, platform.version, index), device)
-    return sorted(found.values(), key=lambda d: (is_simulator(d), _is_cpu(d), d.platform.name == POCL))
+    return sorted(
+        found.values(), key=lambda d: (is_simulator(d), _is_cpu(d), d.platform.name == POCL)
+    )
 
 
 def is_simulator(device: cl.Device) -> bool:
@@ -71,7 +75,9 @@ def facts_of(device: cl.Device) -> DeviceFacts:
     width = device.native_vector_width_float
     lanes = 16 if width >= 16 else 8 if width >= 8 else 4
     x86 = any(maker in device.vendor for maker in ("Intel", "AMD"))
-    nvidia = "cl_nv_device_attribute_query" in device.extensions and "NVIDIA" in device.platform.name
+    nvidia = (
+        "cl_nv_device_attribute_query" in device.extensions and "NVIDIA" in device.platform.name
+    )
     capability = device.compute_capability_major_nv if nvidia else 0
     return DeviceFacts(
         name=device.name.strip(),

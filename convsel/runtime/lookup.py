@@ -113,7 +113,9 @@ def _of_queue(queue: cl.CommandQueue) -> OpenCLDevice:
     if (own := _wrapped(queue.device)).owns(queue):
         return own
     if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
-        raise ArgumentError("the queue is out of order, but a layer's launches need an in-order one")
+        raise ArgumentError(
+            "the queue is out of order, but a layer's launches need an in-order one"
+        )
     device = _by_queue.get(queue.int_ptr)
     if device is None:
         device = _by_queue[queue.int_ptr] = OpenCLDevice(queue.device, queue)

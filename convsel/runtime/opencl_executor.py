@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from convsel.config.errors import DeviceError
+from convsel.config.errors import BuildError, DeviceError
 from convsel.config.problem import ConvProblem
 from convsel.methods.bindings import CHANNEL_PADDING, Bindings
 from convsel.methods.plan import Launch, Plan
@@ -166,7 +166,11 @@ class OpenCLExecutor:
 
     def _bind(self, launch: Launch) -> _BoundLaunch:
         source = source_of(launch.program.path, {**self._defines, **launch.program.defines})
-        kernel = cl.Kernel(self._device.program(source), launch.kernel)
+        try:
+            kernel = cl.Kernel(self._device.program(source), launch.kernel)
+        except BuildError as error:
+            error.path = launch.program.path
+            raise
         scratch = []
         for position, value in enumerate((*self._common, *launch.arguments), start=2):
             if isinstance(value, int):
@@ -179,7 +183,9 @@ class OpenCLExecutor:
                 kernel.set_arg(position, self._constants.get(value))
         first, *others = launch.groups
         local_size = (launch.group_size, *(1 for _ in others))
-        return _BoundLaunch(kernel, (first * launch.group_size, *others), local_size, tuple(scratch))
+        return _BoundLaunch(
+            kernel, (first * launch.group_size, *others), local_size, tuple(scratch)
+        )
 
     def _upload(self, values: NDArray[Any]) -> cl.Buffer:
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR

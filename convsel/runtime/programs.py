@@ -9,7 +9,7 @@ from importlib.resources import files
 
 import pyopencl as cl
 
-from convsel.config.errors import DeviceError
+from convsel.config.errors import BuildError
 from convsel.runtime.drivers import cache_folder
 
 _INCLUDE = re.compile(r'#include "(.+)"')
@@ -29,7 +29,7 @@ def build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
             cache_dir = str(cache_folder() / "programs")
             return cl.Program(context, source).build(["-w"], [device], cache_dir)
         except cl.Error as error:
-            raise DeviceError(f"{device.name} could not build a kernel: {error}") from None
+            raise BuildError(f"{device.name} could not build a kernel: {error}") from None
 
 
 @cache

@@ -26,7 +26,9 @@ class Tensor:
             )
         if info.data_type is not DataType.S32:
             channels = info.shape[0] if info.shape else 1
-            check_tensor_quantization("the tensor", info.data_type, info.quantization_info, channels)
+            check_tensor_quantization(
+                "the tensor", info.data_type, info.quantization_info, channels
+            )
         self._info = info
         self._device = find_device(device)
         self._array = arrays.empty(info, self._device)

@@ -96,7 +96,9 @@ def _nhwc_rules(p: ConvProblem, target: str) -> Iterator[Verdict]:
         yield Verdict(8, GEMM, "NHWC with quantized data")
     few_filters = p.out_channels <= 8
     if winograd_is_valid(p) and p.in_channels >= 8 and (not few_filters or target in _FAMILY_A):
-        yield Verdict(9, WINOGRAD, "NHWC, ACL's Winograd takes this kernel, and channels are enough")
+        yield Verdict(
+            9, WINOGRAD, "NHWC, ACL's Winograd takes this kernel, and channels are enough"
+        )
     if direct_is_valid(p):
         yield from _direct_rules(p, target)
     else:

@@ -17,6 +17,8 @@ DEFAULT_WORKSPACE = 240 * 2**20
 MAX_PACKED_BYTES = 2**32
 """Past this, packing takes longer than any run could win back."""
 
+_PORTABLE_LOCAL = 48 * 1024
+
 
 @dataclass(frozen=True)
 class Constraints:
@@ -28,6 +30,8 @@ class Constraints:
     packing: str | None = None
     """The packing that the weights already have."""
     stated_pads: Pads | None = None
+    portable: bool = False
+    """Whether to leave out variants that are not plain OpenCL C."""
 
 
 def eligible_plans(
@@ -37,6 +41,10 @@ def eligible_plans(
     variant = constraints.variant
     if variant and "_gpu" in variant and facts.kind == "cpu":
         facts = gpu_shaped(facts)
+    if constraints.portable:
+        facts = replace(
+            facts, tensor_cores=False, local_bytes=min(facts.local_bytes, _PORTABLE_LOCAL)
+        )
     # An empty batch launches nothing, but still has a method.
     sized = problem if problem.batch else replace(problem, batch=1)
     plans: list[Plan] = []
@@ -59,7 +67,8 @@ def gpu_shaped(facts: DeviceFacts) -> DeviceFacts:
     return replace(
         facts,
         kind="gpu",
-        local_bytes=min(facts.local_bytes, 48 * 1024),
+        compute_units=max(facts.compute_units, 32),
+        local_bytes=min(facts.local_bytes, _PORTABLE_LOCAL),
         max_group_size=min(facts.max_group_size, 256),
     )
 

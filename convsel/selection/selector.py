@@ -46,7 +46,9 @@ def select(
     # A Mali's variants are ranked at another GPU's prices, which say nothing of its own time.
     shown = {} if facts.mali_target else times
     candidates = tuple(
-        Candidate(p.method, p.variant, p.workspace_bytes, shown.get(p.variant), measured.get(p.variant))
+        Candidate(
+            p.method, p.variant, p.workspace_bytes, shown.get(p.variant), measured.get(p.variant)
+        )
         for p in plans
     )
     selection = Selection(
@@ -63,7 +65,9 @@ def _keep_to_packing(
     readers = [plan for plan in plans if plan.packing == packing]
     if not readers:
         return plans, f"; nothing eligible reads the packing {packing}, so it is redone"
-    dropped = {plan.method: None for plan in plans if plan.method not in {r.method for r in readers}}
+    dropped = {
+        plan.method: None for plan in plans if plan.method not in {r.method for r in readers}
+    }
     rejections += [Rejection(method, f"it cannot read the packing {packing}") for method in dropped]
     return readers, "; only variants that read the packed weights were considered"
 
@@ -80,7 +84,11 @@ def _decide(
     if constraints.variant:
         return first, "forced", f"variant={constraints.variant!r} was asked for"
     if measured:
-        return first, "tuned", f"it was the fastest of {len(measured)} variants timed on {facts.name}"
+        return (
+            first,
+            "tuned",
+            f"it was the fastest of {len(measured)} variants timed on {facts.name}",
+        )
     if len(constraints.methods) == 1:
         return first, "forced", f"method={first} was asked for"
     if facts.mali_target:

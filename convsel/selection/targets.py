@@ -9,7 +9,20 @@ from convsel.selection.estimate import GPU_PROFILE, load_profile
 MALI_TARGETS = (
     *("UNKNOWN", "MIDGARD", "T600", "T700", "T800"),
     *("BIFROST", "G71", "G72", "G51", "G51BIG", "G51LIT", "G31", "G76", "G52", "G52LIT"),
-    *("VALHALL", "G77", "G57", "G78", "G68", "G78AE", "G710", "G610", "G510", "G310", "G715", "G615"),
+    *(
+        "VALHALL",
+        "G77",
+        "G57",
+        "G78",
+        "G68",
+        "G78AE",
+        "G710",
+        "G610",
+        "G510",
+        "G310",
+        "G715",
+        "G615",
+    ),
     *("FIFTHGEN", "G720", "G620"),
 )
 

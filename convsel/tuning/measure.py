@@ -1,5 +1,6 @@
 """Timing plans on random data."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,12 +18,18 @@ from convsel.runtime import arrays
 from convsel.runtime.device import Device
 from convsel.runtime.executor import Executor, make_executor
 
+_PERIOD = 2_000_003
+"""Larger arrays repeat after this many values. It is prime, so no two rows or images line up."""
 _HOPELESS = 4.0
 """A variant that takes this many times the best so far is not timed again."""
 
 
-def random_values(rng: np.random.Generator, shape: tuple[int, ...], data_type: DataType) -> NDArray[Any]:
+def random_values(
+    rng: np.random.Generator, shape: tuple[int, ...], data_type: DataType
+) -> NDArray[Any]:
     """Zero-mean floats, or integers over the whole of an 8-bit type."""
+    if math.prod(shape) > _PERIOD:
+        return np.resize(random_values(rng, (_PERIOD,), data_type), shape)
     if data_type is DataType.S32:
         return rng.integers(-5000, 5000, shape, np.int32)
     if data_type.is_quantized:

@@ -1,0 +1,42 @@
+# Every target sets up what it needs in .venv, a working OpenCL runtime included.
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
+HAS_DEVICE := $(BIN)/python -W error::RuntimeWarning -c "import convsel; convsel.ConvolutionLayer().device"
+POCL := apt-get update -q && apt-get install -y -q pocl-opencl-icd
+
+.PHONY: demo test test-all lint bench
+.PRECIOUS: .venv/%.installed
+
+demo: .venv/examples.installed
+	$(BIN)/python examples/demo.py
+
+test: .venv/test.installed
+	$(PYTEST)
+
+test-all: .venv/test.installed .venv/examples.installed .venv/lint.installed
+	$(PYTEST) -m ""
+
+lint: .venv/lint.installed .venv/test.installed .venv/examples.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror cl_kernels/*/*.cl cl_kernels/*/*.h benchmarks/*.cl
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/bench.installed
+	$(BIN)/python -m benchmarks.compare benchmarks/shapes/networks.csv --out results/networks
+	$(BIN)/python -m benchmarks.compare benchmarks/shapes/large_kernels.csv --out results/large_kernels
+
+.venv/%.installed: .venv/runtime
+	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@
+
+.venv/runtime: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -e ".[cpu]"
+	@$(HAS_DEVICE) 2>/dev/null \
+	  || { [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && $(POCL) && $(HAS_DEVICE); } \
+	  || { echo "No OpenCL device works. Install PoCL; on Debian or Ubuntu:"; \
+	       echo "  sudo apt-get install pocl-opencl-icd"; exit 1; }
+	touch $@

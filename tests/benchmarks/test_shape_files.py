@@ -1,0 +1,52 @@
+import pytest
+
+from benchmarks.shape_files import MAX_FILE_BYTES, read_shapes
+from convsel import ArgumentError
+from tests.cases import DATA, ROOT
+
+CLEAN = (
+    "set,in_channels,height,width,out_channels,kernel_h,kernel_w,stride_h\nréseau,3,8,9,4,3,2,2\n"
+)
+
+
+def read(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "shapes.csv").write_bytes(text.encode(encoding))
+    return read_shapes(tmp_path / "shapes.csv")
+
+
+def test_the_shipped_files_read():
+    paths = [*sorted((ROOT / "benchmarks/shapes").glob("*.csv")), DATA / "acl_shapes.csv"]
+    assert [len(read_shapes(path)) for path in paths] == [14, 83, 147]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN.replace(",", ";").replace("\n", "\r\n"), "utf-8-sig"),
+        (CLEAN.replace(",", "\t"), "utf-16"),
+        ("My layers,,\n\n" + CLEAN.replace("in_channels", " In Channels ") + ",,,\n\n", "utf-8"),
+    ],
+)
+def test_files_as_spreadsheets_save_them(tmp_path, text, encoding):
+    (shape,) = read(tmp_path, text, encoding)
+    assert shape.set == "réseau"
+    assert str(shape.problem).startswith("src=1x3x8x9 filters=4x3x2 stride=2x1 ")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no header"),
+        (CLEAN.replace("height", "stride_w"), "lacks the column height"),
+        (CLEAN.replace("stride_h", "stride"), "unknown column 'stride'"),
+        (CLEAN.replace("stride_h", "width"), "width twice"),
+        (CLEAN.splitlines()[0], "no rows"),
+        (CLEAN.replace(",8,", ",eight,"), "line 2: height"),
+        (CLEAN.replace(",2,2", ",2"), "line 2: it has 7 cells"),
+        (CLEAN + " " * MAX_FILE_BYTES, "limit"),
+    ],
+    ids=range(8),
+)
+def test_bad_files_name_the_cause(tmp_path, text, cause):
+    with pytest.raises(ArgumentError, match=cause):
+        read(tmp_path, text)

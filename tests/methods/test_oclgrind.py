@@ -1,0 +1,61 @@
+"""The portable kernels in a simulator that reports stray accesses and data races."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.cases import LAYOUTS, ROOT
+
+SCRIPT = """
+import sys
+from dataclasses import replace
+import convsel
+from tests.cases import check, problem
+
+device = convsel.ConvolutionLayer("oclgrind").device
+text, layout, only, kind = sys.argv[1:]
+device.facts = replace(device.facts, kind=kind, compute_units=2 if kind == "cpu" else 32, vector_width=8)
+device.facts = replace(device.facts, local_bytes=48 * 1024, max_group_size=256)
+check(device, problem(text, layout), only=f"(?={only}).*_{kind}", every_tile=kind == "gpu")
+print("checked")
+"""
+CASES = [
+    ("src=1x17x4x5 filters=66x3x3 pad=1,0,1,1", "^(gemm|indirect)"),
+    ("src=1x5x5x6 filters=6x3x3 pad=1,0,1,1", "^(winograd|fft|direct)"),
+    ("src=2x6x5x7 filters=6x3x3 pad=1,1,1,1 groups=6", "^(direct|fft)"),
+    ("src=1x520x1x3 filters=9x1x1", "^gemm"),
+    ("src=1x2x1x90 filters=2x1x9", "^fft"),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["gpu", "cpu"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("text", "only"), CASES)
+def test_no_stray_access_and_no_race(text, only, layout, kind):
+    assert shutil.which("oclgrind"), (
+        "this test needs Oclgrind (on Debian: apt-get install oclgrind)"
+    )
+    command = [
+        "oclgrind",
+        "--data-races",
+        "--local-mem-size",
+        "49152",
+        sys.executable,
+        "-c",
+        SCRIPT,
+    ]
+    # pyopencl's wheel brings its own loader, which finds the simulator only as a listed driver.
+    library = "/usr/lib/oclgrind/liboclgrind-rt-icd.so"
+    environment = os.environ | {"OCL_ICD_FILENAMES": library, "PYOPENCL_NO_CACHE": "1"}
+    result = subprocess.run(
+        [*command, text, layout, only, kind],
+        cwd=ROOT,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert (result.stdout, result.stderr[:2000]) == ("checked\n", "")

@@ -1,0 +1,31 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.cases import ROOT
+
+pytestmark = pytest.mark.slow
+
+
+def run(name, *arguments):
+    return subprocess.check_output(
+        [sys.executable, ROOT / "examples" / name, *arguments], text=True
+    )
+
+
+def test_demo(device, tmp_path):
+    output = run("demo.py", "--out", tmp_path / "demo.png")
+    assert len(set(re.findall(r"^(\w+) \(heuristic\)", output, re.M))) >= 3
+    assert (tmp_path / "demo.png").stat().st_size > 100_000
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16", "int8"])
+def test_resnet18_sees_the_cat(device, dtype):
+    output = run("resnet18.py", "--dtype", dtype)
+    top = re.search(r"ImageNet class (\d+)", output)[1]
+    expected, difference = re.search(r"top class is (\d+); logits differ by (\S+)", output).groups()
+    assert top == expected and 281 <= int(top) <= 285
+    assert len(re.findall(r"_(?:cpu|gpu|nvidia)", output)) == 20
+    assert dtype != "f32" or float(difference) < 1e-3
