@@ -24,7 +24,7 @@ from convsel.methods.plan import Plan
 from convsel.runtime.executor import make_executor
 from convsel.runtime.lookup import find_device
 from convsel.selection.candidates import Constraints, eligible_plans
-from convsel.selection.estimate import counts_of, priced
+from convsel.selection.estimate import HOST_WORK, QUEUED, counts_of, priced
 from convsel.tuning.measure import time_plans
 
 Sample = list[tuple[Costs, float]]
@@ -57,8 +57,15 @@ def fit(samples: list[Sample]) -> dict[str, float]:
     owner = np.array([n for n, _, _ in rows])
     nearness = np.array([(min(s for _, s in samples[n]) / t) ** 0.5 for n, _, t in rows])
     norms = np.linalg.norm(matrix, axis=0)
-    weights, target = nearness, np.ones(len(rows))
-    for _ in range(6):
+    weights, target, prices = nearness, np.ones(len(rows)), np.zeros(len(kinds))
+    everything, on_host = matrix, np.isin(kinds, HOST_WORK)
+    for _ in range(8):
+        if QUEUED in kinds:
+            # A queued run takes as long as its host or its device, and tells of that one alone.
+            rates = everything[:, kinds.index("launch")] + 0.6 * everything[:, kinds.index("run")]
+            host_bound = rates > 0.75 * np.percentile(rates, 97)
+            host_bound &= everything[:, ~on_host] @ prices[~on_host] < 1
+            matrix = everything * (host_bound[:, None] == on_host)
         scaled = matrix / norms * (weights / target)[:, None]
         # A slight ridge shares a price between counts that move together, which extrapolates best.
         ridge = np.vstack([scaled, 0.02 * np.eye(len(kinds))])

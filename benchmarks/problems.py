@@ -106,7 +106,7 @@ def _resized(rng: random.Random, layer: ConvProblem, facts: DeviceFacts) -> Conv
     height, width = (1, max(side * side, layer.kernel_w)) if signal else (side, side)
     batch = _spread(rng, 1, 128) if gpu else rng.choice((1, 1, 1, 2))
     elements = batch * height * width * max(layer.in_channels, layer.out_channels)
-    if not (1e5 if gpu else 1e4) < elements < (6e7 if gpu else 5e6):
+    if not (4e5 if gpu else 1e4) < elements < (6e7 if gpu else 5e6):
         return None
     problem = replace(layer, batch=batch, height=height, width=width)
     # FFT makes large kernels quick, and slower variants are seldom tried for them.

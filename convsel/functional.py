@@ -57,17 +57,17 @@ def conv2d(
     layout = common_layout({"x": x, "w": w, "out": out}, data_layout)
     src, weights = describe("x", x, layout), describe("w", w, layout)
     with argument_errors():
-        spacing = Size2D(*_pair("dilation", dilation)[::-1])
-        strides = _pair("stride", stride)[::-1]
+        spacing = Size2D(*_pair("dilation", dilation, 1)[::-1])
+        strides = _pair("stride", stride, 1)[::-1]
         if not isinstance(padding, str):
-            pads = PadStrideInfo(*strides, *_pair("padding", padding)[::-1])
+            pads = PadStrideInfo(*strides, *_pair("padding", padding, 0)[::-1])
         elif padding.lower() == "valid":
             pads = PadStrideInfo(*strides)
         elif padding.lower() == "same":
             pads = calculate_same_pad(src, weights, PadStrideInfo(*strides), dilation=spacing)
         else:
             raise ArgumentError(f"padding is {padding!r}; the names are 'same' and 'valid'")
-        info = Conv2dInfo(pads, spacing, act_info, enable_fast_math, groups)
+        info = Conv2dInfo(pads, spacing, act_info, enable_fast_math, num_groups=groups)
     layer = _layer(
         src,
         replace(weights, are_values_constant=False),
@@ -106,8 +106,12 @@ def _layer(
     )
 
 
-def _pair(name: str, value: object) -> tuple[int, int]:
+def _pair(name: str, value: object, least: int) -> tuple[int, int]:
     parts = list(value) if isinstance(value, tuple | list) else [value]
     if len(parts) not in (1, 2) or not all(isinstance(part, int | np.integer) for part in parts):
         raise ArgumentError(f"{name} must be an int or a (height, width) pair, not {value!r:.40}")
+    if min(parts) < least:
+        raise ArgumentError(
+            f"{name} is {value}, but must be {'positive' if least else 'not negative'}"
+        )
     return int(parts[0]), int(parts[-1])

@@ -51,21 +51,25 @@ INLINE floatV gather_lanes(const Conv* conv, const int index, const int step, co
   return gather(conv->src, conv->layer.src_offset, index, step, first, last);
 }
 
+#if CPU
+// Every `step`-th of the `step * VEC` elements from `index` on, for a step of 1, 2 or 4.
+INLINE floatV load_strided(const Conv* conv, const long index, const int step) {
+  floatV line = load_lanes(conv, index, false);
+  if (step >= 2) line = (floatV)(line.even, load_lanes(conv, index + VEC, false).even);
+  if (step < 4) return line;
+  const floatV far = (floatV)(load_lanes(conv, index + 2 * VEC, false).even,
+                              load_lanes(conv, index + 3 * VEC, false).even);
+  return (floatV)(line.even, far.even);
+}
+#endif
+
 // What `gather_lanes` gives, for a compile-time step. A CPU does better to read whole vectors and
 // mask them, wherever those lie within the buffer.
 INLINE floatV load_line(const Conv* conv, const int index, const int step, const int first,
                         const int last) {
 #if CPU
-  if ((step == 1 || step == 2 || step == 4) && index >= 0 && index <= src_size(conv) - step * VEC) {
-    floatV line = load_lanes(conv, index, false);
-    if (step >= 2) line = (floatV)(line.even, load_lanes(conv, index + VEC, false).even);
-    if (step == 4) {
-      const floatV far = (floatV)(load_lanes(conv, index + 2 * VEC, false).even,
-                                  load_lanes(conv, index + 3 * VEC, false).even);
-      line = (floatV)(line.even, far.even);
-    }
-    return select((floatV)0.0f, line, (LANES >= first) & (LANES < last));
-  }
+  if ((step == 1 || step == 2 || step == 4) && index >= 0 && index <= src_size(conv) - step * VEC)
+    return select((floatV)0.0f, load_strided(conv, index, step), (LANES >= first) & (LANES < last));
 #endif
   return gather_lanes(conv, index, step, first, last);
 }

@@ -70,10 +70,15 @@ INLINE void store_columns(const Conv* conv, const int index, const sumV value, c
 // is being cut into vectors.
 INLINE void store_channels(const Conv* conv, const int index, const sumV value, const int count,
                            const int total) {
-  if (NHWC)
-    store_lanes(conv, index, value, total % VEC ? count : VEC, total % VEC == 0);
-  else
+  if (!NHWC) {
     scatter_lanes(conv->dst + index, dst_channel_step(conv), value, count);
+  } else if (total % VEC == 0 || count >= VEC) {
+    store_lanes(conv, index, value, VEC, total % VEC == 0);
+  } else {
+    dst_t lanes[VEC];
+    STORE(to_stored(value), lanes);
+    copy_out(conv->dst + index, lanes, total % VEC, VEC - 1);
+  }
 }
 
 // Stores the first `pixels` of `run` neighbouring pixels, each a vector of `channels` channels.

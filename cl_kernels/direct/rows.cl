@@ -30,14 +30,32 @@
 INLINE void stage_patch(const Conv* conv, PATCH_SPACE floatV* patch, const int n, const int c,
                         const int top, const int left) {
 #if CPU
+  // Down a column of vectors the mask stays the same, and one check covers every load.
+  const long pitch = conv->layer.width * SRC_X_STEP;
+  const int first = clamp(-top, 0, PATCH_H), last = clamp(conv->layer.height - top, first, PATCH_H);
+  const int row = src_index(conv, n, c, top + first, 0);
   ROLLED
-  for (int y = 0; y < PATCH_H; ++y) {
-    const int row = src_index(conv, n, c, top + y, 0);
-    for (int e = 0; e < ROW_VECTORS; ++e) {
-      const int x = left + e % PHASE_VECTORS * VEC * SW + e / PHASE_VECTORS;
-      patch[y * ROW_VECTORS + e] =
-          row_inside(conv, top + y) ? load_columns(conv, row, x, SW) : 0.0f;
+  for (int e = 0; e < ROW_VECTORS; ++e) {
+    const int x = left + e % PHASE_VECTORS * VEC * SW + e / PHASE_VECTORS;
+    const long index = (long)row + x;
+    floatV* to = patch + e;
+    int y = 0;
+    for (; y < first; ++y) to[y * ROW_VECTORS] = 0.0f;
+    if (SRC_X_STEP == 1 && SW <= 2 && index >= 0 &&
+        index + (last - first - 1) * pitch + SW * VEC <= src_size(conv)) {
+      const intV exists = REINTERPRET(uint, x + LANES * SW) < (uint)conv->layer.width;
+      for (; y < last; ++y) {
+        if (e == ROW_VECTORS - 1 || TILE_W > 1)
+          PREFETCH(conv->src + index + (y - first) * pitch + BLOCK_W * SW);
+        const floatV line = load_strided(conv, index + (y - first) * pitch, SW);
+        to[y * ROW_VECTORS] = select((floatV)0.0f, line, exists);
+      }
+    } else {
+      ROLLED
+      for (; y < last; ++y)
+        to[y * ROW_VECTORS] = load_columns(conv, row + (y - first) * pitch, x, SW);
     }
+    for (; y < PATCH_H; ++y) to[y * ROW_VECTORS] = 0.0f;
   }
 #else
   for (uint e = get_local_id(0); e < PATCH_H * ROW_VECTORS; e += THREADS) {
@@ -95,6 +113,16 @@ INLINE void convolve_block(const Conv* conv, PATCH_SPACE floatV* patch, global c
     const Channels channels = channel_alone(conv, channel);
     const int y = block_y + own_y, x = block_x + own_x * VEC;
     const int index = dst_index(conv, n, channel, y, x), width = conv->layer.out_width;
+    if (CPU && CHEAP_EPILOGUE && DST_X_STEP == 1 && y + TILE_H <= conv->layer.out_height &&
+        x + BLOCK_W <= width) {
+      UNROLL
+      for (int e = 0; e < TILE_H * TILE_W; ++e) {
+        const int own = index + e / TILE_W * width + e % TILE_W * VEC;
+        PREFETCH(conv->dst + own + BLOCK_W);
+        store_lanes(conv, own, finish(conv, sums[e * NR + filter], channels), VEC, false);
+      }
+      continue;
+    }
     UNROLL_ON_GPU
     for (uint e = 0; e < TILE_H * TILE_W; ++e) {
       const int dy = e / TILE_W, dx = e % TILE_W * GROUP_W * VEC;
@@ -112,13 +140,13 @@ GROUP_KERNEL void convolve(CONV_PARAMETERS) {
   // Blocks go in the order of NCHW memory, but the panels of one group stay together.
 #if CPU
   const Share own = own_share(layer.batch * GROUPS * down * across * PANELS, 0);
-  for (uint block = own.begin; block < own.end; ++block)
 #else
-  const uint block = get_group_id(0);
+  const Share own = {get_group_id(0), get_group_id(0) + 1};
 #endif
-  {
-    const Pixel at = pixel_at(block / PANELS, down, across);
+  Pixel at = pixel_at((uint)own.begin / PANELS, down, across);
+  for (uint block = own.begin; block == own.begin || (CPU && block < own.end); ++block) {
     convolve_block(&conv, patch, packed, at.n / GROUPS, at.n % GROUPS * PANELS + block % PANELS,
                    at.y * BLOCK_H, at.x * BLOCK_W);
+    if (block % PANELS == PANELS - 1) step_pixel(&at, 1, down, across);
   }
 }

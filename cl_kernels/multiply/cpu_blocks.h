@@ -29,14 +29,15 @@ INLINE void store_tile(const Conv* conv, const Block block, const int row, const
                        const sumV* sums) {
   const int index = tile_index(block, row, panel), columns = COUT - panel * NR;
   const int rows = min(MR, block.pixels - row), first = block.group * COUT + panel * NR;
-  if (CHEAP_EPILOGUE && rows == MR && (COUT % NR == 0 || columns >= NR)) {
+  if (CHEAP_EPILOGUE && rows == MR && (COUT % NR == 0 || PANELS == 1 || columns >= NR)) {
     UNROLL
-    for (int j = 0; j < NV; ++j) {
+    for (int j = 0; j < NV && j * VEC < COUT; ++j) {
       const Channels channels = channels_from(conv, first + j * VEC);
       UNROLL
-      for (long i = 0; i < MR; ++i)
-        STORE(to_stored(finish(conv, sums[i * NV + j], channels)),
-              conv->dst + index + i * DST_CHANNELS + j * VEC);
+      for (int i = 0; i < MR; ++i)
+        store_channels(conv, index + i * DST_CHANNELS + j * VEC,
+                       finish(conv, sums[i * NV + j], channels), PANELS == 1 ? COUT - j * VEC : VEC,
+                       COUT);
     }
     return;
   }

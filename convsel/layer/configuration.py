@@ -31,7 +31,7 @@ class Arguments:
     """A request whose tensors are known to fit it and its device. Nothing is built yet."""
 
     def __init__(self, request: Request) -> None:
-        self.request, self.problem = request, request.problem
+        self.problem = request.problem
         check_runnable(self.problem)
         self.device = device_for(request.device, request.tensors)
         if isinstance(self.device, OpenCLDevice):

@@ -48,13 +48,16 @@ class RegisterTile:
         return f"{self.rows}x{self.width}"
 
     def step_costs(self, name: str, steps: float) -> costs.Costs:
-        """The work in `steps` outer products."""
-        return costs.family(
-            name,
-            fma=steps * self.rows * self.vectors,
+        """The work in `steps` outer products: the same loop in every kernel, and some of its own."""
+        fmas = steps * self.rows * self.vectors
+        shared = costs.family(
+            "register_tile",
+            fma=fmas,
             broadcast=steps * self.rows,
             panel_load=steps * self.vectors,
+            step=steps,
         )
+        return shared | costs.family(name, fma=fmas)
 
 
 def register_tiles(facts: DeviceFacts, columns: int, max_rows: int = 16) -> list[RegisterTile]:

@@ -68,8 +68,8 @@ def _implicit_plan(
         sums = p.groups * round_up(p.out_pixels, 4) * round_up(p.group_out_channels, 8)
         launches.append(launch_each(program, "add_parts", sums // 4, "padding", "partial"))
         scratch["partial"] = parts * sums * FLOAT_BYTES
-    loads = costs.per_unit(blocks, facts) * tile.rows * depth
-    name = f"windows_{tile.panel_format.name}"
+    loads = costs.per_unit(blocks, facts) * tile.rows * depth * tile.panel_format.input_bytes
+    name = "windows_nvidia" if tensor else "windows_gpu"
     return Plan(
         method,
         f"{'gemm_pointwise' if pointwise else 'indirect'}_{tile.name}{f'k{parts}' * (parts > 1)}",

@@ -60,7 +60,12 @@ class GroupTile:
     def work(self, blocks: int, depth: int, facts: DeviceFacts) -> costs.Costs:
         """The work of one launch. However few the blocks, each step waits for its loads."""
         own, steps = costs.per_unit(blocks, facts), ceil_div(depth, self.depth)
-        return costs.family(f"multiply_{self.name}", step=own * steps, block=own, latency=steps)
+        return self._work(own, steps)
+
+    def _work(self, blocks: int, steps: int) -> costs.Costs:
+        return costs.family(
+            f"multiply_{self.name}", step=blocks * steps, block=blocks, latency=steps
+        )
 
     def _defines(self) -> dict[str, int | str]:
         return {"VEC": 4, "BK": self.depth, "TM": self.item_rows, "TN": self.item_columns}

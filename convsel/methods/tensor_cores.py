@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from convsel.config.device_facts import DeviceFacts
 from convsel.config.enums import DataLayout, DataType
 from convsel.config.problem import ConvProblem
+from convsel.methods import costs
 from convsel.methods.group_tile import GroupTile
 from convsel.methods.panels import BYTES, HALVES, SPLIT, TF32, PanelFormat
 
@@ -38,6 +39,20 @@ class TensorTile(GroupTile):
     def panel_format(self) -> PanelFormat:
         """How the weights are packed."""
         return self.format
+
+    def _work(self, blocks: int, steps: int) -> costs.Costs:
+        # Counted in bytes, every format takes the same instructions, but for the split one.
+        shape = f"multiply_nvidia_{self.rows}x{self.columns}x{self.depth * self.format.input_bytes}"
+        total, area = blocks * steps, self.rows * self.columns
+        split = self.format is SPLIT
+        return costs.family(
+            shape, step=total, split_step=total * split, block=blocks, latency=steps
+        ) | costs.family(
+            "multiply_nvidia",
+            latency=steps,
+            split_latency=steps * split * self.item_rows * self.item_columns * self.depth,
+            offsets=total * area * self.depth * (self.format is BYTES),
+        )
 
     def _defines(self) -> dict[str, int | str]:
         return {

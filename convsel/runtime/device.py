@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -84,6 +85,8 @@ class OpenCLDevice(Device):
         self.opencl = device
         self.takes_host_pointers = takes_host_pointers(device)
         self.lock = threading.RLock()
+        self.recent_events: deque[cl.Event] = deque(maxlen=8)
+        """Events known to be this queue's, which is quicker than asking the driver."""
         self._queue: cl.CommandQueue | None = None
         if queue is not None:
             self._start(queue.context, queue)

@@ -151,7 +151,8 @@ class OpenCLExecutor:
         self, launches: list[_BoundLaunch], src: Any, dst: Any, events: list[cl.Event]
     ) -> cl.Event:
         # The queue is in order, and naming its own events would only cost the driver time.
-        waits = [event for event in events if event.command_queue != self._queue] or None
+        queue, recent = self._queue, self._device.recent_events
+        waits = [e for e in events if e not in recent and e.command_queue != queue] or None
         for launch in launches:
             kernel = launch.kernel
             kernel.set_arg(0, src)
@@ -159,9 +160,10 @@ class OpenCLExecutor:
             for position, scratch in launch.scratch:
                 kernel.set_arg(position, scratch.buffer)
             done = cl.enqueue_nd_range_kernel(
-                self._queue, kernel, launch.global_size, launch.local_size, None, waits
+                queue, kernel, launch.global_size, launch.local_size, None, waits
             )
             waits = None
+        recent.appendleft(done)
         return done
 
     def _bind(self, launch: Launch) -> _BoundLaunch:

@@ -13,6 +13,12 @@ from convsel.selection.data import read_data
 CPU_PROFILE = "cpu"
 GPU_PROFILE = "nvidia-h100"
 
+HOST_WORK = ("run", "launch")
+QUEUED = "queued_launch"
+"""A launch's cost on a GPU, which works while the host is already preparing the next."""
+_CONTENTION = 0.05
+"""The share of the shorter of those two that still counts, so that it breaks ties."""
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -42,12 +48,18 @@ def counts_of(plan: Plan, problem: ConvProblem, facts: DeviceFacts) -> Costs:
         kind = plan.packing.partition("_")[0]
         counts["launch"] += len(plan.prepare)
         counts[f"pack.{kind}"] = plan.packed_bytes / facts.compute_units
+    if facts.kind == "gpu":
+        counts[QUEUED] = counts["launch"]
     return counts
 
 
 def priced(counts: Costs, prices: Mapping[str, float]) -> float:
     """The seconds that some work takes."""
-    return sum(prices.get(kind, 0.0) * count for kind, count in counts.items())
+    total = sum(prices.get(kind, 0.0) * count for kind, count in counts.items())
+    if QUEUED not in counts:
+        return total
+    host = sum(prices.get(kind, 0.0) * counts[kind] for kind in HOST_WORK)
+    return total - (1 - _CONTENTION) * min(host, total - host)
 
 
 def estimate(plan: Plan, problem: ConvProblem, facts: DeviceFacts) -> float:
