@@ -47,7 +47,8 @@ typedef VECTOR(float) floatV;
 typedef VECTOR(int) intV;
 
 // Asks for the cache line at `pointer` to be brought as near as the second-level cache.
-#if CPU && defined(__has_builtin)
+// CPU_DEVICE is 0 where a CPU's kernel is run on something else, which may lack the instruction.
+#if CPU && CPU_DEVICE && defined(__has_builtin)
 #if __has_builtin(__builtin_prefetch)
 #define PREFETCH(pointer) __builtin_prefetch((const void*)(size_t)(pointer), 0, 2)
 #endif

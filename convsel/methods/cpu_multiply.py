@@ -8,7 +8,7 @@ from convsel.config.enums import ConvolutionMethod, DataLayout
 from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.panels import pack_panels
-from convsel.methods.plan import FLOAT_BYTES, Launch, Plan, Program, ceil_div, even_piece
+from convsel.methods.plan import FLOAT_BYTES, Launch, Plan, Program, ceil_div, even_piece, round_up
 
 # Rows by vectors, for each number of registers. The sums, the vectors and one broadcast must fit.
 _TILE_SHAPES = {
@@ -61,10 +61,18 @@ class RegisterTile:
 
 
 def register_tiles(facts: DeviceFacts, columns: int, max_rows: int = 16) -> list[RegisterTile]:
-    """The tiles that suit a CPU and are not wider than `columns` channels need."""
+    """The tiles that suit a CPU and `columns` channels.
+
+    A wider tile reads the left operand less often, so a narrower one must waste fewer lanes.
+    """
     needed = ceil_div(columns, facts.vector_width)
-    shapes = {(min(rows, max_rows), v): None for rows, v in _TILE_SHAPES[facts.vector_registers]}
-    return [RegisterTile(rows, v, facts.vector_width) for rows, v in shapes if v <= needed]
+    shapes = [shape for shape in _TILE_SHAPES[facts.vector_registers] if shape[1] <= needed]
+    tiles = (
+        RegisterTile(min(rows, max_rows), v, facts.vector_width)
+        for rows, v in shapes
+        if all(round_up(needed, v) < round_up(needed, wider) for _, wider in shapes if wider > v)
+    )
+    return list(dict.fromkeys(tiles))
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def opencl_devices() -> list[cl.Device]:
                 for index, device in enumerate(platform.get_devices()):
                     found.setdefault((platform.name, platform.version, index), device)
     return sorted(
-        found.values(), key=lambda d: (is_simulator(d), _is_cpu(d), d.platform.name == POCL)
+        found.values(), key=lambda d: (is_simulator(d), is_cpu(d), d.platform.name == POCL)
     )
 
 
@@ -66,7 +66,7 @@ def takes_host_pointers(device: cl.Device) -> bool:
     """Whether a kernel may be given the address of any NumPy array."""
     with suppress(cl.Error):  # OpenCL 1.2 does not know the question
         system = cl.device_svm_capabilities.FINE_GRAIN_SYSTEM
-        return _is_cpu(device) and bool(device.svm_capabilities & system)
+        return is_cpu(device) and bool(device.svm_capabilities & system)
     return False
 
 
@@ -81,7 +81,7 @@ def facts_of(device: cl.Device) -> DeviceFacts:
     capability = device.compute_capability_major_nv if nvidia else 0
     return DeviceFacts(
         name=device.name.strip(),
-        kind="cpu" if _is_cpu(device) else "gpu",
+        kind="cpu" if is_cpu(device) else "gpu",
         compute_units=device.max_compute_units,
         vector_width=lanes,
         vector_registers=16 if lanes == 8 or (lanes == 4 and x86) else 32,
@@ -93,5 +93,6 @@ def facts_of(device: cl.Device) -> DeviceFacts:
     )
 
 
-def _is_cpu(device: cl.Device) -> bool:
+def is_cpu(device: cl.Device) -> bool:
+    """Whether this is a CPU and nothing else."""
     return not device.type & cl.device_type.GPU and bool(device.type & cl.device_type.CPU)

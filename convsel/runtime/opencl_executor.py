@@ -14,6 +14,7 @@ from convsel.methods.bindings import CHANNEL_PADDING, Bindings
 from convsel.methods.plan import Launch, Plan
 from convsel.runtime.arrays import AnyArray, DeviceArray, clean, fill_buffer
 from convsel.runtime.device import OpenCLDevice, device_errors
+from convsel.runtime.drivers import is_cpu
 from convsel.runtime.memory import Scratch, allocate
 from convsel.runtime.programs import source_of
 
@@ -52,7 +53,7 @@ class OpenCLExecutor:
             }
             terms = self._upload(bindings.terms())
             self._common = (self._weights, self._packed, self._biases, terms, bindings.layer())
-            self._defines = bindings.defines()
+            self._defines = bindings.defines() | {"CPU_DEVICE": int(is_cpu(device.opencl))}
             self._prepare = [self._bind(launch) for launch in plan.prepare]
             self._run = [self._bind(launch) for launch in plan.run]
         self.weights = self._view(self._weights, problem.weights_shape, weights_type)
