@@ -34,10 +34,14 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
     if facts.kind == "numpy":
         yield Plan(METHOD, "direct_numpy", algorithm=algorithms.direct)
         return
+    depthwise = []
     if p.groups == p.in_channels == p.out_channels > 1 and p.data_layout is DataLayout.NHWC:
-        yield from _depthwise_plans(p, facts)
+        depthwise = list(_depthwise_plans(p, facts))
+    yield from depthwise
     if min(p.group_in_channels, p.group_out_channels) <= _FEW_CHANNELS:
         yield from _rows_plans(p, facts)
+    if depthwise:
+        return
     if facts.kind == "cpu":
         tiles = register_tiles(facts, p.group_out_channels, max_rows=12)
     else:

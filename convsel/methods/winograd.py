@@ -14,7 +14,6 @@ from convsel.methods import costs
 from convsel.methods.cpu_multiply import CHUNK_DEPTH, RegisterTile, register_tiles, split_work
 from convsel.methods.gpu_multiply import portable_tiles
 from convsel.methods.group_tile import GroupTile
-from convsel.methods.tensor_cores import TensorTile, tensor_tiles
 from convsel.methods.panels import FLOATS, PACKING_DEFINES, SPLIT, Packing, PanelFormat
 from convsel.methods.plan import (
     FLOAT_BYTES,
@@ -28,6 +27,7 @@ from convsel.methods.plan import (
     round_up,
     rounds,
 )
+from convsel.methods.tensor_cores import TensorTile, tensor_tiles
 from convsel.reference import algorithms
 from convsel.reference.accuracy import tolerance
 from convsel.reference.toom_cook import POINT_COUNTS, Transforms, transforms

@@ -5,6 +5,7 @@ import pytest
 
 import convsel
 from convsel import AccuracyError, ActivationFunction
+from convsel.reference import oracle
 from convsel.testing import assert_close, reference
 from tests.cases import data, problem
 
@@ -40,6 +41,15 @@ def test_oracle_equals_the_definition_in_both_layouts():
     np.testing.assert_allclose(reference(p, x, w, b), expected, atol=1e-13)
     last = reference(problem(text, "nhwc"), np.moveaxis(x, 1, 3), np.moveaxis(w, 1, 3), b)
     np.testing.assert_allclose(np.moveaxis(last, 3, 1), expected, atol=1e-13)
+
+
+def test_the_oracles_way_for_huge_kernels_agrees_with_its_plain_one(monkeypatch):
+    p = problem("src=2x4x16x17 filters=6x2x3 stride=2x1 pad=1,2,0,3 dilation=1x2 groups=2")
+    plain = reference(p, *data(p))
+    monkeypatch.setattr(oracle, "_MANY_TAPS", 0)
+    monkeypatch.setattr(oracle, "_MANY_FLOPS", 0)
+    monkeypatch.delattr(oracle, "_by_taps")
+    np.testing.assert_allclose(reference(p, *data(p)), plain, rtol=0, atol=1e-13)
 
 
 @pytest.mark.parametrize("function", ActivationFunction)
