@@ -118,7 +118,12 @@ def prebuild(job: tuple[str | None, ConvProblem, str]) -> None:
 def measure(options: argparse.Namespace, samples: list[Sample]) -> None:
     """Add timings to the file until the time is up, refitting as they come."""
     device, deadline = find_device(options.device), time.monotonic() + options.seconds
-    facts, layers = device.facts, random_layers(options.seed, device.facts)
+    facts = device.facts
+    layers = (
+        sizes
+        for sizes in random_layers(options.seed, facts)
+        if any(options.only in variant for variant in plans_of(sizes[0], facts))
+    )
     pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"))
     with pool, options.timings.open("a", encoding="utf-8") as file:
         while time.monotonic() < deadline:
@@ -149,6 +154,7 @@ def main() -> None:
     parser.add_argument("profile", type=Path, help="the file to write, in heuristics/profiles/")
     parser.add_argument("--seconds", type=float, default=600, help="0 only fits")
     parser.add_argument("--seed", type=int, default=0, help="change it to add new layers")
+    parser.add_argument("--only", default="", help="only layers with this in a variant's name")
     parser.add_argument("--variants", type=int, default=6, help="timed for each layer")
     parser.add_argument("--rounds", type=int, default=4, help="turns that each variant gets")
     parser.add_argument("--jobs", type=int, default=2, help="processes that build kernels")
@@ -174,8 +180,8 @@ def main() -> None:
     split = len(samples) * 4 // 5
     unseen = regrets(samples[split:], fit(samples[:split]))
     print(
-        f"{len(samples)} problems. Fitted on four fifths, the regret on the rest, among the variants"
-        f" timed, is {statistics.geometric_mean(unseen):.3f} in the mean,"
+        f"{len(samples)} problems. Fitted on four fifths, the regret on the rest, among the"
+        f" variants timed, is {statistics.geometric_mean(unseen):.3f} in the mean,"
         f" {np.percentile(unseen, 95):.2f} at the 95th percentile and {max(unseen):.2f} at worst."
     )
 

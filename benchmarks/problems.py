@@ -1,5 +1,6 @@
 """Random layers to fit profiles on, and the same layer in each data type."""
 
+import math
 import random
 from collections.abc import Iterator
 from dataclasses import replace
@@ -38,7 +39,7 @@ def random_layers(seed: int, facts: DeviceFacts) -> Iterator[list[ConvProblem]]:
 
 
 def _spread(rng: random.Random, low: float, high: float) -> int:
-    return round(low * (high / low) ** rng.random())
+    return round(low * math.pow(high / low, rng.random()))
 
 
 def _random_layer(rng: random.Random, facts: DeviceFacts) -> ConvProblem:

@@ -10,9 +10,14 @@ from numpy.typing import NDArray
 
 import convsel
 from convsel import ConvProblem, DataLayout, Device, Tensor
+from convsel.reference.accuracy import Contract
+from convsel.runtime.arrays import to_host
 from convsel.selection.candidates import Constraints
 from convsel.selection.selector import select
 from convsel.tuning.measure import random_values
+
+_DISTINCT_IMAGES = 5
+"""A large batch repeats these, which makes it much quicker to set up."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Side:
     """"nchw" or "nhwc"; for convsel on host arrays, "numpy"."""
     call: Callable[[], object]
     result: Callable[[], NDArray[Any]]
-    """The output of one call, as NCHW."""
+    """The output of one call as NCHW, or at least its last image."""
     wait: Callable[[], object] = lambda: None
     detail: str = ""
     runs_per_call: int = 1
@@ -36,25 +41,29 @@ class Case:
     def __init__(self, problem: ConvProblem) -> None:
         rng = np.random.default_rng(0)
         self.problem = problem
-        self.x = random_values(rng, problem.src_shape, problem.data_type)
+        distinct = (min(problem.batch, _DISTINCT_IMAGES), *problem.src_shape[1:])
+        self._images = random_values(rng, distinct, problem.data_type)
+        self.x = self.src(DataLayout.NCHW)
         self.w = random_values(rng, problem.weights_shape, problem.weights_type)
         self.b = random_values(rng, (problem.out_channels,), problem.bias_type)
 
+    def src(self, layout: DataLayout) -> NDArray[Any]:
+        """The input in a layout."""
+        return to_layout(self._images, layout)[np.arange(self.problem.batch) % len(self._images)]
+
     def check(self, side: Side) -> None:
-        """Compare a side with the oracle on the last image: convsel by its contract, a peer loosely."""
-        last, y = replace(self.problem, batch=1), side.result()[-1:]
+        """Check the last image with the oracle: convsel by its contract, and a peer loosely."""
+        y, expected = side.result()[-1:], self._contract.expected
         if side.library == "convsel":
-            convsel.testing.assert_close(y, last, self.x[-1:], self.w, self.b)
+            self._contract.check(y)
             return
-        allowed = 1 if last.data_type.is_quantized else 0.02 * np.abs(self._expected).max()
-        if not np.abs(y.astype(np.float64) - self._expected).max() <= allowed:
-            raise convsel.AccuracyError(f"{side.library} ({side.detail}) is wrong for {last}")
+        allowed = 1 if self.problem.data_type.is_quantized else 0.02 * np.abs(expected).max()
+        if not np.abs(y.astype(np.float64) - expected).max() <= allowed:
+            raise convsel.AccuracyError(f"{side.library} is wrong for {self.problem}")
 
     @cached_property
-    def _expected(self) -> NDArray[Any]:
-        return convsel.testing.reference(
-            replace(self.problem, batch=1), self.x[-1:], self.w, self.b
-        )
+    def _contract(self) -> Contract:
+        return Contract(replace(self.problem, batch=1), self.x[-1:], self.w, self.b)
 
 
 def to_layout(array: NDArray[Any], layout: DataLayout) -> NDArray[Any]:
@@ -69,7 +78,7 @@ def convsel_sides(case: Case, device: Device, portable: bool) -> Iterator[Side]:
 
 
 def _layout_sides(case: Case, device: Device, layout: DataLayout, portable: bool) -> Iterator[Side]:
-    problem, x = replace(case.problem, data_layout=layout), to_layout(case.x, layout)
+    problem, x = replace(case.problem, data_layout=layout), case.src(layout)
     pinned = (
         select(problem, device.facts, Constraints(portable=True)).selection.variant
         if portable
@@ -88,7 +97,14 @@ def _layout_sides(case: Case, device: Device, layout: DataLayout, portable: bool
     def start() -> None:
         layer.run(src, out=dst)
 
-    yield Side("convsel", layout.lower(), start, lambda: as_nchw(dst.numpy()), device.sync, variant)
+    yield Side(
+        "convsel",
+        layout.lower(),
+        start,
+        lambda: as_nchw(to_host(dst.array[-1:])),
+        device.sync,
+        variant,
+    )
     if device.facts.kind == "cpu":
         yield Side(
             "convsel", "numpy", lambda: layer.run(x), lambda: as_nchw(layer.run(x)), detail=variant

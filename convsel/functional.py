@@ -107,7 +107,7 @@ def _layer(
 
 
 def _pair(name: str, value: object, least: int) -> tuple[int, int]:
-    parts = list(value) if isinstance(value, tuple | list) else [value]
+    parts: list[Any] = list(value) if isinstance(value, tuple | list) else [value]
     if len(parts) not in (1, 2) or not all(isinstance(part, int | np.integer) for part in parts):
         raise ArgumentError(f"{name} must be an int or a (height, width) pair, not {value!r:.40}")
     if min(parts) < least:

@@ -27,7 +27,8 @@ def assert_close(
     y: Operand, problem: ConvProblem, x: Operand, w: Operand, b: Operand | None = None
 ) -> None:
     """Raise `AccuracyError`, an `AssertionError`, unless all of `y` holds the accuracy contract."""
-    accuracy.check(_values(y), problem, _values(x), _values(w), None if b is None else _values(b))
+    biases = None if b is None else _values(b)
+    accuracy.Contract(problem, _values(x), _values(w), biases).check(_values(y))
 
 
 def _values(tensor: Operand) -> NDArray[Any]:

@@ -32,9 +32,8 @@ def show(title: str, x: Array, w: Array, layer: ConvolutionLayer) -> Array:
     expected = convsel.testing.reference(layer.problem, x, w)
     convsel.testing.assert_close(y, layer.problem, x, w)
     print(f"\n{title}: {layer.problem}\n{layer.selection}")
-    print(
-        f"  took {seconds * 1e3:.2f} ms; error {abs(y - expected).max() / abs(expected).max():.1e} of the largest output"
-    )
+    error = abs(y - expected).max() / abs(expected).max()
+    print(f"  took {seconds * 1e3:.2f} ms; error {error:.1e} of the largest output")
     return y
 
 

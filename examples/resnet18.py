@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import skimage.data
-import skimage.io
-import skimage.transform
 from huggingface_hub import hf_hub_download
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
+from skimage.data import chelsea
+from skimage.io import imread
+from skimage.transform import resize
 
 import convsel
 from convsel import (
@@ -44,9 +44,7 @@ def preprocess(photo: Array) -> Array:
     rgb = np.broadcast_to(np.atleast_3d(photo)[..., :3], (*photo.shape[:2], 3))
     side = round(0.95 * min(rgb.shape[:2]))
     top, left = ((size - side) // 2 for size in rgb.shape[:2])
-    square = skimage.transform.resize(
-        rgb[top : top + side, left : left + side], (224, 224), order=3
-    )
+    square = resize(rgb[top : top + side, left : left + side], (224, 224), order=3)
     return np.asarray((square - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225), np.float32)[None]
 
 
@@ -70,7 +68,7 @@ def forward(weights: dict[str, Array], x: Array, convolve: Convolve) -> Array:
         if shrinks:
             x = conv(f"{block}.downsample.0", f"{block}.downsample.1", x, 2)
         x = np.maximum(x + conv(f"{block}.conv2", f"{block}.bn2", y), 0)
-    return np.asarray(x.mean(axis=(1, 2)) @ weights["fc.weight"].T + weights["fc.bias"])[0]
+    return np.asarray(x.mean(axis=(1, 2)) @ weights["fc.weight"].T + weights["fc.bias"]).ravel()
 
 
 class Oracle:
@@ -137,9 +135,7 @@ def main() -> None:
     parser.add_argument("--dtype", choices=("f32", "f16", "int8"), default="f32")
     options = parser.parse_args()
     try:
-        x = preprocess(
-            skimage.io.imread(options.photo) if options.photo else skimage.data.chelsea()
-        )
+        x = preprocess(imread(options.photo) if options.photo else chelsea())
     except (OSError, ValueError) as error:
         parser.error(f"cannot read {options.photo} as one photograph: {error}")
     weights, oracle = load_file(hf_hub_download(MODEL, "model.safetensors")), Oracle()
@@ -150,12 +146,10 @@ def main() -> None:
     odds = np.exp(logits - logits.max())
     print()
     for index in np.argsort(-logits)[:3]:
-        print(
-            f"ImageNet class {index} {CAT_CLASSES.get(int(index), '')}: {odds[index] / odds.sum():.1%}"
-        )
-    print(
-        f"The oracle's top class is {expected.argmax()}; logits differ by {abs(logits - expected).max():.1e}"
-    )
+        name = CAT_CLASSES.get(int(index), "")
+        print(f"ImageNet class {index} {name}: {odds[index] / odds.sum():.1%}")
+    difference = abs(logits - expected).max()
+    print(f"The oracle's top class is {expected.argmax()}; logits differ by {difference:.1e}")
 
 
 if __name__ == "__main__":

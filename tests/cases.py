@@ -10,6 +10,7 @@ import numpy as np
 import convsel
 from benchmarks.problems import typed
 from convsel import ConvProblem, QuantizationInfo
+from convsel.reference.accuracy import Contract
 from convsel.runtime.executor import make_executor
 from convsel.selection.candidates import Constraints, gpu_shaped
 from convsel.selection.selector import select
@@ -62,7 +63,7 @@ def plans(p, facts, every_tile=False):
             kernel = (
                 (plan.run[-1].program.path, plan.run[-1].kernel, plan.method) if plan.run else 0
             )
-            shape = re.search("cpu|gpu|nvidia|numpy", plan.variant)[0]
+            shape = re.search("cpu|gpu|nvidia_[^_]+|numpy", plan.variant)[0]
             found.setdefault(plan.variant if every_tile or not kernel else (kernel, shape), plan)
     return list(found.values())
 
@@ -109,9 +110,10 @@ def check(device, p, x=None, w=None, b=None, only=None, every_tile=False):
     """Hold each kernel to the accuracy contract, on random data unless some is given."""
     if x is None:
         x, w, b = data(p)
+    contract = Contract(p, x, w, b)
     for variant, y in results(device, p, x, w, b, only, every_tile):
         try:
-            convsel.testing.assert_close(y, p, x, w, b)
+            contract.check(y)
         except AssertionError as error:
             raise AssertionError(f"{variant}: {error}") from None
 
@@ -120,8 +122,9 @@ def check_methods(device, p, methods=METHODS):
     """The selected variant of every method that accepts the problem, through the public API."""
     x, w, b = data(p)
     accepted = [m for m in methods if convsel.validate(p, method=m, device=device)]
+    contract = Contract(p, x, w, b)
     for method in accepted:
         layer = convsel.configure(p, method=method, device=device)
         assert layer.method is method
-        convsel.testing.assert_close(layer.run(x, weights=w, biases=b), p, x, w, b)
+        contract.check(layer.run(x, weights=w, biases=b))
     return accepted

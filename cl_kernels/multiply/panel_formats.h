@@ -3,6 +3,8 @@
 // FLOAT_ROWS is [depth][NR] floats. The others are for tensor cores, in the order that a warp's
 // lanes want them: [32 bytes of depth][8 filters][lane][2 words], two such tiles to a 16-byte
 // load. The filters are permuted so that each lane ends up with OUT_VEC neighbouring channels.
+// With WARPGROUPS the order is that of shared memory instead: [128 bytes of depth][filter][piece],
+// with the 16-byte pieces swizzled.
 //
 // SPLIT_FRAGMENTS gives near-F32 products from two multiplies. With x = xh + xl and w = wh + wl,
 // where the h parts are TF32, the first is xh wh. The second adds xl w + xh wl in bfloat16, whose
@@ -34,9 +36,15 @@ INLINE void put_weight(global float* packed, const size_t panel, const int width
   const int byte = k * ELEMENT_BYTES, place = filter % (4 * OUT_VEC);
   const int tile = filter / (4 * OUT_VEC) * (OUT_VEC / 2) + place % OUT_VEC / 2;
   const int lane = (place / OUT_VEC * 2 + place % 2) * 4 + byte % 16 / 4;
+#if WARPGROUPS
+  const size_t step = panel * (PACK_DEPTH * ELEMENT_BYTES / 128) + byte / 128;
+  const size_t piece = (step * width + tile * 8 + lane / 4) * 8 + (byte % 128 / 16 ^ lane / 4);
+  global uint* word = (global uint*)packed + 4 * piece + lane % 4;
+#else
   const size_t step = panel * (PACK_DEPTH * ELEMENT_BYTES / 32) + byte / 32;
   const size_t load = (step * (width / 8) + tile) / TILES_PER_LOAD * 32 + lane;
   global uint* word = (global uint*)packed + 4 * load + tile % TILES_PER_LOAD * 2 + byte % 32 / 16;
+#endif
 #if FORMAT == HALF_FRAGMENTS
   vstore_half(value, k % 2, (global half*)word);
 #elif FORMAT == BYTE_FRAGMENTS

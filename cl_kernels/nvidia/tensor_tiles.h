@@ -2,6 +2,8 @@
 // of its warps WARP_M by WARP_N of them. STAGES slices of STAGE_BYTES of depth are in shared memory
 // at once: one is multiplied while asynchronous copies fill the others.
 //
+// With WARPGROUPS the multiply is nvidia/warpgroup.h's, and LAGGING stages of it stay under way.
+//
 // A stage is the left operand as [BM][STAGE_BYTES], its 16-byte pieces swizzled so that eight rows
 // fall in different banks, and then the panel as in multiply/panel_formats.h.
 //
@@ -10,7 +12,7 @@
 //   recompute_result(conv, slice, row, c)                 see `repair`
 
 #include "common/sums.h"
-#include "nvidia/ptx.h"
+#include "nvidia/warpgroup.h"
 
 #define THREADS (32 * (BM / WARP_M) * (BN / WARP_N))
 #define PANELS CEIL_DIV(COUT, BN)
@@ -24,13 +26,14 @@
 #define RIGHT_PIECES (BN * PIECES * 2 / TILES_PER_LOAD)
 #define STAGE_PIECES (LEFT_PIECES + RIGHT_PIECES)
 #define KEPT_STAGES (STEPS < STAGES ? STEPS : STAGES)
+#define AHEAD (STAGES - 1 - LAGGING)
 #define LEFT_COPIES (LEFT_PIECES / THREADS)
 #define SWIZZLED(row, piece) ((row) * PIECES + ((piece) ^ (row) / (8 / PIECES) % PIECES))
 
 // Tensor cores round their sums towards zero, so the error grows with every step. Only the split
 // format is accurate enough for that to matter soon, and integers are exact.
 #define TENSOR_CHUNK (FORMAT == SPLIT_FRAGMENTS ? 256 : 16384)
-#define FLUSHES (!QUANTIZED && STEPS * STAGE_DEPTH > TENSOR_CHUNK)
+#define FLUSHES (!QUANTIZED && !WARPGROUPS && STEPS * STAGE_DEPTH > TENSOR_CHUNK)
 
 #if QUANTIZED
 typedef int lane_sum;
@@ -126,7 +129,7 @@ INLINE void repair(const Conv* conv, const Matrices* matrices, const Sums* sums,
 GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   const Conv conv = BIND_CONV;
   const Matrices matrices = BIND_MATRICES;
-  local uint4 stages[KEPT_STAGES * STAGE_PIECES] __attribute__((aligned(128)));
+  local uint4 stages[KEPT_STAGES * STAGE_PIECES] __attribute__((aligned(1024)));
   const uint shared = SHARED_ADDRESS(stages);
 
   const uint id = get_local_id(0), lane = id % 32, row_blocks = CEIL_DIV(matrices.rows, BM);
@@ -161,7 +164,7 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   commit_copies();
 
   UNROLL
-  for (int step = 0; step < STAGES - 1; ++step) {
+  for (int step = 0; step < AHEAD; ++step) {
     START_COPIES(step, step)
   }
   Sums sums = {0};
@@ -175,7 +178,16 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
 
   ROLLED
   for (int step = 0, stage = 0; step < STEPS; ++step, stage = stage + 1 < STAGES ? stage + 1 : 0) {
-    WAIT_FOR_COPIES(STAGES - 2);
+    WAIT_FOR_COPIES(AHEAD - 1);
+    const int free_stage = stage + AHEAD - (stage + AHEAD < STAGES ? 0 : STAGES);
+#if WARPGROUPS
+    publish_copies();
+    barrier(CLK_LOCAL_MEM_FENCE);
+    const uint own = shared + 16 * stage * STAGE_PIECES;
+    start_multiply(sums.products, own + id / 128 * 64 * STAGE_BYTES, own + 16 * LEFT_PIECES);
+    START_COPIES(step + AHEAD, free_stage)
+    WAIT_FOR_MULTIPLIES(LAGGING);
+#else
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL
     for (int part = 0; part < PIECES / 2; ++part) {
@@ -189,14 +201,17 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
                          stages + stage * STAGE_PIECES + LEFT_PIECES + 32 * tile + lane);
       // Behind the first multiplies, working out the addresses costs nothing.
       if (part == 0) {
-        START_COPIES(step + STAGES - 1, stage ? stage - 1 : STAGES - 1)
+        START_COPIES(step + AHEAD, free_stage)
       }
     }
+#endif
 #if FLUSHES
     if ((step + 1) % (TENSOR_CHUNK / STAGE_DEPTH) == 0) FLUSH(totals, sums.products, SUMS)
 #endif
   }
-#if FLUSHES
+#if WARPGROUPS
+  finish_multiplies(sums.products);
+#elif FLUSHES
   UNROLL
   for (int e = 0; e < SUMS; ++e) sums.products[e] += totals[e];
 #endif

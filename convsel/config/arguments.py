@@ -189,7 +189,7 @@ def calculate_same_pad(
     dilation: Size2D | int = NO_DILATION,
     round: DimensionRoundingType | str | None = None,
 ) -> PadStrideInfo:
-    """SAME padding for `conv_info`'s strides. An odd total puts the extra on the right or bottom."""
+    """SAME padding for `conv_info`'s strides. An odd total puts the extra right or below."""
     info = merge_infos(conv_info, dilation=dilation)
     strides = info.conv_info
     rounding = strides.round if round is None else DimensionRoundingType(round)

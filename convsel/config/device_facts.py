@@ -20,6 +20,8 @@ class DeviceFacts:
     max_buffer_bytes: int = 2**62
     tensor_cores: bool = False
     """Whether this is an NVIDIA GPU of compute capability 8.0 or later."""
+    warpgroups: bool = False
+    """Whether it also has `wgmma`, which is compute capability 9.0's alone."""
     mali_target: str | None = None
     """ACL's `GPUTarget`, such as "G76", for a Mali GPU."""
 

@@ -42,7 +42,7 @@ def check_types(src: DataType, weights: DataType, dst: DataType) -> None:
 def check_tensor_quantization(
     name: str, data_type: DataType, info: QuantizationInfo | None, channels: int = 1
 ) -> None:
-    """Refuse a quantization that does not fit a tensor with this many separately scaled channels."""
+    """Refuse a quantization that does not fit a tensor with this many channels to scale."""
     if info is None:
         return
     if not data_type.is_quantized:

@@ -43,7 +43,7 @@ class WeightFormat(Config):
             )
         if not text.startswith(_PREFIX):
             raise ArgumentError(
-                f"weight_format {text[:20]!r} is not one that this release reads ({_PREFIX.strip()})"
+                f"weight_format {text[:20]!r} is unknown; this release reads {_PREFIX.strip()}"
             )
         try:
             return cls.from_json(text.removeprefix(_PREFIX))

@@ -30,7 +30,7 @@ def choose(request: Request, device: Device) -> Choice:
 
 
 def build(request: Request, device: Device) -> tuple[Selection, Plan, Executor]:
-    """Choose and build. If vendor variants do not build, portable ones run and the reason says so."""
+    """Choose and build. If a vendor variant fails to, a portable one runs and says why."""
     try:
         choice = choose(request, device)
         return (

@@ -24,7 +24,7 @@ from convsel.runtime.operands import (
 )
 from convsel.runtime.parameters import Parameter, check_bias_range
 from convsel.runtime.pipeline import Pipeline
-from convsel.runtime.tensor import resident_array, tensor_key
+from convsel.runtime.tensor import Tensor, resident_array, tensor_key
 
 
 class Arguments:
@@ -56,7 +56,7 @@ class Arguments:
         if not (stored := WeightFormat.of(info)):
             self.weights.unread = self.array("weights", weights)
         elif weights is not None:
-            array = to_host(getattr(weights, "array", weights))
+            array = to_host(weights.array if isinstance(weights, Tensor) else weights)
             self.weights.unread, self.weights.packed = stored.split(info.weight_format or "", array)
 
     def array(self, name: str, operand: object) -> AnyArray | None:

@@ -48,7 +48,7 @@ class RegisterTile:
         return f"{self.rows}x{self.width}"
 
     def step_costs(self, name: str, steps: float) -> costs.Costs:
-        """The work in `steps` outer products: the same loop in every kernel, and some of its own."""
+        """The work in `steps` outer products: the loop that kernels share, and their own part."""
         fmas = steps * self.rows * self.vectors
         shared = costs.family(
             "register_tile",

@@ -154,10 +154,7 @@ class _Schedule:
         filter_bytes = self.filters * self.plane.size * _COMPLEX_BYTES
         streamed = count * filter_bytes / facts.compute_units
         mixed = count * costs.per_unit(self._mix_tiles(self.round), facts) * p.group_in_channels
-        if self.cpu:
-            spilled = costs.core_misses(2 * self.plane_bytes)
-        else:
-            spilled = float(not self.local)
+        spilled = costs.core_misses(2 * self.plane_bytes) if self.cpu else float(not self.local)
         return costs.total(
             costs.family(
                 name,

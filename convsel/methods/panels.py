@@ -24,6 +24,12 @@ class PanelFormat:
     define: str
     input_bytes: int
     weight_bytes: int
+    warpgroups: bool = False
+
+    @property
+    def defines(self) -> dict[str, int | str]:
+        """What selects the format in a kernel."""
+        return {"FORMAT": self.define, "WARPGROUPS": int(self.warpgroups)}
 
 
 FLOATS = PanelFormat("f32", "FLOAT_ROWS", 4, 4)
@@ -55,7 +61,7 @@ def pack_panels(
     depth = round_up(p.filter_size, depth_multiple)
     rows = p.out_channels // filters * ceil_div(filters, width) * depth
     defines: dict[str, int | str] = {
-        "FORMAT": format.define,
+        **format.defines,
         "NR": width,
         "PACK_FILTERS": filters,
         "PACK_DEPTH": depth,

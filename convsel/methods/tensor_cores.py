@@ -1,6 +1,7 @@
 """The tensor-core multiply of cl_kernels/nvidia/: its number formats and tile sizes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 from convsel.config.device_facts import DeviceFacts
 from convsel.config.enums import DataLayout, DataType
@@ -42,7 +43,8 @@ class TensorTile(GroupTile):
 
     def _work(self, blocks: int, steps: int) -> costs.Costs:
         # Counted in bytes, every format takes the same instructions, but for the split one.
-        shape = f"multiply_nvidia_{self.rows}x{self.columns}x{self.depth * self.format.input_bytes}"
+        unit = "warpgroups" if self.format.warpgroups else "nvidia"
+        shape = f"multiply_{unit}_{self.rows}x{self.columns}x{self.depth * self.format.input_bytes}"
         total, area = blocks * steps, self.rows * self.columns
         split = self.format is SPLIT
         return costs.family(
@@ -57,12 +59,19 @@ class TensorTile(GroupTile):
     def _defines(self) -> dict[str, int | str]:
         return {
             "VEC": 4 if self.format.input_bytes == 4 else 8,
-            "FORMAT": self.format.define,
+            **self.format.defines,
+            "LAGGING": int(self.format.warpgroups and self.stages > 3),
+            "SUM_OPERANDS": _sum_operands(self.columns),
             "WARP_M": self.item_rows,
             "WARP_N": self.item_columns,
             "STAGES": self.stages,
             "STAGE_BYTES": self.depth * self.format.input_bytes,
         }
+
+
+@cache
+def _sum_operands(columns: int) -> str:
+    return '"' + ", ".join(f"%{2 + i}" for i in range(columns // 2)) + '"'
 
 
 # Rows, columns, bytes of depth, a warp's rows and columns, and stages.
@@ -74,6 +83,13 @@ _SHAPES = (
     (64, 64, 64, 32, 32, 4),
     (128, 32, 64, 32, 32, 4),
 )
+_WARPGROUP_SHAPES = (
+    (128, 256, 128, 16, 256, 4),
+    (128, 128, 128, 16, 128, 3),
+    (128, 64, 128, 16, 64, 3),
+)
+_WARPGROUP_DEPTH = 32768
+"""These sums are never flushed, so their rounding limits the depth."""
 
 
 def input_format(p: ConvProblem) -> PanelFormat:
@@ -88,8 +104,12 @@ def tensor_tiles(p: ConvProblem, facts: DeviceFacts, format: PanelFormat) -> lis
     whole = p.group_in_channels * format.input_bytes % _PIECE_BYTES == 0
     if not (facts.tensor_cores and whole and p.data_layout is DataLayout.NHWC):
         return []
+    shapes: dict[PanelFormat, tuple[tuple[int, ...], ...]] = {format: _SHAPES}
+    if facts.warpgroups and format in (HALVES, TF32) and p.filter_size <= _WARPGROUP_DEPTH:
+        shapes[replace(format, name=f"{format.name}wg", warpgroups=True)] = _WARPGROUP_SHAPES
     tiles = [
-        TensorTile(rows, columns, size // format.input_bytes, *rest, format)
-        for rows, columns, size, *rest in _SHAPES
+        TensorTile(rows, columns, size // own.input_bytes, warp_rows, warp_columns, stages, own)
+        for own in shapes
+        for rows, columns, size, warp_rows, warp_columns, stages in shapes[own]
     ]
     return [tile for tile in tiles if tile.suits(facts, p.group_out_channels)]

@@ -89,10 +89,11 @@ class _Tiling:
     def pack(self, p: ConvProblem, width: int, depth: int, format: PanelFormat = FLOATS) -> Packing:
         """The filters' transforms in panels of `width`, as in cl_kernels/winograd/pack.cl."""
         defines = PACKING_DEFINES | self.defines | {"NR": width, "PACK_DEPTH": depth}
-        defines["FORMAT"] = format.define
+        defines |= format.defines
         filters = p.groups * round_up(p.group_out_channels, width) * depth
+        panels = f"{format.name}_{width}x{depth}_of_{p.group_out_channels}"
         return {
-            "packing": f"winograd_{self.name}_{format.name}_{width}x{depth}_of_{p.group_out_channels}",
+            "packing": f"winograd_{self.name}_{panels}",
             "packed_bytes": self.points * filters * format.weight_bytes,
             "prepare": (
                 launch_each(Program("winograd/pack.cl", defines), "pack_weights", filters),

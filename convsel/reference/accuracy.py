@@ -32,25 +32,43 @@ def data_scale(
     return max(_largest(sums), 0 if b is None else _largest(b), _largest(x) * float(norm))
 
 
-def check(
-    y: NDArray[Any], problem: ConvProblem, x: NDArray[Any], w: NDArray[Any], b: NDArray[Any] | None
-) -> None:
-    """Raise `AccuracyError` unless every element of `y` holds the contract."""
-    if problem.data_type.is_quantized:
-        expected = expected_output(problem, x, w, b)
-        _check_shape(y, expected)
-        _report(y != expected, y, expected, problem, "quantized results must be equal")
-        return
-    sums = exact_sums(problem, x, w, b)
-    _check_shape(y, sums)
-    margin = tolerance(problem) * data_scale(sums, x, w, b)
-    expected = activate(sums, problem.act_info)
-    with np.errstate(all="ignore"):
-        low, high = _image(sums - margin, sums + margin, problem)
-        inside = (low <= y) & (y <= high)
-        nan_allowed = np.isnan(activate(sums - margin, problem.act_info))
-        same = (y == expected) | (np.isnan(y) & nan_allowed)
-    _report(~(inside | same), y, expected, problem, f"sums may be off by {margin:.3g}")
+class Contract:
+    """What the outputs for one set of data may be. Any number of results can be held to it."""
+
+    def __init__(
+        self, problem: ConvProblem, x: NDArray[Any], w: NDArray[Any], b: NDArray[Any] | None
+    ) -> None:
+        self._problem = problem
+        if problem.data_type.is_quantized:
+            self.expected = self._low = self._high = expected_output(problem, x, w, b)
+            self._nan_allowed, self._rule = np.zeros(1, bool), "quantized results must be equal"
+            return
+        sums = exact_sums(problem, x, w, b)
+        margin = tolerance(problem) * data_scale(sums, x, w, b)
+        self.expected, self._rule = (
+            activate(sums, problem.act_info),
+            f"sums may be off by {margin:.3g}",
+        )
+        with np.errstate(all="ignore"):
+            self._low, self._high = _image(sums - margin, sums + margin, problem)
+            self._nan_allowed = np.isnan(activate(sums - margin, problem.act_info))
+
+    def check(self, y: NDArray[Any]) -> None:
+        """Raise `AccuracyError` unless every element of `y` is allowed."""
+        expected = self.expected
+        if y.shape != expected.shape:
+            raise AccuracyError(f"the result has shape {y.shape}, but should have {expected.shape}")
+        inside = (self._low <= y) & (y <= self._high)
+        wrong = ~(inside | (y == expected) | (np.isnan(y) & self._nan_allowed))
+        if not wrong.any():
+            return
+        with np.errstate(invalid="ignore"):
+            distance = np.where(wrong, np.abs(y.astype(np.float64) - expected), -1)
+        worst = tuple(map(int, np.unravel_index(distance.argmax(), wrong.shape)))
+        raise AccuracyError(
+            f"{wrong.sum()} of {wrong.size} outputs are wrong; the worst, at {worst}, is {y[worst]}"
+            f" and should be {expected[worst]} ({self._rule}) in: {self._problem}"
+        )
 
 
 def _image(
@@ -97,26 +115,3 @@ def _finite(values: NDArray[Any]) -> NDArray[np.float64]:
 
 def _largest(values: NDArray[Any]) -> float:
     return float(np.max(np.abs(values), where=np.isfinite(values), initial=0))
-
-
-def _check_shape(y: NDArray[Any], expected: NDArray[Any]) -> None:
-    if y.shape != expected.shape:
-        raise AccuracyError(f"the result has shape {y.shape}, but should have {expected.shape}")
-
-
-def _report(
-    wrong: NDArray[np.bool_],
-    y: NDArray[Any],
-    expected: NDArray[Any],
-    problem: ConvProblem,
-    rule: str,
-) -> None:
-    if not wrong.any():
-        return
-    with np.errstate(invalid="ignore"):
-        distance = np.where(wrong, np.abs(y.astype(np.float64) - expected), -1)
-    worst = tuple(map(int, np.unravel_index(distance.argmax(), wrong.shape)))
-    raise AccuracyError(
-        f"{wrong.sum()} of {wrong.size} outputs are wrong; the worst, at {worst}, is {y[worst]}"
-        f" and should be {expected[worst]} ({rule}) in: {problem}"
-    )

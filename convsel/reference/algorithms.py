@@ -110,7 +110,7 @@ def fft(p: ConvProblem, image: Array, filters: Array) -> Array:
 
 
 def _recompute_non_finite(p: ConvProblem, image: Array, filters: Array, sums: Array) -> Array:
-    """A transform spreads NaN and Inf over its tile or block; plain dot products keep them local."""
+    """A transform spreads NaN and Inf over its tile or block; dot products keep them local."""
     view = windows(p, image)
     for y, x in np.argwhere(~np.isfinite(sums).all(axis=2)):
         sums[y, x] = np.tensordot(filters, view[y, x], axes=3)

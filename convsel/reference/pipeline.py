@@ -1,5 +1,7 @@
 """What surrounds a NumPy algorithm: layout, offsets, padding, groups and the epilogue."""
 
+from typing import Any
+
 import numpy as np
 
 from convsel.config.enums import DataLayout, DataType
@@ -11,7 +13,7 @@ from convsel.reference.quantization import OutputStage, offsets_of
 
 def convolve(algorithm: Algorithm, p: ConvProblem, x: Array, w: Array, b: Array) -> Array:
     """Run one algorithm on whole tensors. Float32 sums floats; float64 sums integers exactly."""
-    work = np.float64 if p.data_type.is_quantized else np.float32
+    work: type[np.floating[Any]] = np.float64 if p.data_type.is_quantized else np.float32
     images = x.reshape(p.src_shape).astype(work) - offsets_of(p.src_quantization).astype(work)
     filters = w.astype(work) - offsets_of(p.weights_quantization).astype(work).reshape(-1, 1, 1, 1)
     if p.data_layout is DataLayout.NCHW:

@@ -87,6 +87,7 @@ def facts_of(device: cl.Device) -> DeviceFacts:
         vector_registers=16 if lanes == 8 or (lanes == 4 and x86) else 32,
         local_bytes=_HOPPER_LOCAL_BYTES if capability == 9 else device.local_mem_size,
         tensor_cores=capability >= 8,
+        warpgroups=capability == 9,
         max_group_size=device.max_work_group_size,
         max_buffer_bytes=device.max_mem_alloc_size,
         mali_target=mali_target_of(device.name),

@@ -11,13 +11,13 @@ def allocate(queue: cl.CommandQueue, size: int, what: str) -> cl.Buffer:
     """A buffer of at least one byte, refused at once if the device cannot hold it."""
     if size > (most := queue.device.max_mem_alloc_size):
         raise DeviceError(
-            f"{what} needs {size:,} bytes, but a buffer on {queue.device.name} holds at most {most:,}"
+            f"{what} needs {size:,} bytes, but the limit on {queue.device.name} is {most:,}"
         )
     return cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, max(size, 1))
 
 
 class Scratch:
-    """A buffer that holds nothing between runs. A larger need replaces `buffer` for all its users."""
+    """A buffer that holds nothing between runs. A larger need replaces it for all its users."""
 
     def __init__(self, buffer: cl.Buffer) -> None:
         self.buffer = buffer

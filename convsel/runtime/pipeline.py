@@ -51,11 +51,11 @@ class _Lane:
         np.copyto(result, self._download)
         return np.asarray(result)
 
-    def _pinned(self, like: DeviceArray) -> NDArray[Any]:
+    def _pinned(self, like: Any) -> NDArray[Any]:
         """Host memory that the device can read and write directly, while it computes."""
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
         buffer = cl.Buffer(self._device.context, flags, like.nbytes)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
+        access: Any = cl.map_flags.READ | cl.map_flags.WRITE
         view: NDArray[Any] = cl.enqueue_map_buffer(
             self._queue, buffer, access, 0, like.shape, like.dtype
         )[0]

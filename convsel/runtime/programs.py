@@ -13,6 +13,8 @@ from convsel.config.errors import BuildError
 from convsel.runtime.drivers import cache_folder
 
 _INCLUDE = re.compile(r'#include "(.+)"')
+_SM_90A = b"//sm_90a "
+"""Marks instructions that the compiler would refuse; see cl_kernels/nvidia/warpgroup.h."""
 _WARNINGS_LOCK = threading.Lock()
 
 
@@ -27,7 +29,11 @@ def build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
     with _WARNINGS_LOCK, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
         try:
             cache_dir = str(cache_folder() / "programs")
-            return cl.Program(context, source).build(["-w"], [device], cache_dir)
+            program: cl.Program = cl.Program(context, source).build(["-w"], [device], cache_dir)
+            if "#define WARPGROUPS 1" in source and _SM_90A in (ptx := program.binaries[0]):
+                ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", ptx).replace(_SM_90A, b"")
+                program = cl.Program(context, [device], [ptx]).build()
+            return program
         except cl.Error as error:
             raise BuildError(f"{device.name} could not build a kernel: {error}") from None
 

@@ -7,7 +7,7 @@ _WINOGRAD_KERNELS = {size for k in (3, 5, 7) for size in ((k, k), (k, 1), (1, k)
 
 
 def winograd_is_valid(p: ConvProblem) -> bool:
-    """ACL's Winograd. That it takes no groups is convsel's reading; ACL fails after selecting it."""
+    """ACL's Winograd. Groups are ruled out here, where ACL fails only after selecting it."""
     kernel = (p.kernel_h, p.kernel_w)
     needs_fast_math = p.data_type is DataType.F16 or kernel in ((5, 5), (7, 7))
     return (

@@ -30,7 +30,8 @@ def test_arguments_become_the_canonical_fields():
         dilation=Size2D(3, 2), num_groups=2, data_layout="nhwc",
     )  # fmt: skip
     assert str(p) == (
-        "src=6x4x9x11 filters=6x3x2 stride=1x2 pad=3,4,1,2 dilation=2x3 groups=2 layout=nhwc type=f32"
+        "src=6x4x9x11 filters=6x3x2 stride=1x2 pad=3,4,1,2 dilation=2x3 groups=2"
+        " layout=nhwc type=f32"
     )
     assert p.dst_shape == (6, 12, 6, 6)
 

@@ -97,8 +97,9 @@ import numpy as np
 from convsel import *
 stored = np.load({str(tmp_path / "layer.npz")!r})
 layer = configure(
-    TensorInfo({p.src_shape}, "qasymm8", "nhwc", {p.src_quantization}), stored["packed"], stored["b"],
-    None, PadStrideInfo.explicit(1, 1, 1, 0, 1, 2), WeightsInfo.from_json(stored["info"].item()),
+    TensorInfo({p.src_shape}, "qasymm8", "nhwc", {p.src_quantization}), stored["packed"],
+    stored["b"], None,
+    PadStrideInfo.explicit(1, 1, 1, 0, 1, 2), WeightsInfo.from_json(stored["info"].item()),
     act_info=ActivationLayerInfo("relu"), dst_quantization={p.dst_quantization},
 )
 print(np.array_equal(layer.run(stored["x"]), stored["y"]), "redone" in layer.selection.reason)

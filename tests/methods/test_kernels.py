@@ -41,6 +41,14 @@ def test_every_tile_size_holds_the_contract(device, path, layout, dtype):
     check(device, problem(text, layout, dtype), only=only, every_tile=True)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+@pytest.mark.parametrize("filters", ["264x3x3 pad=1,0,2,1", "264x1x1"])
+def test_the_widest_tiles_with_fast_math(device, filters, dtype):
+    p = problem(f"src=2x520x9x10 filters={filters} fast_math act=relu", "nhwc", dtype)
+    check(device, p, only=r"^(gemm|indirect).*(wg|tf32|_128x128|cpu)", every_tile=True)
+
+
 @pytest.mark.parametrize(("lanes", "registers", "layout"), [(8, 16, "nchw"), (4, 32, "nhwc")])
 def test_kernels_for_avx2_and_neon(device, lanes, registers, layout):
     p = problem("src=1x17x12x19 filters=26x3x3 pad=1,1,1,1", layout)

@@ -17,8 +17,8 @@ from tests.cases import check, problem
 
 device = convsel.ConvolutionLayer("oclgrind").device
 text, layout, only, kind = sys.argv[1:]
-device.facts = replace(device.facts, kind=kind, compute_units=2 if kind == "cpu" else 32, vector_width=8)
-device.facts = replace(device.facts, local_bytes=48 * 1024, max_group_size=256)
+device.facts = replace(device.facts, kind=kind, compute_units=2 if kind == "cpu" else 32)
+device.facts = replace(device.facts, local_bytes=48 * 1024, max_group_size=256, vector_width=8)
 check(device, problem(text, layout), only=f"(?={only}).*_{kind}", every_tile=kind == "gpu")
 print("checked")
 """

@@ -1,0 +1,61 @@
+// Hopper's asynchronous multiply, `wgmma`: four warps add a product of 64 rows by BN columns, with
+// both operands read from shared memory as rows of 128 swizzled bytes.
+//
+// The OpenCL compiler targets sm_90, which lacks these instructions. They are written as comments
+// that start with the marker below, and the host uncomments them in the PTX and builds it for
+// sm_90a. SUM_OPERANDS lists the operands of a lane's BN / 2 sums, from %2 on.
+
+#include "nvidia/ptx.h"
+
+#if WARPGROUPS
+#define SM_90A "//sm_90a "
+
+#define SUMS_4(s) "+f"((s)[0]), "+f"((s)[1]), "+f"((s)[2]), "+f"((s)[3])
+#define SUMS_16(s) SUMS_4(s), SUMS_4((s) + 4), SUMS_4((s) + 8), SUMS_4((s) + 12)
+#define SUMS_OF_64(s) SUMS_16(s), SUMS_16((s) + 16)
+#define SUMS_OF_128(s) SUMS_OF_64(s), SUMS_OF_64((s) + 32)
+#define SUMS_OF_256(s) SUMS_OF_128(s), SUMS_OF_128((s) + 64)
+#define TEXT_(x) #x
+#define TEXT(x) TEXT_(x)
+
+#if FORMAT == HALF_FRAGMENTS
+#define WGMMA_TYPES "k16.f32.f16.f16"
+#define WGMMA_OPTIONS "1, 1, 1, 0, 0"
+#else
+#define WGMMA_TYPES "k8.f32.tf32.tf32"
+#define WGMMA_OPTIONS "1, 1, 1"
+#endif
+
+// The start address, 1024 bytes from each eight rows to the next, and the 128-byte swizzle.
+INLINE ulong describe_operand(const uint address) {
+  return (address & 0x3ffff) >> 4 | 1UL << 16 | (1024UL >> 4) << 32 | 1UL << 62;
+}
+
+// Makes this work-item's finished copies visible to the multiply.
+INLINE void publish_copies(void) {
+  __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// Starts the multiply of one stage.
+INLINE void start_multiply(float* sums, const uint left, const uint right) {
+  __asm__ volatile(SM_90A "wgmma.fence.sync.aligned;" ::: "memory");
+  UNROLL
+  for (int part = 0; part < 4; ++part) {
+    ulong a = describe_operand(left) + 2 * part, b = describe_operand(right) + 2 * part;
+    __asm__ volatile(SM_90A "wgmma.mma_async.sync.aligned.m64n" TEXT(BN) WGMMA_TYPES
+                     " {" SUM_OPERANDS "}, %0, %1, " WGMMA_OPTIONS ";"
+                     : "+l"(a), "+l"(b), JOIN(SUMS_OF_, BN)(sums));
+  }
+  __asm__ volatile(SM_90A "wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+// Waits until at most `pending` stages are still being multiplied.
+#define WAIT_FOR_MULTIPLIES(pending) \
+  __asm__ volatile(SM_90A "wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory")
+
+// Waits for all, and keeps the compiler from reading a sum any earlier.
+INLINE void finish_multiplies(float* sums) {
+  WAIT_FOR_MULTIPLIES(0);
+  __asm__ volatile("" : JOIN(SUMS_OF_, BN)(sums));
+}
+#endif
