@@ -5,7 +5,9 @@ import json
 import statistics
 import sys
 import time
+import timeit
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from benchmarks import peers, report
@@ -19,7 +21,7 @@ from convsel.runtime.lookup import find_device
 from convsel.tuning.measure import seconds_per_call
 
 _HOPELESS = 3.0
-_PEER_SECONDS = 10.0
+_SLOW_SECONDS = 1.0
 
 
 def wait_until_idle() -> None:
@@ -29,6 +31,16 @@ def wait_until_idle() -> None:
         time.sleep(0.005)
         if time.process_time() - used < 0.001:
             return
+
+
+def check_sides(case: Case, sides: list[Side]) -> tuple[list[Side], list[report.Timing]]:
+    """Check every side. A peer that takes seconds, far behind another, is timed by that call."""
+    seconds = {side: timeit.timeit(partial(case.check, side), number=1) for side in sides}
+    rivals = [side for side in sides if side.library != "convsel"]
+    limit = max(_SLOW_SECONDS, _HOPELESS * min((seconds[side] for side in rivals), default=0))
+    slow = [side for side in rivals if seconds[side] > limit]
+    timings = [report.Timing(s.library, s.layout, s.detail, seconds[s]) for s in slow]
+    return [side for side in sides if side not in slow], timings
 
 
 def time_sides(sides: list[Side], rounds: int, span: float, queued: bool) -> list[report.Timing]:
@@ -45,8 +57,7 @@ def time_sides(sides: list[Side], rounds: int, span: float, queued: bool) -> lis
             key: min(min(samples[s]) for s in samples if (s.library, s.layout) == key)
             for key in {(side.library, side.layout) for side in sides}
         }
-        limits = {key: min(_HOPELESS * seconds, _PEER_SECONDS) for key, seconds in best.items()}
-        sides = [side for side in sides if min(samples[side]) < limits[side.library, side.layout]]
+        sides = [s for s in sides if min(samples[s]) < _HOPELESS * best[s.library, s.layout]]
     return [
         report.Timing(side.library, side.layout, side.detail, statistics.median(times))
         for side, times in samples.items()
@@ -70,9 +81,8 @@ def compare(options: argparse.Namespace) -> None:
         problem = replace(shape.problem, batch=batch, enable_fast_math=options.fast_math)
         case = Case(typed(problem, options.dtype))
         sides = [*convsel_sides(case, device, options.portable), *find_peers(case)]
-        for side in sides:
-            case.check(side)
-        timings = time_sides(sides, options.rounds, options.span, device.facts.kind == "gpu")
+        sides, timings = check_sides(case, sides)
+        timings += time_sides(sides, options.rounds, options.span, device.facts.kind == "gpu")
         floor = roofline.seconds(case.problem)
         rows.append(
             report.Row(shape.set, shape.count, str(case.problem), problem.flops, floor, timings)

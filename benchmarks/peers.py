@@ -85,8 +85,8 @@ def _torch_conv(case: Case, layout: str, device: str, prepack: bool = False) -> 
 
 def _torch_cpu(case: Case) -> Iterator[Side]:
     p = case.problem
-    # For these shapes oneDNN may lower the input, one image at a time.
-    if p.out_height * p.out_width * p.filter_size * 4 > PEER_BYTES:
+    # With large kernels PyTorch may lower a whole image to a matrix.
+    if p.out_height * p.out_width * p.filter_size * p.groups * 4 > PEER_BYTES:
         return
     for layout in ("nchw", "nhwc"):
         for prepack in (False, True):
