@@ -1,6 +1,7 @@
 """The portable kernels in a simulator that reports stray accesses and data races."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -58,4 +59,5 @@ def test_no_stray_access_and_no_race(text, only, layout, kind):
         capture_output=True,
         text=True,
     )
-    assert (result.stdout, result.stderr[:2000]) == ("checked\n", "")
+    reports = re.sub(r"\d+ warnings? generated.\n", "", result.stderr)  # the compiler's tally
+    assert (result.stdout, reports[:2000]) == ("checked\n", "")
