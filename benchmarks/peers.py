@@ -46,7 +46,7 @@ def gpu_peers(case: Case) -> Iterator[Side]:
         yield _graphed("cudnn", layout, _torch_conv(case, layout, "cuda"), case.b)
     if p.data_type is DataType.F32 and _suits_fft(p):
         x, w = (torch.from_numpy(each).cuda() for each in (case.x, case.w))
-        convolve = _fft_conv(p, x, w, torch.fft, torch.einsum, torch.roll)
+        convolve = _fft_conv(p, x, w, _fft_size(p), torch.fft, torch.einsum, torch.roll)
         yield _graphed("torch.fft", "nchw", convolve, case.b)
 
 
@@ -133,30 +133,31 @@ def _spectra_bytes(p: ConvProblem) -> int:
 
 
 def _fft_conv(
-    p: ConvProblem, x: Any, w: Any, fft: Any, einsum: Any, roll: Any
+    p: ConvProblem, x: Any, w: Any, size: list[int], fft: Any, einsum: Any, roll: Any
 ) -> Callable[[], Any]:
     """A whole-image FFT convolution in NumPy or PyTorch, with the filters' spectra precomputed."""
-    size = _fft_size(p)
     # The round trip pads the filters; the roll takes the place of padding the image.
-    placed = roll(fft.irfft2(fft.rfft2(w, size), size), (-p.pad_top, -p.pad_left), (2, 3))
-    gains = fft.rfft2(placed).conj() + 0  # PyTorch conjugates lazily until a value is needed
+    placed = roll(fft.irfftn(fft.rfftn(w, size), size), (-p.pad_top, -p.pad_left), (2, 3))
+    gains = fft.rfftn(placed, size).conj() + 0  # PyTorch conjugates lazily until a value is needed
     gains = gains.reshape(p.groups, p.group_out_channels, *gains.shape[1:])
 
     def call() -> Any:
-        spectra = fft.rfft2(x, size)
+        spectra = fft.rfftn(x, size)
         spectra = spectra.reshape(p.batch, p.groups, p.group_in_channels, *spectra.shape[2:])
         if p.group_in_channels == 1:
             products = spectra * gains[:, :, 0]
         else:
             products = einsum("ngchw,gochw->ngohw", spectra, gains)
-        y = fft.irfft2(products.reshape(p.batch, p.out_channels, *products.shape[3:]), size)
+        y = fft.irfftn(products.reshape(p.batch, p.out_channels, *products.shape[3:]), size)
         return y[:, :, : p.out_height, : p.out_width]
 
     return call
 
 
 def _scipy_fft(case: Case) -> Side:
-    convolve = _fft_conv(case.problem, case.x, case.w, scipy.fft, np.einsum, np.roll)
+    size = _fft_size(case.problem)
+    size = size[1:] if size[0] == 1 else size  # SciPy would spend a pass on the axis of length 1
+    convolve = _fft_conv(case.problem, case.x, case.w, size, scipy.fft, np.einsum, np.roll)
 
     def call() -> Any:
         with scipy.fft.set_workers(-1):

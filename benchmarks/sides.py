@@ -45,6 +45,8 @@ class Case:
         self._images = random_values(rng, distinct, problem.data_type)
         self.x = self.src(DataLayout.NCHW)
         self.w = random_values(rng, problem.weights_shape, problem.weights_type)
+        if problem.data_type.is_quantized:
+            self.w //= 2  # without VNNI, ONNX Runtime saturates on weights of more than 7 bits
         self.b = random_values(rng, (problem.out_channels,), problem.bias_type)
 
     def src(self, layout: DataLayout) -> NDArray[Any]:

@@ -21,6 +21,7 @@ from convsel.config.type_rules import check_quantization, check_types, default_t
 
 MAX_ELEMENTS = 2**31 - 2**16
 """Kernels index with 32-bit integers; the margin covers tiles that overhang a tensor."""
+MAX_STEP = 2**20
 
 
 @dataclass(frozen=True, kw_only=True, config=CLOSED)
@@ -63,6 +64,9 @@ class ConvProblem(Config):
         for name in ("in_channels", "out_channels"):
             if getattr(self, name) % self.groups:
                 raise ValueError(f"{self.groups} groups do not divide {name} {getattr(self, name)}")
+        for name in ("stride_h", "stride_w", "dilation_h", "dilation_w"):
+            if getattr(self, name) > MAX_STEP:
+                raise ValueError(f"{name} is {getattr(self, name)}; the limit is {MAX_STEP}")
         check_types(self.data_type, self.weights_type, self.dst_type)
         for axis, span, padded in (
             ("height", self.span_h, self.height + self.pad_top + self.pad_bottom),

@@ -199,4 +199,5 @@ def configure(
 ) -> ConvolutionLayer:
     """A new layer, configured as by `ConvolutionLayer.configure`."""
     configs = (conv_info, weights_info, dilation, act_info, enable_fast_math, num_groups)
-    return ConvolutionLayer().configure(src, weights, biases, dst, *configs, **options)
+    layer = ConvolutionLayer(options.get("device"))
+    return layer.configure(src, weights, biases, dst, *configs, **options)

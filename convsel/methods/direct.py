@@ -40,7 +40,7 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
     yield from depthwise
     if min(p.group_in_channels, p.group_out_channels) <= _FEW_CHANNELS:
         yield from _rows_plans(p, facts)
-    if depthwise:
+    if depthwise and facts.kind == "cpu":  # the dense kernel would use one lane of each vector
         return
     if facts.kind == "cpu":
         tiles = register_tiles(facts, p.group_out_channels, max_rows=12)

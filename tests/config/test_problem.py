@@ -105,6 +105,7 @@ BAD = [
     ((X, W, None, (1, 6, 8, 8)), {}, r"\(1, 6, 6, 6\)"),
     ((X, W), {"dilation": 0}, "dilation"),
     ((X, W), {"dilation": (2, 2)}, "Size2D"),
+    ((X, W), {"conv_info": PadStrideInfo(2**40)}, "stride_w is .* the limit"),
     ((X, W), {"num_groups": 0}, "num_groups"),
     ((X, W), {"conv_info": "same"}, "conv_info"),
     ((X, W), {"conv_info": Conv2dInfo(), "num_groups": 2}, "beside a Conv2dInfo"),
