@@ -1,11 +1,14 @@
 """Reading a CSV of convolution shapes."""
 
 import csv
+import difflib
 import io
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
+from pydantic import PositiveInt
+from pydantic.dataclasses import dataclass
 
 from convsel import ArgumentError, ConvProblem
 from convsel.config.describe import argument_errors
@@ -24,7 +27,7 @@ class Shape:
     """One row: a problem, the network that it is from, and how often it occurs there."""
 
     set: str
-    count: int
+    count: PositiveInt
     problem: ConvProblem
 
 
@@ -53,11 +56,10 @@ def _check_header(path: Path, names: list[str]) -> None:
     if missing := [name for name in REQUIRED if name not in names]:
         raise ArgumentError(f"{path} lacks the column {missing[0]}")
     for name in filter(None, names):
-        if name not in REQUIRED + OPTIONAL + _OTHER:
-            known = ", ".join(REQUIRED + OPTIONAL + _OTHER)
-            raise ArgumentError(
-                f"{path} has the unknown column {name!r}; the known ones are {known}"
-            )
+        # A column of remarks is harmless, but a misspelt one would silently take its default.
+        alike = difflib.get_close_matches(name, REQUIRED + OPTIONAL + _OTHER, 1)
+        if alike and alike[0] != name:
+            raise ArgumentError(f"{path} has the unknown column {name!r}; is it {alike[0]}?")
         if names.count(name) > 1:
             raise ArgumentError(f"{path} has the column {name} twice")
 
@@ -66,20 +68,20 @@ def _shape(path: Path, names: list[str], line: int, cells: list[str]) -> Shape:
     try:
         if any(cells[len(names) :]) or any(names[len(cells) :]):
             raise ArgumentError(f"it has {len(cells)} cells for {len(names)} columns")
-        row = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
+        row: dict[str, Any] = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
         if row.get("rounding", "floor").lower() != "floor":
             raise ArgumentError("only FLOOR rounding is read; give the pads that CEIL amounts to")
         with argument_errors():
             fields = {name: row[name] for name in REQUIRED + OPTIONAL if name in row}
-            problem = ConvProblem(**fields)  # type: ignore[arg-type]
+            problem = ConvProblem(**fields)
         if not problem.batch:
             raise ArgumentError("batch is 0, which leaves nothing to time")
         for name, actual in (("out_h", problem.out_height), ("out_w", problem.out_width)):
             if row.get(name, str(actual)) != str(actual):
                 raise ArgumentError(f"{name} is {row[name]}, but the other columns give {actual}")
-        count = row.get("count", "1")
-        if not count.isdecimal() or int(count) < 1:
-            raise ArgumentError(f"count is {count!r}, not a positive whole number")
+        if row.get("set", "").lower() in ("total", "sum"):
+            raise ArgumentError("this looks like a row of totals, not a layer; remove it")
+        with argument_errors():
+            return Shape(row.get("set", path.stem), count=row.get("count", 1), problem=problem)
     except ArgumentError as error:
         raise ArgumentError(f"{path}, line {line}: {error}") from None
-    return Shape(row.get("set", path.stem), int(count), problem)

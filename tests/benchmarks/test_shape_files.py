@@ -24,6 +24,7 @@ def test_the_shipped_files_read():
     [
         (CLEAN.replace(",", ";").replace("\n", "\r\n"), "utf-8-sig"),
         (CLEAN.replace(",", "\t"), "utf-16"),
+        (CLEAN.replace("_h\n", "_h,count,remarks\n").replace(",2\n", ",2,1.0,new\n"), "utf-8"),
         ("My layers,,\n\n" + CLEAN.replace("in_channels", " In Channels ") + ",,,\n\n", "utf-8"),
     ],
 )
@@ -43,9 +44,10 @@ def test_files_as_spreadsheets_save_them(tmp_path, text, encoding):
         (CLEAN.splitlines()[0], "no rows"),
         (CLEAN.replace(",8,", ",eight,"), "line 2: height"),
         (CLEAN.replace(",2,2", ",2"), "line 2: it has 7 cells"),
+        (CLEAN + "Total,3,8,9,4,3,2,2", "line 3: .* totals"),
         (CLEAN + " " * MAX_FILE_BYTES, "limit"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_files_name_the_cause(tmp_path, text, cause):
     with pytest.raises(ArgumentError, match=cause):
