@@ -43,21 +43,42 @@ INLINE Channels channel_alone(const Conv* conv, const int c) {
 }
 
 #if QUANTIZED
-INLINE intV requantize(const Conv* conv, intV sum, const Channels channels) {
-  intV right = channels.shift;
+// The sum times its channel's factor, with ACL's two roundings.
+SELDOM intV rescale_exactly(intV sum, const intV multiplier, intV right) {
 #if LEFT_SHIFT
   // Where the factor is at least 1, a sum past 2^18 saturates anyway; clamped, it cannot overflow.
   sum = right < 0 ? clamp(sum, -(1 << 18), 1 << 18) << -right : sum;
   right = max(right, 0);
 #endif
   const intV scaled =
-      CONVERT(int, (CONVERT(long, sum) * CONVERT(long, channels.multiplier) + (1 << 30)) >> 31);
+      CONVERT(int, (CONVERT(long, sum) * CONVERT(long, multiplier) + (1 << 30)) >> 31);
   const VECTOR(uint) bits = REINTERPRET(uint, right);
   const intV magnitude = REINTERPRET(int, (abs(scaled) + (((VECTOR(uint))1 << bits) >> 1)) >> bits);
+  return scaled < 0 ? -magnitude : magnitude;
+}
+
+// The same, clamped. Together the two roundings are one, of a value moved half a unit of the first
+// away from zero. In floats that is off by under 5e-5 and half the work of 64-bit products for a
+// CPU, so only a vector with a lane that near to a tie takes the exact way.
+INLINE intV rescale(const intV sum, const Channels channels, const int low, const int high) {
+#if CPU
+  const intV shift = channels.shift;
+  const floatV factor =
+      CONVERT(float, channels.multiplier) * REINTERPRET(float, (96 - shift) << 23);
+  const intV nudge = shift > 0 ? (126 - shift) << 23 : 0;
+  const floatV moved = CONVERT(float, sum) * factor + REINTERPRET(float, nudge | (sum & INT_MIN));
+  const floatV value = at_most(at_least(moved, low), high);
+  const floatV whole = value + 0x1.8p23f;  // rounds, and leaves the integer in the low bits
+  if (all(fabs(value - (whole - 0x1.8p23f)) < 0.4999f))
+    return REINTERPRET(int, whole) - as_int(0x1.8p23f);
+#endif
+  return clamp(rescale_exactly(sum, channels.multiplier, channels.shift), low, high);
+}
+
+INLINE intV requantize(const Conv* conv, const intV sum, const Channels channels) {
   const int offset = conv->layer.dst_offset;
-  const intV result = clamp(scaled < 0 ? -magnitude : magnitude, conv->layer.low - offset,
-                            conv->layer.high - offset) +
-                      offset;
+  const intV result =
+      rescale(sum, channels, conv->layer.low - offset, conv->layer.high - offset) + offset;
 #if HAS_TABLE
   int lanes[VEC];
   STORE(result - conv->layer.low, lanes);

@@ -153,7 +153,10 @@ class OpenCLExecutor:
     ) -> cl.Event:
         # The queue is in order, and naming its own events would only cost the driver time.
         queue, recent = self._queue, self._device.recent_events
-        waits = [e for e in events if e not in recent and e.command_queue != queue] or None
+        waits = None
+        for event in events:
+            if event not in recent and event.command_queue != queue:
+                waits = events
         for launch in launches:
             kernel = launch.kernel
             kernel.set_arg(0, src)

@@ -65,6 +65,8 @@ def test_every_size_of_factor_requantizes_exactly(device):
     x[..., 0] = np.arange(-128, 128).reshape(16, 16)
     b = np.clip(np.resize([37.5, -90.5, 0.5], 80) / scales, -2e9, 2e9).astype("i")
     check(device, p, x, w, b, only="gemm")
+    p = replace(p, batch=300)
+    check(device, p, data(p)[0], data(p)[1], b, only="gemm")
 
 
 def test_a_device_bias_saturates_the_sum(device):

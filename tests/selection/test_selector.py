@@ -61,7 +61,7 @@ def test_clear_cases_get_the_obvious_method(name):
     assert chosen("src=16x320x48x48 filters=320x3x3") == "WINOGRAD"
     assert chosen("src=1x1x1500x1500 filters=1x45x45") == "FFT"
     assert chosen("src=16x320x48x48 filters=320x3x3 groups=320") == "DIRECT"
-    assert chosen("src=16x320x48x48 filters=320x1x1") in ("GEMM", "INDIRECT")
+    assert chosen("src=16x1200x16x16 filters=1280x1x1") in ("GEMM", "INDIRECT")
 
 
 @pytest.mark.parametrize("name", PROFILES)
