@@ -70,7 +70,7 @@ def main() -> None:
         ("64 to 64 channels, 3x3", layer, 16 * show("Hidden layer", features, mixer, layer)[::22])
     )
 
-    figure = Figure(figsize=(15, 3.5), layout="constrained")
+    figure = Figure(figsize=(15, 4), layout="constrained")
     pictures = [("Photograph (NASA)", photo)]
     pictures += [(f"{title}\n{layer.method}", image) for title, layer, image in panels]
     for place, (title, image) in enumerate(pictures, start=1):
