@@ -57,7 +57,9 @@ floatV activate(const floatV x, const float a, const float b) {
 #elif ACTIVATION == ELU
   return x < 0.0f ? a * expm1(x) : x;
 #elif ACTIVATION == SWISH
-  return x / (1.0f + exp(-a * x));
+  // In two factors, as exp(a x) alone leaves the range of floats before the result does.
+  const floatV root = exp(-0.5f * fabs(a * x));
+  return (a * x < 0.0f ? x * root * root : x) / (1.0f + root * root);
 #elif ACTIVATION == GELU
   return 0.5f * x * erfc(-M_SQRT1_2_F * x);
 #else

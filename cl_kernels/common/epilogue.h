@@ -2,6 +2,8 @@
 //
 // LEFT_SHIFT is 1 if some channel's factor is 1 or more, and HAS_TABLE if the activation of
 // quantized data is a table and not a clamp.
+//
+// Integer bounds are vectors, as Oclgrind gets min, max and clamp of a vector and a scalar wrong.
 
 #include "common/activation.h"
 #include "common/sums.h"
@@ -47,8 +49,8 @@ INLINE Channels channel_alone(const Conv* conv, const int c) {
 SELDOM intV rescale_exactly(intV sum, const intV multiplier, intV right) {
 #if LEFT_SHIFT
   // Where the factor is at least 1, a sum past 2^18 saturates anyway; clamped, it cannot overflow.
-  sum = right < 0 ? clamp(sum, -(1 << 18), 1 << 18) << -right : sum;
-  right = max(right, 0);
+  sum = right < 0 ? clamp(sum, (intV)(-(1 << 18)), (intV)(1 << 18)) << -right : sum;
+  right = max(right, (intV)0);
 #endif
   const intV scaled =
       CONVERT(int, (CONVERT(long, sum) * CONVERT(long, multiplier) + (1 << 30)) >> 31);
@@ -72,7 +74,7 @@ INLINE intV rescale(const intV sum, const Channels channels, const int low, cons
   if (all(fabs(value - (whole - 0x1.8p23f)) < 0.4999f))
     return REINTERPRET(int, whole) - as_int(0x1.8p23f);
 #endif
-  return clamp(rescale_exactly(sum, channels.multiplier, channels.shift), low, high);
+  return clamp(rescale_exactly(sum, channels.multiplier, channels.shift), (intV)low, (intV)high);
 }
 
 INLINE intV requantize(const Conv* conv, const intV sum, const Channels channels) {
@@ -95,7 +97,8 @@ INLINE sumV finish(const Conv* conv, const sumV sum, const Channels channels) {
 #if QUANTIZED
   // A bias on the device is never seen by the host's overflow check, so it saturates here. The
   // bounds depend on the bias alone, which makes this cheaper in a loop than add_sat.
-  const intV low = INT_MIN - min(channels.bias, 0), high = INT_MAX - max(channels.bias, 0);
+  const intV low = INT_MIN - min(channels.bias, (intV)0),
+             high = INT_MAX - max(channels.bias, (intV)0);
   const intV biased = min(max(sum, low), high) + channels.bias;
   return REQUANTIZED ? requantize(conv, biased, channels) : biased;
 #else

@@ -2,7 +2,8 @@
 //
 // packed: [slice][panel] as in multiply/panel_formats.h, zero where a panel overhangs.
 // A slice is PACK_FILTERS consecutive filters, usually one group. The depth runs over (row, column,
-// channel) of the kernel, or over (channel, column, row) if PACK_BY_COLUMN.
+// channel) of the kernel, or over (channel, column, row) if PACK_BY_COLUMN. Channels are padded to
+// PACK_CHANNELS.
 
 #include "multiply/panel_formats.h"
 
@@ -13,12 +14,12 @@ kernel void pack_weights(CONV_PARAMETERS) {
   const size_t row = get_global_id(0) / NR;
   const int panel = row / PACK_DEPTH, k = row % PACK_DEPTH;
   if (panel >= DST_CHANNELS / PACK_FILTERS * PANELS) return;
-  const int c = PACK_BY_COLUMN ? k / TAPS : k % CIN;
-  const int tap = PACK_BY_COLUMN ? k % KH * KW + k % TAPS / KH : k / CIN;
+  const int c = PACK_BY_COLUMN ? k / TAPS : k % PACK_CHANNELS;
+  const int tap = PACK_BY_COLUMN ? k % KH * KW + k % TAPS / KH : k / PACK_CHANNELS;
   const int column = get_global_id(0) % NR, own = panel % PANELS * NR + column;
   const int filter = panel / PANELS * PACK_FILTERS + own;
   float value = 0.0f;
-  if (own < PACK_FILTERS && k < DEPTH) {
+  if (own < PACK_FILTERS && tap < TAPS && c < CIN) {
     value = load_weight(&conv, filter, c, tap);
     if (FORMAT == BYTE_FRAGMENTS) value += terms[WEIGHT_OFFSETS + filter];
   }

@@ -34,10 +34,11 @@ INLINE void add_pixel(floatV* tile, const floatV value, global const floatV* fil
 
 // `checked` is compile-time. A CPU branches around padding; a GPU does better to add zeros.
 INLINE void add_row(const Conv* conv, floatV* tile, global const floatV* filter, const long index,
-                    const int channels, const int left, const int dy, const bool checked) {
+                    const int channels, const int left, const int dy, const bool has_row,
+                    const bool checked) {
   UNROLL
   for (int dx = 0; dx < PATCH_W; ++dx) {
-    const bool exists = !checked || column_inside(conv, left + dx);
+    const bool exists = !checked || (has_row && column_inside(conv, left + dx));
     if (CPU && !exists) continue;
     const floatV value = exists ? load_channels(conv, index + dx * GROUPS, channels, GROUPS) : 0.0f;
     add_pixel(tile, value, filter, dy, dx);
@@ -54,19 +55,22 @@ KERNEL void convolve(CONV_PARAMETERS) {
     CLEAR(tile, TILE);
     CLEAR(totals, TILE);
     int pending = 0;
-#if TILE_H == 1
+#if TILE_H == 1 && (CPU || KH > 5 || KW > 5)
     ROLLED
 #else
     UNROLL
 #endif
     for (int dy = 0; dy < PATCH_H; dy += TILE_H == 1 ? DH : 1) {
-      if (!row_inside(&conv, top + dy)) continue;
+      // Without a branch between the rows, a GPU has all the loads of a small patch under way at
+      // once.
+      const bool has_row = row_inside(&conv, top + dy);
+      if ((CPU || PATCH_H * PATCH_W > 48) && !has_row) continue;
       if (chunk_is_full(&pending, KW)) FLUSH(totals, tile, TILE)
       const long index = src_index(&conv, at.n, c, top + dy, 0) + (long)left * GROUPS;
       if (CPU && left >= 0 && left + PATCH_W <= layer.width)
-        add_row(&conv, tile, filter, index, GROUPS - c, left, dy, false);
+        add_row(&conv, tile, filter, index, GROUPS - c, left, dy, has_row, false);
       else
-        add_row(&conv, tile, filter, index, GROUPS - c, left, dy, true);
+        add_row(&conv, tile, filter, index, GROUPS - c, left, dy, has_row, true);
     }
     const Channels channels = channels_from(&conv, c);
     UNROLL

@@ -26,7 +26,8 @@ INLINE Row row_at(const Conv* conv, const Matrices* matrices, const int group, c
 
 #include "multiply/gpu_output.h"
 
-INLINE void recompute_result(const Conv* conv, const int group, const int row, const int c) {
+INLINE void recompute_result(const Conv* conv, const Matrices* matrices, const int group,
+                             const int row, const int c) {
   const Pixel at = output_pixel(conv, row);
   recompute_output(conv, at.n, group * COUT + c, at.y, at.x);
 }
@@ -61,7 +62,8 @@ kernel void add_parts(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
 #if defined(FORMAT) && SRC_TYPE == F32
   // See `repair` in nvidia/tensor_tiles.h.
   if (saw_non_finite(total * 0.0f))
-    for (int c = fast; c < min(fast + VEC, COUT); ++c) recompute_result(&conv, group, slow, c);
+    for (int c = fast; c < min(fast + VEC, COUT); ++c)
+      recompute_result(&conv, &matrices, group, slow, c);
 #endif
 }
 #endif

@@ -1,4 +1,4 @@
-// The tensor-core multiply, for NHWC. A work-group computes BM rows by BN output channels, and each
+// The tensor-core multiply. A work-group computes BM rows by BN output channels, and each
 // of its warps WARP_M by WARP_N of them. STAGES slices of STAGE_BYTES of depth are in shared memory
 // at once: one is multiplied while asynchronous copies fill the others.
 //
@@ -9,7 +9,7 @@
 //
 // The including file provides what multiply/gpu_tiles.h asks for, but in place of `load_left`:
 //   bool locate_left(conv, matrices, row, k, &address)   16 bytes; false where they are zeros
-//   recompute_result(conv, slice, row, c)                 see `repair`
+//   recompute_result(conv, matrices, slice, row, c)       see `repair`
 
 #include "common/sums.h"
 #include "nvidia/warpgroup.h"
@@ -121,7 +121,7 @@ INLINE void repair(const Conv* conv, const Matrices* matrices, const Sums* sums,
   for (int e = 0; e < SUMS; ++e) {
     const int row = first_row + e / (2 * N_TILES) * 8, own = e % (2 * N_TILES);
     const int c = first_column + own / VEC * 4 * VEC + own % VEC;
-    if (row < matrices->rows && c < COUT) recompute_result(conv, slice, row, c);
+    if (row < matrices->rows && c < COUT) recompute_result(conv, matrices, slice, row, c);
   }
 #endif
 }

@@ -9,6 +9,7 @@ INLINE bool locate_left(const Conv* conv, const Matrices* matrices, const Row* r
 }
 
 // The output transform repairs non-finite values.
-INLINE void recompute_result(const Conv* conv, const int slice, const int row, const int c) {}
+INLINE void recompute_result(const Conv* conv, const Matrices* matrices, const int slice,
+                             const int row, const int c) {}
 
 #include "nvidia/tensor_tiles.h"

@@ -11,6 +11,10 @@ class DeviceFacts:
     name: str
     kind: Literal["cpu", "gpu", "numpy"]
     compute_units: int = 1
+    clock_mhz: int = 0
+    """0 where the driver does not say."""
+    platform: str = ""
+    driver: str = ""
     vector_width: int = 4
     """Floats in one SIMD register of a CPU."""
     vector_registers: int = 16
@@ -18,12 +22,18 @@ class DeviceFacts:
     """Fast memory that a work-group can share; 0 where local memory is ordinary memory."""
     max_group_size: int = 256
     max_buffer_bytes: int = 2**62
+    memory_bytes: int = 2**62
     tensor_cores: bool = False
     """Whether this is an NVIDIA GPU of compute capability 8.0 or later."""
     warpgroups: bool = False
     """Whether it also has `wgmma`, which is compute capability 9.0's alone."""
     mali_target: str | None = None
     """ACL's `GPUTarget`, such as "G76", for a Mali GPU."""
+
+    @property
+    def identity(self) -> str:
+        """What measurements are filed under. Two machines that agree in this share them."""
+        return f"{self.name} x{self.compute_units} ({self.platform or self.kind})"
 
 
 NUMPY_FACTS = DeviceFacts("numpy", "numpy")

@@ -1,6 +1,7 @@
 """ACL's enumerations. Each also accepts its members' names as strings, in any letter case."""
 
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +30,14 @@ class ConvolutionMethod(NamedEnum):
     FFT = "FFT"
 
 
+class TuningMode(NamedEnum):
+    """How hard tuning looks, from least to most."""
+
+    RAPID = "RAPID"
+    NORMAL = "NORMAL"
+    EXHAUSTIVE = "EXHAUSTIVE"
+
+
 class DataType(NamedEnum):
     """How a tensor's elements are stored."""
 
@@ -39,12 +48,12 @@ class DataType(NamedEnum):
     QSYMM8_PER_CHANNEL = "QSYMM8_PER_CHANNEL"
     S32 = "S32"
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         """The NumPy type of one element."""
         return _DTYPES[self]
 
-    @property
+    @cached_property
     def is_quantized(self) -> bool:
         """Whether this is one of the 8-bit types."""
         return self.dtype.itemsize == 1

@@ -1,5 +1,26 @@
 """Everything that convsel raises on purpose."""
 
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What went wrong with a kernel."""
+
+    kind: Literal["build", "launch", "wrong-result", "guard-band", "bad-access", "crash", "hang"]
+    error: str
+    kernel: str | None = None
+    log: str = ""
+    """What the compiler, or a dying process, printed."""
+    bad_input: str | None = None
+    """Why the accuracy contract does not cover the data, if it does not."""
+
+    def __str__(self) -> str:
+        kernel = f" in {self.kernel}" if self.kernel else ""
+        return f"{self.kind.replace('-', ' ')} fault{kernel}: {self.error}"
+
 
 class ConvselError(Exception):
     """The base of all convsel errors."""
@@ -21,10 +42,21 @@ class DeviceError(ConvselError, RuntimeError):
     """An OpenCL device failed, or cannot be used from this process."""
 
 
-class BuildError(DeviceError):
-    """A device's compiler refused the file at `path`."""
+class KernelFault(DeviceError):
+    """A kernel did not build, failed to run, or was caught misbehaving.
 
-    path = ""
+    `report` is the folder that describes it, or None if that could not be written.
+    """
+
+    def __init__(
+        self, message: str, report: Path | None = None, fault: Fault | None = None
+    ) -> None:
+        super().__init__(message)
+        self.report, self.fault = report, fault
+
+
+class WorkerError(ConvselError, RuntimeError):
+    """An executor's worker failed or was lost."""
 
 
 class AccuracyError(ConvselError, AssertionError):

@@ -1,6 +1,8 @@
 """`ConvProblem`: the one canonical form of a convolution."""
 
 import math
+from dataclasses import fields
+from functools import cached_property
 from typing import Any, Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
@@ -94,74 +96,92 @@ class ConvProblem(Config):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read what `str(problem)` wrote."""
+        """Read what `str(problem)` wrote, or the same in oneDNN's or MIOpenDriver's notation."""
         with argument_errors():
             return cls(**problem_string.parse_fields(text))
+
+    def field_values(self) -> dict[str, Any]:
+        """The arguments that build this problem again."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __str__(self) -> str:
         return problem_string.format_problem(self)
 
-    @property
+    @cached_property
+    def timing_key(self) -> str:
+        """What measurements are filed under: scales and activation barely affect the time."""
+        return problem_string.timing_key(self)
+
+    @cached_property
     def span_h(self) -> int:
         """The rows of input that one window covers."""
         return self.dilation_h * (self.kernel_h - 1) + 1
 
-    @property
+    @cached_property
     def span_w(self) -> int:
         """The columns of input that one window covers."""
         return self.dilation_w * (self.kernel_w - 1) + 1
 
-    @property
+    @cached_property
     def out_height(self) -> int:
         """The output's height."""
         return (self.height + self.pad_top + self.pad_bottom - self.span_h) // self.stride_h + 1
 
-    @property
+    @cached_property
     def out_width(self) -> int:
         """The output's width."""
         return (self.width + self.pad_left + self.pad_right - self.span_w) // self.stride_w + 1
 
-    @property
+    @cached_property
     def group_in_channels(self) -> int:
         """The input channels that one filter reads."""
         return self.in_channels // self.groups
 
-    @property
+    @cached_property
     def group_out_channels(self) -> int:
         """The filters in one group."""
         return self.out_channels // self.groups
 
-    @property
+    @cached_property
     def filter_size(self) -> int:
         """The number of products in one output."""
         return self.group_in_channels * self.kernel_h * self.kernel_w
 
-    @property
+    @cached_property
     def out_pixels(self) -> int:
         """The number of output positions in the whole batch."""
         return self.batch * self.out_height * self.out_width
 
-    @property
+    @cached_property
     def flops(self) -> int:
         """The multiplications and additions of the plain algorithm."""
         return 2 * self.out_pixels * self.out_channels * self.filter_size
 
-    @property
+    @cached_property
     def src_shape(self) -> tuple[int, ...]:
         """The input's shape in the problem's layout."""
         return self._shape(self.batch, self.in_channels, self.height, self.width)
 
-    @property
+    @cached_property
     def weights_shape(self) -> tuple[int, ...]:
         """The weights' shape in the problem's layout."""
         return self._shape(self.out_channels, self.group_in_channels, self.kernel_h, self.kernel_w)
 
-    @property
+    @cached_property
     def dst_shape(self) -> tuple[int, ...]:
         """The output's shape in the problem's layout."""
         return self._shape(self.batch, self.out_channels, self.out_height, self.out_width)
 
-    @property
+    @cached_property
+    def tensor_bytes(self) -> dict[str, int]:
+        """The size of `src`, `weights` and `dst`."""
+        return {
+            "src": math.prod(self.src_shape) * self.data_type.dtype.itemsize,
+            "weights": math.prod(self.weights_shape) * self.weights_type.dtype.itemsize,
+            "dst": math.prod(self.dst_shape) * self.dst_type.dtype.itemsize,
+        }
+
+    @cached_property
     def bias_type(self) -> DataType:
         """The type that biases must have."""
         return DataType.S32 if self.data_type.is_quantized else self.data_type

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from convsel.config import miopen_string, onednn_string
 from convsel.config.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -28,6 +29,27 @@ _FLAGS = {"fast_math": "enable_fast_math", "dynamic_weights": "dynamic_weights"}
 
 def format_problem(problem: "ConvProblem") -> str:
     """The text of a problem."""
+    words = _shape_words(problem)
+    for key, field in _QUANTIZATIONS.items():
+        if info := getattr(problem, field):
+            words.append(f"{key}={_format_values(info.scale)}:{_format_values(info.offset)}")
+    act = problem.act_info
+    if act.function or act.a or act.b:
+        parameters = f",{act.a},{act.b}" if act.a or act.b else ""
+        words.append(f"act={(act.function or 'none').lower()}{parameters}")
+    return " ".join(words + _flag_words(problem))
+
+
+def timing_key(problem: "ConvProblem") -> str:
+    """The text without the scales and the activation."""
+    return " ".join(_shape_words(problem) + _flag_words(problem))
+
+
+def _flag_words(problem: "ConvProblem") -> list[str]:
+    return [key for key, field in _FLAGS.items() if getattr(problem, field)]
+
+
+def _shape_words(problem: "ConvProblem") -> list[str]:
     words = []
     for key, (separator, fields, default) in _NUMBERS.items():
         values = [getattr(problem, field) for field in fields]
@@ -36,18 +58,19 @@ def format_problem(problem: "ConvProblem") -> str:
     for key, field in _NAMES.items():
         if key == "type" or getattr(problem, field) != problem.data_type:
             words.append(f"{key}={getattr(problem, field).lower()}")
-    for key, field in _QUANTIZATIONS.items():
-        if info := getattr(problem, field):
-            words.append(f"{key}={_format_values(info.scale)}:{_format_values(info.offset)}")
-    act = problem.act_info
-    if act.function or act.a or act.b:
-        parameters = f",{act.a},{act.b}" if act.a or act.b else ""
-        words.append(f"act={(act.function or 'none').lower()}{parameters}")
-    return " ".join(words + [key for key, field in _FLAGS.items() if getattr(problem, field)])
+    return words
 
 
 def parse_fields(text: str) -> dict[str, Any]:
-    """The fields that a text sets, as strings for pydantic to convert."""
+    """The fields that a text in any of the three notations sets, for pydantic to convert."""
+    if not isinstance(text, str):
+        raise ArgumentError(f"a problem is a ConvProblem or a string, not {type(text).__name__}")
+    if columns := onednn_string.log_columns(text):
+        return onednn_string.log_fields(columns)
+    if miopen_string.command_name(text):
+        return miopen_string.command_fields(text)
+    if onednn_string.is_descriptor(text):
+        return onednn_string.descriptor_fields(text)
     fields: dict[str, Any] = {}
     for word in text.lower().split():
         parsed = _parse_word(word)

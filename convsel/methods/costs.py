@@ -1,12 +1,8 @@
 """Counting the work in a plan. Every count is that of the busiest compute unit."""
 
-from collections.abc import Mapping
-
 from convsel.config.device_facts import DeviceFacts
 from convsel.config.problem import ConvProblem
-from convsel.methods.plan import ceil_div
-
-Costs = dict[str, float]
+from convsel.methods.plan import Costs, ceil_div
 
 MIB = 2**20
 
@@ -14,20 +10,29 @@ MIB = 2**20
 # different level on each runtime, so these are typical of current cores and GPUs instead.
 _CORE_CACHE = (MIB // 2, 3 * MIB // 2)
 _SHARED_CACHE = (12 * MIB, 40 * MIB)
+_WARP, _LINE_BYTES = 32, 128
 
 
 def family(name: str, **counts: float) -> Costs:
     """Counts that belong to one kernel, and so have prices of their own."""
-    return {f"{name}.{kind}": count for kind, count in counts.items()}
+    return ((name, counts),)
 
 
-def total(*parts: Mapping[str, float]) -> Costs:
-    """The sum of several counts."""
-    result: Costs = {}
-    for part in parts:
-        for kind, count in part.items():
-            result[kind] = result.get(kind, 0.0) + count
-    return result
+def scaled(costs: Costs, factor: float) -> Costs:
+    """The same work, `factor` times."""
+    if factor == 1:
+        return costs
+    return tuple((name, {kind: n * factor for kind, n in own.items()}) for name, own in costs)
+
+
+def flattened(costs: Costs) -> dict[str, float]:
+    """Each count under its name in a profile."""
+    flat: dict[str, float] = {}
+    for name, counts in costs:
+        for kind, count in counts.items():
+            key = f"{name}.{kind}"
+            flat[key] = flat.get(key, 0.0) + count
+    return flat
 
 
 def core_misses(working_set: float) -> float:
@@ -43,8 +48,7 @@ def shared_misses(working_set: float) -> float:
 def tensor_bytes(p: ConvProblem) -> tuple[int, int]:
     """The bytes of input that are read, and of output."""
     rows = min(p.height, p.out_height * p.kernel_h)
-    src = p.batch * p.in_channels * rows * p.width * p.data_type.dtype.itemsize
-    return src, p.out_pixels * p.out_channels * p.dst_type.dtype.itemsize
+    return p.tensor_bytes["src"] // p.height * rows, p.tensor_bytes["dst"]
 
 
 def streaming(name: str, p: ConvProblem, facts: DeviceFacts, other_bytes: float = 0) -> Costs:
@@ -61,10 +65,17 @@ def streaming(name: str, p: ConvProblem, facts: DeviceFacts, other_bytes: float 
     )
 
 
+def lines_touched(apart: int, together: int) -> float:
+    """The cache lines in one access of a GPU's warp, if `together` neighbouring work-items share
+    a pixel and the next ones are `apart` bytes on.
+    """
+    return min(1.0, apart / _LINE_BYTES) * _WARP / min(together, _WARP)
+
+
 def per_unit(count: int, facts: DeviceFacts) -> int:
     """How many of `count` equal jobs the busiest compute unit gets."""
     return ceil_div(count, facts.compute_units)
 
 
 def _ramp(value: float, start: float, end: float) -> float:
-    return min(1.0, max(0.0, (value - start) / (end - start)))
+    return 0.0 if value <= start else 1.0 if value >= end else (value - start) / (end - start)

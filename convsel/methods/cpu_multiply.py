@@ -1,14 +1,28 @@
 """The CPU multiply: its register tiles, its blocks, and how its work is shared between cores."""
 
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from convsel.config.device_facts import DeviceFacts
 from convsel.config.enums import ConvolutionMethod, DataLayout
 from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.panels import pack_panels
-from convsel.methods.plan import FLOAT_BYTES, Launch, Plan, Program, ceil_div, even_piece, round_up
+from convsel.methods.plan import (
+    FLOAT_BYTES,
+    Costs,
+    Launch,
+    Plan,
+    Program,
+    ceil_div,
+    even_piece,
+    round_up,
+)
 
 # Rows by vectors, for each number of registers. The sums, the vectors and one broadcast must fit.
 _TILE_SHAPES = {
@@ -47,7 +61,7 @@ class RegisterTile:
     def __str__(self) -> str:
         return f"{self.rows}x{self.width}"
 
-    def step_costs(self, name: str, steps: float) -> costs.Costs:
+    def step_costs(self, name: str, steps: float) -> Costs:
         """The work in `steps` outer products: the loop that kernels share, and their own part."""
         fmas = steps * self.rows * self.vectors
         shared = costs.family(
@@ -57,7 +71,7 @@ class RegisterTile:
             panel_load=steps * self.vectors,
             step=steps,
         )
-        return shared | costs.family(name, fma=fmas)
+        return shared + costs.family(name, fma=fmas)
 
 
 def register_tiles(facts: DeviceFacts, columns: int, max_rows: int = 16) -> list[RegisterTile]:
@@ -66,17 +80,21 @@ def register_tiles(facts: DeviceFacts, columns: int, max_rows: int = 16) -> list
     A wider tile reads the left operand less often, so a narrower one must waste fewer lanes.
     """
     needed = ceil_div(columns, facts.vector_width)
-    shapes = [shape for shape in _TILE_SHAPES[facts.vector_registers] if shape[1] <= needed]
+    return list(_register_tiles(facts.vector_width, facts.vector_registers, needed, max_rows))
+
+
+@lru_cache(512)
+def _register_tiles(lanes: int, registers: int, needed: int, max_rows: int) -> list[RegisterTile]:
+    shapes = [shape for shape in _TILE_SHAPES[registers] if shape[1] <= needed]
     tiles = (
-        RegisterTile(min(rows, max_rows), v, facts.vector_width)
+        RegisterTile(min(rows, max_rows), v, lanes)
         for rows, v in shapes
         if all(round_up(needed, v) < round_up(needed, wider) for _, wider in shapes if wider > v)
     )
     return list(dict.fromkeys(tiles))
 
 
-@dataclass(frozen=True)
-class Split:
+class Split(NamedTuple):
     """A launch's grid, and the register tiles, panels and groups of its busiest work-item."""
 
     grid: tuple[int, int, int]
@@ -91,18 +109,22 @@ def split_work(
     """Share out a multiply. Work-items that split the panels each fetch the same rows, at
     `row_cost` times the price of a vector of weights; those that split the rows, the same weights.
     """
-    counts = ceil_div(rows, tile.rows), ceil_div(p.group_out_channels, tile.width), p.groups
+    tiles, panels = ceil_div(rows, tile.rows), ceil_div(p.group_out_channels, tile.width)
+    return _split(tiles, panels, p.groups, tile, units, row_cost)
 
-    def split(parts: tuple[int, int, int]) -> Split:
-        a, b, c = map(min, parts, counts)
-        return Split((a, b, c), *map(ceil_div, counts, (a, b, c)))
 
-    def cost(s: Split) -> float:
-        height, vectors = s.tiles * tile.rows, s.panels * tile.vectors
+@lru_cache(64)  # GEMM and INDIRECT ask the same
+def _split(
+    tiles: int, panels: int, groups: int, tile: RegisterTile, units: int, row_cost: float
+) -> Split:
+    def cost(parts: tuple[int, int, int]) -> float:
+        height, vectors = -(-tiles // parts[0]) * tile.rows, -(-panels // parts[1]) * tile.vectors
         fetched = vectors + row_cost * height / tile.lanes
-        return s.groups * (height * vectors + _FMAS_PER_FETCHED_VECTOR * fetched)
+        return -(-groups // parts[2]) * (height * vectors + _FMAS_PER_FETCHED_VECTOR * fetched)
 
-    return min(map(split, _factorings(units)), key=cost)
+    a, b, c = min(_factorings(units), key=cost)
+    grid = min(a, tiles), min(b, panels), min(c, groups)
+    return Split(grid, ceil_div(tiles, a), ceil_div(panels, b), ceil_div(groups, c))
 
 
 @cache
@@ -119,9 +141,9 @@ def blocked_plan(
     facts: DeviceFacts,
     tile: RegisterTile,
     *,
-    row_costs: costs.Costs,
+    row_costs: Costs,
     used_taps: float = 1.0,
-    arguments: tuple[str, ...] = (),
+    constants: Mapping[str, Callable[[], NDArray[Any]]] = MappingProxyType({}),
 ) -> Plan:
     """A plan for cl_kernels/multiply/cpu_blocks.h with the left operand in `path`.
 
@@ -135,10 +157,14 @@ def blocked_plan(
     chunks = ceil_div(p.filter_size, chunk)
     block_tiles = BLOCK_ROWS // tile.rows
     block_panels = min(BLOCK_COLUMNS // tile.width, ceil_div(p.group_out_channels, tile.width))
-    defines = {"CPU": 1, "KC": chunk, "BLOCK_TILES": block_tiles, "BLOCK_PANELS": block_panels}
-    program = Program(path, tile.defines | defines)
     split = split_work(p.out_pixels, p, tile, facts.compute_units)
     packing = pack_panels(p, tile.width)
+
+    def run() -> Iterator[Launch]:
+        defines = {"CPU": 1, "KC": chunk, "BLOCK_TILES": block_tiles, "BLOCK_PANELS": block_panels}
+        yield Launch(
+            Program(path, tile.defines | defines), "multiply", split.grid, 1, (*constants,)
+        )
 
     tiles = split.groups * split.tiles * split.panels
     passes = split.groups * split.tiles * tile.rows * ceil_div(split.panels, block_panels)
@@ -149,11 +175,12 @@ def blocked_plan(
         method,
         f"{method.lower()}{operand}_cpu_{tile}",
         **packing,
-        run=(Launch(program, "multiply", split.grid, 1, arguments),),
-        costs=costs.total(
-            tile.step_costs(f"{method.lower()}{operand}_cpu", tiles * p.filter_size * used_taps),
-            {kind: count * passes for kind, count in row_costs.items()},
-            costs.family(
+        make_run=run,
+        constants=constants,
+        costs=(
+            tile.step_costs(f"{method.lower()}{operand}_cpu", tiles * p.filter_size * used_taps)
+            + costs.scaled(row_costs, passes)
+            + costs.family(
                 "multiply_cpu",
                 flush=sums * (chunks - 1),
                 store=sums,
@@ -162,7 +189,7 @@ def blocked_plan(
                 weights=(split.groups * split.panels * panel_bytes)
                 * ceil_div(split.tiles, block_tiles)
                 * refetched,
-            ),
-            costs.streaming("multiply_cpu", p, facts, packing["packed_bytes"]),
+            )
+            + costs.streaming("multiply_cpu", p, facts, packing["packed_bytes"])
         ),
     )

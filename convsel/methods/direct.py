@@ -4,8 +4,9 @@ The dense kernel takes every problem. The depthwise and rows kernels take over w
 few output channels per group to fill a vector.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from convsel.config.device_facts import DeviceFacts
 from convsel.config.enums import ConvolutionMethod, DataLayout, DataType
@@ -22,6 +23,11 @@ _MAX_UNROLLED = 64
 """The longest stretch of a kernel that is unrolled; beyond it, compiling takes too long."""
 _MAX_PRIVATE_PATCH = 256 * 1024
 _FEW_CHANNELS = 8
+# Large tiles load each pixel fewer times; on a GPU, small ones keep more loads under way.
+_DEPTHWISE_TILES = {
+    "cpu": ((1, 7), (2, 4), (2, 7), (4, 4), (3, 7)),
+    "gpu": ((2, 1), (2, 2), (1, 4), (1, 8), (2, 4)),
+}
 
 
 def rejection(p: ConvProblem) -> str | None:
@@ -50,10 +56,17 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
         yield _dense_plan(p, facts, tile)
 
 
-def _tile_launch(program: Program, tiles: int, facts: DeviceFacts) -> Launch:
+def _over_tiles(
+    path: str, defines: Mapping[str, int | str], tiles: int, facts: DeviceFacts
+) -> Iterator[Launch]:
     if facts.kind == "cpu":
-        return Launch(program, "convolve", (min(tiles, facts.compute_units),))
-    return launch_each(program, "convolve", tiles)
+        yield Launch(Program(path, defines), "convolve", (min(tiles, facts.compute_units),))
+    else:
+        yield launch_each(Program(path, defines), "convolve", tiles)
+
+
+def _over_blocks(defines: Mapping[str, int | str], groups: int, threads: int) -> Iterator[Launch]:
+    yield Launch(Program("direct/rows.cl", defines), "convolve", (groups,), threads)
 
 
 def _edge_share(p: ConvProblem, tile_width: int) -> float:
@@ -72,14 +85,22 @@ def _dense_plan(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Plan:
     loads = own * p.filter_size * tile.rows
     planar = p.data_layout is DataLayout.NCHW
     weights = p.filter_size * tile.width * FLOAT_BYTES
+    load_lines = store_lines = 0.0
+    if facts.kind == "gpu":
+        apart = tile.rows * p.data_type.dtype.itemsize
+        src_step, dst_step = (1, 1) if planar else (p.in_channels, p.out_channels)
+        load_lines = loads * costs.lines_touched(apart * p.stride_w * src_step, parts)
+        if planar or p.group_out_channels % tile.lanes:
+            stores = own * tile.rows * min(tile.width, p.group_out_channels)
+            store_lines = stores * costs.lines_touched(apart * dst_step, 1 if planar else parts)
     return Plan(
         METHOD,
         f"{name}_{tile}",
         **packing,
-        run=(_tile_launch(Program("direct/dense.cl", tile.defines | defines), tiles, facts),),
-        costs=costs.total(
-            tile.step_costs(name, own * p.filter_size),
-            costs.family(
+        make_run=partial(_over_tiles, "direct/dense.cl", tile.defines | defines, tiles, facts),
+        costs=(
+            tile.step_costs(name, own * p.filter_size)
+            + costs.family(
                 name,
                 checked=loads * _edge_share(p, tile.rows),
                 converted=loads * (p.data_type is not DataType.F32),
@@ -90,17 +111,19 @@ def _dense_plan(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Plan:
                 ragged_store=own * tile.rows * bool(p.group_out_channels % tile.lanes),
                 weights=own * weights * costs.core_misses(packing["packed_bytes"]),
                 latency=p.filter_size,
-            ),
-            costs.streaming(name, p, facts),
+                load_lines=load_lines,
+                store_lines=store_lines,
+            )
+            + costs.streaming(name, p, facts)
         ),
     )
 
 
 def _depthwise_plans(p: ConvProblem, facts: DeviceFacts) -> Iterator[Plan]:
     cpu = facts.kind == "cpu"
-    lanes = facts.vector_width if cpu else 4
-    shapes = ((1, 7), (2, 4), (2, 7), (4, 4), (3, 7)) if cpu else ((1, 4), (1, 8), (2, 4))
-    for rows, columns in shapes:
+    # A GPU cannot load a vector that is not aligned, and then single channels coalesce far better.
+    lanes = facts.vector_width if cpu else 1 if p.groups % 4 else 4
+    for rows, columns in _DEPTHWISE_TILES[facts.kind]:
         patch_h = (rows - 1) * p.stride_h + p.span_h if rows > 1 else p.kernel_h
         patch_w = (columns - 1) * p.stride_w + p.span_w
         too_long = patch_w > _MAX_UNROLLED or (rows > 1 and patch_h * patch_w > 3 * _MAX_UNROLLED)
@@ -109,28 +132,34 @@ def _depthwise_plans(p: ConvProblem, facts: DeviceFacts) -> Iterator[Plan]:
         defines = {"CPU": int(cpu), "VEC": lanes, "TILE_H": rows, "TILE_W": columns}
         tiles = p.batch * ceil_div(p.out_height, rows) * ceil_div(p.out_width, columns)
         tiles *= ceil_div(p.groups, lanes)
-        own, name = costs.per_unit(tiles, facts), f"direct_depthwise_{facts.kind}"
+        own = costs.per_unit(tiles, facts)
+        name = f"direct_depthwise_{'scalar_' * (lanes == 1)}{facts.kind}"
         taps = p.kernel_h * p.kernel_w
         # A CPU skips the padding, which is much of a large kernel on a small image.
         inside = min(1, p.height / p.span_h) * min(1, p.width / patch_w) if cpu else 1
+        apart, ragged = columns * p.groups * p.data_type.dtype.itemsize, bool(p.groups % lanes)
+        lines = 0 if cpu else own * costs.lines_touched(apart, ceil_div(p.groups, lanes))
         yield Plan(
             METHOD,
             f"{name}_{rows}x{columns}",
             **pack_panels(p, lanes, across_groups=True),
-            run=(_tile_launch(Program("direct/depthwise.cl", defines), tiles, facts),),
-            costs=costs.total(
+            make_run=partial(_over_tiles, "direct/depthwise.cl", defines, tiles, facts),
+            costs=(
                 costs.family(
                     name,
                     fma=own * rows * columns * taps * inside,
                     load=own * patch_h * patch_w * inside,
                     checked=own * patch_h * patch_w * _edge_share(p, columns),
-                    ragged=own * patch_h * patch_w * bool(p.groups % lanes),
+                    ragged=own * patch_h * patch_w * ragged,
+                    load_lines=lines * patch_h * patch_w,
+                    store_lines=lines * rows * columns,
+                    **{f"fma_{rows}x{columns}": own * rows * columns * taps * inside},
                     filter=own * taps,
                     store=own * rows * columns,
                     tile=own,
                     latency=rows * columns * taps,
-                ),
-                costs.streaming(name, p, facts),
+                )
+                + costs.streaming(name, p, facts)
             ),
         )
 
@@ -202,8 +231,8 @@ def _rows_plans(p: ConvProblem, facts: DeviceFacts) -> Iterator[Plan]:
             METHOD,
             f"{name}_{shape.height}x{shape.width}x{shape.filters}",
             **pack_panels(p, shape.filters, by_column=True),
-            run=(Launch(Program("direct/rows.cl", defines), "convolve", (grid,), threads),),
-            costs=costs.total(
+            make_run=partial(_over_blocks, defines, grid, threads),
+            costs=(
                 costs.family(
                     name,
                     fma=columns * p.kernel_h * tile,
@@ -215,7 +244,7 @@ def _rows_plans(p: ConvProblem, facts: DeviceFacts) -> Iterator[Plan]:
                     scatter=own * threads * tile * scattered,
                     block=own * p.group_in_channels,
                     latency=p.filter_size * tile,
-                ),
-                costs.streaming(name, p, facts),
+                )
+                + costs.streaming(name, p, facts)
             ),
         )

@@ -9,6 +9,7 @@ from convsel.methods import costs
 from convsel.methods.fft_planes import Plane, planes
 from convsel.methods.panels import PACKING_DEFINES
 from convsel.methods.plan import (
+    Costs,
     Launch,
     Plan,
     Program,
@@ -48,20 +49,22 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
         yield Plan(METHOD, "fft_numpy", algorithm=algorithms.fft)
         return
     unit = facts.vector_width if facts.kind == "cpu" else _GPU_UNIT
-    for plane in planes(p, unit, wishes.name):
-        yield _Schedule(p, facts, plane, wishes).plan()
+    for plane, pairs in planes(p, unit, wishes.name).items():
+        yield _Schedule(p, facts, plane, pairs, wishes).plan()
 
 
 class _Schedule:
     """The launches of cl_kernels/fft/ for one plane size."""
 
-    def __init__(self, p: ConvProblem, facts: DeviceFacts, plane: Plane, wishes: Wishes) -> None:
+    def __init__(
+        self, p: ConvProblem, facts: DeviceFacts, plane: Plane, pairs: int, wishes: Wishes
+    ) -> None:
         self.p, self.facts, self.plane = p, facts, plane
         self.cpu = facts.kind == "cpu"
         self.lanes = facts.vector_width if self.cpu else 1
         self.elements = plane.size // self.lanes
         self.filters = p.out_channels * p.group_in_channels
-        self.pairs = plane.pairs(p)
+        self.pairs = pairs
         depthwise = p.group_in_channels == p.group_out_channels == 1
         self.launches = 1 if depthwise else 2 if p.group_in_channels <= _MIXED_IN_INVERSE else 3
 
@@ -93,7 +96,22 @@ class _Schedule:
 
     def plan(self) -> Plan:
         p, plane = self.p, self.plane
-        defines = plane.defines() | {
+        variant = f"fft_{plane}_{self.facts.kind}"
+        return Plan(
+            METHOD,
+            variant,
+            packing=f"{variant}_{self.lanes}_{self.run}_dilated_{p.dilation_h}x{p.dilation_w}",
+            packed_bytes=self.filters * plane.size * _COMPLEX_BYTES,
+            make_prepare=self._prepare,
+            make_run=self._run,
+            launches=self.launches * ceil_div(self.pairs, self.round),
+            scratch=self.scratch,
+            constants={"roots": plane.roots},
+            costs=self._costs(),
+        )
+
+    def _defines(self) -> dict[str, int | str]:
+        return self.plane.defines() | {
             "CPU": int(self.cpu),
             "VEC": self.lanes,
             "THREADS": self.threads,
@@ -101,35 +119,24 @@ class _Schedule:
             "SPECTRUM_RUN": self.run,
             "LAUNCHES": self.launches,
         }
-        packer = Program("fft/transforms.cl", PACKING_DEFINES | defines | {"PACKING": 1})
+
+    def _prepare(self) -> Iterator[Launch]:
+        packer = Program("fft/transforms.cl", PACKING_DEFINES | self._defines() | {"PACKING": 1})
+        yield self._planes(packer, "pack_weights", self.filters)
+
+    def _run(self) -> Iterator[Launch]:
+        p, defines = self.p, self._defines()
         transforms = Program("fft/transforms.cl", defines | {"PACKING": 0})
         tile = {"MIX_PAIRS": self.mix_pairs, "MIX_FILTERS": self.mix_filters}
         mix = Program("fft/mix.cl", defines | tile)
-        launches = []
         for first, count in rounds(self.pairs, self.round):
-            span = (*plane.steps(p), first, count)
+            span = (*self.plane.steps(p), first, count)
             if self.launches > 1:
-                launches.append(
-                    self._planes(transforms, "forward", count * p.in_channels, "inputs", *span)
-                )
+                yield self._planes(transforms, "forward", count * p.in_channels, "inputs", *span)
             if self.launches > 2:
-                launches.append(self._mix(mix, count))
+                yield self._mix(mix, count)
             spectra = "products" if self.launches == 3 else "inputs"
-            launches.append(
-                self._planes(transforms, "inverse", count * p.out_channels, spectra, *span)
-            )
-        variant = f"fft_{plane}_{self.facts.kind}"
-        return Plan(
-            METHOD,
-            variant,
-            packing=f"{variant}_{self.lanes}_{self.run}_dilated_{p.dilation_h}x{p.dilation_w}",
-            packed_bytes=self.filters * plane.size * _COMPLEX_BYTES,
-            prepare=(self._planes(packer, "pack_weights", self.filters),),
-            run=tuple(launches),
-            scratch=self.scratch,
-            constants={"roots": plane.roots},
-            costs=self._costs(),
-        )
+            yield self._planes(transforms, "inverse", count * p.out_channels, spectra, *span)
 
     def _planes(self, program: Program, kernel: str, jobs: int, *arguments: str | int) -> Launch:
         groups = jobs if self.local else min(jobs, self.slots)
@@ -145,39 +152,49 @@ class _Schedule:
             return Launch(program, "mix_channels", (self.facts.compute_units,), 1, arguments)
         return launch_each(program, "mix_channels", self._mix_tiles(pairs), *arguments)
 
-    def _costs(self) -> costs.Costs:
+    def _costs(self) -> Costs:
         p, facts, name = self.p, self.facts, f"fft_{self.facts.kind}"
         count = ceil_div(self.pairs, self.round)
         forward = count * costs.per_unit(self.round * p.in_channels, facts) * self.elements
         inverse = count * costs.per_unit(self.round * p.out_channels, facts) * self.elements
+        radices = self.plane.radices
+        stages = len(radices)
         both, nhwc = forward + inverse, p.data_layout is DataLayout.NHWC
+        written = p.out_pixels * p.out_channels / facts.compute_units / self.lanes
+        resident = (
+            1
+            if self.cpu
+            else max(1, min(facts.local_bytes // self.plane_bytes, 1024 // self.threads))
+        )
+        waves = ceil_div(both, count * self.elements * resident)
         filter_bytes = self.filters * self.plane.size * _COMPLEX_BYTES
         streamed = count * filter_bytes / facts.compute_units
         mixed = count * costs.per_unit(self._mix_tiles(self.round), facts) * p.group_in_channels
         spilled = costs.core_misses(2 * self.plane_bytes) if self.cpu else float(not self.local)
-        return costs.total(
-            costs.family(
-                name,
-                load=forward,
-                store=inverse,
-                butterfly=both * self.plane.stages,
-                arithmetic=both * self.plane.size.bit_length(),
-                plane=both / self.elements,
-                latency=count
-                * min(self.launches, 2)
-                * self.plane.stages
-                * self.elements
-                / self.threads,
-                crowding=both * self.plane.stages * min(1, self.plane_bytes / 2**17),
-                spilled=both * self.plane.stages * spilled,
-                gather=forward * (nhwc and p.in_channels > 1)
-                + inverse * (nhwc and p.out_channels > 1),
-                stored=forward * (self.launches > 1),
-                scattered=both * (self.launches == 3),
-                summed=inverse * p.group_in_channels * (self.launches == 2),
-                mixed=mixed * self.mix_pairs * self.mix_filters * (self.launches == 3),
-                filters=streamed * costs.core_misses(filter_bytes / facts.compute_units),
-                far_filters=streamed * costs.shared_misses(filter_bytes),
-            ),
-            costs.streaming(name, p, facts),
-        )
+        return costs.family(
+            name,
+            load=forward,
+            store=inverse,
+            butterfly=both * stages,
+            arithmetic=both * self.plane.size.bit_length(),
+            plane=both / self.elements,
+            latency=count * min(self.launches, 2) * stages * self.elements / self.threads,
+            crowding=both * stages * min(1, self.plane_bytes / 2**17),
+            spilled=both * stages * spilled,
+            gather=forward * (nhwc and p.in_channels > 1),
+            scatter=inverse * (nhwc and p.out_channels > 1),
+            far_gather=forward * nhwc * min(p.in_channels, 32),
+            far_scatter=written * nhwc * min(p.out_channels, 32),
+            written=written,
+            mix_latency=count * p.group_in_channels * (self.launches == 3),
+            waves=count * waves * stages,
+            radix_3=both * radices.count(3),
+            radix_5=both * radices.count(5),
+            radix_7=both * radices.count(7),
+            stored=forward * (self.launches > 1),
+            scattered=both * (self.launches == 3),
+            summed=inverse * p.group_in_channels * (self.launches == 2),
+            mixed=mixed * self.mix_pairs * self.mix_filters * (self.launches == 3),
+            filters=streamed * costs.core_misses(filter_bytes / facts.compute_units),
+            far_filters=streamed * costs.shared_misses(filter_bytes),
+        ) + costs.streaming(name, p, facts)

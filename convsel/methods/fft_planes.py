@@ -1,9 +1,10 @@
 """The sizes, radices and twiddles of the planes that FFT transforms."""
 
+import bisect
 import math
 import re
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +28,7 @@ def radices(length: int) -> tuple[int, ...]:
     return tuple(sorted(min(options, key=lambda stages: (len(stages), sum(stages)))))
 
 
-@dataclass(frozen=True)
-class Plane:
+class Plane(NamedTuple):
     """A transform of `height` by `width`. If `folded`, it is one long transform along a row."""
 
     height: int
@@ -41,24 +41,16 @@ class Plane:
         return self.height * self.width
 
     @property
-    def stages(self) -> int:
-        """The passes of butterflies in one transform."""
-        return len(radices(self.height)) + len(radices(self.width))
+    def radices(self) -> tuple[int, ...]:
+        """Those of both axes."""
+        return radices(self.height) + radices(self.width)
 
     def __str__(self) -> str:
         return f"{self.height}x{self.width}"
 
     def steps(self, p: ConvProblem) -> tuple[int, int]:
         """The rows and columns of outputs that one block gives; not positive if none."""
-        rows, columns = _axes(p)
-        if self.folded:
-            return 1, columns.step(self.size)
-        return rows.step(self.height), columns.step(self.width)
-
-    def pairs(self, p: ConvProblem) -> int:
-        """The planes that one channel of the whole batch fills, at two blocks each."""
-        step_h, step_w = self.steps(p)
-        return ceil_div(p.batch * ceil_div(p.out_height, step_h) * ceil_div(p.out_width, step_w), 2)
+        return _steps(self, *_axes(p))
 
     def defines(self) -> dict[str, int | str]:
         """What the plane headers in cl_kernels/fft/ need."""
@@ -85,19 +77,11 @@ class Plane:
         return np.concatenate(parts).astype(np.float32)
 
 
-@dataclass(frozen=True)
 class _Axis:
-    size: int
-    pad: int
-    span: int
-    outputs: int
-
-    @property
-    def whole(self) -> int:
+    def __init__(self, size: int, pad: int, span: int, outputs: int) -> None:
+        self.span, self.outputs = span, outputs
+        self.whole = max(span, outputs, size + pad, outputs + span - 1 - pad)
         """The length that gives all outputs at once: windows that wrap land in the leading pad."""
-        return max(
-            self.span, self.outputs, self.size + self.pad, self.outputs + self.span - 1 - self.pad
-        )
 
     def step(self, length: int) -> int:
         return self.outputs if length >= self.whole else min(self.outputs, length - self.span + 1)
@@ -123,17 +107,22 @@ def _lengths(unit: int) -> list[int]:
 
 def _useful(axis: _Axis, lengths: list[int], longest: int) -> list[int]:
     """Those that hold the kernel, up to the first that holds the image or is long enough."""
-    useful = []
-    for length in lengths:
-        if length >= axis.span:
-            useful.append(length)
-            if length >= min(axis.whole, max(longest, 2 * axis.span)):
-                break
-    return useful
+    first = bisect.bisect_left(lengths, axis.span)
+    last = bisect.bisect_left(lengths, min(axis.whole, max(longest, 2 * axis.span)), first)
+    return lengths[first : last + 1]
 
 
-def planes(p: ConvProblem, unit: int, wanted: str) -> list[Plane]:
-    """The planes worth comparing, and the one named in `wanted` if it can do the job."""
+def _steps(plane: Plane, rows: _Axis, columns: _Axis) -> tuple[int, int]:
+    if plane.folded:
+        return 1, columns.step(plane.size)
+    return rows.step(plane.height), columns.step(plane.width)
+
+
+def planes(p: ConvProblem, unit: int, wanted: str) -> dict[Plane, int]:
+    """The planes worth comparing, and the one named in `wanted` if it can do the job.
+
+    With each, how many of them one channel of the whole batch fills, at two blocks a plane.
+    """
     rows, columns = _axes(p)
     folded = p.kernel_h == 1
     if folded:
@@ -148,16 +137,21 @@ def planes(p: ConvProblem, unit: int, wanted: str) -> list[Plane]:
             sorted(ns, key=a.work)[:_CHOICES_PER_AXIS] for a, ns in ((rows, tall), (columns, wide))
         ]
         sizes = [*zip(*best, strict=False), (tall[0], wide[0])]
-        sizes += [
-            (min(n, tall[-1]), min(n, wide[-1])) for n in _lengths(unit) if n in tall or n in wide
-        ]
-    found = [Plane(*size, folded) for size in dict.fromkeys(sizes)]
-    work = {plane: plane.pairs(p) * plane.size for plane in found if min(plane.steps(p)) > 0}
+        sizes += [(min(n, tall[-1]), min(n, wide[-1])) for n in sorted({*tall, *wide})]
+    named = re.match(r"fft_(\d+)x(\d+)_", wanted)
+    asked = (int(named[1]), int(named[2])) if named else None
+    if asked and set(asked) <= set(_lengths(unit)):
+        sizes.append(asked)
+    pairs = {}
+    for plane in (Plane(*size, folded) for size in dict.fromkeys(sizes)):
+        step_h, step_w = _steps(plane, rows, columns)
+        if step_h > 0 and step_w > 0:
+            blocks = p.batch * ceil_div(p.out_height, step_h) * ceil_div(p.out_width, step_w)
+            pairs[plane] = ceil_div(blocks, 2)
     # Small planes have small filter spectra, which can make up for some waste but not for any.
-    found = [plane for plane in work if work[plane] <= _MOST_WASTE * min(work.values())]
-    if named := re.match(r"fft_(\d+)x(\d+)_", wanted):
-        plane = Plane(int(named[1]), int(named[2]), folded)
-        offered = {plane.height, plane.width} <= set(_lengths(unit))
-        if offered and plane not in found and min(plane.steps(p)) > 0:
-            found.append(plane)
-    return found
+    most = _MOST_WASTE * min((count * plane.size for plane, count in pairs.items()), default=0)
+    return {
+        plane: count
+        for plane, count in pairs.items()
+        if count * plane.size <= most or plane[:2] == asked
+    }

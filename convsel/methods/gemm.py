@@ -12,12 +12,14 @@ from convsel.methods.group_tile import GroupTile
 from convsel.methods.panels import pack_panels
 from convsel.methods.plan import (
     FLOAT_BYTES,
+    Costs,
     Launch,
     Plan,
     Wishes,
     ceil_div,
     even_piece,
     launch_each,
+    round_lengths,
     round_up,
     rounds,
 )
@@ -62,7 +64,7 @@ def _cpu_plans(p: ConvProblem, facts: DeviceFacts) -> Iterator[Plan]:
             yield blocked_plan(METHOD, "", "gemm/cpu_staged.cl", p, facts, tile, row_costs=staging)
 
 
-def _staging_costs(p: ConvProblem, lanes: int) -> costs.Costs:
+def _staging_costs(p: ConvProblem, lanes: int) -> Costs:
     """The work of lowering one window in cl_kernels/gemm/cpu_staged.cl."""
     if p.data_layout is DataLayout.NHWC:
         run = p.group_in_channels * (p.kernel_w if p.groups == p.dilation_w == 1 else 1)
@@ -82,32 +84,36 @@ def _lowered_plan(p: ConvProblem, facts: DeviceFacts, tile: GroupTile, wishes: W
     fitting = wishes.workspace_bytes // row_bytes
     capacity = even_piece(p.out_pixels, fitting, tile.rows if fitting >= tile.rows else 4)
     capacity = min(capacity, round_up(p.out_pixels, 4))
-    program = tile.program("gemm/gpu.cl", p.filter_size, POINTWISE=0)
-    launches: list[Launch] = []
-    work = []
-    for first, count in rounds(p.out_pixels, capacity):
-        arguments = ("lowered", first, count, capacity)
-        quads = p.groups * count * ceil_div(p.filter_size, 4)
-        blocks = tile.blocks(count, p.group_out_channels, p.groups)
-        launches += (
-            launch_each(program, "im2col", quads, *arguments),
-            tile.launch(program, blocks, *arguments),
-        )
-        work.append(tile.work(blocks, p.filter_size, facts))
+
+    def blocks(count: int) -> int:
+        return tile.blocks(count, p.group_out_channels, p.groups)
+
+    def run() -> Iterator[Launch]:
+        program = tile.program("gemm/gpu.cl", p.filter_size, POINTWISE=0)
+        for first, count in rounds(p.out_pixels, capacity):
+            arguments = ("lowered", first, count, capacity)
+            quads = p.groups * count * ceil_div(p.filter_size, 4)
+            yield launch_each(program, "im2col", quads, *arguments)
+            yield tile.launch(program, blocks(count), *arguments)
+
+    work: Costs = ()
+    for count, times in round_lengths(p.out_pixels, capacity):
+        work += costs.scaled(tile.work(blocks(count), p.filter_size, facts), times)
     lowered = p.out_pixels * row_bytes / facts.compute_units
     return Plan(
         METHOD,
         f"gemm_{tile.name}",
         **pack_panels(p, tile.columns, depth_multiple=tile.depth),
-        run=tuple(launches),
+        make_run=run,
+        launches=2 * ceil_div(p.out_pixels, capacity),
         scratch={"lowered": capacity * row_bytes},
-        costs=costs.total(
-            *work,
-            costs.family(
+        costs=(
+            work
+            + costs.family(
                 "gemm_gpu",
                 lowered=lowered,
                 spilled=lowered * costs.shared_misses(capacity * row_bytes),
-            ),
-            costs.streaming("gemm_gpu", p, facts),
+            )
+            + costs.streaming("gemm_gpu", p, facts)
         ),
     )

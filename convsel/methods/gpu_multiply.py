@@ -1,18 +1,22 @@
 """The portable GPU multiply's tile sizes, and the plan that multiplies windows in place."""
 
+from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
-
 from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import ConvolutionMethod
+from convsel.config.enums import ConvolutionMethod, DataLayout
 from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.group_tile import GroupTile
 from convsel.methods.panels import pack_panels
-from convsel.methods.plan import FLOAT_BYTES, Plan, ceil_div, launch_each, round_up
-from convsel.methods.tensor_cores import TensorTile, input_format, tensor_tiles
-from convsel.reference.quantization import offsets_of
+from convsel.methods.plan import FLOAT_BYTES, Launch, Plan, ceil_div, launch_each, round_up
+from convsel.methods.tensor_cores import (
+    TensorTile,
+    input_format,
+    is_copyable,
+    padding_piece,
+    tensor_tiles,
+)
 
 # Large tiles reuse more of what they load; small ones fill the device on small problems.
 _TILES = (
@@ -39,11 +43,19 @@ def is_pointwise(p: ConvProblem) -> bool:
 
 def implicit_plans(method: ConvolutionMethod, p: ConvProblem, facts: DeviceFacts) -> list[Plan]:
     """Single launches that multiply windows straight from the input: INDIRECT, or GEMM's 1x1."""
-    tiles = portable_tiles(p, facts) + tensor_tiles(p, facts, input_format(p))
+    tiles, format = portable_tiles(p, facts), input_format(p)
+    if is_copyable(p, format):
+        tiles += tensor_tiles(p, facts, format)
+    # For a plain 1x1, INDIRECT's kernels are GEMM's with needless checks, so a few are enough.
+    splits = (
+        _DEPTH_PARTS[:1]
+        if method is not ConvolutionMethod.GEMM and is_pointwise(p)
+        else _DEPTH_PARTS
+    )
     return [
         _implicit_plan(method, p, facts, tile, parts)
         for tile in tiles
-        for parts in _DEPTH_PARTS
+        for parts in splits
         if parts == 1 or _gains_from_parts(p, facts, tile, parts)
     ]
 
@@ -57,35 +69,47 @@ def _implicit_plan(
     method: ConvolutionMethod, p: ConvProblem, facts: DeviceFacts, tile: GroupTile, parts: int
 ) -> Plan:
     pointwise, tensor = method is ConvolutionMethod.GEMM, isinstance(tile, TensorTile)
-    path = "nvidia/implicit.cl" if tensor else "indirect/gpu.cl"
-    program = tile.program(path, p.filter_size, parts, POINTWISE=int(pointwise))
     blocks = tile.blocks(p.out_pixels, p.group_out_channels, p.groups * parts)
-    multiple, depth = tile.depth * parts, ceil_div(p.filter_size, parts)
-    packing = pack_panels(p, tile.columns, depth_multiple=multiple, format=tile.panel_format)
-    padding = partial(np.full, 16, offsets_of(p.src_quantization)[0], p.data_type.dtype)
-    launches, scratch = [tile.launch(program, blocks, "padding", "partial")], {}
-    if parts > 1:
-        sums = p.groups * round_up(p.out_pixels, 4) * round_up(p.group_out_channels, 8)
-        launches.append(launch_each(program, "add_parts", sums // 4, "padding", "partial"))
-        scratch["partial"] = parts * sums * FLOAT_BYTES
-    loads = costs.per_unit(blocks, facts) * tile.rows * depth * tile.panel_format.input_bytes
+    format, depth = tile.panel_format, ceil_div(p.filter_size, parts)
+    packing = pack_panels(p, tile.columns, depth_multiple=tile.depth * parts, format=format)
+    sums = p.groups * round_up(p.out_pixels, 4) * round_up(p.group_out_channels, 8)
+    scratch = {"partial": parts * sums * FLOAT_BYTES} if parts > 1 else {}
+
+    def run() -> Iterator[Launch]:
+        path = "nvidia/implicit.cl" if tensor else "indirect/gpu.cl"
+        program = tile.program(path, p.filter_size, parts, POINTWISE=int(pointwise))
+        yield tile.launch(program, blocks, "padding", "partial")
+        if parts > 1:
+            yield launch_each(program, "add_parts", sums // 4, "padding", "partial")
+
+    loads = costs.per_unit(blocks, facts) * tile.rows * depth * format.input_bytes
+    stored = p.out_pixels * p.out_channels / facts.compute_units
     name = "windows_nvidia" if tensor else "windows_gpu"
+    if p.data_layout is DataLayout.NHWC:
+        ragged = p.group_out_channels % (4 if format.input_bytes == 4 else 8) > 0
+        access = costs.family(name, nhwc=loads * p.stride_w, ragged_store=stored * ragged)
+    else:
+        runs = stored * tile.item_rows / 4
+        ragged = p.out_height * p.out_width % 4 > 0
+        access = costs.family(
+            name, nchw=loads * p.stride_w, planar_store=runs, ragged_planar_store=runs * ragged
+        )
     return Plan(
         method,
         f"{'gemm_pointwise' if pointwise else 'indirect'}_{tile.name}{f'k{parts}' * (parts > 1)}",
         **packing,
-        run=tuple(launches),
+        make_run=run,
+        launches=1 + (parts > 1),
         scratch=scratch,
-        constants={"padding": padding} if tensor else {},
-        costs=costs.total(
-            tile.work(blocks, depth, facts),
-            costs.family("parts_gpu", added=sum(scratch.values()) / facts.compute_units),
-            costs.family(
-                name,
-                checked=loads * (not pointwise),
-                ragged=loads * bool(p.group_in_channels % 4),
-                **{p.data_layout.lower(): loads * p.stride_w},
-            ),
-            costs.streaming(name, p, facts, packing["packed_bytes"]),
-        ),
+        constants={"padding": partial(padding_piece, p)} if tensor else {},
+        costs=tile.work(blocks, depth, facts)
+        + costs.family("parts_gpu", added=scratch.get("partial", 0) / facts.compute_units)
+        + costs.family(
+            name,
+            checked=0 if pointwise else loads,
+            ragged=loads if p.group_in_channels % 4 else 0,
+            refetched=loads * costs.shared_misses(p.tensor_bytes["src"]),
+        )
+        + access
+        + costs.streaming(name, p, facts, packing["packed_bytes"]),
     )

@@ -1,11 +1,14 @@
 """The tile of a GPU multiply that one work-group computes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from convsel.config.device_facts import DeviceFacts
 from convsel.methods import costs
 from convsel.methods.panels import FLOATS, PanelFormat
-from convsel.methods.plan import FLOAT_BYTES, Launch, Program, ceil_div, round_up
+from convsel.methods.plan import FLOAT_BYTES, Costs, Launch, Program, ceil_div, round_up
+
+_REGISTERS = 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -18,22 +21,27 @@ class GroupTile:
     item_rows: int
     item_columns: int
 
-    @property
+    @cached_property
     def threads(self) -> int:
         """The work-items in a work-group."""
         return self.rows // self.item_rows * self.columns // self.item_columns
 
-    @property
+    @cached_property
     def local_bytes(self) -> int:
         """The two pairs of tiles in local memory."""
         return 2 * self.depth * (self.rows + 4 + self.columns) * FLOAT_BYTES
 
-    @property
+    @cached_property
+    def registers(self) -> int:
+        """Roughly those of a whole work-group: its sums, and each work-item's operands."""
+        return self.rows * self.columns + 48 * self.threads
+
+    @cached_property
     def name(self) -> str:
         """The end of a variant's name."""
         return f"gpu_{self.rows}x{self.columns}x{self.depth}"
 
-    @property
+    @cached_property
     def panel_format(self) -> PanelFormat:
         """How the weights are packed."""
         return FLOATS
@@ -57,15 +65,17 @@ class GroupTile:
         """The launch of that many work-groups."""
         return Launch(program, "multiply", (blocks,), self.threads, arguments)
 
-    def work(self, blocks: int, depth: int, facts: DeviceFacts) -> costs.Costs:
+    def work(self, blocks: int, depth: int, facts: DeviceFacts) -> Costs:
         """The work of one launch. However few the blocks, each step waits for its loads."""
         own, steps = costs.per_unit(blocks, facts), ceil_div(depth, self.depth)
-        return self._work(own, steps)
+        resident = min(facts.local_bytes // self.local_bytes, _REGISTERS // self.registers)
+        waves = ceil_div(own, max(1, resident))
+        return self._work(own, waves, steps)
 
-    def _work(self, blocks: int, steps: int) -> costs.Costs:
+    def _work(self, blocks: int, waves: int, steps: int) -> Costs:
         return costs.family(
             f"multiply_{self.name}", step=blocks * steps, block=blocks, latency=steps
-        )
+        ) + costs.family("waves_gpu", wave=waves, step=waves * steps)
 
     def _defines(self) -> dict[str, int | str]:
         return {"VEC": 4, "BK": self.depth, "TM": self.item_rows, "TN": self.item_columns}

@@ -1,7 +1,7 @@
 """INDIRECT: a matrix multiply that reads each window from the input, with no lowered copy."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,12 +12,14 @@ from convsel.methods import costs
 from convsel.methods.cpu_multiply import RegisterTile, blocked_plan, register_tiles
 from convsel.methods.gpu_multiply import implicit_plans
 from convsel.methods.plan import Plan, Wishes, ceil_div
+from convsel.methods.staged_input import staged_plans
 from convsel.reference import algorithms
 
 METHOD = ConvolutionMethod.INDIRECT
 
 _MAX_CPU_ROWS = 8
 """Each row of the tile holds its address in one of x86's few integer registers."""
+_SAMPLED_TAPS = 7
 
 
 def rejection(p: ConvProblem) -> str | None:
@@ -34,6 +36,7 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
             yield _cpu_plan(p, facts, tile)
     else:
         yield from implicit_plans(METHOD, p, facts)
+        yield from staged_plans(p, facts, wishes)
 
 
 def _cpu_plan(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Plan:
@@ -44,7 +47,7 @@ def _cpu_plan(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Plan:
         reach = p.width + tile.rows * p.stride_w
         used *= _share_inside(reach, p.out_width, p.pad_left, p.kernel_w, p.stride_w, p.dilation_w)
     selected = 0 if by_pointer else used * p.filter_size * panels
-    plan = blocked_plan(
+    return blocked_plan(
         METHOD,
         "",
         "indirect/cpu.cl",
@@ -59,18 +62,19 @@ def _cpu_plan(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Plan:
             converted=selected * (p.data_type is not DataType.F32),
         ),
         used_taps=used,
-        arguments=("zeros",),
+        constants={"zeros": lambda: np.zeros(p.group_in_channels, np.float32)},
     )
-    return replace(plan, constants={"zeros": lambda: np.zeros(p.group_in_channels, np.float32)})
 
 
+@lru_cache(16)
 def _share_inside(
     size: int, outputs: int, pad: int, taps: int, stride: int, dilation: int
 ) -> float:
     """The share of an axis's taps that fall in the image, over all outputs."""
-    starts = (tap * dilation - pad for tap in range(taps))
+    # A long kernel is sampled, so that a query's time does not grow with it.
+    starts = range(-pad, taps * dilation - pad, dilation * ceil_div(taps, _SAMPLED_TAPS))
     inside = sum(
-        max(0, min(outputs, ceil_div(size - start, stride)) - max(0, ceil_div(-start, stride)))
+        max(0, min(outputs, -((start - size) // stride)) - max(0, -(start // stride)))
         for start in starts
     )
-    return inside / (taps * outputs)
+    return inside / (len(starts) * outputs)

@@ -1,7 +1,8 @@
 """`Plan`: everything that one variant does for one problem, as data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
@@ -10,6 +11,9 @@ from convsel.config.enums import ConvolutionMethod
 from convsel.reference.algorithms import Algorithm
 
 FLOAT_BYTES = 4
+
+Costs = tuple[tuple[str, dict[str, float]], ...]
+"""Counts of work by kind, under the name of the kernel whose prices they take."""
 
 
 @dataclass(frozen=True)
@@ -31,32 +35,60 @@ class Launch:
     group_size: int = 1
     arguments: tuple[str | int, ...] = ()
     """The further arguments: names of scratch or constant buffers, and integers."""
+    items: int = 0
+    """The work-items that are needed, if the kernel takes work-groups of any size."""
+
+    @property
+    def global_size(self) -> tuple[int, ...]:
+        """The work-items along each dimension."""
+        return (self.groups[0] * self.group_size, *self.groups[1:])
+
+    @property
+    def local_size(self) -> tuple[int, ...]:
+        """The work-items of one work-group along each dimension."""
+        return (self.group_size, *(1 for _ in self.groups[1:]))
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Plan:
-    """The buffers and launches of one variant."""
+    """The buffers and launches of one variant.
+
+    A query weighs dozens of plans and runs none, so launches are spelt out only when first read.
+    """
 
     method: ConvolutionMethod
     variant: str
     packing: str = "plain"
     """Names the layout of the packed weights. Plans with equal names can share them."""
     packed_bytes: int = 0
-    prepare: tuple[Launch, ...] = ()
-    run: tuple[Launch, ...] = ()
+    make_prepare: Callable[[], Iterable[Launch]] = tuple
+    make_run: Callable[[], Iterable[Launch]] = tuple
+    launches: int = 1
+    """How many there are in a run."""
     scratch: Mapping[str, int] = field(default_factory=dict)
     """The size in bytes of each buffer that holds nothing between runs."""
     constants: Mapping[str, Callable[[], NDArray[Any]]] = field(default_factory=dict)
     """How to compute each table that the kernels read."""
-    costs: Mapping[str, float] = field(default_factory=dict)
+    costs: Costs = ()
     """How much of each kind of work a run is. A device's profile prices the kinds."""
     algorithm: Algorithm | None = None
     """What the NumPy device runs in place of launches."""
 
-    @property
-    def workspace_bytes(self) -> int:
-        """The scratch that one run needs."""
-        return sum(self.scratch.values())
+    workspace_bytes: int = field(init=False)
+    """The scratch that one run needs."""
+
+    def __post_init__(self) -> None:
+        self.workspace_bytes = sum(self.scratch.values())
+
+    @cached_property
+    def prepare(self) -> tuple[Launch, ...]:
+        """The launches that pack the weights."""
+        return tuple(self.make_prepare())
+
+    @cached_property
+    def run(self) -> tuple[Launch, ...]:
+        """The launches of one run."""
+        return tuple(self.make_run())
 
 
 @dataclass(frozen=True)
@@ -89,8 +121,14 @@ def rounds(count: int, size: int) -> list[tuple[int, int]]:
     return [(first, min(size, count - first)) for first in range(0, count, size)]
 
 
+def round_lengths(count: int, size: int) -> list[tuple[int, int]]:
+    """The lengths of those pieces, each with how many have it."""
+    whole, rest = divmod(count, size)
+    return [(size, whole)] * bool(whole) + [(rest, 1)] * bool(rest)
+
+
 def launch_each(
     program: Program, kernel: str, items: int, *arguments: str | int, group_size: int = 128
 ) -> Launch:
     """A launch with at least one work-item for each of `items` things."""
-    return Launch(program, kernel, (ceil_div(items, group_size),), group_size, arguments)
+    return Launch(program, kernel, (ceil_div(items, group_size),), group_size, arguments, items)

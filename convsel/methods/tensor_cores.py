@@ -1,16 +1,23 @@
 """The tensor-core multiply of cl_kernels/nvidia/: its number formats and tile sizes."""
 
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from convsel.config.device_facts import DeviceFacts
 from convsel.config.enums import DataLayout, DataType
 from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.group_tile import GroupTile
-from convsel.methods.panels import BYTES, HALVES, SPLIT, TF32, PanelFormat
+from convsel.methods.panels import BYTES, FOR_WARPGROUPS, HALVES, SPLIT, TF32, PanelFormat
+from convsel.methods.plan import Costs
+from convsel.reference.quantization import offsets_of
 
-_PIECE_BYTES = 16
+PIECE_BYTES = 16
+_WARP = 32
 
 
 @dataclass(frozen=True)
@@ -20,28 +27,28 @@ class TensorTile(GroupTile):
     stages: int
     format: PanelFormat
 
-    @property
+    @cached_property
     def threads(self) -> int:
         """The work-items in a work-group."""
-        return 32 * super().threads
+        return _WARP * (self.rows // self.item_rows) * (self.columns // self.item_columns)
 
-    @property
+    @cached_property
     def local_bytes(self) -> int:
         """All the stages in shared memory."""
         row = self.rows * self.format.input_bytes + self.columns * self.format.weight_bytes
         return self.stages * self.depth * row
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The end of a variant's name."""
         return f"nvidia_{self.format.name}_{self.rows}x{self.columns}x{self.depth}"
 
-    @property
+    @cached_property
     def panel_format(self) -> PanelFormat:
         """How the weights are packed."""
         return self.format
 
-    def _work(self, blocks: int, steps: int) -> costs.Costs:
+    def _work(self, blocks: int, waves: int, steps: int) -> Costs:
         # Counted in bytes, every format takes the same instructions, but for the split one.
         unit = "warpgroups" if self.format.warpgroups else "nvidia"
         shape = f"multiply_{unit}_{self.rows}x{self.columns}x{self.depth * self.format.input_bytes}"
@@ -49,11 +56,13 @@ class TensorTile(GroupTile):
         split = self.format is SPLIT
         return costs.family(
             shape, step=total, split_step=total * split, block=blocks, latency=steps
-        ) | costs.family(
+        ) + costs.family(
             "multiply_nvidia",
             latency=steps,
             split_latency=steps * split * self.item_rows * self.item_columns * self.depth,
             offsets=total * area * self.depth * (self.format is BYTES),
+            wave=waves,
+            wave_step=waves * steps,
         )
 
     def _defines(self) -> dict[str, int | str]:
@@ -99,17 +108,32 @@ def input_format(p: ConvProblem) -> PanelFormat:
     return HALVES if p.data_type is DataType.F16 else BYTES
 
 
+def padding_piece(p: ConvProblem) -> NDArray[Any]:
+    """What is copied in place of the padding: a quantized zero is the input's offset."""
+    return np.full(PIECE_BYTES, offsets_of(p.src_quantization)[0], p.data_type.dtype)
+
+
+def is_copyable(p: ConvProblem, format: PanelFormat) -> bool:
+    """Whether a group's channels lie together and fill whole asynchronous copies."""
+    whole = p.group_in_channels * format.input_bytes % PIECE_BYTES == 0
+    return whole and p.data_layout is DataLayout.NHWC
+
+
 def tensor_tiles(p: ConvProblem, facts: DeviceFacts, format: PanelFormat) -> list[GroupTile]:
-    """The tiles on offer, if the device has tensor cores and the channels fill whole copies."""
-    whole = p.group_in_channels * format.input_bytes % _PIECE_BYTES == 0
-    if not (facts.tensor_cores and whole and p.data_layout is DataLayout.NHWC):
+    """The tiles on offer, if the device has tensor cores."""
+    if not facts.tensor_cores:
         return []
-    shapes: dict[PanelFormat, tuple[tuple[int, ...], ...]] = {format: _SHAPES}
-    if facts.warpgroups and format in (HALVES, TF32) and p.filter_size <= _WARPGROUP_DEPTH:
-        shapes[replace(format, name=f"{format.name}wg", warpgroups=True)] = _WARPGROUP_SHAPES
-    tiles = [
-        TensorTile(rows, columns, size // own.input_bytes, warp_rows, warp_columns, stages, own)
-        for own in shapes
-        for rows, columns, size, warp_rows, warp_columns, stages in shapes[own]
-    ]
+    tiles = _tiles(format)
+    if facts.warpgroups and format in FOR_WARPGROUPS and p.filter_size <= _WARPGROUP_DEPTH:
+        tiles += _tiles(FOR_WARPGROUPS[format])
     return [tile for tile in tiles if tile.suits(facts, p.group_out_channels)]
+
+
+@cache
+def _tiles(format: PanelFormat) -> tuple[TensorTile, ...]:
+    return tuple(
+        TensorTile(rows, columns, size // format.input_bytes, warp_h, warp_w, stages, format)
+        for rows, columns, size, warp_h, warp_w, stages in (
+            _WARPGROUP_SHAPES if format.warpgroups else _SHAPES
+        )
+    )

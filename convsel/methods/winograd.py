@@ -17,6 +17,7 @@ from convsel.methods.group_tile import GroupTile
 from convsel.methods.panels import FLOATS, PACKING_DEFINES, SPLIT, Packing, PanelFormat
 from convsel.methods.plan import (
     FLOAT_BYTES,
+    Costs,
     Launch,
     Plan,
     Program,
@@ -24,10 +25,11 @@ from convsel.methods.plan import (
     ceil_div,
     even_piece,
     launch_each,
+    round_lengths,
     round_up,
     rounds,
 )
-from convsel.methods.tensor_cores import TensorTile, tensor_tiles
+from convsel.methods.tensor_cores import TensorTile, is_copyable, tensor_tiles
 from convsel.reference import algorithms
 from convsel.reference.accuracy import tolerance
 from convsel.reference.toom_cook import POINT_COUNTS, Transforms, transforms
@@ -52,7 +54,7 @@ class _Tiling:
     rows: Transforms
     columns: Transforms
 
-    @property
+    @cached_property
     def points(self) -> int:
         return self.rows.points * self.columns.points
 
@@ -88,16 +90,18 @@ class _Tiling:
 
     def pack(self, p: ConvProblem, width: int, depth: int, format: PanelFormat = FLOATS) -> Packing:
         """The filters' transforms in panels of `width`, as in cl_kernels/winograd/pack.cl."""
-        defines = PACKING_DEFINES | self.defines | {"NR": width, "PACK_DEPTH": depth}
-        defines |= format.defines
         filters = p.groups * round_up(p.group_out_channels, width) * depth
+
+        def prepare() -> Iterator[Launch]:
+            defines = PACKING_DEFINES | self.defines | format.defines
+            program = Program("winograd/pack.cl", defines | {"NR": width, "PACK_DEPTH": depth})
+            yield launch_each(program, "pack_weights", filters)
+
         panels = f"{format.name}_{width}x{depth}_of_{p.group_out_channels}"
         return {
             "packing": f"winograd_{self.name}_{panels}",
             "packed_bytes": self.points * filters * format.weight_bytes,
-            "prepare": (
-                launch_each(Program("winograd/pack.cl", defines), "pack_weights", filters),
-            ),
+            "make_prepare": prepare,
         }
 
 
@@ -106,9 +110,15 @@ def _float_literals(matrix: NDArray[np.float64]) -> str:
 
 
 @cache
+def _axes() -> dict[tuple[int, int], Transforms]:
+    """All at once, so that no later query waits for exact arithmetic."""
+    return {(n, taps): transforms(n, taps) for n in POINT_COUNTS for taps in range(1, n)}
+
+
+@cache
 def _tilings(kernel_h: int, kernel_w: int) -> list[_Tiling]:
     return [
-        _Tiling(transforms(points, kernel_h), transforms(points, kernel_w))
+        _Tiling(_axes()[points, kernel_h], _axes()[points, kernel_w])
         for points in POINT_COUNTS
         if points > max(kernel_h, kernel_w)
     ]
@@ -142,7 +152,8 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
             for tile in register_tiles(facts, p.group_out_channels):
                 yield _cpu_plan(p, facts, tiling, tile, wishes)
         else:
-            for group_tile in portable_tiles(p, facts) + tensor_tiles(p, facts, SPLIT):
+            on_tensor_cores = tensor_tiles(p, facts, SPLIT) if is_copyable(p, SPLIT) else []
+            for group_tile in portable_tiles(p, facts) + on_tensor_cores:
                 yield _gpu_plan(p, facts, tiling, group_tile, wishes)
 
 
@@ -167,9 +178,13 @@ def _cpu_plan(
     block_tiles = even_piece(split.tiles, rows // tile.rows)
     slot = tiling.points * (block_tiles * tile.rows * row_vectors + 2)
 
-    defines = {"CPU": 1, "KC": even_piece(channels, CHUNK_DEPTH)}
-    program = Program("winograd/cpu.cl", tiling.defines | tile.defines | defines)
-    arguments = ("blocks", slot, block_tiles, block_panels)
+    def run() -> Iterator[Launch]:
+        defines = {"CPU": 1, "KC": even_piece(channels, CHUNK_DEPTH)}
+        program = Program("winograd/cpu.cl", tiling.defines | tile.defines | defines)
+        yield Launch(
+            program, "convolve", split.grid, 1, ("blocks", slot, block_tiles, block_panels)
+        )
+
     points = split.groups * split.tiles * tile.rows * tiling.points
     inputs, products = points * in_vectors, points * split.panels * tile.vectors
     planar = p.data_layout is DataLayout.NCHW
@@ -179,11 +194,11 @@ def _cpu_plan(
         METHOD,
         f"winograd_{tiling.name}_cpu_{tile}",
         **packing,
-        run=(Launch(program, "convolve", split.grid, 1, arguments),),
+        make_run=run,
         scratch={"blocks": items * block_bytes},
-        costs=costs.total(
-            tile.step_costs("winograd_cpu", points // tile.rows * split.panels * channels),
-            costs.family(
+        costs=(
+            tile.step_costs("winograd_cpu", points // tile.rows * split.panels * channels)
+            + costs.family(
                 "winograd_cpu",
                 input=inputs,
                 output=products,
@@ -195,8 +210,8 @@ def _cpu_plan(
                 spilled=(inputs + products) * costs.core_misses(block_bytes),
                 weights=streamed * costs.core_misses(weights + block_bytes),
                 far_weights=streamed * costs.shared_misses(packing["packed_bytes"]),
-            ),
-            costs.streaming("winograd_cpu", p, facts),
+            )
+            + costs.streaming("winograd_cpu", p, facts)
         ),
     )
 
@@ -210,40 +225,41 @@ def _gpu_plan(
     tiles, fitting = tiling.tiles(p), wishes.workspace_bytes // (input_bytes + product_bytes)
     capacity = even_piece(tiles, fitting, tile.rows if fitting >= tile.rows else 4)
     capacity = min(capacity, round_up(tiles, 4))
-    defines = tiling.defines | {"CPU": 0, "VEC": 1, "PACK_DEPTH": depth}
-    outer = Program("winograd/gpu_transforms.cl", defines)
-    path = (
-        "nvidia/winograd_multiply.cl"
-        if isinstance(tile, TensorTile)
-        else "winograd/gpu_multiply.cl"
-    )
-    multiply = tile.program(path, p.group_in_channels)
-    launches: list[Launch] = []
-    work = []
-    for first, count in rounds(tiles, capacity):
-        span = (first, count, capacity)
-        blocks = tile.blocks(count, p.group_out_channels, slices)
-        launches += (
-            launch_each(outer, "transform_inputs", count * p.in_channels, "inputs", *span),
-            tile.launch(multiply, blocks, "inputs", "products", count, capacity),
-            launch_each(outer, "transform_outputs", count * p.out_channels, "products", *span),
-        )
-        work.append(tile.work(blocks, p.group_in_channels, facts))
+
+    def blocks(count: int) -> int:
+        return tile.blocks(count, p.group_out_channels, slices)
+
+    def run() -> Iterator[Launch]:
+        defines = tiling.defines | {"CPU": 0, "VEC": 1, "PACK_DEPTH": depth}
+        outer = Program("winograd/gpu_transforms.cl", defines)
+        tensor = isinstance(tile, TensorTile)
+        path = "nvidia/winograd_multiply.cl" if tensor else "winograd/gpu_multiply.cl"
+        multiply = tile.program(path, p.group_in_channels)
+        for first, count in rounds(tiles, capacity):
+            span = (first, count, capacity)
+            yield launch_each(outer, "transform_inputs", count * p.in_channels, "inputs", *span)
+            yield tile.launch(multiply, blocks(count), "inputs", "products", count, capacity)
+            yield launch_each(outer, "transform_outputs", count * p.out_channels, "products", *span)
+
+    work: Costs = ()
+    for count, times in round_lengths(tiles, capacity):
+        work += costs.scaled(tile.work(blocks(count), p.group_in_channels, facts), times)
     moved = tiles * (input_bytes + product_bytes) / facts.compute_units
     packing = tiling.pack(p, tile.columns, depth, tile.panel_format)
     return Plan(
         METHOD,
         f"winograd_{tiling.name}_{tile.name}",
         **packing,
-        run=tuple(launches),
+        make_run=run,
+        launches=3 * ceil_div(tiles, capacity),
         scratch={"inputs": capacity * input_bytes, "products": capacity * product_bytes},
-        costs=costs.total(
-            *work,
-            costs.family(
+        costs=(
+            work
+            + costs.family(
                 "winograd_gpu",
                 spilled=moved * costs.shared_misses(capacity * (input_bytes + product_bytes)),
                 **{p.data_layout.lower(): moved},
-            ),
-            costs.streaming("winograd_gpu", p, facts, packing["packed_bytes"]),
+            )
+            + costs.streaming("winograd_gpu", p, facts, packing["packed_bytes"])
         ),
     )

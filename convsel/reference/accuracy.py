@@ -16,6 +16,7 @@ _TOLERANCES = {DataType.F32: (2e-5, 2e-3), DataType.F16: (2e-3, 1e-2)}
 
 # OpenCL allows erfc and tanh 16 and 5 units in the last place, and formulas chain a few of them.
 _ACTIVATION_ROUNDING = 32 * 2.0**-24
+_NEAR_OVERFLOW, _NEAR_UNDERFLOW = 1e34, 1e-30
 
 
 def tolerance(problem: ConvProblem) -> float:
@@ -39,12 +40,21 @@ class Contract:
         self, problem: ConvProblem, x: NDArray[Any], w: NDArray[Any], b: NDArray[Any] | None
     ) -> None:
         self._problem = problem
+        self.void: str | None = None
+        """Why nothing is promised for this data, if nothing is."""
         if problem.data_type.is_quantized:
             self.expected = self._low = self._high = expected_output(problem, x, w, b)
             self._nan_allowed, self._rule = np.zeros(1, bool), "quantized results must be equal"
-            return
+            return None
         sums = exact_sums(problem, x, w, b)
-        margin = tolerance(problem) * data_scale(sums, x, w, b)
+        scale = data_scale(sums, x, w, b)
+        margin = tolerance(problem) * scale
+        if not np.isfinite(w).all():
+            self.void = "the weights hold a NaN or an infinity"
+        elif scale > _NEAR_OVERFLOW:
+            self.void = "the sums are near the largest float"
+        elif 0 < scale < _NEAR_UNDERFLOW:
+            self.void = "the sums are near the smallest float"
         self.expected, self._rule = (
             activate(sums, problem.act_info),
             f"sums may be off by {margin:.3g}",
@@ -55,19 +65,37 @@ class Contract:
 
     def check(self, y: NDArray[Any]) -> None:
         """Raise `AccuracyError` unless every element of `y` is allowed."""
+        if breach := self.breach(y):
+            raise AccuracyError(f"{breach} in: {self._problem}")
+
+    def share_used(self, y: NDArray[Any]) -> float:
+        """The worst error of a result that holds the contract, as a share of what is allowed.
+
+        Storing the output costs half a unit in its last place, which is no method's doing.
+        """
+        with np.errstate(all="ignore"):
+            error = y.astype(np.float64) - self.expected
+            allowed = np.maximum(self._high - self.expected, self.expected - self._low)
+            shares = (
+                np.maximum(np.abs(error) - np.spacing(np.abs(y)).astype(float) / 2, 0) / allowed
+            )
+        return _largest(shares)
+
+    def breach(self, y: NDArray[Any]) -> str | None:
+        """How `y` breaks the contract, if it does."""
         expected = self.expected
         if y.shape != expected.shape:
-            raise AccuracyError(f"the result has shape {y.shape}, but should have {expected.shape}")
+            return f"the result has shape {y.shape}, but should have {expected.shape}"
         inside = (self._low <= y) & (y <= self._high)
         wrong = ~(inside | (y == expected) | (np.isnan(y) & self._nan_allowed))
         if not wrong.any():
-            return
+            return None
         with np.errstate(invalid="ignore"):
             distance = np.where(wrong, np.abs(y.astype(np.float64) - expected), -1)
         worst = tuple(map(int, np.unravel_index(distance.argmax(), wrong.shape)))
-        raise AccuracyError(
+        return (
             f"{wrong.sum()} of {wrong.size} outputs are wrong; the worst, at {worst}, is {y[worst]}"
-            f" and should be {expected[worst]} ({self._rule}) in: {self._problem}"
+            f" and should be {expected[worst]} ({self._rule})"
         )
 
 

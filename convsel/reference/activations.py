@@ -10,6 +10,13 @@ from numpy.typing import NDArray
 from convsel.config.enums import ActivationFunction as F
 from convsel.config.infos import ActivationLayerInfo
 
+
+def _swish(x: NDArray[Any], a: float, b: float) -> NDArray[Any]:
+    """In two factors, as exp(a x) alone leaves the range of floats before the result does."""
+    root = np.exp(-np.abs(a * x) / 2)
+    return np.asarray(np.where(a * x < 0, x * root * root, x) / (1 + root * root))
+
+
 _FORMULAS: dict[F, Callable[[NDArray[Any], float, float], NDArray[Any]]] = {
     F.LOGISTIC: lambda x, a, b: 1 / (1 + np.exp(-x)),
     F.TANH: lambda x, a, b: a * np.tanh(b * x),
@@ -25,7 +32,7 @@ _FORMULAS: dict[F, Callable[[NDArray[Any], float, float], NDArray[Any]]] = {
     F.LINEAR: lambda x, a, b: a * x + b,
     F.IDENTITY: lambda x, a, b: x,
     F.HARD_SWISH: lambda x, a, b: x * (np.clip(x + 3, 0, 6) / 6),
-    F.SWISH: lambda x, a, b: x / (1 + np.exp(-a * x)),
+    F.SWISH: _swish,
     F.GELU: lambda x, a, b: x * scipy.special.ndtr(x),
 }
 

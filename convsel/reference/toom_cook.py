@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
+from functools import cache, cached_property
 from math import prod
 
 import numpy as np
@@ -39,7 +39,7 @@ class Transforms:
         """The outputs in a tile."""
         return len(self.output)
 
-    @property
+    @cached_property
     def amplification(self) -> float:
         """How much the worst output magnifies rounding in the products, on random data."""
         taps = self.filter.shape[1]

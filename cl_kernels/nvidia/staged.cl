@@ -1,0 +1,79 @@
+// INDIRECT on tensor cores for an input that they cannot copy from: NCHW, or channels that do not
+// fill whole 16-byte pieces. `stage_input` rewrites images `first` to `first + images - 1`, one
+// piece per work-item, and the multiply reads its windows from there.
+//
+// staged: [image][group][piece of channels][row][column], padded to PACK_CHANNELS with the input's
+// offset. padding: 16 bytes of that offset.
+
+#include "common/recompute.h"
+
+#define PIECE_LENGTH (16 / (int)sizeof(src_t))
+#define CHANNEL_PIECES (PACK_CHANNELS / PIECE_LENGTH)
+
+#define MULTIPLY_PARAMETERS                                                               \
+  , global const uint4 *restrict padding, global uint4 *restrict staged, const int first, \
+      const int images
+#define BIND_MATRICES {first, images * layer.out_height * layer.out_width, padding, staged}
+
+typedef struct {
+  int first_image, rows;
+  global const uint4 *padding, *staged;
+} Matrices;
+
+typedef struct {
+  int top, left, index;
+} Row;
+
+kernel void stage_input(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
+  const Conv conv = BIND_CONV;
+  const uint id = get_global_id(0), pixels = layer.height * layer.width, plane = id / pixels;
+  const uint c = plane % CHANNEL_PIECES * PIECE_LENGTH, group = plane / CHANNEL_PIECES % GROUPS;
+  const uint n = plane / (CHANNEL_PIECES * GROUPS);
+  if (n >= images) return;
+  const int index = src_index(&conv, first + n, group * CIN + c, 0, id % pixels);
+  union {
+    uint4 whole;
+    src_t lanes[PIECE_LENGTH];
+  } piece;
+  UNROLL
+  for (int i = 0; i < PIECE_LENGTH; ++i)
+    piece.lanes[i] =
+        c + i < CIN ? src[index + i * src_channel_step(&conv)] : (src_t)layer.src_offset;
+  staged[id] = piece.whole;
+}
+
+INLINE Row row_at(const Conv* conv, const Matrices* matrices, const int group, const int row) {
+  const Pixel at = output_pixel(conv, min(row, matrices->rows - 1));
+  const int top = window_top(conv, at.y), left = window_left(conv, at.x);
+  const uint plane = (at.n * GROUPS + group) * CHANNEL_PIECES;
+  const Row window = {top, left, (plane * conv->layer.height + top) * conv->layer.width + left};
+  return window;
+}
+
+INLINE bool locate_left(const Conv* conv, const Matrices* matrices, const Row* row, const uint k,
+                        global const void** address) {
+  const uint tap = k / PACK_CHANNELS, piece = k % PACK_CHANNELS / PIECE_LENGTH;
+  const uint dy = tap / KW * DH, dx = tap % KW * DW;
+  const int index = row->index + (piece * conv->layer.height + dy) * conv->layer.width + dx;
+  const bool exists = tap < TAPS && inside(conv, row->top + dy, row->left + dx);
+  *address = exists || !QUANTIZED ? matrices->staged + index : matrices->padding;
+  return exists || QUANTIZED;
+}
+
+INLINE void store_result(const Conv* conv, const Matrices* matrices, const int group, const int row,
+                         const int c, const sumV sums) {
+  const uint pixels = conv->layer.out_height * conv->layer.out_width, channel = group * COUT + c;
+  const int index =
+      NHWC ? dst_index(conv, matrices->first_image, channel, 0, row)
+           : dst_index(conv, matrices->first_image + row / pixels, channel, 0, row % pixels);
+  const sumV value = finish(conv, sums, channels_from(conv, channel));
+  store_channels(conv, index, value, COUT % VEC ? COUT - c : VEC, COUT);
+}
+
+INLINE void recompute_result(const Conv* conv, const Matrices* matrices, const int group,
+                             const int row, const int c) {
+  const Pixel at = output_pixel(conv, row);
+  recompute_output(conv, matrices->first_image + at.n, group * COUT + c, at.y, at.x);
+}
+
+#include "nvidia/tensor_tiles.h"

@@ -1,0 +1,58 @@
+"""Data on which convolutions go wrong, made again from a kind and a seed."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convsel.config.enums import DataType
+from convsel.config.errors import ArgumentError
+from convsel.config.infos import QuantizationInfo
+from convsel.config.problem import ConvProblem
+from convsel.reference.quantization import offsets_of
+
+KINDS = ("random", "integers", "impulses", "offset", "constant", "outliers", "non-finite")
+
+Array = NDArray[Any]
+
+
+def hard_data(p: ConvProblem, kind: str, seed: int) -> tuple[Array, Array, Array]:
+    """An input, weights and biases. All of them are within what the accuracy contract covers."""
+    if kind not in KINDS:
+        raise ArgumentError(f"the data is {kind!r}; choose from {', '.join(KINDS)}")
+    rng = np.random.default_rng(seed)
+    x, w, b = (rng.uniform(-1, 1, s) for s in (p.src_shape, p.weights_shape, (p.out_channels,)))
+    few = rng.integers(0, max(x.size, 1), 3 * bool(x.size))
+    large = 100.0 if p.data_type is DataType.F16 else 1e4
+    match kind:
+        case "integers":
+            x, w, b = (np.rint(3 * each) for each in (x, w, b))
+        case "impulses":
+            x[...] = 0
+            x.flat[[0, -1, *few] if x.size else []] = 1
+        case "offset":
+            x += large**0.5
+        case "constant":
+            x[...], w[...] = rng.uniform(0.5, 1, 2)
+        case "outliers":
+            x.flat[few] *= large
+        case "non-finite" if not p.data_type.is_quantized:
+            x.flat[few] = rng.choice([np.nan, np.inf, -np.inf], len(few))
+            b[0] = rng.choice([b[0], b[0], np.nan, np.inf])
+        case "non-finite":  # the nearest that 8 bits have: only the ends of their range
+            x, w = 2 * np.sign(x), 2 * np.sign(w)
+    if not p.data_type.is_quantized:
+        dtype = p.data_type.dtype
+        return x.astype(dtype), w.astype(dtype), b.astype(dtype)
+    gain = 1 if kind == "integers" else 128
+    return (
+        _stored(gain * x, p.data_type, p.src_quantization),
+        _stored(gain * w, p.weights_type, p.weights_quantization),
+        (b * gain**2).astype(np.int32),
+    )
+
+
+def _stored(steps: Array, data_type: DataType, info: QuantizationInfo | None) -> Array:
+    limits = np.iinfo(data_type.dtype)
+    values = np.rint(steps) + offsets_of(info).reshape(-1, 1, 1, 1)
+    return np.asarray(np.clip(values, limits.min, limits.max).astype(data_type.dtype))
