@@ -11,14 +11,14 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import peers, report
-from benchmarks.problems import typed
-from benchmarks.roofline import measure_roofline
-from benchmarks.shape_files import read_shapes
 from benchmarks.sides import Case, Side, convsel_sides
 from convsel import ArgumentError, ConvselError
+from convsel.interop.shape_files import read_shapes
 from convsel.runtime.device import OpenCLDevice
 from convsel.runtime.lookup import find_device
-from convsel.tuning.measure import seconds_per_call
+from convsel.runtime.measure import seconds_per_call
+from convsel.runtime.roofline import measure_roofline
+from convsel.tuning.layers import typed
 
 _HOPELESS = 3.0
 _SLOW_SECONDS = 1.0
@@ -66,7 +66,7 @@ def time_sides(sides: list[Side], rounds: int, span: float, queued: bool) -> lis
 
 def compare(options: argparse.Namespace) -> None:
     """Run the whole benchmark."""
-    shapes = [shape for shape in read_shapes(options.shapes) if options.set in (None, shape.set)]
+    shapes = [shape for shape in read_shapes(options.shapes) if options.set in (None, shape.name)]
     if not shapes:
         raise ArgumentError(f"{options.shapes} has no rows of set {options.set!r}")
     device = find_device(options.device)
@@ -85,7 +85,7 @@ def compare(options: argparse.Namespace) -> None:
         timings += time_sides(sides, options.rounds, options.span, device.facts.kind == "gpu")
         floor = roofline.seconds(case.problem)
         rows.append(
-            report.Row(shape.set, shape.count, str(case.problem), problem.flops, floor, timings)
+            report.Row(shape.name, shape.count, str(case.problem), problem.flops, floor, timings)
         )
         print(f"{len(rows)}/{len(shapes)} {case.problem!s:.90}", file=sys.stderr)
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.compare import time_sides
-from benchmarks.problems import typed
-from benchmarks.shape_files import read_shapes
 from benchmarks.sides import Case, convsel_sides
 from convsel import ConvolutionLayer
+from convsel.interop.shape_files import read_shapes
+from convsel.tuning.layers import typed
 
 DTYPES = ("f32", "f16", "int8")
 
@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("--set", default="resnet50", help="a set of shapes/networks.csv")
     wanted, device = parser.parse_args().set, ConvolutionLayer().device
     shapes = [
-        s for s in read_shapes(Path(__file__).parent / "shapes/networks.csv") if s.set == wanted
+        s for s in read_shapes(Path(__file__).parent / "shapes/networks.csv") if s.name == wanted
     ]
     if not shapes:
         parser.error(f"there is no set {wanted!r}")

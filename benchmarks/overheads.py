@@ -1,26 +1,35 @@
-"""What a layer costs beside its kernels: start-up, Python per run, growth with size, transfers."""
+"""What a layer costs beside its kernels: start-up, queries, Python per run, growth, transfers."""
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
 import pyopencl as cl
 
 import convsel
 from benchmarks.sides import Case
-from convsel import ConvolutionLayer, ConvProblem, DataLayout, Tensor
-from convsel.tuning.measure import seconds_per_call
+from convsel import ConvolutionLayer, ConvolutionMethod, ConvProblem, DataLayout, Tensor
+from convsel.interop.shape_files import read_shapes
+from convsel.runtime.measure import seconds_per_call
+from convsel.selection.candidates import Constraints
+from convsel.selection.selector import select
+from convsel.tuning.bench import Bench
+from convsel.tuning.race import Race
 
 LAYER = ConvProblem.parse("src=1x64x56x56 filters=64x3x3 pad=1,1,1,1")
 """ResNet-50's first 3x3."""
+BLUR = ConvProblem.parse("src=1x1x1024x1024 filters=1x31x31")
 
 
 def ready(problem: ConvProblem) -> tuple[ConvolutionLayer, Callable[[], object]]:
@@ -39,15 +48,15 @@ def first_run() -> float:
     return time.perf_counter() - start
 
 
-def start_up() -> list[float]:
-    """`first_run` in new processes: one on an empty cache, and then three on a warm one."""
-    command = [sys.executable, "-m", "benchmarks.overheads", "--first-run"]
+def in_new_processes(name: str, count: int) -> list[float]:
+    """A measurement in new processes: the first on an empty cache, the others on its warm one."""
+    command = [sys.executable, "-m", "benchmarks.overheads", "--only", name]
     with tempfile.TemporaryDirectory() as cache:
         own = {
             k: v for k, v in os.environ.items() if k not in ("POCL_CACHE_DIR", "CUDA_CACHE_PATH")
         }
         own["CONVSEL_CACHE_DIR"] = cache
-        return [float(subprocess.check_output(command, env=own)) for _ in range(4)]
+        return [float(subprocess.check_output(command, env=own)) for _ in range(count)]
 
 
 def python_per_run() -> float:
@@ -67,6 +76,39 @@ def growth(small: ConvProblem, large: ConvProblem) -> float:
     return statistics.median(time_of(run_large) / time_of(run_small) for _ in range(5))
 
 
+def query_times(target: str | None) -> list[float]:
+    """The seconds of the first query for each benchmark shape, in each layout."""
+    files = (Path(__file__).parent / "shapes" / f"{n}.csv" for n in ("networks", "large_kernels"))
+    shapes = [layer.problem for path in files for layer in read_shapes(path)]
+    problems = [replace(p, data_layout=layout) for p in shapes for layout in DataLayout]
+    convsel.explain(replace(LAYER, batch=2), target=target)
+    return [timeit.timeit(partial(convsel.explain, p, target=target), number=1) for p in problems]
+
+
+def tuning_time() -> float:
+    """The seconds of NORMAL tuning, builds included."""
+    device = ConvolutionLayer().device
+    return timeit.timeit(partial(convsel.explain, LAYER, tune=True, device=device), number=1)
+
+
+def repair_cost(problem: ConvProblem, method: ConvolutionMethod) -> float:
+    """A method's time on finite data, over its time with the test for non-finite values cut out."""
+    device = ConvolutionLayer().device
+    plan = select(problem, device.facts, Constraints(frozenset([method]))).plans[0]
+    race = Race(bench := Bench(device, problem), 0.004)
+    race.enter("with", bench.load(plan))
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copytree(Path(__file__).parent.parent / "cl_kernels", Path(folder, "kernels"))
+        text, start = (copy / "common/vector.h").read_text(), "saw_non_finite(const floatV probe) {"
+        assert start in text
+        (copy / "common/vector.h").write_text(text.replace(start, f"{start} return false;"))
+        with mock.patch.dict(os.environ, CONVSEL_KERNEL_DIR=str(copy)):
+            race.enter("without", bench.load(plan))
+    for _ in range(150):
+        race.lap()
+    return race.timings()["with"].seconds / race.timings()["without"].seconds
+
+
 def streaming_gain() -> float:
     """The time of a loop of `run` over that of `map`, for 24 host batches of 64."""
     problem = replace(LAYER, batch=64)
@@ -79,19 +121,37 @@ def streaming_gain() -> float:
 def main() -> None:
     """The command."""
     parser = argparse.ArgumentParser("python -m benchmarks.overheads", description=__doc__)
-    parser.add_argument("--first-run", action="store_true", help="print that one time and stop")
-    if parser.parse_args().first_run:
-        print(first_run())
+    single = {"first-run": first_run, "tuning": tuning_time}
+    parser.add_argument("--only", choices=single, help="print that one time and stop")
+    if only := parser.parse_args().only:
+        print(single[only]())
         return
-    cold, *warm = start_up()
+    cold, *warm = in_new_processes("first-run", 4)
     print(f"configure and first run: {cold:.2f} s cold, {statistics.median(warm):.3f} s warm")
+    print(f"NORMAL tuning on an empty cache: {in_new_processes('tuning', 1)[0]:.1f} s")
+    times = sorted(1e3 * seconds for seconds in query_times(None))
+    print(
+        f"first query: median {statistics.median(times):.2f} ms;"
+        f" {sum(t > 2 for t in times)} of {len(times)} over 2 ms; slowest"
+        f" {[round(t, 1) for t in times[-4:]]}"
+    )
     print(f"Python per run: {python_per_run() * 1e6:.1f} us")
+    gpu = ConvolutionLayer().device.facts.kind == "gpu"
+    for method, problem in (
+        (
+            ConvolutionMethod.WINOGRAD,
+            replace(LAYER, batch=64 if gpu else 1, data_layout=DataLayout.NHWC),
+        ),
+        (ConvolutionMethod.FFT, replace(BLUR, batch=16 if gpu else 1)),
+    ):
+        print(f"keeping NaN local: {method} takes {repair_cost(problem, method):.3f} times as long")
+    if gpu:
+        print(f"map is {streaming_gain():.2f} times as fast as a loop of run")
+        return
     batch, image = replace(LAYER, batch=48), replace(LAYER, height=380, width=400)
     print(f"ten times the batch: {growth(batch, replace(batch, batch=480)):.1f} times as long")
     larger = replace(image, height=1216, width=1250)
     print(f"ten times the area: {growth(image, larger):.1f} times as long")
-    if ConvolutionLayer().device.facts.kind == "gpu":
-        print(f"map is {streaming_gain():.2f} times as fast as a loop of run")
 
 
 if __name__ == "__main__":

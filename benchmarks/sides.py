@@ -12,9 +12,10 @@ import convsel
 from convsel import ConvProblem, DataLayout, Device, Tensor
 from convsel.reference.accuracy import Contract
 from convsel.runtime.arrays import to_host
+from convsel.runtime.measure import random_values
 from convsel.selection.candidates import Constraints
+from convsel.selection.evidence import Evidence
 from convsel.selection.selector import select
-from convsel.tuning.measure import random_values
 
 _DISTINCT_IMAGES = 5
 """A large batch repeats these, which makes it much quicker to set up."""
@@ -81,11 +82,9 @@ def convsel_sides(case: Case, device: Device, portable: bool) -> Iterator[Side]:
 
 def _layout_sides(case: Case, device: Device, layout: DataLayout, portable: bool) -> Iterator[Side]:
     problem, x = replace(case.problem, data_layout=layout), case.src(layout)
-    pinned = (
-        select(problem, device.facts, Constraints(portable=True)).selection.variant
-        if portable
-        else None
-    )
+    # The cost model's own choice, whatever the tuning store or the known-config table holds.
+    limits, model_alone = Constraints(portable=portable), Evidence(tables=False)
+    pinned = select(problem, device.facts, limits, model_alone).selection.variant
     layer = convsel.configure(problem, variant=pinned, device=device)
     src = Tensor.from_numpy(
         x, data_layout=layout, quantization_info=problem.src_quantization, device=device

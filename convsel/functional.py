@@ -20,6 +20,7 @@ from convsel.config.infos import (
     Size2D,
     TensorInfo,
 )
+from convsel.layer.cache import LAYERS_KEPT
 from convsel.layer.convolution_layer import ConvolutionLayer, configure
 from convsel.request import MethodLike, constraints_of
 from convsel.runtime.device import Device
@@ -28,8 +29,6 @@ from convsel.runtime.operands import Operand, device_for
 from convsel.selection.candidates import Constraints
 
 Pair: TypeAlias = int | Sequence[int]
-
-_LAYERS_KEPT = 32
 
 
 def conv2d(
@@ -81,7 +80,7 @@ def conv2d(
     return layer.run(x, weights=w, biases=bias, out=out)
 
 
-@lru_cache(_LAYERS_KEPT)
+@lru_cache(LAYERS_KEPT)
 def _layer(
     src: TensorInfo,
     weights: TensorInfo,

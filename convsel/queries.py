@@ -8,7 +8,6 @@ from convsel.config.enums import ConvolutionMethod
 from convsel.config.errors import ArgumentError, ConvselError
 from convsel.config.infos import NO_PADDING, Conv2dInfo, PadStrideInfo
 from convsel.config.problem import ConvProblem
-from convsel.config.type_rules import check_runnable
 from convsel.layer.choose import choose
 from convsel.layer.configuration import Arguments
 from convsel.layer.convolution_layer import configure
@@ -37,7 +36,7 @@ def validate(*arguments: Any, **keywords: Any) -> Status:
     given |= given.pop("options", {})
     try:
         request = Request.of(given.pop("src"), given.pop("weights", None), given)
-        choose(replace(request, tune=False), Arguments(request).device)
+        choose(replace(request, tune=None), Arguments(request).device)
     except ConvselError as error:
         return Status(str(error))
     return Status()
@@ -54,8 +53,6 @@ def explain(
     """What `configure` would choose, and why. With a `target`, OpenCL is not touched."""
     request = Request.of(src, weights, {"conv_info": conv_info, **keywords})
     if target is None:
-        if request.tune:
-            check_runnable(request.problem)
         return choose(request, device_for(request.device, request.tensors)).selection
     if request.device is not None or request.tune:
         raise ArgumentError("a target need not be present, so it goes with neither device nor tune")

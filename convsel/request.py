@@ -9,7 +9,7 @@ import numpy as np
 
 from convsel.config.arguments import merge_infos, problem_fields
 from convsel.config.describe import describe, stated_info
-from convsel.config.enums import ConvolutionMethod, DataLayout
+from convsel.config.enums import ConvolutionMethod, DataLayout, TuningMode
 from convsel.config.errors import ArgumentError
 from convsel.config.infos import (
     ActivationLayerInfo,
@@ -37,7 +37,7 @@ class Options(TypedDict, total=False):
     method: MethodLike
     variant: str | None
     max_workspace: int | None
-    tune: bool
+    tune: bool | TuningMode | str
     device: DeviceLike
 
 
@@ -78,7 +78,7 @@ class Request:
     leading_axes: tuple[int, ...]
     weights_info: WeightsInfo
     device: DeviceLike
-    tune: bool
+    tune: TuningMode | None
 
     @classmethod
     def of(cls, src: object, weights: object, arguments: Mapping[str, Any]) -> Self:
@@ -102,7 +102,9 @@ class Request:
                 stated_pads=(pads.pad_left, pads.pad_right, pads.pad_top, pads.pad_bottom),
             )
             leading = describe("src", src).shape[:-3]
-        device, tune = arguments.get("device"), bool(arguments.get("tune"))
+        device, tune = arguments.get("device"), arguments.get("tune") or None
+        if tune:
+            tune = TuningMode(tune) if isinstance(tune, str) else TuningMode.NORMAL
         return cls(problem, constraints, tensors, leading, info.weights_info, device, tune)
 
     def infos(self) -> dict[str, TensorInfo]:

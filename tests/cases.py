@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 
 import convsel
-from benchmarks.problems import typed
 from convsel import ConvProblem, QuantizationInfo
 from convsel.reference.accuracy import Contract
 from convsel.runtime.executor import make_executor
+from convsel.runtime.job import Job
+from convsel.runtime.measure import random_values
 from convsel.selection.candidates import Constraints, gpu_shaped
 from convsel.selection.selector import select
-from convsel.tuning.measure import random_values
+from convsel.tuning.layers import typed
 
 DATA = Path(__file__).parent / "data"
 ROOT = Path(__file__).parent.parent
@@ -70,7 +71,7 @@ def plans(p, facts, every_tile=False):
 
 def run_plan(device, p, plan, x, w, b):
     """Run with NaN or other rubbish in the scratch, and guard bands around the output."""
-    executor = make_executor(device, p, plan)
+    executor = make_executor(device, Job(p, plan))
     executor.load_weights(w)
     executor.load_biases(b)
     poison_scratch(device, plan)

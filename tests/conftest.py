@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -19,3 +20,42 @@ def device():
     found = convsel.ConvolutionLayer().device
     assert found.queue is not None, "the tests need an OpenCL device, not NumPy"
     return found
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache folder, which still shares the built kernels of the other tests."""
+    shared, own = Path(os.environ["CONVSEL_CACHE_DIR"]), tmp_path / "cache"
+    (shared / "programs").mkdir(parents=True, exist_ok=True)
+    own.mkdir()
+    (own / "programs").symlink_to(shared / "programs")
+    monkeypatch.setenv("CONVSEL_CACHE_DIR", str(own))
+    return own
+
+
+@pytest.fixture
+def plant(tmp_path, monkeypatch, cache):
+    """Replaces some text in a copy of the real kernels, and returns the line that it was on."""
+    copy = shutil.copytree(Path(__file__).parent.parent / "cl_kernels", tmp_path / "kernels")
+
+    def edit(file, old, new):
+        text = (copy / file).read_text()
+        assert text.count(old) == 1
+        (copy / file).write_text(text.replace(old, new))
+        monkeypatch.setenv("CONVSEL_KERNEL_DIR", str(copy))
+        return text[: text.index(old)].count("\n") + 1
+
+    return edit
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process, and returns its status, output and errors."""
+    from convsel.cli.main import main
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(each) for each in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run

@@ -2,48 +2,39 @@
 
 from dataclasses import replace
 
-from convsel.config.errors import BuildError
-from convsel.methods.plan import Plan
+from convsel.config.errors import KernelFault
 from convsel.request import Request
 from convsel.runtime.device import Device
 from convsel.runtime.executor import Executor, make_executor
+from convsel.runtime.job import Job
+from convsel.runtime.reports import is_set
 from convsel.selection.result import Selection
 from convsel.selection.selector import Choice, select
-from convsel.tuning.measure import time_plans
-
-_TUNED_PER_METHOD = 4
+from convsel.tuning.recall import recall
+from convsel.tuning.search import search
 
 
 def choose(request: Request, device: Device) -> Choice:
-    """The selector's choice, or with `tune=True` the fastest of each method's best variants."""
-    choice = select(request.problem, device.facts, request.constraints)
-    if not request.tune or not request.problem.batch:
-        return choice
-    methods = [plan.method for plan in choice.plans]
-    leading = [
-        plan
-        for rank, plan in enumerate(choice.plans)
-        if methods[:rank].count(plan.method) < _TUNED_PER_METHOD
-    ]
-    measured = time_plans(device, request.problem, leading)
-    return select(request.problem, device.facts, request.constraints, measured)
+    """The selector's choice, with what the store knows once any tuning is done."""
+    problem, constraints = request.problem, request.constraints
+    if request.tune:
+        search(device, problem, constraints, request.tune)
+    return select(problem, device.facts, constraints, recall(problem, device.facts))
 
 
-def build(request: Request, device: Device) -> tuple[Selection, Plan, Executor]:
+def build(request: Request, device: Device) -> tuple[Selection, Job, Executor]:
     """Choose and build. If a vendor variant fails to, a portable one runs and says why."""
+    choice, constraints = choose(request, device), request.constraints
+    plan = choice.plans[0]
+    job = Job(request.problem, plan, constraints.max_workspace)
     try:
-        choice = choose(request, device)
-        return (
-            choice.selection,
-            choice.plans[0],
-            make_executor(device, request.problem, choice.plans[0]),
-        )
-    except BuildError as error:
-        constraints = request.constraints
-        if constraints.variant or constraints.portable or not error.path.startswith("nvidia/"):
+        executor = make_executor(device, job, checked=is_set("CONVSEL_CHECK"))
+    except KernelFault:
+        if constraints.variant or "_nvidia_" not in plan.variant:
             raise
-        note = f"; NVIDIA's variants were left out, as {error.path} did not build on this driver"
-    selection, plan, executor = build(
-        replace(request, constraints=replace(constraints, portable=True)), device
-    )
-    return replace(selection, reason=selection.reason + note), plan, executor
+        note = f"; NVIDIA's variants were left out, as {plan.variant} did not build on this driver"
+    else:
+        return choice.selection, job, executor
+    portable = replace(request, constraints=replace(constraints, portable=True))
+    selection, job, executor = build(portable, device)
+    return replace(selection, reason=selection.reason + note), job, executor

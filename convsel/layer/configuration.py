@@ -10,6 +10,7 @@ from convsel.config.errors import ArgumentError, StateError
 from convsel.config.infos import TensorInfo, WeightsInfo
 from convsel.config.type_rules import check_runnable
 from convsel.config.weight_format import WeightFormat
+from convsel.inspection.trace import Trace, trace
 from convsel.layer.choose import build
 from convsel.request import Request
 from convsel.runtime.arrays import AnyArray, to_host
@@ -50,8 +51,9 @@ class Arguments:
             loaded=biases is None,
         )
         check_bias_range(self.problem, self.biases.unread)
-        self.weights = Parameter("weights", self.infos["weights"])
-        self.packing = request.constraints.packing
+        self.weights = Parameter(
+            "weights", self.infos["weights"], packing=request.constraints.packing
+        )
         weights, info = data_of(request.tensors["weights"]), request.weights_info
         if not (stored := WeightFormat.of(info)):
             self.weights.unread = self.array("weights", weights)
@@ -71,13 +73,9 @@ class Configuration(Arguments):
         super().__init__(request)
         if retained:
             self._retain(retained)
-        self.selection, self.plan, self.executor = build(request, self.device)
-        packed = self.weights.packed
-        if packed is not None and (self.packing, packed.size) != (
-            self.plan.packing,
-            self.plan.packed_bytes,
-        ):
-            self.weights.packed = None
+        self.selection, self.job, self.executor = build(request, self.device)
+        self.plan = self.job.plan
+        self.weights.keep_packing_if(self.plan.packing, self.plan.packed_bytes)
         self._src_key = tensor_key(self.infos["src"], self.device)
         self._dst_key = tensor_key(self.infos["dst"], self.device)
 
@@ -109,9 +107,8 @@ class Configuration(Arguments):
         self, src: Operand | None, weights: object, biases: object, out: Operand | None
     ) -> Operand:
         """Check every operand before any of them takes effect, and convolve."""
-        src = self.src if src is None else src
         if src is None:
-            raise StateError("the layer was configured without values for src; pass them to run()")
+            src = self._configured_src()
         if (source := resident_array(src, self._src_key)) is None:
             source = array_of("src", src, self.infos["src"], self.device)
         if out is None:
@@ -139,6 +136,20 @@ class Configuration(Arguments):
         info = WeightsInfo(True, p.kernel_w, p.kernel_h, p.out_channels, weight_format=str(stored))
         return stored.join(to_host(self.executor.weights), to_host(self.executor.packed)), info
 
+    def trace(self, src: Operand | None) -> Trace:
+        """Run on a copy of everything, so that the layer's own state is left as it is."""
+        x = array_of(
+            "src", self._configured_src() if src is None else src, self.infos["src"], self.device
+        )
+        self.prepare()
+        tensors = (x, self.executor.weights, self.executor.biases)
+        return trace(self.device, self.job, *map(to_host, tensors))
+
+    def _configured_src(self) -> Operand:
+        if self.src is None:
+            raise StateError("the layer was configured without values for src; pass them to run()")
+        return self.src
+
     def _load_weights(self) -> None:
         if self.weights.unread is not None:
             self.executor.load_weights(self.weights.unread, self.weights.packed)
@@ -156,12 +167,8 @@ class Configuration(Arguments):
             return array if array is None or self.device is old.device else to_host(array)
 
         if old.weights.unread is None and old.weights.loaded:
-            unread, packed, self.packing = (
-                old.executor.weights,
-                old.executor.packed,
-                old.plan.packing,
-            )
-            self.weights.unread, self.weights.packed = moved(unread), moved(packed)
+            self.weights.unread = moved(old.executor.weights)
+            self.weights.packed, self.weights.packing = moved(old.executor.packed), old.plan.packing
         else:
             self.weights.unread, self.weights.packed = moved(old.weights.unread), None
         if self.biases.unread is None:

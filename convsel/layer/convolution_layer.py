@@ -1,6 +1,5 @@
 """`ConvolutionLayer` and `configure`."""
 
-import math
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, Self, Unpack
@@ -23,6 +22,7 @@ from convsel.config.infos import (
     WeightsInfo,
 )
 from convsel.config.problem import ConvProblem
+from convsel.inspection.trace import Trace
 from convsel.layer.configuration import Configuration
 from convsel.request import Options, Request, TensorLike, conv2d_info_of
 from convsel.runtime.device import NUMPY, Device, claim_process
@@ -125,6 +125,11 @@ class ConvolutionLayer:
             return own.pipeline.map(run, map(checked, batches), depth)
         return (run(x, new_output(x, own.infos["dst"], NUMPY)) for x in map(checked, batches))
 
+    def trace(self, src: Operand | None = None) -> Trace:
+        """Run stage by stage, keeping every intermediate buffer and comparing it with NumPy's."""
+        with self._guard():
+            return self._configured("trace").trace(src)
+
     def reshaped_weights(self) -> tuple[NDArray[np.uint8], WeightsInfo]:
         """The packed weights, and the `WeightsInfo` with which `configure` takes them back."""
         with self._guard():
@@ -159,8 +164,7 @@ class ConvolutionLayer:
     def weights_bytes(self) -> int:
         """The memory of the packed weights, and of the layer's copy of the originals."""
         own = self._configured("weights_bytes")
-        info = own.weights.info
-        return own.plan.packed_bytes + math.prod(info.shape) * info.data_type.dtype.itemsize
+        return own.plan.packed_bytes + own.problem.tensor_bytes["weights"]
 
     @property
     def dst_info(self) -> TensorInfo:

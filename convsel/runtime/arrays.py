@@ -12,7 +12,16 @@ from convsel.config.infos import TensorInfo
 from convsel.runtime.device import Device, OpenCLDevice, claim_process, device_errors
 from convsel.runtime.memory import allocate
 
-__all__ = ["AnyArray", "DeviceArray", "clean", "copy_into", "empty", "fill_buffer", "to_host"]
+__all__ = [
+    "AnyArray",
+    "DeviceArray",
+    "clean",
+    "copy_into",
+    "empty",
+    "fill_buffer",
+    "repeating",
+    "to_host",
+]
 
 AnyArray: TypeAlias = NDArray[Any] | DeviceArray
 
@@ -29,6 +38,24 @@ def empty(info: TensorInfo, device: Device) -> AnyArray:
             return DeviceArray(device.queue, info.shape, dtype, data=data)
     raw = np.empty(size + _LINE_BYTES, np.uint8)
     return np.ndarray(info.shape, dtype, raw, -raw.ctypes.data % _LINE_BYTES)
+
+
+def repeating(values: NDArray[Any], info: TensorInfo, device: Device) -> AnyArray:
+    """What `np.resize` makes of some values, but on a device, which they reach only once."""
+    array = empty(info, device)
+    if isinstance(array, np.ndarray):
+        array[...] = np.resize(values, info.shape)
+    elif array.size:
+        queue, buffer, values = _queue_of(array), _buffer_of(array), values.ravel()[: array.size]
+        with device_errors(device.name):
+            cl.enqueue_copy(queue, buffer, values)
+            filled = values.nbytes
+            while filled < array.nbytes:
+                count = min(filled, array.nbytes - filled)
+                cl.enqueue_copy(queue, buffer, buffer, byte_count=count, dst_offset=filled)
+                filled += count
+            queue.finish()
+    return array
 
 
 def clean(array: NDArray[Any]) -> NDArray[Any]:

@@ -11,10 +11,12 @@ import numpy as np
 import pyopencl as cl
 
 from convsel.config.device_facts import NUMPY_FACTS
-from convsel.config.errors import DeviceError
+from convsel.config.errors import DeviceError, Fault
 from convsel.runtime.drivers import facts_of, takes_host_pointers
+from convsel.runtime.job import Job
 from convsel.runtime.memory import Pool, allocate
 from convsel.runtime.programs import build
+from convsel.runtime.reports import kernel_fault
 
 _PROGRAMS_KEPT = 256
 _PROOF = "kernel void prove(global int* answer) { *answer = 42; }"
@@ -87,6 +89,7 @@ class OpenCLDevice(Device):
         self.lock = threading.RLock()
         self.recent_events: deque[cl.Event] = deque(maxlen=8)
         """Events known to be this queue's, which is quicker than asking the driver."""
+        self.last_job: Job | None = None
         self._queue: cl.CommandQueue | None = None
         if queue is not None:
             self._start(queue.context, queue)
@@ -112,7 +115,13 @@ class OpenCLDevice(Device):
         try:
             self.queue.finish()
         except cl.Error as error:
-            raise DeviceError(f"{self.name} failed: {error}") from error
+            raise self.late_fault(error) from error
+
+    def late_fault(self, error: Exception) -> DeviceError:
+        """A run that is not waited for fails later, and the last one is then the suspect."""
+        if self.last_job is None:
+            return DeviceError(f"{self.name} failed: {error}")
+        return kernel_fault(self.facts, self.last_job, Fault("launch", str(error)))
 
     def prove(self) -> None:
         """Raise `DeviceError` unless a tiny kernel runs: a listed device may compile nothing."""

@@ -6,21 +6,15 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-import platformdirs
 import pyopencl as cl
 
 from convsel.config.device_facts import DeviceFacts
+from convsel.runtime.folders import cache_folder
+from convsel.selection.profiles import POCL
 from convsel.selection.targets import mali_target_of
-
-POCL = "Portable Computing Language"
 
 _HOPPER_LOCAL_BYTES = 224 * 1024
 """The driver reports 48 KiB, but gives a static `local` array all the shared memory there is."""
-
-
-def cache_folder() -> Path:
-    """Where all that the library writes goes."""
-    return Path(os.environ.get("CONVSEL_CACHE_DIR") or platformdirs.user_cache_dir("convsel"))
 
 
 @cache
@@ -39,8 +33,11 @@ def prepare_drivers() -> None:
     if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
         os.environ.setdefault("POCL_AFFINITY", "1")
     if os.environ.get("CONVSEL_CACHE_DIR"):
-        os.environ.setdefault("POCL_CACHE_DIR", str(cache_folder() / "pocl"))
         os.environ.setdefault("CUDA_CACHE_PATH", str(cache_folder() / "nvidia"))
+        with suppress(OSError):  # PoCL compiles in this folder, and cannot start without it
+            (pocl := cache_folder() / "pocl").mkdir(parents=True, exist_ok=True)
+            if os.access(pocl, os.W_OK):
+                os.environ.setdefault("POCL_CACHE_DIR", str(pocl))
 
 
 def opencl_devices() -> list[cl.Device]:
@@ -83,6 +80,9 @@ def facts_of(device: cl.Device) -> DeviceFacts:
         name=device.name.strip(),
         kind="cpu" if is_cpu(device) else "gpu",
         compute_units=device.max_compute_units,
+        clock_mhz=device.max_clock_frequency,
+        platform=device.platform.name,
+        driver=device.driver_version,
         vector_width=lanes,
         vector_registers=16 if lanes == 8 or (lanes == 4 and x86) else 32,
         local_bytes=_HOPPER_LOCAL_BYTES if capability == 9 else device.local_mem_size,
@@ -90,6 +90,7 @@ def facts_of(device: cl.Device) -> DeviceFacts:
         warpgroups=capability == 9,
         max_group_size=device.max_work_group_size,
         max_buffer_bytes=device.max_mem_alloc_size,
+        memory_bytes=device.global_mem_size,
         mali_target=mali_target_of(device.name),
     )
 

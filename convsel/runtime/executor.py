@@ -10,6 +10,8 @@ from convsel.methods.plan import Plan
 from convsel.reference.pipeline import convolve
 from convsel.runtime.arrays import AnyArray, copy_into, to_host
 from convsel.runtime.device import Device, OpenCLDevice
+from convsel.runtime.guarded import CheckedExecutor
+from convsel.runtime.job import Job
 from convsel.runtime.opencl_executor import OpenCLExecutor
 
 
@@ -62,8 +64,8 @@ class NumpyExecutor:
         copy_into(dst, result.reshape(dst.shape))
 
 
-def make_executor(device: Device, problem: ConvProblem, plan: Plan) -> Executor:
+def make_executor(device: Device, job: Job, checked: bool = False) -> Executor:
     """Build a plan's programs and buffers."""
     if isinstance(device, OpenCLDevice):
-        return OpenCLExecutor(device, problem, plan)
-    return NumpyExecutor(problem, plan)
+        return (CheckedExecutor if checked else OpenCLExecutor)(device, job)
+    return NumpyExecutor(job.problem, job.plan)

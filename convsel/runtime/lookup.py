@@ -12,10 +12,11 @@ import pyopencl as cl
 from convsel.config.errors import ArgumentError, DeviceError
 from convsel.runtime import drivers
 from convsel.runtime.device import NUMPY, Device, OpenCLDevice, claim_process
+from convsel.selection.profiles import POCL
 
 DeviceLike: TypeAlias = Device | cl.Device | cl.CommandQueue | str | None
 
-_REMEDY = "install convsel's 'cpu' extra, or PoCL (on Debian: apt-get install pocl-opencl-icd)"
+REMEDY = "install convsel's 'cpu' extra, or PoCL (on Debian: apt-get install pocl-opencl-icd)"
 
 _lock = threading.RLock()
 _by_queue: WeakValueDictionary[int, OpenCLDevice] = WeakValueDictionary()
@@ -50,6 +51,11 @@ def find_device(device: DeviceLike) -> Device:
     )
 
 
+def device_name(device: DeviceLike) -> str | None:
+    """How to ask another process for the same device. A name is not looked up here."""
+    return device if device is None or isinstance(device, str) else find_device(device).name
+
+
 def _listed() -> list[OpenCLDevice]:
     claim_process()
     with _lock:
@@ -79,24 +85,30 @@ def _best() -> Device:
         return _first_working([d for d in _listed() if not drivers.is_simulator(d.opencl)])
     except DeviceError as error:
         warnings.warn(
-            f"convsel falls back to NumPy, which is slow: {error}. To fix this, {_REMEDY}.",
+            f"convsel falls back to NumPy, which is slow: {error}. To fix this, {REMEDY}.",
             RuntimeWarning,
             stacklevel=2,
         )
         return NUMPY
 
 
-@cache
-def _named(fragment: str) -> Device:
+def matching(fragment: str) -> list[OpenCLDevice]:
+    """The OpenCL devices, working or not, with a fragment in their name or kind."""
+
     def words(device: OpenCLDevice) -> str:
-        alias = "pocl" if device.opencl.platform.name == drivers.POCL else ""
+        alias = "pocl" if device.facts.platform == POCL else ""
         return f"{device.name} {alias} {device.facts.kind}".lower()
 
-    matches = [device for device in _listed() if fragment in words(device)]
-    if not matches:
+    matches = [device for device in _listed() if fragment.lower() in words(device)]
+    if fragment and not matches:
         known = ", ".join(repr(device.name) for device in devices())
         raise ArgumentError(f"no device matches {fragment!r}; there are {known}")
-    return _first_working(matches)
+    return matches
+
+
+@cache
+def _named(fragment: str) -> Device:
+    return _first_working(matching(fragment))
 
 
 @cache

@@ -1,6 +1,7 @@
 """Running a plan on an OpenCL device."""
 
-import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,15 +9,15 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from convsel.config.errors import BuildError, DeviceError
-from convsel.config.problem import ConvProblem
+from convsel.config.errors import Fault, KernelFault
 from convsel.methods.bindings import CHANNEL_PADDING, Bindings
-from convsel.methods.plan import Launch, Plan
+from convsel.methods.plan import Launch
 from convsel.runtime.arrays import AnyArray, DeviceArray, clean, fill_buffer
 from convsel.runtime.device import OpenCLDevice, device_errors
 from convsel.runtime.drivers import is_cpu
+from convsel.runtime.job import Job
 from convsel.runtime.memory import Scratch, allocate
-from convsel.runtime.programs import source_of
+from convsel.runtime.reports import kernel_fault
 
 _VECTOR_ALIGNMENT = 16
 """Kernels load four floats at once from tensors where the index allows it."""
@@ -26,6 +27,7 @@ _VECTOR_ALIGNMENT = 16
 class _BoundLaunch:
     """A kernel with every argument set but the input, the output and the pool's buffers."""
 
+    name: str
     kernel: cl.Kernel
     global_size: tuple[int, ...]
     local_size: tuple[int, ...]
@@ -35,34 +37,35 @@ class _BoundLaunch:
 class OpenCLExecutor:
     """A plan's kernels and buffers. Running it builds nothing."""
 
-    def __init__(self, device: OpenCLDevice, problem: ConvProblem, plan: Plan) -> None:
-        self._device, self._queue = device, device.queue
+    def __init__(self, device: OpenCLDevice, job: Job) -> None:
+        self._device, self._queue, self.job = device, device.queue, job
+        problem, plan = job.problem, job.plan
         self._staging: dict[str, Scratch] = {}
         bindings = Bindings(problem)
         weights_type = problem.weights_type.dtype
         biases = np.zeros(problem.out_channels + CHANNEL_PADDING, problem.bias_type.dtype)
-        with device.lock, device_errors(device.name):
-            size = math.prod(problem.weights_shape) * weights_type.itemsize
-            self._weights = allocate(self._queue, size, "the weights")
-            self._packed = allocate(self._queue, plan.packed_bytes, "the packed weights")
+        with device.lock, self._faults():
+            self._weights = self._allocate("weights", problem.tensor_bytes["weights"])
+            self._packed = self._allocate("packed", plan.packed_bytes)
             self._biases = self._upload(biases)
             self._constants = {name: self._upload(make()) for name, make in plan.constants.items()}
             self._scratch = {
-                name: device.pool.take(slot, size, "the workspace")
+                name: self._take_scratch(slot, name, size)
                 for slot, (name, size) in enumerate(plan.scratch.items())
             }
             terms = self._upload(bindings.terms())
             self._common = (self._weights, self._packed, self._biases, terms, bindings.layer())
-            self._defines = bindings.defines() | {"CPU_DEVICE": int(is_cpu(device.opencl))}
+            self._sources: dict[int, str] = {}
             self._prepare = [self._bind(launch) for launch in plan.prepare]
             self._run = [self._bind(launch) for launch in plan.run]
+            self._sources.clear()
         self.weights = self._view(self._weights, problem.weights_shape, weights_type)
         self.packed = self._view(self._packed, (plan.packed_bytes,), np.dtype(np.uint8))
         self.biases = self._view(self._biases, (problem.out_channels,), biases.dtype)
 
     def load_weights(self, weights: AnyArray, packed: AnyArray | None = None) -> None:
         """Take new weights, and pack them on the device unless their packing comes too."""
-        with self._device.lock, device_errors(self._device.name):
+        with self._device.lock, self._faults():
             fill_buffer(self._queue, self._weights, weights)
             if packed is None:
                 self._enqueue(self._prepare, None, None, [])
@@ -85,7 +88,24 @@ class OpenCLExecutor:
                 else:
                     self._run_to_device(src, dst)
         except cl.Error as error:
-            raise DeviceError(f"{self._device.name} failed: {error}") from error
+            raise self.fault(Fault("launch", str(error))) from error
+
+    def fault(self, fault: Fault) -> KernelFault:
+        """The error for a fault of this plan, with its report written."""
+        return kernel_fault(self._device.facts, self.job, fault)
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except cl.Error as error:
+            raise self.fault(Fault("launch", str(error))) from error
+
+    def _allocate(self, name: str, size: int) -> cl.Buffer:
+        return allocate(self._queue, size, f"the buffer {name!r}")
+
+    def _take_scratch(self, slot: int, name: str, size: int) -> Scratch:
+        return self._device.pool.take(slot, size, "the workspace")
 
     def _run_to_device(self, src: AnyArray, dst: DeviceArray) -> None:
         source = self._source(src)
@@ -163,20 +183,26 @@ class OpenCLExecutor:
             kernel.set_arg(1, dst)
             for position, scratch in launch.scratch:
                 kernel.set_arg(position, scratch.buffer)
-            done = cl.enqueue_nd_range_kernel(
-                queue, kernel, launch.global_size, launch.local_size, None, waits
-            )
+            try:
+                done = cl.enqueue_nd_range_kernel(
+                    queue, kernel, launch.global_size, launch.local_size, None, waits
+                )
+            except cl.Error as error:
+                raise self.fault(Fault("launch", str(error), launch.name)) from error
             waits = None
         recent.appendleft(done)
+        self._device.last_job = self.job
         return done
 
     def _bind(self, launch: Launch) -> _BoundLaunch:
-        source = source_of(launch.program.path, {**self._defines, **launch.program.defines})
+        if (key := id(launch.program)) not in self._sources:  # rounds share their programs
+            self._sources[key] = self.job.source(launch.program, is_cpu(self._device.opencl))
         try:
-            kernel = cl.Kernel(self._device.program(source), launch.kernel)
-        except BuildError as error:
-            error.path = launch.program.path
-            raise
+            kernel = cl.Kernel(self._device.program(self._sources[key]), launch.kernel)
+        except cl.Error as error:
+            lines = str(error).splitlines()
+            cause = next((line for line in lines if "error" in line), lines[0])
+            raise self.fault(Fault("build", cause.strip(), launch.kernel, str(error))) from None
         scratch = []
         for position, value in enumerate((*self._common, *launch.arguments), start=2):
             if isinstance(value, int):
@@ -187,10 +213,8 @@ class OpenCLExecutor:
                 scratch.append((position, self._scratch[value]))
             else:
                 kernel.set_arg(position, self._constants.get(value))
-        first, *others = launch.groups
-        local_size = (launch.group_size, *(1 for _ in others))
         return _BoundLaunch(
-            kernel, (first * launch.group_size, *others), local_size, tuple(scratch)
+            launch.kernel, kernel, launch.global_size, launch.local_size, tuple(scratch)
         )
 
     def _upload(self, values: NDArray[Any]) -> cl.Buffer:

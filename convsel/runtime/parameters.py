@@ -19,12 +19,19 @@ class Parameter:
     info: TensorInfo
     unread: AnyArray | None = None
     packed: AnyArray | None = None
-    """The packing of `unread`, if it is known and is the one that the plan reads."""
+    """The packing of `unread`, if it is known."""
+    packing: str | None = None
+    """The name of that packing."""
     loaded: bool = False
 
     def replace(self, values: AnyArray) -> None:
         """Use these values from now on."""
         self.unread, self.packed = values, None
+
+    def keep_packing_if(self, name: str, size: int) -> None:
+        """Forget a packing that is not the one which the plan reads."""
+        if self.packed is not None and (self.packing, self.packed.size) != (name, size):
+            self.packed = None
 
     def check_present(self) -> None:
         """Refuse to go on with a description alone."""

@@ -78,6 +78,7 @@ class Tensor:
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the values, once everything that writes them has finished."""
+        self._device.sync()
         host = arrays.to_host(self._array)
         return host.copy() if host is self._array else host
 

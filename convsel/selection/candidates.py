@@ -6,6 +6,7 @@ from convsel.config.device_facts import DeviceFacts
 from convsel.config.enums import ConvolutionMethod
 from convsel.config.errors import UnsupportedError
 from convsel.config.problem import ConvProblem
+from convsel.methods.group_sizes import base_variant, regrouped
 from convsel.methods.plan import Plan, Wishes
 from convsel.methods.registry import METHODS
 from convsel.selection.acl_rules import Pads
@@ -45,12 +46,13 @@ def eligible_plans(
         facts = replace(
             facts, tensor_cores=False, local_bytes=min(facts.local_bytes, _PORTABLE_LOCAL)
         )
+    room = _room_beside_tensors(problem, facts)
     # An empty batch launches nothing, but still has a method.
     sized = problem if problem.batch else replace(problem, batch=1)
     plans: list[Plan] = []
     rejections = []
     for method in METHODS:
-        found = _method_plans(method, sized, facts, constraints)
+        found = _method_plans(method, sized, facts, constraints, room)
         if isinstance(found, str):
             rejections.append(Rejection(method, found))
         else:
@@ -73,13 +75,34 @@ def gpu_shaped(facts: DeviceFacts) -> DeviceFacts:
     )
 
 
+def _room_beside_tensors(p: ConvProblem, facts: DeviceFacts) -> int:
+    """The device's memory that is left. Raises `UnsupportedError` if the tensors do not fit."""
+    sizes = p.tensor_bytes
+    for name, size in sizes.items():
+        if size > facts.max_buffer_bytes:
+            raise UnsupportedError(
+                f"{name} needs {size:,} bytes, but a buffer on {facts.name} holds at most"
+                f" {facts.max_buffer_bytes:,}; split the batch"
+            )
+    if (total := sum(sizes.values())) > facts.memory_bytes:
+        raise UnsupportedError(
+            f"the tensors need {total:,} bytes, but {facts.name} has {facts.memory_bytes:,};"
+            " split the batch"
+        )
+    return facts.memory_bytes - total
+
+
 def _is_allowed(method: ConvolutionMethod, constraints: Constraints) -> bool:
     pinned = constraints.variant is None or constraints.variant.startswith(f"{method.lower()}_")
     return pinned and method in constraints.methods
 
 
 def _method_plans(
-    method: ConvolutionMethod, problem: ConvProblem, facts: DeviceFacts, constraints: Constraints
+    method: ConvolutionMethod,
+    problem: ConvProblem,
+    facts: DeviceFacts,
+    constraints: Constraints,
+    room: int,
 ) -> list[Plan] | str:
     """One method's eligible plans, or the reason why it has none."""
     if not _is_allowed(method, constraints):
@@ -87,24 +110,31 @@ def _method_plans(
     if reason := METHODS[method].rejection(problem):
         return reason
     limit = constraints.max_workspace
-    budget = min(DEFAULT_WORKSPACE if limit is None else limit, facts.max_buffer_bytes, 2**31)
+    budget = min(
+        DEFAULT_WORKSPACE if limit is None else limit, facts.max_buffer_bytes, room // 2, 2**31
+    )
     wishes = Wishes(budget, constraints.variant or constraints.packing or "")
     plans = list(METHODS[method].plans(problem, facts, wishes))
     if constraints.variant:
         offered = ", ".join(plan.variant for plan in plans)
+        base = base_variant(constraints.variant)
+        plans = [each for p in plans if p.variant == base for each in (p, *regrouped(p, facts))]
         if not (plans := [plan for plan in plans if plan.variant == constraints.variant]):
             return f"it has no variant {constraints.variant!r} for this problem, only {offered}"
     if not plans:
         return "none of its variants fits the device's work-groups and local memory"
 
-    def largest_buffer(plan: Plan) -> int:
-        return max([plan.packed_bytes, *plan.scratch.values()])
-
     most = min(facts.max_buffer_bytes, MAX_PACKED_BYTES)
-    if (least := min(map(largest_buffer, plans))) > most:
-        return f"it needs a buffer of {least:,} bytes, and the limit is {most:,}"
-    plans = [plan for plan in plans if largest_buffer(plan) <= most]
+    if not (fitting := [plan for plan in plans if _fits(plan, most, room)]):
+        needs = min(plan.packed_bytes + plan.workspace_bytes for plan in plans)
+        return f"it needs a buffer of {needs:,} bytes, and the limit is {min(most, room):,}"
+    plans = fitting
     least = min(plan.workspace_bytes for plan in plans)
     if limit is not None and least > limit:
         return f"it needs {least:,} bytes of workspace, and max_workspace is {limit:,}"
     return [plan for plan in plans if plan.workspace_bytes <= max(budget, least)]
+
+
+def _fits(plan: Plan, largest_buffer: int, room: int) -> bool:
+    packed, scratch = plan.packed_bytes, plan.workspace_bytes
+    return packed <= largest_buffer and scratch <= largest_buffer and packed + scratch <= room

@@ -1,6 +1,7 @@
 """`Selection`: what was chosen, why, and why not the others."""
 
 from dataclasses import dataclass
+from html import escape
 from typing import Literal
 
 from convsel.config.enums import ConvolutionMethod
@@ -22,6 +23,11 @@ class Candidate:
     workspace_bytes: int
     estimated_seconds: float | None = None
     measured_seconds: float | None = None
+
+    @property
+    def seconds(self) -> float | None:
+        """The measured time if there is one, and else the estimate."""
+        return self.measured_seconds or self.estimated_seconds
 
     def __str__(self) -> str:
         text = f"{self.variant}, {self.workspace_bytes / 1024:,.0f} KiB of workspace"
@@ -56,11 +62,8 @@ class Selection:
 
     def __str__(self) -> str:
         lines = [f"{self.method} ({self.source}): {self.reason}"]
-        best: dict[ConvolutionMethod, Candidate] = {}
-        for candidate in self.candidates:
-            best.setdefault(candidate.method, candidate)
-        for method, candidate in best.items():
-            lines.append(f"  {'*' if method is self.method else ' '} {method:<9}{candidate}")
+        for each in self._leaders():
+            lines.append(f"  {'*' if each.method is self.method else ' '} {each.method:<9}{each}")
         lines += [f"    {each.method:<9}rejected: {each.reason}" for each in self.rejections]
         if unit := _ACCURACY_NOTES.get(self.method):
             lines.append(
@@ -68,3 +71,28 @@ class Selection:
                 " huge ones lose digits."
             )
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows: each method's best candidate, with a bar for its speed."""
+        best = min(filter(None, (each.seconds for each in self.candidates)), default=0.0)
+        rows = [
+            (
+                c.method,
+                f'<meter value="{best / c.seconds:.3f}"></meter>' if c.seconds else "",
+                str(c),
+            )
+            for c in self._leaders()
+        ]
+        rows += [(each.method, "", f"rejected: {each.reason}") for each in self.rejections]
+        body = "".join(
+            f'<tr><th>{method}</th><td>{bar}</td><td align="left">{escape(text)}</td></tr>'
+            for method, bar, text in rows
+        )
+        title = f"<b>{self.method}</b> ({self.source}): {escape(self.reason)}"
+        return f"<p>{title}</p><table>{body}</table>"
+
+    def _leaders(self) -> list[Candidate]:
+        best: dict[ConvolutionMethod, Candidate] = {}
+        for candidate in self.candidates:
+            best.setdefault(candidate.method, candidate)
+        return list(best.values())

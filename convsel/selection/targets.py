@@ -4,7 +4,7 @@ import re
 
 from convsel.config.device_facts import DeviceFacts
 from convsel.config.errors import ArgumentError
-from convsel.selection.estimate import GPU_PROFILE, load_profile
+from convsel.selection.profiles import PROFILES, load_profile
 
 MALI_TARGETS = (
     *("UNKNOWN", "MIDGARD", "T600", "T700", "T800"),
@@ -40,11 +40,11 @@ def mali_target_of(device_name: str) -> str | None:
 def target_facts(target: str) -> DeviceFacts:
     """The facts for a `target=` argument."""
     name = target.lower() if isinstance(target, str) else ""
-    if name == GPU_PROFILE:
+    if name in PROFILES:
         return load_profile(name).facts
     model = name.removeprefix("mali-").removeprefix("immortalis-").upper()
     if model not in MALI_TARGETS:
-        known = ", ".join([GPU_PROFILE, *(f"mali-{each.lower()}" for each in MALI_TARGETS)])
+        known = ", ".join([*PROFILES, *(f"mali-{each.lower()}" for each in MALI_TARGETS)])
         raise ArgumentError(f"unknown target {target!r}; choose from {known}")
     return DeviceFacts(
         f"Mali-{model}", "gpu", compute_units=8, local_bytes=32 * 1024, mali_target=model

@@ -14,8 +14,7 @@ from convsel import (
     Tensor,
     TensorInfo,
 )
-from convsel.config.errors import BuildError
-from convsel.selection.estimate import GPU_PROFILE, load_profile
+from convsel.selection.profiles import GPU_PROFILE, load_profile
 from tests.cases import check_methods, data, problem
 
 
@@ -135,12 +134,12 @@ def test_layers_share_their_workspace_and_it_goes_with_them(opencl_case):
     assert not device.pool._slots
 
 
-def test_a_vendor_variant_that_does_not_build_gives_way(device, monkeypatch):
+def test_a_vendor_variant_that_does_not_build_gives_way(device, monkeypatch, cache):
     real = device.program
 
     def refuse_ptx(source):
         if "nvidia/ptx.h" in source:
-            raise BuildError("unknown instruction")
+            source = "#error unknown instruction\n"
         return real(source)
 
     monkeypatch.setattr(device, "program", refuse_ptx)
@@ -153,3 +152,17 @@ def test_a_vendor_variant_that_does_not_build_gives_way(device, monkeypatch):
     convsel.testing.assert_close(layer.run(x, weights=w, biases=b), p, x, w, b)
     with pytest.raises(convsel.DeviceError, match="unknown instruction"):
         convsel.configure(p, variant=wanted, device=device)
+
+
+@pytest.mark.slow
+def test_ten_thousand_layers_leave_memory_flat(opencl_case):
+    import psutil
+
+    def used_after(cycles):
+        for _ in range(cycles):
+            opencl_case.layer(method="winograd").run(opencl_case.tensor(opencl_case.x)).numpy()
+        gc.collect()
+        return psutil.Process().memory_info().rss
+
+    before = used_after(1000)
+    assert used_after(10_000) - before < 4 * 2**20 and not opencl_case.device.pool._slots

@@ -3,14 +3,14 @@ from dataclasses import replace
 import pytest
 
 import convsel
-from benchmarks.shape_files import OPTIONAL, REQUIRED
 from convsel import ConvolutionMethod, ConvProblem
+from convsel.interop.shape_files import OPTIONAL, REQUIRED
 from tests.cases import LAYOUTS, METHODS, acl_rows, check_methods, problem
 
 ROWS = acl_rows("acl_shapes.csv")
 TEXTS = {}
 for row in ROWS:
-    text = str(ConvProblem(**{name: row[name] for name in REQUIRED + OPTIONAL}))
+    text = str(ConvProblem(**{name: row[name] for name in REQUIRED + OPTIONAL if name in row}))
     TEXTS.setdefault(text.partition(" layout")[0], row["set"])
 SMALL = [text for text, name in TEXTS.items() if name.startswith(("small", "tiny"))]
 
@@ -26,7 +26,7 @@ def check_every_method(device, p):
 def test_output_sizes_are_acls():
     assert len(ROWS) == 147
     for row in ROWS:
-        p = ConvProblem(**{name: row[name] for name in REQUIRED + OPTIONAL})
+        p = ConvProblem(**{name: row[name] for name in REQUIRED + OPTIONAL if name in row})
         assert (p.out_height, p.out_width) == (int(row["out_h"]), int(row["out_w"]))
 
 

@@ -4,16 +4,27 @@ from itertools import islice
 import pytest
 
 import convsel
-from benchmarks.problems import random_layers
 from convsel import UnsupportedError
+from convsel.interop.shape_files import read_shapes
+from convsel.methods.costs import flattened
 from convsel.selection.candidates import Constraints, eligible_plans
-from convsel.selection.estimate import CPU_PROFILE, GPU_PROFILE, counts_of, load_profile, priced
+from convsel.selection.estimate import counts_of, priced
+from convsel.selection.evidence import Evidence, Timing
+from convsel.selection.known_configs import table
+from convsel.selection.profiles import (
+    CPU_PROFILE,
+    GPU_PROFILE,
+    POCL_PROFILE,
+    PROFILES,
+    load_profile,
+)
 from convsel.selection.selector import select
-from tests.cases import METHODS, problem
+from convsel.selection.targets import target_facts
+from convsel.tuning.layers import random_layers
+from tests.cases import METHODS, ROOT, problem
 
 STRIDED = problem("src=1x16x20x20 filters=16x3x3 stride=2x2")
 PLAIN = problem("src=1x16x20x20 filters=16x3x3")
-PROFILES = [CPU_PROFILE, GPU_PROFILE]
 
 
 def test_every_method_is_a_candidate_or_has_a_reason(device):
@@ -72,9 +83,11 @@ def test_profiles_price_all_the_work_and_workspace_is_bounded(name):
         for plan in eligible_plans(p, profile.facts, Constraints())[0]:
             counts = counts_of(plan, p, profile.facts)
             unpriced = [
-                kind for kind, count in counts.items() if count and kind not in profile.prices
+                kind
+                for kind, count in flattened(counts).items()
+                if count and kind not in profile.prices
             ]
-            assert not unpriced and priced(counts, profile.prices) > 0
+            assert not unpriced and priced(counts, profile) > 0 and plan.launches == len(plan.run)
             assert plan.workspace_bytes < 256 * 2**20
 
 
@@ -103,11 +116,83 @@ def test_vendor_variants_are_offered_only_with_tensor_cores():
     assert not formats(p, replace(facts, tensor_cores=False))
 
 
-def test_tuning_picks_the_fastest_that_it_timed(device):
-    p = problem("src=1x1x4x4 filters=1x2x2")
-    selection = convsel.configure(
-        p, tune=True, method={"gemm", "indirect"}, device=device
-    ).selection
-    timed = [each.measured_seconds for each in selection.candidates if each.measured_seconds]
-    assert selection.source == "tuned" and len(timed) >= 2
-    assert selection.candidates[0].measured_seconds == min(timed)
+def test_a_device_without_a_profile_gets_the_nearest_one_scaled():
+    h100 = load_profile(GPU_PROFILE).facts
+    small = replace(h100, name="small", compute_units=20, clock_mhz=h100.clock_mhz // 2)
+    p = problem("src=64x256x40x40 filters=256x1x1")
+    own, scaled = (select(p, facts, Constraints()).selection for facts in (h100, small))
+    assert "no profile" in scaled.reason and "no profile" not in own.reason
+    assert scaled.candidates[0].seconds / own.candidates[0].seconds == pytest.approx(13.2, 0.2)
+
+
+def test_mali_keeps_acls_rules_until_it_is_calibrated():
+    mali = target_facts("mali-g76")
+    calibrated = Evidence(profile=replace(load_profile(GPU_PROFILE), facts=mali))
+    before, after = (
+        select(PLAIN, mali, Constraints(), e).selection for e in (Evidence(), calibrated)
+    )
+    assert "ACL's rule" in before.reason and before.candidates[0].seconds is None
+    assert "calibration" in after.reason and after.candidates[0].seconds
+
+
+@pytest.mark.parametrize(("noise", "replaced"), [(0.01, True), (0.05, False)])
+def test_timings_replace_the_default_only_by_more_than_the_noise(noise, replaced):
+    facts = load_profile(CPU_PROFILE).facts
+    default, rival = select(PLAIN, facts, Constraints()).selection.candidates[:2]
+    timings = {default.variant: Timing(1.05, noise), rival.variant: Timing(1.0, noise)}
+    selection = select(PLAIN, facts, Constraints(), Evidence(timings)).selection
+    assert (selection.source, selection.variant) == (
+        "tuned",
+        (rival if replaced else default).variant,
+    )
+
+
+def test_timings_of_a_poor_method_alone_do_not_decide():
+    facts = load_profile(CPU_PROFILE).facts
+    worst = select(PLAIN, facts, Constraints()).selection.candidates[-1]
+    evidence = Evidence({worst.variant: Timing(1e-9, 0)})
+    assert select(PLAIN, facts, Constraints(), evidence).selection.source == "heuristic"
+
+
+def test_a_work_group_size_can_be_tuned_and_pinned():
+    facts, variant = load_profile(GPU_PROFILE).facts, "direct_gpu_4x4_wg64"
+    default = select(PLAIN, facts, Constraints()).selection.variant
+    evidence = Evidence({default: Timing(2, 0), variant: Timing(1, 0)})
+    for choice in (
+        select(PLAIN, facts, Constraints(), evidence),
+        select(PLAIN, facts, Constraints(variant=variant)),
+    ):
+        assert (choice.selection.variant, choice.plans[0].run[0].group_size) == (variant, 64)
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_known_configs_apply_to_their_own_device_and_to_no_benchmark(name):
+    facts = load_profile(name).facts
+    files = [ROOT / "benchmarks/shapes" / f"{each}.csv" for each in ("networks", "large_kernels")]
+    benchmarked = {layer.problem for path in files for layer in read_shapes(path)}
+    assert table(name) or name == POCL_PROFILE  # where nothing beat the model
+    for row in table(name).values():
+        p = convsel.ConvProblem.parse(row.problem)
+        selection = convsel.explain(p, target=name)
+        assert (selection.source, selection.variant) == ("known-config", row.variant)
+        assert row.origin in selection.reason
+        assert replace(p, batch=1, data_layout="nchw") not in benchmarked
+        for other in (
+            select(p, facts, Constraints(), Evidence(tables=False)),
+            select(p, replace(facts, name="another"), Constraints()),
+        ):
+            assert other.selection.source == "heuristic"
+
+
+@pytest.mark.parametrize(
+    ("limit", "cause"), [("max_buffer_bytes", "src needs"), ("memory_bytes", "tensors need")]
+)
+def test_a_problem_past_the_devices_memory_is_refused(device, monkeypatch, limit, cause):
+    monkeypatch.setattr(device, "facts", replace(device.facts, **{limit: 20_000}))
+    assert cause in convsel.validate(PLAIN, device=device).description
+
+
+def test_a_selection_renders_in_a_notebook():
+    selection = replace(convsel.explain(STRIDED, target="cpu"), reason="<script>")
+    page = selection._repr_html_()
+    assert selection.variant in page and "rejected" in page and "<script>" not in page

@@ -5,36 +5,52 @@ import random
 from collections.abc import Iterator
 from dataclasses import replace
 
-from convsel import ConvProblem, DataLayout, DataType, QuantizationInfo
 from convsel.config.device_facts import DeviceFacts
-
-_SIZES_PER_LAYER = 4
-"""A new image size compiles nothing, so each layer is measured at several."""
+from convsel.config.enums import DataLayout, DataType
+from convsel.config.infos import QuantizationInfo
+from convsel.config.problem import ConvProblem
 
 
 def typed(problem: ConvProblem, dtype: str) -> ConvProblem:
     """The problem in F32, F16, or 8-bit with scales that spread random sums over the output."""
+    problem = replace(
+        problem, src_quantization=None, weights_quantization=None, dst_quantization=None
+    )
     if dtype != "int8":
         kind = DataType(dtype)
         return replace(problem, data_type=kind, weights_type=kind, dst_type=kind)
-    return replace(
-        problem,
-        data_type=DataType.QASYMM8,
-        weights_type=DataType.QSYMM8_PER_CHANNEL,
-        dst_type=DataType.QASYMM8,
-        src_quantization=QuantizationInfo(1 / 128, 128),
-        weights_quantization=QuantizationInfo((1 / 128,) * problem.out_channels),
-        dst_quantization=QuantizationInfo(problem.filter_size**0.5 / 100, 128),
+    unsigned, per_channel = DataType.QASYMM8, DataType.QSYMM8_PER_CHANNEL
+    return with_scales(
+        replace(problem, data_type=unsigned, weights_type=per_channel, dst_type=unsigned)
     )
 
 
-def random_layers(seed: int, facts: DeviceFacts) -> Iterator[list[ConvProblem]]:
-    """Layers of every kind, each at a few image sizes that are quick to time on the device."""
+def with_scales(p: ConvProblem) -> ConvProblem:
+    """A problem that can be run: a log or a model may give 8-bit types without their scales."""
+    if not p.data_type.is_quantized:
+        return p
+
+    def centred(data_type: DataType, scale: float) -> QuantizationInfo | None:
+        if data_type is DataType.QSYMM8_PER_CHANNEL:
+            return QuantizationInfo((scale,) * p.out_channels)
+        offset = 128 * (data_type is DataType.QASYMM8)
+        return QuantizationInfo(scale, offset) if data_type.is_quantized else None
+
+    return replace(
+        p,
+        src_quantization=p.src_quantization or centred(p.data_type, 1 / 128),
+        weights_quantization=p.weights_quantization or centred(p.weights_type, 1 / 128),
+        dst_quantization=p.dst_quantization or centred(p.dst_type, p.filter_size**0.5 / 100),
+    )
+
+
+def random_layers(seed: int, facts: DeviceFacts, count: int = 4) -> Iterator[list[ConvProblem]]:
+    """Layers of every kind, each at up to `count` image sizes, which share their kernels."""
     rng = random.Random(seed)
     while True:
         layer = _random_layer(rng, facts)
-        sizes = (_resized(rng, layer, facts) for _ in range(50))
-        if fitting := [each for each in dict.fromkeys(sizes) if each][:_SIZES_PER_LAYER]:
+        sizes = (_resized(rng, layer, facts) for _ in range(12 * count))
+        if fitting := [each for each in dict.fromkeys(sizes) if each][:count]:
             yield fitting
 
 

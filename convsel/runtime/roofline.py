@@ -1,15 +1,14 @@
 """A device's measured arithmetic peak and memory bandwidth."""
 
-import math
 from dataclasses import dataclass
-from importlib.resources import files
 
 import pyopencl as cl
 
-from convsel import ConvProblem
+from convsel.config.problem import ConvProblem
 from convsel.runtime.device import OpenCLDevice
+from convsel.runtime.measure import seconds_per_call
 from convsel.runtime.memory import allocate
-from convsel.tuning.measure import seconds_per_call
+from convsel.runtime.sources import source_of
 
 _CHAINS = 12
 _STEPS = 20_000
@@ -25,12 +24,7 @@ class Roofline:
 
     def seconds(self, p: ConvProblem) -> float:
         """The floor for the plain algorithm. Winograd, FFT and a cache can all beat it."""
-        moved = (
-            math.prod(p.src_shape) * p.data_type.dtype.itemsize
-            + math.prod(p.weights_shape) * p.weights_type.dtype.itemsize
-            + math.prod(p.dst_shape) * p.dst_type.dtype.itemsize
-        )
-        return max(p.flops / self.flops, moved / self.bandwidth)
+        return max(p.flops / self.flops, sum(p.tensor_bytes.values()) / self.bandwidth)
 
 
 def measure_roofline(device: OpenCLDevice) -> Roofline:
@@ -40,9 +34,10 @@ def measure_roofline(device: OpenCLDevice) -> Roofline:
     group = 1 if facts.kind == "cpu" else min(256, facts.max_group_size)
     items = facts.compute_units * group * (1 if facts.kind == "cpu" else 8)
     steps = _STEPS * (100 if facts.kind == "cpu" else 1)
-    defines = f"#define floatV float{lanes}\n#define CHAINS {_CHAINS}\n#define STEPS {steps}\n"
-    program = device.program(defines + files("benchmarks").joinpath("roofline.cl").read_text())
-    buffers = [allocate(queue, _COPIED_BYTES, "the roofline's buffer") for _ in range(2)]
+    defines: dict[str, int | str] = {"floatV": f"float{lanes}", "CHAINS": _CHAINS, "STEPS": steps}
+    program = device.program(source_of("probe/roofline.cl", defines))
+    copied = min(_COPIED_BYTES, facts.max_buffer_bytes // 4096 * 4096)
+    buffers = [allocate(queue, copied, "the roofline's buffer") for _ in range(2)]
     for buffer in buffers:
         cl.enqueue_fill_buffer(queue, buffer, bytes(4), 0, buffer.size)
 
@@ -58,5 +53,5 @@ def measure_roofline(device: OpenCLDevice) -> Roofline:
 
     return Roofline(
         2 * items * steps * _CHAINS * lanes / best_seconds("multiply_add", items, (group,)),
-        2 * _COPIED_BYTES / best_seconds("copy", _COPIED_BYTES // (4 * lanes), None),
+        2 * copied / best_seconds("copy", copied // (4 * lanes), None),
     )

@@ -1,0 +1,130 @@
+"""The selector's regret on generated layers that no profile was fitted on.
+
+Every eligible variant is timed to find the fastest. That one and each policy's choice are then
+timed afresh, in turns, and regret is the ratio of those two times.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from tabulate import tabulate
+
+import convsel
+from convsel import ConvolutionMethod, ConvProblem, Device
+from convsel.methods.group_sizes import regrouped
+from convsel.runtime.lookup import find_device
+from convsel.selection.acl_rules import verdicts
+from convsel.selection.candidates import Constraints
+from convsel.selection.evidence import Evidence
+from convsel.selection.selector import select
+from convsel.tuning import recall, search
+from convsel.tuning.bench import Bench
+from convsel.tuning.layers import random_layers, typed
+from convsel.tuning.race import Race
+from convsel.tuning.store import Store
+from convsel.tuning.survey import Batch, plans_of, prebuilt, time_variants
+
+ACL_TARGET = "G76"
+_NO_TABLES = Evidence(tables=False)
+_SLOWEST_TIMED = 0.5
+"""Seconds. A variant estimated at more, and at twenty times the best, is left out."""
+
+
+def policies(problem: ConvProblem, device: Device) -> dict[str, str]:
+    """Each policy's variant. The fixed rules choose a method, and get our best variant of it."""
+    candidates = select(problem, device.facts, Constraints(), _NO_TABLES).selection.candidates
+    leaders = {each.method: each.variant for each in reversed(candidates)}
+    acl = next(v.method for v in verdicts(problem, ACL_TARGET, None) if v.method in leaders)
+    return {
+        "convsel": candidates[0].variant,
+        "always GEMM": leaders[ConvolutionMethod.GEMM],
+        "ACL's rules": leaders[acl],
+    }
+
+
+def tuned(problem: ConvProblem, device: Device) -> tuple[str, float]:
+    """The variant after NORMAL tuning into an empty store, and the seconds that this took."""
+    with tempfile.TemporaryDirectory() as folder:
+        store, start = Store(Path(folder)), time.monotonic()
+        with (
+            mock.patch.object(search, "default_store", lambda: store),
+            mock.patch.object(recall, "default_store", lambda: store),
+        ):
+            variant = convsel.explain(problem, tune=True, device=device).variant
+        return variant, time.monotonic() - start
+
+
+def afresh(device: Device, problem: ConvProblem, variants: set[str], laps: int) -> dict[str, float]:
+    """The seconds of a few variants, taking turns."""
+    if len(variants) == 1:
+        return dict.fromkeys(variants, 1.0)
+    plans = plans_of(problem, device.facts)
+    plans |= {
+        each.variant: each for plan in plans.values() for each in regrouped(plan, device.facts)
+    }
+    race = Race(bench := Bench(device, problem), 0.002)
+    for variant in sorted(variants):
+        race.enter(variant, bench.load(plans[variant]))
+    for _ in range(laps):
+        race.lap()
+    return {variant: timing.seconds for variant, timing in race.timings().items()}
+
+
+def worth_a_run(problem: ConvProblem, device: Device) -> list[str]:
+    """All variants but any that would take very long for no chance at all."""
+    candidates = select(problem, device.facts, Constraints(), _NO_TABLES).selection.candidates
+    limit = max(_SLOWEST_TIMED, 20 * (candidates[0].estimated_seconds or 0))
+    return [each.variant for each in candidates if (each.estimated_seconds or 0) < limit]
+
+
+def batches(options: argparse.Namespace, device: Device) -> Iterator[Batch]:
+    """The layers, in F32 and F16 by turns."""
+    layers = islice(random_layers(options.seed, device.facts, options.sizes), options.layers)
+    for number, sizes in enumerate(layers):
+        own = [typed(problem, ("f32", "f16")[number % 2]) for problem in sizes]
+        yield [(own, list(dict.fromkeys(v for p in own for v in worth_a_run(p, device))))]
+
+
+def main() -> None:
+    """The command."""
+    parser = argparse.ArgumentParser("python -m benchmarks.regret", description=__doc__)
+    parser.add_argument("--layers", type=int, default=60)
+    parser.add_argument("--sizes", type=int, default=4, help="image sizes of each layer")
+    parser.add_argument("--seed", type=int, default=2000, help="profiles use seeds up to 1000")
+    parser.add_argument("--tuned", type=int, default=1, help="sizes of each layer to tune too")
+    parser.add_argument("--laps", type=int, default=15, help="turns in the fresh measurement")
+    parser.add_argument("--device", help="part of a device's name")
+    parser.add_argument("--out", type=Path, default=Path(os.devnull), help="for JSON lines")
+    options = parser.parse_args()
+    device, regrets = find_device(options.device), dict[tuple[str, str], list[float]]()
+    with options.out.open("w", encoding="utf-8") as file:
+        for [(sizes, _)] in prebuilt(device, batches(options, device)):
+            for number, problem in enumerate(sizes):
+                times = time_variants(device, problem, worth_a_run(problem, device))
+                fastest, chosen = min(times, key=times.__getitem__), policies(problem, device)
+                if number < options.tuned:
+                    chosen["convsel, tuned"] = tuned(problem, device)[0]
+                fresh = afresh(device, problem, {fastest, *chosen.values()}, options.laps)
+                own = {name: fresh[variant] / fresh[fastest] for name, variant in chosen.items()}
+                for name, regret in own.items():
+                    regrets.setdefault((problem.data_type, name), []).append(regret)
+                line = {"problem": str(problem), "seconds": times, "chosen": chosen, "regret": own}
+                print(json.dumps(line), file=file, flush=True)
+    rows = [
+        (*key, len(each), statistics.geometric_mean(each), np.percentile(each, 95), max(each))
+        for key, each in sorted(regrets.items())
+    ]
+    print(tabulate(rows, ("type", "policy", "problems", "mean", "95th", "worst"), "github", ".3f"))
+
+
+if __name__ == "__main__":
+    main()

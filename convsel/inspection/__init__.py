@@ -1,0 +1,1 @@
+"""Running a layer stage by stage, with its buffers laid open."""

@@ -1,0 +1,111 @@
+"""`Bench`: one problem's random tensors on a device, on which its plans are run and checked."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convsel.config.enums import DataLayout, DataType
+from convsel.config.infos import TensorInfo
+from convsel.config.problem import ConvProblem
+from convsel.methods.plan import Plan
+from convsel.reference.accuracy import Contract
+from convsel.runtime import arrays
+from convsel.runtime.device import Device
+from convsel.runtime.executor import make_executor
+from convsel.runtime.job import Job
+from convsel.runtime.measure import PERIOD, random_values, seconds_per_call
+
+Run = Callable[[], None]
+
+_CHECKED_FLOPS = 1e9
+_CHECKED_OUTPUTS = 2**19
+"""Past either of these the oracle would outlast the timing, so it sees the first and last rows."""
+
+
+@dataclass(frozen=True)
+class _Band:
+    """Some output rows of some images, and what they must be."""
+
+    images: slice
+    rows: tuple[slice, ...]
+    contract: Contract
+
+
+class Bench:
+    """The tensors stay on the device, as they do for a layer in a network."""
+
+    def __init__(
+        self, device: Device, problem: ConvProblem, max_workspace: int | None = None
+    ) -> None:
+        self.device, self.problem, self._max_workspace = device, problem, max_workspace
+        p, rng = problem, np.random.default_rng(0)
+        self._x = random_values(rng, (min(PERIOD, math.prod(p.src_shape)),), p.data_type)
+        self._w = random_values(rng, (min(PERIOD, math.prod(p.weights_shape)),), p.weights_type)
+        self._biases = random_values(rng, (p.out_channels,), p.bias_type)
+        self._src = self._resident(self._x, p.src_shape, p.data_type)
+        self._weights = self._resident(self._w, p.weights_shape, p.weights_type)
+        self._dst = arrays.empty(TensorInfo(p.dst_shape, p.dst_type), device)
+
+    def load(self, plan: Plan) -> Run:
+        """Build a plan, run it once, and return what starts another run."""
+        executor = make_executor(self.device, Job(self.problem, plan, self._max_workspace))
+        executor.load_weights(self._weights)
+        executor.load_biases(self._biases)
+
+        def run() -> None:
+            if self.problem.dynamic_weights:
+                executor.load_weights(self._weights)
+            executor.run(self._src, self._dst)
+
+        run()
+        self.device.sync()
+        return run
+
+    def breach(self, run: Run) -> str | None:
+        """How a run, onto rubbish, breaks the accuracy contract, if it does."""
+        p = self.problem
+        rubbish = np.full(4096, 0xFF, np.uint8).view(p.dst_type.dtype)
+        self._dst = self._resident(rubbish, p.dst_shape, p.dst_type)
+        run()
+        for band in self._bands:
+            if breach := band.contract.breach(arrays.to_host(self._dst[band.images])[band.rows]):
+                return breach
+        return None
+
+    def seconds(self, run: Run, span: float) -> float:
+        """The time of one run, sampled for about `span` seconds."""
+        return seconds_per_call(run, self.device.sync, span, self.device.facts.kind == "gpu")
+
+    def _resident(
+        self, values: NDArray[Any], shape: tuple[int, ...], data_type: DataType
+    ) -> arrays.AnyArray:
+        return arrays.repeating(values, TensorInfo(shape, data_type), self.device)
+
+    @cached_property
+    def _bands(self) -> list[_Band]:
+        p = self.problem
+        share = min(_CHECKED_FLOPS / p.flops, _CHECKED_OUTPUTS / math.prod(p.dst_shape))
+        if share >= 1:
+            return [self._band(slice(0, p.batch), 0, p.out_height)]
+        rows = min(p.out_height, math.ceil(share * p.batch * p.out_height / 2))
+        last = self._band(slice(p.batch - 1, p.batch), p.out_height - rows, rows)
+        return [self._band(slice(0, 1), 0, rows), last]
+
+    def _band(self, images: slice, first: int, count: int) -> _Band:
+        p, batch = self.problem, images.stop - images.start
+        axis = 1 if p.data_layout is DataLayout.NHWC else 2
+        size = math.prod(p.src_shape[1:])
+        x = np.resize(np.roll(self._x, -images.start * size), (batch, *p.src_shape[1:]))
+        top, height = first * p.stride_h - p.pad_top, (count - 1) * p.stride_h + p.span_h
+        rows = np.arange(top, top + height)
+        x = x.take(rows, axis, mode="clip")
+        zero = p.src_quantization.offsets[0] if p.src_quantization else 0
+        np.moveaxis(x, axis, 0)[(rows < 0) | (rows >= p.height)] = zero
+        part = replace(p, batch=batch, height=height, pad_top=0, pad_bottom=0)
+        contract = Contract(part, x, np.resize(self._w, p.weights_shape), self._biases)
+        return _Band(images, (slice(None),) * axis + (slice(first, first + count),), contract)

@@ -1,0 +1,120 @@
+"""Fitting a profile's prices to timings."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from convsel.config.device_facts import DeviceFacts
+from convsel.methods.costs import flattened
+from convsel.methods.plan import Costs
+from convsel.selection.estimate import OVERLAP, counts_of, priced
+from convsel.selection.profiles import HOST, Profile
+from convsel.tuning.survey import Observation, plans_of
+
+Array = NDArray[Any]
+
+_DRIFT = 0.7
+"""How much of a problem's common error is put down to the machine, and so left out of the fit."""
+_SQUARED_BELOW = 0.05
+"""Larger errors, as logs, count only linearly: they are mostly interruptions."""
+_USUAL_SHARE = 0.05
+_FREE_PULL, _PRIOR_PULL = 0.02, 1.5
+"""How hard a price is held to its usual share of a run's time, or to a profile's price."""
+_FOLDS = 4
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The counts and measured seconds of some variants of one problem."""
+
+    layer: int
+    """Equal for the sizes of one layer, which must not be split between fitting and scoring."""
+    variants: list[tuple[Costs, float]]
+
+
+def samples_of(observations: Iterable[Observation], facts: DeviceFacts) -> list[Sample]:
+    """Counts are not stored, so old timings stay useful when a method counts differently."""
+    samples = []
+    for each in observations:
+        p, plans = each.problem, plans_of(each.problem, facts)
+        timed = [(counts_of(plans[v], p, facts), t) for v, t in each.seconds.items() if v in plans]
+        layer = zlib.crc32(repr((p.in_channels, p.weights_shape, p.stride_h)).encode())
+        samples += [Sample(layer, timed)] * bool(timed)
+    return samples
+
+
+def fit(samples: Sequence[Sample], facts: DeviceFacts, prior: Profile | None = None) -> Profile:
+    """The prices with the least relative error, most of all near each problem's best.
+
+    With a `prior`, prices move together freely, and apart only as far as the timings warrant.
+    """
+    known = prior.prices if prior else {}
+    rows = [
+        (n, flattened(counts), t) for n, each in enumerate(samples) for counts, t in each.variants
+    ]
+    kinds = sorted({kind for _, counts, _ in rows for kind, count in counts.items() if count})
+    column = {kind: index for index, kind in enumerate(kinds)}
+    entries = [(i, column[k], n / t) for i, (_, c, t) in enumerate(rows) for k, n in c.items() if n]
+    i, j, rate = map(np.array, zip(*entries, strict=True))
+    start = [known.get(k) or _USUAL_SHARE / np.median(rate[j == column[k]]) for k in kinds]
+    shares = scipy.sparse.csr_array((rate * np.array(start)[j], (i, j)))
+    owner = np.array([n for n, _, _ in rows])
+    nearness = np.array([min(s for _, s in samples[n].variants) / t for n, _, t in rows])
+    on_host = np.char.startswith(kinds, HOST)
+    pull = np.where([k in known for k in kinds] & ~on_host, _PRIOR_PULL, _FREE_PULL)
+    power = OVERLAP if facts.kind == "gpu" else 1
+
+    def without_drift(values: Array) -> Array:
+        return np.asarray((np.bincount(owner, values) / np.bincount(owner, nearness))[owner])
+
+    def loss(logs: Array) -> tuple[float, Array]:
+        """The last of `logs` scales every price."""
+        own, factors = logs[:-1], np.exp(logs[:-1] + logs[-1])
+        host, device = (shares @ (factors * side) + 1e-9 for side in (on_host, ~on_host))
+        total = (host**power + device**power) ** (1 / power)
+        error = np.log(total) - _DRIFT * without_drift(nearness * np.log(total))
+        size = np.hypot(error, _SQUARED_BELOW)
+        slope = nearness * error / size
+        slope = (slope - _DRIFT * nearness * without_drift(slope)) / total
+        by_host, by_device = (
+            shares.T @ (slope * (t / total) ** (power - 1)) for t in (host, device)
+        )
+        gradient = factors * np.where(on_host, by_host, by_device)
+        return nearness @ size + pull @ own**2, np.append(gradient + 2 * pull * own, gradient.sum())
+
+    logs = scipy.optimize.minimize(
+        loss,
+        np.zeros(len(kinds) + 1),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(-15, 15)] * (len(kinds) + 1),
+        options={"maxiter": 400},
+    ).x
+    prices = known | dict(zip(kinds, start * np.exp(logs[:-1]), strict=True))
+    return Profile(facts, {k: float(f"{prices[k] * np.exp(logs[-1]):.4g}") for k in sorted(prices)})
+
+
+def regrets(samples: Iterable[Sample], profile: Profile) -> list[float]:
+    """For each problem, the time of the variant that the prices pick over the best one timed."""
+    return [
+        min(each.variants, key=lambda variant: priced(variant[0], profile))[1]
+        / min(seconds for _, seconds in each.variants)
+        for each in samples
+    ]
+
+
+def held_out_regrets(
+    samples: Sequence[Sample], facts: DeviceFacts, prior: Profile | None = None
+) -> list[float]:
+    """Each problem's regret under a fit that has not seen its layer."""
+    found = []
+    for fold in range(_FOLDS):
+        seen = [each for each in samples if each.layer % _FOLDS != fold]
+        profile = fit(seen, facts, prior) if seen else prior or Profile(facts, {})
+        found += regrets((each for each in samples if each.layer % _FOLDS == fold), profile)
+    return found

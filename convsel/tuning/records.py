@@ -1,0 +1,80 @@
+"""Tuning records, and the one JSON format in which they are stored, exported and merged."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict
+
+from convsel.config.describe import argument_errors
+from convsel.config.enums import TuningMode
+from convsel.config.errors import ArgumentError
+from convsel.selection.evidence import Timing
+
+VERSION = 1
+
+
+class NewerFormatError(ArgumentError):
+    """A file is sound, but from a later release."""
+
+
+class Record(BaseModel):
+    """All that one search measured."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    device: str
+    driver: str
+    kernels: str
+    """A digest of all the kernels' source."""
+    problem: str
+    """The problem's string without its activation and scales, which barely affect the time."""
+    time: AwareDatetime
+    mode: TuningMode | None
+    """None if the search was cut short."""
+    limits: str
+    """What the search was confined to; empty if it was free."""
+    timings: dict[str, Timing]
+    disqualified: dict[str, str]
+
+
+class _Header(BaseModel, defer_build=True):
+    format: Literal["convsel-tuning"]
+    version: int
+
+
+class _File(_Header):
+    records: list[Record]
+
+
+def to_json(records: Iterable[Record]) -> str:
+    """The text of a file of records."""
+    file = _File(format="convsel-tuning", version=VERSION, records=list(records))
+    return file.model_dump_json(indent=1) + "\n"
+
+
+def from_json(text: str | bytes) -> list[Record]:
+    """The records of a file, or an `ArgumentError` that says what is wrong with it."""
+    with argument_errors():
+        if (version := _Header.model_validate_json(text).version) > VERSION:
+            raise NewerFormatError(f"it has version {version} of the format; upgrade convsel")
+        return _File.model_validate_json(text).records
+
+
+def combined(records: Sequence[Record]) -> tuple[dict[str, Timing], dict[str, str]]:
+    """The timings and disqualifications of one problem's records. The newest word counts.
+
+    Older timings fill the gaps, at the pace of the variants that both records timed.
+    """
+    timings: dict[str, Timing] = {}
+    disqualified: dict[str, str] = {}
+    for record in sorted(records, key=lambda record: record.time, reverse=True):
+        shared = [timings[v].seconds / t.seconds for v, t in record.timings.items() if v in timings]
+        pace = statistics.median(shared) if shared else 1.0
+        for variant, timing in record.timings.items():
+            if variant not in disqualified:
+                timings.setdefault(variant, Timing(timing.seconds * pace, timing.noise))
+        for variant, reason in record.disqualified.items():
+            if variant not in timings:
+                disqualified.setdefault(variant, reason)
+    return timings, disqualified

@@ -1,0 +1,218 @@
+"""Tuning one problem on one device."""
+
+import math
+import socket
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from convsel.config.enums import ConvolutionMethod, TuningMode
+from convsel.config.errors import KernelFault
+from convsel.config.problem import ConvProblem
+from convsel.methods.group_sizes import regrouped
+from convsel.methods.plan import Plan
+from convsel.runtime.device import Device, OpenCLDevice
+from convsel.runtime.folders import cache_folder
+from convsel.runtime.sources import kernels_digest
+from convsel.selection.candidates import Constraints
+from convsel.selection.selector import Choice, select
+from convsel.tuning.bench import Bench
+from convsel.tuning.layers import with_scales
+from convsel.tuning.race import Race
+from convsel.tuning.recall import recall, why_stale
+from convsel.tuning.records import Record
+from convsel.tuning.store import default_store
+
+
+@dataclass(frozen=True)
+class _Effort:
+    seconds: float
+    reach: float
+    """Variants are tried up to this many times the lowest estimate, and each method's best up to
+    its square."""
+    laps: int
+
+
+_EFFORTS = {
+    TuningMode.RAPID: _Effort(5, 1.4, 8),
+    TuningMode.NORMAL: _Effort(15, 2.5, 40),
+    TuningMode.EXHAUSTIVE: _Effort(math.inf, math.inf, 80),
+}
+_BUILDING_SHARE = 0.72
+_TIMING_SHARE = 0.92
+"""The shares of the budget by which building and timing end. Neither can be interrupted."""
+_SLOWEST_TRIED = 2.0
+"""A variant estimated at more seconds than this, and ten times the best, is not even run once."""
+_LONGEST_WAIT = 60
+"""Seconds of waiting for the device that pass without a warning."""
+_REGROUPED = 3
+_SPAN = 0.004
+
+
+@contextmanager
+def device_turn(device: Device, seconds: float = math.inf) -> Iterator[bool]:
+    """Wait until no other thread or process that shares the cache folder is timing the device.
+
+    Gives False if that takes over `seconds`.
+    """
+    import filelock
+
+    hardware = "gpu" if device.facts.kind == "gpu" else "cpu"
+    path = cache_folder() / "locks" / f"{socket.gethostname()}-{hardware}.lock"
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(path, timeout=min(seconds, _LONGEST_WAIT)))
+        except filelock.Timeout:
+            if seconds <= _LONGEST_WAIT:
+                yield False
+                return
+            warnings.warn(f"convsel is waiting for whatever holds {path}", RuntimeWarning, 3)
+            stack.enter_context(filelock.FileLock(path))
+        except OSError:
+            pass  # the store warns of a folder that cannot be written
+        yield True
+
+
+def search(
+    device: Device,
+    problem: ConvProblem,
+    constraints: Constraints,
+    mode: TuningMode,
+    seconds: float = math.inf,
+    force: bool = False,
+) -> list[Record]:
+    """Time a problem's variants unless that is done, and return its records for this device."""
+    limits, facts = _limits(constraints), device.facts
+
+    def current() -> list[Record]:
+        found = default_store().find(facts.identity, problem.timing_key)
+        return [record for record in found if not why_stale(record, facts)]
+
+    def is_done() -> bool:
+        enough = list(TuningMode)[list(TuningMode).index(mode) :]
+        return not force and any(r.mode in enough and r.limits in ("", limits) for r in current())
+
+    if problem.batch and seconds > 0 and not is_done():
+        with device_turn(device, seconds) as free:
+            if free and not is_done():
+                _Search(device, problem, constraints, mode, seconds).run()
+    return current()
+
+
+def _limits(constraints: Constraints) -> str:
+    methods = constraints.methods
+    stated = {
+        "method": None if len(methods) == len(ConvolutionMethod) else ",".join(sorted(methods)),
+        "variant": constraints.variant,
+        "max_workspace": constraints.max_workspace,
+        "packing": constraints.packing,
+    }
+    return " ".join(f"{name}={value}" for name, value in stated.items() if value is not None)
+
+
+class _Search:
+    def __init__(
+        self,
+        device: Device,
+        problem: ConvProblem,
+        constraints: Constraints,
+        mode: TuningMode,
+        seconds: float,
+    ) -> None:
+        self._start, self._effort = time.monotonic(), _EFFORTS[mode]
+        self._device, self._mode, self._limits = device, mode, _limits(constraints)
+        self._seconds, self._key = min(seconds, self._effort.seconds), problem.timing_key
+        self._cut_short = False
+        untuned = replace(recall(problem, device.facts), timings={}, disqualified={})
+        self._plans = _shortlist(select(problem, device.facts, constraints, untuned), self._effort)
+        self._bench = Bench(device, with_scales(problem), constraints.max_workspace)
+        self._race = Race(self._bench, _SPAN)
+        self._disqualified: dict[str, str] = {}
+
+    def run(self) -> None:
+        """Whatever was measured is stored, also on Ctrl-C."""
+        finished = False
+        try:
+            self._enter_all()
+            lap = 0.0
+            for _ in range(self._effort.laps):
+                if not self._has_time(lap, _TIMING_SHARE):
+                    break
+                began = time.monotonic()
+                self._race.lap()
+                self._race.drop_losers()
+                lap = time.monotonic() - began
+                if len(self._race.running) < 2:
+                    break
+            finished = not (self._cut_short and self._seconds < self._effort.seconds)
+        finally:
+            self._store(finished)
+
+    def _enter_all(self) -> None:
+        last = 0.0
+        for plan in self._plans:
+            began = time.monotonic()
+            if self._race.running and not self._has_time(last, _BUILDING_SHARE):
+                break
+            self._enter(plan)
+            last = time.monotonic() - began
+        timings = self._race.timings()
+        leaders = [plan for plan in self._plans if plan.variant in self._race.running]
+        leaders.sort(key=lambda plan: timings[plan.variant].seconds)
+        for plan in leaders[: None if self._mode is TuningMode.EXHAUSTIVE else _REGROUPED]:
+            for other in regrouped(plan, self._device.facts):
+                if self._has_time(0, _BUILDING_SHARE):
+                    self._enter(other)
+
+    def _enter(self, plan: Plan) -> None:
+        try:
+            run = self._bench.load(plan)
+            breach = self._bench.breach(run)
+        except KernelFault as fault:
+            # A failed launch may only mean that the device is busy, and is not held against it.
+            if fault.fault and fault.fault.kind == "build":
+                self._disqualified[plan.variant] = str(fault.fault)
+            elif isinstance(self._device, OpenCLDevice):
+                self._device.prove()  # with a dead context there is no going on
+            return
+        if breach:
+            self._disqualified[plan.variant] = f"its result is wrong: {breach}"
+        else:
+            self._race.enter(plan.variant, run)
+
+    def _has_time(self, needed: float, share: float) -> bool:
+        enough = time.monotonic() + needed < self._start + share * self._seconds
+        self._cut_short |= not enough
+        return enough
+
+    def _store(self, finished: bool) -> None:
+        facts, timings = self._device.facts, self._race.timings()
+        if timings or self._disqualified:
+            record = Record(
+                device=facts.identity,
+                driver=facts.driver,
+                kernels=kernels_digest(),
+                problem=self._key,
+                time=datetime.now(UTC),
+                mode=self._mode if finished else None,
+                limits=self._limits,
+                timings=timings,
+                disqualified=self._disqualified,
+            )
+            default_store().add(record)
+
+
+def _shortlist(choice: Choice, effort: _Effort) -> list[Plan]:
+    """The default first. The model errs most between methods, so each one's best moves up."""
+    times = [each.estimated_seconds or 1e-6 for each in choice.selection.candidates]
+    best, ranked, seen = min(times), list[tuple[float, int, Plan]](), set[str]()
+    for plan, seconds in zip(choice.plans, times, strict=True):
+        kernel = plan.variant.rpartition("_")[0] if plan.method != "FFT" else plan.method
+        behind = seconds / best if kernel in seen else math.sqrt(seconds / best)
+        if not seen or (behind <= effort.reach and seconds < max(_SLOWEST_TRIED, 10 * best)):
+            ranked.append((behind if seen else 0, len(ranked), plan))
+        seen.add(kernel)
+    return [plan for _, _, plan in sorted(ranked)]

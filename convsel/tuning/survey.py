@@ -1,0 +1,140 @@
+"""Timing the variants of many layers, for a profile to be fitted to."""
+
+import multiprocessing
+import os
+import random
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from convsel.config.device_facts import DeviceFacts
+from convsel.config.errors import DeviceError
+from convsel.config.problem import ConvProblem
+from convsel.methods.plan import Plan
+from convsel.runtime.device import Device
+from convsel.runtime.executor import make_executor
+from convsel.runtime.job import Job
+from convsel.runtime.lookup import find_device
+from convsel.selection.candidates import Constraints, eligible_plans
+from convsel.selection.estimate import estimate
+from convsel.selection.profiles import Profile
+from convsel.tuning.bench import Bench
+from convsel.tuning.race import Race
+
+_EXPLORATION = 0.35
+"""The noise, as a log, on estimates when choosing what to time: it lets near misses in."""
+_FAR_BEHIND = 6.0
+_SPAN = 0.002
+
+Batch = list[tuple[list[ConvProblem], list[str]]]
+"""Layers, each at its sizes and with the variants to time."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    """The seconds of some variants of one problem."""
+
+    problem: ConvProblem
+    seconds: Mapping[str, float]
+
+
+def plans_of(problem: ConvProblem, facts: DeviceFacts) -> dict[str, Plan]:
+    """Every eligible plan by its variant's name."""
+    return {plan.variant: plan for plan in eligible_plans(problem, facts, Constraints())[0]}
+
+
+def survey(
+    device: Device,
+    layers: Iterator[list[ConvProblem]],
+    profile: Profile,
+    variants: int,
+    seconds: float,
+) -> Iterator[Observation]:
+    """Time the `variants` most promising of each layer, until the time or the layers run out."""
+    deadline, facts = time.monotonic() + seconds, device.facts
+    batches = (
+        [(sizes, _worth_timing(sizes, facts, profile, variants)) for sizes in group]
+        for group in iter(lambda: list(islice(layers, 2)), [])
+    )
+    for batch in prebuilt(device, batches):
+        for sizes, names in batch:
+            for problem in sizes:
+                if time.monotonic() > deadline:
+                    return
+                behind = _behind(problem, facts, profile)
+                chosen = [name for name in names if behind.get(name, _FAR_BEHIND) < _FAR_BEHIND]
+                yield Observation(problem, time_variants(device, problem, chosen))
+
+
+def time_variants(
+    device: Device, problem: ConvProblem, variants: Iterable[str]
+) -> dict[str, float]:
+    """The seconds of each variant that builds. A GPU is steady, and needs fewer laps than a CPU."""
+    bench, plans = Bench(device, problem), plans_of(problem, device.facts)
+    race = Race(bench, _SPAN)
+    for variant in variants:
+        with suppress(DeviceError):
+            race.enter(variant, bench.load(plans[variant]))
+    for _ in range(2 if device.facts.kind == "gpu" else 6):
+        race.lap()
+        race.drop_losers()
+    return {variant: timing.seconds for variant, timing in race.timings().items()}
+
+
+def prebuilt(device: Device, batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Each batch once other processes have put its kernels in the driver's cache.
+
+    A GPU with cores to spare is timed while later batches build. A CPU is left alone meanwhile.
+    """
+    cores = os.cpu_count() or 1
+    overlap = device.facts.kind == "gpu" and cores >= 8
+    workers = min(16, cores - 2 * overlap)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
+    waiting: list[tuple[Batch, list[Future[None]]]] = []
+    try:
+        while True:
+            for batch in islice(batches, (4 if overlap else 1) - len(waiting)):
+                jobs = [(device.name, sizes, name) for sizes, names in batch for name in names]
+                waiting.append((batch, [pool.submit(_build, *job) for job in jobs]))
+            if not waiting:
+                return
+            batch, builds = waiting.pop(0)
+            for build in builds:
+                build.result()
+            yield batch
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _build(name: str, sizes: Sequence[ConvProblem], variant: str) -> None:
+    device = find_device(name)
+    for problem in sorted(sizes, key=lambda p: p.flops):
+        if plan := plans_of(problem, device.facts).get(variant):
+            with suppress(DeviceError):
+                make_executor(device, Job(problem, plan))
+            return
+
+
+def _behind(problem: ConvProblem, facts: DeviceFacts, profile: Profile) -> dict[str, float]:
+    """Each variant's estimate over the lowest."""
+    times = {v: estimate(p, problem, facts, profile) for v, p in plans_of(problem, facts).items()}
+    return {variant: seconds / min(times.values()) for variant, seconds in times.items()}
+
+
+def _worth_timing(
+    sizes: list[ConvProblem], facts: DeviceFacts, profile: Profile, count: int
+) -> list[str]:
+    """The variants that look best at some size. Unpriced work looks free, and so gets tried."""
+    rng, behind = random.Random(str(sizes[0])), dict[str, float]()
+    for problem in sizes:
+        for variant, ratio in _behind(problem, facts, profile).items():
+            behind[variant] = min(behind.get(variant, ratio), ratio)
+    near = [variant for variant in behind if behind[variant] < _FAR_BEHIND]
+    ranked = sorted(near, key=lambda v: behind[v] * rng.lognormvariate(0, _EXPLORATION))
+    # Each kernel's later tile sizes move down the list, so that every kernel is represented.
+    kernels = [variant.rpartition("_")[0] for variant in ranked]
+    repeats = {v: kernels[:i].count(kernels[i]) for i, v in enumerate(ranked)}
+    return sorted(ranked, key=lambda v: ranked.index(v) / 4 + repeats[v] / 2 + behind[v])[:count]
