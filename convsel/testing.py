@@ -1,6 +1,6 @@
 """The oracle and the accuracy contract, for testing convsel or any other convolution."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,31 @@ from convsel.runtime.arrays import DeviceArray, to_host
 from convsel.runtime.operands import Operand
 from convsel.runtime.tensor import Tensor
 
-__all__ = ["assert_close", "reference"]
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+__all__ = ["assert_close", "problems", "reference", "tensors"]
+
+
+def problems(*, max_flops: float = 1e7, **fields: Any) -> "SearchStrategy[ConvProblem]":
+    """A Hypothesis strategy for valid problems of about `max_flops` at most, over every field.
+
+    A keyword that names a field of `ConvProblem` fixes it to a value, or draws it from a strategy.
+    """
+    from convsel.diagnostics import strategies
+
+    return strategies.problems(max_flops, fields)
+
+
+def tensors(
+    problem: ConvProblem,
+) -> "SearchStrategy[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]":
+    """A Hypothesis strategy for a problem's (x, w, b): random, impulses, small integers, offset,
+    constant, with outliers, or with NaN and Inf.
+    """
+    from convsel.diagnostics import strategies
+
+    return strategies.tensors(problem)
 
 
 def reference(

@@ -1,0 +1,1 @@
+"""Fuzzing, and finding the cause of a fault."""

@@ -1,0 +1,238 @@
+"""The fuzzer: drawn problems and hard data, through every variant, against the oracle."""
+
+import math
+import os
+import random
+import time
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from itertools import count, cycle, islice
+from pathlib import Path
+from typing import Any
+
+from convsel.config.device_facts import DeviceFacts
+from convsel.config.enums import ConvolutionMethod, DataLayout, DataType
+from convsel.config.errors import ArgumentError, DeviceError, Fault, UnsupportedError, WorkerError
+from convsel.config.problem import ConvProblem
+from convsel.diagnostics.sandbox import Sandbox
+from convsel.diagnostics.shrink import shrink
+from convsel.diagnostics.trials import Trial, facts_of
+from convsel.methods.group_sizes import regrouped
+from convsel.methods.plan import Plan
+from convsel.reference.hard_data import KINDS
+from convsel.request import MethodLike, constraints_of
+from convsel.runtime.lookup import REMEDY, DeviceLike, device_name
+from convsel.runtime.reports import write_report
+from convsel.selection.candidates import Constraints, eligible_plans, gpu_shaped
+
+_FLOPS, _SIMULATED_FLOPS = 1e8, 2e4
+_SHRINKING_SECONDS = 90
+_LAYERS_TRIED = 200
+_TIGHT_WORKSPACES = (None, None, None, 2**16, 2**20)
+
+Case = tuple[ConvProblem, tuple[str, int], int | None]
+"""A problem, the kind and seed of its data, and its `max_workspace`."""
+
+
+@dataclass(frozen=True)
+class FuzzFailure:
+    """A minimal problem on which a variant fails, and its report on the machine that ran it."""
+
+    problem: ConvProblem
+    variant: str
+    cause: str
+    report: Path | None
+
+
+@dataclass(frozen=True)
+class FuzzResult:
+    """What a run of the fuzzer covered and found. It is true if nothing failed."""
+
+    cases: int = 0
+    variants: Mapping[str, int] = field(default_factory=dict)
+    """How often each variant ran."""
+    worst: Mapping[tuple[ConvolutionMethod, DataType], float] = field(default_factory=dict)
+    """The worst error over the tolerance."""
+    failures: tuple[FuzzFailure, ...] = ()
+
+    @property
+    def runs(self) -> int:
+        """The number of variant runs."""
+        return sum(self.variants.values())
+
+    def __bool__(self) -> bool:
+        return not self.failures
+
+    def __str__(self) -> str:
+        lines = [f"{self.cases} cases, {self.runs} runs of {len(self.variants)} variants"]
+        lines += ["Worst error over tolerance:"]
+        lines += [f"  {m:<9}{t:<15}{error:.3f}" for (m, t), error in sorted(self.worst.items())]
+        lines += ["Variants covered: " + ", ".join(sorted(self.variants))]
+        for each in self.failures:
+            lines += [f"FAILED {each.variant}: {each.cause}", f"  minimal problem: {each.problem}"]
+            lines += [f"  report: {each.report}"] * bool(each.report)
+        return "\n".join(lines + ["No failure."] * bool(self))
+
+
+def fuzz(
+    cases: int | None = None,
+    seed: int = 0,
+    *,
+    seconds: float | None = None,
+    cases_per_layer: int = 8,
+    method: MethodLike = None,
+    variant: str | None = None,
+    data_type: DataType | str | None = None,
+    data_layout: DataLayout | str | None = None,
+    device: DeviceLike = None,
+    executor: Executor | None = None,
+    timeout: float = 120,
+) -> FuzzResult:
+    """Run `cases` cases, or as many as fit in `seconds`, and stop at the first failure.
+
+    The cases of a layer differ in size, padding and data, and so share their slow builds.
+    `variant` is a part of the names to run. A run that takes over `timeout` seconds is a hang.
+    """
+    positive = {"cases": cases, "seconds": seconds, "timeout": timeout}
+    for name, value in (positive | {"cases_per_layer": cases_per_layer}).items():
+        if value is not None and not value > 0:
+            raise ArgumentError(f"{name} must be positive, not {value!r}")
+    fixed: dict[str, Any] = {"data_type": DataType(data_type)} if data_type else {}
+    if fixed.get("data_type") in (DataType.S32, DataType.QSYMM8_PER_CHANNEL):
+        raise ArgumentError(f"data_type is that of the input, which cannot be {data_type}")
+    fixed |= {"data_layout": DataLayout(data_layout)} if data_layout else {}
+    campaign = _Campaign(
+        seed,
+        fixed,
+        constraints_of(method, None, None),
+        variant or "",
+        device_name(device),
+        timeout,
+        time.time() + (seconds or math.inf),
+    )
+    total = cases or (math.inf if seconds else 2 * cases_per_layer)
+    result = FuzzResult()
+    with closing(_results(campaign, total, cases_per_layer, executor)) as parts:
+        for part in parts:
+            if not (result := _joined(result, part)):
+                break
+    return result
+
+
+def _results(
+    campaign: "_Campaign", total: float, per_layer: int, executor: Executor | None
+) -> Generator[FuzzResult, None, None]:
+    """Each layer's result. An executor is kept busy with a bounded number of them."""
+    pending: set[Future[FuzzResult]] = set()
+    try:
+        for layer in count():
+            size = int(min(per_layer, total - layer * per_layer))
+            more = size > 0 and time.time() < campaign.deadline
+            if more and executor is None:
+                yield campaign(layer, size)
+            elif more and executor:
+                pending.add(executor.submit(campaign, layer, size))
+            while len(pending) > (max(64, os.cpu_count() or 1) if more else 0):
+                done, pending = wait(pending, return_when=FIRST_COMPLETED)
+                yield from map(_result_of, done)
+            if not more:
+                return
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def _result_of(future: Future[FuzzResult]) -> FuzzResult:
+    if (error := future.exception()) and not isinstance(error, ArgumentError):
+        raise WorkerError(f"a worker failed: {type(error).__name__}: {error}") from error
+    return future.result()
+
+
+def _joined(a: FuzzResult, b: FuzzResult) -> FuzzResult:
+    worst = {key: max(a.worst.get(key, 0), b.worst.get(key, 0)) for key in {*a.worst, *b.worst}}
+    variants = dict(Counter(a.variants) + Counter(b.variants))
+    return FuzzResult(a.cases + b.cases, variants, worst, a.failures + b.failures)
+
+
+@dataclass(frozen=True)
+class _Campaign:
+    """What every layer of one run shares. Calling it fuzzes one layer."""
+
+    seed: int
+    fixed: Mapping[str, Any]
+    constraints: Constraints
+    fragment: str
+    device: str | None
+    timeout: float
+    deadline: float
+
+    def __call__(self, layer: int, size: int) -> FuzzResult:
+        result = FuzzResult()
+        if time.time() > self.deadline:
+            return result
+        with Sandbox(self.device, self.timeout) as sandbox:
+            facts = sandbox.call(facts_of, self.device, timed=False)[1]
+            named = self.device or os.environ.get("CONVSEL_DEVICE")
+            if facts.kind == "numpy" and not named:
+                raise DeviceError(f"no OpenCL device works, so no kernel would be fuzzed; {REMEDY}")
+            cases = sandbox.call(self.cases, layer, size, facts, sandbox.simulated, timed=False)
+            for number, (problem, data, limit) in enumerate(cases):
+                result = replace(result, cases=result.cases + 1)
+                for plan in self._plans(problem, facts, limit, regroup=number == 0):
+                    trial = Trial(problem, plan.variant, data, facts, limit)
+                    outcome = sandbox.attempt(trial)
+                    failures = (_failure(trial, outcome.fault, sandbox),) if outcome.fault else ()
+                    worst = {} if failures else {(plan.method, problem.data_type): outcome.error}
+                    result = _joined(result, FuzzResult(0, {plan.variant: 1}, worst, failures))
+                    if failures or time.time() > self.deadline:
+                        return result
+        return result
+
+    def cases(self, layer: int, size: int, facts: DeviceFacts, simulated: bool) -> list[Case]:
+        """One layer at several sizes. The seed and the layer's number fix them."""
+        from convsel.diagnostics import strategies
+
+        rng, flops = (
+            random.Random(f"{self.seed} {layer}"),
+            _SIMULATED_FLOPS if simulated else _FLOPS,
+        )
+        for _ in range(_LAYERS_TRIED):
+            first = strategies.drawn(strategies.problems(flops, dict(self.fixed)), rng)
+            if any(self._plans(first, facts, None)):
+                break
+        else:
+            raise UnsupportedError(f"no variant that was asked for runs on {facts.name}")
+        kept = {k: v for k, v in first.field_values().items() if k not in strategies.SIZE_FIELDS}
+        sizes = strategies.problems(flops, kept)
+        problems = [first, *(strategies.drawn(sizes, rng) for _ in range(size - 1))]
+        kinds = islice(cycle(rng.sample(KINDS, len(KINDS))), size)
+        return [
+            (
+                problem,
+                (kind, rng.getrandbits(32)),
+                None if problem is first else rng.choice(_TIGHT_WORKSPACES),
+            )
+            for problem, kind in zip(problems, kinds, strict=True)
+        ]
+
+    def _plans(
+        self, problem: ConvProblem, facts: DeviceFacts, limit: int | None, regroup: bool = False
+    ) -> Iterator[Plan]:
+        """A CPU also runs the portable GPU variants."""
+        limits = replace(self.constraints, max_workspace=limit)
+        for shaped in [facts, gpu_shaped(facts)] if facts.kind == "cpu" else [facts]:
+            plans: list[Plan] = []
+            with suppress(UnsupportedError):
+                plans = eligible_plans(problem, shaped, limits)[0]
+            plans += [other for plan in plans if regroup for other in regrouped(plan, shaped)]
+            yield from (plan for plan in plans if self.fragment in plan.variant)
+
+
+def _failure(trial: Trial, fault: Fault, sandbox: Sandbox) -> FuzzFailure:
+    trial, fault = shrink(trial, fault, sandbox.attempt, _SHRINKING_SECONDS)
+    assert not isinstance(trial.data, Path)
+    report = write_report(trial.facts, trial.job(), fault, data=trial.data)
+    return FuzzFailure(trial.problem, trial.variant, str(fault), report)

@@ -1,0 +1,111 @@
+"""Shrinking a failing trial to a minimal one.
+
+Hypothesis would try hundreds of layers, each a build. This tries first what needs none.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from convsel.config.enums import DataLayout, DataType
+from convsel.config.errors import Fault
+from convsel.config.infos import NO_ACTIVATION
+from convsel.config.problem import ConvProblem
+from convsel.diagnostics.trials import Outcome, Trial
+from convsel.selection.candidates import Constraints, eligible_plans, gpu_shaped
+from convsel.tuning.layers import typed, with_scales
+
+_SIZES = {"batch": 1, "height": 1, "width": 1}
+_SIZES |= dict.fromkeys(("pad_top", "pad_bottom", "pad_left", "pad_right"), 0)
+_WINDOW = ("dilation_h", "dilation_w", "stride_h", "stride_w", "kernel_h", "kernel_w")
+
+_Step = Callable[[ConvProblem], Iterator[dict[str, Any]]]
+
+
+def shrink(
+    trial: Trial,
+    fault: Fault,
+    attempt: Callable[[Trial], Outcome],
+    seconds: float,
+    sizes_only: bool = False,
+) -> tuple[Trial, Fault]:
+    """The simplest trial found in time that fails in the same way, in the same kernel."""
+    deadline, tried, before = time.monotonic() + seconds, {trial}, None
+
+    def improves(candidate: Trial | None) -> bool:
+        nonlocal trial, fault
+        if candidate is None or candidate in tried or time.monotonic() > deadline:
+            return False
+        tried.add(candidate)
+        found = attempt(candidate).fault
+        if found is None or found.kind != fault.kind:
+            return False
+        trial, fault = candidate, found
+        return True
+
+    sizes = [_smaller(name, least) for name, least in _SIZES.items()]
+    others = [_plainer, _fewer_groups, _fewer("in_channels"), _fewer("out_channels")]
+    others += [_smaller(name, 1) for name in _WINDOW]
+    improves(replace(trial, max_workspace=None))
+    improves(replace(trial, data=("random", 0)))
+    while trial != before:
+        before = trial
+        for step in sizes + ([] if sizes_only else others):
+            while any(improves(_changed(trial, each)) for each in step(trial.problem)):
+                pass
+    return trial, fault
+
+
+def _below(value: int, least: int) -> list[int]:
+    options = (least, least + 1, value // 2, value * 3 // 4, value - 1)
+    return [each for each in dict.fromkeys(options) if least <= each < value]
+
+
+def _smaller(name: str, least: int) -> _Step:
+    return lambda p: ({name: value} for value in _below(getattr(p, name), least))
+
+
+def _fewer(name: str) -> _Step:
+    return lambda p: ({name: p.groups * n} for n in _below(getattr(p, name) // p.groups, 1))
+
+
+def _fewer_groups(p: ConvProblem) -> Iterator[dict[str, Any]]:
+    for n in _below(p.groups, 1):
+        ins, outs = n * p.group_in_channels, n * p.group_out_channels
+        yield {"groups": n, "in_channels": ins, "out_channels": outs}
+
+
+def _plainer(p: ConvProblem) -> Iterator[dict[str, Any]]:
+    floats = typed(p, DataType.F32).field_values()
+    flags = {"act_info": NO_ACTIVATION, "enable_fast_math": False, "dynamic_weights": False}
+    for change in (floats | flags, flags, floats, {"data_layout": DataLayout.NCHW}):
+        if any(getattr(p, name) != value for name, value in change.items()):
+            yield change
+
+
+def _changed(trial: Trial, change: dict[str, Any]) -> Trial | None:
+    """The trial on a changed problem, with another tile of its kernel if its own is not offered."""
+    with suppress(ValueError):
+        if change.get("out_channels", trial.problem.out_channels) != trial.problem.out_channels:
+            change = change | {"weights_quantization": None}
+        problem = with_scales(replace(trial.problem, **change))
+        facts = (
+            gpu_shaped(trial.facts)
+            if "_gpu" in trial.variant and trial.facts.kind == "cpu"
+            else trial.facts
+        )
+        plans = eligible_plans(problem, facts, Constraints(max_workspace=trial.max_workspace))[0]
+        own = trial.job().plan
+        alike = [
+            plan.variant
+            for plan in plans
+            if plan.method is own.method
+            and [each.program.path for each in plan.run[-1:]]
+            == [each.program.path for each in own.run[-1:]]
+        ]
+        if alike:
+            variant = trial.variant if trial.variant in alike else alike[0]
+            return replace(trial, problem=problem, variant=variant)
+    return None

@@ -1,0 +1,129 @@
+"""A `Trial`: one variant on one problem and its data, run under guard against the oracle."""
+
+import zipfile
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from convsel.config.device_facts import DeviceFacts
+from convsel.config.enums import ConvolutionMethod, DataType
+from convsel.config.errors import ArgumentError, DeviceError, Fault, KernelFault
+from convsel.config.problem import ConvProblem
+from convsel.inspection.trace import trace
+from convsel.methods.plan import Plan
+from convsel.reference.accuracy import Contract
+from convsel.reference.hard_data import Array, hard_data
+from convsel.runtime.device import Device, OpenCLDevice
+from convsel.runtime.executor import NumpyExecutor
+from convsel.runtime.guarded import GuardedExecutor
+from convsel.runtime.job import Job
+from convsel.runtime.lookup import find_device
+from convsel.selection.candidates import Constraints, eligible_plans
+
+Data = tuple[str, int] | Path
+"""A kind of hard data with its seed, or a file of the user's tensors."""
+
+_EXACT_ON_INTEGERS = (ConvolutionMethod.GEMM, ConvolutionMethod.DIRECT, ConvolutionMethod.INDIRECT)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`facts` are those that the plan is made for, which a simulator need not share."""
+
+    problem: ConvProblem
+    variant: str
+    data: Data
+    facts: DeviceFacts
+    max_workspace: int | None = None
+
+    def job(self) -> Job:
+        """Raises `UnsupportedError` if the variant does not take the problem."""
+        limits = Constraints(variant=self.variant, max_workspace=self.max_workspace)
+        plan: Plan = eligible_plans(self.problem, self.facts, limits)[0][0]
+        return Job(self.problem, plan, self.max_workspace, reported=False)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A fault, or else the worst error as a share of what the contract allows."""
+
+    fault: Fault | None = None
+    error: float = 0.0
+
+
+def facts_of(device: str | None) -> tuple[str, DeviceFacts]:
+    """A device's full name and facts, for a process that should not open it itself."""
+    found = find_device(device)
+    return found.name, found.facts
+
+
+def prepare(trial: Trial) -> None:
+    """Work out the data and the oracle's answer, for `attempt` to find."""
+    _prepared(trial.problem, trial.data)
+
+
+def attempt(trial: Trial, device: Device | str | None) -> Outcome:
+    """Run a trial in this process."""
+    job, own = trial.job(), find_device(device)
+    (x, w, b), contract = _prepared(trial.problem, trial.data)
+    try:
+        y = _convolve(own, job, x, w, b, contract)
+    except KernelFault as error:
+        return Outcome(error.fault)
+    except DeviceError as error:
+        return Outcome(Fault("launch", str(error)))
+    if breach := contract.breach(y) or _inexact(trial, job, y, contract):
+        return Outcome(Fault("wrong-result", breach))
+    return Outcome(error=contract.share_used(y))
+
+
+def first_departure(trial: Trial, device: str | None) -> tuple[str, str, str] | None:
+    """The kernel, file and difference of the first stage that departs from NumPy."""
+    tensors, _ = _prepared(trial.problem, trial.data)
+    stage = trace(find_device(device), trial.job(), *tensors).first_departure
+    return (stage.kernel, stage.file, stage.departure or "") if stage else None
+
+
+def _convolve(device: Device, job: Job, x: Array, w: Array, b: Array, contract: Contract) -> Array:
+    if isinstance(device, OpenCLDevice):
+        executor = GuardedExecutor(device, job)
+        executor.store_weights(w)
+        executor.load_biases(b)
+        return executor.verify(x, contract)
+    on_host, y = (
+        NumpyExecutor(job.problem, job.plan),
+        np.empty(job.problem.dst_shape, job.problem.dst_type.dtype),
+    )
+    on_host.load_weights(w)
+    on_host.load_biases(b)
+    on_host.run(x, y)
+    return y
+
+
+def _inexact(trial: Trial, job: Job, y: Array, contract: Contract) -> str | None:
+    p = trial.problem
+    promised = (
+        not isinstance(trial.data, Path)
+        and trial.data[0] == "integers"
+        and job.plan.method in _EXACT_ON_INTEGERS
+        and p.data_type in (DataType.F32, DataType.F16)
+        and p.act_info.function is None
+    )
+    if promised and not np.array_equal(y, contract.expected.astype(y.dtype)):
+        return "the result on small integers is not exact"
+    return None
+
+
+@lru_cache(1)
+def _prepared(problem: ConvProblem, data: Data) -> tuple[tuple[Array, Array, Array], Contract]:
+    if not isinstance(data, Path):
+        tensors = hard_data(problem, *data)
+        return tensors, Contract(problem, *tensors)
+    try:
+        with np.load(data) as stored:
+            x, w, b = (stored[name] for name in "xwb")
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise ArgumentError(f"cannot read the tensors in {data}: {error}") from None
+    return (x, w, b), Contract(problem, x, w, b)

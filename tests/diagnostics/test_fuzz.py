@@ -1,0 +1,124 @@
+"""The fuzzer passes the real kernels, and catches bugs planted in copies of them."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+import convsel
+from tests.cases import ROOT
+
+slow = pytest.mark.slow
+DENSE = {"variant": "direct_gpu_4x4", "data_type": "f32", "data_layout": "nhwc"}
+BUGS = {
+    "wrong border": (
+        "direct/dense.cl",
+        "!checked || column_inside(conv, x + i * SW)",
+        "!checked || (x + i * SW > 0 && column_inside(conv, x + i * SW))",
+        DENSE,
+    ),
+    "dropped last channel": (
+        "direct/dense.cl",
+        "c < c0 + count;",
+        "c < min(c0 + count, max(CIN - 1, 1));",
+        DENSE,
+    ),
+    "write past the end": (
+        "direct/dense.cl",
+        "    int pending = 0;",
+        "    int pending = 0; dst[output_pixels(&conv) * DST_CHANNELS] = 1;",
+        DENSE,
+    ),
+    "unwritten scratch": (
+        "winograd/transforms.h",
+        "for (int i = 0; i < POINTS_H; ++i) to[",
+        "for (int i = j == 0; i < POINTS_H; ++i) to[",
+        {"method": "winograd", "variant": "_gpu_32x32", "data_type": "f32"},
+    ),
+    "missing barrier": (
+        "direct/rows.cl",
+        "    SYNC();\n    PATCH_SPACE",
+        "    PATCH_SPACE",
+        {"variant": "direct_rows_gpu_16x", "data_type": "f32"},
+    ),
+}
+
+
+def test_a_seed_fixes_the_run_and_the_command_reports_it(cli):
+    result = convsel.fuzz(cases=10, seed=3, device="numpy")
+    status, out, _ = cli(
+        "fuzz", "--cases", 10, "--seed", 3, "--device", "numpy", "--jobs", 2, "--json"
+    )
+    assert result and (status, result.cases) == (0, 10) and result.runs >= 30
+    assert json.loads(out)["variants"] == result.variants
+    assert max(result.worst.values()) <= 1 and "GEMM" in str(result)
+
+
+@slow
+def test_a_short_run_finds_nothing(device, cache):
+    result = convsel.fuzz(cases=8, seed=0, device=device)
+    assert result and len(result.variants) > 5, str(result)
+
+
+@slow
+def test_a_short_run_under_oclgrind_finds_nothing(cache):
+    result = convsel.fuzz(cases=8, seed=0, device="oclgrind")
+    assert result and len(result.variants) > 3, str(result)
+
+
+@slow
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught_shrunk_and_diagnosed(device, plant, bug):
+    file, old, new, only = BUGS[bug]
+    line = plant(file, old, new)
+    (failure,) = convsel.fuzz(cases=80, device=device, **only).failures
+    assert failure.problem.flops < 5000 and failure.problem.batch == 1
+    diagnosis = convsel.diagnose(failure.report)
+    assert diagnosis.verdict == "kernel bug", str(diagnosis)
+    assert diagnosis.file.split("/")[0] == file.split("/")[0]
+    if bug == "write past the end":
+        assert "of dst was written" in failure.cause and (diagnosis.file, diagnosis.line) == (
+            file,
+            line,
+        )
+    if bug == "unwritten scratch":
+        assert "first stage to depart is transform_inputs" in str(diagnosis)
+    if bug == "missing barrier":
+        assert "data race" in str(diagnosis)
+
+
+@slow
+def test_a_fault_of_the_device_alone_is_the_drivers(device, plant):
+    if device.facts.kind != "cpu":
+        pytest.skip("CPU_DEVICE is what tells this device from the simulator")
+    plant("direct/dense.cl", "int ky = 0;", "int ky = CPU_DEVICE;")
+    (failure,) = convsel.fuzz(device=device, **DENSE).failures
+    assert convsel.diagnose(failure.report).verdict == "compiler or driver bug"
+
+
+@slow
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        ("dst[(long)layer.batch << 44] = 1;", "crash|launch"),
+        ("while (layer.batch) *(volatile global dst_t*)dst = 1;", "hang"),
+    ],
+)
+def test_a_crash_or_a_hang_is_a_finding(device, plant, monkeypatch, statement, cause):
+    monkeypatch.setattr("convsel.diagnostics.fuzz._SHRINKING_SECONDS", 0)
+    plant("direct/dense.cl", "    int pending = 0;", f"    int pending = 0; {statement}")
+    (failure,) = convsel.fuzz(device=device, timeout=15, **DENSE).failures
+    assert failure.cause.split()[0] in cause.split("|") and failure.report.exists()
+
+
+@slow
+def test_the_debugger_stops_at_a_line_and_shows_variables_and_memory(device):
+    lines = (ROOT / "cl_kernels/direct/rows.cl").read_text().splitlines()
+    line = next(n for n, text in enumerate(lines, 1) if "const Share own = {get_group_id" in text)
+    command = [sys.executable, "-m", "convsel", "debug", "src=1x2x5x7 filters=2x3x3"]
+    command += ["--variant", "direct_rows_gpu_8x8x2", "--break", f"rows.cl:{line}"]
+    typed = "print across\nlmem 1000000000000 4\ngmem 1000000000000 4\nquit\n"
+    out = subprocess.run(command, input=typed, capture_output=True, text=True, cwd=ROOT).stdout
+    assert "Breakpoint 1 hit" in out and "get_group_id" in out and "across = 1" in out
+    assert out.count("1000000000000:") == 2

@@ -1,0 +1,135 @@
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import convsel
+from convsel.config.errors import Fault
+from convsel.runtime import reports
+from convsel.runtime.job import Job
+from convsel.selection.candidates import Constraints
+from convsel.selection.selector import select
+from tests.cases import DATA, ROOT, data, problem
+
+P = problem("src=1x9x6x5 filters=10x3x3 pad=1,1,1,1", "nhwc")
+LOOP = "for (int ky = 0; ky < KH; ++ky)"
+
+
+def run(device, **changed):
+    x, w, b = data(P)
+    layer = convsel.configure(P, method="direct", device=device)
+    return layer.run(**{"src": x, "weights": w, "biases": b} | changed)
+
+
+def written(device, fault):
+    job = Job(P, select(P, device.facts, Constraints(frozenset(["DIRECT"]))).plans[0])
+    return reports.write_report(device.facts, job, fault, data=("random", 0))
+
+
+def test_a_failed_build_leaves_a_whole_report(device, plant):
+    plant("direct/dense.cl", LOOP, "for (int ky = 0; ky < NO_SUCH_NAME; ++ky)")
+    with pytest.raises(convsel.KernelFault, match="convsel diagnose") as caught:
+        run(device)
+    folder = caught.value.report
+    report = json.loads((folder / "report.json").read_text())
+    assert (report["problem"], report["method"]) == (str(P), "DIRECT")
+    assert report["device"]["driver"] == device.facts.driver
+    assert "NO_SUCH_NAME" in report["fault"]["log"]
+    launch = report["launches"][-1]
+    assert "NO_SUCH_NAME" in (folder / launch["source"]).read_text() and launch["global_size"]
+    with pytest.raises(convsel.KernelFault, match="build fault"):
+        convsel.replay(folder)
+
+
+def test_a_failed_launch_leaves_a_report(device, cache):
+    x, w, b = data(P)
+    layer = convsel.configure(P, method="direct", device=device)
+    (launch,) = layer._configuration.executor._run
+    object.__setattr__(launch, "local_size", (2**20,))
+    with pytest.raises(convsel.KernelFault, match="INVALID_WORK") as caught:
+        layer.run(x, weights=w, biases=b)
+    assert reports.read_report(caught.value.report)[0].fault.kernel == "convolve"
+
+
+def test_checking_passes_good_runs_and_leaves_nothing(device, cache, monkeypatch):
+    plain = run(device)
+    monkeypatch.setenv("CONVSEL_CHECK", "1")
+    np.testing.assert_array_equal(run(device), plain)
+    x, w, _ = data(P)
+    assert convsel.conv2d(x[:0], w, data_layout="nhwc", device=device).size == 0
+    assert not list(cache.glob("faults/*"))
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_checking_catches_a_wrong_result_and_keeps_tensors_only_on_request(
+    device, plant, monkeypatch, asked
+):
+    plant("direct/dense.cl", LOOP, "for (int ky = 1; ky < KH; ++ky)")
+    monkeypatch.setenv("CONVSEL_CHECK", "1")
+    monkeypatch.setenv("CONVSEL_REPORT_TENSORS", str(int(asked)))
+    with pytest.raises(convsel.KernelFault, match="outputs are wrong") as caught:
+        run(device)
+    assert (caught.value.report / "tensors.npz").exists() == asked
+    with pytest.raises(convsel.KernelFault, match="outputs are wrong"):
+        convsel.replay(caught.value.report)
+
+
+def test_data_that_the_contract_does_not_cover_is_bad_input(device, cache, monkeypatch):
+    monkeypatch.setenv("CONVSEL_CHECK", "1")
+    with pytest.raises(convsel.KernelFault) as caught:
+        run(device, weights=np.full(P.weights_shape, np.inf, "f"), src=np.ones(P.src_shape, "f"))
+    assert convsel.diagnose(caught.value.report).verdict == "bad input"
+
+
+def test_old_reports_are_pruned(device, cache, monkeypatch):
+    monkeypatch.setattr(reports, "REPORTS_KEPT", 3)
+    folders = [written(device, Fault("launch", str(n))) for n in range(5)]
+    assert sorted(cache.glob("faults/*")) == folders[2:]
+
+
+def test_version_1_opens_whole_and_a_damaged_report_is_named(tmp_path):
+    text = (DATA / "fault_v1/report.json").read_text()
+    assert json.loads(reports.read_report(DATA / "fault_v1")[0].model_dump_json()) == json.loads(
+        text
+    )
+    for damaged, cause in (
+        (text[:99], "JSON"),
+        (text.replace('"version": 1', '"version": 2'), "upgrade"),
+    ):
+        (tmp_path / "report.json").write_text(damaged)
+        with pytest.raises(convsel.ArgumentError, match=cause):
+            convsel.diagnose(tmp_path)
+
+
+@pytest.mark.slow
+def test_a_report_survives_a_segmentation_fault(device, plant, cache):
+    plant(
+        "direct/dense.cl",
+        "    int pending = 0;",
+        "    int pending = 0; dst[(long)layer.batch << 44] = 1;",
+    )
+    script = "import convsel; from tests.diagnostics.test_reports import run; run(None)"
+    variables = os.environ | {"CONVSEL_CHECK": "1"}
+    assert subprocess.run(
+        [sys.executable, "-c", script], cwd=ROOT, env=variables, capture_output=True
+    ).returncode
+    (folder,) = cache.glob("faults/*")
+    # A GPU reports the stray write as a failed launch, and the process lives to say so.
+    assert reports.read_report(folder)[0].fault.kind == (
+        "crash" if device.facts.kind == "cpu" else "launch"
+    )
+    assert subprocess.run([sys.executable, folder / "repro.py"], capture_output=True).returncode
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("error", "verdict"),
+    [("OUT_OF_RESOURCES", "exhausted resources"), ("INVALID_COMMAND_QUEUE", "not reproduced")],
+)
+def test_a_fault_that_does_not_recur(device, cache, cli, error, verdict):
+    folder = written(device, Fault("launch", f"clFinish failed: {error}"))
+    assert json.loads(cli("diagnose", folder, "--json")[1])["verdict"] == verdict
+    assert b"did not recur" in subprocess.check_output([sys.executable, folder / "repro.py"])
