@@ -14,13 +14,13 @@ demo: .venv/examples.installed
 test: .venv/test.installed
 	$(PYTEST)
 
-test-all: .venv/test.installed .venv/examples.installed .venv/lint.installed
+test-all: .venv/test.installed .venv/torch.installed .venv/examples.installed .venv/lint.installed
 	$(PYTEST) -m ""
 
 lint: .venv/lint.installed .venv/test.installed .venv/examples.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror cl_kernels/*/*.cl cl_kernels/*/*.h benchmarks/*.cl
+	$(BIN)/clang-format --dry-run --Werror cl_kernels/*/*.cl cl_kernels/*/*.h
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -1,9 +1,13 @@
 """Convolution on any OpenCL device, with a reason for the method it picks.
 
-The names listed here and in `convsel.testing` are the public API; submodules are not.
+The public API is the names listed here and in `convsel.testing`, `convsel.signal`, `convsel.onnx`
+and `convsel.torch`. No other submodule is part of it.
 """
 
-from convsel import testing
+from importlib import import_module
+from types import ModuleType
+
+from convsel import signal, testing
 from convsel.config.arguments import calculate_same_pad
 from convsel.config.enums import (
     ActivationFunction,
@@ -11,14 +15,17 @@ from convsel.config.enums import (
     DataLayout,
     DataType,
     DimensionRoundingType,
+    TuningMode,
 )
 from convsel.config.errors import (
     AccuracyError,
     ArgumentError,
     ConvselError,
     DeviceError,
+    KernelFault,
     StateError,
     UnsupportedError,
+    WorkerError,
 )
 from convsel.config.infos import (
     ActivationLayerInfo,
@@ -30,7 +37,10 @@ from convsel.config.infos import (
     WeightsInfo,
 )
 from convsel.config.problem import ConvProblem
+from convsel.diagnostics.diagnose import Diagnosis, diagnose, replay
+from convsel.diagnostics.fuzz import FuzzFailure, FuzzResult, fuzz
 from convsel.functional import conv2d
+from convsel.inspection.trace import Stage, Trace
 from convsel.layer.convolution_layer import ConvolutionLayer, configure
 from convsel.queries import Status, explain, get_convolution_method, validate
 from convsel.reference.quantization import dequantize, quantize
@@ -38,6 +48,8 @@ from convsel.runtime.device import Device
 from convsel.runtime.lookup import devices
 from convsel.runtime.tensor import Tensor
 from convsel.selection.result import Candidate, Rejection, Selection
+from convsel.tuner import tune
+from convsel.tuning.store import export_records, merge_records
 
 __all__ = [
     "AccuracyError",
@@ -54,26 +66,48 @@ __all__ = [
     "DataType",
     "Device",
     "DeviceError",
+    "Diagnosis",
     "DimensionRoundingType",
+    "FuzzFailure",
+    "FuzzResult",
+    "KernelFault",
     "PadStrideInfo",
     "QuantizationInfo",
     "Rejection",
     "Selection",
     "Size2D",
+    "Stage",
     "StateError",
     "Status",
     "Tensor",
     "TensorInfo",
+    "Trace",
+    "TuningMode",
     "UnsupportedError",
     "WeightsInfo",
+    "WorkerError",
     "calculate_same_pad",
     "configure",
     "conv2d",
     "dequantize",
     "devices",
+    "diagnose",
     "explain",
+    "export_records",
+    "fuzz",
     "get_convolution_method",
+    "merge_records",
     "quantize",
+    "replay",
+    "signal",
     "testing",
+    "tune",
     "validate",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`convsel.onnx` and `convsel.torch` need their extras, so they load at first use."""
+    if name in ("onnx", "torch"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,7 +12,7 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("page", [name for name, blocks in EXAMPLES.items() if blocks])
-def test_examples_run(device, page, tmp_path, monkeypatch):
+def test_examples_run(device, page, tmp_path, monkeypatch, cache):
     monkeypatch.chdir(tmp_path)
     names = {}
     for block in EXAMPLES[page]:

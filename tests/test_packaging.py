@@ -24,6 +24,7 @@ def test_a_wheel_built_from_the_sdist_runs_outside_the_checkout(device, tmp_path
         "cl_kernels/*/*.cl",
         "cl_kernels/*/*.h",
         "heuristics/**/*.json",
+        "convsel/**/*.html",
     ):
         for path in ROOT.glob(pattern):
             assert "convsel/" + str(path.relative_to(ROOT)).removeprefix("convsel/") in names

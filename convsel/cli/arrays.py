@@ -1,0 +1,166 @@
+"""The commands that take .npy files: run and inspect."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from typer import Argument, Exit, Option
+
+from convsel.cli import output
+from convsel.cli.options import FastMath, Json, Layout, Limits, Problems, Window
+from convsel.config.describe import argument_errors
+from convsel.config.errors import ArgumentError
+from convsel.config.infos import ActivationLayerInfo, PadStrideInfo, Size2D
+from convsel.config.problem import ConvProblem
+from convsel.inspection.trace import Trace
+from convsel.layer.convolution_layer import configure
+from convsel.reference.hard_data import KINDS, hard_data
+from convsel.tuning.layers import with_scales
+
+Array = NDArray[Any]
+
+
+def run(
+    src: Annotated[Path, Argument(help="The input, as .npy.")],
+    weights: Annotated[Path, Argument(help="The weights, as .npy.")],
+    out: Annotated[Path, Option("--out", "-o", help="Where to write the result.")],
+    window: Window,
+    limits: Limits,
+    bias: Annotated[Path | None, Option(help="The biases, as .npy.")] = None,
+    layout: Layout = None,
+    act: Annotated[str | None, Option(help="An activation: FUNCTION[,a,b].")] = None,
+    fast_math: FastMath = False,
+    problem: Annotated[
+        str | None, Option(help="A problem string in place of the flags; 8-bit data needs one.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Convolve .npy files."""
+    inputs = [path for path in (src, weights, bias) if path]
+    x, w, b = _load(src), _load(weights), _load(bias) if bias else None
+    if out.exists() and any(out.samefile(path) for path in inputs):
+        raise ArgumentError(f"{out} is also an input, which writing it would destroy")
+    if problem is None:
+        f, function = window.fields(), (act or "identity").split(",")
+        sides = (f[f"pad_{side}"] for side in ("left", "right", "top", "bottom"))
+        with argument_errors():
+            settings: dict[str, Any] = {
+                "conv_info": PadStrideInfo.explicit(f["stride_w"], f["stride_h"], *sides),
+                "dilation": Size2D(f["dilation_w"], f["dilation_h"]),
+                "act_info": ActivationLayerInfo(*function) if act else ActivationLayerInfo(),  # type: ignore[arg-type]
+            }
+        layer = configure(
+            x,
+            w,
+            b,
+            **settings,
+            enable_fast_math=fast_math,
+            num_groups=f["groups"],
+            data_layout=layout,
+            **limits.keywords,
+        )
+    elif window != Window() or layout or act or fast_math:
+        raise ArgumentError("--problem stands alone; put the other settings in its string")
+    else:
+        layer = configure(ConvProblem.parse(problem), **limits.keywords)
+    y = layer.run(x, weights=w, biases=b)
+    with out.open("wb") as file:
+        np.save(file, y)
+    if json:
+        facts = {"out": out, "shape": y.shape, "dtype": y.dtype, "problem": str(layer.problem)}
+        output.show_json(facts | {"device": layer.device.name} | asdict(layer.selection))
+    else:
+        output.show(f"wrote {out}: {y.dtype} {y.shape}, by {layer.selection.variant}")
+
+
+def inspect(
+    problems: Problems,
+    limits: Limits,
+    buffer: Annotated[str | None, Option(help="Print this buffer's values.")] = None,
+    stage: Annotated[
+        int | None, Option(min=1, help="As this stage wrote it, not the last.")
+    ] = None,
+    offset: Annotated[int, Option(min=0, help="The first element to print.")] = 0,
+    count: Annotated[int | None, Option(min=1, help="How many elements to print.")] = None,
+    view: Annotated[str | None, Option("--as", help="Read the bytes as this NumPy type.")] = None,
+    data: Annotated[str, Option(help=f"One of {', '.join(KINDS)}.")] = "random",
+    seed: Annotated[int, Option(min=0)] = 0,
+    src_file: Annotated[Path | None, Option(help="A .npy input in place of that data.")] = None,
+    weights_file: Annotated[Path | None, Option(help="Likewise, the weights.")] = None,
+    json: Json = False,
+) -> None:
+    """Run one convolution stage by stage, and show each launch and buffer."""
+    if buffer is None and (stage or offset or count or view):
+        raise ArgumentError("a window needs --buffer NAME")
+    problem = with_scales(problems.one())
+    layer, (x, w, b) = configure(problem, **limits.keywords), hard_data(problem, data, seed)
+    layer.run(
+        x := _load(src_file) if src_file else x,
+        weights=_load(weights_file) if weights_file else w,
+        biases=b,
+    )
+    trace = layer.trace(x)
+    if buffer is not None:
+        values = _window(_buffer(trace, buffer, stage), offset, count, view)
+        if json:
+            listed = (
+                np.stack([values.real, values.imag], -1) if values.dtype.kind == "c" else values
+            )
+            output.show_json(
+                {
+                    "buffer": buffer,
+                    "dtype": values.dtype,
+                    "shape": values.shape,
+                    "values": listed.tolist(),
+                }
+            )
+        else:
+            output.show(f"{buffer}: {values.dtype} {values.shape}")
+            output.show(np.array2string(values, threshold=values.size))
+    elif json:
+        stages = [
+            vars(each)
+            | {
+                "buffers": {
+                    n: {"dtype": v.dtype, "shape": v.shape} for n, v in each.buffers.items()
+                }
+            }
+            for each in trace.stages
+        ]
+        output.show_json({"problem": str(problem), "variant": trace.variant, "stages": stages})
+    else:
+        output.show(trace)
+    if trace.first_departure:
+        raise Exit(1)
+
+
+def _buffer(trace: Trace, name: str, stage: int | None) -> Array:
+    if stage and stage > len(trace.stages):
+        raise ArgumentError(f"--stage is {stage}, but there are {len(trace.stages)}")
+    buffers = trace.stages[stage - 1].buffers if stage else trace.buffers
+    if name not in buffers:
+        raise ArgumentError(f"there is no buffer {name!r}, only {', '.join(buffers) or 'none'}")
+    return buffers[name]
+
+
+def _window(values: Array, offset: int, count: int | None, view: str | None) -> Array:
+    if not (offset or count or view):
+        return values
+    try:
+        flat = values.ravel().view(view or values.dtype)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"cannot read the buffer as {view!r}: {error}") from None
+    if flat.dtype.kind not in "fiuc":
+        raise ArgumentError(f"--as takes a type of number, not {view!r}")
+    if offset + (count or 1) > flat.size:
+        raise ArgumentError(f"the window runs past the buffer's {flat.size:,} elements")
+    return flat[offset:][:count]
+
+
+def _load(path: Path) -> Array:
+    try:
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    except (ValueError, EOFError) as error:
+        raise ArgumentError(f"{path} is truncated, or is not a .npy array: {error}") from None

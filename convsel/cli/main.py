@@ -1,0 +1,41 @@
+"""The list of commands, and the one place where an error becomes a line and an exit status."""
+
+import sys
+import warnings
+
+from typer import Typer
+
+from convsel.cli import arrays, faults, machine, workloads
+from convsel.cli.options import with_groups
+from convsel.cli.output import plain
+from convsel.config.errors import ConvselError
+
+app = Typer(
+    help="Convolution on any OpenCL device, with a reason for the method it picks.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in (
+    *(workloads.explain, workloads.bench, workloads.tune, arrays.run),
+    *(machine.probe, machine.calibrate),
+    *(faults.fuzz, faults.diagnose, arrays.inspect, faults.debug),
+):
+    app.command()(with_groups(_command))
+app.add_typer(machine.records, name="records")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run `convsel`. Bad input exits with 2, and a failed device or file with 1."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            app(arguments, prog_name="convsel")
+    except (ConvselError, OSError, MemoryError) as error:
+        _say("error", error)
+        sys.exit(2 if isinstance(error, ValueError) else 1)
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"{kind}: {plain(' '.join(str(message).split())):.2000}", file=sys.stderr)

@@ -1,0 +1,208 @@
+"""The commands that take many problems: explain, tune and bench."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from convsel import queries, tuner
+from convsel.cli import output
+from convsel.cli.cluster import executor_at
+from convsel.cli.options import (
+    DeviceName,
+    Html,
+    Json,
+    Limits,
+    MaxWorkspace,
+    Methods,
+    Problems,
+    Scheduler,
+)
+from convsel.config.errors import AccuracyError, ArgumentError, UnsupportedError
+from convsel.config.problem import ConvProblem
+from convsel.interop import html_report
+from convsel.interop.html_report import Row
+from convsel.interop.workload import Skipped, Workload
+from convsel.layer.choose import choose
+from convsel.request import Request, constraints_of
+from convsel.runtime.device import Device
+from convsel.runtime.lookup import find_device
+from convsel.selection.result import Selection
+from convsel.selection.selector import select
+from convsel.selection.targets import target_facts
+from convsel.tuning.bench import Bench
+from convsel.tuning.layers import with_scales
+from convsel.tuning.race import Race
+from convsel.tuning.search import device_turn
+
+Explainer = Callable[[ConvProblem], Selection]
+
+_BENCH_LAPS = 7
+_BENCH_SPAN = 0.01
+
+
+def explain(
+    problems: Problems,
+    limits: Limits,
+    target: Annotated[
+        str | None, Option(help="Hardware that need not be present: mali-g76, nvidia-h100, ...")
+    ] = None,
+    html: Html = None,
+    json: Json = False,
+) -> None:
+    """Say which method each convolution gets, and why."""
+    workload = problems.read()
+    where = target_facts(target).name if target else find_device(limits.device).name
+    explainer = partial(queries.explain, target=target, **limits.keywords)
+    rows = _rows(workload, cache(explainer))
+    _report(rows, workload.skipped, where, explainer, html, json)
+
+
+def tune(
+    problems: Problems,
+    mode: Annotated[str, Option(help="rapid, normal or exhaustive.")] = "normal",
+    seconds: Annotated[float | None, Option(help="A budget for all the problems.")] = None,
+    force: Annotated[bool, Option("--force", help="Measure tuned problems again.")] = False,
+    device: DeviceName = None,
+    method: Methods = None,
+    max_workspace: MaxWorkspace = None,
+    scheduler: Scheduler = None,
+    html: Html = None,
+    json: Json = False,
+) -> None:
+    """Time each convolution's variants, and store the results for later selection."""
+    workload, limits = problems.read(), Limits(device, method, None, max_workspace)
+    # The workers' device need not be here, and NumPy can say as well what no device could run.
+    facts = find_device("numpy" if scheduler else device).facts
+    allowed = constraints_of(method or None, None, max_workspace)
+    layers = [row.layer for row in _rows(workload, lambda p: select(p, facts, allowed).selection)]
+    explainer = partial(queries.explain, **limits.keywords)
+    with executor_at(scheduler) as executor:
+        selections = tuner.tune(
+            [layer.problem for layer in layers],
+            mode=mode,
+            seconds=seconds,
+            method=method or None,
+            max_workspace=max_workspace,
+            device=device,
+            executor=executor,
+            force=force,
+        )
+    where = "the workers" if scheduler else find_device(device).name
+    rows = list(map(Row, layers, selections))
+    _report(rows, workload.skipped, where, None if scheduler else explainer, html, json)
+
+
+def bench(
+    problems: Problems,
+    limits: Limits,
+    every_method: Annotated[
+        bool, Option("--all", help="Also time each other method's best.")
+    ] = False,
+    html: Html = None,
+    json: Json = False,
+) -> None:
+    """Check and time each convolution as it is selected. Nothing is stored."""
+    workload, device = problems.read(), find_device(limits.device)
+    with device_turn(device):
+        rows = _rows(workload, cache(partial(_timed, device, limits, every_method)))
+    _report(
+        rows, workload.skipped, device.name, partial(queries.explain, **limits.keywords), html, json
+    )
+
+
+def _timed(device: Device, limits: Limits, every_method: bool, problem: ConvProblem) -> Selection:
+    if not problem.batch:
+        raise UnsupportedError("the batch is 0, which leaves nothing to time")
+    choice = choose(Request.of(problem, None, limits.keywords), device)
+    leaders = {plan.method: plan for plan in reversed(choice.plans)}.values()
+    bench = Bench(device, with_scales(problem), limits.max_workspace)
+    race = Race(bench, _BENCH_SPAN)
+    for plan in leaders if every_method else choice.plans[:1]:
+        if breach := bench.breach(run := bench.load(plan)):
+            raise AccuracyError(f"{plan.variant} is wrong for {problem}: {breach}")
+        race.enter(plan.variant, run)
+    for _ in range(_BENCH_LAPS):
+        race.lap()
+    times = {variant: timing.seconds for variant, timing in race.timings().items()}
+    timed = [replace(c, measured_seconds=times.get(c.variant)) for c in choice.selection.candidates]
+    return replace(choice.selection, candidates=tuple(timed))
+
+
+def _rows(workload: Workload, explainer: Explainer) -> list[Row]:
+    """A layer that no allowed method runs joins the workload's skipped ones."""
+    rows = []
+    for layer in output.with_progress(workload.layers, "Layers"):
+        try:
+            rows.append(Row(layer, explainer(layer.problem)))
+        except UnsupportedError as error:
+            workload.skipped.append(Skipped(layer.name or str(layer.problem), str(error)))
+    return rows
+
+
+def _report(
+    rows: list[Row],
+    skipped: list[Skipped],
+    device: str,
+    explainer: Explainer | None,
+    html: Path | None,
+    json: bool,
+) -> None:
+    if html:
+        html.write_text(html_report.render(rows, skipped, device, explainer), encoding="utf-8")
+    if json:
+        layers = [
+            {"name": row.layer.name, "count": row.layer.count, "problem": str(row.layer.problem)}
+            | {"workspace_bytes": row.selection.candidates[0].workspace_bytes}
+            | {"seconds": row.selection.candidates[0].seconds}
+            | asdict(row.selection)
+            for row in rows
+        ]
+        output.show_json({"version": 1, "device": device, "layers": layers, "unsupported": skipped})
+    else:
+        _show(rows, skipped, device)
+    if not rows:
+        raise ArgumentError(f"none of the convolutions can be run: {skipped[0].reason}")
+
+
+def _show(rows: list[Row], skipped: list[Skipped], device: str) -> None:
+    if len(rows) == 1:
+        output.show(f"{rows[0].layer.name}\n{rows[0].layer.problem}\non {device}".lstrip())
+        output.show(rows[0].selection)
+    elif rows:
+        header = (
+            "layer",
+            "count",
+            "problem",
+            "method",
+            "variant",
+            "workspace KiB",
+            "ms",
+            "GFLOP/s",
+            "reason",
+        )
+        output.show_table(header, map(_cells, rows))
+        total = sum(row.seconds or 0 for row in rows)
+        time = f": {output.milliseconds(total)} ms in all (~ marks an estimate)" if total else ""
+        output.show(f"{len(rows)} layers on {device}{time}")
+    for each in skipped:
+        output.show(f"unsupported: {each.name}: {each.reason}")
+
+
+def _cells(row: Row) -> tuple[object, ...]:
+    layer, selection, chosen = row.layer, row.selection, row.selection.candidates[0]
+    mark = "~" if chosen.seconds and not chosen.measured_seconds else ""
+    return (
+        layer.name,
+        layer.count,
+        layer.problem,
+        selection.method,
+        selection.variant,
+        f"{chosen.workspace_bytes / 1024:,.0f}",
+        mark + output.milliseconds(chosen.seconds),
+        f"{mark}{layer.problem.flops / chosen.seconds / 1e9:,.0f}" if chosen.seconds else "",
+        f"{selection.source}: {selection.reason}",
+    )

@@ -1,0 +1,1 @@
+"""Problems from other programs' files, and reports for people."""

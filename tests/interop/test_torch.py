@@ -1,0 +1,137 @@
+"""These need PyTorch, which `make test` does without; CI and `make test-all` run them."""
+
+import copy
+import inspect
+import pickle
+
+import pytest
+
+import convsel
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def torch():
+    import torch
+
+    torch.manual_seed(0)
+    return torch
+
+
+def agree(torch, converted, original, x):
+    with torch.no_grad():
+        y, expected = converted(x), original(x)
+    torch.testing.assert_close(y, expected, atol=1e-4, rtol=1e-4)
+    return y
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("padding", [1, "same", "valid"])
+@pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
+def test_every_padding(torch, mode, padding):
+    settings = {"padding": padding, "padding_mode": mode, "groups": 2}
+    for module, shape in (
+        (torch.nn.Conv1d(4, 6, 4, dilation=3, **settings), (2, 4, 19)),
+        (torch.nn.Conv2d(4, 6, (2, 5), bias=False, **settings), (2, 4, 9, 8)),
+    ):
+        converted = convsel.torch.convert(module, device="numpy")
+        agree(torch, converted, module, torch.randn(shape))
+        agree(torch, converted, module, torch.randn(shape[1:]))
+
+
+def test_a_model_on_a_device(torch, device, monkeypatch):
+    nn = torch.nn
+    model = nn.Sequential(nn.Conv2d(5, 6, 3, (2, 1), (1, 0)), nn.BatchNorm2d(6), nn.ReLU()).eval()
+    converted = convsel.torch.convert(model, device=device)
+    assert (
+        type(model[0]) is nn.Conv2d and converted.state_dict().keys() == model.state_dict().keys()
+    )
+    for batch, side in ((2, 9), (1, 30), (0, 5), (2, 9)):
+        agree(torch, converted, model, torch.randn(batch, 5, side, 8))
+    x = torch.randn(2, 5, 9, 8).to(memory_format=torch.channels_last)
+    assert agree(torch, converted, model, x).is_contiguous(memory_format=torch.channels_last)
+    for again in (copy.deepcopy(converted), pickle.loads(pickle.dumps(converted))):
+        agree(torch, again, model, x[:, :, ::2])
+    monkeypatch.setattr(nn.functional, "conv2d", None)
+    with torch.inference_mode():
+        assert converted(x).shape == (2, 6, 5, 6)
+
+
+def test_pytorch_gets_its_threads_back(torch, device):
+    seen, usual = [], torch.get_num_threads()
+    model = torch.nn.Sequential(torch.nn.Conv1d(5, 6, 3), torch.nn.ReLU(), torch.nn.Linear(7, 2))
+    for module in model[1:]:
+        module.register_forward_hook(lambda *call: seen.append(torch.get_num_threads()))
+    converted = convsel.torch.convert(model, device=device)
+    converted(torch.ones(1, 5, 9))
+    with pytest.raises(convsel.ArgumentError):
+        converted(torch.ones(1, 4, 9))
+    assert seen == [1 if device.facts.kind == "cpu" else usual, usual]
+    assert torch.get_num_threads() == usual
+
+
+def test_new_weights_take_effect(torch):
+    original, x = torch.nn.Conv2d(3, 4, 3), torch.randn(1, 3, 6, 6)
+    converted = convsel.torch.convert(original, device="numpy")
+    for load in (
+        lambda new: converted.load_state_dict(new.state_dict()),
+        lambda new: converted.load_state_dict(new.state_dict(), assign=True),
+        lambda new: [
+            p.data.copy_(q) for p, q in zip(converted.parameters(), new.parameters(), strict=True)
+        ],
+    ):
+        converted(x)
+        load(new := torch.nn.Conv2d(3, 4, 3))
+        agree(torch, converted, new, x)
+
+
+def test_subclasses_and_parametrizations_keep_their_behaviour(torch):
+    class Doubled(torch.nn.Conv1d):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    class Causal(torch.nn.Conv1d):
+        def _conv_forward(self, x, weight, bias):
+            return torch.nn.functional.conv1d(
+                torch.nn.functional.pad(x, (1, 0)), -weight, bias=bias
+            )
+
+    with pytest.warns(FutureWarning):
+        old_normed = torch.nn.utils.weight_norm(torch.nn.Conv1d(3, 3, 2))
+    edited = torch.nn.Conv1d(3, 3, 2)
+    edited.dilation = edited.padding = (2,)
+    normed = torch.nn.utils.parametrizations.weight_norm(torch.nn.Conv1d(3, 3, 2))
+    model = torch.nn.Sequential(Doubled(3, 3, 2), Causal(3, 3, 2), normed, old_normed, edited)
+    converted = convsel.torch.convert(convsel.torch.convert(model), device="numpy")
+    agree(torch, converted, model, torch.randn(1, 3, 9))
+    assert all(module._convsel._held for module in converted)
+
+
+def test_channels_last_within_a_call_goes_unnoticed(torch):
+    class Viewing(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = torch.nn.Conv2d(3, 16, 3)
+
+        def forward(self, x, gain=1):
+            y = gain * self.conv(x)
+            return {"map": y, "flat": y.view(len(y), -1)}
+
+    converted = convsel.torch.convert(model := Viewing(), device="numpy")
+    assert agree(torch, converted, model, torch.randn(2, 3, 6, 7))["map"].is_contiguous()
+    ((layer, _),) = converted.conv._convsel._held.values()
+    assert layer.problem.data_layout == "NHWC"
+    assert list(inspect.signature(converted.forward).parameters) == ["x", "gain"]
+
+
+def test_gradients_and_bad_input_are_clear_errors(torch):
+    converted = convsel.torch.convert(torch.nn.Conv2d(3, 4, 3), device="numpy")
+    x = torch.randn(1, 3, 6, 6)
+    with pytest.raises(convsel.StateError, match="requires gradients"):
+        converted(x.clone().requires_grad_())
+    for bad, cause in ((x.double(), "float64"), (x[:, :2], "do not fit"), (x[..., :2], "spans")):
+        with pytest.raises(convsel.ArgumentError, match=cause):
+            converted(bad)
+    with pytest.raises(convsel.StateError, match="requires gradients"):
+        converted.requires_grad_()(x)
