@@ -21,6 +21,9 @@ _STYLES = ("dense", "plain", "plain", "pointwise", "depthwise", "wide", "deep", 
 _SRC_TYPES = ("F32", "F32", "F32", "F16", "F16", "QASYMM8", "QASYMM8_SIGNED")
 _WEIGHT_TYPES = (DataType.QASYMM8, DataType.QASYMM8_SIGNED, DataType.QSYMM8_PER_CHANNEL)
 
+_TINY_FLOPS = 1e6
+"""Below this budget, as for a simulator, even one output of a large layer is too much."""
+
 _Value = TypeVar("_Value")
 
 
@@ -84,6 +87,8 @@ class _Draft:
         style = self._style
         taps = {"pointwise": (1, 1), "large": (15, 15), "signal": (1, 200), "wide": (3, 3)}
         most = (3, 3) if style == "deep" else taps.get(style, (7, 7))
+        if self._max_flops < _TINY_FLOPS:
+            most = (1, 9) if style == "signal" else (min(most[0], 3), min(most[1], 3))
         free = style in ("dense", "depthwise", "wide")
         for axis, limit in zip("hw", most, strict=True):
             self._pick(
@@ -108,7 +113,7 @@ class _Draft:
             "large": (st.integers(1, 6), st.integers(1, 6)),
             "signal": (st.integers(1, 6), st.integers(1, 6)),
         }.get(style, (some | whole, some | whole))
-        if self._max_flops < 1e6 and style != "depthwise":
+        if self._max_flops < _TINY_FLOPS and style != "depthwise":
             ins = outs = st.integers(1, 9)
         names = ("in_channels", "out_channels")
         given = [self._pick(name, st.nothing()) for name in names if name in self._fixed]

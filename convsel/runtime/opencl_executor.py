@@ -17,6 +17,7 @@ from convsel.runtime.device import OpenCLDevice, device_errors
 from convsel.runtime.drivers import is_cpu
 from convsel.runtime.job import Job
 from convsel.runtime.memory import Scratch, allocate
+from convsel.runtime.programs import make_kernel
 from convsel.runtime.reports import kernel_fault
 
 _VECTOR_ALIGNMENT = 16
@@ -198,7 +199,7 @@ class OpenCLExecutor:
         if (key := id(launch.program)) not in self._sources:  # rounds share their programs
             self._sources[key] = self.job.source(launch.program, is_cpu(self._device.opencl))
         try:
-            kernel = cl.Kernel(self._device.program(self._sources[key]), launch.kernel)
+            kernel = make_kernel(self._device.program(self._sources[key]), launch.kernel)
         except cl.Error as error:
             lines = str(error).splitlines()
             cause = next((line for line in lines if "error" in line), lines[0])

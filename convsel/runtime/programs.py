@@ -5,6 +5,7 @@ stale lock makes it wait.
 """
 
 import hashlib
+import linecache
 import os
 import re
 import threading
@@ -42,6 +43,20 @@ def build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
             binary = program.binaries[program.devices.index(device)]
             write_whole(path, hashlib.sha256(binary).digest() + binary)
         return program
+
+
+def make_kernel(program: cl.Program, name: str) -> cl.Kernel:
+    """A kernel that leaves nothing behind.
+
+    pyopencl generates Python for each, whose text would stay in `linecache` for good, and make
+    every later kernel slower to create.
+    """
+    before = set(linecache.cache)
+    kernel = cl.Kernel(program, name)
+    for added in set(linecache.cache) - before:
+        if added.startswith("<generated"):
+            linecache.cache.pop(added, None)
+    return kernel
 
 
 def _compile(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
