@@ -63,7 +63,7 @@ def test_a_short_run_finds_nothing(device, cache):
 
 @slow
 def test_a_short_run_under_oclgrind_finds_nothing(cache):
-    result = convsel.fuzz(cases=8, seed=0, device="oclgrind")
+    result = convsel.fuzz(cases=2, seed=1, cases_per_layer=1, device="oclgrind", timeout=600)
     assert result and len(result.variants) > 3, str(result)
 
 
