@@ -76,13 +76,13 @@ def growth(small: ConvProblem, large: ConvProblem) -> float:
     return statistics.median(time_of(run_large) / time_of(run_small) for _ in range(5))
 
 
-def query_times(target: str | None) -> list[float]:
+def query_times() -> list[float]:
     """The seconds of the first query for each benchmark shape, in each layout."""
     files = (Path(__file__).parent / "shapes" / f"{n}.csv" for n in ("networks", "large_kernels"))
     shapes = [layer.problem for path in files for layer in read_shapes(path)]
     problems = [replace(p, data_layout=layout) for p in shapes for layout in DataLayout]
-    convsel.explain(replace(LAYER, batch=2), target=target)
-    return [timeit.timeit(partial(convsel.explain, p, target=target), number=1) for p in problems]
+    convsel.explain(replace(LAYER, batch=2))
+    return [timeit.timeit(partial(convsel.explain, p), number=1) for p in problems]
 
 
 def tuning_time() -> float:
@@ -129,7 +129,7 @@ def main() -> None:
     cold, *warm = in_new_processes("first-run", 4)
     print(f"configure and first run: {cold:.2f} s cold, {statistics.median(warm):.3f} s warm")
     print(f"NORMAL tuning on an empty cache: {in_new_processes('tuning', 1)[0]:.1f} s")
-    times = sorted(1e3 * seconds for seconds in query_times(None))
+    times = sorted(1e3 * seconds for seconds in query_times())
     print(
         f"first query: median {statistics.median(times):.2f} ms;"
         f" {sum(t > 2 for t in times)} of {len(times)} over 2 ms; slowest"

@@ -9,7 +9,6 @@ import json
 import os
 import statistics
 import tempfile
-import time
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -51,16 +50,15 @@ def policies(problem: ConvProblem, device: Device) -> dict[str, str]:
     }
 
 
-def tuned(problem: ConvProblem, device: Device) -> tuple[str, float]:
-    """The variant after NORMAL tuning into an empty store, and the seconds that this took."""
+def tuned(problem: ConvProblem, device: Device) -> str:
+    """The variant after NORMAL tuning into an empty store."""
     with tempfile.TemporaryDirectory() as folder:
-        store, start = Store(Path(folder)), time.monotonic()
+        store = Store(Path(folder))
         with (
             mock.patch.object(search, "default_store", lambda: store),
             mock.patch.object(recall, "default_store", lambda: store),
         ):
-            variant = convsel.explain(problem, tune=True, device=device).variant
-        return variant, time.monotonic() - start
+            return convsel.explain(problem, tune=True, device=device).variant
 
 
 def afresh(device: Device, problem: ConvProblem, variants: set[str], laps: int) -> dict[str, float]:
@@ -112,7 +110,7 @@ def main() -> None:
                 times = time_variants(device, problem, worth_a_run(problem, device))
                 fastest, chosen = min(times, key=times.__getitem__), policies(problem, device)
                 if number < options.tuned:
-                    chosen["convsel, tuned"] = tuned(problem, device)[0]
+                    chosen["convsel, tuned"] = tuned(problem, device)
                 fresh = afresh(device, problem, {fastest, *chosen.values()}, options.laps)
                 own = {name: fresh[variant] / fresh[fastest] for name, variant in chosen.items()}
                 for name, regret in own.items():

@@ -152,9 +152,7 @@ class Products:
         count = expected.size // expected.shape[-1]
         values = layouts.spectra(self._read(name), defines, count).reshape(expected.shape)
         whole = np.isfinite(expected).all(axis=-1, keepdims=True)
-        own, other = (
-            np.sort([z.real, z.imag]) for z in (values, np.where(whole, expected, np.nan))
-        )
+        own, other = (np.sort([z.real, z.imag]) for z in (values, expected))
         departure = _departure(own, np.where(whole, other, np.nan), located=False)
         return Product(name, f"{axes}, frequency", values, departure)
 

@@ -10,7 +10,7 @@ MIB = 2**20
 # different level on each runtime, so these are typical of current cores and GPUs instead.
 _CORE_CACHE = (MIB // 2, 3 * MIB // 2)
 _SHARED_CACHE = (12 * MIB, 40 * MIB)
-_WARP, _LINE_BYTES = 32, 128
+WARP, _LINE_BYTES = 32, 128
 
 
 def family(name: str, **counts: float) -> Costs:
@@ -69,7 +69,7 @@ def lines_touched(apart: int, together: int) -> float:
     """The cache lines in one access of a GPU's warp, if `together` neighbouring work-items share
     a pixel and the next ones are `apart` bytes on.
     """
-    return min(1.0, apart / _LINE_BYTES) * _WARP / min(together, _WARP)
+    return min(1.0, apart / _LINE_BYTES) * WARP / min(together, WARP)
 
 
 def per_unit(count: int, facts: DeviceFacts) -> int:

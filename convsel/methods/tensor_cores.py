@@ -17,7 +17,6 @@ from convsel.methods.plan import Costs
 from convsel.reference.quantization import offsets_of
 
 PIECE_BYTES = 16
-_WARP = 32
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class TensorTile(GroupTile):
     @cached_property
     def threads(self) -> int:
         """The work-items in a work-group."""
-        return _WARP * (self.rows // self.item_rows) * (self.columns // self.item_columns)
+        return costs.WARP * (self.rows // self.item_rows) * (self.columns // self.item_columns)
 
     @cached_property
     def local_bytes(self) -> int:

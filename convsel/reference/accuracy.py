@@ -45,7 +45,7 @@ class Contract:
         if problem.data_type.is_quantized:
             self.expected = self._low = self._high = expected_output(problem, x, w, b)
             self._nan_allowed, self._rule = np.zeros(1, bool), "quantized results must be equal"
-            return None
+            return
         sums = exact_sums(problem, x, w, b)
         scale = data_scale(sums, x, w, b)
         margin = tolerance(problem) * scale
