@@ -89,10 +89,9 @@ def test_a_planted_bug_is_caught_shrunk_and_diagnosed(device, plant, bug):
 
 
 @slow
-def test_a_fault_of_the_device_alone_is_the_drivers(device, plant):
-    if device.facts.kind != "cpu":
-        pytest.skip("CPU_DEVICE is what tells this device from the simulator")
-    plant("direct/dense.cl", "int ky = 0;", "int ky = CPU_DEVICE;")
+def test_a_fault_of_the_device_alone_is_the_drivers(device, plant, monkeypatch):
+    monkeypatch.setenv("OCLGRIND_BUILD_OPTIONS", "-DSIMULATED")
+    plant("direct/dense.cl", "int ky = 0;", "int ky = 1\n#ifdef SIMULATED\n- 1\n#endif\n;")
     (failure,) = convsel.fuzz(device=device, **DENSE).failures
     assert convsel.diagnose(failure.report).verdict == "compiler or driver bug"
 
@@ -102,7 +101,11 @@ def test_a_fault_of_the_device_alone_is_the_drivers(device, plant):
     ("statement", "cause"),
     [
         ("dst[(long)layer.batch << 44] = 1;", "crash|launch"),
-        ("while (layer.batch) *(volatile global dst_t*)dst = 1;", "hang"),
+        # Not every GPU can be interrupted, so there the loop ends by itself, in about a minute.
+        (
+            "for (long i = 0; CPU_DEVICE || i < 1 << 28; ++i) *(volatile global dst_t*)dst += 1;",
+            "hang",
+        ),
     ],
 )
 def test_a_crash_or_a_hang_is_a_finding(device, plant, monkeypatch, statement, cause):

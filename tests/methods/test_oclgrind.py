@@ -2,12 +2,12 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 
 import pytest
 
+from convsel.diagnostics import oclgrind
 from tests.cases import LAYOUTS, ROOT
 
 SCRIPT = """
@@ -37,25 +37,10 @@ CASES = [
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("text", "only"), CASES)
 def test_no_stray_access_and_no_race(text, only, layout, kind):
-    assert shutil.which("oclgrind"), (
-        "this test needs Oclgrind (on Debian: apt-get install oclgrind)"
-    )
-    command = [
-        "oclgrind",
-        "--data-races",
-        "--local-mem-size",
-        "49152",
-        sys.executable,
-        "-c",
-        SCRIPT,
-    ]
-    # pyopencl's wheel brings its own loader, which finds the simulator only as a listed driver.
-    library = "/usr/lib/oclgrind/liboclgrind-rt-icd.so"
-    environment = os.environ | {"OCL_ICD_FILENAMES": library, "PYOPENCL_NO_CACHE": "1"}
     result = subprocess.run(
-        [*command, text, layout, only, kind],
+        [sys.executable, "-c", SCRIPT, text, layout, only, kind],
         cwd=ROOT,
-        env=environment,
+        env=os.environ | oclgrind.environment(),
         capture_output=True,
         text=True,
     )
