@@ -17,6 +17,7 @@ from convsel.runtime.lookup import find_device
 from convsel.selection.candidates import Constraints
 from convsel.selection.evidence import Evidence
 from convsel.selection.known_configs import KnownConfig
+from convsel.selection.result import leaders
 from convsel.selection.selector import select
 from convsel.tuning.survey import Batch, prebuilt, time_variants
 
@@ -42,8 +43,8 @@ def main() -> None:
             for c in found.candidates
             if c.seconds and c.seconds < 2 * (found.candidates[0].seconds or 0)
         ]
-        leaders = {each.method: each for each in reversed(near)}.values()
-        return [c.variant for c in sorted(near, key=lambda c: c not in leaders)][:_VARIANTS]
+        best = leaders(near).values()
+        return [c.variant for c in sorted(near, key=lambda c: c not in best)][:_VARIANTS]
 
     benchmarked = {
         each.problem

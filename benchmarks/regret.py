@@ -24,6 +24,7 @@ from convsel.runtime.lookup import find_device
 from convsel.selection.acl_rules import verdicts
 from convsel.selection.candidates import Constraints
 from convsel.selection.evidence import Evidence
+from convsel.selection.result import leaders
 from convsel.selection.selector import select
 from convsel.tuning import recall, search
 from convsel.tuning.bench import Bench
@@ -41,12 +42,12 @@ _SLOWEST_TIMED = 0.5
 def policies(problem: ConvProblem, device: Device) -> dict[str, str]:
     """Each policy's variant. The fixed rules choose a method, and get our best variant of it."""
     candidates = select(problem, device.facts, Constraints(), _NO_TABLES).selection.candidates
-    leaders = {each.method: each.variant for each in reversed(candidates)}
-    acl = next(v.method for v in verdicts(problem, ACL_TARGET, None) if v.method in leaders)
+    best = leaders(candidates)
+    acl = next(v.method for v in verdicts(problem, ACL_TARGET, None) if v.method in best)
     return {
         "convsel": candidates[0].variant,
-        "always GEMM": leaders[ConvolutionMethod.GEMM],
-        "ACL's rules": leaders[acl],
+        "always GEMM": best[ConvolutionMethod.GEMM].variant,
+        "ACL's rules": best[acl].variant,
     }
 
 
@@ -79,7 +80,8 @@ def afresh(device: Device, problem: ConvProblem, variants: set[str], laps: int) 
 
 def worth_a_run(problem: ConvProblem, device: Device) -> list[str]:
     """All variants but any that would take very long for no chance at all."""
-    candidates = select(problem, device.facts, Constraints(), _NO_TABLES).selection.candidates
+    choice = select(problem, device.facts, Constraints(), _NO_TABLES, every=True)
+    candidates = choice.selection.candidates
     limit = max(_SLOWEST_TIMED, 20 * (candidates[0].estimated_seconds or 0))
     return [each.variant for each in candidates if (each.estimated_seconds or 0) < limit]
 

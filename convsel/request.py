@@ -12,6 +12,7 @@ from convsel.config.describe import describe, stated_info
 from convsel.config.enums import ConvolutionMethod, DataLayout, TuningMode
 from convsel.config.errors import ArgumentError
 from convsel.config.infos import (
+    PLAIN_WEIGHTS,
     ActivationLayerInfo,
     Conv2dInfo,
     QuantizationInfo,
@@ -23,7 +24,7 @@ from convsel.config.problem import ConvProblem
 from convsel.config.weight_format import WeightFormat
 from convsel.runtime.lookup import DeviceLike
 from convsel.runtime.operands import Operand
-from convsel.selection.candidates import Constraints
+from convsel.selection.candidates import ALL_METHODS, Constraints
 
 TensorLike: TypeAlias = Operand | TensorInfo | tuple[int, ...]
 MethodLike: TypeAlias = ConvolutionMethod | str | Iterable[ConvolutionMethod | str] | None
@@ -86,16 +87,16 @@ class Request:
         if unknown := arguments.keys() - _PROBLEM_DEFAULTS.keys() - Options.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         own = {name: arguments.get(name, default) for name, default in _PROBLEM_DEFAULTS.items()}
-        info = conv2d_info_of(own)
         tensors = {"src": src, "weights": weights, "biases": own["biases"], "dst": own["dst"]}
         constraints = constraints_of(*map(arguments.get, ("method", "variant", "max_workspace")))
         if isinstance(src, ConvProblem):
             _check_alone(weights, own)
             problem, tensors = src, dict.fromkeys(tensors)
-            leading = problem.src_shape[:1]
+            leading, weights_info = problem.src_shape[:1], PLAIN_WEIGHTS
         else:
-            problem = ConvProblem.from_args(src, weights, **own)
-            pads, packed = info.conv_info, WeightFormat.of(info.weights_info)
+            info, problem = conv2d_info_of(own), ConvProblem.from_args(src, weights, **own)
+            pads, weights_info = info.conv_info, info.weights_info
+            packed = WeightFormat.of(weights_info)
             constraints = replace(
                 constraints,
                 packing=packed.packing if packed else None,
@@ -105,7 +106,7 @@ class Request:
         device, tune = arguments.get("device"), arguments.get("tune") or None
         if tune:
             tune = TuningMode(tune) if isinstance(tune, str) else TuningMode.NORMAL
-        return cls(problem, constraints, tensors, leading, info.weights_info, device, tune)
+        return cls(problem, constraints, tensors, leading, weights_info, device, tune)
 
     def infos(self) -> dict[str, TensorInfo]:
         """The description of each of the four tensors."""
@@ -137,7 +138,7 @@ def _check_alone(weights: object, arguments: Mapping[str, Any]) -> None:
     given = ["weights"] * (weights is not None) + [
         name
         for name, default in _PROBLEM_DEFAULTS.items()
-        if (arguments[name] is not None if default is None else arguments[name] != default)
+        if arguments[name] is not default and (default is None or arguments[name] != default)
     ]
     if given:
         raise ArgumentError(
@@ -148,10 +149,10 @@ def _check_alone(weights: object, arguments: Mapping[str, Any]) -> None:
 def constraints_of(method: Any, variant: object, limit: object) -> Constraints:
     """Check the arguments `method`, `variant` and `max_workspace`."""
     if method is None:
-        method = ConvolutionMethod
+        methods = ALL_METHODS
     elif isinstance(method, str) or not isinstance(method, Iterable):
-        method = [method]
-    if not (methods := frozenset(map(ConvolutionMethod, method))):
+        methods = frozenset([ConvolutionMethod(method)])
+    elif not (methods := frozenset(map(ConvolutionMethod, method))):
         raise ArgumentError("method is empty; pass None to allow every method")
     if variant is not None and not (isinstance(variant, str) and variant):
         raise ArgumentError(

@@ -13,7 +13,7 @@ from convsel.reference.accuracy import Contract
 from convsel.runtime.executor import make_executor
 from convsel.runtime.job import Job
 from convsel.runtime.measure import random_values
-from convsel.selection.candidates import Constraints, gpu_shaped
+from convsel.selection.candidates import Constraints, shapes_of
 from convsel.selection.selector import select
 from convsel.tuning.layers import typed
 
@@ -59,8 +59,8 @@ def acl_rows(name):
 def plans(p, facts, every_tile=False):
     """The best plan of each kernel, or all plans. A CPU also gets the GPU-shaped ones."""
     found = {}
-    for shaped in [facts, gpu_shaped(facts)] if facts.kind == "cpu" else [facts]:
-        for plan in select(p, shaped, Constraints()).plans:
+    for shaped in shapes_of(facts):
+        for plan in select(p, shaped, Constraints(), every=True).plans:
             kernel = (
                 (plan.run[-1].program.path, plan.run[-1].kernel, plan.method) if plan.run else 0
             )

@@ -30,7 +30,7 @@ from convsel.layer.choose import choose
 from convsel.request import Request, constraints_of
 from convsel.runtime.device import Device
 from convsel.runtime.lookup import find_device
-from convsel.selection.result import Selection
+from convsel.selection.result import Selection, leaders
 from convsel.selection.selector import select
 from convsel.selection.targets import target_facts
 from convsel.tuning.bench import Bench
@@ -118,10 +118,9 @@ def _timed(device: Device, limits: Limits, every_method: bool, problem: ConvProb
     if not problem.batch:
         raise UnsupportedError("the batch is 0, which leaves nothing to time")
     choice = choose(Request.of(problem, None, limits.keywords), device)
-    leaders = {plan.method: plan for plan in reversed(choice.plans)}.values()
     bench = Bench(device, with_scales(problem), limits.max_workspace)
     race = Race(bench, _BENCH_SPAN)
-    for plan in leaders if every_method else choice.plans[:1]:
+    for plan in leaders(choice.plans).values() if every_method else choice.plans[:1]:
         if breach := bench.breach(run := bench.load(plan)):
             raise AccuracyError(f"{plan.variant} is wrong for {problem}: {breach}")
         race.enter(plan.variant, run)

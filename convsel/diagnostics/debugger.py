@@ -21,7 +21,7 @@ from convsel.reference.hard_data import hard_data
 from convsel.runtime.guarded import GuardedExecutor
 from convsel.runtime.lookup import matching
 from convsel.runtime.sources import origins
-from convsel.selection.candidates import Constraints, eligible_plans, gpu_shaped
+from convsel.selection.candidates import Constraints, eligible_plans, shapes_of
 from convsel.selection.profiles import CPU_PROFILE
 from convsel.selection.targets import target_facts
 
@@ -38,7 +38,7 @@ def trial_reaching(trial: Trial, variants: Sequence[str], place: Place, pinned: 
     if trial.facts.kind == "numpy":
         trial, variants = replace(trial, facts=target_facts(CPU_PROFILE)), []
     if not pinned:
-        shapes = [trial.facts, gpu_shaped(trial.facts)]
+        shapes = shapes_of(trial.facts)
         limits = Constraints(max_workspace=trial.max_workspace)
         more = [
             plan.variant for f in shapes for plan in eligible_plans(trial.problem, f, limits)[0]

@@ -26,7 +26,7 @@ from convsel.reference.hard_data import KINDS
 from convsel.request import MethodLike, constraints_of
 from convsel.runtime.lookup import REMEDY, DeviceLike, device_name
 from convsel.runtime.reports import write_report
-from convsel.selection.candidates import Constraints, eligible_plans, gpu_shaped
+from convsel.selection.candidates import Constraints, eligible_plans, shapes_of
 
 _FLOPS, _SIMULATED_FLOPS = 1e8, 2e4
 _SHRINKING_SECONDS = 90
@@ -221,9 +221,8 @@ class _Campaign:
     def _plans(
         self, problem: ConvProblem, facts: DeviceFacts, limit: int | None, regroup: bool = False
     ) -> Iterator[Plan]:
-        """A CPU also runs the portable GPU variants."""
         limits = replace(self.constraints, max_workspace=limit)
-        for shaped in [facts, gpu_shaped(facts)] if facts.kind == "cpu" else [facts]:
+        for shaped in shapes_of(facts):
             plans: list[Plan] = []
             with suppress(UnsupportedError):
                 plans = eligible_plans(problem, shaped, limits)[0]

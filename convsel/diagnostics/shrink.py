@@ -14,7 +14,7 @@ from convsel.config.errors import Fault
 from convsel.config.infos import NO_ACTIVATION
 from convsel.config.problem import ConvProblem
 from convsel.diagnostics.trials import Outcome, Trial
-from convsel.selection.candidates import Constraints, eligible_plans, gpu_shaped
+from convsel.selection.candidates import Constraints, eligible_plans, shaped_for
 from convsel.tuning.layers import typed, with_scales
 
 _SIZES = {"batch": 1, "height": 1, "width": 1}
@@ -91,11 +91,7 @@ def _changed(trial: Trial, change: dict[str, Any]) -> Trial | None:
         if change.get("out_channels", trial.problem.out_channels) != trial.problem.out_channels:
             change = change | {"weights_quantization": None}
         problem = with_scales(replace(trial.problem, **change))
-        facts = (
-            gpu_shaped(trial.facts)
-            if "_gpu" in trial.variant and trial.facts.kind == "cpu"
-            else trial.facts
-        )
+        facts = shaped_for(trial.variant, trial.facts)
         plans = eligible_plans(problem, facts, Constraints(max_workspace=trial.max_workspace))[0]
         own = trial.job().plan
         alike = [

@@ -18,9 +18,8 @@ def panels(raw: Array, defines: Defines, p: ConvProblem) -> Array:
     format, width, depth = defines["FORMAT"], defines["NR"], defines["PACK_DEPTH"]
     if format == "FLOAT_ROWS":
         return raw.view(np.float32).reshape(-1, depth, width)
-    dtype = np.dtype(np.float32 if p.weights_type == "F32" else p.weights_type.dtype)
-    if split := format == "SPLIT_FRAGMENTS":
-        dtype = np.dtype(np.float32)
+    split = format == "SPLIT_FRAGMENTS"
+    dtype = np.dtype(np.float32) if split else p.weights_type.dtype
     run, per_load = 4 if dtype.itemsize == 4 else 8, 1 if split else 2
     byte, column = np.arange(depth)[:, None] * dtype.itemsize, np.arange(width)
     place = column % (4 * run)

@@ -7,7 +7,7 @@ from importlib.resources import files
 from convsel.config.errors import ArgumentError
 from convsel.config.problem import ConvProblem
 from convsel.interop.workload import Layer, Skipped
-from convsel.selection.result import Candidate, Selection
+from convsel.selection.result import Candidate, Selection, leaders
 
 _KERNELS = (1, 3, 5, 7, 9, 11, 15, 21, 31)
 _CHANNELS = (1, 3, 8, 16, 32, 64, 128, 256, 512)
@@ -61,9 +61,9 @@ def render(
 
 def _bars(selection: Selection) -> list[tuple[Candidate, float]]:
     """Each method's best and the next few, with the length of their bars as a percentage."""
-    leaders = {each.method: each for each in reversed(selection.candidates)}.values()
-    others = [each for each in selection.candidates if each not in leaders][: _BARS - len(leaders)]
-    shown = [each for each in selection.candidates if each in leaders or each in others]
+    best = leaders(selection.candidates).values()
+    others = [each for each in selection.candidates if each not in best][: _BARS - len(best)]
+    shown = [each for each in selection.candidates if each in best or each in others]
     times = [each.seconds or 0.0 for each in shown]
     # One hopeless variant must not flatten all the others.
     full = min(max(times), 6 * times[0]) or 1.0

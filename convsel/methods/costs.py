@@ -1,5 +1,7 @@
 """Counting the work in a plan. Every count is that of the busiest compute unit."""
 
+from functools import lru_cache, partial
+
 from convsel.config.device_facts import DeviceFacts
 from convsel.config.problem import ConvProblem
 from convsel.methods.plan import Costs, ceil_div
@@ -35,33 +37,32 @@ def flattened(costs: Costs) -> dict[str, float]:
     return flat
 
 
-def core_misses(working_set: float) -> float:
-    """The share of a working set, in bytes, that does not stay in a core's own cache."""
-    return _ramp(working_set, *_CORE_CACHE)
+def _ramp(start: float, end: float, value: float) -> float:
+    return 0.0 if value <= start else 1.0 if value >= end else (value - start) / (end - start)
 
 
-def shared_misses(working_set: float) -> float:
-    """The share of a working set, in bytes, that comes from main memory."""
-    return _ramp(working_set, *_SHARED_CACHE)
-
-
-def tensor_bytes(p: ConvProblem) -> tuple[int, int]:
-    """The bytes of input that are read, and of output."""
-    rows = min(p.height, p.out_height * p.kernel_h)
-    return p.tensor_bytes["src"] // p.height * rows, p.tensor_bytes["dst"]
+core_misses = partial(_ramp, *_CORE_CACHE)
+"""The share of a working set, in bytes, that does not stay in a core's own cache."""
+shared_misses = partial(_ramp, *_SHARED_CACHE)
+"""The share of a working set, in bytes, that comes from main memory."""
 
 
 def streaming(name: str, p: ConvProblem, facts: DeviceFacts, other_bytes: float = 0) -> Costs:
     """The traffic of reading the input and `other_bytes`, and writing the output, once each."""
-    src, dst = tensor_bytes(p)
-    everything = src + dst + other_bytes
-    each = 1 / facts.compute_units
-    beyond_core = each * (core_misses(everything * each) if facts.kind == "cpu" else 1)
+    sizes, rows = p.tensor_bytes, min(p.height, p.out_height * p.kernel_h)
+    read = sizes["src"] // p.height * rows + other_bytes
+    return _streaming(name, read, sizes["dst"], facts.compute_units, facts.kind == "cpu")
+
+
+@lru_cache(32)  # most tile sizes of a kernel ask the same
+def _streaming(name: str, read: float, written: int, units: int, cpu: bool) -> Costs:
+    own = (read + written) / units
+    beyond_core = (core_misses(own) if cpu else 1) / units
     return family(
         name,
-        read=(src + other_bytes) * beyond_core,
-        write=dst * beyond_core,
-        memory=everything * each * shared_misses(everything),
+        read=read * beyond_core,
+        write=written * beyond_core,
+        memory=own * shared_misses(read + written),
     )
 
 
@@ -75,7 +76,3 @@ def lines_touched(apart: int, together: int) -> float:
 def per_unit(count: int, facts: DeviceFacts) -> int:
     """How many of `count` equal jobs the busiest compute unit gets."""
     return ceil_div(count, facts.compute_units)
-
-
-def _ramp(value: float, start: float, end: float) -> float:
-    return 0.0 if value <= start else 1.0 if value >= end else (value - start) / (end - start)

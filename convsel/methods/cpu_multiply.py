@@ -1,5 +1,6 @@
 """The CPU multiply: its register tiles, its blocks, and how its work is shared between cores."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -12,13 +13,14 @@ from convsel.config.device_facts import DeviceFacts
 from convsel.config.enums import ConvolutionMethod, DataLayout
 from convsel.config.problem import ConvProblem
 from convsel.methods import costs
-from convsel.methods.panels import pack_panels
+from convsel.methods.panels import Packing, pack_panels
 from convsel.methods.plan import (
     FLOAT_BYTES,
     Costs,
     Launch,
     Plan,
     Program,
+    Wishes,
     ceil_div,
     even_piece,
     round_up,
@@ -38,10 +40,11 @@ CHUNK_DEPTH = 256
 """A deeper chunk touches the totals less often; 256 is also the most that 8-bit sums allow."""
 
 _FMAS_PER_FETCHED_VECTOR = 8
+_FMAS_PER_STEP = 5
+_LIKELY_TILES = 2
 
 
-@dataclass(frozen=True)
-class RegisterTile:
+class RegisterTile(NamedTuple):
     """The sums that stay in registers: `rows` by `vectors` of `lanes` output channels."""
 
     rows: int
@@ -64,23 +67,26 @@ class RegisterTile:
     def step_costs(self, name: str, steps: float) -> Costs:
         """The work in `steps` outer products: the loop that kernels share, and their own part."""
         fmas = steps * self.rows * self.vectors
-        shared = costs.family(
-            "register_tile",
-            fma=fmas,
-            broadcast=steps * self.rows,
-            panel_load=steps * self.vectors,
-            step=steps,
-        )
-        return shared + costs.family(name, fma=fmas)
+        loads = {"broadcast": steps * self.rows, "panel_load": steps * self.vectors}
+        return ("register_tile", {"fma": fmas, "step": steps, **loads}), (name, {"fma": fmas})
 
 
-def register_tiles(facts: DeviceFacts, columns: int, max_rows: int = 16) -> list[RegisterTile]:
-    """The tiles that suit a CPU and `columns` channels.
+def register_tiles(
+    facts: DeviceFacts, rows: int, columns: int, wishes: Wishes, max_rows: int = 16
+) -> list[RegisterTile]:
+    """The tiles that suit a CPU and a product of `rows` by `columns` channels.
 
     A wider tile reads the left operand less often, so a narrower one must waste fewer lanes.
     """
     needed = ceil_div(columns, facts.vector_width)
-    return list(_register_tiles(facts.vector_width, facts.vector_registers, needed, max_rows))
+
+    def instructions(tile: RegisterTile) -> float:
+        height, vectors, _ = tile
+        step = height * (vectors + 0.5) + vectors + _FMAS_PER_STEP
+        return -(-rows // height) * -(-needed // vectors) * step
+
+    tiles = _register_tiles(facts.vector_width, facts.vector_registers, needed, max_rows)
+    return wishes.likeliest(tiles, _LIKELY_TILES, instructions)
 
 
 @lru_cache(512)
@@ -110,21 +116,16 @@ def split_work(
     `row_cost` times the price of a vector of weights; those that split the rows, the same weights.
     """
     tiles, panels = ceil_div(rows, tile.rows), ceil_div(p.group_out_channels, tile.width)
-    return _split(tiles, panels, p.groups, tile, units, row_cost)
-
-
-@lru_cache(64)  # GEMM and INDIRECT ask the same
-def _split(
-    tiles: int, panels: int, groups: int, tile: RegisterTile, units: int, row_cost: float
-) -> Split:
-    def cost(parts: tuple[int, int, int]) -> float:
-        height, vectors = -(-tiles // parts[0]) * tile.rows, -(-panels // parts[1]) * tile.vectors
+    best, least = (1, 1, 1), math.inf
+    for a, b, c in _factorings(units):
+        height, vectors = -(-tiles // a) * tile.rows, -(-panels // b) * tile.vectors
         fetched = vectors + row_cost * height / tile.lanes
-        return -(-groups // parts[2]) * (height * vectors + _FMAS_PER_FETCHED_VECTOR * fetched)
-
-    a, b, c = min(_factorings(units), key=cost)
-    grid = min(a, tiles), min(b, panels), min(c, groups)
-    return Split(grid, ceil_div(tiles, a), ceil_div(panels, b), ceil_div(groups, c))
+        cost = -(-p.groups // c) * (height * vectors + _FMAS_PER_FETCHED_VECTOR * fetched)
+        if cost < least:
+            best, least = (a, b, c), cost
+    a, b, c = best
+    grid = min(a, tiles), min(b, panels), min(c, p.groups)
+    return Split(grid, ceil_div(tiles, a), ceil_div(panels, b), ceil_div(p.groups, c))
 
 
 @cache
@@ -133,63 +134,81 @@ def _factorings(units: int) -> list[tuple[int, int, int]]:
     return [(units // g // c, c, g) for g in divisors for c in divisors if units // g % c == 0]
 
 
-def blocked_plan(
-    method: ConvolutionMethod,
-    operand: str,
-    path: str,
-    p: ConvProblem,
-    facts: DeviceFacts,
-    tile: RegisterTile,
-    *,
-    row_costs: Costs,
-    used_taps: float = 1.0,
-    constants: Mapping[str, Callable[[], NDArray[Any]]] = MappingProxyType({}),
-) -> Plan:
-    """A plan for cl_kernels/multiply/cpu_blocks.h with the left operand in `path`.
+@dataclass
+class Blocking:
+    """How cl_kernels/multiply/cpu_blocks.h cuts up a problem, whatever its left operand."""
 
-    `row_costs` is the operand's work for one output pixel, each time a block of panels needs it.
-    """
-    channels = p.group_in_channels
+    tile: RegisterTile
+    split: Split
+    defines: dict[str, int | str]
+    packing: Packing
+    steps: int
+    """The outer products of the busiest core."""
+    passes: int
+    """How often that core needs the left operand's row for some output pixel."""
+    costs: Costs
+
+    def plan(
+        self,
+        method: ConvolutionMethod,
+        operand: str,
+        path: str,
+        *,
+        row_costs: Costs,
+        used_taps: float = 1.0,
+        constants: Mapping[str, Callable[[], NDArray[Any]]] = MappingProxyType({}),
+    ) -> Plan:
+        """The plan with the left operand in `path`, whose work in one pass is `row_costs`."""
+        name, tile = f"{method.lower()}{operand}_cpu", self.tile
+
+        def run() -> Iterator[Launch]:
+            program = Program(path, tile.defines | self.defines)
+            yield Launch(program, "multiply", self.split.grid, 1, (*constants,))
+
+        own = tile.step_costs(name, self.steps * used_taps) + costs.scaled(row_costs, self.passes)
+        return Plan(
+            method,
+            f"{name}_{tile}",
+            **self.packing,
+            make_run=run,
+            constants=constants,
+            costs=own + self.costs,
+        )
+
+
+@lru_cache(16)  # GEMM and INDIRECT ask the same
+def blocking(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Blocking:
+    """The chunks, blocks and shares of a multiply of windows with one register tile."""
+    channels, width = p.group_in_channels, tile.width
     if channels > CHUNK_DEPTH:
         chunk = even_piece(channels, CHUNK_DEPTH, tile.lanes)
     else:
         chunk = channels * even_piece(p.kernel_h * p.kernel_w, CHUNK_DEPTH // channels)
-    chunks = ceil_div(p.filter_size, chunk)
     block_tiles = BLOCK_ROWS // tile.rows
-    block_panels = min(BLOCK_COLUMNS // tile.width, ceil_div(p.group_out_channels, tile.width))
+    block_panels = min(BLOCK_COLUMNS // width, ceil_div(p.group_out_channels, width))
     split = split_work(p.out_pixels, p, tile, facts.compute_units)
-    packing = pack_panels(p, tile.width)
-
-    def run() -> Iterator[Launch]:
-        defines = {"CPU": 1, "KC": chunk, "BLOCK_TILES": block_tiles, "BLOCK_PANELS": block_panels}
-        yield Launch(
-            Program(path, tile.defines | defines), "multiply", split.grid, 1, (*constants,)
-        )
+    packing = pack_panels(p, width)
 
     tiles = split.groups * split.tiles * split.panels
-    passes = split.groups * split.tiles * tile.rows * ceil_div(split.panels, block_panels)
-    panel_bytes = p.filter_size * tile.width * FLOAT_BYTES
+    panel_bytes = p.filter_size * width * FLOAT_BYTES
     refetched = costs.core_misses(min(split.panels, block_panels) * panel_bytes)
     sums = tiles * tile.rows * tile.vectors
-    return Plan(
-        method,
-        f"{method.lower()}{operand}_cpu_{tile}",
-        **packing,
-        make_run=run,
-        constants=constants,
-        costs=(
-            tile.step_costs(f"{method.lower()}{operand}_cpu", tiles * p.filter_size * used_taps)
-            + costs.scaled(row_costs, passes)
-            + costs.family(
-                "multiply_cpu",
-                flush=sums * (chunks - 1),
-                store=sums,
-                transpose=sums * (p.data_layout is DataLayout.NCHW),
-                ragged_store=sums * bool(p.group_out_channels % tile.lanes) / split.panels,
-                weights=(split.groups * split.panels * panel_bytes)
-                * ceil_div(split.tiles, block_tiles)
-                * refetched,
-            )
-            + costs.streaming("multiply_cpu", p, facts, packing["packed_bytes"])
-        ),
+    work = costs.family(
+        "multiply_cpu",
+        flush=sums * (ceil_div(p.filter_size, chunk) - 1),
+        store=sums,
+        transpose=sums * (p.data_layout is DataLayout.NCHW),
+        ragged_store=sums * bool(p.group_out_channels % tile.lanes) / split.panels,
+        weights=(split.groups * split.panels * panel_bytes)
+        * ceil_div(split.tiles, block_tiles)
+        * refetched,
+    )
+    return Blocking(
+        tile,
+        split,
+        {"CPU": 1, "KC": chunk, "BLOCK_TILES": block_tiles, "BLOCK_PANELS": block_panels},
+        packing,
+        steps=tiles * p.filter_size,
+        passes=split.groups * split.tiles * tile.rows * ceil_div(split.panels, block_panels),
+        costs=work + costs.streaming("multiply_cpu", p, facts, packing["packed_bytes"]),
     )

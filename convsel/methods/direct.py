@@ -49,7 +49,7 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
     if depthwise and facts.kind == "cpu":  # the dense kernel would use one lane of each vector
         return
     if facts.kind == "cpu":
-        tiles = register_tiles(facts, p.group_out_channels, max_rows=12)
+        tiles = register_tiles(facts, p.out_width, p.group_out_channels, wishes, max_rows=12)
     else:
         tiles = [RegisterTile(4, v, 4) for v in (1, 2) if v == 1 or p.group_out_channels > 4]
     for tile in tiles:

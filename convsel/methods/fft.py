@@ -25,6 +25,8 @@ from convsel.reference import algorithms
 METHOD = ConvolutionMethod.FFT
 
 _COMPLEX_BYTES = 8
+_SMALL_KERNEL = 9
+"""FFT seldom wins with so few taps, so in brief it offers fewer planes."""
 _GPU_UNIT = 8
 _GPU_SPECTRUM_RUN = 32
 """Neighbouring work-items read this many neighbouring frequencies."""
@@ -49,8 +51,19 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
         yield Plan(METHOD, "fft_numpy", algorithm=algorithms.fft)
         return
     unit = facts.vector_width if facts.kind == "cpu" else _GPU_UNIT
-    for plane, pairs in planes(p, unit, wishes.name).items():
-        yield _Schedule(p, facts, plane, pairs, wishes).plan()
+    coarse = wishes.brief and p.kernel_h * p.kernel_w <= _SMALL_KERNEL
+    pairs, filters = planes(p, unit, wishes.name, coarse), p.out_channels * p.group_in_channels
+    near = facts.local_bytes if facts.kind == "gpu" else costs.MIB // 2
+
+    def work(plane: Plane) -> float:
+        """Passes over planes, which cost more once those spill, and then the mix."""
+        size, count = plane.size, pairs[plane]
+        own = sum(costs.per_unit(count * n, facts) for n in (p.in_channels, p.out_channels))
+        passes = own * (len(plane.radices) + 1) * (1 if size * _COMPLEX_BYTES < near else 1.3)
+        return size * (passes + filters * (0.3 * count + 2) / facts.compute_units)
+
+    for plane in wishes.likeliest(list(pairs), 2 if coarse else 4, work):
+        yield _Schedule(p, facts, plane, pairs[plane], wishes).plan()
 
 
 class _Schedule:

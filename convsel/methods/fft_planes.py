@@ -17,6 +17,7 @@ _FACTORS = (4, 5, 6, 7)
 _CACHE_FRIENDLY_LENGTH = 256
 _CHOICES_PER_AXIS = 3
 _MOST_WASTE = 4
+_NAME = re.compile(r"fft_(\d+)x(\d+)_")
 
 
 @cache
@@ -100,9 +101,12 @@ def _axes(p: ConvProblem) -> tuple[_Axis, _Axis]:
 @cache
 def _lengths(unit: int) -> list[int]:
     """The lengths on offer, all multiples of `unit`."""
-    return sorted(
-        {unit * n for n in (1, 2, 3)} | {unit * f << k for f in _FACTORS for k in range(26)}
-    )
+    return sorted({unit, 2 * unit, 3 * unit}.union(*(_doublings(unit * f) for f in _FACTORS)))
+
+
+@cache
+def _doublings(first: int) -> list[int]:
+    return [first << k for k in range(28)]
 
 
 def _useful(axis: _Axis, lengths: list[int], longest: int) -> list[int]:
@@ -118,27 +122,27 @@ def _steps(plane: Plane, rows: _Axis, columns: _Axis) -> tuple[int, int]:
     return rows.step(plane.height), columns.step(plane.width)
 
 
-def planes(p: ConvProblem, unit: int, wanted: str) -> dict[Plane, int]:
+def planes(p: ConvProblem, unit: int, wanted: str, coarse: bool) -> dict[Plane, int]:
     """The planes worth comparing, and the one named in `wanted` if it can do the job.
 
     With each, how many of them one channel of the whole batch fills, at two blocks a plane.
+    `coarse` keeps to powers of two.
     """
     rows, columns = _axes(p)
     folded = p.kernel_h == 1
     if folded:
-        totals = _useful(
-            columns, [unit * unit << k for k in range(26)], _CACHE_FRIENDLY_LENGTH**2 // 4
-        )
+        totals = _useful(columns, _doublings(unit * unit), _CACHE_FRIENDLY_LENGTH**2 // 4)
         heights = [1 << (total.bit_length() - 1) // 2 for total in totals]
         sizes = [(height, total // height) for height, total in zip(heights, totals, strict=True)]
     else:
-        tall, wide = (_useful(a, _lengths(unit), _CACHE_FRIENDLY_LENGTH) for a in (rows, columns))
+        lengths = _doublings(unit) if coarse else _lengths(unit)
+        tall, wide = (_useful(axis, lengths, _CACHE_FRIENDLY_LENGTH) for axis in (rows, columns))
         best = [
             sorted(ns, key=a.work)[:_CHOICES_PER_AXIS] for a, ns in ((rows, tall), (columns, wide))
         ]
         sizes = [*zip(*best, strict=False), (tall[0], wide[0])]
         sizes += [(min(n, tall[-1]), min(n, wide[-1])) for n in sorted({*tall, *wide})]
-    named = re.match(r"fft_(\d+)x(\d+)_", wanted)
+    named = _NAME.match(wanted)
     asked = (int(named[1]), int(named[2])) if named else None
     if asked and set(asked) <= set(_lengths(unit)):
         sizes.append(asked)

@@ -6,9 +6,9 @@ from convsel.config.device_facts import DeviceFacts
 from convsel.config.enums import ConvolutionMethod, DataLayout, DataType
 from convsel.config.problem import ConvProblem
 from convsel.methods import costs
-from convsel.methods.cpu_multiply import blocked_plan, register_tiles
+from convsel.methods.cpu_multiply import blocking, register_tiles
 from convsel.methods.gpu_multiply import implicit_plans, is_pointwise, portable_tiles
-from convsel.methods.group_tile import GroupTile
+from convsel.methods.group_tile import GroupTile, likeliest_tiles
 from convsel.methods.panels import pack_panels
 from convsel.methods.plan import (
     FLOAT_BYTES,
@@ -38,17 +38,18 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
     if facts.kind == "numpy":
         yield Plan(METHOD, "gemm_numpy", algorithm=algorithms.gemm)
     elif facts.kind == "cpu":
-        yield from _cpu_plans(p, facts)
+        yield from _cpu_plans(p, facts, wishes)
     elif is_pointwise(p):
-        yield from implicit_plans(METHOD, p, facts)
+        yield from implicit_plans(METHOD, p, facts, wishes)
     else:
-        for tile in portable_tiles(p, facts):
+        for tile in likeliest_tiles(portable_tiles(p, facts), p.out_pixels, p, facts, wishes):
             yield _lowered_plan(p, facts, tile, wishes)
 
 
-def _cpu_plans(p: ConvProblem, facts: DeviceFacts) -> Iterator[Plan]:
+def _cpu_plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
     in_place = is_pointwise(p) and (p.data_layout, p.data_type) == (DataLayout.NHWC, DataType.F32)
-    for tile in register_tiles(facts, p.group_out_channels):
+    for tile in register_tiles(facts, p.out_pixels, p.group_out_channels, wishes):
+        blocks = blocking(p, facts, tile)
         if in_place:
             # Rows a multiple of 4 KiB apart share a set of the first-level cache, which has 8 ways.
             crowded = tile.rows > 8 and p.in_channels % 512 == 0
@@ -58,10 +59,10 @@ def _cpu_plans(p: ConvProblem, facts: DeviceFacts) -> Iterator[Plan]:
                 crowded=crowded * p.filter_size * p.group_out_channels / tile.width,
             )
             path = "gemm/cpu_pointwise.cl"
-            yield blocked_plan(METHOD, "_pointwise", path, p, facts, tile, row_costs=reads)
+            yield blocks.plan(METHOD, "_pointwise", path, row_costs=reads)
         else:
             staging = _staging_costs(p, tile.lanes)
-            yield blocked_plan(METHOD, "", "gemm/cpu_staged.cl", p, facts, tile, row_costs=staging)
+            yield blocks.plan(METHOD, "", "gemm/cpu_staged.cl", row_costs=staging)
 
 
 def _staging_costs(p: ConvProblem, lanes: int) -> Costs:

@@ -7,9 +7,9 @@ from convsel.config.device_facts import DeviceFacts
 from convsel.config.enums import ConvolutionMethod, DataLayout
 from convsel.config.problem import ConvProblem
 from convsel.methods import costs
-from convsel.methods.group_tile import GroupTile
+from convsel.methods.group_tile import GroupTile, likeliest_tiles
 from convsel.methods.panels import pack_panels
-from convsel.methods.plan import FLOAT_BYTES, Launch, Plan, ceil_div, launch_each, round_up
+from convsel.methods.plan import FLOAT_BYTES, Launch, Plan, Wishes, ceil_div, launch_each, round_up
 from convsel.methods.tensor_cores import (
     TensorTile,
     input_format,
@@ -41,7 +41,9 @@ def is_pointwise(p: ConvProblem) -> bool:
     return (p.kernel_h, p.kernel_w, p.stride_h, p.stride_w, pads) == (1, 1, 1, 1, 0)
 
 
-def implicit_plans(method: ConvolutionMethod, p: ConvProblem, facts: DeviceFacts) -> list[Plan]:
+def implicit_plans(
+    method: ConvolutionMethod, p: ConvProblem, facts: DeviceFacts, wishes: Wishes
+) -> list[Plan]:
     """Single launches that multiply windows straight from the input: INDIRECT, or GEMM's 1x1."""
     tiles, format = portable_tiles(p, facts), input_format(p)
     if is_copyable(p, format):
@@ -54,9 +56,15 @@ def implicit_plans(method: ConvolutionMethod, p: ConvProblem, facts: DeviceFacts
     )
     return [
         _implicit_plan(method, p, facts, tile, parts)
-        for tile in tiles
         for parts in splits
-        if parts == 1 or _gains_from_parts(p, facts, tile, parts)
+        for tile in likeliest_tiles(
+            [tile for tile in tiles if parts == 1 or _gains_from_parts(p, facts, tile, parts)],
+            p.out_pixels,
+            p,
+            facts,
+            wishes,
+            parts,
+        )
     ]
 
 

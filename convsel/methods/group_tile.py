@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from convsel.config.device_facts import DeviceFacts
+from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.panels import FLOATS, PanelFormat
-from convsel.methods.plan import FLOAT_BYTES, Costs, Launch, Program, ceil_div, round_up
+from convsel.methods.plan import FLOAT_BYTES, Costs, Launch, Program, Wishes, ceil_div, round_up
 
 _REGISTERS = 64 * 1024
+_LIKELY_TILES = 2
+_EDGE = 16
+"""A tile's loads cost about as much as this many more rows and columns of products."""
 
 
 @dataclass(frozen=True)
@@ -79,3 +83,23 @@ class GroupTile:
 
     def _defines(self) -> dict[str, int | str]:
         return {"VEC": 4, "BK": self.depth, "TM": self.item_rows, "TN": self.item_columns}
+
+
+def likeliest_tiles(
+    tiles: list[GroupTile],
+    rows: int,
+    p: ConvProblem,
+    facts: DeviceFacts,
+    wishes: Wishes,
+    slices: int = 1,
+) -> list[GroupTile]:
+    """Those of each format that suit `slices` products of `rows` for every group."""
+
+    def work(tile: GroupTile) -> float:
+        blocks = tile.blocks(rows, p.group_out_channels, p.groups * slices)
+        return costs.per_unit(blocks, facts) * (tile.rows + _EDGE) * (tile.columns + _EDGE)
+
+    by_format: dict[str, list[GroupTile]] = {}
+    for tile in tiles:
+        by_format.setdefault(tile.panel_format.name, []).append(tile)
+    return [t for own in by_format.values() for t in wishes.likeliest(own, _LIKELY_TILES, work)]

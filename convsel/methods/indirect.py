@@ -9,7 +9,7 @@ from convsel.config.device_facts import DeviceFacts
 from convsel.config.enums import ConvolutionMethod, DataLayout, DataType
 from convsel.config.problem import ConvProblem
 from convsel.methods import costs
-from convsel.methods.cpu_multiply import RegisterTile, blocked_plan, register_tiles
+from convsel.methods.cpu_multiply import RegisterTile, blocking, register_tiles
 from convsel.methods.gpu_multiply import implicit_plans
 from convsel.methods.plan import Plan, Wishes, ceil_div
 from convsel.methods.staged_input import staged_plans
@@ -32,10 +32,12 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
     if facts.kind == "numpy":
         yield Plan(METHOD, "indirect_numpy", algorithm=algorithms.indirect)
     elif facts.kind == "cpu":
-        for tile in register_tiles(facts, p.group_out_channels, _MAX_CPU_ROWS):
+        for tile in register_tiles(
+            facts, p.out_pixels, p.group_out_channels, wishes, _MAX_CPU_ROWS
+        ):
             yield _cpu_plan(p, facts, tile)
     else:
-        yield from implicit_plans(METHOD, p, facts)
+        yield from implicit_plans(METHOD, p, facts, wishes)
         yield from staged_plans(p, facts, wishes)
 
 
@@ -47,13 +49,10 @@ def _cpu_plan(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Plan:
         reach = p.width + tile.rows * p.stride_w
         used *= _share_inside(reach, p.out_width, p.pad_left, p.kernel_w, p.stride_w, p.dilation_w)
     selected = 0 if by_pointer else used * p.filter_size * panels
-    return blocked_plan(
+    return blocking(p, facts, tile).plan(
         METHOD,
         "",
         "indirect/cpu.cl",
-        p,
-        facts,
-        tile,
         row_costs=costs.family(
             "indirect_cpu",
             tap=p.kernel_h * p.kernel_w * panels,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
@@ -11,6 +11,8 @@ from convsel.config.enums import ConvolutionMethod
 from convsel.reference.algorithms import Algorithm
 
 FLOAT_BYTES = 4
+
+_Size = TypeVar("_Size")
 
 Costs = tuple[tuple[str, dict[str, float]], ...]
 """Counts of work by kind, under the name of the kernel whose prices they take."""
@@ -98,6 +100,14 @@ class Wishes:
     workspace_bytes: int
     name: str = ""
     """A variant or packing that is asked for, which a method might not offer by itself."""
+    brief: bool = False
+    """Whether to offer only each kernel's likeliest sizes, as every plan slows a query."""
+
+    def likeliest(
+        self, sizes: list[_Size], count: int, rough_cost: Callable[[_Size], float]
+    ) -> list[_Size]:
+        """All the sizes, or in brief the `count` that cost least."""
+        return sorted(sizes, key=rough_cost)[:count] if self.brief and len(sizes) > count else sizes
 
 
 def ceil_div(count: int, size: int) -> int:

@@ -13,7 +13,7 @@ from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.cpu_multiply import CHUNK_DEPTH, RegisterTile, register_tiles, split_work
 from convsel.methods.gpu_multiply import portable_tiles
-from convsel.methods.group_tile import GroupTile
+from convsel.methods.group_tile import GroupTile, likeliest_tiles
 from convsel.methods.panels import FLOATS, PACKING_DEFINES, SPLIT, Packing, PanelFormat
 from convsel.methods.plan import (
     FLOAT_BYTES,
@@ -145,25 +145,34 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
     for tiling in _tilings(p.kernel_h, p.kernel_w):
         if tiling.error > tolerance(p):
             continue
+        tiles = tiling.tiles(p)
         if facts.kind == "numpy":
             algorithm = partial(algorithms.winograd, tiling.rows, tiling.columns)
             yield Plan(METHOD, f"winograd_{tiling.name}_numpy", algorithm=algorithm)
         elif facts.kind == "cpu":
-            for tile in register_tiles(facts, p.group_out_channels):
-                yield _cpu_plan(p, facts, tiling, tile, wishes)
+            for tile in register_tiles(
+                facts, ceil_div(tiles, facts.compute_units), p.group_out_channels, wishes
+            ):
+                yield _cpu_plan(p, facts, tiling, tiles, tile, wishes)
         else:
             on_tensor_cores = tensor_tiles(p, facts, SPLIT) if is_copyable(p, SPLIT) else []
-            for group_tile in portable_tiles(p, facts) + on_tensor_cores:
-                yield _gpu_plan(p, facts, tiling, group_tile, wishes)
+            offered = portable_tiles(p, facts) + on_tensor_cores
+            for group_tile in likeliest_tiles(offered, tiles, p, facts, wishes, tiling.points):
+                yield _gpu_plan(p, facts, tiling, tiles, group_tile, wishes)
 
 
 def _cpu_plan(
-    p: ConvProblem, facts: DeviceFacts, tiling: _Tiling, tile: RegisterTile, wishes: Wishes
+    p: ConvProblem,
+    facts: DeviceFacts,
+    tiling: _Tiling,
+    tiles: int,
+    tile: RegisterTile,
+    wishes: Wishes,
 ) -> Plan:
     channels, vector_bytes = p.group_in_channels, tile.lanes * FLOAT_BYTES
     in_vectors = ceil_div(channels, tile.lanes)
     packing = tiling.pack(p, tile.width, channels)
-    split = split_work(tiling.tiles(p), p, tile, facts.compute_units, _TRANSFORM_COST)
+    split = split_work(tiles, p, tile, facts.compute_units, _TRANSFORM_COST)
     items = split.grid[0] * split.grid[1] * split.grid[2]
     block_panels = even_piece(split.panels, 512 // tile.width)
 
@@ -217,12 +226,12 @@ def _cpu_plan(
 
 
 def _gpu_plan(
-    p: ConvProblem, facts: DeviceFacts, tiling: _Tiling, tile: GroupTile, wishes: Wishes
+    p: ConvProblem, facts: DeviceFacts, tiling: _Tiling, tiles: int, tile: GroupTile, wishes: Wishes
 ) -> Plan:
     depth, slices = round_up(p.group_in_channels, tile.depth), p.groups * tiling.points
     input_bytes = slices * depth * FLOAT_BYTES
     product_bytes = slices * round_up(p.group_out_channels, 4) * FLOAT_BYTES
-    tiles, fitting = tiling.tiles(p), wishes.workspace_bytes // (input_bytes + product_bytes)
+    fitting = wishes.workspace_bytes // (input_bytes + product_bytes)
     capacity = even_piece(tiles, fitting, tile.rows if fitting >= tile.rows else 4)
     capacity = min(capacity, round_up(tiles, 4))
 

@@ -1,8 +1,8 @@
 """Winograd's transform matrices, derived exactly from their interpolation points."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import cache, cached_property
+from functools import cache
 from math import prod
 
 import numpy as np
@@ -28,6 +28,13 @@ class Transforms:
     input: NDArray[np.float64]
     filter: NDArray[np.float64]
     output: NDArray[np.float64]
+    amplification: float = field(init=False)
+    """How much the worst output magnifies rounding in the products, on random data."""
+
+    def __post_init__(self) -> None:
+        taps = self.filter.shape[1]
+        power = (self.input**2).sum(axis=1) * (self.filter**2).sum(axis=1) / taps
+        object.__setattr__(self, "amplification", float(np.sqrt((self.output**2 @ power).max())))
 
     @property
     def points(self) -> int:
@@ -38,13 +45,6 @@ class Transforms:
     def outputs(self) -> int:
         """The outputs in a tile."""
         return len(self.output)
-
-    @cached_property
-    def amplification(self) -> float:
-        """How much the worst output magnifies rounding in the products, on random data."""
-        taps = self.filter.shape[1]
-        power = (self.input**2).sum(axis=1) * (self.filter**2).sum(axis=1) / taps
-        return float(np.sqrt((self.output**2 @ power).max()))
 
 
 @cache

@@ -18,6 +18,7 @@ DEFAULT_WORKSPACE = 240 * 2**20
 MAX_PACKED_BYTES = 2**32
 """Past this, packing takes longer than any run could win back."""
 
+ALL_METHODS = frozenset(ConvolutionMethod)
 _PORTABLE_LOCAL = 48 * 1024
 
 
@@ -25,7 +26,7 @@ _PORTABLE_LOCAL = 48 * 1024
 class Constraints:
     """What the caller allows."""
 
-    methods: frozenset[ConvolutionMethod] = frozenset(ConvolutionMethod)
+    methods: frozenset[ConvolutionMethod] = ALL_METHODS
     variant: str | None = None
     max_workspace: int | None = None
     packing: str | None = None
@@ -34,14 +35,19 @@ class Constraints:
     portable: bool = False
     """Whether to leave out variants that are not plain OpenCL C."""
 
+    @property
+    def is_free(self) -> bool:
+        """Whether every method may run, with any tile size."""
+        limits = (self.variant, self.packing, self.max_workspace)
+        return self.methods == ALL_METHODS and limits == (None, None, None)
+
 
 def eligible_plans(
-    problem: ConvProblem, facts: DeviceFacts, constraints: Constraints
+    problem: ConvProblem, facts: DeviceFacts, constraints: Constraints, brief: bool = False
 ) -> tuple[list[Plan], list[Rejection]]:
     """Filter by support, accuracy and memory. Raises `UnsupportedError` if nothing is left."""
     variant = constraints.variant
-    if variant and "_gpu" in variant and facts.kind == "cpu":
-        facts = gpu_shaped(facts)
+    facts = shaped_for(variant or "", facts)
     if constraints.portable:
         facts = replace(
             facts, tensor_cores=False, local_bytes=min(facts.local_bytes, _PORTABLE_LOCAL)
@@ -52,7 +58,7 @@ def eligible_plans(
     plans: list[Plan] = []
     rejections = []
     for method in METHODS:
-        found = _method_plans(method, sized, facts, constraints, room)
+        found = _method_plans(method, sized, facts, constraints, room, brief)
         if isinstance(found, str):
             rejections.append(Rejection(method, found))
         else:
@@ -73,6 +79,16 @@ def gpu_shaped(facts: DeviceFacts) -> DeviceFacts:
         local_bytes=min(facts.local_bytes, _PORTABLE_LOCAL),
         max_group_size=min(facts.max_group_size, 256),
     )
+
+
+def shapes_of(facts: DeviceFacts) -> list[DeviceFacts]:
+    """The facts that a device's variants are planned for. A CPU also runs the portable GPU ones."""
+    return [facts, gpu_shaped(facts)] if facts.kind == "cpu" else [facts]
+
+
+def shaped_for(variant: str, facts: DeviceFacts) -> DeviceFacts:
+    """Those of them that offer a variant."""
+    return shapes_of(facts)[-1] if "_gpu" in variant else facts
 
 
 def _room_beside_tensors(p: ConvProblem, facts: DeviceFacts) -> int:
@@ -103,6 +119,7 @@ def _method_plans(
     facts: DeviceFacts,
     constraints: Constraints,
     room: int,
+    brief: bool,
 ) -> list[Plan] | str:
     """One method's eligible plans, or the reason why it has none."""
     if not _is_allowed(method, constraints):
@@ -113,7 +130,7 @@ def _method_plans(
     budget = min(
         DEFAULT_WORKSPACE if limit is None else limit, facts.max_buffer_bytes, room // 2, 2**31
     )
-    wishes = Wishes(budget, constraints.variant or constraints.packing or "")
+    wishes = Wishes(budget, constraints.variant or constraints.packing or "", brief)
     plans = list(METHODS[method].plans(problem, facts, wishes))
     if constraints.variant:
         offered = ", ".join(plan.variant for plan in plans)

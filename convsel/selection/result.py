@@ -1,8 +1,9 @@
 """`Selection`: what was chosen, why, and why not the others."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from html import escape
-from typing import Literal
+from typing import Literal, Protocol, TypeVar
 
 from convsel.config.enums import ConvolutionMethod
 
@@ -12,6 +13,22 @@ _ACCURACY_NOTES = {
     ConvolutionMethod.WINOGRAD: "tile",
     ConvolutionMethod.FFT: "block",
 }
+
+
+class _OfMethod(Protocol):
+    @property
+    def method(self) -> ConvolutionMethod: ...
+
+
+_Ranked = TypeVar("_Ranked", bound=_OfMethod)
+
+
+def leaders(ranked: Iterable[_Ranked]) -> dict[ConvolutionMethod, _Ranked]:
+    """Each method's first plan or candidate, in their order."""
+    first: dict[ConvolutionMethod, _Ranked] = {}
+    for each in ranked:
+        first.setdefault(each.method, each)
+    return first
 
 
 @dataclass(frozen=True)
@@ -62,7 +79,7 @@ class Selection:
 
     def __str__(self) -> str:
         lines = [f"{self.method} ({self.source}): {self.reason}"]
-        for each in self._leaders():
+        for each in leaders(self.candidates).values():
             lines.append(f"  {'*' if each.method is self.method else ' '} {each.method:<9}{each}")
         lines += [f"    {each.method:<9}rejected: {each.reason}" for each in self.rejections]
         if unit := _ACCURACY_NOTES.get(self.method):
@@ -81,7 +98,7 @@ class Selection:
                 f'<meter value="{best / c.seconds:.3f}"></meter>' if c.seconds else "",
                 str(c),
             )
-            for c in self._leaders()
+            for c in leaders(self.candidates).values()
         ]
         rows += [(each.method, "", f"rejected: {each.reason}") for each in self.rejections]
         body = "".join(
@@ -90,9 +107,3 @@ class Selection:
         )
         title = f"<b>{self.method}</b> ({self.source}): {escape(self.reason)}"
         return f"<p>{title}</p><table>{body}</table>"
-
-    def _leaders(self) -> list[Candidate]:
-        best: dict[ConvolutionMethod, Candidate] = {}
-        for candidate in self.candidates:
-            best.setdefault(candidate.method, candidate)
-        return list(best.values())

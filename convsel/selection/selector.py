@@ -14,9 +14,9 @@ from convsel.selection.acl_rules import verdicts
 from convsel.selection.candidates import DEFAULT_WORKSPACE, Constraints, eligible_plans
 from convsel.selection.estimate import estimate
 from convsel.selection.evidence import SHIPPED, Evidence
-from convsel.selection.known_configs import known_config
+from convsel.selection.known_configs import KnownConfig, known_config
 from convsel.selection.profiles import nearest_profile
-from convsel.selection.result import Candidate, Rejection, Selection, Source
+from convsel.selection.result import Candidate, Rejection, Selection, Source, leaders
 
 _LEAST_GAIN = 0.01
 """However steady the timings, a smaller gain does not replace the default."""
@@ -33,15 +33,26 @@ class Choice:
 
 
 def select(
-    problem: ConvProblem, facts: DeviceFacts, constraints: Constraints, evidence: Evidence = SHIPPED
+    problem: ConvProblem,
+    facts: DeviceFacts,
+    constraints: Constraints,
+    evidence: Evidence = SHIPPED,
+    *,
+    every: bool = False,
 ) -> Choice:
-    """Choose a variant: the forced one, the tuned one, the table's or the heuristic's."""
-    plans, rejections = eligible_plans(problem, facts, constraints)
+    """Choose a variant: the forced one, the tuned one, the table's or the heuristic's.
+
+    Unless `every` is set, a free choice by the heuristic weighs only each kernel's likeliest sizes.
+    """
+    row = known_config(problem, facts) if evidence.tables else None
+    named = row or evidence.timings or evidence.disqualified
+    brief = constraints.is_free and not (every or named)
+    plans, rejections = eligible_plans(problem, facts, constraints, brief)
     if not constraints.variant:
         plans = _keep_qualified(plans, rejections, evidence.disqualified)
     plans, packing_note = _keep_to_packing(plans, rejections, constraints.packing)
     ranking = _Ranking(problem, facts, constraints, evidence, plans)
-    winner, source, reason = ranking.decide()
+    winner, source, reason = ranking.decide(row)
     timings = evidence.timings
     plans = sorted(
         ranking.plans,
@@ -119,10 +130,10 @@ class _Ranking:
             plans, key=lambda p: (p.workspace_bytes > budget, self.times.get(p.variant, 0.0))
         )
 
-    def decide(self) -> tuple[Plan, Source, str]:
+    def decide(self, row: KnownConfig | None) -> tuple[Plan, Source, str]:
         if variant := self.constraints.variant:
             return self.plans[0], "forced", f"variant={variant!r} was asked for"
-        default = self._known() or self._heuristic()
+        default = (row and self._known(row)) or self._heuristic()
         plan, source, reason = self._tuned(default[0]) or default
         if len(self.constraints.methods) > 1:
             return plan, source, reason
@@ -159,26 +170,25 @@ class _Ranking:
             f"{reason}; the default, {default.variant}, took {gain:.2f} times that",
         )
 
-    def _known(self) -> tuple[Plan, Source, str] | None:
-        row = self.evidence.tables and known_config(self.problem, self.facts)
-        for plan in self.plans if row else ():
-            if row and plan.variant == row.variant:
+    def _known(self, row: KnownConfig) -> tuple[Plan, Source, str] | None:
+        for plan in self.plans:
+            if plan.variant == row.variant:
                 return plan, "known-config", f"the table has this layer: {row.origin}"
         return None
 
     def _heuristic(self) -> tuple[Plan, Source, str]:
-        leaders = {plan.method: plan for plan in reversed(self.plans)}
+        best = leaders(self.plans)
         first, p = self.plans[0], self.problem
         if self.by_acl and self.facts.mali_target:
             for verdict in verdicts(p, self.facts.mali_target, self.constraints.stated_pads):
-                if verdict.method in leaders:
+                if verdict.method in best:
                     source: Source = "known-config" if verdict.rule == 1 else "heuristic"
                     reason = f"ACL's rule {verdict.rule}: {verdict.reason}"
-                    return leaders[verdict.method], source, reason
+                    return best[verdict.method], source, reason
             return first, "heuristic", "the first eligible candidate, as ACL's rules name no other"
         if self.facts.kind == "numpy":
-            method, reason = _numpy_rule(p, set(leaders))
-            return leaders[method] if method else first, "heuristic", reason
+            method, reason = _numpy_rule(p, set(best))
+            return best[method] if method else first, "heuristic", reason
         return first, "heuristic", self._estimate_reason()
 
     def _estimate_reason(self) -> str:

@@ -127,7 +127,9 @@ class _Search:
         self._seconds, self._key = min(seconds, self._effort.seconds), problem.timing_key
         self._cut_short = False
         untuned = replace(recall(problem, device.facts), timings={}, disqualified={})
-        self._plans = _shortlist(select(problem, device.facts, constraints, untuned), self._effort)
+        self._plans = _shortlist(
+            select(problem, device.facts, constraints, untuned, every=True), self._effort
+        )
         self._bench = Bench(device, with_scales(problem), constraints.max_workspace)
         self._race = Race(self._bench, _SPAN)
         self._disqualified: dict[str, str] = {}

@@ -42,7 +42,7 @@ class Store:
     def find(self, device: str, problem: str) -> list[Record]:
         """Every record of a problem on a device, from any driver."""
         folder = self._problem_folder(device, problem)
-        found = self._read_records(folder.glob("*.json") if os.path.exists(folder) else ())
+        found = self._read_records(Path(folder).glob("*.json") if os.path.exists(folder) else ())
         return [each for each in found if (each.device, each.problem) == (device, problem)]
 
     def everything(self) -> list[Record]:
@@ -57,7 +57,7 @@ class Store:
         text = records.to_json([record])
         folder = self._problem_folder(record.device, record.problem)
         try:
-            write_whole(folder / f"{_digest(text)}.json", text.encode())
+            write_whole(Path(folder, f"{_digest(text)}.json"), text.encode())
         except OSError as error:
             self._unsaved.append(record)
             self._warn(f"tuning results last only until this process ends: {error}")
@@ -82,8 +82,9 @@ class Store:
         """Where a device's calibration is kept."""
         return self._folder / "profiles" / f"{_digest(facts.identity)}.json"
 
-    def _problem_folder(self, device: str, problem: str) -> Path:
-        return self._folder.joinpath("tuning", _digest(f"{device}\n{problem}"))
+    def _problem_folder(self, device: str, problem: str) -> str:
+        """A string, since every query asks and a `Path` is slow to make."""
+        return os.path.join(self._folder, "tuning", _digest(f"{device}\n{problem}"))
 
     def _read_records(self, paths: Iterable[Path]) -> list[Record]:
         found = list(self._unsaved)

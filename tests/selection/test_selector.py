@@ -1,3 +1,4 @@
+import statistics
 from dataclasses import replace
 from itertools import islice
 
@@ -196,3 +197,28 @@ def test_a_selection_renders_in_a_notebook():
     selection = replace(convsel.explain(STRIDED, target="cpu"), reason="<script>")
     page = selection._repr_html_()
     assert selection.variant in page and "rejected" in page and "<script>" not in page
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_a_query_weighs_few_variants_and_loses_next_to_nothing(name):
+    facts, losses, counts = load_profile(name).facts, [], []
+    for (p,) in islice(random_layers(3000, facts, 1), 150):
+        brief, whole = (
+            select(p, facts, Constraints(), every=every).selection for every in (False, True)
+        )
+        assert {c.method for c in brief.candidates} == {c.method for c in whole.candidates}
+        assert set(brief.candidates) <= set(whole.candidates)
+        losses.append(brief.candidates[0].seconds / whole.candidates[0].seconds)
+        counts.append((len(brief.candidates), len(whole.candidates)))
+    assert statistics.geometric_mean(losses) < 1.005 and max(losses) < 1.3
+    assert max(few for few, _ in counts) < 0.6 * max(many for _, many in counts)
+
+
+def test_a_variant_that_a_query_passes_over_can_be_pinned_and_tuned():
+    facts, p = load_profile("cpu").facts, problem("src=1x224x47x47 filters=209x3x3")
+    weighed = select(p, facts, Constraints()).selection.candidates
+    whole = select(p, facts, Constraints(), every=True).selection.candidates
+    other = next(each.variant for each in whole if each not in weighed)
+    assert convsel.explain(p, target="cpu", variant=other).variant == other
+    timings = {each.variant: Timing(2 - (each.variant == other), 0.01) for each in whole}
+    assert select(p, facts, Constraints(), Evidence(timings)).selection.variant == other
