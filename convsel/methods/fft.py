@@ -51,8 +51,7 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
         yield Plan(METHOD, "fft_numpy", algorithm=algorithms.fft)
         return
     unit = facts.vector_width if facts.kind == "cpu" else _GPU_UNIT
-    coarse = wishes.brief and p.kernel_h * p.kernel_w <= _SMALL_KERNEL
-    pairs, filters = planes(p, unit, wishes.name, coarse), p.out_channels * p.group_in_channels
+    pairs, filters = planes(p, unit, wishes.name), p.out_channels * p.group_in_channels
     near = facts.local_bytes if facts.kind == "gpu" else costs.MIB // 2
 
     def work(plane: Plane) -> float:
@@ -62,7 +61,8 @@ def plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
         passes = own * (len(plane.radices) + 1) * (1 if size * _COMPLEX_BYTES < near else 1.3)
         return size * (passes + filters * (0.3 * count + 2) / facts.compute_units)
 
-    for plane in wishes.likeliest(list(pairs), 2 if coarse else 4, work):
+    likely = 2 if p.kernel_h * p.kernel_w <= _SMALL_KERNEL else 4
+    for plane in wishes.likeliest(list(pairs), likely, work):
         yield _Schedule(p, facts, plane, pairs[plane], wishes).plan()
 
 

@@ -122,11 +122,10 @@ def _steps(plane: Plane, rows: _Axis, columns: _Axis) -> tuple[int, int]:
     return rows.step(plane.height), columns.step(plane.width)
 
 
-def planes(p: ConvProblem, unit: int, wanted: str, coarse: bool) -> dict[Plane, int]:
+def planes(p: ConvProblem, unit: int, wanted: str) -> dict[Plane, int]:
     """The planes worth comparing, and the one named in `wanted` if it can do the job.
 
     With each, how many of them one channel of the whole batch fills, at two blocks a plane.
-    `coarse` keeps to powers of two.
     """
     rows, columns = _axes(p)
     folded = p.kernel_h == 1
@@ -135,7 +134,7 @@ def planes(p: ConvProblem, unit: int, wanted: str, coarse: bool) -> dict[Plane, 
         heights = [1 << (total.bit_length() - 1) // 2 for total in totals]
         sizes = [(height, total // height) for height, total in zip(heights, totals, strict=True)]
     else:
-        lengths = _doublings(unit) if coarse else _lengths(unit)
+        lengths = _lengths(unit)
         tall, wide = (_useful(axis, lengths, _CACHE_FRIENDLY_LENGTH) for axis in (rows, columns))
         best = [
             sorted(ns, key=a.work)[:_CHOICES_PER_AXIS] for a, ns in ((rows, tall), (columns, wide))
