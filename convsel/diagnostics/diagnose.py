@@ -7,13 +7,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from convsel.config.errors import ArgumentError, ConvselError, DeviceError, Fault, KernelFault
+from convsel.config.errors import ArgumentError, ConvselError, Fault, KernelFault
 from convsel.config.problem import ConvProblem
 from convsel.diagnostics import oclgrind
 from convsel.diagnostics.oclgrind import Place
 from convsel.diagnostics.sandbox import Sandbox
 from convsel.diagnostics.shrink import shrink
-from convsel.diagnostics.trials import Data, Trial, attempt, facts_of, first_departure
+from convsel.diagnostics.trials import (
+    SIMULATED_FLOPS,
+    Data,
+    Trial,
+    attempt,
+    facts_of,
+    first_departure,
+)
 from convsel.reference.hard_data import KINDS
 from convsel.runtime.lookup import DeviceLike, device_name, devices, find_device
 from convsel.runtime.reports import TENSORS_FILE, Report, read_report
@@ -24,8 +31,6 @@ Verdict = Literal[
 ]
 
 _EXHAUSTED = re.compile("OUT_OF_RESOURCES|OUT_OF_HOST_MEMORY|MEM_OBJECT_ALLOCATION_FAILURE")
-_SIMULATED_FLOPS = 2e7
-"""About what the simulator gets through in a minute."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +129,7 @@ class _Inquiry:
                 self._evidence.append(f"On {name}: it passes")
                 return trials[0], None
             self._evidence.append(f"On {name}: {fault}")
-            if own.problem.flops > _SIMULATED_FLOPS / 100 and fault.kind != "hang":
+            if own.problem.flops > SIMULATED_FLOPS / 100 and fault.kind != "hang":
                 own, fault = shrink(own, fault, sandbox.attempt, self._timeout / 4, sizes_only=True)
                 self._evidence.append(f"The smallest failing size is {own.problem}")
         unoptimised = {"PYOPENCL_BUILD_OPTIONS": "-cl-opt-disable"}
@@ -137,10 +142,7 @@ class _Inquiry:
     def _simulate(self, trial: Trial) -> tuple[Fault | None, bool]:
         """The simulator's fault, and whether it got to the end."""
         try:
-            if "_nvidia_" in trial.variant or trial.facts.kind == "numpy":
-                raise DeviceError("it runs only plain OpenCL C")
-            if trial.problem.flops > 10 * _SIMULATED_FLOPS:
-                raise DeviceError("the problem is too large for it")
+            trial.check_simulable()
             with Sandbox(oclgrind.NAME, self._timeout) as sandbox:
                 fault = sandbox.attempt(trial).fault
         except ConvselError as error:

@@ -15,8 +15,16 @@ from typing import Any
 
 from convsel.config.device_facts import DeviceFacts
 from convsel.config.enums import ConvolutionMethod, DataLayout, DataType
-from convsel.config.errors import ArgumentError, DeviceError, Fault, UnsupportedError, WorkerError
+from convsel.config.errors import (
+    ArgumentError,
+    ConvselError,
+    DeviceError,
+    Fault,
+    UnsupportedError,
+    WorkerError,
+)
 from convsel.config.problem import ConvProblem
+from convsel.diagnostics import oclgrind
 from convsel.diagnostics.sandbox import Sandbox
 from convsel.diagnostics.shrink import shrink
 from convsel.diagnostics.trials import Trial, facts_of
@@ -234,4 +242,16 @@ def _failure(trial: Trial, fault: Fault, sandbox: Sandbox) -> FuzzFailure:
     trial, fault = shrink(trial, fault, sandbox.attempt, _SHRINKING_SECONDS)
     assert not isinstance(trial.data, Path)
     report = write_report(trial.facts, trial.job(), fault, data=trial.data)
+    if fault.kind == "wrong-result" and trial.facts.kind == "gpu" and not sandbox.simulated:
+        trial, fault = _shrunk_in_simulator(trial, sandbox.timeout) or (trial, fault)
     return FuzzFailure(trial.problem, trial.variant, str(fault), report)
+
+
+def _shrunk_in_simulator(trial: Trial, timeout: float) -> tuple[Trial, Fault] | None:
+    """A race spoils a GPU's result only with enough work in flight, but Oclgrind sees any."""
+    with suppress(ConvselError):
+        trial.check_simulable()
+        with Sandbox(oclgrind.NAME, timeout) as simulator:
+            if (fault := simulator.attempt(trial).fault) and fault.kind == "bad-access":
+                return shrink(trial, fault, simulator.attempt, _SHRINKING_SECONDS)
+    return None

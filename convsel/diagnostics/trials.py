@@ -25,6 +25,8 @@ from convsel.selection.candidates import Constraints, eligible_plans
 Data = tuple[str, int] | Path
 """A kind of hard data with its seed, or a file of the user's tensors."""
 
+SIMULATED_FLOPS = 2e7
+"""About what the simulator gets through in a minute."""
 _EXACT_ON_INTEGERS = (ConvolutionMethod.GEMM, ConvolutionMethod.DIRECT, ConvolutionMethod.INDIRECT)
 
 
@@ -43,6 +45,13 @@ class Trial:
         limits = Constraints(variant=self.variant, max_workspace=self.max_workspace)
         plan: Plan = eligible_plans(self.problem, self.facts, limits)[0][0]
         return Job(self.problem, plan, self.max_workspace, reported=False)
+
+    def check_simulable(self) -> None:
+        """Raise `DeviceError` with the reason if Oclgrind cannot run this."""
+        if "_nvidia_" in self.variant or self.facts.kind == "numpy":
+            raise DeviceError("it runs only plain OpenCL C")
+        if self.problem.flops > 10 * SIMULATED_FLOPS:
+            raise DeviceError("the problem is too large for it")
 
 
 @dataclass(frozen=True)
