@@ -102,7 +102,7 @@ def _layout_sides(case: Case, device: Device, layout: DataLayout, portable: bool
         "convsel",
         layout.lower(),
         start,
-        lambda: as_nchw(to_host(dst.array[-1:])),
+        lambda: as_nchw(to_host(layer.run(src).array[-1:])),
         device.sync,
         variant,
     )

@@ -25,7 +25,7 @@ from convsel.runtime.operands import (
 )
 from convsel.runtime.parameters import Parameter, check_bias_range
 from convsel.runtime.pipeline import Pipeline
-from convsel.runtime.tensor import Tensor, resident_array, tensor_key
+from convsel.runtime.tensor import Tensor, is_watched, resident_array, tensor_key
 
 
 class Arguments:
@@ -122,7 +122,7 @@ class Configuration(Arguments):
                 if values is not None:
                     parameter.replace(values)
         self.prepare()
-        self.executor.run(source, target)
+        self.executor.run(source, target, is_watched(out))
         return out
 
     def reshaped_weights(self) -> tuple[NDArray[np.uint8], WeightsInfo]:

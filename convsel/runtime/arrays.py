@@ -19,6 +19,7 @@ __all__ = [
     "copy_into",
     "empty",
     "fill_buffer",
+    "record_pending_work",
     "repeating",
     "to_host",
 ]
@@ -111,6 +112,14 @@ def fill_buffer(queue: cl.CommandQueue, buffer: cl.Buffer, values: AnyArray) -> 
             src_offset=values.offset,
             wait_for=values.events,
         )
+
+
+def record_pending_work(array: DeviceArray) -> None:
+    """Give an array an event that follows all that was started on its queue."""
+    claim_process()
+    with device_errors("a marker"):
+        array.events[:] = (cl.enqueue_marker(queue := _queue_of(array)),)
+        queue.flush()
 
 
 def _buffer_of(array: DeviceArray) -> Any:

@@ -12,7 +12,7 @@ import pyopencl as cl
 
 from convsel.config.device_facts import NUMPY_FACTS
 from convsel.config.errors import DeviceError, Fault
-from convsel.runtime.drivers import facts_of, takes_host_pointers
+from convsel.runtime.drivers import facts_of, starts_unflushed, takes_host_pointers
 from convsel.runtime.job import Job
 from convsel.runtime.memory import Pool, allocate
 from convsel.runtime.programs import build
@@ -86,6 +86,7 @@ class OpenCLDevice(Device):
         self.facts = facts_of(device)
         self.opencl = device
         self.takes_host_pointers = takes_host_pointers(device)
+        self.starts_unflushed = starts_unflushed(device)
         self.lock = threading.RLock()
         self.recent_events: deque[cl.Event] = deque(maxlen=8)
         """Events known to be this queue's, which is quicker than asking the driver."""

@@ -1,6 +1,7 @@
 """Finding OpenCL drivers and their devices. Nothing here runs at import."""
 
 import os
+import sys
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -65,6 +66,11 @@ def takes_host_pointers(device: cl.Device) -> bool:
         system = cl.device_svm_capabilities.FINE_GRAIN_SYSTEM
         return is_cpu(device) and bool(device.svm_capabilities & system)
     return False
+
+
+def starts_unflushed(device: cl.Device) -> bool:
+    """Whether the driver starts each launch at once, so that a flush would only cost time."""
+    return sys.platform == "linux" and "NVIDIA" in device.platform.name
 
 
 def facts_of(device: cl.Device) -> DeviceFacts:

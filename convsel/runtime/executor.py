@@ -36,8 +36,11 @@ class Executor(Protocol):
     def load_biases(self, biases: AnyArray) -> None:
         """Take new biases."""
 
-    def run(self, src: AnyArray, dst: AnyArray) -> None:
-        """Convolve, and wait for the result if either array is on the host."""
+    def run(self, src: AnyArray, dst: AnyArray, watched: bool = True) -> None:
+        """Convolve, and wait for the result if either array is on the host.
+
+        A `dst` that is not `watched` is used on this queue alone, and gets no event.
+        """
 
 
 class NumpyExecutor:
@@ -58,7 +61,7 @@ class NumpyExecutor:
         """Take new biases."""
         copy_into(self.biases, biases)
 
-    def run(self, src: AnyArray, dst: AnyArray) -> None:
+    def run(self, src: AnyArray, dst: AnyArray, watched: bool = True) -> None:
         """Convolve."""
         result = convolve(self._algorithm, self._problem, to_host(src), self.weights, self.biases)
         copy_into(dst, result.reshape(dst.shape))

@@ -48,7 +48,8 @@ class GuardedExecutor(OpenCLExecutor):
             for launch, bound in launches:
                 self._queue.finish()
                 start = time.perf_counter()
-                self._enqueue([bound], self._ends[0], self._ends[1], []).wait()
+                self._enqueue([bound], self._ends[0], self._ends[1], [])
+                self._queue.finish()
                 seconds = time.perf_counter() - start
                 if damage := self._damage(poison):
                     raise self.fault(Fault("guard-band", damage, launch.kernel))
@@ -130,7 +131,7 @@ class CheckedExecutor(GuardedExecutor):
             super().load_weights(weights, packed)
             self._device.sync()
 
-    def run(self, src: AnyArray, dst: AnyArray) -> None:
+    def run(self, src: AnyArray, dst: AnyArray, watched: bool = True) -> None:
         """Convolve, and raise `KernelFault` in place of giving a wrong result."""
         if not dst.size:
             return

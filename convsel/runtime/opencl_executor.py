@@ -1,6 +1,6 @@
 """Running a plan on an OpenCL device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ from convsel.methods.plan import Launch
 from convsel.runtime.arrays import AnyArray, DeviceArray, clean, fill_buffer
 from convsel.runtime.device import OpenCLDevice, device_errors
 from convsel.runtime.drivers import is_cpu
+from convsel.runtime.eventless import starter
 from convsel.runtime.job import Job
 from convsel.runtime.memory import Scratch, allocate
 from convsel.runtime.programs import make_kernel
@@ -33,6 +34,7 @@ class _BoundLaunch:
     global_size: tuple[int, ...]
     local_size: tuple[int, ...]
     scratch: tuple[tuple[int, Scratch], ...]
+    start_without_event: Callable[[], bool | int]
 
 
 class OpenCLExecutor:
@@ -54,7 +56,8 @@ class OpenCLExecutor:
                 name: self._take_scratch(slot, name, size)
                 for slot, (name, size) in enumerate(plan.scratch.items())
             }
-            terms = self._upload(bindings.terms())
+            # A driver spends time on every buffer of every launch.
+            terms = self._upload(bindings.terms()) if problem.data_type.is_quantized else None
             self._common = (self._weights, self._packed, self._biases, terms, bindings.layer())
             self._sources: dict[int, str] = {}
             self._prepare = [self._bind(launch) for launch in plan.prepare]
@@ -78,7 +81,7 @@ class OpenCLExecutor:
         with device_errors(self._device.name):
             fill_buffer(self._queue, self._biases, biases)
 
-    def run(self, src: AnyArray, dst: AnyArray) -> None:
+    def run(self, src: AnyArray, dst: AnyArray, watched: bool = True) -> None:
         """Convolve, and wait for the result if either array is on the host."""
         if not dst.size:
             return
@@ -87,7 +90,7 @@ class OpenCLExecutor:
                 if isinstance(dst, np.ndarray):
                     self._run_to_host(src, dst)
                 else:
-                    self._run_to_device(src, dst)
+                    self._run_to_device(src, dst, watched)
         except cl.Error as error:
             raise self.fault(Fault("launch", str(error))) from error
 
@@ -108,23 +111,23 @@ class OpenCLExecutor:
     def _take_scratch(self, slot: int, name: str, size: int) -> Scratch:
         return self._device.pool.take(slot, size, "the workspace")
 
-    def _run_to_device(self, src: AnyArray, dst: DeviceArray) -> None:
-        source = self._source(src)
+    def _run_to_device(self, src: AnyArray, dst: DeviceArray, watched: bool) -> None:
+        source, from_host = self._source(src), isinstance(src, np.ndarray)
         target: Any = dst.base_data
         waits = dst.events if isinstance(src, np.ndarray) else dst.events + src.events
         if dst.offset or target == source:
             staged = self._staged("dst", dst.nbytes)
             self._enqueue(self._run, source, staged, waits)
-            done = cl.enqueue_copy(
+            done: cl.Event | None = cl.enqueue_copy(
                 self._queue, target, staged, byte_count=dst.nbytes, dst_offset=dst.offset
             )
         else:
-            done = self._enqueue(self._run, source, target, waits)
-        # This event follows all that were there. Appending would make pyopencl wait for old ones.
-        dst.events[:] = (done,)
-        if isinstance(src, np.ndarray):
+            done = self._enqueue(self._run, source, target, waits, watched or from_host)
+        # This run follows all that was there. Appending would make pyopencl wait for old events.
+        dst.events[:] = (done,) if done else ()
+        if done and from_host:
             done.wait()
-        else:
+        elif done or not self._device.starts_unflushed:
             self._queue.flush()
 
     def _run_to_host(self, src: AnyArray, dst: NDArray[Any]) -> None:
@@ -133,8 +136,8 @@ class OpenCLExecutor:
         overlaps = isinstance(src, np.ndarray) and np.may_share_memory(src, dst)
         shared = self._shared(dst, cl.mem_flags.READ_WRITE) if is_clean and not overlaps else None
         target = self._staged("dst", dst.nbytes) if shared is None else shared
-        done = self._enqueue(self._run, source, target, waits)
-        if isinstance(target, cl.SVM):
+        done = self._enqueue(self._run, source, target, waits, isinstance(target, cl.SVM))
+        if done and isinstance(target, cl.SVM):
             done.wait()
         elif is_clean:
             # Reading a buffer into its own host memory copies nothing, but makes the memory valid.
@@ -170,11 +173,17 @@ class OpenCLExecutor:
         return self._staging[role].buffer
 
     def _enqueue(
-        self, launches: list[_BoundLaunch], src: Any, dst: Any, events: list[cl.Event]
-    ) -> cl.Event:
+        self,
+        launches: list[_BoundLaunch],
+        src: Any,
+        dst: Any,
+        events: list[cl.Event],
+        wants_event: bool = False,
+    ) -> cl.Event | None:
+        """Start some launches after `events`, and return the last one's event if it is wanted."""
         # The queue is in order, and naming its own events would only cost the driver time.
         queue, recent = self._queue, self._device.recent_events
-        waits = None
+        waits = done = None
         for event in events:
             if event not in recent and event.command_queue != queue:
                 waits = events
@@ -184,16 +193,17 @@ class OpenCLExecutor:
             kernel.set_arg(1, dst)
             for position, scratch in launch.scratch:
                 kernel.set_arg(position, scratch.buffer)
-            try:
-                done = cl.enqueue_nd_range_kernel(
-                    queue, kernel, launch.global_size, launch.local_size, None, waits
-                )
-            except cl.Error as error:
-                raise self.fault(Fault("launch", str(error), launch.name)) from error
-            waits = None
-        recent.appendleft(done)
+            if waits or (wants_event and launch is launches[-1]) or launch.start_without_event():
+                try:
+                    done = cl.enqueue_nd_range_kernel(
+                        queue, kernel, launch.global_size, launch.local_size, None, waits
+                    )
+                except cl.Error as error:
+                    raise self.fault(Fault("launch", str(error), launch.name)) from error
+                recent.appendleft(done)
+                waits = None
         self._device.last_job = self.job
-        return done
+        return done if wants_event else None
 
     def _bind(self, launch: Launch) -> _BoundLaunch:
         if (key := id(launch.program)) not in self._sources:  # rounds share their programs
@@ -214,8 +224,9 @@ class OpenCLExecutor:
                 scratch.append((position, self._scratch[value]))
             else:
                 kernel.set_arg(position, self._constants.get(value))
+        sizes = launch.global_size, launch.local_size
         return _BoundLaunch(
-            launch.kernel, kernel, launch.global_size, launch.local_size, tuple(scratch)
+            launch.kernel, kernel, *sizes, tuple(scratch), starter(self._queue, kernel, *sizes)
         )
 
     def _upload(self, values: NDArray[Any]) -> cl.Buffer:

@@ -11,7 +11,7 @@ from convsel.runtime import arrays
 from convsel.runtime.arrays import AnyArray, DeviceArray
 from convsel.runtime.device import NUMPY, Device, OpenCLDevice
 from convsel.runtime.lookup import DeviceLike, find_device
-from convsel.runtime.tensor import Tensor, check_array
+from convsel.runtime.tensor import Tensor, array_on, check_array
 
 Operand: TypeAlias = AnyArray | Tensor
 
@@ -40,7 +40,7 @@ def array_of(name: str, operand: object, info: TensorInfo, device: Device) -> An
     if isinstance(operand, Tensor):
         if operand.info is not info:
             _check_meaning(name, operand.info, info)
-        array = operand.array
+        array = array_on(operand, device)
     elif isinstance(operand, np.ndarray | DeviceArray):
         array = operand
     else:

@@ -33,6 +33,7 @@ class Tensor:
         self._device = find_device(device)
         self._array = arrays.empty(info, self._device)
         self._key = tensor_key(info, self._device)
+        self._watched = False
 
     @classmethod
     def from_numpy(
@@ -68,6 +69,10 @@ class Tensor:
     @property
     def array(self) -> arrays.AnyArray:
         """A pyopencl view of the memory; on the NumPy device, the NumPy array."""
+        if not self._watched and isinstance(self._array, arrays.DeviceArray):
+            # Until now nobody could see its events, so runs have left none.
+            self._watched = True
+            arrays.record_pending_work(self._array)
         return self._array
 
     def copy_from(self, array: NDArray[Any]) -> None:
@@ -95,6 +100,16 @@ def tensor_key(info: TensorInfo, device: Device) -> tuple[object, ...]:
 def resident_array(tensor: object, key: tuple[object, ...]) -> arrays.AnyArray | None:
     """The memory of a `Tensor` with exactly this key, which needs no further checks."""
     return tensor._array if isinstance(tensor, Tensor) and tensor._key == key else None
+
+
+def array_on(tensor: Tensor, device: Device) -> arrays.AnyArray:
+    """A tensor's memory for use on a device. Only another queue needs its events."""
+    return tensor._array if tensor._device is device else tensor.array
+
+
+def is_watched(operand: object) -> bool:
+    """Whether anything but the queue of its device may need to know when an operand is written."""
+    return not isinstance(operand, Tensor) or operand._watched
 
 
 def check_array(name: str, array: arrays.AnyArray, info: TensorInfo) -> None:

@@ -60,7 +60,7 @@ class Bench:
         def run() -> None:
             if self.problem.dynamic_weights:
                 executor.load_weights(self._weights)
-            executor.run(self._src, self._dst)
+            executor.run(self._src, self._dst, watched=False)
 
         run()
         self.device.sync()

@@ -8,6 +8,7 @@ import pytest
 
 import convsel
 from convsel.config.errors import Fault
+from convsel.methods.plan import Launch
 from convsel.runtime import reports
 from convsel.runtime.job import Job
 from convsel.selection.candidates import Constraints
@@ -44,13 +45,14 @@ def test_a_failed_build_leaves_a_whole_report(device, plant):
         convsel.replay(folder)
 
 
-def test_a_failed_launch_leaves_a_report(device, cache):
-    x, w, b = data(P)
-    layer = convsel.configure(P, method="direct", device=device)
-    (launch,) = layer._configuration.executor._run
-    object.__setattr__(launch, "local_size", (2**20,))
+@pytest.mark.parametrize("resident", [False, True])
+def test_a_failed_launch_leaves_a_report(device, cache, monkeypatch, resident):
+    x = data(P)[0]
+    src = convsel.Tensor.from_numpy(x, data_layout="nhwc", device=device) if resident else x
+    sizes = property(lambda launch: (2**20 if launch.kernel == "convolve" else launch.group_size,))
+    monkeypatch.setattr(Launch, "local_size", sizes)
     with pytest.raises(convsel.KernelFault, match="INVALID_WORK") as caught:
-        layer.run(x, weights=w, biases=b)
+        run(device, src=src)
     assert reports.read_report(caught.value.report)[0].fault.kernel == "convolve"
 
 

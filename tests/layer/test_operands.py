@@ -7,6 +7,7 @@ import pytest
 
 import convsel
 from convsel import ArgumentError, Tensor, TensorInfo
+from tests.cases import data, problem
 
 
 def read_only(a):
@@ -153,3 +154,30 @@ def test_a_tensors_type_follows_from_its_array(case, dtype, info, expected):
     np.testing.assert_array_equal(tensor.numpy(), values, strict=True)
     with pytest.raises(ArgumentError, match="astype"):
         tensor.copy_from(values.astype("f"))
+
+
+def test_a_tensor_gets_events_once_its_array_is_taken(device, monkeypatch):
+    p = problem("src=1x5x9x8 filters=6x3x3")
+    x, w, b = data(p)
+    layer = convsel.configure(p, method="fft", device=device)
+    src, asked = convsel.Tensor.from_numpy(x, device=device), []
+    launch = cl.enqueue_nd_range_kernel
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", lambda *a: asked.append(a) or launch(*a))
+    dst = layer.run(src, weights=w, biases=b)
+    assert not asked
+    other, y = cl.CommandQueue(device.queue.context), np.empty(p.dst_shape, "f")
+    (marker,) = dst.array.events
+    cl.enqueue_copy(other, y, dst.array.base_data, wait_for=[marker])
+    convsel.testing.assert_close(y, p, x, w, b)
+    events = dst.array.events
+    layer.run(src, out=dst)
+    assert len(asked) == len(events) == 1 and events[0] != marker
+
+
+def test_runs_go_through_pyopencl_where_the_loader_is_out_of_reach(device, monkeypatch):
+    monkeypatch.setattr("convsel.runtime.eventless._enqueue_kernel", lambda: None)
+    p = problem("src=1x5x9x8 filters=6x3x3")
+    x, w, b = data(p)
+    layer = convsel.configure(p, method="fft", device=device)
+    y = layer.run(convsel.Tensor.from_numpy(x, device=device), weights=w, biases=b).numpy()
+    convsel.testing.assert_close(y, p, x, w, b)
