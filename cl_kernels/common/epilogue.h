@@ -12,6 +12,9 @@
 // Whether `finish` is little enough code to repeat for every register of a tile.
 #define CHEAP_EPILOGUE (CHEAP_ACTIVATION && !REQUANTIZED)
 
+// A GPU loads a vector lane by lane unless it is known to be aligned.
+#define ALIGNED_BIAS (!CPU && VEC > 1 && (GROUPS == 1 || COUT % VEC == 0))
+
 // What the lanes of one vector need to know of their output channels.
 typedef struct {
   sumV bias;
@@ -21,8 +24,12 @@ typedef struct {
 // For lanes that run across channels, from channel `c` on.
 INLINE Channels channels_from(const Conv* conv, const int c) {
   Channels channels;
-#if SRC_TYPE == F16
+#if SRC_TYPE == F16 && ALIGNED_BIAS
+  channels.bias = load_aligned_halves(conv->bias + c);
+#elif SRC_TYPE == F16
   channels.bias = LOAD_HALVES(0, (global const half*)(conv->bias + c));
+#elif ALIGNED_BIAS
+  channels.bias = *(global const sumV*)(conv->bias + c);
 #else
   channels.bias = LOAD(conv->bias + c);
 #endif

@@ -22,7 +22,7 @@ INLINE floatV load_lanes(const Conv* conv, const long index, const bool aligned)
   global const src_t* from = conv->src + index;
 #if SRC_TYPE == F16
 #if !CPU && VEC > 1
-  if (aligned) return JOIN(vloada_half, VEC)(0, (global const half*)from);
+  if (aligned) return load_aligned_halves(from);
 #endif
   return LOAD_HALVES(0, (global const half*)from);
 #else

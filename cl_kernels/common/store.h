@@ -37,6 +37,19 @@ SELDOM void store_first_lanes(global dst_t* to, const sumV value, const int coun
   copy_out(to, lanes, count, VEC - 1);
 }
 
+// Eight small lanes go as words, or NVIDIA's compiler would make two stores of half a sector each.
+// It would undo a mere cast.
+INLINE void store_aligned(global dst_t* to, const dstV stored) {
+#if !CPU && VEC == 8 && DST_TYPE == F16
+  *(global uint4*)to = upsample(stored.odd, stored.even);
+#elif !CPU && VEC == 8 && (DST_TYPE == U8 || DST_TYPE == S8)
+  const ushort4 pairs = upsample(as_uchar4(stored.odd), as_uchar4(stored.even));
+  *(global uint2*)to = upsample(pairs.odd, pairs.even);
+#else
+  *(global dstV*)to = stored;
+#endif
+}
+
 // The first `count` lanes (all, if it is VEC or more) go to consecutive elements. `aligned`
 // promises that the index is a multiple of VEC.
 INLINE void store_lanes(const Conv* conv, const int index, const sumV value, const int count,
@@ -44,7 +57,7 @@ INLINE void store_lanes(const Conv* conv, const int index, const sumV value, con
   if (count < VEC)
     store_first_lanes(conv->dst + index, value, count);
   else if (aligned && !CPU)
-    *(global dstV*)(conv->dst + index) = to_stored(value);
+    store_aligned(conv->dst + index, to_stored(value));
   else
     STORE(to_stored(value), conv->dst + index);
 }

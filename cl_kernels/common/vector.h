@@ -46,6 +46,19 @@
 typedef VECTOR(float) floatV;
 typedef VECTOR(int) intV;
 
+#if !CPU && VEC > 1
+// NVIDIA's compiler makes a load of each lane of `vloada_half`, and moves at most four lanes of any
+// type at once. Whole words are one access.
+INLINE floatV load_aligned_halves(global const ushort* from) {
+#if VEC == 8
+  const uint4 bits = *(global const uint4*)from;
+#else
+  const VECTOR(ushort) bits = *(global const VECTOR(ushort)*)from;
+#endif
+  return LOAD_HALVES(0, (const half*)&bits);
+}
+#endif
+
 // Asks for the cache line at `pointer` to be brought as near as the second-level cache.
 // CPU_DEVICE is 0 where a CPU's kernel is run on something else, which may lack the instruction.
 #if CPU && CPU_DEVICE && defined(__has_builtin)

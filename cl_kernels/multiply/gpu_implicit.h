@@ -4,7 +4,7 @@
 // They write `partial`, as [group][part] and then rows and channels in the order of the layout, and
 // `add_parts` adds those in a fixed order; one of its work-items finishes one vector.
 //
-// padding: 16 bytes of the input's offset, which tensor cores read in place of quantized zeros.
+// padding: a table of the input's offset, which tensor cores read in place of quantized zeros.
 
 #include "common/recompute.h"
 #include "multiply/gpu_windows.h"
@@ -60,7 +60,7 @@ kernel void add_parts(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   const int slow = place / across, fast = place % across * VEC;
   store_output(&conv, &matrices, group, NHWC ? slow : fast, NHWC ? fast : slow, total);
 #if defined(FORMAT) && SRC_TYPE == F32
-  // See `repair` in nvidia/tensor_tiles.h.
+  // See `repair` in nvidia/warp_tiles.h.
   if (saw_non_finite(total * 0.0f))
     for (int c = fast; c < min(fast + VEC, COUT); ++c)
       recompute_result(&conv, &matrices, group, slow, c);

@@ -2,12 +2,14 @@
 // 16-byte pieces.
 
 #include "multiply/gpu_implicit.h"
+#include "nvidia/ptx.h"
 
 INLINE bool locate_left(const Conv* conv, const Matrices* matrices, const Row* row, const int k,
                         global const void** address) {
   int index;
   const bool exists = locate(conv, row, k, &index);
-  *address = exists || !QUANTIZED ? conv->src + index : matrices->padding;
+  *address = exists || !QUANTIZED ? (global const void*)(conv->src + index)
+                                  : own_padding(matrices->padding);
   return exists || QUANTIZED;
 }
 

@@ -11,6 +11,12 @@ INLINE void copy_async(const uint to, global const void* from, const bool exists
                    "r"(exists ? 16 : 0));
 }
 
+// What to copy for a quantized zero, from PADDING_PIECES of the input's offset. Copies pass the
+// first-level cache by, so one piece for all would have them queue at one slice of the second.
+INLINE global const void* own_padding(global const void* padding) {
+  return (global const uint4*)padding + get_global_id(0) % PADDING_PIECES;
+}
+
 // Closes a batch of copies.
 INLINE void commit_copies(void) { __asm__ volatile("cp.async.commit_group;"); }
 

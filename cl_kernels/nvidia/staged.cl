@@ -3,9 +3,10 @@
 // piece per work-item, and the multiply reads its windows from there.
 //
 // staged: [image][group][piece of channels][row][column], padded to PACK_CHANNELS with the input's
-// offset. padding: 16 bytes of that offset.
+// offset. padding: see `own_padding`.
 
 #include "common/recompute.h"
+#include "nvidia/ptx.h"
 
 #define PIECE_LENGTH (16 / (int)sizeof(src_t))
 #define CHANNEL_PIECES (PACK_CHANNELS / PIECE_LENGTH)
@@ -56,7 +57,8 @@ INLINE bool locate_left(const Conv* conv, const Matrices* matrices, const Row* r
   const uint dy = tap / KW * DH, dx = tap % KW * DW;
   const int index = row->index + (piece * conv->layer.height + dy) * conv->layer.width + dx;
   const bool exists = tap < TAPS && inside(conv, row->top + dy, row->left + dx);
-  *address = exists || !QUANTIZED ? matrices->staged + index : matrices->padding;
+  *address = exists || !QUANTIZED ? matrices->staged + index
+                                  : (global const uint4*)own_padding(matrices->padding);
   return exists || QUANTIZED;
 }
 

@@ -12,7 +12,7 @@ MIB = 2**20
 # different level on each runtime, so these are typical of current cores and GPUs instead.
 _CORE_CACHE = (MIB // 2, 3 * MIB // 2)
 _SHARED_CACHE = (12 * MIB, 40 * MIB)
-WARP, _LINE_BYTES = 32, 128
+WARP, LINE_BYTES, SECTOR_BYTES = 32, 128, 32
 
 
 def family(name: str, **counts: float) -> Costs:
@@ -64,13 +64,6 @@ def _streaming(name: str, read: float, written: int, units: int, cpu: bool) -> C
         write=written * beyond_core,
         memory=own * shared_misses(read + written),
     )
-
-
-def lines_touched(apart: int, together: int) -> float:
-    """The cache lines in one access of a GPU's warp, if `together` neighbouring work-items share
-    a pixel and the next ones are `apart` bytes on.
-    """
-    return min(1.0, apart / _LINE_BYTES) * WARP / min(together, WARP)
 
 
 def per_unit(count: int, facts: DeviceFacts) -> int:

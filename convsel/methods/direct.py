@@ -12,6 +12,7 @@ from convsel.config.device_facts import DeviceFacts
 from convsel.config.enums import ConvolutionMethod, DataLayout, DataType
 from convsel.config.problem import ConvProblem
 from convsel.methods import costs
+from convsel.methods import direct_gpu_costs as on_gpu
 from convsel.methods.cpu_multiply import RegisterTile, register_tiles
 from convsel.methods.panels import pack_panels
 from convsel.methods.plan import FLOAT_BYTES, Launch, Plan, Program, Wishes, ceil_div, launch_each
@@ -85,14 +86,6 @@ def _dense_plan(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Plan:
     loads = own * p.filter_size * tile.rows
     planar = p.data_layout is DataLayout.NCHW
     weights = p.filter_size * tile.width * FLOAT_BYTES
-    load_lines = store_lines = 0.0
-    if facts.kind == "gpu":
-        apart = tile.rows * p.data_type.dtype.itemsize
-        src_step, dst_step = (1, 1) if planar else (p.in_channels, p.out_channels)
-        load_lines = loads * costs.lines_touched(apart * p.stride_w * src_step, parts)
-        if planar or p.group_out_channels % tile.lanes:
-            stores = own * tile.rows * min(tile.width, p.group_out_channels)
-            store_lines = stores * costs.lines_touched(apart * dst_step, 1 if planar else parts)
     return Plan(
         METHOD,
         f"{name}_{tile}",
@@ -111,9 +104,8 @@ def _dense_plan(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Plan:
                 ragged_store=own * tile.rows * bool(p.group_out_channels % tile.lanes),
                 weights=own * weights * costs.core_misses(packing["packed_bytes"]),
                 latency=p.filter_size,
-                load_lines=load_lines,
-                store_lines=store_lines,
             )
+            + (on_gpu.dense(p, tile, parts, own) if facts.kind == "gpu" else ())
             + costs.streaming(name, p, facts)
         ),
     )
@@ -137,8 +129,7 @@ def _depthwise_plans(p: ConvProblem, facts: DeviceFacts) -> Iterator[Plan]:
         taps = p.kernel_h * p.kernel_w
         # A CPU skips the padding, which is much of a large kernel on a small image.
         inside = min(1, p.height / p.span_h) * min(1, p.width / patch_w) if cpu else 1
-        apart, ragged = columns * p.groups * p.data_type.dtype.itemsize, bool(p.groups % lanes)
-        lines = 0 if cpu else own * costs.lines_touched(apart, ceil_div(p.groups, lanes))
+        patch = patch_h * patch_w
         yield Plan(
             METHOD,
             f"{name}_{rows}x{columns}",
@@ -148,17 +139,16 @@ def _depthwise_plans(p: ConvProblem, facts: DeviceFacts) -> Iterator[Plan]:
                 costs.family(
                     name,
                     fma=own * rows * columns * taps * inside,
-                    load=own * patch_h * patch_w * inside,
-                    checked=own * patch_h * patch_w * _edge_share(p, columns),
-                    ragged=own * patch_h * patch_w * ragged,
-                    load_lines=lines * patch_h * patch_w,
-                    store_lines=lines * rows * columns,
+                    load=own * patch * inside,
+                    checked=own * patch * _edge_share(p, columns),
+                    ragged=own * patch * bool(p.groups % lanes),
                     **{f"fma_{rows}x{columns}": own * rows * columns * taps * inside},
                     filter=own * taps,
                     store=own * rows * columns,
                     tile=own,
                     latency=rows * columns * taps,
                 )
+                + (() if cpu else on_gpu.depthwise(name, p, lanes, (rows, columns), patch, own))
                 + costs.streaming(name, p, facts)
             ),
         )
@@ -245,6 +235,7 @@ def _rows_plans(p: ConvProblem, facts: DeviceFacts) -> Iterator[Plan]:
                     block=own * p.group_in_channels,
                     latency=p.filter_size * tile,
                 )
+                + (() if cpu else on_gpu.rows(p, facts, threads, patch_h * row_vectors, own))
                 + costs.streaming(name, p, facts)
             ),
         )

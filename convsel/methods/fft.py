@@ -184,30 +184,46 @@ class _Schedule:
         streamed = count * filter_bytes / facts.compute_units
         mixed = count * costs.per_unit(self._mix_tiles(self.round), facts) * p.group_in_channels
         spilled = costs.core_misses(2 * self.plane_bytes) if self.cpu else float(not self.local)
+        return (
+            costs.family(
+                name,
+                load=forward,
+                store=inverse,
+                butterfly=both * stages,
+                arithmetic=both * self.plane.size.bit_length(),
+                plane=both / self.elements,
+                latency=count * min(self.launches, 2) * stages * self.elements / self.threads,
+                crowding=both * stages * min(1, self.plane_bytes / 2**17),
+                spilled=both * stages * spilled,
+                gather=forward * (nhwc and p.in_channels > 1),
+                scatter=inverse * (nhwc and p.out_channels > 1),
+                far_gather=forward * nhwc * min(p.in_channels, 32),
+                far_scatter=written * nhwc * min(p.out_channels, 32),
+                written=written,
+                mix_latency=count * p.group_in_channels * (self.launches == 3),
+                waves=count * waves * stages,
+                radix_3=both * radices.count(3),
+                radix_5=both * radices.count(5),
+                radix_7=both * radices.count(7),
+                stored=forward * (self.launches > 1),
+                scattered=both * (self.launches == 3),
+                summed=inverse * p.group_in_channels * (self.launches == 2),
+                mixed=mixed * self.mix_pairs * self.mix_filters * (self.launches == 3),
+                filters=streamed * costs.core_misses(filter_bytes / facts.compute_units),
+                far_filters=streamed * costs.shared_misses(filter_bytes),
+            )
+            + costs.streaming(name, p, facts)
+            + (self._sectors(forward, written) if nhwc and not self.cpu else ())
+        )
+
+    def _sectors(self, loads: float, stores: float) -> Costs:
+        """A plane is one channel, so in NHWC a GPU moves a whole sector for each element."""
+        p = self.p
+        apart = p.out_channels * p.data_type.dtype.itemsize
         return costs.family(
-            name,
-            load=forward,
-            store=inverse,
-            butterfly=both * stages,
-            arithmetic=both * self.plane.size.bit_length(),
-            plane=both / self.elements,
-            latency=count * min(self.launches, 2) * stages * self.elements / self.threads,
-            crowding=both * stages * min(1, self.plane_bytes / 2**17),
-            spilled=both * stages * spilled,
-            gather=forward * (nhwc and p.in_channels > 1),
-            scatter=inverse * (nhwc and p.out_channels > 1),
-            far_gather=forward * nhwc * min(p.in_channels, 32),
-            far_scatter=written * nhwc * min(p.out_channels, 32),
-            written=written,
-            mix_latency=count * p.group_in_channels * (self.launches == 3),
-            waves=count * waves * stages,
-            radix_3=both * radices.count(3),
-            radix_5=both * radices.count(5),
-            radix_7=both * radices.count(7),
-            stored=forward * (self.launches > 1),
-            scattered=both * (self.launches == 3),
-            summed=inverse * p.group_in_channels * (self.launches == 2),
-            mixed=mixed * self.mix_pairs * self.mix_filters * (self.launches == 3),
-            filters=streamed * costs.core_misses(filter_bytes / facts.compute_units),
-            far_filters=streamed * costs.shared_misses(filter_bytes),
-        ) + costs.streaming(name, p, facts)
+            "fft_gpu",
+            missed_sectors=loads
+            * min(p.in_channels, 8)
+            * costs.shared_misses(p.tensor_bytes["src"]),
+            store_sectors=stores * min(apart, costs.SECTOR_BYTES),
+        )

@@ -95,7 +95,7 @@ def _lowered_plan(p: ConvProblem, facts: DeviceFacts, tile: GroupTile, wishes: W
             arguments = ("lowered", first, count, capacity)
             quads = p.groups * count * ceil_div(p.filter_size, 4)
             yield launch_each(program, "im2col", quads, *arguments)
-            yield tile.launch(program, blocks(count), *arguments)
+            yield tile.launch(program, blocks(count), facts, *arguments)
 
     work: Costs = ()
     for count, times in round_lengths(p.out_pixels, capacity):

@@ -1,7 +1,6 @@
 """The portable GPU multiply's tile sizes, and the plan that multiplies windows in place."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from convsel.config.device_facts import DeviceFacts
 from convsel.config.enums import ConvolutionMethod, DataLayout
@@ -14,7 +13,7 @@ from convsel.methods.tensor_cores import (
     TensorTile,
     input_format,
     is_copyable,
-    padding_piece,
+    padding_table,
     tensor_tiles,
 )
 
@@ -86,7 +85,7 @@ def _implicit_plan(
     def run() -> Iterator[Launch]:
         path = "nvidia/implicit.cl" if tensor else "indirect/gpu.cl"
         program = tile.program(path, p.filter_size, parts, POINTWISE=int(pointwise))
-        yield tile.launch(program, blocks, "padding", "partial")
+        yield tile.launch(program, blocks, facts, "padding", "partial")
         if parts > 1:
             yield launch_each(program, "add_parts", sums // 4, "padding", "partial")
 
@@ -109,7 +108,7 @@ def _implicit_plan(
         make_run=run,
         launches=1 + (parts > 1),
         scratch=scratch,
-        constants={"padding": partial(padding_piece, p)} if tensor else {},
+        constants=padding_table(p) if tensor else {},
         costs=tile.work(blocks, depth, facts)
         + costs.family("parts_gpu", added=scratch.get("partial", 0) / facts.compute_units)
         + costs.family(

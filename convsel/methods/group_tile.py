@@ -10,7 +10,7 @@ from convsel.methods.panels import FLOATS, PanelFormat
 from convsel.methods.plan import FLOAT_BYTES, Costs, Launch, Program, Wishes, ceil_div, round_up
 
 _REGISTERS = 64 * 1024
-_LIKELY_TILES = 2
+_LIKELY_TILES = 3
 _EDGE = 16
 """A tile's loads cost about as much as this many more rows and columns of products."""
 
@@ -65,8 +65,10 @@ class GroupTile:
         """The work-groups that cover `slices` products of `rows` by `columns`."""
         return slices * ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
 
-    def launch(self, program: Program, blocks: int, *arguments: str | int) -> Launch:
-        """The launch of that many work-groups."""
+    def launch(
+        self, program: Program, blocks: int, facts: DeviceFacts, *arguments: str | int
+    ) -> Launch:
+        """The launch of a work-group for each block."""
         return Launch(program, "multiply", (blocks,), self.threads, arguments)
 
     def work(self, blocks: int, depth: int, facts: DeviceFacts) -> Costs:

@@ -25,7 +25,7 @@ from convsel.methods.tensor_cores import (
     PIECE_BYTES,
     input_format,
     is_copyable,
-    padding_piece,
+    padding_table,
     tensor_tiles,
 )
 
@@ -55,7 +55,7 @@ def staged_plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator
         for first, count in rounds(p.batch, images):
             arguments = ("padding", "staged", first, count)
             yield launch_each(program, "stage_input", count * pieces, *arguments)
-            yield tile.launch(program, blocks(tile, count), *arguments)
+            yield tile.launch(program, blocks(tile, count), facts, *arguments)
 
     for tile in tensor_tiles(p, facts, format):
         work: Costs = ()
@@ -78,7 +78,7 @@ def staged_plans(p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator
             make_run=partial(run, tile),
             launches=2 * ceil_div(p.batch, images),
             scratch={"staged": held},
-            constants={"padding": partial(padding_piece, p)},
+            constants=padding_table(p),
             costs=(
                 work
                 + costs.family(

@@ -1,7 +1,8 @@
 """The tensor-core multiply of cl_kernels/nvidia/: its number formats and tile sizes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.group_tile import GroupTile
 from convsel.methods.panels import BYTES, FOR_WARPGROUPS, HALVES, SPLIT, TF32, PanelFormat
-from convsel.methods.plan import Costs
+from convsel.methods.plan import Costs, Launch, Program
 from convsel.reference.quantization import offsets_of
 
 PIECE_BYTES = 16
+_PADDING_PIECES = 4096
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,7 @@ class TensorTile(GroupTile):
 
     def _work(self, blocks: int, waves: int, steps: int) -> Costs:
         # Counted in bytes, every format takes the same instructions, but for the split one.
-        unit = "warpgroups" if self.format.warpgroups else "nvidia"
-        shape = f"multiply_{unit}_{self.rows}x{self.columns}x{self.depth * self.format.input_bytes}"
+        shape = f"multiply_nvidia_{self.rows}x{self.columns}x{self.depth * self.format.input_bytes}"
         total, area = blocks * steps, self.rows * self.columns
         split = self.format is SPLIT
         return costs.family(
@@ -68,8 +69,7 @@ class TensorTile(GroupTile):
         return {
             "VEC": 4 if self.format.input_bytes == 4 else 8,
             **self.format.defines,
-            "LAGGING": int(self.format.warpgroups and self.stages > 3),
-            "SUM_OPERANDS": _sum_operands(self.columns),
+            "PADDING_PIECES": _PADDING_PIECES,
             "WARP_M": self.item_rows,
             "WARP_N": self.item_columns,
             "STAGES": self.stages,
@@ -77,9 +77,29 @@ class TensorTile(GroupTile):
         }
 
 
-@cache
-def _sum_operands(columns: int) -> str:
-    return '"' + ", ".join(f"%{2 + i}" for i in range(columns // 2)) + '"'
+@dataclass(frozen=True)
+class WarpgroupTile(TensorTile):
+    """A tile of cl_kernels/nvidia/warpgroup_tiles.h, whose work-groups stay for many blocks."""
+
+    @cached_property
+    def threads(self) -> int:
+        """Four warps for each 64 rows, and four that copy."""
+        return 4 * costs.WARP * (self.rows // 64 + 1)
+
+    def launch(
+        self, program: Program, blocks: int, facts: DeviceFacts, *arguments: str | int
+    ) -> Launch:
+        """The launch of as many work-groups as the device holds at once."""
+        resident = facts.compute_units * (facts.local_bytes // self.local_bytes)
+        return super().launch(program, min(blocks, resident), facts, *arguments)
+
+    def _work(self, blocks: int, waves: int, steps: int) -> Costs:
+        shape = f"multiply_wgmma_{self.rows}x{self.columns}"
+        return costs.family(shape, step=blocks * steps, block=blocks, latency=steps, start=1)
+
+    def _defines(self) -> dict[str, int | str]:
+        operands = ", ".join(f"%{2 + i}" for i in range(self.columns // 2))
+        return super()._defines() | {"SUM_OPERANDS": f'"{operands}"'}
 
 
 # Rows, columns, bytes of depth, a warp's rows and columns, and stages.
@@ -93,8 +113,9 @@ _SHAPES = (
 )
 _WARPGROUP_SHAPES = (
     (128, 256, 128, 16, 256, 4),
-    (128, 128, 128, 16, 128, 3),
-    (128, 64, 128, 16, 64, 3),
+    (128, 128, 128, 16, 128, 6),
+    (128, 64, 128, 16, 64, 4),
+    (64, 256, 128, 16, 256, 5),
 )
 _WARPGROUP_DEPTH = 32768
 """These sums are never flushed, so their rounding limits the depth."""
@@ -107,9 +128,12 @@ def input_format(p: ConvProblem) -> PanelFormat:
     return HALVES if p.data_type is DataType.F16 else BYTES
 
 
-def padding_piece(p: ConvProblem) -> NDArray[Any]:
-    """What is copied in place of the padding: a quantized zero is the input's offset."""
-    return np.full(PIECE_BYTES, offsets_of(p.src_quantization)[0], p.data_type.dtype)
+def padding_table(p: ConvProblem) -> dict[str, Callable[[], NDArray[Any]]]:
+    """What is copied in place of the padding, if not zeros: a quantized input's offset."""
+    if not p.data_type.is_quantized:
+        return {}
+    size, offset = _PADDING_PIECES * PIECE_BYTES, offsets_of(p.src_quantization)[0]
+    return {"padding": partial(np.full, size, offset, p.data_type.dtype)}
 
 
 def is_copyable(p: ConvProblem, format: PanelFormat) -> bool:
@@ -130,9 +154,10 @@ def tensor_tiles(p: ConvProblem, facts: DeviceFacts, format: PanelFormat) -> lis
 
 @cache
 def _tiles(format: PanelFormat) -> tuple[TensorTile, ...]:
+    kind, shapes = (
+        (WarpgroupTile, _WARPGROUP_SHAPES) if format.warpgroups else (TensorTile, _SHAPES)
+    )
     return tuple(
-        TensorTile(rows, columns, size // format.input_bytes, warp_h, warp_w, stages, format)
-        for rows, columns, size, warp_h, warp_w, stages in (
-            _WARPGROUP_SHAPES if format.warpgroups else _SHAPES
-        )
+        kind(rows, columns, size // format.input_bytes, warp_h, warp_w, stages, format)
+        for rows, columns, size, warp_h, warp_w, stages in shapes
     )

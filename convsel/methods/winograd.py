@@ -247,7 +247,7 @@ def _gpu_plan(
         for first, count in rounds(tiles, capacity):
             span = (first, count, capacity)
             yield launch_each(outer, "transform_inputs", count * p.in_channels, "inputs", *span)
-            yield tile.launch(multiply, blocks(count), "inputs", "products", count, capacity)
+            yield tile.launch(multiply, blocks(count), facts, "inputs", "products", count, capacity)
             yield launch_each(outer, "transform_outputs", count * p.out_channels, "products", *span)
 
     work: Costs = ()

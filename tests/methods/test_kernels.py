@@ -49,6 +49,14 @@ def test_the_widest_tiles_with_fast_math(device, filters, dtype):
     check(device, p, only=r"^(gemm|indirect).*(wg|tf32|_128x128|cpu)", every_tile=True)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_work_groups_that_stay_for_many_blocks(device, layout):
+    """Hopper's do. Nine steps are no whole number of laps of any ring."""
+    p = problem("src=3x128x110x109 filters=272x3x3 pad=1,1,1,1 groups=2", layout, "f16")
+    check(device, p, only="^indirect.*(wg|cpu)", every_tile=True)
+
+
 @pytest.mark.parametrize(("lanes", "registers", "layout"), [(8, 16, "nchw"), (4, 32, "nhwc")])
 def test_kernels_for_avx2_and_neon(device, lanes, registers, layout):
     p = problem("src=1x17x12x19 filters=26x3x3 pad=1,1,1,1", layout)

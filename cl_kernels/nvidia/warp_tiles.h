@@ -1,0 +1,143 @@
+// The kernel of nvidia/tensor_tiles.h on `mma.sync`. A work-group computes one block, and every
+// warp both copies and multiplies.
+
+#define THREADS (32 * (BM / WARP_M) * (BN / WARP_N))
+#define KEPT_STAGES (STEPS < STAGES ? STEPS : STAGES)
+#define AHEAD (STAGES - 1)
+
+// Tensor cores round their sums towards zero, so the error grows with every step. Only the split
+// format is accurate enough for that to matter soon, and integers are exact.
+#define TENSOR_CHUNK (FORMAT == SPLIT_FRAGMENTS ? 256 : 16384)
+#define FLUSHES (!QUANTIZED && STEPS * STAGE_DEPTH > TENSOR_CHUNK)
+
+#if FORMAT == SPLIT_FRAGMENTS
+INLINE uint remainder_pair(const uint bits) {
+  const float high = as_float(bits & 0xffffe000u);
+  return bf16_pair(as_float(bits) - high, high);
+}
+#endif
+
+// 32 bytes of depth.
+INLINE void multiply_fragments(Sums* sums, const uint4* left, local const uint4* right) {
+#if FORMAT == SPLIT_FRAGMENTS
+  uint4 pairs[M_TILES];
+  UNROLL
+  for (int i = 0; i < M_TILES; ++i)
+    pairs[i] = (uint4)(remainder_pair(left[i].x), remainder_pair(left[i].y),
+                       remainder_pair(left[i].z), remainder_pair(left[i].w));
+#endif
+  UNROLL
+  for (int j = 0; j < N_TILES; j += TILES_PER_LOAD) {
+    const uint4 both = right[j / TILES_PER_LOAD * 32];
+    UNROLL
+    for (int i = 0; i < M_TILES; ++i)
+      multiply_add(sums->products + 4 * (i * N_TILES + j), left[i], both.lo);
+    UNROLL
+    for (int i = 0; i < M_TILES; ++i) {
+#if FORMAT == SPLIT_FRAGMENTS
+      multiply_add_bf16(sums->products + 4 * (i * N_TILES + j), pairs[i], both.hi);
+#else
+      multiply_add(sums->products + 4 * (i * N_TILES + j + 1), left[i], both.hi);
+#endif
+    }
+#if QUANTIZED
+    multiply_add(sums->of_filters + 4 * j, (uint4)0x01010101, both.lo);
+    multiply_add(sums->of_filters + 4 * j + 4, (uint4)0x01010101, both.hi);
+#endif
+  }
+#if QUANTIZED && HAS_WEIGHT_OFFSETS
+  UNROLL
+  for (int i = 0; i < M_TILES; ++i) multiply_add(sums->of_rows + 4 * i, left[i], (uint2)0x01010101);
+#endif
+}
+
+// Splitting Inf leaves NaN, whatever the true product. A lane that has one redoes all its outputs.
+INLINE void repair(const Conv* conv, const Matrices* matrices, const Sums* sums, const int slice,
+                   const int first_row, const int first_column) {
+#if FORMAT == SPLIT_FRAGMENTS && PARTS == 1
+  float probe = 0.0f;
+  UNROLL
+  for (int e = 0; e < SUMS; ++e) probe += sums->products[e] * 0.0f;
+  if (probe == 0.0f) return;
+  ROLLED
+  for (int e = 0; e < SUMS; ++e) {
+    const int row = first_row + e / (2 * N_TILES) * 8, own = e % (2 * N_TILES);
+    const int c = first_column + own / VEC * 4 * VEC + own % VEC;
+    if (row < matrices->rows && c < COUT) recompute_result(conv, matrices, slice, row, c);
+  }
+#endif
+}
+
+GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
+  const Conv conv = BIND_CONV;
+  const Matrices matrices = BIND_MATRICES;
+  local uint4 stages[KEPT_STAGES * STAGE_PIECES] __attribute__((aligned(1024)));
+  const uint shared = SHARED_ADDRESS(stages);
+
+  const uint id = get_local_id(0), lane = id % 32;
+  const Block block = block_at(&matrices, get_group_id(0));
+  const uint warp_row = id / 32 / (BN / WARP_N) * WARP_M,
+             warp_column = id / 32 % (BN / WARP_N) * WARP_N;
+
+  Row rows[LEFT_PIECES / THREADS];
+  find_rows(&conv, &matrices, block, id, THREADS, rows);
+  global const uint4* right = panel_of(packed, block) + id;
+
+#define START_COPIES(step, stage)                                                              \
+  if ((step) < STEPS) {                                                                        \
+    const uint to = shared + (stage) * (16 * STAGE_PIECES);                                    \
+    copy_left(&conv, &matrices, block, id, THREADS, rows, step, to);                           \
+    UNROLL                                                                                     \
+    for (int i = 0; i < RIGHT_PIECES; i += THREADS)                                            \
+      if (RIGHT_PIECES % THREADS == 0 || i + id < RIGHT_PIECES)                                \
+        copy_async(to + 16 * (LEFT_PIECES + i + id), right + (step) * RIGHT_PIECES + i, true); \
+  }                                                                                            \
+  commit_copies();
+
+  UNROLL
+  for (int step = 0; step < AHEAD; ++step) {
+    START_COPIES(step, step)
+  }
+  Sums sums = {0};
+#if FLUSHES
+#if SUMS > 64
+  volatile  // seldom touched, and too many for the registers
+#endif
+      float totals[SUMS];
+  CLEAR(totals, SUMS);
+#endif
+
+  ROLLED
+  for (int step = 0, stage = 0; step < STEPS; ++step, stage = stage + 1 < STAGES ? stage + 1 : 0) {
+    WAIT_FOR_COPIES(AHEAD - 1);
+    const int free_stage = stage + AHEAD - (stage + AHEAD < STAGES ? 0 : STAGES);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    UNROLL
+    for (int part = 0; part < PIECES / 2; ++part) {
+      uint4 left[M_TILES];
+      const uint piece = SWIZZLED(warp_row + lane % 16, 2 * part + lane / 16);
+      UNROLL
+      for (int i = 0; i < M_TILES; ++i)
+        left[i] = load_fragment(shared + 16 * (stage * STAGE_PIECES + piece + 16 * i * PIECES));
+      const uint tile = (part * BN + warp_column) / 8 / TILES_PER_LOAD;
+      multiply_fragments(&sums, left,
+                         stages + stage * STAGE_PIECES + LEFT_PIECES + 32 * tile + lane);
+      // Behind the first multiplies, working out the addresses costs nothing.
+      if (part == 0) {
+        START_COPIES(step + AHEAD, free_stage)
+      }
+    }
+#if FLUSHES
+    if ((step + 1) % (TENSOR_CHUNK / STAGE_DEPTH) == 0) FLUSH(totals, sums.products, SUMS)
+#endif
+  }
+#if FLUSHES
+  UNROLL
+  for (int e = 0; e < SUMS; ++e) sums.products[e] += totals[e];
+#endif
+
+  const int own_row = block.first_row + warp_row + lane / 4;
+  const int own_column = block.panel * BN + warp_column + lane % 4 * VEC;
+  store_sums(&conv, &matrices, &sums, block.slice, own_row, own_column);
+  repair(&conv, &matrices, &sums, block.slice, own_row, own_column);
+}
