@@ -1,6 +1,7 @@
 """What a layer costs beside its kernels: start-up, queries, Python per run, growth, transfers."""
 
 import argparse
+import json
 import os
 import shutil
 import statistics
@@ -12,19 +13,31 @@ import timeit
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
-import pyopencl as cl
+import numpy as np
 
 import convsel
 from benchmarks.sides import Case
-from convsel import ConvolutionLayer, ConvolutionMethod, ConvProblem, DataLayout, Tensor
+from convsel import (
+    ConvolutionLayer,
+    ConvolutionMethod,
+    ConvProblem,
+    DataLayout,
+    PadStrideInfo,
+    Size2D,
+    Tensor,
+)
 from convsel.interop.shape_files import read_shapes
+from convsel.runtime import opencl_executor
 from convsel.runtime.measure import seconds_per_call
 from convsel.selection.candidates import Constraints
 from convsel.selection.selector import select
 from convsel.tuning.bench import Bench
+from convsel.tuning.layers import random_layers
 from convsel.tuning.race import Race
 
 LAYER = ConvProblem.parse("src=1x64x56x56 filters=64x3x3 pad=1,1,1,1")
@@ -48,7 +61,7 @@ def first_run() -> float:
     return time.perf_counter() - start
 
 
-def in_new_processes(name: str, count: int) -> list[float]:
+def in_new_processes(name: str, count: int) -> list[Any]:
     """A measurement in new processes: the first on an empty cache, the others on its warm one."""
     command = [sys.executable, "-m", "benchmarks.overheads", "--only", name]
     with tempfile.TemporaryDirectory() as cache:
@@ -56,17 +69,14 @@ def in_new_processes(name: str, count: int) -> list[float]:
             k: v for k, v in os.environ.items() if k not in ("POCL_CACHE_DIR", "CUDA_CACHE_PATH")
         }
         own["CONVSEL_CACHE_DIR"] = cache
-        return [float(subprocess.check_output(command, env=own)) for _ in range(count)]
+        return [json.loads(subprocess.check_output(command, env=own)) for _ in range(count)]
 
 
 def python_per_run() -> float:
     """Seconds in `run` when the launch itself does nothing."""
-    layer, run = ready(LAYER)
-    assert layer.device.queue is not None
-    event = cl.enqueue_marker(layer.device.queue)
-    event.wait()
-    with mock.patch.object(cl, "enqueue_nd_range_kernel", lambda *arguments: event):
-        return seconds_per_call(run, lambda: None, 0.5, queued=False)
+    with mock.patch.object(opencl_executor, "starter", lambda *arguments: bool):
+        run = ready(LAYER)[1]
+    return seconds_per_call(run, lambda: None, 0.5, queued=False)
 
 
 def growth(small: ConvProblem, large: ConvProblem) -> float:
@@ -77,12 +87,25 @@ def growth(small: ConvProblem, large: ConvProblem) -> float:
 
 
 def query_times() -> list[float]:
-    """The seconds of the first query for each benchmark shape, in each layout."""
+    """The seconds of a first `explain` of shape tuples, for benchmark and random layers."""
     files = (Path(__file__).parent / "shapes" / f"{n}.csv" for n in ("networks", "large_kernels"))
     shapes = [layer.problem for path in files for layer in read_shapes(path)]
+    generated = islice(random_layers(2000, ConvolutionLayer().device.facts, 1), 100)
     problems = [replace(p, data_layout=layout) for p in shapes for layout in DataLayout]
-    convsel.explain(replace(LAYER, batch=2))
-    return [timeit.timeit(partial(convsel.explain, p), number=1) for p in problems]
+
+    def query(p: ConvProblem) -> None:
+        pads = (p.pad_left, p.pad_right, p.pad_top, p.pad_bottom)
+        convsel.explain(
+            p.src_shape,
+            p.weights_shape,
+            PadStrideInfo.explicit(p.stride_w, p.stride_h, *pads),
+            dilation=Size2D(p.dilation_w, p.dilation_h),
+            num_groups=p.groups,
+            data_layout=p.data_layout,
+        )
+
+    query(replace(LAYER, batch=2))  # opens the device and reads its profile
+    return [timeit.timeit(partial(query, p), number=1) for p in chain(problems, *generated)]
 
 
 def tuning_time() -> float:
@@ -121,19 +144,18 @@ def streaming_gain() -> float:
 def main() -> None:
     """The command."""
     parser = argparse.ArgumentParser("python -m benchmarks.overheads", description=__doc__)
-    single = {"first-run": first_run, "tuning": tuning_time}
-    parser.add_argument("--only", choices=single, help="print that one time and stop")
+    single = {"first-run": first_run, "tuning": tuning_time, "queries": query_times}
+    parser.add_argument("--only", choices=single, help="print that one measurement and stop")
     if only := parser.parse_args().only:
         print(single[only]())
         return
     cold, *warm = in_new_processes("first-run", 4)
     print(f"configure and first run: {cold:.2f} s cold, {statistics.median(warm):.3f} s warm")
     print(f"NORMAL tuning on an empty cache: {in_new_processes('tuning', 1)[0]:.1f} s")
-    times = sorted(1e3 * seconds for seconds in query_times())
+    times = 1e3 * np.median(in_new_processes("queries", 5), axis=0)
     print(
-        f"first query: median {statistics.median(times):.2f} ms;"
-        f" {sum(t > 2 for t in times)} of {len(times)} over 2 ms; slowest"
-        f" {[round(t, 1) for t in times[-4:]]}"
+        f"first query, for {len(times)} shapes: median {np.median(times):.2f} ms,"
+        f" slowest {times.max():.2f} ms"
     )
     print(f"Python per run: {python_per_run() * 1e6:.1f} us")
     gpu = ConvolutionLayer().device.facts.kind == "gpu"
