@@ -94,7 +94,9 @@ class Request:
             problem, tensors = src, dict.fromkeys(tensors)
             leading, weights_info = problem.src_shape[:1], PLAIN_WEIGHTS
         else:
-            info, problem = conv2d_info_of(own), ConvProblem.from_args(src, weights, **own)
+            info = conv2d_info_of(own)
+            others = {name: value for name, value in own.items() if name not in _CONV_MEMBERS}
+            problem = ConvProblem.from_args(src, weights, conv_info=info, **others)
             pads, weights_info = info.conv_info, info.weights_info
             packed = WeightFormat.of(weights_info)
             constraints = replace(

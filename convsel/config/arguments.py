@@ -28,15 +28,21 @@ from convsel.config.infos import (
 from convsel.config.type_rules import check_types
 from convsel.config.weight_format import WeightFormat
 
+_PLAIN = Conv2dInfo()
+
 
 def merge_infos(conv_info: PadStrideInfo | Conv2dInfo = NO_PADDING, **members: Any) -> Conv2dInfo:
     """One `Conv2dInfo`, from either itself or its members."""
+    if isinstance(conv_info, Conv2dInfo) and all(
+        value is getattr(_PLAIN, name) for name, value in members.items()
+    ):
+        return conv_info
     with argument_errors():
         if not isinstance(conv_info, Conv2dInfo):
             return Conv2dInfo(conv_info=conv_info, **members)
-        given, default = Conv2dInfo(**members), Conv2dInfo()
+        given = Conv2dInfo(**members)
     for name in members:
-        if getattr(given, name) != getattr(default, name):
+        if getattr(given, name) != getattr(_PLAIN, name):
             raise ArgumentError(f"{name} was given beside a Conv2dInfo; set it inside instead")
     return conv_info
 
