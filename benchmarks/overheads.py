@@ -152,11 +152,12 @@ def main() -> None:
     cold, *warm = in_new_processes("first-run", 4)
     print(f"configure and first run: {cold:.2f} s cold, {statistics.median(warm):.3f} s warm")
     print(f"NORMAL tuning on an empty cache: {in_new_processes('tuning', 1)[0]:.1f} s")
-    times = 1e3 * np.median(in_new_processes("queries", 5), axis=0)
-    print(
-        f"first query, for {len(times)} shapes: median {np.median(times):.2f} ms,"
-        f" slowest {times.max():.2f} ms"
-    )
+    queries = 1e3 * np.array(in_new_processes("queries", 9))
+    for name, times in (("best", queries.min(axis=0)), ("median", np.median(queries, axis=0))):
+        print(
+            f"first query, the {name} of 9 processes for each of {len(times)} shapes:"
+            f" median {np.median(times):.2f} ms, slowest {times.max():.2f} ms"
+        )
     print(f"Python per run: {python_per_run() * 1e6:.1f} us")
     gpu = ConvolutionLayer().device.facts.kind == "gpu"
     for method, problem in (

@@ -99,7 +99,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.regret", description=__doc__)
     parser.add_argument("--layers", type=int, default=60)
     parser.add_argument("--sizes", type=int, default=4, help="image sizes of each layer")
-    parser.add_argument("--seed", type=int, default=2000, help="profiles use seeds up to 1000")
+    parser.add_argument("--seed", type=int, default=2002, help="profiles use 2001, and up to 1000")
     parser.add_argument("--tuned", type=int, default=1, help="sizes of each layer to tune too")
     parser.add_argument("--laps", type=int, default=15, help="turns in the fresh measurement")
     parser.add_argument("--device", help="part of a device's name")
