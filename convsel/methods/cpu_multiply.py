@@ -42,6 +42,7 @@ CHUNK_DEPTH = 256
 _FMAS_PER_FETCHED_VECTOR = 8
 _FMAS_PER_STEP = 5
 _LIKELY_TILES = 2
+"""More would slow a query, and gain 0.1% of estimated time."""
 
 
 class RegisterTile(NamedTuple):

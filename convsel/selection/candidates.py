@@ -143,6 +143,8 @@ def _method_plans(
 
     most = min(facts.max_buffer_bytes, MAX_PACKED_BYTES)
     if not (fitting := [plan for plan in plans if _fits(plan, most, room)]):
+        if brief:  # a less likely size may fit
+            return _method_plans(method, problem, facts, constraints, room, brief=False)
         needs = min(plan.packed_bytes + plan.workspace_bytes for plan in plans)
         return f"it needs a buffer of {needs:,} bytes, and the limit is {min(most, room):,}"
     plans = fitting

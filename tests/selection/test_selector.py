@@ -222,3 +222,15 @@ def test_a_variant_that_a_query_passes_over_can_be_pinned_and_tuned():
     assert convsel.explain(p, target="cpu", variant=other).variant == other
     timings = {each.variant: Timing(2 - (each.variant == other), 0.01) for each in whole}
     assert select(p, facts, Constraints(), Evidence(timings)).selection.variant == other
+
+
+def test_a_method_stays_if_only_an_unlikely_size_fits_the_memory():
+    facts, p = load_profile("cpu").facts, problem("src=1x32x200x200 filters=32x29x29")
+
+    def spectra(facts, every):
+        plans = select(p, facts, Constraints(), every=every).plans
+        return [plan.packed_bytes for plan in plans if plan.method == "FFT"]
+
+    least = min(spectra(facts, every=True))
+    assert least < min(spectra(facts, every=False))
+    assert spectra(replace(facts, max_buffer_bytes=least), every=False) == [least]
