@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import convsel
-from convsel import PadStrideInfo
+from convsel.runtime.lookup import find_device
+from convsel.selection.candidates import Constraints
+from convsel.selection.selector import select
+from convsel.selection.targets import target_facts
 from tests.cases import LAYOUTS, METHODS, check, check_methods, data, problem, results
 
 GEOMETRIES = [
@@ -104,9 +107,9 @@ def test_every_activation_in_every_method(device, function):
 
 
 def test_a_lowered_matrix_past_2_to_the_31_needs_only_bounded_workspace():
-    arguments = ((1, 64, 1167, 1167), (64, 64, 5, 5), PadStrideInfo())
-    for target in (None, "nvidia-h100", "mali-g76"):
-        candidates = convsel.explain(*arguments, dilation=2, target=target).candidates
+    p = convsel.ConvProblem.from_args((1, 64, 1167, 1167), (64, 64, 5, 5), dilation=2)
+    for facts in (find_device(None).facts, *map(target_facts, ("nvidia-h100", "mali-g76"))):
+        candidates = select(p, facts, Constraints(), every=True).selection.candidates
         assert {each.method for each in candidates} == set(METHODS)
         assert max(each.workspace_bytes for each in candidates) < 256 * 2**20
 

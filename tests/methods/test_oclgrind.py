@@ -40,7 +40,7 @@ def test_no_stray_access_and_no_race(text, only, layout, kind):
     result = subprocess.run(
         [sys.executable, "-c", SCRIPT, text, layout, only, kind],
         cwd=ROOT,
-        env=os.environ | oclgrind.environment(),
+        env=os.environ | oclgrind.environment() | {"OCLGRIND_LOCAL_MEM_SIZE": "49152"},
         capture_output=True,
         text=True,
     )
