@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from convsel.config.enums import ConvolutionMethod, TuningMode
+from convsel.config.enums import TuningMode
 from convsel.config.errors import KernelFault
 from convsel.config.problem import ConvProblem
 from convsel.methods.group_sizes import regrouped
@@ -17,7 +17,7 @@ from convsel.methods.plan import Plan
 from convsel.runtime.device import Device, OpenCLDevice
 from convsel.runtime.folders import cache_folder
 from convsel.runtime.sources import kernels_digest
-from convsel.selection.candidates import Constraints
+from convsel.selection.candidates import ALL_METHODS, Constraints
 from convsel.selection.selector import Choice, select
 from convsel.tuning.bench import Bench
 from convsel.tuning.layers import with_scales
@@ -105,7 +105,7 @@ def search(
 def _limits(constraints: Constraints) -> str:
     methods = constraints.methods
     stated = {
-        "method": None if len(methods) == len(ConvolutionMethod) else ",".join(sorted(methods)),
+        "method": None if methods == ALL_METHODS else ",".join(sorted(methods)),
         "variant": constraints.variant,
         "max_workspace": constraints.max_workspace,
         "packing": constraints.packing,
