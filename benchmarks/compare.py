@@ -13,12 +13,12 @@ from pathlib import Path
 from benchmarks import peers, report
 from benchmarks.sides import Case, Side, convsel_sides
 from convsel import ArgumentError, ConvselError
-from convsel.interop.shape_files import read_shapes
-from convsel.runtime.device import OpenCLDevice
-from convsel.runtime.lookup import find_device
-from convsel.runtime.measure import seconds_per_call
-from convsel.runtime.roofline import measure_roofline
-from convsel.tuning.layers import typed
+from convsel.runtime.devices.device import OpenCLDevice
+from convsel.runtime.devices.lookup import find_device
+from convsel.runtime.measuring.measure import seconds_per_call
+from convsel.runtime.measuring.roofline import measure_roofline
+from convsel.tuning.generated import typed
+from convsel.workloads.shape_files import read_shapes
 
 _HOPELESS = 3.0
 _SLOW_SECONDS = 1.0

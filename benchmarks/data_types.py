@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmarks.compare import time_sides
 from benchmarks.sides import Case, convsel_sides
 from convsel import ConvolutionLayer
-from convsel.interop.shape_files import read_shapes
-from convsel.tuning.layers import typed
+from convsel.tuning.generated import typed
+from convsel.workloads.shape_files import read_shapes
 
 DTYPES = ("f32", "f16", "int8")
 

@@ -7,11 +7,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from convsel import ConvProblem
-from convsel.config.device_facts import DeviceFacts
-from convsel.runtime.lookup import find_device
+from convsel.problem.device_facts import DeviceFacts
+from convsel.runtime.devices.lookup import find_device
 from convsel.selection.profiles import load_profile, nearest_profile
 from convsel.tuning.fit import fit, held_out_regrets, samples_of
-from convsel.tuning.layers import random_layers
+from convsel.tuning.generated import random_layers
 from convsel.tuning.store import profile_json
 from convsel.tuning.survey import Observation, survey
 

@@ -12,14 +12,14 @@ from pydantic import TypeAdapter
 
 from benchmarks.regret import afresh
 from convsel import ConvProblem, DataLayout
-from convsel.interop.shape_files import read_shapes
-from convsel.runtime.lookup import find_device
-from convsel.selection.candidates import Constraints
+from convsel.runtime.devices.lookup import find_device
+from convsel.selection.constraints import Constraints
 from convsel.selection.evidence import Evidence
 from convsel.selection.known_configs import KnownConfig
 from convsel.selection.result import leaders
 from convsel.selection.selector import select
 from convsel.tuning.survey import Batch, prebuilt, time_variants
+from convsel.workloads.shape_files import read_shapes
 
 SHAPES = Path(__file__).parent / "shapes"
 _GAIN = 1.1

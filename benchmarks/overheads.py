@@ -31,14 +31,14 @@ from convsel import (
     Size2D,
     Tensor,
 )
-from convsel.interop.shape_files import read_shapes
-from convsel.runtime import opencl_executor
-from convsel.runtime.measure import seconds_per_call
-from convsel.selection.candidates import Constraints
+from convsel.runtime.executors import opencl as opencl_executor
+from convsel.runtime.measuring.measure import seconds_per_call
+from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.tuning.bench import Bench
-from convsel.tuning.layers import random_layers
+from convsel.tuning.generated import random_layers
 from convsel.tuning.race import Race
+from convsel.workloads.shape_files import read_shapes
 
 LAYER = ConvProblem.parse("src=1x64x56x56 filters=64x3x3 pad=1,1,1,1")
 """ResNet-50's first 3x3."""

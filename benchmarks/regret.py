@@ -20,15 +20,15 @@ from tabulate import tabulate
 import convsel
 from convsel import ConvolutionMethod, ConvProblem, Device
 from convsel.methods.group_sizes import regrouped
-from convsel.runtime.lookup import find_device
+from convsel.runtime.devices.lookup import find_device
 from convsel.selection.acl_rules import verdicts
-from convsel.selection.candidates import Constraints
+from convsel.selection.constraints import Constraints
 from convsel.selection.evidence import Evidence
 from convsel.selection.result import leaders
 from convsel.selection.selector import select
 from convsel.tuning import recall, search
 from convsel.tuning.bench import Bench
-from convsel.tuning.layers import random_layers, typed
+from convsel.tuning.generated import random_layers, typed
 from convsel.tuning.race import Race
 from convsel.tuning.store import Store
 from convsel.tuning.survey import Batch, plans_of, prebuilt, time_variants

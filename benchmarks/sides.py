@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 import convsel
 from convsel import ConvProblem, DataLayout, Device, Tensor
 from convsel.reference.accuracy import Contract
-from convsel.runtime.arrays import to_host
-from convsel.runtime.measure import random_values
-from convsel.selection.candidates import Constraints
+from convsel.runtime.measuring.measure import random_values
+from convsel.runtime.tensors.arrays import to_host
+from convsel.selection.constraints import Constraints
 from convsel.selection.evidence import Evidence
 from convsel.selection.selector import select
 

@@ -8,16 +8,9 @@ from importlib import import_module
 from types import ModuleType
 
 from convsel import signal, testing
-from convsel.config.arguments import calculate_same_pad
-from convsel.config.enums import (
-    ActivationFunction,
-    ConvolutionMethod,
-    DataLayout,
-    DataType,
-    DimensionRoundingType,
-    TuningMode,
-)
-from convsel.config.errors import (
+from convsel.diagnostics.diagnose import Diagnosis, diagnose, replay
+from convsel.diagnostics.fuzz import FuzzFailure, FuzzResult, fuzz
+from convsel.errors import (
     AccuracyError,
     ArgumentError,
     ConvselError,
@@ -27,7 +20,20 @@ from convsel.config.errors import (
     UnsupportedError,
     WorkerError,
 )
-from convsel.config.infos import (
+from convsel.inspection.trace import Stage, Trace
+from convsel.layer.convolution_layer import ConvolutionLayer, configure
+from convsel.layer.functional import conv2d
+from convsel.layer.queries import Status, explain, get_convolution_method, validate
+from convsel.problem.arguments import calculate_same_pad
+from convsel.problem.enums import (
+    ActivationFunction,
+    ConvolutionMethod,
+    DataLayout,
+    DataType,
+    DimensionRoundingType,
+    TuningMode,
+)
+from convsel.problem.infos import (
     ActivationLayerInfo,
     Conv2dInfo,
     PadStrideInfo,
@@ -36,20 +42,14 @@ from convsel.config.infos import (
     TensorInfo,
     WeightsInfo,
 )
-from convsel.config.problem import ConvProblem
-from convsel.diagnostics.diagnose import Diagnosis, diagnose, replay
-from convsel.diagnostics.fuzz import FuzzFailure, FuzzResult, fuzz
-from convsel.functional import conv2d
-from convsel.inspection.trace import Stage, Trace
-from convsel.layer.convolution_layer import ConvolutionLayer, configure
-from convsel.queries import Status, explain, get_convolution_method, validate
+from convsel.problem.problem import ConvProblem
 from convsel.reference.quantization import dequantize, quantize
-from convsel.runtime.device import Device
-from convsel.runtime.lookup import devices
-from convsel.runtime.tensor import Tensor
+from convsel.runtime.devices.device import Device
+from convsel.runtime.devices.lookup import devices
+from convsel.runtime.tensors.tensor import Tensor
 from convsel.selection.result import Candidate, Rejection, Selection
-from convsel.tuner import tune
 from convsel.tuning.store import export_records, merge_records
+from convsel.tuning.tuner import tune
 
 __all__ = [
     "AccuracyError",

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.config.describe import argument_errors, data_type_of
-from convsel.config.enums import DataType
-from convsel.config.errors import ArgumentError
-from convsel.config.infos import QuantizationInfo
-from convsel.config.problem import ConvProblem
-from convsel.interop.onnx_attributes import problem_of
+from convsel.errors import ArgumentError
 from convsel.layer.cache import shared_layer
-from convsel.runtime.lookup import find_device
+from convsel.problem.describe import argument_errors, data_type_of
+from convsel.problem.enums import DataType
+from convsel.problem.infos import QuantizationInfo
+from convsel.problem.problem import ConvProblem
+from convsel.runtime.devices.lookup import find_device
+from convsel.workloads.onnx_attributes import problem_of
 
 try:
     from onnx.reference.op_run import OpRun

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from convsel.config.describe import argument_errors
-from convsel.config.enums import ConvolutionMethod
-from convsel.config.errors import ArgumentError
-from convsel.config.problem import ConvProblem
+from convsel.errors import ArgumentError
 from convsel.layer.cache import shared_layer
-from convsel.queries import get_convolution_method
-from convsel.runtime.lookup import DeviceLike, find_device
+from convsel.layer.queries import get_convolution_method
+from convsel.problem.describe import argument_errors
+from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.problem import ConvProblem
+from convsel.runtime.devices.lookup import DeviceLike, find_device
 
 __all__ = ["choose_conv_method", "convolve", "correlate"]
 

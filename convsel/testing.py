@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.config.problem import ConvProblem
+from convsel.problem.problem import ConvProblem
 from convsel.reference import accuracy, oracle
-from convsel.runtime.arrays import DeviceArray, to_host
-from convsel.runtime.operands import Operand
-from convsel.runtime.tensor import Tensor
+from convsel.runtime.tensors.arrays import DeviceArray, to_host
+from convsel.runtime.tensors.operands import Operand
+from convsel.runtime.tensors.tensor import Tensor
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy

@@ -3,8 +3,8 @@
 import copy
 from typing import Any
 
-from convsel.config.errors import ArgumentError
-from convsel.runtime.lookup import DeviceLike, find_device
+from convsel.errors import ArgumentError
+from convsel.runtime.devices.lookup import DeviceLike, find_device
 
 try:
     import torch
@@ -13,8 +13,8 @@ except ImportError as error:
         "convsel.torch needs the torch extra: pip install 'convsel[torch]'"
     ) from error
 
-from convsel.interop.torch_calls import Intercepted, WholeCall, use_threads
-from convsel.interop.torch_layers import Layers
+from convsel.integrations.torch.calls import Intercepted, WholeCall, use_threads
+from convsel.integrations.torch.layers import Layers
 
 __all__ = ["convert"]
 

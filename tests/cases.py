@@ -10,12 +10,13 @@ import numpy as np
 import convsel
 from convsel import ConvProblem, QuantizationInfo
 from convsel.reference.accuracy import Contract
-from convsel.runtime.executor import make_executor
+from convsel.runtime.executors.executor import make_executor
 from convsel.runtime.job import Job
-from convsel.runtime.measure import random_values
-from convsel.selection.candidates import Constraints, shapes_of
+from convsel.runtime.measuring.measure import random_values
+from convsel.selection.candidates import shapes_of
+from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
-from convsel.tuning.layers import typed
+from convsel.tuning.generated import typed
 
 DATA = Path(__file__).parent / "data"
 ROOT = Path(__file__).parent.parent

@@ -2,7 +2,7 @@
 //
 // Compile-time: NHWC (0 for NCHW), GROUPS, CIN and COUT (channels per group), KH and KW (kernel),
 // SH and SW (stride), DH and DW (dilation), and SRC_TYPE, WEIGHTS_TYPE and DST_TYPE. Batch, image
-// size and padding arrive in `Layer`, so a new image size compiles nothing.
+// size and padding arrive in `LayerArguments`, so a new image size compiles nothing.
 
 #include "common/vector.h"
 
@@ -37,7 +37,7 @@ typedef struct {
   int batch, height, width, out_height, out_width, pad_top, pad_left;
   int src_offset, dst_offset, low, high;  // quantized data only
   float a, b;                             // the activation's parameters
-} Layer;
+} LayerArguments;
 
 // `terms` is for quantized data: three rows with an entry per output channel, then the
 // activation's table. Like `bias`, each row is padded so that a vector may overhang its end.
@@ -50,7 +50,8 @@ typedef struct {
 #define CONV_PARAMETERS                                                        \
   global const src_t* restrict src, global dst_t* restrict dst,                \
       global const weights_t* restrict weights, global float* restrict packed, \
-      global const bias_t* restrict bias, global const int* restrict terms, const Layer layer
+      global const bias_t* restrict bias, global const int* restrict terms,    \
+      const LayerArguments layer
 
 typedef struct {
   global const src_t* src;
@@ -58,7 +59,7 @@ typedef struct {
   global const weights_t* weights;  // as the caller gave them
   global const bias_t* bias;
   global const int* terms;
-  Layer layer;
+  LayerArguments layer;
 } Conv;
 
 #define BIND_CONV {src, dst, weights, bias, terms, layer}

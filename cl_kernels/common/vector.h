@@ -93,8 +93,20 @@ INLINE Share part_of(const Share whole, const uint part, const uint parts) {
   return share;
 }
 
+// A launch that would take seconds is cut into SLICES launches along dimension 0, each with its
+// global offset. These two give a work-group's place in the uncut launch; `get_group_id` is only
+// for its own scratch. `group_count` is for kernels whose work-groups share out the work.
+#ifndef SLICES
+#define SLICES 1
+#endif
+INLINE uint group_index(void) {
+  return SLICES > 1 ? get_global_id(0) / get_local_size(0) : get_group_id(0);
+}
+INLINE uint group_count(void) { return get_num_groups(0) * SLICES; }
+
 // The part of `count` things that falls to this work-item along one dimension of the launch.
 INLINE Share own_share(const int count, const int dimension) {
   const Share whole = {0, count};
-  return part_of(whole, get_global_id(dimension), get_global_size(dimension));
+  return part_of(whole, get_global_id(dimension),
+                 get_global_size(dimension) * (dimension ? 1 : SLICES));
 }

@@ -141,10 +141,10 @@ GROUP_KERNEL void convolve(CONV_PARAMETERS) {
 #if CPU
   const Share own = own_share(layer.batch * GROUPS * down * across * PANELS, 0);
 #else
-  const Share own = {get_group_id(0), get_group_id(0) + 1};
+  const Share own = {group_index(), group_index() + 1};
 #endif
   Pixel at = pixel_at((uint)own.begin / PANELS, down, across);
-  for (uint block = own.begin; block == own.begin || (CPU && block < own.end); ++block) {
+  for (uint block = own.begin; CPU ? block < own.end : block == own.begin; ++block) {
     convolve_block(&conv, patch, packed, at.n / GROUPS, at.n % GROUPS * PANELS + block % PANELS,
                    at.y * BLOCK_H, at.x * BLOCK_W);
     if (block % PANELS == PANELS - 1) step_pixel(&at, 1, down, across);

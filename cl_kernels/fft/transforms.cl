@@ -20,12 +20,12 @@
 
 #if LOCAL_PLANE
 #define BIND_PLANE local Complex plane[PLANE_SIZE]
-#define FOR_EACH_PLANE(job, count) const uint job = get_group_id(0);
+#define FOR_EACH_PLANE(job, count) const uint job = group_index();
 #else
 #define BIND_PLANE global Complex* plane = planes + get_group_id(0) * PLANE_SIZE
-#define FOR_EACH_PLANE(job, count)                                    \
-  const Share all = {0, count};                                       \
-  const Share own = part_of(all, get_group_id(0), get_num_groups(0)); \
+#define FOR_EACH_PLANE(job, count)                              \
+  const Share all = {0, count};                                 \
+  const Share own = part_of(all, group_index(), group_count()); \
   for (uint job = own.begin; job < own.end; ++job)
 #endif
 

@@ -79,7 +79,7 @@ INLINE void stage_channels(const Conv* conv, float* staged, const int index, con
 
 INLINE void begin_chunk(const Conv* conv, Operand* operand, const int k0, const int depth) {
   // Where output and input line up pixel for pixel, an image is one long row.
-  const Layer* layer = &conv->layer;
+  const LayerArguments* layer = &conv->layer;
   const bool flat = TAPS == 1 && SH == 1 && SW == 1 && layer->out_height == layer->height &&
                     layer->out_width == layer->width;
   const int height = flat ? 1 : layer->out_height;

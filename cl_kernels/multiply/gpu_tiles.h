@@ -60,7 +60,7 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   local float4 left_tiles[2][BK * LEFT_PITCH], right_tiles[2][RIGHT_VECTORS];
 
   const uint id = get_local_id(0), row_blocks = CEIL_DIV(matrices.rows, BM);
-  const uint block = get_group_id(0), panel = block % PANELS;
+  const uint block = group_index(), panel = block % PANELS;
   const uint first_row = block / PANELS % row_blocks * BM, slice = block / PANELS / row_blocks;
   // Each 32 work-items form an 8 by 4 patch, which reads the fewest distinct vectors.
   const uint across = FAST_THREADS < 8 ? FAST_THREADS : 8, patches = FAST_THREADS / across;

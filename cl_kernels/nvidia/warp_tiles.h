@@ -75,7 +75,7 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   const uint shared = SHARED_ADDRESS(stages);
 
   const uint id = get_local_id(0), lane = id % 32;
-  const Block block = block_at(&matrices, get_group_id(0));
+  const Block block = block_at(&matrices, group_index());
   const uint warp_row = id / 32 / (BN / WARP_N) * WARP_M,
              warp_column = id / 32 % (BN / WARP_N) * WARP_N;
 

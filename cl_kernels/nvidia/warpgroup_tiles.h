@@ -79,11 +79,11 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
 
   if (id < FIRST_COPIER) {
     ROLLED
-    for (uint i = get_group_id(0); i < blocks; i += get_num_groups(0))
+    for (uint i = group_index(); i < blocks; i += group_count())
       multiply_block(&conv, &matrices, block_at(&matrices, i), id, &ring);
   } else {
     ROLLED
-    for (uint i = get_group_id(0); i < blocks; i += get_num_groups(0))
+    for (uint i = group_index(); i < blocks; i += group_count())
       copy_block(&conv, &matrices, packed, block_at(&matrices, i), id - FIRST_COPIER, &ring);
     commit_copies();
     WAIT_FOR_COPIES(0);

@@ -91,7 +91,7 @@ KERNEL void convolve(CONV_PARAMETERS, global floatV* restrict scratch, const int
   block.product_step = block_tiles * MR * block_panels * NV | 1;
   block.inputs = scratch + slot * ((get_global_id(2) * get_global_size(1) + get_global_id(1)) *
                                        get_global_size(0) +
-                                   get_global_id(0));
+                                   get_group_id(0));
   block.products = block.inputs + POINTS * block.input_step;
   for (block.group = groups.begin; block.group < groups.end; ++block.group) {
     for (int i = 0; i < row_blocks; ++i) {

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 
-from convsel.config.errors import ArgumentError, WorkerError
+from convsel.errors import ArgumentError, WorkerError
 
 
 @contextmanager

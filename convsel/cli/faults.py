@@ -14,9 +14,9 @@ from convsel.diagnostics import debugger
 from convsel.diagnostics.diagnose import diagnose as diagnose_report
 from convsel.diagnostics.fuzz import fuzz as run_fuzzer
 from convsel.diagnostics.trials import Trial
-from convsel.queries import explain
-from convsel.runtime.lookup import find_device
-from convsel.tuning.layers import with_scales
+from convsel.layer.queries import explain
+from convsel.runtime.devices.lookup import find_device
+from convsel.tuning.generated import with_scales
 
 Timeout = Annotated[float, Option(help="Seconds after which one run counts as a hang.")]
 

@@ -9,11 +9,11 @@ from typer import Argument, Option, Typer
 
 from convsel.cli import output
 from convsel.cli.options import DeviceName, Json
-from convsel.config.errors import ArgumentError, DeviceError
-from convsel.runtime import probe as probing
-from convsel.runtime.device import OpenCLDevice
-from convsel.runtime.drivers import is_simulator
-from convsel.runtime.lookup import REMEDY, find_device, matching
+from convsel.errors import ArgumentError, DeviceError
+from convsel.runtime.devices.device import OpenCLDevice
+from convsel.runtime.devices.drivers import is_simulator
+from convsel.runtime.devices.lookup import REMEDY, find_device, matching
+from convsel.runtime.measuring import probe as probing
 from convsel.tuning.calibrate import calibrate as fit_device
 from convsel.tuning.search import device_turn
 from convsel.tuning.store import default_store, export_records, merge_records

@@ -8,7 +8,7 @@ from typer import Typer
 from convsel.cli import arrays, faults, machine, workloads
 from convsel.cli.options import with_groups
 from convsel.cli.output import plain
-from convsel.config.errors import ConvselError
+from convsel.errors import ConvselError
 
 app = Typer(
     help="Convolution on any OpenCL device, with a reason for the method it picks.",

@@ -10,14 +10,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from convsel.config.describe import argument_errors
-from convsel.config.enums import DataLayout
-from convsel.config.errors import ArgumentError
-from convsel.config.problem import ConvProblem
-from convsel.interop.onnx_models import Sizes
-from convsel.interop.sources import read_sources
-from convsel.interop.workload import Layer, Workload
-from convsel.tuning.layers import typed
+from convsel.errors import ArgumentError
+from convsel.problem.describe import argument_errors
+from convsel.problem.enums import DataLayout
+from convsel.problem.problem import ConvProblem
+from convsel.tuning.generated import typed
+from convsel.workloads.onnx_models import Sizes
+from convsel.workloads.sources import read_sources
+from convsel.workloads.workload import Layer, Workload
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 

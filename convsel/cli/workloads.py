@@ -8,7 +8,6 @@ from typing import Annotated
 
 from typer import Option
 
-from convsel import queries, tuner
 from convsel.cli import output
 from convsel.cli.cluster import executor_at
 from convsel.cli.options import (
@@ -21,22 +20,25 @@ from convsel.cli.options import (
     Problems,
     Scheduler,
 )
-from convsel.config.errors import AccuracyError, ArgumentError, UnsupportedError
-from convsel.config.problem import ConvProblem
-from convsel.interop import html_report
-from convsel.interop.html_report import Row
-from convsel.interop.workload import Skipped, Workload
+from convsel.errors import AccuracyError, ArgumentError, UnsupportedError
+from convsel.layer import queries
 from convsel.layer.choose import choose
-from convsel.request import Request, constraints_of
-from convsel.runtime.device import Device
-from convsel.runtime.lookup import find_device
+from convsel.layer.request import Request
+from convsel.problem.problem import ConvProblem
+from convsel.runtime.devices.device import Device
+from convsel.runtime.devices.lookup import find_device
+from convsel.selection.constraints import constraints_of
 from convsel.selection.result import Selection, leaders
 from convsel.selection.selector import select
 from convsel.selection.targets import target_facts
+from convsel.tuning import tuner
 from convsel.tuning.bench import Bench
-from convsel.tuning.layers import with_scales
+from convsel.tuning.generated import with_scales
 from convsel.tuning.race import Race
 from convsel.tuning.search import device_turn
+from convsel.workloads import html_report
+from convsel.workloads.html_report import Row
+from convsel.workloads.workload import Skipped, Workload
 
 Explainer = Callable[[ConvProblem], Selection]
 

@@ -12,16 +12,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from convsel.config.errors import ArgumentError
 from convsel.diagnostics import oclgrind
 from convsel.diagnostics.oclgrind import Place
 from convsel.diagnostics.sandbox import python_command
 from convsel.diagnostics.trials import Trial
+from convsel.errors import ArgumentError
 from convsel.reference.hard_data import hard_data
-from convsel.runtime.guarded import GuardedExecutor
-from convsel.runtime.lookup import matching
+from convsel.runtime.devices.lookup import matching
+from convsel.runtime.executors.guarded import GuardedExecutor
 from convsel.runtime.sources import origins
-from convsel.selection.candidates import Constraints, eligible_plans, shapes_of
+from convsel.selection.candidates import eligible_plans, shapes_of
+from convsel.selection.constraints import Constraints
 from convsel.selection.profiles import CPU_PROFILE
 from convsel.selection.targets import target_facts
 

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from convsel.config.errors import ArgumentError, ConvselError, Fault, KernelFault
-from convsel.config.problem import ConvProblem
 from convsel.diagnostics import oclgrind
 from convsel.diagnostics.oclgrind import Place
 from convsel.diagnostics.sandbox import Sandbox
@@ -21,8 +19,10 @@ from convsel.diagnostics.trials import (
     facts_of,
     first_departure,
 )
+from convsel.errors import ArgumentError, ConvselError, Fault, KernelFault
+from convsel.problem.problem import ConvProblem
 from convsel.reference.hard_data import KINDS
-from convsel.runtime.lookup import DeviceLike, device_name, devices, find_device
+from convsel.runtime.devices.lookup import DeviceLike, device_name, devices, find_device
 from convsel.runtime.reports import TENSORS_FILE, Report, read_report
 from convsel.runtime.sources import kernels_digest, origins
 

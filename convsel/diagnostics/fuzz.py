@@ -13,9 +13,11 @@ from itertools import count, cycle, islice
 from pathlib import Path
 from typing import Any
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import ConvolutionMethod, DataLayout, DataType
-from convsel.config.errors import (
+from convsel.diagnostics import oclgrind
+from convsel.diagnostics.sandbox import Sandbox
+from convsel.diagnostics.shrink import shrink
+from convsel.diagnostics.trials import Trial, facts_of
+from convsel.errors import (
     ArgumentError,
     ConvselError,
     DeviceError,
@@ -23,18 +25,16 @@ from convsel.config.errors import (
     UnsupportedError,
     WorkerError,
 )
-from convsel.config.problem import ConvProblem
-from convsel.diagnostics import oclgrind
-from convsel.diagnostics.sandbox import Sandbox
-from convsel.diagnostics.shrink import shrink
-from convsel.diagnostics.trials import Trial, facts_of
 from convsel.methods.group_sizes import regrouped
 from convsel.methods.plan import Plan
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod, DataLayout, DataType
+from convsel.problem.problem import ConvProblem
 from convsel.reference.hard_data import KINDS
-from convsel.request import MethodLike, constraints_of
-from convsel.runtime.lookup import REMEDY, DeviceLike, device_name
+from convsel.runtime.devices.lookup import REMEDY, DeviceLike, device_name
 from convsel.runtime.reports import write_report
-from convsel.selection.candidates import Constraints, eligible_plans, shapes_of
+from convsel.selection.candidates import eligible_plans, shapes_of
+from convsel.selection.constraints import Constraints, MethodLike, constraints_of
 
 _FLOPS, _SIMULATED_FLOPS = 1e8, 2e4
 _SHRINKING_SECONDS = 90

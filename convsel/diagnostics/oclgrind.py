@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from convsel.config.errors import DeviceError
+from convsel.errors import DeviceError
 
 NAME = "oclgrind"
 REMEDY = "install convsel's 'debug' extra, or on Debian: apt-get install oclgrind"

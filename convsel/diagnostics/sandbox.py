@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
-from convsel.config.errors import Fault, WorkerError
 from convsel.diagnostics import oclgrind
 from convsel.diagnostics.trials import Outcome, Trial, attempt, prepare
+from convsel.errors import Fault, WorkerError
 
 _Result = TypeVar("_Result")
 

@@ -9,13 +9,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from convsel.config.enums import DataLayout, DataType
-from convsel.config.errors import Fault
-from convsel.config.infos import NO_ACTIVATION
-from convsel.config.problem import ConvProblem
 from convsel.diagnostics.trials import Outcome, Trial
-from convsel.selection.candidates import Constraints, eligible_plans, shaped_for
-from convsel.tuning.layers import typed, with_scales
+from convsel.errors import Fault
+from convsel.problem.enums import DataLayout, DataType
+from convsel.problem.infos import NO_ACTIVATION
+from convsel.problem.problem import ConvProblem
+from convsel.selection.candidates import eligible_plans, shaped_for
+from convsel.selection.constraints import Constraints
+from convsel.tuning.generated import typed, with_scales
 
 _SIZES = {"batch": 1, "height": 1, "width": 1}
 _SIZES |= dict.fromkeys(("pad_top", "pad_bottom", "pad_left", "pad_right"), 0)

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from convsel.config.enums import ActivationFunction, DataLayout, DataType
-from convsel.config.errors import ArgumentError
-from convsel.config.infos import NO_ACTIVATION, ActivationLayerInfo, QuantizationInfo
-from convsel.config.problem import ConvProblem
+from convsel.errors import ArgumentError
+from convsel.problem.enums import ActivationFunction, DataLayout, DataType
+from convsel.problem.infos import NO_ACTIVATION, ActivationLayerInfo, QuantizationInfo
+from convsel.problem.problem import ConvProblem
 from convsel.reference.hard_data import KINDS, Array, hard_data
 
 SIZE_FIELDS = ("batch", "height", "width", "pad_top", "pad_bottom", "pad_left", "pad_right")

@@ -7,20 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import ConvolutionMethod, DataType
-from convsel.config.errors import ArgumentError, DeviceError, Fault, KernelFault
-from convsel.config.problem import ConvProblem
+from convsel.errors import ArgumentError, DeviceError, Fault, KernelFault
 from convsel.inspection.trace import trace
 from convsel.methods.plan import Plan
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod, DataType
+from convsel.problem.problem import ConvProblem
 from convsel.reference.accuracy import Contract
 from convsel.reference.hard_data import Array, hard_data
-from convsel.runtime.device import Device, OpenCLDevice
-from convsel.runtime.executor import NumpyExecutor
-from convsel.runtime.guarded import GuardedExecutor
+from convsel.runtime.devices.device import Device, OpenCLDevice
+from convsel.runtime.devices.lookup import find_device
+from convsel.runtime.executors.executor import NumpyExecutor
+from convsel.runtime.executors.guarded import GuardedExecutor
 from convsel.runtime.job import Job
-from convsel.runtime.lookup import find_device
-from convsel.selection.candidates import Constraints, eligible_plans
+from convsel.selection.candidates import eligible_plans
+from convsel.selection.constraints import Constraints
 
 Data = tuple[str, int] | Path
 """A kind of hard data with its seed, or a file of the user's tensors."""

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.config.enums import DataLayout
-from convsel.config.problem import ConvProblem
+from convsel.problem.enums import DataLayout
+from convsel.problem.problem import ConvProblem
 
 Array = NDArray[Any]
 Defines = Mapping[str, Any]

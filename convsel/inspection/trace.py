@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.config.enums import DataLayout
-from convsel.config.errors import ArgumentError
+from convsel.errors import ArgumentError
 from convsel.inspection.products import Product, Products
+from convsel.problem.enums import DataLayout
 from convsel.reference.accuracy import Contract
 from convsel.reference.stages import Stages
-from convsel.runtime.device import Device, OpenCLDevice
-from convsel.runtime.guarded import POISONS, GuardedExecutor
+from convsel.runtime.devices.device import Device, OpenCLDevice
+from convsel.runtime.executors.guarded import POISONS, GuardedExecutor
 from convsel.runtime.job import COMMON_ARGUMENTS, Job
 
 MAX_TRACED_BYTES = 2**30

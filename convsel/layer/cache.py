@@ -2,10 +2,10 @@
 
 from functools import lru_cache
 
-from convsel.config.problem import ConvProblem
 from convsel.layer.convolution_layer import ConvolutionLayer, configure
-from convsel.request import MethodLike
-from convsel.runtime.device import Device
+from convsel.problem.problem import ConvProblem
+from convsel.runtime.devices.device import Device
+from convsel.selection.constraints import MethodLike
 
 LAYERS_KEPT = 32
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from convsel.config.errors import KernelFault
-from convsel.request import Request
-from convsel.runtime.device import Device
-from convsel.runtime.executor import Executor, make_executor
+from convsel.errors import KernelFault
+from convsel.layer.request import Request
+from convsel.runtime.devices.device import Device
+from convsel.runtime.executors.executor import Executor, make_executor
 from convsel.runtime.job import Job
 from convsel.runtime.reports import is_set
 from convsel.selection.result import Selection

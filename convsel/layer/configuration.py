@@ -6,16 +6,18 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.config.errors import ArgumentError, StateError
-from convsel.config.infos import TensorInfo, WeightsInfo
-from convsel.config.type_rules import check_runnable
-from convsel.config.weight_format import WeightFormat
+from convsel.errors import ArgumentError, StateError
 from convsel.inspection.trace import Trace, trace
 from convsel.layer.choose import build
-from convsel.request import Request
-from convsel.runtime.arrays import AnyArray, to_host
-from convsel.runtime.device import OpenCLDevice
-from convsel.runtime.operands import (
+from convsel.layer.parameters import Parameter, check_bias_range
+from convsel.layer.request import Request
+from convsel.problem.infos import TensorInfo, WeightsInfo
+from convsel.problem.type_rules import check_runnable
+from convsel.problem.weight_format import WeightFormat
+from convsel.runtime.devices.device import OpenCLDevice
+from convsel.runtime.executors.pipeline import Pipeline
+from convsel.runtime.tensors.arrays import AnyArray, to_host
+from convsel.runtime.tensors.operands import (
     Operand,
     array_of,
     data_of,
@@ -23,9 +25,7 @@ from convsel.runtime.operands import (
     new_output,
     writable_array_of,
 )
-from convsel.runtime.parameters import Parameter, check_bias_range
-from convsel.runtime.pipeline import Pipeline
-from convsel.runtime.tensor import Tensor, is_watched, resident_array, tensor_key
+from convsel.runtime.tensors.tensor import Tensor, is_watched, resident_array, tensor_key
 
 
 class Arguments:

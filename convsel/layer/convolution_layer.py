@@ -7,9 +7,12 @@ from typing import Any, Self, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.config.enums import ConvolutionMethod
-from convsel.config.errors import ArgumentError, StateError
-from convsel.config.infos import (
+from convsel.errors import ArgumentError, StateError
+from convsel.inspection.trace import Trace
+from convsel.layer.configuration import Configuration
+from convsel.layer.request import Options, Request, TensorLike, conv2d_info_of
+from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.infos import (
     NO_ACTIVATION,
     NO_DILATION,
     NO_PADDING,
@@ -21,13 +24,10 @@ from convsel.config.infos import (
     TensorInfo,
     WeightsInfo,
 )
-from convsel.config.problem import ConvProblem
-from convsel.inspection.trace import Trace
-from convsel.layer.configuration import Configuration
-from convsel.request import Options, Request, TensorLike, conv2d_info_of
-from convsel.runtime.device import NUMPY, Device, claim_process
-from convsel.runtime.lookup import DeviceLike, find_device
-from convsel.runtime.operands import Operand, new_output
+from convsel.problem.problem import ConvProblem
+from convsel.runtime.devices.device import NUMPY, Device, claim_process
+from convsel.runtime.devices.lookup import DeviceLike, find_device
+from convsel.runtime.tensors.operands import Operand, new_output
 from convsel.selection.result import Selection
 
 

@@ -1,12 +1,12 @@
-"""The values behind cl_kernels/common/conv.h: a problem's defines, `Layer` and `terms`."""
+"""The values behind cl_kernels/common/conv.h: a problem's defines, `LayerArguments` and `terms`."""
 
 import struct
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.config.enums import DataLayout, DataType
-from convsel.config.problem import ConvProblem
+from convsel.problem.enums import DataLayout, DataType
+from convsel.problem.problem import ConvProblem
 from convsel.reference.quantization import OutputStage, offsets_of
 
 CHANNEL_PADDING = 16
@@ -60,7 +60,7 @@ class Bindings:
         }
 
     def layer(self) -> bytes:
-        """The `Layer` struct."""
+        """The `LayerArguments` struct."""
         p, stage = self._problem, self._stage
         with np.errstate(over="ignore"):
             parameters = np.array([p.act_info.a, p.act_info.b], np.float32)

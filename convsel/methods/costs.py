@@ -2,9 +2,9 @@
 
 from functools import lru_cache, partial
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.problem import ConvProblem
 from convsel.methods.plan import Costs, ceil_div
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.problem import ConvProblem
 
 MIB = 2**20
 

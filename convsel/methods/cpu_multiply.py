@@ -9,9 +9,6 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import ConvolutionMethod, DataLayout
-from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.panels import Packing, pack_panels
 from convsel.methods.plan import (
@@ -25,6 +22,9 @@ from convsel.methods.plan import (
     even_piece,
     round_up,
 )
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod, DataLayout
+from convsel.problem.problem import ConvProblem
 
 # Rows by vectors, for each number of registers. The sums, the vectors and one broadcast must fit.
 _TILE_SHAPES = {

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import ConvolutionMethod, DataLayout, DataType
-from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods import direct_gpu_costs as on_gpu
 from convsel.methods.cpu_multiply import RegisterTile, register_tiles
 from convsel.methods.panels import pack_panels
 from convsel.methods.plan import FLOAT_BYTES, Launch, Plan, Program, Wishes, ceil_div, launch_each
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod, DataLayout, DataType
+from convsel.problem.problem import ConvProblem
 from convsel.reference import algorithms
 
 METHOD = ConvolutionMethod.DIRECT

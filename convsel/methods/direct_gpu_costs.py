@@ -1,12 +1,12 @@
 """What DIRECT's kernels cost a GPU beyond their arithmetic: scattered accesses, and occupancy."""
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import DataLayout
-from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.costs import LINE_BYTES, SECTOR_BYTES, WARP
 from convsel.methods.cpu_multiply import RegisterTile
 from convsel.methods.plan import FLOAT_BYTES, Costs, ceil_div
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import DataLayout
+from convsel.problem.problem import ConvProblem
 
 _RESIDENT_ITEMS = 1024
 _UNBRANCHED_PATCH = 48

@@ -2,9 +2,6 @@
 
 from collections.abc import Iterator
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import ConvolutionMethod, DataLayout
-from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.fft_planes import Plane, planes
 from convsel.methods.panels import PACKING_DEFINES
@@ -20,6 +17,9 @@ from convsel.methods.plan import (
     round_up,
     rounds,
 )
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod, DataLayout
+from convsel.problem.problem import ConvProblem
 from convsel.reference import algorithms
 
 METHOD = ConvolutionMethod.FFT

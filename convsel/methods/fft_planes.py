@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.config.problem import ConvProblem
 from convsel.methods.plan import ceil_div
+from convsel.problem.problem import ConvProblem
 
 # Lengths are the smallest unit times one of these, times any power of two.
 _FACTORS = (4, 5, 6, 7)

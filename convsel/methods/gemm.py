@@ -2,9 +2,6 @@
 
 from collections.abc import Iterator
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import ConvolutionMethod, DataLayout, DataType
-from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.cpu_multiply import blocking, register_tiles
 from convsel.methods.gpu_multiply import implicit_plans, is_pointwise, portable_tiles
@@ -23,6 +20,9 @@ from convsel.methods.plan import (
     round_up,
     rounds,
 )
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod, DataLayout, DataType
+from convsel.problem.problem import ConvProblem
 from convsel.reference import algorithms
 
 METHOD = ConvolutionMethod.GEMM

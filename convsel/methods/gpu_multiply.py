@@ -2,9 +2,6 @@
 
 from collections.abc import Iterator
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import ConvolutionMethod, DataLayout
-from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.group_tile import GroupTile, likeliest_tiles
 from convsel.methods.panels import pack_panels
@@ -16,6 +13,9 @@ from convsel.methods.tensor_cores import (
     padding_table,
     tensor_tiles,
 )
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod, DataLayout
+from convsel.problem.problem import ConvProblem
 
 # Large tiles reuse more of what they load; small ones fill the device on small problems.
 _TILES = (

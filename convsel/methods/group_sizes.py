@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from convsel.config.device_facts import DeviceFacts
 from convsel.methods.plan import Launch, Plan, ceil_div
+from convsel.problem.device_facts import DeviceFacts
 
 _SIZES = (64, 256)
 _SUFFIX = re.compile(r"_wg\d+$")

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.panels import FLOATS, PanelFormat
 from convsel.methods.plan import FLOAT_BYTES, Costs, Launch, Program, Wishes, ceil_div, round_up
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.problem import ConvProblem
 
 _REGISTERS = 64 * 1024
 _LIKELY_TILES = 3

@@ -5,14 +5,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import ConvolutionMethod, DataLayout, DataType
-from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.cpu_multiply import RegisterTile, blocking, register_tiles
 from convsel.methods.gpu_multiply import implicit_plans
 from convsel.methods.plan import Plan, Wishes, ceil_div
 from convsel.methods.staged_input import staged_plans
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod, DataLayout, DataType
+from convsel.problem.problem import ConvProblem
 from convsel.reference import algorithms
 
 METHOD = ConvolutionMethod.INDIRECT

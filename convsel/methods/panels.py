@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypedDict
 
-from convsel.config.problem import ConvProblem
 from convsel.methods.plan import Launch, Program, ceil_div, launch_each, round_up
+from convsel.problem.problem import ConvProblem
 
 # Programs that only pack have no epilogue, so layers that differ there share them.
 PACKING_DEFINES: dict[str, int | str] = {

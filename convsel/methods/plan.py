@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from convsel.config.enums import ConvolutionMethod
+from convsel.problem.enums import ConvolutionMethod
 from convsel.reference.algorithms import Algorithm
 
 FLOAT_BYTES = 4

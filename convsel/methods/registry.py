@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import ConvolutionMethod
-from convsel.config.problem import ConvProblem
 from convsel.methods import direct, fft, gemm, indirect, winograd
 from convsel.methods.plan import Plan, Wishes
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.problem import ConvProblem
 
 
 class Method(Protocol):

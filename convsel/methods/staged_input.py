@@ -3,9 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import ConvolutionMethod, DataLayout
-from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.group_tile import GroupTile
 from convsel.methods.panels import pack_panels
@@ -28,6 +25,9 @@ from convsel.methods.tensor_cores import (
     padding_table,
     tensor_tiles,
 )
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod, DataLayout
+from convsel.problem.problem import ConvProblem
 
 _FEWEST_FILTERS = 8
 """With fewer, most of even the narrowest tile is idle, and the copy cannot pay for itself."""

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import DataLayout, DataType
-from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.group_tile import GroupTile
 from convsel.methods.panels import BYTES, FOR_WARPGROUPS, HALVES, SPLIT, TF32, PanelFormat
 from convsel.methods.plan import Costs, Launch, Program
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import DataLayout, DataType
+from convsel.problem.problem import ConvProblem
 from convsel.reference.quantization import offsets_of
 
 PIECE_BYTES = 16

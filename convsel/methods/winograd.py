@@ -7,9 +7,6 @@ from functools import cache, cached_property, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import ConvolutionMethod, DataLayout
-from convsel.config.problem import ConvProblem
 from convsel.methods import costs
 from convsel.methods.cpu_multiply import CHUNK_DEPTH, RegisterTile, register_tiles, split_work
 from convsel.methods.gpu_multiply import portable_tiles
@@ -30,6 +27,9 @@ from convsel.methods.plan import (
     rounds,
 )
 from convsel.methods.tensor_cores import TensorTile, is_copyable, tensor_tiles
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod, DataLayout
+from convsel.problem.problem import ConvProblem
 from convsel.reference import algorithms
 from convsel.reference.accuracy import tolerance
 from convsel.reference.toom_cook import POINT_COUNTS, Transforms, transforms

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.config.enums import ActivationFunction, DataType
-from convsel.config.errors import AccuracyError
-from convsel.config.infos import ActivationLayerInfo
-from convsel.config.problem import ConvProblem
+from convsel.errors import AccuracyError
+from convsel.problem.enums import ActivationFunction, DataType
+from convsel.problem.infos import ActivationLayerInfo
+from convsel.problem.problem import ConvProblem
 from convsel.reference.activations import activate
 from convsel.reference.oracle import exact_sums, expected_output
 

@@ -7,8 +7,8 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from convsel.config.enums import ActivationFunction as F
-from convsel.config.infos import ActivationLayerInfo
+from convsel.problem.enums import ActivationFunction as F
+from convsel.problem.infos import ActivationLayerInfo
 
 
 def _swish(x: NDArray[Any], a: float, b: float) -> NDArray[Any]:

@@ -12,7 +12,7 @@ import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from convsel.config.problem import ConvProblem
+from convsel.problem.problem import ConvProblem
 from convsel.reference.toom_cook import Transforms
 
 Array = NDArray[Any]

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.config.enums import DataType
-from convsel.config.errors import ArgumentError
-from convsel.config.infos import QuantizationInfo
-from convsel.config.problem import ConvProblem
+from convsel.errors import ArgumentError
+from convsel.problem.enums import DataType
+from convsel.problem.infos import QuantizationInfo
+from convsel.problem.problem import ConvProblem
 from convsel.reference.quantization import offsets_of
 
 KINDS = ("random", "integers", "impulses", "offset", "constant", "outliers", "non-finite")

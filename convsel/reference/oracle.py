@@ -7,10 +7,10 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from convsel.config.enums import DataLayout, DataType
-from convsel.config.errors import ArgumentError
-from convsel.config.problem import ConvProblem
-from convsel.config.type_rules import check_runnable
+from convsel.errors import ArgumentError
+from convsel.problem.enums import DataLayout, DataType
+from convsel.problem.problem import ConvProblem
+from convsel.problem.type_rules import check_runnable
 from convsel.reference.activations import activate
 from convsel.reference.quantization import OutputStage, offsets_of
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from convsel.config.enums import DataLayout, DataType
-from convsel.config.problem import ConvProblem
+from convsel.problem.enums import DataLayout, DataType
+from convsel.problem.problem import ConvProblem
 from convsel.reference.activations import activate
 from convsel.reference.algorithms import Algorithm, Array
 from convsel.reference.quantization import OutputStage, offsets_of

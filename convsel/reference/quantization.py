@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from convsel.config.describe import data_type_of
-from convsel.config.enums import ActivationFunction, DataType
-from convsel.config.errors import ArgumentError
-from convsel.config.infos import QuantizationInfo
-from convsel.config.problem import ConvProblem
-from convsel.config.type_rules import check_tensor_quantization
+from convsel.errors import ArgumentError
+from convsel.problem.describe import data_type_of
+from convsel.problem.enums import ActivationFunction, DataType
+from convsel.problem.infos import QuantizationInfo
+from convsel.problem.problem import ConvProblem
+from convsel.problem.type_rules import check_tensor_quantization
 from convsel.reference.activations import activate
 
 MAX_LEFT_SHIFT = 12

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.config.enums import DataLayout
-from convsel.config.problem import ConvProblem
+from convsel.problem.enums import DataLayout
+from convsel.problem.problem import ConvProblem
 from convsel.reference.quantization import offsets_of
 from convsel.reference.toom_cook import Transforms
 

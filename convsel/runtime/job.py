@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from convsel.config.problem import ConvProblem
 from convsel.methods.bindings import Bindings
 from convsel.methods.plan import Plan, Program
+from convsel.problem.problem import ConvProblem
 from convsel.runtime.sources import source_of
 
 COMMON_ARGUMENTS = ("src", "dst", "weights", "packed", "bias", "terms", "layer")

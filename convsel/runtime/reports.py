@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import AwareDatetime, BaseModel
 
-from convsel.config.describe import argument_errors
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.errors import ArgumentError, Fault, KernelFault
+from convsel.errors import ArgumentError, Fault, KernelFault
 from convsel.methods.plan import Launch
+from convsel.problem.describe import argument_errors
+from convsel.problem.device_facts import DeviceFacts
 from convsel.runtime.folders import cache_folder
 from convsel.runtime.job import COMMON_ARGUMENTS, Job
 from convsel.runtime.sources import kernels_digest

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from convsel.config.enums import ConvolutionMethod, DataLayout
-from convsel.config.problem import ConvProblem
+from convsel.problem.enums import ConvolutionMethod, DataLayout
+from convsel.problem.problem import ConvProblem
 from convsel.selection.acl_limits import (
     direct_is_valid,
     fft_is_valid,

@@ -1,15 +1,15 @@
 """The first half of selection: every plan that may run a problem, and why the others may not."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import ConvolutionMethod
-from convsel.config.errors import UnsupportedError
-from convsel.config.problem import ConvProblem
+from convsel.errors import UnsupportedError
 from convsel.methods.group_sizes import base_variant, regrouped
 from convsel.methods.plan import Plan, Wishes
 from convsel.methods.registry import METHODS
-from convsel.selection.acl_rules import Pads
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.problem import ConvProblem
+from convsel.selection.constraints import Constraints
 from convsel.selection.result import Rejection
 
 DEFAULT_WORKSPACE = 240 * 2**20
@@ -18,28 +18,7 @@ DEFAULT_WORKSPACE = 240 * 2**20
 MAX_PACKED_BYTES = 2**32
 """Past this, packing takes longer than any run could win back."""
 
-ALL_METHODS = frozenset(ConvolutionMethod)
 _PORTABLE_LOCAL = 48 * 1024
-
-
-@dataclass(frozen=True)
-class Constraints:
-    """What the caller allows."""
-
-    methods: frozenset[ConvolutionMethod] = ALL_METHODS
-    variant: str | None = None
-    max_workspace: int | None = None
-    packing: str | None = None
-    """The packing that the weights already have."""
-    stated_pads: Pads | None = None
-    portable: bool = False
-    """Whether to leave out variants that are not plain OpenCL C."""
-
-    @property
-    def is_free(self) -> bool:
-        """Whether every method may run, with any tile size."""
-        limits = (self.variant, self.packing, self.max_workspace)
-        return self.methods == ALL_METHODS and limits == (None, None, None)
 
 
 def eligible_plans(

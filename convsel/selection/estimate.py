@@ -1,9 +1,9 @@
 """Predicting a plan's time: its counts of work, at the prices in a device's profile."""
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.problem import ConvProblem
 from convsel.methods.costs import family
 from convsel.methods.plan import Costs, Plan
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.problem import ConvProblem
 from convsel.selection.profiles import HOST, Profile
 
 OVERLAP = 6

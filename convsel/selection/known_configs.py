@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cache
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.problem import ConvProblem
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.problem import ConvProblem
 from convsel.selection.data import read_data
 from convsel.selection.profiles import load_profile, nearest_name
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
 
-from convsel.config.device_facts import DeviceFacts
+from convsel.problem.device_facts import DeviceFacts
 from convsel.selection.data import read_data
 
 CPU_PROFILE = "cpu"

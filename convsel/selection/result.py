@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import Literal, Protocol, TypeVar
 
-from convsel.config.enums import ConvolutionMethod
+from convsel.problem.enums import ConvolutionMethod
 
 Source = Literal["forced", "tuned", "known-config", "heuristic"]
 

@@ -4,14 +4,15 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.enums import ConvolutionMethod
-from convsel.config.errors import UnsupportedError
-from convsel.config.problem import ConvProblem
+from convsel.errors import UnsupportedError
 from convsel.methods.group_sizes import base_variant, regrouped
 from convsel.methods.plan import Plan
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.problem import ConvProblem
 from convsel.selection.acl_rules import verdicts
-from convsel.selection.candidates import DEFAULT_WORKSPACE, Constraints, eligible_plans
+from convsel.selection.candidates import DEFAULT_WORKSPACE, eligible_plans
+from convsel.selection.constraints import Constraints
 from convsel.selection.estimate import estimate
 from convsel.selection.evidence import SHIPPED, Evidence
 from convsel.selection.known_configs import KnownConfig, known_config

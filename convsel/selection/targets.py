@@ -2,8 +2,8 @@
 
 import re
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.errors import ArgumentError
+from convsel.errors import ArgumentError
+from convsel.problem.device_facts import DeviceFacts
 from convsel.selection.profiles import PROFILES, load_profile
 
 MALI_TARGETS = (

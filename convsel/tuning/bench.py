@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.config.enums import DataLayout, DataType
-from convsel.config.infos import TensorInfo
-from convsel.config.problem import ConvProblem
 from convsel.methods.plan import Plan
+from convsel.problem.enums import DataLayout, DataType
+from convsel.problem.infos import TensorInfo
+from convsel.problem.problem import ConvProblem
 from convsel.reference.accuracy import Contract
-from convsel.runtime import arrays
-from convsel.runtime.device import Device
-from convsel.runtime.executor import make_executor
+from convsel.runtime.devices.device import Device
+from convsel.runtime.executors.executor import make_executor
 from convsel.runtime.job import Job
-from convsel.runtime.measure import PERIOD, random_values, seconds_per_call
+from convsel.runtime.measuring.measure import PERIOD, random_values, seconds_per_call
+from convsel.runtime.tensors import arrays
 
 Run = Callable[[], None]
 

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from convsel.config.errors import ArgumentError
-from convsel.runtime.device import Device
+from convsel.errors import ArgumentError
+from convsel.runtime.devices.device import Device
 from convsel.selection.profiles import nearest_profile
 from convsel.tuning.fit import fit, held_out_regrets, regrets, samples_of
-from convsel.tuning.layers import random_layers
+from convsel.tuning.generated import random_layers
 from convsel.tuning.search import device_turn
 from convsel.tuning.store import default_store
 from convsel.tuning.survey import survey

@@ -9,9 +9,9 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from convsel.config.device_facts import DeviceFacts
 from convsel.methods.costs import flattened
 from convsel.methods.plan import Costs
+from convsel.problem.device_facts import DeviceFacts
 from convsel.selection.estimate import OVERLAP, counts_of, priced
 from convsel.selection.profiles import HOST, Profile
 from convsel.tuning.survey import Observation, plans_of

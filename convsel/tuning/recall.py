@@ -1,7 +1,7 @@
 """What the store knows of a problem on a device, as evidence for the selector."""
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.problem import ConvProblem
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.problem import ConvProblem
 from convsel.runtime.sources import kernels_digest
 from convsel.selection.evidence import Evidence
 from convsel.tuning.records import Record, combined

@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
-from convsel.config.describe import argument_errors
-from convsel.config.enums import TuningMode
-from convsel.config.errors import ArgumentError
+from convsel.errors import ArgumentError
+from convsel.problem.describe import argument_errors
+from convsel.problem.enums import TuningMode
 from convsel.selection.evidence import Timing
 
 VERSION = 1

@@ -9,18 +9,18 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from convsel.config.enums import TuningMode
-from convsel.config.errors import KernelFault
-from convsel.config.problem import ConvProblem
+from convsel.errors import KernelFault
 from convsel.methods.group_sizes import regrouped
 from convsel.methods.plan import Plan
-from convsel.runtime.device import Device, OpenCLDevice
+from convsel.problem.enums import TuningMode
+from convsel.problem.problem import ConvProblem
+from convsel.runtime.devices.device import Device, OpenCLDevice
 from convsel.runtime.folders import cache_folder
 from convsel.runtime.sources import kernels_digest
-from convsel.selection.candidates import ALL_METHODS, Constraints
+from convsel.selection.constraints import ALL_METHODS, Constraints
 from convsel.selection.selector import Choice, select
 from convsel.tuning.bench import Bench
-from convsel.tuning.layers import with_scales
+from convsel.tuning.generated import with_scales
 from convsel.tuning.race import Race
 from convsel.tuning.recall import recall, why_stale
 from convsel.tuning.records import Record

@@ -17,9 +17,9 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from convsel.config.describe import argument_errors
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.errors import ArgumentError
+from convsel.errors import ArgumentError
+from convsel.problem.describe import argument_errors
+from convsel.problem.device_facts import DeviceFacts
 from convsel.runtime.folders import cache_folder, write_whole
 from convsel.selection.profiles import Profile, nearest_profile
 from convsel.tuning import records

@@ -10,15 +10,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from convsel.config.device_facts import DeviceFacts
-from convsel.config.errors import DeviceError
-from convsel.config.problem import ConvProblem
+from convsel.errors import DeviceError
 from convsel.methods.plan import Plan
-from convsel.runtime.device import Device
-from convsel.runtime.executor import make_executor
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.problem import ConvProblem
+from convsel.runtime.devices.device import Device
+from convsel.runtime.devices.lookup import find_device
+from convsel.runtime.executors.executor import make_executor
 from convsel.runtime.job import Job
-from convsel.runtime.lookup import find_device
-from convsel.selection.candidates import Constraints, eligible_plans
+from convsel.selection.candidates import eligible_plans
+from convsel.selection.constraints import Constraints
 from convsel.selection.estimate import estimate
 from convsel.selection.profiles import Profile
 from convsel.tuning.bench import Bench

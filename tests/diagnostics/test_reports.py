@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import convsel
-from convsel.config.errors import Fault
+from convsel.errors import Fault
 from convsel.methods.plan import Launch
 from convsel.runtime import reports
 from convsel.runtime.job import Job
-from convsel.selection.candidates import Constraints
+from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from tests.cases import DATA, ROOT, data, problem
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from convsel import ArgumentError
-from convsel.runtime.pipeline import Pipeline
+from convsel.runtime.executors.pipeline import Pipeline
 
 
 @pytest.fixture(params=["default", "overlapped"])

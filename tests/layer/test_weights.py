@@ -8,7 +8,7 @@ import pytest
 
 import convsel
 from convsel import ArgumentError, StateError, Tensor, TensorInfo, WeightsInfo
-from convsel.runtime.opencl_executor import OpenCLExecutor
+from convsel.runtime.executors.opencl import OpenCLExecutor
 from tests.cases import DATA, METHODS, data, problem
 
 RETAIN = WeightsInfo(retain_internal_weights=True)

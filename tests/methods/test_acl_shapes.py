@@ -4,7 +4,7 @@ import pytest
 
 import convsel
 from convsel import ConvolutionMethod, ConvProblem
-from convsel.interop.shape_files import OPTIONAL, REQUIRED
+from convsel.workloads.shape_files import OPTIONAL, REQUIRED
 from tests.cases import LAYOUTS, METHODS, acl_rows, check_methods, problem
 
 ROWS = acl_rows("acl_shapes.csv")

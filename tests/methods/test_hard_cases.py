@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import convsel
-from convsel.runtime.lookup import find_device
-from convsel.selection.candidates import Constraints
+from convsel.runtime.devices.lookup import find_device
+from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.selection.targets import target_facts
 from tests.cases import LAYOUTS, METHODS, check, check_methods, data, problem, results

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import convsel
-from convsel.selection.candidates import Constraints, eligible_plans, gpu_shaped
+from convsel.selection.candidates import eligible_plans, gpu_shaped
+from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from tests.cases import LAYOUTS, check, data, problem, results, run_plan
 

@@ -6,9 +6,9 @@ import pytest
 
 import convsel
 from convsel import UnsupportedError
-from convsel.interop.shape_files import read_shapes
 from convsel.methods.costs import flattened
-from convsel.selection.candidates import Constraints, eligible_plans
+from convsel.selection.candidates import eligible_plans
+from convsel.selection.constraints import Constraints
 from convsel.selection.estimate import counts_of, priced
 from convsel.selection.evidence import Evidence, Timing
 from convsel.selection.known_configs import table
@@ -21,7 +21,8 @@ from convsel.selection.profiles import (
 )
 from convsel.selection.selector import select
 from convsel.selection.targets import target_facts
-from convsel.tuning.layers import random_layers
+from convsel.tuning.generated import random_layers
+from convsel.workloads.shape_files import read_shapes
 from tests.cases import METHODS, ROOT, problem
 
 STRIDED = problem("src=1x16x20x20 filters=16x3x3 stride=2x2")

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from convsel.config.device_facts import DeviceFacts
+from convsel.problem.device_facts import DeviceFacts
 from convsel.selection.estimate import priced
 from convsel.selection.profiles import Profile
 from convsel.tuning.fit import Sample, fit, held_out_regrets, regrets

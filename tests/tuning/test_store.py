@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import convsel
-from convsel.config.device_facts import DeviceFacts
+from convsel.problem.device_facts import DeviceFacts
 from convsel.runtime.sources import kernels_digest
 from convsel.selection.evidence import Timing
 from convsel.selection.profiles import nearest_profile

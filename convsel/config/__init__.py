@@ -1,1 +1,0 @@
-"""Plain data: the typed configs, the canonical problem, device facts and errors."""

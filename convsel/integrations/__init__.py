@@ -1,0 +1,1 @@
+"""convsel behind the interfaces of other libraries."""

@@ -1,1 +1,0 @@
-"""Problems from other programs' files, and reports for people."""

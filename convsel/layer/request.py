@@ -1,0 +1,145 @@
+"""`Request`: the arguments of `configure` and of the queries, checked and in one form."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias, TypedDict
+
+from convsel.errors import ArgumentError
+from convsel.problem.arguments import merge_infos, problem_fields
+from convsel.problem.describe import describe, stated_info
+from convsel.problem.enums import DataLayout, TuningMode
+from convsel.problem.infos import (
+    PLAIN_WEIGHTS,
+    ActivationLayerInfo,
+    Conv2dInfo,
+    QuantizationInfo,
+    Size2D,
+    TensorInfo,
+    WeightsInfo,
+)
+from convsel.problem.problem import ConvProblem
+from convsel.problem.weight_format import WeightFormat
+from convsel.runtime.devices.lookup import DeviceLike
+from convsel.runtime.tensors.operands import Operand
+from convsel.selection.constraints import Constraints, MethodLike, constraints_of
+
+TensorLike: TypeAlias = Operand | TensorInfo | tuple[int, ...]
+
+
+class Options(TypedDict, total=False):
+    """The keyword-only arguments of `configure`."""
+
+    data_layout: DataLayout | str | None
+    dst_quantization: QuantizationInfo | None
+    method: MethodLike
+    variant: str | None
+    max_workspace: int | None
+    tune: bool | TuningMode | str
+    device: DeviceLike
+
+
+class Keywords(Options, total=False):
+    """Every argument of `configure` but `src`, `weights` and `conv_info`."""
+
+    biases: TensorLike | None
+    dst: TensorLike | None
+    weights_info: WeightsInfo
+    dilation: Size2D | int
+    act_info: ActivationLayerInfo
+    enable_fast_math: bool
+    num_groups: int
+
+
+_PROBLEM_DEFAULTS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(problem_fields).parameters.items()
+    if name not in ("src", "weights")
+}
+_CONV_MEMBERS = (
+    "conv_info",
+    "weights_info",
+    "dilation",
+    "act_info",
+    "enable_fast_math",
+    "num_groups",
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A problem, the limits on how to run it, and the tensors as the caller gave them."""
+
+    problem: ConvProblem
+    constraints: Constraints
+    tensors: Mapping[str, object]
+    leading_axes: tuple[int, ...]
+    weights_info: WeightsInfo
+    device: DeviceLike
+    tune: TuningMode | None
+
+    @classmethod
+    def of(cls, src: object, weights: object, arguments: Mapping[str, Any]) -> Self:
+        """Check `configure`'s arguments. Those left out have their defaults."""
+        if unknown := arguments.keys() - _PROBLEM_DEFAULTS.keys() - Options.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        own = {name: arguments.get(name, default) for name, default in _PROBLEM_DEFAULTS.items()}
+        tensors = {"src": src, "weights": weights, "biases": own["biases"], "dst": own["dst"]}
+        constraints = constraints_of(*map(arguments.get, ("method", "variant", "max_workspace")))
+        if isinstance(src, ConvProblem):
+            _check_alone(weights, own)
+            problem, tensors = src, dict.fromkeys(tensors)
+            leading, weights_info = problem.src_shape[:1], PLAIN_WEIGHTS
+        else:
+            info = conv2d_info_of(own)
+            others = {name: value for name, value in own.items() if name not in _CONV_MEMBERS}
+            problem = ConvProblem.from_args(src, weights, conv_info=info, **others)
+            pads, weights_info = info.conv_info, info.weights_info
+            packed = WeightFormat.of(weights_info)
+            constraints = replace(
+                constraints,
+                packing=packed.packing if packed else None,
+                stated_pads=(pads.pad_left, pads.pad_right, pads.pad_top, pads.pad_bottom),
+            )
+            leading = describe("src", src).shape[:-3]
+        device, tune = arguments.get("device"), arguments.get("tune") or None
+        if tune:
+            tune = TuningMode(tune) if isinstance(tune, str) else TuningMode.NORMAL
+        return cls(problem, constraints, tensors, leading, weights_info, device, tune)
+
+    def infos(self) -> dict[str, TensorInfo]:
+        """The description of each of the four tensors."""
+        p, layout = self.problem, self.problem.data_layout
+        src, dst = (self.leading_axes + shape[1:] for shape in (p.src_shape, p.dst_shape))
+        biases = stated_info(self.tensors["biases"])
+        return {
+            "src": TensorInfo(src, p.data_type, layout, p.src_quantization),
+            "weights": TensorInfo(
+                p.weights_shape,
+                p.weights_type,
+                layout,
+                p.weights_quantization,
+                not p.dynamic_weights,
+            ),
+            "biases": biases or TensorInfo((p.out_channels,), p.bias_type),
+            "dst": TensorInfo(
+                dst, p.dst_type, layout, p.dst_quantization if p.dst_type.is_quantized else None
+            ),
+        }
+
+
+def conv2d_info_of(arguments: Mapping[str, Any]) -> Conv2dInfo:
+    """The `Conv2dInfo` among `configure`'s arguments, or the one that they amount to."""
+    return merge_infos(**{name: arguments[name] for name in _CONV_MEMBERS if name in arguments})
+
+
+def _check_alone(weights: object, arguments: Mapping[str, Any]) -> None:
+    given = ["weights"] * (weights is not None) + [
+        name
+        for name, default in _PROBLEM_DEFAULTS.items()
+        if arguments[name] is not default and (default is None or arguments[name] != default)
+    ]
+    if given:
+        raise ArgumentError(
+            f"a ConvProblem stands alone, but {given[0]} was given too; pass data to run()"
+        )

@@ -1,0 +1,104 @@
+"""Which data types and quantizations may meet in one convolution."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic_core import ArgsKwargs
+
+from convsel.errors import ArgumentError
+from convsel.problem.enums import ActivationFunction, DataType
+from convsel.problem.infos import QuantizationInfo
+
+if TYPE_CHECKING:
+    from convsel.problem.problem import ConvProblem
+
+INT32_MAX = 2**31 - 1
+
+
+def default_types(data: Any) -> Any:
+    """Give a problem's weights and output the input's type unless they have their own."""
+    fields = data.kwargs if isinstance(data, ArgsKwargs) and not data.args else data
+    if not isinstance(fields, dict) or "data_type" not in fields:
+        return data
+    return dict.fromkeys(("weights_type", "dst_type"), fields["data_type"]) | fields
+
+
+def check_types(src: DataType, weights: DataType, dst: DataType) -> None:
+    """Refuse types that do not go together."""
+    if src in (DataType.S32, DataType.QSYMM8_PER_CHANNEL):
+        raise ArgumentError(f"src is {src}, but must be F32, F16, QASYMM8 or QASYMM8_SIGNED")
+    if not (weights.is_quantized if src.is_quantized else weights is src):
+        remedy = "quantize them" if src.is_quantized else f"cast them with .astype('{src.dtype}')"
+        raise ArgumentError(
+            f"the types are mixed: src is {src} but weights are {weights}; {remedy}"
+        )
+    if dst is not src and not (src.is_quantized and dst is DataType.S32):
+        allowed = f"{src} or S32" if src.is_quantized else src
+        raise ArgumentError(
+            f"the types are mixed: dst is {dst} but must be {allowed}, as src is {src}"
+        )
+
+
+def check_tensor_quantization(
+    name: str, data_type: DataType, info: QuantizationInfo | None, channels: int = 1
+) -> None:
+    """Refuse a quantization that does not fit a tensor with this many channels to scale."""
+    if info is None:
+        return
+    if not data_type.is_quantized:
+        raise ArgumentError(f"{name} is {data_type}, which takes no QuantizationInfo")
+    per_channel = data_type is DataType.QSYMM8_PER_CHANNEL
+    for what, values, counts in (
+        ("scales", info.scales, {channels} if per_channel else {1, channels}),
+        ("offsets", info.offsets, {1, channels}),
+    ):
+        if len(values) not in counts:
+            wanted = f"one per output channel ({channels})" if channels > 1 else "exactly one"
+            raise ArgumentError(f"{name} has {len(values)} {what}, but needs {wanted}")
+    limits = np.iinfo(data_type.dtype)
+    low, high = (0, 0) if per_channel else (limits.min, limits.max)
+    for offset in info.offsets:
+        if not low <= offset <= high:
+            raise ArgumentError(
+                f"{name} has offset {offset}, outside the range of {data_type} ({low} to {high})"
+            )
+
+
+def check_quantization(problem: "ConvProblem") -> None:
+    """Check each quantization that a problem states. Selection needs none, so none is demanded."""
+    check_tensor_quantization("src", problem.data_type, problem.src_quantization)
+    check_tensor_quantization(
+        "weights", problem.weights_type, problem.weights_quantization, problem.out_channels
+    )
+    if problem.dst_type is not DataType.S32:
+        check_tensor_quantization("dst", problem.dst_type, problem.dst_quantization)
+    elif problem.act_info.function not in (None, ActivationFunction.IDENTITY):
+        raise ArgumentError("an S32 dst holds the raw sums, so it takes no activation")
+
+
+def check_runnable(problem: "ConvProblem", largest_bias: int = 0) -> None:
+    """Refuse a quantized problem that lacks a scale or whose sums could leave int32."""
+    if not problem.data_type.is_quantized:
+        return
+    product = 1
+    for name, data_type, info in (
+        ("src", problem.data_type, problem.src_quantization),
+        ("weights", problem.weights_type, problem.weights_quantization),
+    ):
+        if info is None:
+            raise ArgumentError(
+                f"{name} is {data_type} but has no scale; pass a Tensor or TensorInfo with"
+                " quantization_info, or cast it with .astype('float32')"
+            )
+        limits = np.iinfo(data_type.dtype)
+        product *= max(limits.max - min(info.offsets), max(info.offsets) - limits.min)
+    if problem.dst_type.is_quantized and problem.dst_quantization is None:
+        raise ArgumentError(
+            "dst has no scale; pass dst_quantization, or an S32 dst for the raw sums"
+        )
+    if problem.filter_size * product + largest_bias > INT32_MAX:
+        bias = f" and a bias of {largest_bias:,}" if largest_bias else ""
+        raise ArgumentError(
+            f"sums could overflow int32: each has {problem.filter_size:,} products of up to"
+            f" {product:,}{bias}"
+        )

@@ -1,0 +1,1 @@
+"""Finding devices, and what each keeps: its queue, its programs and its scratch."""

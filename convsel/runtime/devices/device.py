@@ -1,0 +1,144 @@
+"""`Device`: one in-order queue, with its built programs and its pool."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache, partial
+
+import numpy as np
+import pyopencl as cl
+
+from convsel.errors import DeviceError, Fault
+from convsel.problem.device_facts import NUMPY_FACTS
+from convsel.runtime.devices.drivers import facts_of, starts_unflushed, takes_host_pointers
+from convsel.runtime.devices.memory import Pool, allocate
+from convsel.runtime.devices.programs import build
+from convsel.runtime.job import Job
+from convsel.runtime.reports import kernel_fault
+
+_PROGRAMS_KEPT = 256
+_PROOF = "kernel void prove(global int* answer) { *answer = 42; }"
+
+_started = False
+_forked = False
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = _started
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def claim_process() -> None:
+    """Call before using OpenCL. A forked child has the driver's state but not its threads."""
+    global _started
+    _started = True
+    if _forked:
+        raise DeviceError(
+            "OpenCL was started before this process was forked, and cannot be used after fork;"
+            " start workers with multiprocessing.get_context('spawn')"
+        )
+
+
+@contextmanager
+def device_errors(name: str) -> Iterator[None]:
+    """Report OpenCL's errors as `DeviceError`."""
+    try:
+        yield
+    except cl.Error as error:
+        raise DeviceError(f"{name} failed: {error}") from error
+
+
+class Device:
+    """Where a layer runs. Get one from `convsel.devices()` or from a layer."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"<Device {self.name}>"
+
+    def __init__(self) -> None:
+        self.name = "numpy"
+        self.facts = NUMPY_FACTS
+
+    @property
+    def queue(self) -> cl.CommandQueue | None:
+        """The pyopencl queue, or None for NumPy."""
+        return None
+
+    def sync(self) -> None:
+        """Wait for everything that was started on this device."""
+
+
+NUMPY = Device()
+
+
+class OpenCLDevice(Device):
+    """A device with a driver. Its context is made at first use, unless a queue is given."""
+
+    def __init__(self, device: cl.Device, queue: cl.CommandQueue | None = None) -> None:
+        self.name = f"{device.name.strip()} ({device.platform.name})"
+        self.facts = facts_of(device)
+        self.opencl = device
+        self.takes_host_pointers = takes_host_pointers(device)
+        self.starts_unflushed = starts_unflushed(device)
+        self.lock = threading.RLock()
+        self.recent_events: deque[cl.Event] = deque(maxlen=8)
+        """Events known to be this queue's, which is quicker than asking the driver."""
+        self.last_job: Job | None = None
+        self._queue: cl.CommandQueue | None = None
+        if queue is not None:
+            self._start(queue.context, queue)
+
+    @property
+    def queue(self) -> cl.CommandQueue:
+        """The pyopencl queue."""
+        claim_process()
+        if self._queue is not None:
+            return self._queue
+        with self.lock, device_errors(self.name):
+            if self._queue is None:
+                context = cl.Context([self.opencl])
+                return self._start(context, cl.CommandQueue(context))
+            return self._queue
+
+    def owns(self, queue: cl.CommandQueue) -> bool:
+        """Whether this is the device of that queue."""
+        return self._queue is not None and self._queue == queue
+
+    def sync(self) -> None:
+        """Wait for everything that was started on this device."""
+        try:
+            self.queue.finish()
+        except cl.Error as error:
+            raise self.late_fault(error) from error
+
+    def late_fault(self, error: Exception) -> DeviceError:
+        """A run that is not waited for fails later, and the last one is then the suspect."""
+        if self.last_job is None:
+            return DeviceError(f"{self.name} failed: {error}")
+        return kernel_fault(self.facts, self.last_job, Fault("launch", str(error)))
+
+    def prove(self) -> None:
+        """Raise `DeviceError` unless a tiny kernel runs: a listed device may compile nothing."""
+        queue, answer = self.queue, np.zeros(1, np.int32)
+        with device_errors(self.name):
+            kernel = cl.Kernel(self.program(_PROOF), "prove")
+            kernel.set_arg(0, buffer := allocate(queue, answer.nbytes, "a test"))
+            cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,))
+            cl.enqueue_copy(queue, answer, buffer)
+        if answer[0] != 42:
+            raise DeviceError(f"{self.name} gave a wrong result for a trivial kernel")
+
+    def _start(self, context: cl.Context, queue: cl.CommandQueue) -> cl.CommandQueue:
+        # Intel's runtime invalidates a queue once Python has collected its context.
+        self.context = context
+        self.pool = Pool(queue)
+        self.program = lru_cache(_PROGRAMS_KEPT)(partial(build, context, self.opencl))
+        self._queue = queue
+        return queue

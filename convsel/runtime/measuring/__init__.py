@@ -1,0 +1,1 @@
+"""Timing calls, and a device's own ceilings and costs."""

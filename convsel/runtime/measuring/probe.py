@@ -1,0 +1,68 @@
+"""What a device's basic operations cost, the first time and from then on."""
+
+import statistics
+import timeit
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyopencl as cl
+
+from convsel.runtime.devices.device import OpenCLDevice, device_errors
+from convsel.runtime.devices.memory import allocate
+from convsel.runtime.measuring.measure import seconds_per_call
+from convsel.runtime.measuring.roofline import Roofline, measure_roofline
+
+COPIED_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Seconds."""
+
+    first: float
+    steady: float
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A device's ceilings, and its costs by operation."""
+
+    roofline: Roofline
+    costs: dict[str, Cost]
+
+
+def probe(device: OpenCLDevice) -> Probe:
+    """Measure in a context of its own, so that each first call really is one."""
+    costs: dict[str, Cost] = {}
+
+    def measure(name: str, call: Callable[[], object], repeats: int = 15) -> None:
+        first, *rest = timeit.repeat(call, number=1, repeat=1 + repeats)
+        costs[name] = Cost(first, statistics.median(rest))
+
+    def unseen_source() -> str:
+        return f"kernel void touch(global int* to) {{ *to = {uuid.uuid4().int % 2**31}; }}"
+
+    with device_errors(device.name):
+        measure("create a context", lambda: cl.Context([device.opencl]), 2)
+        own = OpenCLDevice(device.opencl)
+        queue = own.queue
+        measure("build a small kernel", lambda: own.program(unseen_source()), 3)
+        program = own.program(unseen_source())
+        measure("create a kernel", lambda: cl.Kernel(program, "touch"))
+        measure("create a buffer", lambda: allocate(queue, COPIED_BYTES, "a probe"))
+        kernel, buffer = cl.Kernel(program, "touch"), allocate(queue, COPIED_BYTES, "a probe")
+        kernel.set_arg(0, buffer)
+
+        def launch() -> cl.Event:
+            return cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,))
+
+        measure("launch and wait", lambda: launch().wait(), 200)
+        costs["launch, back to back"] = Cost(
+            timeit.timeit(launch, number=1), seconds_per_call(launch, own.sync, 0.05, queued=True)
+        )
+        host = np.ones(COPIED_BYTES, np.uint8)
+        measure("upload 32 MiB", lambda: cl.enqueue_copy(queue, buffer, host), 5)
+        measure("download 32 MiB", lambda: cl.enqueue_copy(queue, host, buffer), 5)
+        return Probe(measure_roofline(own), costs)

@@ -1,0 +1,1 @@
+"""Arrays on the host and on devices, and moving data between them."""

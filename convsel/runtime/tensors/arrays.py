@@ -1,0 +1,131 @@
+"""Moving data between NumPy arrays, pyopencl arrays and raw buffers."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+from pyopencl.array import Array as DeviceArray
+
+from convsel.problem.infos import TensorInfo
+from convsel.runtime.devices.device import Device, OpenCLDevice, claim_process, device_errors
+from convsel.runtime.devices.memory import allocate
+
+__all__ = [
+    "AnyArray",
+    "DeviceArray",
+    "clean",
+    "copy_into",
+    "empty",
+    "fill_buffer",
+    "record_pending_work",
+    "repeating",
+    "to_host",
+]
+
+AnyArray: TypeAlias = NDArray[Any] | DeviceArray
+
+_LINE_BYTES = 64
+
+
+def empty(info: TensorInfo, device: Device) -> AnyArray:
+    """Uninitialised memory on a device. NumPy's starts on a cache line, as vector stores prefer."""
+    dtype = info.data_type.dtype
+    size = math.prod(info.shape) * dtype.itemsize
+    if isinstance(device, OpenCLDevice):
+        with device_errors(device.name):
+            data = allocate(device.queue, size, f"a tensor of shape {info.shape}")
+            return DeviceArray(device.queue, info.shape, dtype, data=data)
+    raw = np.empty(size + _LINE_BYTES, np.uint8)
+    return np.ndarray(info.shape, dtype, raw, -raw.ctypes.data % _LINE_BYTES)
+
+
+def repeating(values: NDArray[Any], info: TensorInfo, device: Device) -> AnyArray:
+    """What `np.resize` makes of some values, but on a device, which they reach only once."""
+    array = empty(info, device)
+    if isinstance(array, np.ndarray):
+        array[...] = np.resize(values, info.shape)
+    elif array.size:
+        queue, buffer, values = _queue_of(array), _buffer_of(array), values.ravel()[: array.size]
+        with device_errors(device.name):
+            cl.enqueue_copy(queue, buffer, values)
+            filled = values.nbytes
+            while filled < array.nbytes:
+                count = min(filled, array.nbytes - filled)
+                cl.enqueue_copy(queue, buffer, buffer, byte_count=count, dst_offset=filled)
+                filled += count
+            queue.finish()
+    return array
+
+
+def clean(array: NDArray[Any]) -> NDArray[Any]:
+    """The array in C order and native byte order, since transfers copy raw bytes."""
+    return np.asarray(array, array.dtype.newbyteorder("="), order="C")
+
+
+def to_host(array: AnyArray) -> NDArray[Any]:
+    """The values of any array, as NumPy. A device array is waited for and copied."""
+    if isinstance(array, np.ndarray):
+        return array
+    claim_process()
+    host = np.empty(array.shape, array.dtype)
+    if host.size:
+        with device_errors("a download"):
+            cl.enqueue_copy(
+                _queue_of(array),
+                host,
+                _buffer_of(array),
+                src_offset=array.offset,
+                wait_for=array.events,
+            )
+    return host
+
+
+def copy_into(target: AnyArray, values: AnyArray) -> None:
+    """Overwrite one array with another of the same shape and type, through the host."""
+    host = to_host(values)
+    if isinstance(target, np.ndarray):
+        np.copyto(target, host)
+    elif host.size:
+        claim_process()
+        with device_errors("an upload"):
+            cl.enqueue_copy(
+                _queue_of(target),
+                _buffer_of(target),
+                clean(host),
+                dst_offset=target.offset,
+                wait_for=target.events,
+            )
+
+
+def fill_buffer(queue: cl.CommandQueue, buffer: cl.Buffer, values: AnyArray) -> None:
+    """Copy to the start of a buffer. Host values may change as soon as this returns."""
+    if isinstance(values, np.ndarray):
+        cl.enqueue_copy(queue, buffer, clean(values))
+    else:
+        cl.enqueue_copy(
+            queue,
+            buffer,
+            _buffer_of(values),
+            byte_count=values.nbytes,
+            src_offset=values.offset,
+            wait_for=values.events,
+        )
+
+
+def record_pending_work(array: DeviceArray) -> None:
+    """Give an array an event that follows all that was started on its queue."""
+    claim_process()
+    with device_errors("a marker"):
+        array.events[:] = (cl.enqueue_marker(queue := _queue_of(array)),)
+        queue.flush()
+
+
+def _buffer_of(array: DeviceArray) -> Any:
+    return array.base_data
+
+
+def _queue_of(array: DeviceArray) -> cl.CommandQueue:
+    assert array.context is not None
+    return array.queue or cl.CommandQueue(array.context)

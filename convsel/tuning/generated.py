@@ -1,0 +1,131 @@
+"""Random layers to fit profiles on, and the same layer in each data type."""
+
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import DataLayout, DataType
+from convsel.problem.infos import QuantizationInfo
+from convsel.problem.problem import ConvProblem
+
+
+def typed(problem: ConvProblem, dtype: str) -> ConvProblem:
+    """The problem in F32, F16, or 8-bit with scales that spread random sums over the output."""
+    problem = replace(
+        problem, src_quantization=None, weights_quantization=None, dst_quantization=None
+    )
+    if dtype != "int8":
+        kind = DataType(dtype)
+        return replace(problem, data_type=kind, weights_type=kind, dst_type=kind)
+    unsigned, per_channel = DataType.QASYMM8, DataType.QSYMM8_PER_CHANNEL
+    return with_scales(
+        replace(problem, data_type=unsigned, weights_type=per_channel, dst_type=unsigned)
+    )
+
+
+def with_scales(p: ConvProblem) -> ConvProblem:
+    """A problem that can be run: a log or a model may give 8-bit types without their scales."""
+    if not p.data_type.is_quantized:
+        return p
+
+    def centred(data_type: DataType, scale: float) -> QuantizationInfo | None:
+        if data_type is DataType.QSYMM8_PER_CHANNEL:
+            return QuantizationInfo((scale,) * p.out_channels)
+        offset = 128 * (data_type is DataType.QASYMM8)
+        return QuantizationInfo(scale, offset) if data_type.is_quantized else None
+
+    return replace(
+        p,
+        src_quantization=p.src_quantization or centred(p.data_type, 1 / 128),
+        weights_quantization=p.weights_quantization or centred(p.weights_type, 1 / 128),
+        dst_quantization=p.dst_quantization or centred(p.dst_type, p.filter_size**0.5 / 100),
+    )
+
+
+def random_layers(seed: int, facts: DeviceFacts, count: int = 4) -> Iterator[list[ConvProblem]]:
+    """Layers of every kind, each at up to `count` image sizes, which share their kernels."""
+    rng = random.Random(seed)
+    while True:
+        layer = _random_layer(rng, facts)
+        sizes = (_resized(rng, layer, facts) for _ in range(12 * count))
+        if fitting := [each for each in dict.fromkeys(sizes) if each][:count]:
+            yield fitting
+
+
+def _spread(rng: random.Random, low: float, high: float) -> int:
+    return round(low * math.pow(high / low, rng.random()))
+
+
+def _random_layer(rng: random.Random, facts: DeviceFacts) -> ConvProblem:
+    def channels(most: int) -> int:
+        unit = rng.choice((1, 8, 16, 16, 32, 32, 64, 64))
+        return max(1, round(_spread(rng, 16, most) / unit)) * unit
+
+    src, dst, groups = channels(700), channels(700), 1
+    kernel, stride, dilation = (3, 3), rng.choice((1, 1, 1, 1, 2)), 1
+    large = 2 * _spread(rng, 2, 30) + 1
+    match rng.choices(range(8), weights=(4, 5, 2, 2, 3, 3, 2, 1))[0]:
+        case 0:
+            src, dst, kernel = channels(2500), channels(2500), (1, 1)
+        case 1:
+            dilation = rng.choice((1, 1, 1, 1, 2, 5)) if stride == 1 else 1
+        case 2:
+            kernel = rng.choice(((5, 5), (7, 7), (2, 2), (1, 3), (3, 1), (1, 7), (7, 1), (1, 5)))
+        case 3:
+            side = rng.choice((3, 3, 4, 5, 7, 11))
+            src, dst, kernel = rng.randint(1, 4), channels(128), (side, side)
+            stride = rng.choice((1, 2, 2, min(side, 4)))
+        case 4:
+            side = rng.choice((3, 3, 3, 5, 7, 7, min(large, 33)))
+            dst, groups, kernel = src, src, (side, side)
+        case 5:
+            src, kernel, stride = rng.choice((1, 1, 3, _spread(rng, 1, 80))), (large, large), 1
+            dst, groups = rng.choice(
+                ((src, src), (_spread(rng, 1, 48), 1), (_spread(rng, 1, 48), 1))
+            )
+        case 6:
+            src, kernel, stride = _spread(rng, 1, 24), (1, _spread(rng, 5, 3000)), 1
+            dst, groups = rng.choice(((src, src), (_spread(rng, 1, 24), 1)))
+        case _:
+            groups = rng.choice((2, 8, 32))
+            src = dst = groups * rng.choice((2, 4, 8, 16, 32))
+    pad_h, pad_w = (dilation * (side - 1) // 2 for side in kernel)
+    layer = ConvProblem(
+        in_channels=src,
+        height=kernel[0] * dilation,
+        width=kernel[1] * dilation,
+        out_channels=dst,
+        kernel_h=kernel[0],
+        kernel_w=kernel[1],
+        stride_h=stride,
+        stride_w=stride,
+        pad_top=pad_h,
+        pad_bottom=pad_h,
+        pad_left=pad_w,
+        pad_right=pad_w,
+        dilation_h=dilation,
+        dilation_w=dilation,
+        groups=groups,
+        data_layout=rng.choice(list(DataLayout) + [DataLayout.NHWC] * (facts.kind == "gpu")),
+        enable_fast_math=rng.random() < (0.3 if facts.kind == "gpu" else 0.1),
+        dynamic_weights=rng.random() < 0.06,
+    )
+    weights = (5, 3, 1) if facts.kind == "gpu" else (8, 1, 1)
+    return typed(layer, rng.choices(("f32", "f16", "int8"), weights)[0])
+
+
+def _resized(rng: random.Random, layer: ConvProblem, facts: DeviceFacts) -> ConvProblem | None:
+    gpu = facts.kind == "gpu"
+    side = max(_spread(rng, 5, 2500), layer.kernel_h // 2, layer.stride_h)
+    signal = layer.kernel_h == 1 and layer.kernel_w > 7
+    height, width = (1, max(side * side, layer.kernel_w)) if signal else (side, side)
+    batch = _spread(rng, 1, 128) if gpu else rng.choice((1, 1, 1, 2))
+    elements = batch * height * width * max(layer.in_channels, layer.out_channels)
+    if not (4e5 if gpu else 1e4) < elements < (6e7 if gpu else 5e6):
+        return None
+    problem = replace(layer, batch=batch, height=height, width=width)
+    # FFT makes large kernels quick, and slower variants are seldom tried for them.
+    most = (2e11 if gpu else 2e9) * (4 if layer.kernel_h * layer.kernel_w > 100 else 1)
+    return problem if problem.flops < most else None

@@ -1,0 +1,124 @@
+"""`tune`: many problems, here or on the workers of an executor."""
+
+import math
+import time
+from collections.abc import Generator, Iterable
+from concurrent.futures import Executor, as_completed
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from convsel.errors import ArgumentError, WorkerError
+from convsel.problem.enums import TuningMode
+from convsel.problem.problem import ConvProblem
+from convsel.runtime.devices.lookup import DeviceLike, device_name, find_device
+from convsel.selection.constraints import Constraints, MethodLike, constraints_of
+from convsel.selection.result import Selection
+from convsel.selection.selector import select
+from convsel.tuning.recall import recall
+from convsel.tuning.records import Record
+from convsel.tuning.search import search
+from convsel.tuning.store import default_store
+
+_Results: TypeAlias = Generator[tuple[ConvProblem, Selection], None, None]
+
+
+def tune(
+    problems: Iterable[ConvProblem | str] | ConvProblem | str,
+    *,
+    mode: TuningMode | str = TuningMode.NORMAL,
+    seconds: float | None = None,
+    method: MethodLike = None,
+    max_workspace: int | None = None,
+    device: DeviceLike = None,
+    executor: Executor | None = None,
+    force: bool = False,
+    progress: bool = True,
+) -> list[Selection]:
+    """Measure each problem's variants, store the timings, and return what is now selected.
+
+    `seconds` is a budget for the whole call. A problem that is tuned already is left alone unless
+    `force`. With an `executor`, each worker tunes for its own device.
+    """
+    from rich.console import Console
+    from rich.progress import track
+
+    given = [problems] if isinstance(problems, ConvProblem | str) else list(problems)
+    listed = [each if isinstance(each, ConvProblem) else ConvProblem.parse(each) for each in given]
+    if seconds is not None and not seconds > 0:
+        raise ArgumentError(f"seconds must be positive, not {seconds!r}")
+    job = _Job(
+        constraints_of(method, None, max_workspace),
+        TuningMode(mode),
+        force,
+        time.time() + (seconds or math.inf),
+    )
+    distinct, budget = list(dict.fromkeys(listed)), seconds or math.inf
+    if executor is None:
+        results = _here(job, distinct, device)
+    else:
+        results = _on_workers(job, distinct, budget, device_name(device), executor)
+    console = Console(stderr=True)
+    shown = progress and (console.is_terminal or console.is_jupyter)
+    with closing(results):
+        found = dict(
+            track(
+                results,
+                "Tuning",
+                len(distinct),
+                console=console,
+                transient=True,
+                disable=not shown,
+                refresh_per_second=1,
+            )
+        )
+    return [found[problem] for problem in listed]
+
+
+@dataclass(frozen=True)
+class _Job:
+    constraints: Constraints
+    mode: TuningMode
+    force: bool
+    deadline: float
+
+    def __call__(
+        self, problem: ConvProblem, seconds: float, device: DeviceLike
+    ) -> tuple[list[Record], Selection]:
+        own, seconds = find_device(device), min(seconds, self.deadline - time.time())
+        records = search(own, problem, self.constraints, self.mode, seconds, self.force)
+        evidence = recall(problem, own.facts)
+        return records, select(problem, own.facts, self.constraints, evidence).selection
+
+
+def _here(job: _Job, problems: list[ConvProblem], device: DeviceLike) -> _Results:
+    for done, problem in enumerate(problems):
+        share = (job.deadline - time.time()) / (len(problems) - done)
+        yield problem, job(problem, share, device)[1]
+
+
+def _on_workers(
+    job: _Job, problems: list[ConvProblem], seconds: float, device: str | None, executor: Executor
+) -> _Results:
+    """Each record is stored as it arrives, so a failure loses none but its own."""
+    futures = {executor.submit(job, p, seconds / len(problems), device): p for p in problems}
+    failures = []
+    try:
+        for future in as_completed(futures):
+            try:
+                records, selection = future.result()
+            except Exception as error:  # each executor has its own for a lost worker
+                failures.append((futures[future], error))
+                continue
+            for record in records:
+                default_store().add(record)
+            yield futures[future], selection
+    finally:
+        for future in futures:
+            future.cancel()
+    if failures:
+        problem, cause = failures[0]
+        raise WorkerError(
+            f"{len(failures)} of {len(problems)} problems were not tuned; the others are stored."
+            f" The first was {problem}: {type(cause).__name__}: {cause}"
+        ) from cause

@@ -1,0 +1,1 @@
+"""Problems out of logs, CSV files and models, and the report on them."""
