@@ -1,5 +1,5 @@
-// WINOGRAD and FFT spread one NaN or Inf over a tile or block. When their last stage sees one, it
-// overwrites those outputs with plain dot products, so that non-finite values stay local.
+// The last resort of a method that transforms or splits its operands: a plain dot product, for an
+// output that overflowed on the way or met a weight that is not finite.
 
 #include "common/load.h"
 #include "common/store.h"
@@ -10,13 +10,10 @@ INLINE void recompute_output(const Conv* conv, const int n, const int channel, c
   float total = 0.0f, sum = 0.0f;
   int pending = 0;
   ROLLED
-  for (int k = 0; k < DEPTH; ++k) {
+  for (int k = 0; k < DEPTH && !isnan(sum); ++k) {
     const int tap = k / CIN, row = top + tap / KW * DH, column = left + tap % KW * DW;
     if (!inside(conv, row, column)) continue;
-    if (chunk_is_full(&pending, 1)) {
-      total += sum;
-      sum = 0.0f;
-    }
+    if (chunk_is_full(&pending, 1)) CARRY_OVER(float, total, sum)
     sum += load_one(conv, src_index(conv, n, channel / COUT * CIN + k % CIN, row, column)) *
            load_weight(conv, channel, k % CIN, tap);
   }

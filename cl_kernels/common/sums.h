@@ -1,6 +1,8 @@
 // Long sums. Products are always added in float, but at most CHUNK of them in a row before they
 // move to a total. Up to 256 products of 8-bit values stay under 2^24, so such a chunk is exact and
 // the integer total is too. For floats, chunks keep rounding from piling up on smooth data.
+// Past LONG_DEPTH it would pile up in the totals too, so what a total cannot take in stays behind
+// as the start of the next chunk. That is Kahan's summation, and it needs no further registers.
 
 #include "common/conv.h"
 
@@ -12,13 +14,31 @@ typedef floatV sumV;
 #define TO_SUM(value) (value)
 #endif
 
-// Moves `count` running sums to their totals.
-#define FLUSH(totals, sums, count)       \
-  UNROLL                                 \
-  for (int i_ = 0; i_ < (count); ++i_) { \
-    (totals)[i_] += TO_SUM((sums)[i_]);  \
-    (sums)[i_] = 0.0f;                   \
+#define LONG_DEPTH 32768
+#define LONG_SUMS (!QUANTIZED && DEPTH > LONG_DEPTH)
+
+// Adds `sum` to `total`, and leaves in `sum` what rounding dropped. An infinity drops nothing.
+#define CARRY_OVER(type, total, sum)                                    \
+  {                                                                     \
+    const type before_ = (total), after_ = before_ + (sum);             \
+    (total) = after_;                                                   \
+    (sum) = isfinite(after_) ? (sum) - (after_ - before_) : (type)0.0f; \
   }
+
+// Moves `count` running sums of `type` to their totals.
+#if LONG_SUMS
+#define FLUSH_AS(type, totals, sums, count) \
+  UNROLL                                    \
+  for (int i_ = 0; i_ < (count); ++i_) CARRY_OVER(type, (totals)[i_], (sums)[i_])
+#else
+#define FLUSH_AS(type, totals, sums, count) \
+  UNROLL                                    \
+  for (int i_ = 0; i_ < (count); ++i_) {    \
+    (totals)[i_] += TO_SUM((sums)[i_]);     \
+    (sums)[i_] = 0.0f;                      \
+  }
+#endif
+#define FLUSH(totals, sums, count) FLUSH_AS(floatV, totals, sums, count)
 
 // The whole of sum `i`. Short sums never use their totals, which then cost no registers.
 #define TOTAL(totals, sums, i) (DEPTH > CHUNK ? (totals)[i] + TO_SUM((sums)[i]) : TO_SUM((sums)[i]))

@@ -16,6 +16,7 @@
 // Totals are kept as [panel][vector][row], and NCHW reads up to a transpose past the last row.
 #define TOTALS_PITCH (BLOCK_ROWS + (NHWC ? 1 : VEC + 1))
 #define KEPT_PANELS (CHUNKS > 1 ? BLOCK_PANELS : 1)
+#define TOTALS (KEPT_PANELS * NV * TOTALS_PITCH)  // LONG_SUMS keep as many carries after them
 
 typedef struct {
   int group, first_pixel, pixels;
@@ -103,7 +104,17 @@ INLINE void multiply_block(const Conv* conv, global const floatV* panels, const 
         sumV sums[TILE];
         UNROLL
         for (int e = 0; e < TILE; ++e) sums[e] = TO_SUM(tile[e]);
-        if (!first) {
+#if LONG_SUMS
+        ROLLED
+        for (int e = 0; e < TILE; ++e) {
+          sumV* total = totals + e % NV * TOTALS_PITCH + row + e / NV;
+          if (first) total[0] = total[TOTALS] = 0.0f;
+          total[TOTALS] += sums[e];
+          CARRY_OVER(floatV, total[0], total[TOTALS])
+          sums[e] = total[0];
+        }
+#endif
+        if (!LONG_SUMS && !first) {
           UNROLL
           for (int e = 0; e < TILE; ++e) sums[e] += totals[e % NV * TOTALS_PITCH + row + e / NV];
         }
@@ -123,7 +134,7 @@ KERNEL void multiply(CONV_PARAMETERS OPERAND_PARAMETERS) {
   const Conv conv = BIND_CONV;
   Operand operand;
   BIND_OPERAND(operand);
-  sumV totals[KEPT_PANELS * NV * TOTALS_PITCH];
+  sumV totals[(LONG_SUMS ? 2 : 1) * TOTALS];
   const int pixels = output_pixels(&conv);
   const Share tiles = own_share(CEIL_DIV(pixels, MR), 0);
   const Share panels = own_share(PANELS, 1), groups = own_share(GROUPS, 2);

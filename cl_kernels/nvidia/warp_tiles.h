@@ -128,7 +128,7 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
       }
     }
 #if FLUSHES
-    if ((step + 1) % (TENSOR_CHUNK / STAGE_DEPTH) == 0) FLUSH(totals, sums.products, SUMS)
+    if ((step + 1) % (TENSOR_CHUNK / STAGE_DEPTH) == 0) FLUSH_AS(float, totals, sums.products, SUMS)
 #endif
   }
 #if FLUSHES

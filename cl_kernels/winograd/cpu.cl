@@ -31,6 +31,31 @@ INLINE void transform_inputs(const Conv* conv, const Block* block) {
   }
 }
 
+#if LONG_SUMS
+// A register tile takes the whole depth at once, which keeps its carries in the registers.
+INLINE void multiply_point(const Block* block, const int point, global const floatV* panels,
+                           const int count) {
+  for (int panel = 0; panel < count; ++panel) {
+    for (int row = 0; row < block->rows; row += MR) {
+      global const float* left =
+          (global const float*)(block->inputs + point * block->input_step + row * INPUT_PITCH);
+      floatV tile[TILE], totals[TILE];
+      CLEAR(tile, TILE);
+      CLEAR(totals, TILE);
+      for (long k0 = 0; k0 < CIN; k0 += KC) {
+        global const floatV* right = panels + ((long)panel * CIN + k0) * NV;
+        TILE_STEPS(tile, left[(long)i * INPUT_PITCH * VEC + k0 + k], right, min((long)KC, CIN - k0),
+                   right)
+        FLUSH(totals, tile, TILE)
+      }
+      global floatV* to =
+          block->products + point * block->product_step + (panel * block->rows + row) * NV;
+      UNROLL
+      for (int e = 0; e < TILE; ++e) to[e] = totals[e];
+    }
+  }
+}
+#else
 INLINE void multiply_point(const Block* block, const int point, global const floatV* panels,
                            const int count) {
   for (int panel = 0; panel < count; ++panel) {
@@ -60,6 +85,7 @@ INLINE void multiply_point(const Block* block, const int point, global const flo
     }
   }
 }
+#endif
 
 INLINE void transform_outputs(const Conv* conv, const Block* block, const Share panels) {
   const int down = tiles_down(conv), across = tiles_across(conv);
