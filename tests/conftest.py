@@ -26,9 +26,10 @@ def device():
 def cache(tmp_path, monkeypatch):
     """An empty cache folder, which still shares the built kernels of the other tests."""
     shared, own = Path(os.environ["CONVSEL_CACHE_DIR"]), tmp_path / "cache"
-    (shared / "programs").mkdir(parents=True, exist_ok=True)
     own.mkdir()
-    (own / "programs").symlink_to(shared / "programs")
+    for built in ("programs", "pocl", "nvidia"):
+        (shared / built).mkdir(parents=True, exist_ok=True)
+        (own / built).symlink_to(shared / built)
     monkeypatch.setenv("CONVSEL_CACHE_DIR", str(own))
     return own
 

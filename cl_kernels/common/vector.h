@@ -60,23 +60,21 @@ INLINE floatV load_aligned_halves(global const ushort* from) {
 #endif
 
 // Asks for the cache line at `pointer` to be brought as near as the second-level cache.
-// CPU_DEVICE is 0 where a CPU's kernel is run on something else, which may lack the instruction.
-#if CPU && CPU_DEVICE && defined(__has_builtin)
-#if __has_builtin(__builtin_prefetch)
+// The host defines HAS_PREFETCH_BUILTIN for the compilers where that is known to work.
+#if CPU && defined(HAS_PREFETCH_BUILTIN)
 #define PREFETCH(pointer) __builtin_prefetch((const void*)(size_t)(pointer), 0, 2)
-#endif
-#endif
-#ifndef PREFETCH
+#else
 #define PREFETCH(pointer)
 #endif
 #define LINE_BYTES 64
 
-// `probe` is a sum of `value * 0`, which stays zero for as long as every value is finite.
+// `probe` is a sum of values, which is not finite if any of them is not. Do not test with
+// `value * 0`: Mesa's compilers fold that to zero.
 INLINE bool saw_non_finite(const floatV probe) {
 #if VEC == 1
-  return probe != 0.0f;
+  return !isfinite(probe);
 #else
-  return any(probe != 0.0f);
+  return !all(isfinite(probe));
 #endif
 }
 

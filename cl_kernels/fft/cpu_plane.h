@@ -96,7 +96,7 @@ INLINE floatV store_row(const Conv* conv, const Pair* pair, const int row,
     ROLLED
     for (int i = 0; i * VEC < count; ++i) {
       const floatV sum = ((global const floatV*)from)[2 * i * PITCH + part];
-      probe += sum * 0.0f;
+      probe += sum;
       if (DST_X_STEP == 1) PREFETCH(conv->dst + index + i * VEC + ahead);
       store_columns(conv, index + i * VEC * DST_X_STEP, finish(conv, sum, channels),
                     count - i * VEC);

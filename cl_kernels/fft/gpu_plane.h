@@ -51,7 +51,7 @@ INLINE void inverse_plane(const Conv* conv, const Pair* pair, PLANE_SPACE Comple
   float probe = 0.0f;
   FOR_EACH_OWN(e, ELEMENTS) {
     const Complex z = plane[PLANE_INDEX(e)];
-    probe += (z.re + z.im) * 0.0f;
+    probe += z.re + z.im;
     UNROLL
     for (int part = 0; part < 2; ++part)
       if (outputs_from(conv, pair, part, e / FFT_W, e % FFT_W) > 0)

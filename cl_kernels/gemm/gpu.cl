@@ -23,14 +23,14 @@ kernel void im2col(CONV_PARAMETERS, global float* restrict lowered, const int fi
   if (group >= GROUPS) return;
   const int row = (NHWC ? id / QUADS : id) % rows, k = (NHWC ? id : id / rows) % QUADS * 4;
   const Window window = window_at(&conv, group, first + row);
-  const float4 quad = load_window(&conv, &window, k);
+  const float4 four = load_window(&conv, &window, k);
   global float* to = lowered + matrix_index(group, row, k, capacity, PACK_DEPTH);
 #if NHWC
-  *(global float4*)to = quad;
+  *(global float4*)to = four;
 #else
-  to[0] = quad.x;
-  to[capacity] = quad.y;
-  to[2 * capacity] = quad.z;
-  to[3 * capacity] = quad.w;
+  to[0] = four.x;
+  to[capacity] = four.y;
+  to[2 * capacity] = four.z;
+  to[3 * capacity] = four.w;
 #endif
 }

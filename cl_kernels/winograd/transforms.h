@@ -183,7 +183,7 @@ INLINE void transform_output(const Conv* conv, const Pixel origin, const int gro
       row_sum += row[j];
       values[j] = finish(conv, row[j], channels);
     }
-    probe += row_sum * 0.0f;
+    probe += row_sum;
     const int index = dst_index(conv, origin.n, channel, origin.y + i * DH, origin.x);
 #if DW == 1
     store_pixels(conv, index, values, RUN, columns, COUT - c, COUT);

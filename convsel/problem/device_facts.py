@@ -29,6 +29,8 @@ class DeviceFacts:
     """Whether it also has `wgmma`, which is compute capability 9.0's alone."""
     mali_target: str | None = None
     """ACL's `GPUTarget`, such as "G76", for a Mali GPU."""
+    max_loop_rounds: int | None = None
+    """The rounds, over all its loops, after which the driver cuts a work-item's loops short."""
 
     @property
     def identity(self) -> str:

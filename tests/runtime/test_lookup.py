@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import pyopencl as cl
 import pytest
 
@@ -11,22 +7,6 @@ from convsel import ArgumentError, ConvolutionLayer
 RUN = (
     "import numpy as np, convsel; x = np.ones((1, 1, 4, 4), 'f'); layer = convsel.configure(x, x)\n"
 )
-
-
-def run(script, **variables):
-    unset = (
-        "CONVSEL_DEVICE",
-        "PYOPENCL_CTX",
-        "XDG_CACHE_HOME",
-        "POCL_CACHE_DIR",
-        "CUDA_CACHE_PATH",
-    )
-    environment = {
-        name: value for name, value in os.environ.items() if name not in unset
-    } | variables
-    return subprocess.run(
-        [sys.executable, "-c", script], env=environment, capture_output=True, text=True
-    )
 
 
 def test_devices_are_listed_once_with_numpy_last(device):
@@ -48,20 +28,20 @@ def test_an_out_of_order_queue_is_refused(device):
         _ = ConvolutionLayer(cl.CommandQueue(device.queue.context, properties=unordered)).device
 
 
-def test_convsel_device_comes_before_pyopencl_ctx():
+def test_convsel_device_comes_before_pyopencl_ctx(run):
     script = RUN + "print(layer.device.name)"
     assert run(script, CONVSEL_DEVICE="NumPy", PYOPENCL_CTX="abacus").stdout == "numpy\n"
     assert "PYOPENCL_CTX='abacus' names no device" in run(script, PYOPENCL_CTX="abacus").stderr
 
 
-def test_devices_that_compile_nothing_give_numpy_and_one_warning():
+def test_devices_that_compile_nothing_give_numpy_and_one_warning(run):
     script = RUN + "print(layer.device.name, layer.run().item(), convsel.conv2d(x, x).item())"
     result = run(script, PYOPENCL_BUILD_OPTIONS="-Dglobal=broken")
     assert result.stdout == "numpy 16.0 16.0\n"
     assert result.stderr.count("pocl-opencl-icd") == 1
 
 
-def test_the_cache_variable_moves_all_that_is_written(device, tmp_path):
+def test_the_cache_variable_moves_all_that_is_written(run, device, tmp_path):
     (home := tmp_path / "home").mkdir()
     variables = {
         "HOME": str(home),

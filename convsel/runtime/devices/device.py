@@ -5,21 +5,22 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache, partial
 
-import numpy as np
 import pyopencl as cl
 
 from convsel.errors import DeviceError, Fault
 from convsel.problem.device_facts import NUMPY_FACTS
-from convsel.runtime.devices.drivers import facts_of, starts_unflushed, takes_host_pointers
-from convsel.runtime.devices.memory import Pool, allocate
+from convsel.runtime.devices.drivers import facts_of, name_of, starts_unflushed, takes_host_pointers
+from convsel.runtime.devices.environment import driver_settings
+from convsel.runtime.devices.memory import Pool
 from convsel.runtime.devices.programs import build
+from convsel.runtime.devices.proof import prove
 from convsel.runtime.job import Job
 from convsel.runtime.reports import kernel_fault
 
 _PROGRAMS_KEPT = 256
-_PROOF = "kernel void prove(global int* answer) { *answer = 42; }"
 
 _started = False
 _forked = False
@@ -82,9 +83,10 @@ class OpenCLDevice(Device):
     """A device with a driver. Its context is made at first use, unless a queue is given."""
 
     def __init__(self, device: cl.Device, queue: cl.CommandQueue | None = None) -> None:
-        self.name = f"{device.name.strip()} ({device.platform.name})"
+        self.name = name_of(device)
         self.facts = facts_of(device)
         self.opencl = device
+        self.proven = False
         self.takes_host_pointers = takes_host_pointers(device)
         self.starts_unflushed = starts_unflushed(device)
         self.lock = threading.RLock()
@@ -103,7 +105,8 @@ class OpenCLDevice(Device):
             return self._queue
         with self.lock, device_errors(self.name):
             if self._queue is None:
-                context = cl.Context([self.opencl])
+                with driver_settings():
+                    context = cl.Context([self.opencl])
                 return self._start(context, cl.CommandQueue(context))
             return self._queue
 
@@ -125,15 +128,10 @@ class OpenCLDevice(Device):
         return kernel_fault(self.facts, self.last_job, Fault("launch", str(error)))
 
     def prove(self) -> None:
-        """Raise `DeviceError` unless a tiny kernel runs: a listed device may compile nothing."""
-        queue, answer = self.queue, np.zeros(1, np.int32)
+        """Raise `DeviceError` unless a test kernel is right. The facts gain what it finds."""
         with device_errors(self.name):
-            kernel = cl.Kernel(self.program(_PROOF), "prove")
-            kernel.set_arg(0, buffer := allocate(queue, answer.nbytes, "a test"))
-            cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,))
-            cl.enqueue_copy(queue, answer, buffer)
-        if answer[0] != 42:
-            raise DeviceError(f"{self.name} gave a wrong result for a trivial kernel")
+            rounds = prove(self.queue.context, self.opencl)
+        self.facts, self.proven = replace(self.facts, max_loop_rounds=rounds), True
 
     def _start(self, context: cl.Context, queue: cl.CommandQueue) -> cl.CommandQueue:
         # Intel's runtime invalidates a queue once Python has collected its context.

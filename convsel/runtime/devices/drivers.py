@@ -1,58 +1,47 @@
 """Finding OpenCL drivers and their devices. Nothing here runs at import."""
 
-import os
 import sys
 from contextlib import suppress
-from functools import cache
-from importlib import metadata
-from pathlib import Path
 
 import pyopencl as cl
 
 from convsel.problem.device_facts import DeviceFacts
-from convsel.runtime.folders import cache_folder
+from convsel.runtime.devices.environment import driver_settings
 from convsel.selection.profiles import POCL
 from convsel.selection.targets import mali_target_of
 
 _HOPPER_LOCAL_BYTES = 224 * 1024
 """The driver reports 48 KiB, but gives a static `local` array all the shared memory there is."""
-
-
-@cache
-def prepare_drivers() -> None:
-    """Set what drivers read when they load. A user's own settings are left alone."""
-    with suppress(metadata.PackageNotFoundError):
-        # The wheel's own .icd file names a path on the machine that built it.
-        files = metadata.files("intel-opencl-rt") or []
-        ours = [str(Path(f.locate()).resolve()) for f in files if f.name == "libintelocl.so"]
-        listed = os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
-        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(
-            dict.fromkeys(filter(None, listed + ours))
-        )
-    # Pinned threads keep their caches warm, but PoCL pins to CPUs 0, 1, ... whether or not they are
-    # this process's to use.
-    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
-        os.environ.setdefault("POCL_AFFINITY", "1")
-    if os.environ.get("CONVSEL_CACHE_DIR"):
-        os.environ.setdefault("CUDA_CACHE_PATH", str(cache_folder() / "nvidia"))
-        with suppress(OSError):  # PoCL compiles in this folder, and cannot start without it
-            (pocl := cache_folder() / "pocl").mkdir(parents=True, exist_ok=True)
-            if os.access(pocl, os.W_OK):
-                os.environ.setdefault("POCL_CACHE_DIR", str(pocl))
+_NVIDIA_RESERVED_BYTES = 1024
+"""Elsewhere the driver's own few bytes count, and push a tile to its next alignment."""
+_PLAUSIBLE_MHZ = range(100, 10_000)
+"""Adreno reports a clock of 1 MHz."""
+_FPGA_EMULATOR = "FPGA Emulation"
+_EMULATORS = (_FPGA_EMULATOR, "llvmpipe", "SwiftShader", "Microsoft Basic Render")
+"""Parts of the names of CPUs that imitate other hardware."""
 
 
 def opencl_devices() -> list[cl.Device]:
     """Every device once, the most promising first."""
-    prepare_drivers()
-    found: dict[tuple[str, str, int], cl.Device] = {}
-    with suppress(cl.Error):
+    # A driver may be listed twice, and two platforms of one name may hold different devices.
+    found: dict[tuple[str, str, int, str], cl.Device] = {}
+    with driver_settings(), suppress(cl.Error):
         for platform in cl.get_platforms():
             with suppress(cl.Error):
                 for index, device in enumerate(platform.get_devices()):
-                    found.setdefault((platform.name, platform.version, index), device)
-    return sorted(
-        found.values(), key=lambda d: (is_simulator(d), is_cpu(d), d.platform.name == POCL)
-    )
+                    found.setdefault((platform.name, platform.version, index, device.name), device)
+    return sorted(found.values(), key=_rank)
+
+
+def _rank(device: cl.Device) -> tuple[bool, ...]:
+    emulated = any(part in device.name for part in _EMULATORS)
+    gpu = bool(device.type & cl.device_type.GPU)
+    return is_simulator(device), emulated, not gpu, not is_cpu(device), device.platform.name == POCL
+
+
+def name_of(device: cl.Device) -> str:
+    """What users know a device by."""
+    return f"{device.name.strip()} ({device.platform.name})"
 
 
 def is_simulator(device: cl.Device) -> bool:
@@ -62,15 +51,22 @@ def is_simulator(device: cl.Device) -> bool:
 
 def takes_host_pointers(device: cl.Device) -> bool:
     """Whether a kernel may be given the address of any NumPy array."""
-    with suppress(cl.Error):  # OpenCL 1.2 does not know the question
+    # OpenCL 1.2 does not know the question, and pyopencl built for it lacks the names.
+    with suppress(cl.Error, AttributeError):
         system = cl.device_svm_capabilities.FINE_GRAIN_SYSTEM
-        return is_cpu(device) and bool(device.svm_capabilities & system)
+        return hasattr(cl, "SVM") and is_cpu(device) and bool(device.svm_capabilities & system)
     return False
 
 
 def starts_unflushed(device: cl.Device) -> bool:
     """Whether the driver starts each launch at once, so that a flush would only cost time."""
     return sys.platform == "linux" and "NVIDIA" in device.platform.name
+
+
+def has_prefetch_builtin(device: cl.Device) -> bool:
+    """Whether `__builtin_prefetch` is known to work. Mesa accepts it, and then aborts."""
+    platform = device.platform.name
+    return is_cpu(device) and (platform == POCL or platform.startswith("Intel"))
 
 
 def facts_of(device: cl.Device) -> DeviceFacts:
@@ -82,19 +78,21 @@ def facts_of(device: cl.Device) -> DeviceFacts:
         "cl_nv_device_attribute_query" in device.extensions and "NVIDIA" in device.platform.name
     )
     capability = device.compute_capability_major_nv if nvidia else 0
+    local_bytes = device.local_mem_size - _NVIDIA_RESERVED_BYTES * nvidia
+    clock = device.max_clock_frequency
     return DeviceFacts(
         name=device.name.strip(),
         kind="cpu" if is_cpu(device) else "gpu",
-        compute_units=device.max_compute_units,
-        clock_mhz=device.max_clock_frequency,
+        compute_units=max(1, device.max_compute_units),
+        clock_mhz=clock if clock in _PLAUSIBLE_MHZ else 0,
         platform=device.platform.name,
         driver=device.driver_version,
         vector_width=lanes,
         vector_registers=16 if lanes == 8 or (lanes == 4 and x86) else 32,
-        local_bytes=_HOPPER_LOCAL_BYTES if capability == 9 else device.local_mem_size,
+        local_bytes=_HOPPER_LOCAL_BYTES if capability == 9 else local_bytes,
         tensor_cores=capability >= 8,
         warpgroups=capability == 9,
-        max_group_size=device.max_work_group_size,
+        max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         max_buffer_bytes=device.max_mem_alloc_size,
         memory_bytes=device.global_mem_size,
         mali_target=mali_target_of(device.name),
@@ -102,5 +100,7 @@ def facts_of(device: cl.Device) -> DeviceFacts:
 
 
 def is_cpu(device: cl.Device) -> bool:
-    """Whether this is a CPU and nothing else."""
+    """Whether this is a CPU and nothing else. Intel's FPGA emulator calls itself an accelerator."""
+    if _FPGA_EMULATOR in device.name:
+        return True
     return not device.type & cl.device_type.GPU and bool(device.type & cl.device_type.CPU)

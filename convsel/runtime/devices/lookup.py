@@ -28,9 +28,17 @@ def devices() -> list[Device]:
 
 
 def find_device(device: DeviceLike) -> Device:
-    """The device that an argument names. None is the environment's choice, or else the best."""
-    if isinstance(device, Device):
-        return device
+    """The device that an argument names. None is the environment's choice, or else the best.
+
+    However it is named, a device that fails its test kernel is a `DeviceError`.
+    """
+    found = device if isinstance(device, Device) else _look_up(device)
+    if isinstance(found, OpenCLDevice) and not found.proven:
+        found.prove()
+    return found
+
+
+def _look_up(device: DeviceLike) -> Device:
     if device is None and (fragment := os.environ.get("CONVSEL_DEVICE")):
         device = fragment
     if isinstance(device, str) and device.lower() == NUMPY.name:
@@ -74,8 +82,11 @@ def _first_working(candidates: list[OpenCLDevice]) -> OpenCLDevice:
             device.prove()
         except DeviceError as error:
             failures.append(str(error))
-        else:
-            return device
+            continue
+        if failures:
+            message = f"convsel uses {device.name}, because {'; '.join(failures)}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return device
     raise DeviceError("; ".join(failures) or "no OpenCL driver lists a device")
 
 
@@ -113,7 +124,7 @@ def _named(fragment: str) -> Device:
 
 @cache
 def _chosen_by_pyopencl(answers: str) -> Device:
-    drivers.prepare_drivers()
+    drivers.opencl_devices()  # starts the drivers with their settings
     try:
         chosen = cl.choose_devices(interactive=False, answers=answers.split(":"))
     except (cl.Error, RuntimeError) as error:
@@ -131,4 +142,8 @@ def _of_queue(queue: cl.CommandQueue) -> OpenCLDevice:
     device = _by_queue.get(queue.int_ptr)
     if device is None:
         device = _by_queue[queue.int_ptr] = OpenCLDevice(queue.device, queue)
+        if not own.proven:
+            device.prove()  # in the queue's context, as a second one is costly on a GPU
+            own.facts, own.proven = device.facts, True
+        device.facts, device.proven = own.facts, True
     return device

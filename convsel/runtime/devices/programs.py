@@ -5,7 +5,6 @@ stale lock makes it wait.
 """
 
 import hashlib
-import linecache
 import os
 import re
 import threading
@@ -15,7 +14,7 @@ from contextlib import suppress
 import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
-from convsel.runtime.devices.drivers import is_simulator
+from convsel.runtime.devices.drivers import has_prefetch_builtin, is_simulator
 from convsel.runtime.folders import cache_folder, write_whole
 
 _SM_90A = b"//sm_90a "
@@ -30,40 +29,37 @@ def build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
     with _WARNINGS_LOCK, warnings.catch_warnings(action="ignore", category=UserWarning):
         if has_src_build_cache(device) or is_simulator(device):
             return _compile(context, device, source)
-        options = os.environ.get("PYOPENCL_BUILD_OPTIONS")
-        key = repr((device.name, device.version, device.driver_version, options, source))
+        driver = device.platform.name, device.version, device.driver_version
+        options = _options(device), os.environ.get("PYOPENCL_BUILD_OPTIONS")
+        key = repr((device.name, device.max_compute_units, driver, options, source))
         path = cache_folder() / "programs" / hashlib.sha256(key.encode()).hexdigest()
         with suppress(OSError, cl.Error):
             stored = path.read_bytes()
             if hashlib.sha256(binary := stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
-                cached: cl.Program = cl.Program(context, [device], [binary]).build()
+                cached: cl.Program = cl.Program(context, [device], [binary]).build(devices=[device])
                 return cached
         program = _compile(context, device, source)
         with suppress(OSError):
-            binary = program.binaries[program.devices.index(device)]
+            binary = _binary(program, device)
             write_whole(path, hashlib.sha256(binary).digest() + binary)
         return program
 
 
-def make_kernel(program: cl.Program, name: str) -> cl.Kernel:
-    """A kernel that leaves nothing behind.
+def _options(device: cl.Device) -> list[str]:
+    return ["-w", *["-DHAS_PREFETCH_BUILTIN"] * has_prefetch_builtin(device)]
 
-    pyopencl generates Python for each, whose text would stay in `linecache` for good, and make
-    every later kernel slower to create.
-    """
-    before = set(linecache.cache)
-    kernel = cl.Kernel(program, name)
-    for added in set(linecache.cache) - before:
-        if added.startswith("<generated"):
-            linecache.cache.pop(added, None)
-    return kernel
+
+def _binary(program: cl.Program, device: cl.Device) -> bytes:
+    """A program has a binary for each device of its context, though it is built for one."""
+    binary: bytes = program.binaries[program.devices.index(device)]
+    return binary
 
 
 def _compile(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
     program = cl.Program(context, source)
     program.get_info(cl.program_info.NUM_DEVICES)  # any question turns pyopencl's cache off
-    program.build(["-w"], [device])
-    if "#define WARPGROUPS 1" in source and _SM_90A in (ptx := program.binaries[0]):
+    program.build(_options(device), [device])
+    if "#define WARPGROUPS 1" in source and _SM_90A in (ptx := _binary(program, device)):
         ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", ptx).replace(_SM_90A, b"")
-        program = cl.Program(context, [device], [ptx]).build()
+        program = cl.Program(context, [device], [ptx]).build(devices=[device])
     return program

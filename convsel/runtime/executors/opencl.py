@@ -14,8 +14,8 @@ from convsel.methods.bindings import CHANNEL_PADDING, Bindings
 from convsel.methods.plan import Launch
 from convsel.runtime.devices.device import OpenCLDevice, device_errors
 from convsel.runtime.devices.drivers import is_cpu
+from convsel.runtime.devices.kernels import make_kernel
 from convsel.runtime.devices.memory import Scratch, allocate
-from convsel.runtime.devices.programs import make_kernel
 from convsel.runtime.executors.eventless import starter
 from convsel.runtime.job import Job
 from convsel.runtime.reports import kernel_fault
@@ -136,8 +136,9 @@ class OpenCLExecutor:
         overlaps = isinstance(src, np.ndarray) and np.may_share_memory(src, dst)
         shared = self._shared(dst, cl.mem_flags.READ_WRITE) if is_clean and not overlaps else None
         target = self._staged("dst", dst.nbytes) if shared is None else shared
-        done = self._enqueue(self._run, source, target, waits, isinstance(target, cl.SVM))
-        if done and isinstance(target, cl.SVM):
+        by_address = not isinstance(target, cl.Buffer)
+        done = self._enqueue(self._run, source, target, waits, by_address)
+        if done and by_address:
             done.wait()
         elif is_clean:
             # Reading a buffer into its own host memory copies nothing, but makes the memory valid.

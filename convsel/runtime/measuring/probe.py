@@ -10,6 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from convsel.runtime.devices.device import OpenCLDevice, device_errors
+from convsel.runtime.devices.kernels import make_kernel
 from convsel.runtime.devices.memory import allocate
 from convsel.runtime.measuring.measure import seconds_per_call
 from convsel.runtime.measuring.roofline import Roofline, measure_roofline
@@ -50,9 +51,9 @@ def probe(device: OpenCLDevice) -> Probe:
         queue = own.queue
         measure("build a small kernel", lambda: own.program(unseen_source()), 3)
         program = own.program(unseen_source())
-        measure("create a kernel", lambda: cl.Kernel(program, "touch"))
+        measure("create a kernel", lambda: make_kernel(program, "touch"))
         measure("create a buffer", lambda: allocate(queue, COPIED_BYTES, "a probe"))
-        kernel, buffer = cl.Kernel(program, "touch"), allocate(queue, COPIED_BYTES, "a probe")
+        kernel, buffer = make_kernel(program, "touch"), allocate(queue, COPIED_BYTES, "a probe")
         kernel.set_arg(0, buffer)
 
         def launch() -> cl.Event:

@@ -6,6 +6,7 @@ import pyopencl as cl
 
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.devices.device import OpenCLDevice
+from convsel.runtime.devices.kernels import make_kernel
 from convsel.runtime.devices.memory import allocate
 from convsel.runtime.measuring.measure import seconds_per_call
 from convsel.runtime.sources import source_of
@@ -42,7 +43,7 @@ def measure_roofline(device: OpenCLDevice) -> Roofline:
         cl.enqueue_fill_buffer(queue, buffer, bytes(4), 0, buffer.size)
 
     def best_seconds(name: str, size: int, local: tuple[int] | None) -> float:
-        kernel = cl.Kernel(program, name)
+        kernel = make_kernel(program, name)
         for position, buffer in enumerate(buffers):
             kernel.set_arg(position, buffer)
 

@@ -1,0 +1,71 @@
+"""The variables that drivers read as they start, set for no longer than that takes."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from convsel.runtime.folders import cache_folder
+
+_NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
+
+_lock = threading.RLock()
+
+
+@contextmanager
+def variables(values: Mapping[str, str]) -> Iterator[None]:
+    """Set some environment variables, and put them back afterwards."""
+    with _lock:
+        before = {name: os.environ.get(name) for name in values}
+        try:
+            os.environ.update(values)
+            yield
+        finally:
+            for name, value in before.items():
+                if value is None:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ[name] = value
+
+
+def driver_settings() -> AbstractContextManager[None]:
+    """For the calls that may start a driver: listing devices, and a device's first program."""
+    return variables(_settings())
+
+
+@cache
+def _settings() -> dict[str, str]:
+    """A user's own settings are left alone."""
+    ours = {}
+    # Pinned threads keep their caches warm, but PoCL pins to CPUs 0, 1, ... whether or not they are
+    # this process's to use.
+    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
+        ours["POCL_AFFINITY"] = "1"
+    if os.environ.get("CONVSEL_CACHE_DIR"):
+        ours["CUDA_CACHE_PATH"] = str(cache_folder() / "nvidia")
+        with suppress(OSError):  # PoCL compiles in this folder, and cannot start without it
+            (pocl := cache_folder() / "pocl").mkdir(parents=True, exist_ok=True)
+            if os.access(pocl, os.W_OK):
+                ours["POCL_CACHE_DIR"] = str(pocl)
+    settings = {name: value for name, value in ours.items() if name not in os.environ}
+    listed = os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
+    if libraries := dict.fromkeys(filter(None, [*listed, *_unregistered_drivers()])):
+        settings["OCL_ICD_FILENAMES"] = os.pathsep.join(libraries)
+    return settings
+
+
+def _unregistered_drivers() -> Iterator[str]:
+    """The libraries that no .icd file leads to. The loader passes over any that is absent."""
+    with suppress(metadata.PackageNotFoundError):
+        # The wheel's own .icd file names a path on the machine that built it.
+        for file in metadata.files("intel-opencl-rt") or []:
+            if file.name == "libintelocl.so":
+                yield str(Path(file.locate()).resolve())
+    # A container often has NVIDIA's library without its .icd file.
+    vendors = Path(os.environ.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")
+    if sys.platform == "linux" and not any(vendors.glob("*nvidia*.icd")):
+        yield _NVIDIA_LIBRARY

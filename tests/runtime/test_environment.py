@@ -1,0 +1,52 @@
+import pytest
+
+from convsel.runtime.devices import environment
+
+UNCHANGED = """
+import linecache, os, sys
+import pyopencl as cl
+
+listings, list_platforms = [], cl.get_platforms
+cl.get_platforms = lambda: listings.append(1) or list_platforms()
+before = dict(os.environ), set(linecache.cache)
+import convsel, convsel.cli.main
+
+assert (dict(os.environ), set(linecache.cache)) == before and not listings
+assert not [name for name in ("onnx", "torch", "pyopencl.invoker") if name in sys.modules]
+
+import numpy as np
+x = np.ones((1, 1, 4, 4), "f")
+assert convsel.conv2d(x, x).item() == 16 and listings
+assert dict(os.environ) == before[0]
+generated = {name for name in linecache.cache if name.startswith("<generated: ")}
+assert generated <= before[1], generated
+"""
+
+
+@pytest.mark.parametrize("variables", [{}, {"PYOPENCL_NO_CACHE": "1", "OCL_ICD_FILENAMES": ""}])
+def test_importing_and_running_change_nothing_outside(run, variables):
+    assert run(UNCHANGED, **variables).stderr == ""
+
+
+def test_pyopencl_keeps_its_caches_when_convsel_comes_first(run):
+    script = "import convsel, pyopencl.invoker; print(hasattr(pyopencl.invoker, 'invoker_cache'))"
+    assert run(script).stdout == "True\n"
+
+
+def test_variables_are_put_back_after_an_exception(monkeypatch):
+    monkeypatch.setenv("CONVSEL_THEIRS", "theirs")
+    before = dict(environment.os.environ)
+    with pytest.raises(KeyError), environment.variables({"CONVSEL_THEIRS": "a", "CONVSEL_B": "b"}):
+        raise KeyError(environment.os.environ["CONVSEL_B"])
+    assert environment.os.environ == before
+
+
+@pytest.mark.slow
+def test_nvidias_library_is_found_without_its_icd_file(run, tmp_path):
+    """PoCL's library stands in for it."""
+    maps = run("import convsel; convsel.devices(); print(open('/proc/self/maps').read())").stdout
+    library = next(word for word in maps.split() if "libpocl.so" in word)
+    (tmp_path / "libnvidia-opencl.so.1").symlink_to(library)
+    script = "import convsel, pyopencl as cl; convsel.devices(); print(cl.get_platforms())"
+    folders = {"OCL_ICD_VENDORS": str(tmp_path), "LD_LIBRARY_PATH": str(tmp_path)}
+    assert "Portable Computing Language" in run(script, **folders, OCL_ICD_FILENAMES="").stdout
