@@ -43,7 +43,7 @@ def _probed(device: OpenCLDevice) -> dict[str, Any]:
         device.prove()
     except DeviceError as error:
         return found | {"unusable": str(error)}
-    return found | {"roofline": measured.roofline, "seconds": measured.costs}
+    return found | {"facts": device.facts, "roofline": measured.roofline, "seconds": measured.costs}
 
 
 def _show_probe(found: dict[str, Any]) -> None:

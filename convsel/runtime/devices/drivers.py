@@ -1,5 +1,6 @@
 """Finding OpenCL drivers and their devices. Nothing here runs at import."""
 
+import os
 import sys
 from contextlib import suppress
 
@@ -49,6 +50,11 @@ def is_simulator(device: cl.Device) -> bool:
     return "oclgrind" in device.platform.name.lower()
 
 
+def is_nvidia(device: cl.Device) -> bool:
+    """Whether this is NVIDIA's own driver."""
+    return "NVIDIA" in device.platform.name
+
+
 def takes_host_pointers(device: cl.Device) -> bool:
     """Whether a kernel may be given the address of any NumPy array."""
     # OpenCL 1.2 does not know the question, and pyopencl built for it lacks the names.
@@ -60,7 +66,7 @@ def takes_host_pointers(device: cl.Device) -> bool:
 
 def starts_unflushed(device: cl.Device) -> bool:
     """Whether the driver starts each launch at once, so that a flush would only cost time."""
-    return sys.platform == "linux" and "NVIDIA" in device.platform.name
+    return sys.platform == "linux" and is_nvidia(device)
 
 
 def has_prefetch_builtin(device: cl.Device) -> bool:
@@ -74,19 +80,18 @@ def facts_of(device: cl.Device) -> DeviceFacts:
     width = device.native_vector_width_float
     lanes = 16 if width >= 16 else 8 if width >= 8 else 4
     x86 = any(maker in device.vendor for maker in ("Intel", "AMD"))
-    nvidia = (
-        "cl_nv_device_attribute_query" in device.extensions and "NVIDIA" in device.platform.name
-    )
+    nvidia = is_nvidia(device) and "cl_nv_device_attribute_query" in device.extensions
     capability = device.compute_capability_major_nv if nvidia else 0
     local_bytes = device.local_mem_size - _NVIDIA_RESERVED_BYTES * nvidia
     clock = device.max_clock_frequency
+    options = os.environ.get("PYOPENCL_BUILD_OPTIONS")  # they change what was measured
     return DeviceFacts(
         name=device.name.strip(),
         kind="cpu" if is_cpu(device) else "gpu",
         compute_units=max(1, device.max_compute_units),
         clock_mhz=clock if clock in _PLAUSIBLE_MHZ else 0,
         platform=device.platform.name,
-        driver=device.driver_version,
+        driver=f"{device.driver_version} {options}" if options else device.driver_version,
         vector_width=lanes,
         vector_registers=16 if lanes == 8 or (lanes == 4 and x86) else 32,
         local_bytes=_HOPPER_LOCAL_BYTES if capability == 9 else local_bytes,

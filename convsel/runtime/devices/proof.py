@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from convsel.errors import DeviceError
 from convsel.runtime.devices.drivers import is_simulator, name_of
 from convsel.runtime.devices.environment import driver_settings
-from convsel.runtime.devices.kernels import make_kernel
+from convsel.runtime.devices.kernels import largest_group, make_kernel
 from convsel.runtime.devices.programs import build
 
 _GROUP_SIZE = 8
@@ -30,8 +30,7 @@ def prove(context: cl.Context, device: cl.Device) -> int | None:
     source = files("convsel.cl_kernels").joinpath("probe/proof.cl").read_text(encoding="utf-8")
     with driver_settings():
         kernel = make_kernel(build(context, device, source), "prove")
-    allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-    size = min(_GROUP_SIZE, allowed)
+    size = min(_GROUP_SIZE, largest_group(kernel, device))
 
     items = np.arange(2 * size)
     floats = np.stack([37 * items - 299, items + 1, 2049 + items, 3 - items], 1).astype(np.float32)

@@ -66,4 +66,5 @@ def probe(device: OpenCLDevice) -> Probe:
         host = np.ones(COPIED_BYTES, np.uint8)
         measure("upload 32 MiB", lambda: cl.enqueue_copy(queue, buffer, host), 5)
         measure("download 32 MiB", lambda: cl.enqueue_copy(queue, host, buffer), 5)
+        own.prove()
         return Probe(measure_roofline(own), costs)

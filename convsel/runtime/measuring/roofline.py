@@ -6,7 +6,7 @@ import pyopencl as cl
 
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.devices.device import OpenCLDevice
-from convsel.runtime.devices.kernels import make_kernel
+from convsel.runtime.devices.kernels import largest_group, make_kernel
 from convsel.runtime.devices.memory import allocate
 from convsel.runtime.measuring.measure import seconds_per_call
 from convsel.runtime.sources import source_of
@@ -32,18 +32,22 @@ def measure_roofline(device: OpenCLDevice) -> Roofline:
     """Time the two kernels of roofline.cl."""
     facts, queue = device.facts, device.queue
     lanes = facts.vector_width if facts.kind == "cpu" else 4
-    group = 1 if facts.kind == "cpu" else min(256, facts.max_group_size)
-    items = facts.compute_units * group * (1 if facts.kind == "cpu" else 8)
     steps = _STEPS * (100 if facts.kind == "cpu" else 1)
+    if facts.max_loop_rounds:  # even if the loop over the chains is not unrolled
+        steps = min(steps, facts.max_loop_rounds // (2 * _CHAINS))
     defines: dict[str, int | str] = {"floatV": f"float{lanes}", "CHAINS": _CHAINS, "STEPS": steps}
     program = device.program(source_of("probe/roofline.cl", defines))
+    kernels = {name: make_kernel(program, name) for name in ("multiply_add", "copy")}
+    largest = largest_group(kernels["multiply_add"], device.opencl)
+    group = 1 if facts.kind == "cpu" else min(256, largest)
+    items = facts.compute_units * group * (1 if facts.kind == "cpu" else 8)
     copied = min(_COPIED_BYTES, facts.max_buffer_bytes // 4096 * 4096)
     buffers = [allocate(queue, copied, "the roofline's buffer") for _ in range(2)]
     for buffer in buffers:
         cl.enqueue_fill_buffer(queue, buffer, bytes(4), 0, buffer.size)
 
     def best_seconds(name: str, size: int, local: tuple[int] | None) -> float:
-        kernel = make_kernel(program, name)
+        kernel = kernels[name]
         for position, buffer in enumerate(buffers):
             kernel.set_arg(position, buffer)
 
