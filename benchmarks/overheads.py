@@ -31,7 +31,7 @@ from convsel import (
     Size2D,
     Tensor,
 )
-from convsel.runtime.executors import opencl as opencl_executor
+from convsel.runtime.executors import launches
 from convsel.runtime.measuring.measure import seconds_per_call
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
@@ -74,7 +74,7 @@ def in_new_processes(name: str, count: int) -> list[Any]:
 
 def python_per_run() -> float:
     """Seconds in `run` when the launch itself does nothing."""
-    with mock.patch.object(opencl_executor, "starter", lambda *arguments: bool):
+    with mock.patch.object(launches, "starter", lambda *arguments: bool):
         run = ready(LAYER)[1]
     return seconds_per_call(run, lambda: None, 0.5, queued=False)
 
@@ -117,16 +117,16 @@ def tuning_time() -> float:
 def repair_cost(problem: ConvProblem, method: ConvolutionMethod) -> float:
     """A method's time on finite data, over its time with the test for non-finite values cut out."""
     device = ConvolutionLayer().device
-    plan = select(problem, device.facts, Constraints(frozenset([method]))).plans[0]
+    job = select(problem, device.facts, Constraints(frozenset([method]))).jobs[0]
     race = Race(bench := Bench(device, problem), 0.004)
-    race.enter("with", bench.load(plan))
+    race.enter("with", bench.load(job))
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copytree(Path(__file__).parent.parent / "cl_kernels", Path(folder, "kernels"))
         text, start = (copy / "common/vector.h").read_text(), "saw_non_finite(const floatV probe) {"
         assert start in text
         (copy / "common/vector.h").write_text(text.replace(start, f"{start} return false;"))
         with mock.patch.dict(os.environ, CONVSEL_KERNEL_DIR=str(copy)):
-            race.enter("without", bench.load(plan))
+            race.enter("without", bench.load(job))
     for _ in range(150):
         race.lap()
     return race.timings()["with"].seconds / race.timings()["without"].seconds

@@ -19,11 +19,11 @@ from tabulate import tabulate
 
 import convsel
 from convsel import ConvolutionMethod, ConvProblem, Device
-from convsel.methods.group_sizes import regrouped
 from convsel.runtime.devices.lookup import find_device
 from convsel.selection.acl_rules import verdicts
 from convsel.selection.constraints import Constraints
 from convsel.selection.evidence import Evidence
+from convsel.selection.names import regrouped
 from convsel.selection.result import leaders
 from convsel.selection.selector import select
 from convsel.tuning import recall, search
@@ -31,7 +31,7 @@ from convsel.tuning.bench import Bench
 from convsel.tuning.generated import random_layers, typed
 from convsel.tuning.race import Race
 from convsel.tuning.store import Store
-from convsel.tuning.survey import Batch, plans_of, prebuilt, time_variants
+from convsel.tuning.survey import Batch, jobs_of, prebuilt, time_variants
 
 ACL_TARGET = "G76"
 _NO_TABLES = Evidence(tables=False)
@@ -66,13 +66,11 @@ def afresh(device: Device, problem: ConvProblem, variants: set[str], laps: int) 
     """The seconds of a few variants, taking turns."""
     if len(variants) == 1:
         return dict.fromkeys(variants, 1.0)
-    plans = plans_of(problem, device.facts)
-    plans |= {
-        each.variant: each for plan in plans.values() for each in regrouped(plan, device.facts)
-    }
+    jobs = jobs_of(problem, device.facts)
+    jobs |= {each.name: each for job in jobs.values() for each in regrouped(job)}
     race = Race(bench := Bench(device, problem), 0.002)
     for variant in sorted(variants):
-        race.enter(variant, bench.load(plans[variant]))
+        race.enter(variant, bench.load(jobs[variant]))
     for _ in range(laps):
         race.lap()
     return {variant: timing.seconds for variant, timing in race.timings().items()}
@@ -80,7 +78,7 @@ def afresh(device: Device, problem: ConvProblem, variants: set[str], laps: int) 
 
 def worth_a_run(problem: ConvProblem, device: Device) -> list[str]:
     """All variants but any that would take very long for no chance at all."""
-    choice = select(problem, device.facts, Constraints(), _NO_TABLES, every=True)
+    choice = select(problem, device.facts, Constraints(), _NO_TABLES)
     candidates = choice.selection.candidates
     limit = max(_SLOWEST_TIMED, 20 * (candidates[0].estimated_seconds or 0))
     return [each.variant for each in candidates if (each.estimated_seconds or 0) < limit]

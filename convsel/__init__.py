@@ -20,16 +20,15 @@ from convsel.errors import (
     UnsupportedError,
     WorkerError,
 )
-from convsel.inspection.trace import Stage, Trace
 from convsel.layer.convolution_layer import ConvolutionLayer, configure
 from convsel.layer.functional import conv2d
 from convsel.layer.queries import Status, explain, get_convolution_method, validate
 from convsel.problem.arguments import calculate_same_pad
+from convsel.problem.data_types import DataType
 from convsel.problem.enums import (
     ActivationFunction,
     ConvolutionMethod,
     DataLayout,
-    DataType,
     DimensionRoundingType,
     TuningMode,
 )
@@ -43,10 +42,11 @@ from convsel.problem.infos import (
     WeightsInfo,
 )
 from convsel.problem.problem import ConvProblem
-from convsel.reference.quantization import dequantize, quantize
+from convsel.problem.quantization import dequantize, quantize
 from convsel.runtime.devices.device import Device
 from convsel.runtime.devices.lookup import devices
 from convsel.runtime.tensors.tensor import Tensor
+from convsel.runtime.trace import Stage, Trace
 from convsel.selection.result import Candidate, Rejection, Selection
 from convsel.tuning.store import export_records, merge_records
 from convsel.tuning.tuner import tune

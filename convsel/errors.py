@@ -38,6 +38,10 @@ class StateError(ConvselError, RuntimeError):
     """A layer was used before it had a configuration or its data."""
 
 
+class NotPicklableError(ConvselError, TypeError):
+    """Something that lives on a device was to be pickled."""
+
+
 class DeviceError(ConvselError, RuntimeError):
     """An OpenCL device failed, or cannot be used from this process."""
 

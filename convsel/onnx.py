@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from convsel.errors import ArgumentError
 from convsel.layer.cache import shared_layer
+from convsel.problem.data_types import DataType
 from convsel.problem.describe import argument_errors, data_type_of
-from convsel.problem.enums import DataType
 from convsel.problem.infos import QuantizationInfo
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.devices.lookup import find_device

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,12 +11,12 @@ import numpy as np
 import convsel
 from convsel import ConvProblem, QuantizationInfo
 from convsel.reference.accuracy import Contract
-from convsel.runtime.executors.executor import make_executor
-from convsel.runtime.job import Job
+from convsel.runtime.executors.guarded import POISONS
+from convsel.runtime.jobs import GuardedJob, load_parameters, make_executor
 from convsel.runtime.measuring.measure import random_values
-from convsel.selection.candidates import shapes_of
+from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
-from convsel.selection.selector import select
+from convsel.selection.shapes import shapes_of
 from convsel.tuning.generated import typed
 
 DATA = Path(__file__).parent / "data"
@@ -57,55 +58,44 @@ def acl_rows(name):
         return list(csv.DictReader(file))
 
 
-def plans(p, facts, every_tile=False):
-    """The best plan of each kernel, or all plans. A CPU also gets the GPU-shaped ones."""
-    found = {}
+def jobs(p, facts, every_tile=False):
+    """One job of each kernel, or all of them. A CPU also gets the GPU-shaped ones.
+
+    The problem alone picks the size, so that a new profile does not change what is tested.
+    """
+    kernels, turn = {}, zlib.crc32(str(p.weights_shape).encode())
     for shaped in shapes_of(facts):
-        for plan in select(p, shaped, Constraints(), every=True).plans:
-            kernel = (
-                (plan.run[-1].program.path, plan.run[-1].kernel, plan.method) if plan.run else 0
-            )
-            shape = re.search("cpu|gpu|nvidia_[^_]+|numpy", plan.variant)[0]
-            found.setdefault(plan.variant if every_tile or not kernel else (kernel, shape), plan)
-    return list(found.values())
+        for job in eligible_jobs(p, shaped, Constraints())[0]:
+            last, tile = job.plan.run[-1], getattr(job.variant, "tile", None)
+            kernel = (last.program.path, last.kernel, job.method, job.variant.kind)
+            kernels.setdefault((kernel, getattr(tile, "panel_format", None)), []).append(job)
+    if every_tile:
+        return [job for own in kernels.values() for job in own]
+    return [own[turn % len(own)] for own in kernels.values()]
 
 
-def run_plan(device, p, plan, x, w, b):
-    """Run with NaN or other rubbish in the scratch, and guard bands around the output."""
-    executor = make_executor(device, Job(p, plan))
-    executor.load_weights(w)
-    executor.load_biases(b)
-    poison_scratch(device, plan)
-    size, guard = int(np.prod(p.dst_shape)) * p.dst_type.dtype.itemsize, 256
-    memory = np.full(size + 2 * guard, 0xFF, np.uint8)
-    y = memory[guard:-guard].view(p.dst_type.dtype).reshape(p.dst_shape)
-    if device.facts.kind == "gpu":
-        poison(device, "dst", size)
-    executor.run(x, y)
-    assert (memory[:guard] == 0xFF).all() and (memory[-guard:] == 0xFF).all(), plan.variant
-    return y
-
-
-def poison_scratch(device, plan):
-    for slot, size in enumerate(plan.scratch.values()):
-        poison(device, slot, size)
-
-
-def poison(device, slot, size, held={}):  # noqa: B006 - the pool keeps only what someone holds
-    import pyopencl as cl
-
-    scratch = held[slot] = device.pool.take(slot, size, "poison")
-    cl.enqueue_fill_buffer(device.queue, scratch.buffer, np.uint8(0xFF), 0, size)
+def run_job(device, job, x, w, b):
+    """Run in guarded buffers with rubbish in all that holds nothing, and return the output."""
+    p = job.problem
+    if device.queue is None:
+        executor, y = make_executor(device, job), np.empty(p.dst_shape, p.dst_type.dtype)
+        load_parameters(executor, w, b)
+        executor.run([x], [y])
+        return y
+    executor = GuardedJob(device, job, reported=False)
+    load_parameters(executor, w, b)
+    assert list(executor.steps([x], POISONS[-1]))
+    return executor.output(p.dst_shape)
 
 
 def results(device, p, x, w, b=None, only=None, every_tile=False):
     """(variant, output) of each kernel whose variant matches `only`. There must be one."""
     b = np.zeros(p.out_channels, p.bias_type.dtype) if b is None else b
     chosen = [
-        each for each in plans(p, device.facts, every_tile) if re.search(only or "", each.variant)
+        each for each in jobs(p, device.facts, every_tile) if re.search(only or "", each.name)
     ]
     assert chosen, f"no variant matches {only}"
-    return [(plan.variant, run_plan(device, p, plan, x, w, b)) for plan in chosen]
+    return [(job.name, run_job(device, job, x, w, b)) for job in chosen]
 
 
 def check(device, p, x=None, w=None, b=None, only=None, every_tile=False):

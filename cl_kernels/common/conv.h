@@ -1,8 +1,9 @@
 // The arguments that every kernel starts with, and the addressing of tensors.
 //
 // Compile-time: NHWC (0 for NCHW), GROUPS, CIN and COUT (channels per group), KH and KW (kernel),
-// SH and SW (stride), DH and DW (dilation), and SRC_TYPE, WEIGHTS_TYPE and DST_TYPE. Batch, image
-// size and padding arrive in `LayerArguments`, so a new image size compiles nothing.
+// SH and SW (stride), DH and DW (dilation), and SRC_TYPE, WEIGHTS_TYPE and DST_TYPE, each with the
+// type that holds its bits, as in SRC_STORAGE. Batch, image size and padding arrive in
+// `LayerArguments`, so a new image size compiles nothing.
 
 #include "common/vector.h"
 
@@ -11,12 +12,6 @@
 #define U8 2
 #define S8 3
 #define S32 4
-#define STORAGE(type) JOIN(STORAGE_, type)
-#define STORAGE_0 float
-#define STORAGE_1 ushort
-#define STORAGE_2 uchar
-#define STORAGE_3 char
-#define STORAGE_4 int
 
 #define QUANTIZED (SRC_TYPE == U8 || SRC_TYPE == S8)
 #define SRC_CHANNELS (GROUPS * CIN)
@@ -24,9 +19,9 @@
 #define TAPS (KH * KW)
 #define DEPTH (TAPS * CIN)
 
-typedef STORAGE(SRC_TYPE) src_t;
-typedef STORAGE(WEIGHTS_TYPE) weights_t;
-typedef STORAGE(DST_TYPE) dst_t;
+typedef SRC_STORAGE src_t;
+typedef WEIGHTS_STORAGE weights_t;
+typedef DST_STORAGE dst_t;
 #if QUANTIZED
 typedef int bias_t;
 #else

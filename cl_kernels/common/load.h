@@ -26,8 +26,8 @@ INLINE floatV load_lanes(const Conv* conv, const long index, const bool aligned)
 #endif
   return LOAD_HALVES(0, (global const half*)from);
 #else
-  const VECTOR(STORAGE(SRC_TYPE)) stored =
-      aligned && !CPU ? *(global const VECTOR(STORAGE(SRC_TYPE))*)from : LOAD(from);
+  const VECTOR(SRC_STORAGE) stored =
+      aligned && !CPU ? *(global const VECTOR(SRC_STORAGE)*)from : LOAD(from);
 #if QUANTIZED
   return CONVERT(float, CONVERT(int, stored) - conv->layer.src_offset);
 #else

@@ -3,7 +3,7 @@
 #include "common/epilogue.h"
 #include "common/transpose.h"
 
-typedef VECTOR(STORAGE(DST_TYPE)) dstV;
+typedef VECTOR(DST_STORAGE) dstV;
 
 INLINE dstV to_stored(const sumV value) {
 #if DST_TYPE == F16
@@ -11,7 +11,7 @@ INLINE dstV to_stored(const sumV value) {
   STORE_HALVES(value, 0, (half*)bits);
   return LOAD(bits);
 #else
-  return CONVERT(STORAGE(DST_TYPE), value);
+  return CONVERT(DST_STORAGE, value);
 #endif
 }
 

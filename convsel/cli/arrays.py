@@ -11,13 +11,13 @@ from typer import Argument, Exit, Option
 from convsel.cli import output
 from convsel.cli.options import FastMath, Json, Layout, Limits, Problems, Window
 from convsel.errors import ArgumentError
-from convsel.inspection.trace import Trace
 from convsel.layer.convolution_layer import configure
 from convsel.problem.describe import argument_errors
 from convsel.problem.infos import ActivationLayerInfo, PadStrideInfo, Size2D
 from convsel.problem.problem import ConvProblem
+from convsel.problem.quantization import with_scales
 from convsel.reference.hard_data import KINDS, hard_data
-from convsel.tuning.generated import with_scales
+from convsel.runtime.trace import Trace
 
 Array = NDArray[Any]
 

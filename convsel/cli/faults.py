@@ -15,8 +15,8 @@ from convsel.diagnostics.diagnose import diagnose as diagnose_report
 from convsel.diagnostics.fuzz import fuzz as run_fuzzer
 from convsel.diagnostics.trials import Trial
 from convsel.layer.queries import explain
+from convsel.problem.quantization import with_scales
 from convsel.runtime.devices.lookup import find_device
-from convsel.tuning.generated import with_scales
 
 Timeout = Annotated[float, Option(help="Seconds after which one run counts as a hang.")]
 

@@ -33,7 +33,6 @@ from convsel.selection.selector import select
 from convsel.selection.targets import target_facts
 from convsel.tuning import tuner
 from convsel.tuning.bench import Bench
-from convsel.tuning.generated import with_scales
 from convsel.tuning.race import Race
 from convsel.tuning.search import device_turn
 from convsel.workloads import html_report
@@ -120,12 +119,12 @@ def _timed(device: Device, limits: Limits, every_method: bool, problem: ConvProb
     if not problem.batch:
         raise UnsupportedError("the batch is 0, which leaves nothing to time")
     choice = choose(Request.of(problem, None, limits.keywords), device)
-    bench = Bench(device, with_scales(problem), limits.max_workspace)
+    bench = Bench(device, problem)
     race = Race(bench, _BENCH_SPAN)
-    for plan in leaders(choice.plans).values() if every_method else choice.plans[:1]:
-        if breach := bench.breach(run := bench.load(plan)):
-            raise AccuracyError(f"{plan.variant} is wrong for {problem}: {breach}")
-        race.enter(plan.variant, run)
+    for job in leaders(choice.jobs).values() if every_method else choice.jobs[:1]:
+        if breach := bench.breach(run := bench.load(job)):
+            raise AccuracyError(f"{job.name} is wrong for {problem}: {breach}")
+        race.enter(job.name, run)
     for _ in range(_BENCH_LAPS):
         race.lap()
     times = {variant: timing.seconds for variant, timing in race.timings().items()}

@@ -19,11 +19,12 @@ from convsel.diagnostics.trials import Trial
 from convsel.errors import ArgumentError
 from convsel.reference.hard_data import hard_data
 from convsel.runtime.devices.lookup import matching
-from convsel.runtime.executors.guarded import GuardedExecutor
-from convsel.runtime.sources import origins
-from convsel.selection.candidates import eligible_plans, shapes_of
+from convsel.runtime.jobs import GuardedJob, load_parameters
+from convsel.runtime.sources import origins, source_of
+from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from convsel.selection.profiles import CPU_PROFILE
+from convsel.selection.shapes import shapes_of
 from convsel.selection.targets import target_facts
 
 
@@ -41,12 +42,12 @@ def trial_reaching(trial: Trial, variants: Sequence[str], place: Place, pinned: 
     if not pinned:
         shapes = shapes_of(trial.facts)
         limits = Constraints(max_workspace=trial.max_workspace)
-        more = [
-            plan.variant for f in shapes for plan in eligible_plans(trial.problem, f, limits)[0]
-        ]
+        more = [job.name for f in shapes for job in eligible_jobs(trial.problem, f, limits)[0]]
         variants = [*variants, *more]
     errors = []
-    for own in (replace(trial, variant=v) for v in dict.fromkeys(variants) if "_nvidia_" not in v):
+    for own in (replace(trial, variant=v) for v in dict.fromkeys(variants)):
+        if not own.job().variant.is_portable:
+            continue
         try:
             _breakpoint(own, place)
         except ArgumentError as error:
@@ -68,7 +69,9 @@ def _breakpoint(trial: Trial, place: Place) -> tuple[int, int]:
     # A header's line is wanted in the run, rather than in the packing that includes it too.
     for number, launch in launches[len(job.plan.prepare) :] + launches[: len(job.plan.prepare)]:
         inside = None
-        for index, (file, line, text) in enumerate(origins(job.source(launch.program, False))):
+        for index, (file, line, text) in enumerate(
+            origins(source_of(launch.program.path, launch.program.defines))
+        ):
             files.add(file)
             if defined := re.match(r"(?:kernel|KERNEL|GROUP_KERNEL) void (\w+)", text):
                 inside = defined[1]
@@ -119,10 +122,9 @@ def serve() -> None:
     device.queue  # noqa: B018 - this starts it
     build = device.program
     device.program = lambda source: build(_debuggable(source))  # type: ignore[assignment]
-    executor = GuardedExecutor(device, trial.job())
-    executor.store_weights(w)
-    executor.load_biases(b)
-    for _ in executor.steps(x, 0, pack=True):
+    executor = GuardedJob(device, trial.job(), reported=False)
+    load_parameters(executor, w, b)
+    for _ in executor.steps([x], 0):
         pass
 
 

@@ -24,7 +24,7 @@ from convsel.problem.problem import ConvProblem
 from convsel.reference.hard_data import KINDS
 from convsel.runtime.devices.lookup import DeviceLike, device_name, devices, find_device
 from convsel.runtime.reports import TENSORS_FILE, Report, read_report
-from convsel.runtime.sources import kernels_digest, origins
+from convsel.runtime.sources import kernels_digest, origins, source_of
 
 Verdict = Literal[
     "bad input", "kernel bug", "compiler or driver bug", "exhausted resources", "not reproduced"
@@ -174,7 +174,7 @@ def _start_of(kernel: str | None, trial: Trial) -> Place | None:
     job = trial.job()
     for launch in reversed(job.plan.prepare + job.plan.run):
         if kernel in (None, launch.kernel):
-            for file, line, text in origins(job.source(launch.program, on_cpu=False)):
+            for file, line, text in origins(source_of(launch.program.path, launch.program.defines)):
                 if f" void {launch.kernel}(" in text:
                     return Place(file, line)
     return None

@@ -25,16 +25,18 @@ from convsel.errors import (
     UnsupportedError,
     WorkerError,
 )
-from convsel.methods.group_sizes import regrouped
-from convsel.methods.plan import Plan
+from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import ConvolutionMethod, DataLayout, DataType
+from convsel.problem.enums import DataLayout, MethodName
 from convsel.problem.problem import ConvProblem
 from convsel.reference.hard_data import KINDS
 from convsel.runtime.devices.lookup import REMEDY, DeviceLike, device_name
 from convsel.runtime.reports import write_report
-from convsel.selection.candidates import eligible_plans, shapes_of
+from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints, MethodLike, constraints_of
+from convsel.selection.job import Job
+from convsel.selection.names import regrouped
+from convsel.selection.shapes import shapes_of
 
 _FLOPS, _SIMULATED_FLOPS = 1e8, 2e4
 _SHRINKING_SECONDS = 90
@@ -62,7 +64,7 @@ class FuzzResult:
     cases: int = 0
     variants: Mapping[str, int] = field(default_factory=dict)
     """How often each variant ran."""
-    worst: Mapping[tuple[ConvolutionMethod, DataType], float] = field(default_factory=dict)
+    worst: Mapping[tuple[MethodName, DataType], float] = field(default_factory=dict)
     """The worst error over the tolerance."""
     failures: tuple[FuzzFailure, ...] = ()
 
@@ -189,12 +191,12 @@ class _Campaign:
             cases = sandbox.call(self.cases, layer, size, facts, sandbox.simulated, timed=False)
             for number, (problem, data, limit) in enumerate(cases):
                 result = replace(result, cases=result.cases + 1)
-                for plan in self._plans(problem, facts, limit, regroup=number == 0):
-                    trial = Trial(problem, plan.variant, data, facts, limit)
+                for job in self._jobs(problem, facts, limit, regroup=number == 0):
+                    trial = Trial(problem, job.name, data, facts, limit)
                     outcome = sandbox.attempt(trial)
                     failures = (_failure(trial, outcome.fault, sandbox),) if outcome.fault else ()
-                    worst = {} if failures else {(plan.method, problem.data_type): outcome.error}
-                    result = _joined(result, FuzzResult(0, {plan.variant: 1}, worst, failures))
+                    worst = {} if failures else {(job.method, problem.data_type): outcome.error}
+                    result = _joined(result, FuzzResult(0, {job.name: 1}, worst, failures))
                     if failures or time.time() > self.deadline:
                         return result
         return result
@@ -209,7 +211,7 @@ class _Campaign:
         )
         for _ in range(_LAYERS_TRIED):
             first = strategies.drawn(strategies.problems(flops, dict(self.fixed)), rng)
-            if any(self._plans(first, facts, None)):
+            if any(self._jobs(first, facts, None)):
                 break
         else:
             raise UnsupportedError(f"no variant that was asked for runs on {facts.name}")
@@ -226,16 +228,16 @@ class _Campaign:
             for problem, kind in zip(problems, kinds, strict=True)
         ]
 
-    def _plans(
+    def _jobs(
         self, problem: ConvProblem, facts: DeviceFacts, limit: int | None, regroup: bool = False
-    ) -> Iterator[Plan]:
+    ) -> Iterator[Job]:
         limits = replace(self.constraints, max_workspace=limit)
         for shaped in shapes_of(facts):
-            plans: list[Plan] = []
+            jobs: list[Job] = []
             with suppress(UnsupportedError):
-                plans = eligible_plans(problem, shaped, limits)[0]
-            plans += [other for plan in plans if regroup for other in regrouped(plan, shaped)]
-            yield from (plan for plan in plans if self.fragment in plan.variant)
+                jobs = eligible_jobs(problem, shaped, limits)[0]
+            jobs += [other for job in jobs if regroup for other in regrouped(job)]
+            yield from (job for job in jobs if self.fragment in job.name)
 
 
 def _failure(trial: Trial, fault: Fault, sandbox: Sandbox) -> FuzzFailure:

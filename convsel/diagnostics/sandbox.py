@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 from convsel.diagnostics import oclgrind
 from convsel.diagnostics.trials import Outcome, Trial, attempt, prepare
 from convsel.errors import Fault, WorkerError
+from convsel.methods.registry import METHODS
 
 _Result = TypeVar("_Result")
 
@@ -108,6 +109,8 @@ class Sandbox:
         self._child = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=self._log, env=variables | self._variables
         )
+        assert self._child.stdin
+        self._child.stdin.write(pickle.dumps(METHODS))
         return self._child
 
     def _stop(self) -> None:
@@ -127,6 +130,7 @@ def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     with suppress(EOFError):
+        METHODS[:] = pickle.load(sys.stdin.buffer)  # the parent may have added to them
         while True:
             function, arguments = pickle.load(sys.stdin.buffer)
             try:

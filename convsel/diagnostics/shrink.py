@@ -11,12 +11,15 @@ from typing import Any
 
 from convsel.diagnostics.trials import Outcome, Trial
 from convsel.errors import Fault
-from convsel.problem.enums import DataLayout, DataType
+from convsel.problem.data_types import DataType
+from convsel.problem.enums import DataLayout
 from convsel.problem.infos import NO_ACTIVATION
 from convsel.problem.problem import ConvProblem
-from convsel.selection.candidates import eligible_plans, shaped_for
+from convsel.problem.quantization import with_scales
+from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
-from convsel.tuning.generated import typed, with_scales
+from convsel.selection.job import Job
+from convsel.tuning.generated import typed
 
 _SIZES = {"batch": 1, "height": 1, "width": 1}
 _SIZES |= dict.fromkeys(("pad_top", "pad_bottom", "pad_left", "pad_right"), 0)
@@ -92,17 +95,18 @@ def _changed(trial: Trial, change: dict[str, Any]) -> Trial | None:
         if change.get("out_channels", trial.problem.out_channels) != trial.problem.out_channels:
             change = change | {"weights_quantization": None}
         problem = with_scales(replace(trial.problem, **change))
-        facts = shaped_for(trial.variant, trial.facts)
-        plans = eligible_plans(problem, facts, Constraints(max_workspace=trial.max_workspace))[0]
-        own = trial.job().plan
+        own, limits = trial.job(), Constraints(max_workspace=trial.max_workspace)
+        jobs = eligible_jobs(problem, own.facts, limits)[0]
         alike = [
-            plan.variant
-            for plan in plans
-            if plan.method is own.method
-            and [each.program.path for each in plan.run[-1:]]
-            == [each.program.path for each in own.run[-1:]]
+            job.name
+            for job in jobs
+            if job.method == own.method and _last_file(job) == _last_file(own)
         ]
         if alike:
             variant = trial.variant if trial.variant in alike else alike[0]
             return replace(trial, problem=problem, variant=variant)
     return None
+
+
+def _last_file(job: Job) -> str:
+    return job.plan.run[-1].program.path

@@ -9,7 +9,8 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from convsel.errors import ArgumentError
-from convsel.problem.enums import ActivationFunction, DataLayout, DataType
+from convsel.problem.data_types import DataType
+from convsel.problem.enums import ActivationFunction, DataLayout
 from convsel.problem.infos import NO_ACTIVATION, ActivationLayerInfo, QuantizationInfo
 from convsel.problem.problem import ConvProblem
 from convsel.reference.hard_data import KINDS, Array, hard_data

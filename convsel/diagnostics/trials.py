@@ -8,27 +8,25 @@ from pathlib import Path
 import numpy as np
 
 from convsel.errors import ArgumentError, DeviceError, Fault, KernelFault
-from convsel.inspection.trace import trace
-from convsel.methods.plan import Plan
+from convsel.methods.registry import method_named
+from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import ConvolutionMethod, DataType
 from convsel.problem.problem import ConvProblem
 from convsel.reference.accuracy import Contract
 from convsel.reference.hard_data import Array, hard_data
 from convsel.runtime.devices.device import Device, OpenCLDevice
 from convsel.runtime.devices.lookup import find_device
-from convsel.runtime.executors.executor import NumpyExecutor
-from convsel.runtime.executors.guarded import GuardedExecutor
-from convsel.runtime.job import Job
-from convsel.selection.candidates import eligible_plans
+from convsel.runtime.jobs import GuardedJob, load_parameters, make_executor
+from convsel.runtime.trace import trace
 from convsel.selection.constraints import Constraints
+from convsel.selection.job import Job
+from convsel.selection.selector import select
 
 Data = tuple[str, int] | Path
 """A kind of hard data with its seed, or a file of the user's tensors."""
 
 SIMULATED_FLOPS = 2e7
 """About what the simulator gets through in a minute."""
-_EXACT_ON_INTEGERS = (ConvolutionMethod.GEMM, ConvolutionMethod.DIRECT, ConvolutionMethod.INDIRECT)
 
 
 @dataclass(frozen=True)
@@ -44,12 +42,11 @@ class Trial:
     def job(self) -> Job:
         """Raises `UnsupportedError` if the variant does not take the problem."""
         limits = Constraints(variant=self.variant, max_workspace=self.max_workspace)
-        plan: Plan = eligible_plans(self.problem, self.facts, limits)[0][0]
-        return Job(self.problem, plan, self.max_workspace, reported=False)
+        return select(self.problem, self.facts, limits).jobs[0]
 
     def check_simulable(self) -> None:
         """Raise `DeviceError` with the reason if Oclgrind cannot run this."""
-        if "_nvidia_" in self.variant or self.facts.kind == "numpy":
+        if self.facts.kind == "numpy" or not self.job().variant.is_portable:
             raise DeviceError("it runs only plain OpenCL C")
         if self.problem.flops > 10 * SIMULATED_FLOPS:
             raise DeviceError("the problem is too large for it")
@@ -98,17 +95,16 @@ def first_departure(trial: Trial, device: str | None) -> tuple[str, str, str] | 
 
 def _convolve(device: Device, job: Job, x: Array, w: Array, b: Array, contract: Contract) -> Array:
     if isinstance(device, OpenCLDevice):
-        executor = GuardedExecutor(device, job)
-        executor.store_weights(w)
-        executor.load_biases(b)
-        return executor.verify(x, contract)
-    on_host, y = (
-        NumpyExecutor(job.problem, job.plan),
-        np.empty(job.problem.dst_shape, job.problem.dst_type.dtype),
+        guarded = GuardedJob(device, job, reported=False)
+        load_parameters(guarded, w, b)
+        return guarded.verify(x, contract)
+    executor, y = (
+        make_executor(device, job),
+        np.empty_like(contract.expected, job.problem.dst_type.dtype),
     )
-    on_host.load_weights(w)
-    on_host.load_biases(b)
-    on_host.run(x, y)
+    load_parameters(executor, w, b)
+    executor.prepare()
+    executor.run([x], [y])
     return y
 
 
@@ -117,7 +113,7 @@ def _inexact(trial: Trial, job: Job, y: Array, contract: Contract) -> str | None
     promised = (
         not isinstance(trial.data, Path)
         and trial.data[0] == "integers"
-        and job.plan.method in _EXACT_ON_INTEGERS
+        and not method_named(job.method).error_follows
         and p.data_type in (DataType.F32, DataType.F16)
         and p.act_info.function is None
     )

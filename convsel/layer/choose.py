@@ -5,9 +5,10 @@ from dataclasses import replace
 from convsel.errors import KernelFault
 from convsel.layer.request import Request
 from convsel.runtime.devices.device import Device
-from convsel.runtime.executors.executor import Executor, make_executor
-from convsel.runtime.job import Job
+from convsel.runtime.executors.executor import Executor
+from convsel.runtime.jobs import make_executor
 from convsel.runtime.reports import is_set
+from convsel.selection.job import Job
 from convsel.selection.result import Selection
 from convsel.selection.selector import Choice, select
 from convsel.tuning.recall import recall
@@ -25,14 +26,13 @@ def choose(request: Request, device: Device) -> Choice:
 def build(request: Request, device: Device) -> tuple[Selection, Job, Executor]:
     """Choose and build. If a vendor variant fails to, a portable one runs and says why."""
     choice, constraints = choose(request, device), request.constraints
-    plan = choice.plans[0]
-    job = Job(request.problem, plan, constraints.max_workspace)
+    job = choice.jobs[0]
     try:
         executor = make_executor(device, job, checked=is_set("CONVSEL_CHECK"))
     except KernelFault:
-        if constraints.variant or "_nvidia_" not in plan.variant:
+        if constraints.variant or job.variant.is_portable:
             raise
-        note = f"; NVIDIA's variants were left out, as {plan.variant} did not build on this driver"
+        note = f"; NVIDIA's variants were left out, as {job.name} did not build on this driver"
     else:
         return choice.selection, job, executor
     portable = replace(request, constraints=replace(constraints, portable=True))

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convsel.errors import ArgumentError, StateError
-from convsel.inspection.trace import Trace, trace
 from convsel.layer.choose import build
 from convsel.layer.parameters import Parameter, check_bias_range
 from convsel.layer.request import Request
+from convsel.problem.data_types import DataType
 from convsel.problem.infos import TensorInfo, WeightsInfo
-from convsel.problem.type_rules import check_runnable
 from convsel.problem.weight_format import WeightFormat
 from convsel.runtime.devices.device import OpenCLDevice
 from convsel.runtime.executors.pipeline import Pipeline
@@ -26,6 +25,7 @@ from convsel.runtime.tensors.operands import (
     writable_array_of,
 )
 from convsel.runtime.tensors.tensor import Tensor, is_watched, resident_array, tensor_key
+from convsel.runtime.trace import Trace, trace
 
 
 class Arguments:
@@ -33,7 +33,7 @@ class Arguments:
 
     def __init__(self, request: Request) -> None:
         self.problem = request.problem
-        check_runnable(self.problem)
+        self.problem.check_runnable()
         self.device = device_for(request.device, request.tensors)
         if isinstance(self.device, OpenCLDevice):
             self.device.queue  # noqa: B018 - its context must exist to be compared
@@ -74,8 +74,8 @@ class Configuration(Arguments):
         if retained:
             self._retain(retained)
         self.selection, self.job, self.executor = build(request, self.device)
-        self.plan = self.job.plan
-        self.weights.keep_packing_if(self.plan.packing, self.plan.packed_bytes)
+        self.infos["packed"] = TensorInfo((self.job.demand.packed_bytes,), DataType.QASYMM8)
+        self.weights.keep_packing_if(self.job.packing, self.job.demand.packed_bytes)
         self._src_key = tensor_key(self.infos["src"], self.device)
         self._dst_key = tensor_key(self.infos["dst"], self.device)
 
@@ -99,7 +99,7 @@ class Configuration(Arguments):
         biases.check_present()
         if biases.unread is not None:
             check_bias_range(self.problem, biases.unread)
-            self.executor.load_biases(biases.unread)
+            self.executor.load("bias", biases.unread)
             biases.mark_loaded()
         self._load_weights()
 
@@ -109,12 +109,12 @@ class Configuration(Arguments):
         """Check every operand before any of them takes effect, and convolve."""
         if src is None:
             src = self._configured_src()
-        if (source := resident_array(src, self._src_key)) is None:
-            source = array_of("src", src, self.infos["src"], self.device)
+        if (src_array := resident_array(src, self._src_key)) is None:
+            src_array = array_of("src", src, self.infos["src"], self.device)
         if out is None:
             out = new_output(src, self.infos["dst"], self.device) if self.dst is None else self.dst
-        if (target := resident_array(out, self._dst_key)) is None:
-            target = writable_array_of("out", out, self.infos["dst"], self.device)
+        if (dst_array := resident_array(out, self._dst_key)) is None:
+            dst_array = writable_array_of("out", out, self.infos["dst"], self.device)
         if weights is not None or biases is not None:
             new_weights, new_biases = self.array("weights", weights), self.array("biases", biases)
             check_bias_range(self.problem, new_biases)
@@ -122,7 +122,7 @@ class Configuration(Arguments):
                 if values is not None:
                     parameter.replace(values)
         self.prepare()
-        self.executor.run(source, target, is_watched(out))
+        self.executor.run((src_array,), (dst_array,), is_watched(out))
         return out
 
     def reshaped_weights(self) -> tuple[NDArray[np.uint8], WeightsInfo]:
@@ -130,11 +130,11 @@ class Configuration(Arguments):
         self.weights.check_present()
         self._load_weights()
         stored = WeightFormat(
-            _meaning(self.weights.info), self.plan.packing, self.plan.packed_bytes
+            _meaning(self.weights.info), self.job.packing, self.job.demand.packed_bytes
         )
         p = self.problem
         info = WeightsInfo(True, p.kernel_w, p.kernel_h, p.out_channels, weight_format=str(stored))
-        return stored.join(to_host(self.executor.weights), to_host(self.executor.packed)), info
+        return stored.join(to_host(self._held("weights")), to_host(self._held("packed"))), info
 
     def trace(self, src: Operand | None) -> Trace:
         """Run on a copy of everything, so that the layer's own state is left as it is."""
@@ -142,8 +142,12 @@ class Configuration(Arguments):
             "src", self._configured_src() if src is None else src, self.infos["src"], self.device
         )
         self.prepare()
-        tensors = (x, self.executor.weights, self.executor.biases)
+        tensors = (x, self._held("weights"), self._held("biases"))
         return trace(self.device, self.job, *map(to_host, tensors))
+
+    def _held(self, name: str) -> AnyArray:
+        """The executor's own copy of a tensor."""
+        return self.executor.array("bias" if name == "biases" else name, self.infos[name])
 
     def _configured_src(self) -> Operand:
         if self.src is None:
@@ -152,7 +156,11 @@ class Configuration(Arguments):
 
     def _load_weights(self) -> None:
         if self.weights.unread is not None:
-            self.executor.load_weights(self.weights.unread, self.weights.packed)
+            self.executor.load("weights", self.weights.unread)
+            if self.weights.packed is None:
+                self.executor.prepare()
+            else:
+                self.executor.load("packed", self.weights.packed)
             self.weights.mark_loaded()
 
     def _retain(self, old: "Configuration") -> None:
@@ -167,14 +175,14 @@ class Configuration(Arguments):
             return array if array is None or self.device is old.device else to_host(array)
 
         if old.weights.unread is None and old.weights.loaded:
-            self.weights.unread = moved(old.executor.weights)
-            self.weights.packed, self.weights.packing = moved(old.executor.packed), old.plan.packing
+            self.weights.unread = moved(old._held("weights"))
+            self.weights.packed, self.weights.packing = moved(old._held("packed")), old.job.packing
         else:
             self.weights.unread, self.weights.packed = moved(old.weights.unread), None
         if self.biases.unread is None:
             kept = old.biases.unread
             if kept is None and old.biases.loaded:
-                kept = old.executor.biases
+                kept = old._held("biases")
             self.biases = Parameter("biases", old.biases.info, moved(kept))
 
 

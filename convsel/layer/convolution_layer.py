@@ -2,16 +2,15 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from typing import Any, Self, Unpack
+from typing import Any, NoReturn, Self, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.errors import ArgumentError, StateError
-from convsel.inspection.trace import Trace
+from convsel.errors import ArgumentError, NotPicklableError, StateError
 from convsel.layer.configuration import Configuration
 from convsel.layer.request import Options, Request, TensorLike, conv2d_info_of
-from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.enums import MethodName
 from convsel.problem.infos import (
     NO_ACTIVATION,
     NO_DILATION,
@@ -28,6 +27,7 @@ from convsel.problem.problem import ConvProblem
 from convsel.runtime.devices.device import NUMPY, Device, claim_process
 from convsel.runtime.devices.lookup import DeviceLike, find_device
 from convsel.runtime.tensors.operands import Operand, new_output
+from convsel.runtime.trace import Trace
 from convsel.selection.result import Selection
 
 
@@ -136,7 +136,7 @@ class ConvolutionLayer:
             return self._configured("reshaped_weights").reshaped_weights()
 
     @property
-    def method(self) -> ConvolutionMethod:
+    def method(self) -> MethodName:
         """The chosen method."""
         return self._configured("method").selection.method
 
@@ -158,18 +158,24 @@ class ConvolutionLayer:
     @property
     def workspace_bytes(self) -> int:
         """The scratch that a run needs, which the layers of one queue share."""
-        return self._configured("workspace_bytes").plan.workspace_bytes
+        return self._configured("workspace_bytes").job.plan.workspace_bytes
 
     @property
     def weights_bytes(self) -> int:
         """The memory of the packed weights, and of the layer's copy of the originals."""
         own = self._configured("weights_bytes")
-        return own.plan.packed_bytes + own.problem.tensor_bytes["weights"]
+        return own.job.demand.packed_bytes + own.problem.tensor_bytes["weights"]
 
     @property
     def dst_info(self) -> TensorInfo:
         """The output's description."""
         return self._configured("dst_info").infos["dst"]
+
+    def __reduce__(self) -> NoReturn:
+        raise NotPicklableError(
+            "a ConvolutionLayer holds kernels and memory on a device, and cannot be pickled or"
+            " copied; keep its .problem and .reshaped_weights(), and configure one from those"
+        )
 
     def __repr__(self) -> str:
         own = self._configuration

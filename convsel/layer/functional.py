@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from convsel.errors import ArgumentError
-from convsel.layer.cache import LAYERS_KEPT
-from convsel.layer.convolution_layer import ConvolutionLayer, configure
+from convsel.layer.cache import cached_layer
+from convsel.layer.convolution_layer import configure
 from convsel.problem.arguments import calculate_same_pad
 from convsel.problem.describe import argument_errors, common_layout, describe
 from convsel.problem.enums import DataLayout
@@ -20,12 +20,10 @@ from convsel.problem.infos import (
     PadStrideInfo,
     QuantizationInfo,
     Size2D,
-    TensorInfo,
 )
-from convsel.runtime.devices.device import Device
 from convsel.runtime.devices.lookup import DeviceLike
 from convsel.runtime.tensors.operands import Operand, device_for
-from convsel.selection.constraints import Constraints, MethodLike, constraints_of
+from convsel.selection.constraints import MethodLike, constraints_of
 
 Pair: TypeAlias = int | Sequence[int]
 
@@ -66,42 +64,26 @@ def conv2d(
         else:
             raise ArgumentError(f"padding is {padding!r}; the names are 'same' and 'valid'")
         info = Conv2dInfo(pads, spacing, act_info, enable_fast_math, num_groups=groups)
-    layer = _layer(
+    described = (
         src,
         replace(weights, are_values_constant=False),
         None if bias is None else describe("bias", bias),
         None if out is None else describe("out", out, layout),
         info,
-        dst_quantization,
-        constraints_of(method, variant, max_workspace),
-        device_for(device, {"x": x, "w": w, "bias": bias, "out": out}),
     )
-    return layer.run(x, weights=w, biases=bias, out=out)
-
-
-@lru_cache(LAYERS_KEPT)
-def _layer(
-    src: TensorInfo,
-    weights: TensorInfo,
-    biases: TensorInfo | None,
-    dst: TensorInfo | None,
-    info: Conv2dInfo,
-    dst_quantization: QuantizationInfo | None,
-    constraints: Constraints,
-    device: Device,
-) -> ConvolutionLayer:
-    return configure(
-        src,
-        weights,
-        biases,
-        dst,
-        info,
+    limits = constraints_of(method, variant, max_workspace)
+    own = device_for(device, {"x": x, "w": w, "bias": bias, "out": out})
+    make = partial(
+        configure,
+        *described,
         dst_quantization=dst_quantization,
-        method=constraints.methods,
-        variant=constraints.variant,
-        max_workspace=constraints.max_workspace,
-        device=device,
+        method=limits.methods,
+        variant=variant,
+        max_workspace=max_workspace,
+        device=own,
     )
+    layer = cached_layer((described, dst_quantization, limits, own), make)
+    return layer.run(x, weights=w, biases=bias, out=out)
 
 
 def _pair(name: str, value: object, least: int) -> tuple[int, int]:

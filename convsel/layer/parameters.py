@@ -7,7 +7,6 @@ import numpy as np
 from convsel.errors import StateError
 from convsel.problem.infos import TensorInfo
 from convsel.problem.problem import ConvProblem
-from convsel.problem.type_rules import check_runnable
 from convsel.runtime.tensors.arrays import AnyArray
 
 
@@ -51,4 +50,4 @@ class Parameter:
 def check_bias_range(problem: ConvProblem, biases: object) -> None:
     """Refuse host biases that could take a sum out of int32. Those on a device saturate it."""
     if problem.data_type.is_quantized and isinstance(biases, np.ndarray):
-        check_runnable(problem, int(np.abs(biases.astype(np.int64)).max()))
+        problem.check_runnable(int(np.abs(biases.astype(np.int64)).max()))

@@ -9,7 +9,7 @@ from convsel.layer.choose import choose
 from convsel.layer.configuration import Arguments
 from convsel.layer.convolution_layer import configure
 from convsel.layer.request import Keywords, Request, TensorLike
-from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.enums import MethodName
 from convsel.problem.infos import NO_PADDING, Conv2dInfo, PadStrideInfo
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.tensors.operands import device_for
@@ -66,6 +66,6 @@ def get_convolution_method(
     *,
     target: str | None = None,
     **keywords: Unpack[Keywords],
-) -> ConvolutionMethod:
+) -> MethodName:
     """The method of `explain`."""
     return explain(src, weights, conv_info, target=target, **keywords).method

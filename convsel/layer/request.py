@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self, TypeAlias, TypedDict
 
 from convsel.errors import ArgumentError
-from convsel.problem.arguments import merge_infos, problem_fields
-from convsel.problem.describe import describe, stated_info
+from convsel.problem.arguments import describe_problem, merge_infos
+from convsel.problem.describe import argument_errors, stated_info
 from convsel.problem.enums import DataLayout, TuningMode
 from convsel.problem.infos import (
     PLAIN_WEIGHTS,
@@ -53,7 +53,7 @@ class Keywords(Options, total=False):
 
 _PROBLEM_DEFAULTS = {
     name: parameter.default
-    for name, parameter in inspect.signature(problem_fields).parameters.items()
+    for name, parameter in inspect.signature(describe_problem).parameters.items()
     if name not in ("src", "weights")
 }
 _CONV_MEMBERS = (
@@ -85,23 +85,22 @@ class Request:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         own = {name: arguments.get(name, default) for name, default in _PROBLEM_DEFAULTS.items()}
         tensors = {"src": src, "weights": weights, "biases": own["biases"], "dst": own["dst"]}
-        constraints = constraints_of(*map(arguments.get, ("method", "variant", "max_workspace")))
+        limits = arguments.get("method"), arguments.get("variant"), arguments.get("max_workspace")
         if isinstance(src, ConvProblem):
             _check_alone(weights, own)
             problem, tensors = src, dict.fromkeys(tensors)
             leading, weights_info = problem.src_shape[:1], PLAIN_WEIGHTS
+            constraints = constraints_of(*limits)
         else:
             info = conv2d_info_of(own)
             others = {name: value for name, value in own.items() if name not in _CONV_MEMBERS}
-            problem = ConvProblem.from_args(src, weights, conv_info=info, **others)
+            with argument_errors():
+                fields, leading = describe_problem(src, weights, conv_info=info, **others)
+                problem = ConvProblem(**fields)
             pads, weights_info = info.conv_info, info.weights_info
             packed = WeightFormat.of(weights_info)
-            constraints = replace(
-                constraints,
-                packing=packed.packing if packed else None,
-                stated_pads=(pads.pad_left, pads.pad_right, pads.pad_top, pads.pad_bottom),
-            )
-            leading = describe("src", src).shape[:-3]
+            stated = (pads.pad_left, pads.pad_right, pads.pad_top, pads.pad_bottom)
+            constraints = constraints_of(*limits, packed.packing if packed else None, stated)
         device, tune = arguments.get("device"), arguments.get("tune") or None
         if tune:
             tune = TuningMode(tune) if isinstance(tune, str) else TuningMode.NORMAL

@@ -1,1 +1,1 @@
-"""The methods. Each is a stateless module that turns a problem into plans, which are plain data."""
+"""The methods. Each is a folder with its variants, their costs, and its NumPy version."""

@@ -1,29 +1,22 @@
-"""The list of methods, and what each must provide."""
+"""The list of methods."""
 
-from collections.abc import Iterator
-from typing import Protocol
-
+from convsel.errors import ArgumentError
 from convsel.methods import direct, fft, gemm, indirect, winograd
-from convsel.methods.plan import Plan, Wishes
-from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import ConvolutionMethod
-from convsel.problem.problem import ConvProblem
+from convsel.methods.method import Method
+
+METHODS: list[Method] = [
+    gemm.METHOD,
+    direct.METHOD,
+    indirect.METHOD,
+    winograd.METHOD,
+    fft.METHOD,
+]
 
 
-class Method(Protocol):
-    """A module that can plan convolutions."""
-
-    def rejection(self, p: ConvProblem) -> str | None:
-        """Why the method cannot run a problem on any device, or None."""
-
-    def plans(self, p: ConvProblem, facts: DeviceFacts, wishes: Wishes) -> Iterator[Plan]:
-        """A plan for each variant that suits the device."""
-
-
-METHODS: dict[ConvolutionMethod, Method] = {
-    ConvolutionMethod.GEMM: gemm,
-    ConvolutionMethod.DIRECT: direct,
-    ConvolutionMethod.INDIRECT: indirect,
-    ConvolutionMethod.WINOGRAD: winograd,
-    ConvolutionMethod.FFT: fft,
-}
+def method_named(name: object) -> Method:
+    """The method that a caller names, in any letter case."""
+    for method in METHODS:
+        if isinstance(name, str) and method.name == name.upper():
+            return method
+    known = ", ".join(method.name for method in METHODS)
+    raise ArgumentError(f"{name!r} is not a ConvolutionMethod; choose from {known}")

@@ -1,9 +1,12 @@
 """From ACL-style arguments to the fields of a `ConvProblem`."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from convsel.errors import ArgumentError
+from convsel.problem.axis import Axis, axis_fields
+from convsel.problem.data_types import DataType
 from convsel.problem.describe import (
     argument_errors,
     common_layout,
@@ -11,7 +14,7 @@ from convsel.problem.describe import (
     split_shape,
     split_weights,
 )
-from convsel.problem.enums import DataLayout, DataType, DimensionRoundingType
+from convsel.problem.enums import DataLayout, DimensionRoundingType
 from convsel.problem.infos import (
     NO_ACTIVATION,
     NO_DILATION,
@@ -47,7 +50,14 @@ def merge_infos(conv_info: PadStrideInfo | Conv2dInfo = NO_PADDING, **members: A
     return conv_info
 
 
-def problem_fields(
+class Described(NamedTuple):
+    """A problem's fields, and the leading axes of `src` that make up its batch."""
+
+    fields: dict[str, Any]
+    leading_axes: tuple[int, ...]
+
+
+def describe_problem(
     src: object,
     weights: object,
     biases: object = None,
@@ -61,7 +71,7 @@ def problem_fields(
     *,
     data_layout: DataLayout | str | None = None,
     dst_quantization: QuantizationInfo | None = None,
-) -> dict[str, Any]:
+) -> Described:
     """Check the tensors against each other and the configs, and flatten them all."""
     info = merge_infos(
         conv_info,
@@ -75,66 +85,52 @@ def problem_fields(
         packed.check_description(describe("weights", weights))
         weights = packed.weights
     layout = common_layout({"src": src, "weights": weights, "dst": dst}, data_layout)
-    source, filters = describe("src", src, layout), describe("weights", weights, layout)
-    leading, channels, height, width = split_shape("src", source)
-    out_channels, _, kernel_h, kernel_w = split_weights(filters)
-    _check_channels(source, filters, info.num_groups)
-    _check_weights_info(info.weights_info, filters)
-    target = None if dst is None else describe("dst", dst, layout)
-    dst_type = target.data_type if target else source.data_type
-    check_types(source.data_type, filters.data_type, dst_type)
+    src_info, weights_described = describe("src", src, layout), describe("weights", weights, layout)
+    leading, channels, *sizes = split_shape("src", src_info)
+    out_channels, _, *kernel = split_weights(weights_described)
+    _check_channels(src_info, weights_described, info.num_groups)
+    _check_weights_info(info.weights_info, weights_described)
+    dst_info = None if dst is None else describe("dst", dst, layout)
+    dst_type = dst_info.data_type if dst_info else src_info.data_type
+    check_types(src_info.data_type, weights_described.data_type, dst_type)
     if biases is not None:
-        _check_biases(describe("biases", biases), source.data_type, out_channels)
+        _check_biases(describe("biases", biases), src_info.data_type, out_channels)
 
-    pads = info.conv_info
-    out_height, pad_bottom = _resolve_axis(
-        height + pads.pad_top, pads.pad_bottom, kernel_h, info.dilation.height, pads.stride_y, pads
-    )
-    out_width, pad_right = _resolve_axis(
-        width + pads.pad_left, pads.pad_right, kernel_w, info.dilation.width, pads.stride_x, pads
-    )
-    if target and min(out_height, out_width) > 0:
-        image = (out_height, out_width, out_channels)
-        expected = leading + (image if layout is DataLayout.NHWC else image[2:] + image[:2])
-        if target.shape != expected:
-            raise ArgumentError(f"dst has shape {target.shape}, but the output's is {expected}")
-    return {
+    axes = _axes(sizes, kernel, info)
+    if info.conv_info.round is DimensionRoundingType.CEIL:
+        axes = tuple(axis.rounded_up() for axis in axes)
+    if dst_info and min(outputs := [axis.outputs for axis in axes]) > 0:
+        expected = leading + layout.arranged(out_channels, outputs)
+        if dst_info.shape != expected:
+            raise ArgumentError(f"dst has shape {dst_info.shape}, but the output's is {expected}")
+    fields = {
         "batch": math.prod(leading),
         "in_channels": channels,
-        "height": height,
-        "width": width,
         "out_channels": out_channels,
-        "kernel_h": kernel_h,
-        "kernel_w": kernel_w,
-        "stride_h": pads.stride_y,
-        "stride_w": pads.stride_x,
-        "pad_top": pads.pad_top,
-        "pad_bottom": pad_bottom,
-        "pad_left": pads.pad_left,
-        "pad_right": pad_right,
-        "dilation_h": info.dilation.height,
-        "dilation_w": info.dilation.width,
+        **axis_fields(axes),
         "groups": info.num_groups,
         "data_layout": layout,
-        "data_type": source.data_type,
-        "weights_type": filters.data_type,
+        "data_type": src_info.data_type,
+        "weights_type": weights_described.data_type,
         "dst_type": dst_type,
-        "src_quantization": source.quantization_info,
-        "weights_quantization": filters.quantization_info,
-        "dst_quantization": _one_dst_quantization(target, dst_quantization),
+        "src_quantization": src_info.quantization_info,
+        "weights_quantization": weights_described.quantization_info,
+        "dst_quantization": _one_dst_quantization(dst_info, dst_quantization),
         "act_info": info.act_info,
         "enable_fast_math": info.enable_fast_math,
-        "dynamic_weights": not filters.are_values_constant,
+        "dynamic_weights": not weights_described.are_values_constant,
     }
+    return Described(fields, leading)
 
 
-def _resolve_axis(
-    size: int, pad_after: int, kernel: int, dilation: int, stride: int, pads: PadStrideInfo
-) -> tuple[int, int]:
-    """The output size, and the trailing pad that gives that size under FLOOR."""
-    slack = size + pad_after - dilation * (kernel - 1) - 1
-    extra = -slack % stride if pads.round is DimensionRoundingType.CEIL and slack > 0 else 0
-    return (slack + extra) // stride + 1, pad_after + extra
+def _axes(sizes: Sequence[int], kernel: Sequence[int], info: Conv2dInfo) -> tuple[Axis, ...]:
+    """ACL's configs name x before y, and axes go outermost first."""
+    pads, dilation = info.conv_info, info.dilation
+    steps = (
+        (pads.stride_y, dilation.height, pads.pad_top, pads.pad_bottom),
+        (pads.stride_x, dilation.width, pads.pad_left, pads.pad_right),
+    )
+    return tuple(Axis(n, k, *own) for n, k, own in zip(sizes, kernel, steps, strict=True))
 
 
 def _check_channels(src: TensorInfo, weights: TensorInfo, groups: int) -> None:
@@ -144,7 +140,10 @@ def _check_channels(src: TensorInfo, weights: TensorInfo, groups: int) -> None:
     nhwc = src.data_layout is DataLayout.NHWC
     other, axis = (DataLayout.NCHW, -3) if nhwc else (DataLayout.NHWC, -1)
     hint = ""
-    if src.shape[axis] in (per_group * groups, weights.shape[axis] * groups):
+    if groups == channels and weights.shape[0] == 1 and per_group % channels == 0:
+        order = (3, 1, 2, 0) if nhwc else (1, 0, 2, 3)
+        hint = f"; ACL's depthwise weights have one filter, so pass weights.transpose{order}"
+    elif src.shape[axis] in (per_group * groups, weights.shape[axis] * groups):
         hint = f"; if src is {other}, pass data_layout='{other}' and weights in that order"
     elif per_group and channels and channels % per_group == 0:
         hint = f"; for a grouped convolution, pass num_groups={channels // per_group}"
@@ -200,19 +199,14 @@ def calculate_same_pad(
     strides = info.conv_info
     rounding = strides.round if round is None else DimensionRoundingType(round)
     layout = common_layout({"src": src, "weights": weights}, data_layout)
-    *_, height, width = split_shape("src", describe("src", src, layout))
-    *_, kernel_h, kernel_w = split_shape("weights", describe("weights", weights, layout))
+    _, _, *sizes = split_shape("src", describe("src", src, layout))
+    _, _, *kernel = split_shape("weights", describe("weights", weights, layout))
 
-    def halves(size: int, kernel: int, stride: int, spacing: int) -> tuple[int, int]:
+    def halves(axis: Axis) -> tuple[int, int]:
         floor = rounding is DimensionRoundingType.FLOOR
-        steps = (size - 1) // stride if floor else -((1 - size) // stride)
-        total = max(0, steps * stride + spacing * (kernel - 1) + 1 - size)
+        steps = (axis.size - 1) // axis.stride if floor else -((1 - axis.size) // axis.stride)
+        total = max(0, steps * axis.stride + axis.span - axis.size)
         return total // 2, total - total // 2
 
-    return PadStrideInfo.explicit(
-        strides.stride_x,
-        strides.stride_y,
-        *halves(width, kernel_w, strides.stride_x, info.dilation.width),
-        *halves(height, kernel_h, strides.stride_y, info.dilation.height),
-        rounding,
-    )
+    rows, columns = map(halves, _axes(sizes, kernel, info))
+    return PadStrideInfo.explicit(strides.stride_x, strides.stride_y, *columns, *rows, rounding)

@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import ValidationError
 
 from convsel.errors import ArgumentError
-from convsel.problem.enums import DataLayout, DataType
+from convsel.problem.data_types import DataType
+from convsel.problem.enums import DataLayout
 from convsel.problem.infos import QuantizationInfo, TensorInfo
 
 

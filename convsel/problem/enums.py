@@ -1,10 +1,8 @@
 """ACL's enumerations. Each also accepts its members' names as strings, in any letter case."""
 
+from collections.abc import Sequence
 from enum import StrEnum
-from functools import cached_property
-from typing import Any, Self
-
-import numpy as np
+from typing import Self, TypeAlias
 
 from convsel.errors import ArgumentError
 
@@ -30,6 +28,10 @@ class ConvolutionMethod(NamedEnum):
     FFT = "FFT"
 
 
+MethodName: TypeAlias = ConvolutionMethod | str
+"""One of those, or the name of a method that ACL does not have."""
+
+
 class TuningMode(NamedEnum):
     """How hard tuning looks, from least to most."""
 
@@ -38,42 +40,15 @@ class TuningMode(NamedEnum):
     EXHAUSTIVE = "EXHAUSTIVE"
 
 
-class DataType(NamedEnum):
-    """How a tensor's elements are stored."""
-
-    F32 = "F32"
-    F16 = "F16"
-    QASYMM8 = "QASYMM8"
-    QASYMM8_SIGNED = "QASYMM8_SIGNED"
-    QSYMM8_PER_CHANNEL = "QSYMM8_PER_CHANNEL"
-    S32 = "S32"
-
-    @cached_property
-    def dtype(self) -> np.dtype[Any]:
-        """The NumPy type of one element."""
-        return _DTYPES[self]
-
-    @cached_property
-    def is_quantized(self) -> bool:
-        """Whether this is one of the 8-bit types."""
-        return self.dtype.itemsize == 1
-
-
-_DTYPES: dict[DataType, np.dtype[Any]] = {
-    DataType.F32: np.dtype(np.float32),
-    DataType.F16: np.dtype(np.float16),
-    DataType.QASYMM8: np.dtype(np.uint8),
-    DataType.QASYMM8_SIGNED: np.dtype(np.int8),
-    DataType.QSYMM8_PER_CHANNEL: np.dtype(np.int8),
-    DataType.S32: np.dtype(np.int32),
-}
-
-
 class DataLayout(NamedEnum):
     """The order of a tensor's axes. Weights are OIHW under NCHW and OHWI under NHWC."""
 
     NCHW = "NCHW"
     NHWC = "NHWC"
+
+    def arranged(self, channels: int, sizes: Sequence[int]) -> tuple[int, ...]:
+        """The shape of one image or filter."""
+        return (*sizes, channels) if self is DataLayout.NHWC else (channels, *sizes)
 
 
 class DimensionRoundingType(NamedEnum):

@@ -17,7 +17,8 @@ from pydantic import (
 from pydantic.dataclasses import dataclass
 from pydantic_core import ArgsKwargs
 
-from convsel.problem.enums import ActivationFunction, DataLayout, DataType, DimensionRoundingType
+from convsel.problem.data_types import DataType
+from convsel.problem.enums import ActivationFunction, DataLayout, DimensionRoundingType
 
 CLOSED = ConfigDict(extra="forbid")
 FLOOR = DimensionRoundingType.FLOOR

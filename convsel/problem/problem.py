@@ -3,15 +3,19 @@
 import math
 from dataclasses import fields
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 from pydantic.dataclasses import dataclass
 
+from convsel.errors import ArgumentError
 from convsel.problem import problem_string
-from convsel.problem.arguments import problem_fields
+from convsel.problem.arguments import describe_problem
+from convsel.problem.axis import AXIS_FIELDS, Axis
+from convsel.problem.data_types import TYPES, DataType
 from convsel.problem.describe import argument_errors
-from convsel.problem.enums import DataLayout, DataType
+from convsel.problem.enums import ActivationFunction, DataLayout
 from convsel.problem.infos import (
     CLOSED,
     NO_ACTIVATION,
@@ -19,18 +23,25 @@ from convsel.problem.infos import (
     Config,
     QuantizationInfo,
 )
-from convsel.problem.type_rules import check_quantization, check_types, default_types
+from convsel.problem.type_rules import (
+    check_tensor_quantization,
+    check_types,
+    default_types,
+    largest_step,
+)
 
 MAX_ELEMENTS = 2**31 - 2**16
 """Kernels index with 32-bit integers; the margin covers tiles that overhang a tensor."""
 MAX_STEP = 2**20
+_AXIS_READERS = [attrgetter(*names) for names in AXIS_FIELDS]
 
 
 @dataclass(frozen=True, kw_only=True, config=CLOSED)
 class ConvProblem(Config):
     """A valid convolution, with four explicit pads and no rounding mode left.
 
-    Channel counts are totals over all groups. `weights_type` and `dst_type` default to `data_type`.
+    The spatial fields spell out `axes`. Channel counts are totals over all groups.
+    `weights_type` and `dst_type` default to `data_type`.
     """
 
     batch: NonNegativeInt = 1
@@ -66,33 +77,30 @@ class ConvProblem(Config):
         for name in ("in_channels", "out_channels"):
             if getattr(self, name) % self.groups:
                 raise ValueError(f"{self.groups} groups do not divide {name} {getattr(self, name)}")
-        for name in ("stride_h", "stride_w", "dilation_h", "dilation_w"):
-            if getattr(self, name) > MAX_STEP:
-                raise ValueError(f"{name} is {getattr(self, name)}; the limit is {MAX_STEP}")
         check_types(self.data_type, self.weights_type, self.dst_type)
-        for axis, span, padded in (
-            ("height", self.span_h, self.height + self.pad_top + self.pad_bottom),
-            ("width", self.span_w, self.width + self.pad_left + self.pad_right),
-        ):
-            if span > padded:
-                raise ValueError(
-                    f"the kernel spans {span} in {axis}, but the padded input has only {padded}"
-                )
-            if padded > MAX_ELEMENTS // 2:
-                raise ValueError(f"the padded {axis} is {padded}; the limit is {MAX_ELEMENTS // 2}")
+        for axis, names in zip(self.axes, AXIS_FIELDS, strict=True):
+            _check_axis(axis, *names)
         shapes = {"src": self.src_shape, "weights": self.weights_shape, "dst": self.dst_shape}
         for name, shape in shapes.items():
             if math.prod(shape) > MAX_ELEMENTS:
                 raise ValueError(
                     f"{name} has {math.prod(shape):,} elements; the limit is {MAX_ELEMENTS:,}"
                 )
-        check_quantization(self)
+        # Selection needs no scales, so those that are stated are checked and none is demanded.
+        check_tensor_quantization("src", self.data_type, self.src_quantization)
+        check_tensor_quantization(
+            "weights", self.weights_type, self.weights_quantization, self.out_channels
+        )
+        if self.dst_type is not DataType.S32:
+            check_tensor_quantization("dst", self.dst_type, self.dst_quantization)
+        elif self.act_info.function not in (None, ActivationFunction.IDENTITY):
+            raise ArgumentError("an S32 dst holds the raw sums, so it takes no activation")
 
     @classmethod
     def from_args(cls, src: Any, weights: Any, *args: Any, **keywords: Any) -> Self:
         """Build a problem from `configure`'s arguments, up to `dst_quantization`."""
         with argument_errors():
-            return cls(**problem_fields(src, weights, *args, **keywords))
+            return cls(**describe_problem(src, weights, *args, **keywords).fields)
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -105,32 +113,52 @@ class ConvProblem(Config):
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __str__(self) -> str:
-        return problem_string.format_problem(self)
+        return problem_string.format_problem(vars(self))
 
     @cached_property
     def timing_key(self) -> str:
         """What measurements are filed under: scales and activation barely affect the time."""
-        return problem_string.timing_key(self)
+        return problem_string.timing_key(vars(self))
+
+    @cached_property
+    def axes(self) -> tuple[Axis, ...]:
+        """The spatial axes, outermost first."""
+        return tuple([Axis._make(read(self)) for read in _AXIS_READERS])
+
+    @cached_property
+    def out_sizes(self) -> tuple[int, ...]:
+        """The output's size along each axis."""
+        return tuple([axis.outputs for axis in self.axes])
+
+    @cached_property
+    def taps(self) -> int:
+        """The positions in a kernel."""
+        return math.prod([axis.kernel for axis in self.axes])
+
+    @cached_property
+    def is_strided(self) -> bool:
+        """Whether windows skip input along some axis."""
+        return max([axis.stride for axis in self.axes]) > 1
 
     @cached_property
     def span_h(self) -> int:
         """The rows of input that one window covers."""
-        return self.dilation_h * (self.kernel_h - 1) + 1
+        return self.axes[-2].span
 
     @cached_property
     def span_w(self) -> int:
         """The columns of input that one window covers."""
-        return self.dilation_w * (self.kernel_w - 1) + 1
+        return self.axes[-1].span
 
     @cached_property
     def out_height(self) -> int:
         """The output's height."""
-        return (self.height + self.pad_top + self.pad_bottom - self.span_h) // self.stride_h + 1
+        return self.out_sizes[-2]
 
     @cached_property
     def out_width(self) -> int:
         """The output's width."""
-        return (self.width + self.pad_left + self.pad_right - self.span_w) // self.stride_w + 1
+        return self.out_sizes[-1]
 
     @cached_property
     def group_in_channels(self) -> int:
@@ -145,12 +173,12 @@ class ConvProblem(Config):
     @cached_property
     def filter_size(self) -> int:
         """The number of products in one output."""
-        return self.group_in_channels * self.kernel_h * self.kernel_w
+        return self.group_in_channels * self.taps
 
     @cached_property
     def out_pixels(self) -> int:
         """The number of output positions in the whole batch."""
-        return self.batch * self.out_height * self.out_width
+        return self.batch * math.prod(self.out_sizes)
 
     @cached_property
     def flops(self) -> int:
@@ -160,25 +188,26 @@ class ConvProblem(Config):
     @cached_property
     def src_shape(self) -> tuple[int, ...]:
         """The input's shape in the problem's layout."""
-        return self._shape(self.batch, self.in_channels, self.height, self.width)
+        return self.batch, *self.data_layout.arranged(self.in_channels, [a.size for a in self.axes])
 
     @cached_property
     def weights_shape(self) -> tuple[int, ...]:
         """The weights' shape in the problem's layout."""
-        return self._shape(self.out_channels, self.group_in_channels, self.kernel_h, self.kernel_w)
+        kernel = [axis.kernel for axis in self.axes]
+        return self.out_channels, *self.data_layout.arranged(self.group_in_channels, kernel)
 
     @cached_property
     def dst_shape(self) -> tuple[int, ...]:
         """The output's shape in the problem's layout."""
-        return self._shape(self.batch, self.out_channels, self.out_height, self.out_width)
+        return self.batch, *self.data_layout.arranged(self.out_channels, self.out_sizes)
 
     @cached_property
     def tensor_bytes(self) -> dict[str, int]:
         """The size of `src`, `weights` and `dst`."""
         return {
-            "src": math.prod(self.src_shape) * self.data_type.dtype.itemsize,
-            "weights": math.prod(self.weights_shape) * self.weights_type.dtype.itemsize,
-            "dst": math.prod(self.dst_shape) * self.dst_type.dtype.itemsize,
+            "src": math.prod(self.src_shape) * self.data_type.size,
+            "weights": math.prod(self.weights_shape) * self.weights_type.size,
+            "dst": math.prod(self.dst_shape) * self.dst_type.size,
         }
 
     @cached_property
@@ -186,7 +215,38 @@ class ConvProblem(Config):
         """The type that biases must have."""
         return DataType.S32 if self.data_type.is_quantized else self.data_type
 
-    def _shape(self, outer: int, channels: int, height: int, width: int) -> tuple[int, ...]:
-        if self.data_layout is DataLayout.NHWC:
-            return outer, height, width, channels
-        return outer, channels, height, width
+    @property
+    def tolerance(self) -> float:
+        """The error allowed in a sum, as a share of the data's scale. Quantized data gets none."""
+        row = TYPES[self.data_type]
+        return row.fast_math_tolerance if self.enable_fast_math else row.tolerance
+
+    def check_runnable(self, largest_bias: int = 0) -> None:
+        """Refuse a quantized problem that lacks a scale or whose sums could leave int32."""
+        if not self.data_type.is_quantized:
+            return
+        product = largest_step("src", self.data_type, self.src_quantization)
+        product *= largest_step("weights", self.weights_type, self.weights_quantization)
+        if self.dst_type.is_quantized and self.dst_quantization is None:
+            raise ArgumentError(
+                "dst has no scale; pass dst_quantization, or an S32 dst for the raw sums"
+            )
+        if self.filter_size * product + largest_bias >= 2**31:
+            bias = f" and a bias of {largest_bias:,}" if largest_bias else ""
+            raise ArgumentError(
+                f"sums could overflow int32: each has {self.filter_size:,} products of up to"
+                f" {product:,}{bias}"
+            )
+
+
+def _check_axis(axis: Axis, size: str, kernel: str, stride: str, dilation: str, *pads: str) -> None:
+    for name, step in ((stride, axis.stride), (dilation, axis.dilation)):
+        if step > MAX_STEP:
+            raise ValueError(f"{name} is {step}; the limit is {MAX_STEP}")
+    span, padded = axis.span, axis.padded
+    if span > padded:
+        raise ValueError(
+            f"the kernel spans {span} in {size}, but the padded input has only {padded}"
+        )
+    if padded > MAX_ELEMENTS // 2:
+        raise ValueError(f"the padded {size} is {padded}; the limit is {MAX_ELEMENTS // 2}")

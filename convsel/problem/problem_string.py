@@ -1,12 +1,12 @@
 """The stable text form of a problem: `key=value` words, with defaults left out (docs/api.md)."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 from convsel.errors import ArgumentError
 from convsel.notations import miopen, onednn
 
-if TYPE_CHECKING:
-    from convsel.problem.problem import ConvProblem
+Fields = Mapping[str, Any]
 
 # key: (separator, the fields it sets, their default)
 _NUMBERS: dict[str, tuple[str, tuple[str, ...], int | None]] = {
@@ -27,37 +27,37 @@ _QUANTIZATIONS = {f"{name}_q": f"{name}_quantization" for name in ("src", "weigh
 _FLAGS = {"fast_math": "enable_fast_math", "dynamic_weights": "dynamic_weights"}
 
 
-def format_problem(problem: "ConvProblem") -> str:
-    """The text of a problem."""
+def format_problem(problem: Fields) -> str:
+    """The text of a problem's fields."""
     words = _shape_words(problem)
     for key, field in _QUANTIZATIONS.items():
-        if info := getattr(problem, field):
+        if info := problem[field]:
             words.append(f"{key}={_format_values(info.scale)}:{_format_values(info.offset)}")
-    act = problem.act_info
+    act = problem["act_info"]
     if act.function or act.a or act.b:
         parameters = f",{act.a},{act.b}" if act.a or act.b else ""
         words.append(f"act={(act.function or 'none').lower()}{parameters}")
     return " ".join(words + _flag_words(problem))
 
 
-def timing_key(problem: "ConvProblem") -> str:
+def timing_key(problem: Fields) -> str:
     """The text without the scales and the activation."""
     return " ".join(_shape_words(problem) + _flag_words(problem))
 
 
-def _flag_words(problem: "ConvProblem") -> list[str]:
-    return [key for key, field in _FLAGS.items() if getattr(problem, field)]
+def _flag_words(problem: Fields) -> list[str]:
+    return [key for key, field in _FLAGS.items() if problem[field]]
 
 
-def _shape_words(problem: "ConvProblem") -> list[str]:
+def _shape_words(problem: Fields) -> list[str]:
     words = []
     for key, (separator, fields, default) in _NUMBERS.items():
-        values = [getattr(problem, field) for field in fields]
+        values = [problem[field] for field in fields]
         if any(value != default for value in values):
             words.append(f"{key}={separator.join(map(str, values))}")
     for key, field in _NAMES.items():
-        if key == "type" or getattr(problem, field) != problem.data_type:
-            words.append(f"{key}={getattr(problem, field).lower()}")
+        if key == "type" or problem[field] != problem["data_type"]:
+            words.append(f"{key}={problem[field].lower()}")
     return words
 
 

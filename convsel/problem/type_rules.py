@@ -1,18 +1,13 @@
 """Which data types and quantizations may meet in one convolution."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from pydantic_core import ArgsKwargs
 
 from convsel.errors import ArgumentError
-from convsel.problem.enums import ActivationFunction, DataType
+from convsel.problem.data_types import DataType
 from convsel.problem.infos import QuantizationInfo
-
-if TYPE_CHECKING:
-    from convsel.problem.problem import ConvProblem
-
-INT32_MAX = 2**31 - 1
 
 
 def default_types(data: Any) -> Any:
@@ -64,41 +59,12 @@ def check_tensor_quantization(
             )
 
 
-def check_quantization(problem: "ConvProblem") -> None:
-    """Check each quantization that a problem states. Selection needs none, so none is demanded."""
-    check_tensor_quantization("src", problem.data_type, problem.src_quantization)
-    check_tensor_quantization(
-        "weights", problem.weights_type, problem.weights_quantization, problem.out_channels
-    )
-    if problem.dst_type is not DataType.S32:
-        check_tensor_quantization("dst", problem.dst_type, problem.dst_quantization)
-    elif problem.act_info.function not in (None, ActivationFunction.IDENTITY):
-        raise ArgumentError("an S32 dst holds the raw sums, so it takes no activation")
-
-
-def check_runnable(problem: "ConvProblem", largest_bias: int = 0) -> None:
-    """Refuse a quantized problem that lacks a scale or whose sums could leave int32."""
-    if not problem.data_type.is_quantized:
-        return
-    product = 1
-    for name, data_type, info in (
-        ("src", problem.data_type, problem.src_quantization),
-        ("weights", problem.weights_type, problem.weights_quantization),
-    ):
-        if info is None:
-            raise ArgumentError(
-                f"{name} is {data_type} but has no scale; pass a Tensor or TensorInfo with"
-                " quantization_info, or cast it with .astype('float32')"
-            )
-        limits = np.iinfo(data_type.dtype)
-        product *= max(limits.max - min(info.offsets), max(info.offsets) - limits.min)
-    if problem.dst_type.is_quantized and problem.dst_quantization is None:
+def largest_step(name: str, data_type: DataType, info: QuantizationInfo | None) -> int:
+    """How far a quantized tensor's values can lie from its offsets, which it must have."""
+    if info is None:
         raise ArgumentError(
-            "dst has no scale; pass dst_quantization, or an S32 dst for the raw sums"
+            f"{name} is {data_type} but has no scale; pass a Tensor or TensorInfo with"
+            " quantization_info, or cast it with .astype('float32')"
         )
-    if problem.filter_size * product + largest_bias > INT32_MAX:
-        bias = f" and a bias of {largest_bias:,}" if largest_bias else ""
-        raise ArgumentError(
-            f"sums could overflow int32: each has {problem.filter_size:,} products of up to"
-            f" {product:,}{bias}"
-        )
+    limits = np.iinfo(data_type.dtype)
+    return max(limits.max - min(info.offsets), max(info.offsets) - limits.min)

@@ -15,7 +15,7 @@ from pydantic import NonNegativeInt, ValidationError
 from pydantic.dataclasses import dataclass
 
 from convsel.errors import ArgumentError
-from convsel.problem.enums import DataType
+from convsel.problem.data_types import DataType
 from convsel.problem.infos import CLOSED, Config, TensorInfo, WeightsInfo
 
 _PREFIX = "convsel/1 "

@@ -1,1 +1,1 @@
-"""NumPy: the float64 oracle, the accuracy contract, and each method's own algorithm."""
+"""The float64 oracle, the accuracy contract and hard data. No result is computed with them."""

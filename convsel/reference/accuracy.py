@@ -6,22 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convsel.errors import AccuracyError
-from convsel.problem.enums import ActivationFunction, DataType
+from convsel.problem.enums import ActivationFunction
 from convsel.problem.infos import ActivationLayerInfo
 from convsel.problem.problem import ConvProblem
 from convsel.reference.activations import activate
 from convsel.reference.oracle import exact_sums, expected_output
 
-_TOLERANCES = {DataType.F32: (2e-5, 2e-3), DataType.F16: (2e-3, 1e-2)}
-
 # OpenCL allows erfc and tanh 16 and 5 units in the last place, and formulas chain a few of them.
 _ACTIVATION_ROUNDING = 32 * 2.0**-24
 _NEAR_OVERFLOW, _NEAR_UNDERFLOW = 1e34, 1e-30
-
-
-def tolerance(problem: ConvProblem) -> float:
-    """The error allowed in a sum, as a share of the data's scale. Quantized data gets none."""
-    return _TOLERANCES.get(problem.data_type, (0.0, 0.0))[problem.enable_fast_math]
 
 
 def data_scale(
@@ -48,7 +41,7 @@ class Contract:
             return
         sums = exact_sums(problem, x, w, b)
         scale = data_scale(sums, x, w, b)
-        margin = tolerance(problem) * scale
+        margin = problem.tolerance * scale
         if not np.isfinite(w).all():
             self.void = "the weights hold a NaN or an infinity"
         elif scale > _NEAR_OVERFLOW:

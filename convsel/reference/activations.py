@@ -1,43 +1,42 @@
-"""The activation functions in NumPy. NaN goes in and comes out of every one."""
+"""What each activation means, in float64, straight from the formulas of docs/api.md."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from convsel.problem.enums import ActivationFunction as F
 from convsel.problem.infos import ActivationLayerInfo
 
 
-def _swish(x: NDArray[Any], a: float, b: float) -> NDArray[Any]:
-    """In two factors, as exp(a x) alone leaves the range of floats before the result does."""
-    root = np.exp(-np.abs(a * x) / 2)
-    return np.asarray(np.where(a * x < 0, x * root * root, x) / (1 + root * root))
-
-
-_FORMULAS: dict[F, Callable[[NDArray[Any], float, float], NDArray[Any]]] = {
-    F.LOGISTIC: lambda x, a, b: 1 / (1 + np.exp(-x)),
-    F.TANH: lambda x, a, b: a * np.tanh(b * x),
-    F.RELU: lambda x, a, b: np.maximum(x, 0),
-    F.BOUNDED_RELU: lambda x, a, b: np.minimum(np.maximum(x, 0), a),
-    F.LU_BOUNDED_RELU: lambda x, a, b: np.minimum(np.maximum(x, b), a),
-    F.LEAKY_RELU: lambda x, a, b: np.where(x < 0, a * x, x),
-    F.SOFT_RELU: lambda x, a, b: np.logaddexp(x, 0),
-    F.ELU: lambda x, a, b: np.where(x < 0, a * np.expm1(x), x),
-    F.ABS: lambda x, a, b: np.abs(x),
-    F.SQUARE: lambda x, a, b: x * x,
-    F.SQRT: lambda x, a, b: np.sqrt(x),
-    F.LINEAR: lambda x, a, b: a * x + b,
-    F.IDENTITY: lambda x, a, b: x,
-    F.HARD_SWISH: lambda x, a, b: x * (np.clip(x + 3, 0, 6) / 6),
-    F.SWISH: _swish,
-    F.GELU: lambda x, a, b: x * scipy.special.ndtr(x),
-}
-
-
 def activate(x: NDArray[Any], act: ActivationLayerInfo) -> NDArray[Any]:
-    """Apply an activation in the precision of `x`."""
+    """The activation of float64 values."""
     with np.errstate(all="ignore"):
-        return _FORMULAS[act.function or F.IDENTITY](x, act.a, act.b)
+        return np.asarray(_value(act.function, x, act.a, act.b))
+
+
+def _value(function: str | None, x: NDArray[Any], a: float, b: float) -> Any:
+    match function:
+        case "LOGISTIC":
+            return scipy.special.expit(x)
+        case "SWISH":
+            return x * scipy.special.expit(a * x)
+        case "SOFT_RELU":
+            return -scipy.special.log_expit(-x)
+        case "GELU":
+            return x * (scipy.special.erfc(-x / np.sqrt(2)) / 2)
+        case "TANH":
+            return a * np.tanh(b * x)
+        case "RELU":
+            return np.clip(x, 0, None)
+        case "BOUNDED_RELU" | "LU_BOUNDED_RELU":
+            return np.clip(x, b if function == "LU_BOUNDED_RELU" else 0, a)
+        case "LEAKY_RELU" | "ELU":
+            return np.where(x >= 0, x, a * (np.expm1(x) if function == "ELU" else x))
+        case "HARD_SWISH":
+            return x * (np.minimum(np.maximum(x + 3, 0), 6) / 6)
+        case "LINEAR":
+            return a * x + b
+        case "ABS" | "SQUARE" | "SQRT":
+            return getattr(np, function.lower())(x)
+    return x

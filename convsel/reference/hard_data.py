@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convsel.errors import ArgumentError
-from convsel.problem.enums import DataType
+from convsel.problem.data_types import DataType
 from convsel.problem.infos import QuantizationInfo
 from convsel.problem.problem import ConvProblem
-from convsel.reference.quantization import offsets_of
+from convsel.problem.quantization import offsets_of
 
 KINDS = ("random", "integers", "impulses", "offset", "constant", "outliers", "non-finite")
 

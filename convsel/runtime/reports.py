@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from pydantic import AwareDatetime, BaseModel
 
 from convsel.errors import ArgumentError, Fault, KernelFault
-from convsel.methods.plan import Launch
+from convsel.plan.plan import Launch, Role
 from convsel.problem.describe import argument_errors
 from convsel.problem.device_facts import DeviceFacts
 from convsel.runtime.folders import cache_folder
-from convsel.runtime.job import COMMON_ARGUMENTS, Job
-from convsel.runtime.sources import kernels_digest
+from convsel.runtime.sources import kernels_digest, source_of
+from convsel.selection.job import Job
 
 VERSION = 1
 REPORTS_KEPT = 50
@@ -79,11 +79,15 @@ class Report(_Header):
 
 
 def kernel_fault(
-    facts: DeviceFacts, job: Job, fault: Fault, tensors: Tensors | None = None
+    facts: DeviceFacts,
+    job: Job,
+    fault: Fault,
+    tensors: Tensors | None = None,
+    reported: bool = True,
 ) -> KernelFault:
     """The error to raise, with its report written."""
-    folder = write_report(facts, job, fault, tensors) if job.reported else None
-    message = f"{job.plan.variant} on {facts.name}: {fault}"
+    folder = write_report(facts, job, fault, tensors) if reported else None
+    message = f"{job.name} on {facts.name}: {fault}"
     if folder:
         message += f"; `convsel diagnose {folder}` looks for the cause"
     return KernelFault(message, folder, fault)
@@ -111,14 +115,14 @@ def write_report(
     plan, sources = job.plan, dict[str, str]()
 
     def described(launch: Launch) -> ReportedLaunch:
-        text = job.source(launch.program, facts.kind == "cpu")
+        text = source_of(launch.program.path, launch.program.defines)
         return ReportedLaunch(
             kernel=launch.kernel,
             file=launch.program.path,
             source=sources.setdefault(text, f"{len(sources) + 1}-{Path(launch.program.path).name}"),
             global_size=launch.global_size,
             local_size=launch.local_size,
-            arguments=COMMON_ARGUMENTS + launch.arguments,
+            arguments=launch.listed_arguments,
         )
 
     report = Report(
@@ -126,11 +130,11 @@ def write_report(
         fault=fault,
         device=facts,
         problem=str(job.problem),
-        method=plan.method,
-        variant=plan.variant,
+        method=job.method,
+        variant=job.name,
         max_workspace=job.max_workspace,
         kernels=kernels_digest(),
-        buffers={**job.problem.tensor_bytes, "packed": plan.packed_bytes, **plan.scratch},
+        buffers={each.name: each.size for each in plan.buffers if each.role is not Role.CONSTANT},
         launches=[described(each) for each in (plan.prepare + plan.run)[:_LAUNCHES_LISTED]],
         data=data,
     )

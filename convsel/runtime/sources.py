@@ -24,6 +24,14 @@ def kernels_digest() -> str:
     return _digest(os.environ.get("CONVSEL_KERNEL_DIR"))
 
 
+def program_digest(path: str) -> str | None:
+    """Changes whenever one file or a header of its does. None if there is no such file."""
+    try:
+        return _program_digest(os.environ.get("CONVSEL_KERNEL_DIR"), path)
+    except OSError:
+        return None
+
+
 def origins(source: str) -> Iterator[tuple[str, int, str]]:
     """The file, line number and text of each line of a source. Defines have no file."""
     file, number = "", 1
@@ -53,13 +61,18 @@ def _digest(folder: str | None) -> str:
 
 
 @cache
+def _program_digest(folder: str | None, path: str) -> str:
+    return hashlib.sha256(_expanded(folder, path).encode()).hexdigest()[:16]
+
+
+@cache
 def _expanded(folder: str | None, path: str) -> str:
     """A file with each header in place once, where it is first included."""
     seen = {path}
 
     def expand(name: str) -> str:
         # #line keeps the messages of compilers and of Oclgrind on the real lines.
-        lines = [f'#line 1 "{name}"']
+        lines = [f'#line 1 "{_quotable(name)}"']
         text = _root(folder).joinpath(name).read_text(encoding="utf-8")
         for number, line in enumerate(text.splitlines(), start=1):
             if not (included := _INCLUDE.match(line)):
@@ -68,7 +81,11 @@ def _expanded(folder: str | None, path: str) -> str:
                 lines.append("")
             else:
                 seen.add(included[1])
-                lines += expand(included[1]), f'#line {number + 1} "{name}"'
+                lines += expand(included[1]), f'#line {number + 1} "{_quotable(name)}"'
         return "\n".join(lines)
 
     return expand(path) + "\n"
+
+
+def _quotable(path: str) -> str:
+    return path.replace("\\", "/").replace('"', "'")

@@ -1,6 +1,7 @@
 """What ACL's own kernels accept. Its rules ask this, and not what convsel's wider kernels do."""
 
-from convsel.problem.enums import DataLayout, DataType
+from convsel.problem.data_types import DataType
+from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 
 _WINOGRAD_KERNELS = {size for k in (3, 5, 7) for size in ((k, k), (k, 1), (1, k))}

@@ -14,7 +14,9 @@ from convsel.selection.acl_limits import (
 )
 from convsel.selection.data import read_data
 
-GEMM, DIRECT, INDIRECT, WINOGRAD, FFT = ConvolutionMethod
+GEMM, DIRECT, INDIRECT, WINOGRAD, FFT = (
+    ConvolutionMethod[name] for name in ("GEMM", "DIRECT", "INDIRECT", "WINOGRAD", "FFT")
+)
 
 _FAMILY_A = {"G71", "G72", "MIDGARD", "T600", "T700", "T800", "UNKNOWN"}
 _LARGE_FROM_7 = {"G71", "G72", "MIDGARD", "BIFROST"}

@@ -1,73 +1,67 @@
-"""The first half of selection: every plan that may run a problem, and why the others may not."""
+"""The first half of selection: every job that may run a problem, and why the others may not."""
 
 from dataclasses import replace
 
 from convsel.errors import UnsupportedError
-from convsel.methods.group_sizes import base_variant, regrouped
-from convsel.methods.plan import Plan, Wishes
+from convsel.lowering import LOWERINGS
+from convsel.methods.method import Method
 from convsel.methods.registry import METHODS
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 from convsel.selection.constraints import Constraints
+from convsel.selection.job import Job
+from convsel.selection.names import belongs_to, variant_named, variant_reading
 from convsel.selection.result import Rejection
+from convsel.selection.shapes import portable
 
 DEFAULT_WORKSPACE = 240 * 2**20
-"""Without `max_workspace`, only a method that has no smaller variant may take more."""
+"""Without `max_workspace`, what a variant stays within unless more makes it far faster."""
 
 MAX_PACKED_BYTES = 2**32
 """Past this, packing takes longer than any run could win back."""
 
-_PORTABLE_LOCAL = 48 * 1024
+
+class Memory:
+    """What a device has left for packed weights and workspace, and what the caller allows."""
+
+    def __init__(self, p: ConvProblem, facts: DeviceFacts, limit: int | None) -> None:
+        self.room, self.limit = _room_beside_tensors(p, facts), limit
+        self.largest_packing = min(facts.max_buffer_bytes, MAX_PACKED_BYTES)
+        self.ample = min(facts.max_buffer_bytes, self.room // 2)
+        """The most workspace that a variant is ever invited to take."""
+        self.budget = min(DEFAULT_WORKSPACE if limit is None else limit, self.ample, 2**31)
+        self._largest_buffer = facts.max_buffer_bytes
+
+    def holds(self, job: Job) -> bool:
+        """Whether the device has the memory for a job."""
+        _, packed, scratch, _, _ = job.demand
+        fits = packed <= self.largest_packing and scratch <= self._largest_buffer
+        return fits and packed + scratch <= self.room
 
 
-def eligible_plans(
-    problem: ConvProblem, facts: DeviceFacts, constraints: Constraints, brief: bool = False
-) -> tuple[list[Plan], list[Rejection]]:
+def eligible_jobs(
+    problem: ConvProblem, facts: DeviceFacts, constraints: Constraints
+) -> tuple[list[Job], list[Rejection]]:
     """Filter by support, accuracy and memory. Raises `UnsupportedError` if nothing is left."""
-    variant = constraints.variant
-    facts = shaped_for(variant or "", facts)
-    if constraints.portable:
-        facts = replace(
-            facts, tensor_cores=False, local_bytes=min(facts.local_bytes, _PORTABLE_LOCAL)
-        )
-    room = _room_beside_tensors(problem, facts)
-    # An empty batch launches nothing, but still has a method.
+    facts = portable(facts) if constraints.portable else facts
+    memory = Memory(problem, facts, constraints.max_workspace)
     sized = problem if problem.batch else replace(problem, batch=1)
-    plans: list[Plan] = []
-    rejections = []
+    jobs: list[Job] = []
+    rejections, causes = [], []
     for method in METHODS:
-        found = _method_plans(method, sized, facts, constraints, room, brief)
-        if isinstance(found, str):
-            rejections.append(Rejection(method, found))
+        if not _is_allowed(method, constraints):
+            limit = "variant" if constraints.variant else "method"
+            rejections.append(Rejection(method.name, f"not allowed by {limit}="))
+        elif isinstance(found := _method_jobs(method, sized, facts, constraints, memory), str):
+            rejections.append(Rejection(method.name, found))
+            causes.append(f"{method.name} cannot run this: {found}")
         else:
-            plans += found
-    if not plans:
-        asked = [each for each in rejections if _is_allowed(each.method, constraints)]
-        causes = "; ".join(f"{each.method} cannot run this: {each.reason}" for each in asked)
-        raise UnsupportedError(causes or f"variant {variant!r} belongs to no allowed method")
-    return plans, rejections
-
-
-def gpu_shaped(facts: DeviceFacts) -> DeviceFacts:
-    """A CPU as the GPU variants see it, so that they can be pinned and tested there."""
-    return replace(
-        facts,
-        kind="gpu",
-        compute_units=max(facts.compute_units, 32),
-        local_bytes=min(facts.local_bytes, _PORTABLE_LOCAL),
-        max_group_size=min(facts.max_group_size, 256),
-    )
-
-
-def shapes_of(facts: DeviceFacts) -> list[DeviceFacts]:
-    """The facts that a device's variants are planned for. A CPU also runs the portable GPU ones."""
-    return [facts, gpu_shaped(facts)] if facts.kind == "cpu" else [facts]
-
-
-def shaped_for(variant: str, facts: DeviceFacts) -> DeviceFacts:
-    """Those of them that offer a variant."""
-    return shapes_of(facts)[-1] if "_gpu" in variant else facts
+            jobs += found
+    if not jobs:
+        raise UnsupportedError(
+            "; ".join(causes) or f"variant {constraints.variant!r} belongs to no allowed method"
+        )
+    return jobs, rejections
 
 
 def _room_beside_tensors(p: ConvProblem, facts: DeviceFacts) -> int:
@@ -87,52 +81,50 @@ def _room_beside_tensors(p: ConvProblem, facts: DeviceFacts) -> int:
     return facts.memory_bytes - total
 
 
-def _is_allowed(method: ConvolutionMethod, constraints: Constraints) -> bool:
-    pinned = constraints.variant is None or constraints.variant.startswith(f"{method.lower()}_")
-    return pinned and method in constraints.methods
+def _is_allowed(method: Method, constraints: Constraints) -> bool:
+    pinned = constraints.variant is None or belongs_to(constraints.variant, method)
+    return pinned and (constraints.methods is None or method.name in constraints.methods)
 
 
-def _method_plans(
-    method: ConvolutionMethod,
-    problem: ConvProblem,
-    facts: DeviceFacts,
-    constraints: Constraints,
-    room: int,
-    brief: bool,
-) -> list[Plan] | str:
-    """One method's eligible plans, or the reason why it has none."""
-    if not _is_allowed(method, constraints):
-        return f"not allowed by {'variant' if constraints.variant else 'method'}="
-    if reason := METHODS[method].rejection(problem):
-        return reason
-    limit = constraints.max_workspace
-    budget = min(
-        DEFAULT_WORKSPACE if limit is None else limit, facts.max_buffer_bytes, room // 2, 2**31
-    )
-    wishes = Wishes(budget, constraints.variant or constraints.packing or "", brief)
-    plans = list(METHODS[method].plans(problem, facts, wishes))
-    if constraints.variant:
-        offered = ", ".join(plan.variant for plan in plans)
-        base = base_variant(constraints.variant)
-        plans = [each for p in plans if p.variant == base for each in (p, *regrouped(p, facts))]
-        if not (plans := [plan for plan in plans if plan.variant == constraints.variant]):
-            return f"it has no variant {constraints.variant!r} for this problem, only {offered}"
-    if not plans:
+def _way_to(method: Method, p: ConvProblem) -> Method | str:
+    """The method itself, or else a lowering to it, or else why neither takes the problem."""
+    reasons = []
+    for way in (method, *(each for each in LOWERINGS if each.name == method.name)):
+        if not (reason := way.rejection and way.rejection(p)):
+            return way
+        reasons.append(reason)
+    return "; ".join(dict.fromkeys(reasons))
+
+
+def _method_jobs(
+    method: Method, p: ConvProblem, facts: DeviceFacts, constraints: Constraints, memory: Memory
+) -> list[Job] | str:
+    """One method's eligible jobs, or the reason why it has none."""
+    if isinstance(way := _way_to(method, p), str):
+        return way
+    variants, shaped = list(way.variants(p, facts)), facts
+    if name := constraints.variant:
+        if not (named := variant_named(name, way, p, facts)):
+            offered = ", ".join(variant.name for variant in variants)
+            return f"it has no variant {name!r} for this problem, only {offered}"
+        variants, shaped = [named[0]], named[1]
+    elif constraints.packing:
+        reader = variant_reading(constraints.packing, way, p, facts)
+        variants += [reader] if reader and reader not in variants else []
+    if not variants:
         return "none of its variants fits the device's work-groups and local memory"
 
-    most = min(facts.max_buffer_bytes, MAX_PACKED_BYTES)
-    if not (fitting := [plan for plan in plans if _fits(plan, most, room)]):
-        if brief:  # a less likely size may fit
-            return _method_plans(method, problem, facts, constraints, room, brief=False)
-        needs = min(plan.packed_bytes + plan.workspace_bytes for plan in plans)
-        return f"it needs a buffer of {needs:,} bytes, and the limit is {min(most, room):,}"
-    plans = fitting
-    least = min(plan.workspace_bytes for plan in plans)
-    if limit is not None and least > limit:
+    budget, limit, emulated = memory.budget, memory.limit, shaped.kind != facts.kind
+    jobs = [
+        Job(p, v, shaped, budget, v.demand(p, shaped, budget), limit, emulated) for v in variants
+    ]
+    if not (held := [job for job in jobs if memory.holds(job)]):
+        needs = min(job.demand.packed_bytes + job.demand.workspace_bytes for job in jobs)
+        most = min(memory.largest_packing, memory.room)
+        return f"it needs a buffer of {needs:,} bytes, and the limit is {most:,}"
+    if limit is None:
+        return held
+    if not (within := [job for job in held if job.demand.workspace_bytes <= limit]):
+        least = min(job.demand.workspace_bytes for job in held)
         return f"it needs {least:,} bytes of workspace, and max_workspace is {limit:,}"
-    return [plan for plan in plans if plan.workspace_bytes <= max(budget, least)]
-
-
-def _fits(plan: Plan, largest_buffer: int, room: int) -> bool:
-    packed, scratch = plan.packed_bytes, plan.workspace_bytes
-    return packed <= largest_buffer and scratch <= largest_buffer and packed + scratch <= room
+    return within

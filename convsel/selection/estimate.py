@@ -1,7 +1,9 @@
-"""Predicting a plan's time: its counts of work, at the prices in a device's profile."""
+"""Predicting a variant's time: its counts of work, at the prices in a device's profile."""
 
-from convsel.methods.costs import family
-from convsel.methods.plan import Costs, Plan
+import math
+
+from convsel.methods.common.costs import family
+from convsel.plan.variant import Costs, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.selection.profiles import HOST, Profile
@@ -11,37 +13,38 @@ OVERLAP = 6
 the longer, but the shorter still breaks ties."""
 
 
-def counts_of(plan: Plan, problem: ConvProblem, facts: DeviceFacts) -> Costs:
-    """All the work of one run, packing included if the weights are dynamic. The host's is first."""
-    launches, more = plan.launches + problem.dynamic_weights, plan.costs
-    if problem.dst_type.is_quantized:
-        outputs = problem.out_pixels * problem.out_channels
-        more += family("epilogue", requantize=outputs / facts.compute_units)
-    if problem.dynamic_weights:
-        kind = plan.packing.partition("_")[0]
-        more += family("pack", **{kind: plan.packed_bytes / facts.compute_units})
+def counts_of(variant: Variant, demand: Demand, p: ConvProblem, facts: DeviceFacts) -> Costs:
+    """All the work of one run, packing included if the weights are dynamic."""
+    launches, counts = demand.launches, demand.costs
+    if not counts:
+        return ()
+    if p.dst_type.is_quantized:
+        counts += family("epilogue", requantize=p.out_pixels * p.out_channels / facts.compute_units)
+    if p.dynamic_weights:
+        counts += family("pack", **{variant.packer: demand.packed_bytes / facts.compute_units})
+        launches += 1
     if facts.kind == "gpu":
-        more += family("queue", launch=launches)
-    return family(HOST, run=1, launch=launches) + more
+        return (*counts, ("queue", {"launch": launches}), (HOST, {"run": 1, "launch": launches}))
+    return (*counts, (HOST, {"run": 1, "launch": launches}))
 
 
-def priced(counts: Costs, profile: Profile) -> float:
-    """The seconds that some work takes."""
+def priced(counts: Costs, profile: Profile, unknown: float = math.nan) -> float | None:
+    """The seconds that some work takes. None if it is not counted, or has work without a price.
+
+    `unknown` is a price for such work.
+    """
     prices, host, device = profile.by_family, 0.0, 0.0
     for name, own in counts:
         price, seconds = prices[name], 0.0
         for kind, count in own.items():
             if count:
-                seconds += count * price[kind]
+                seconds += count * (price[kind] if kind in price else unknown)  # noqa: SIM401 - quicker
         if name == HOST:
             host += seconds
         else:
             device += seconds
+    if not counts or math.isnan(host + device):
+        return None
     if profile.facts.kind != "gpu":
         return host + device
     return float((host**OVERLAP + device**OVERLAP) ** (1 / OVERLAP))
-
-
-def estimate(plan: Plan, problem: ConvProblem, facts: DeviceFacts, profile: Profile) -> float:
-    """The predicted seconds of one run."""
-    return priced(counts_of(plan, problem, facts), profile)

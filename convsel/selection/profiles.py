@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache
 
 from convsel.problem.device_facts import DeviceFacts
 from convsel.selection.data import read_data
@@ -27,8 +27,8 @@ class Profile:
 
     @cached_property
     def by_family(self) -> dict[str, dict[str, float]]:
-        """The prices, with each name split at its dot. Work that has none is free."""
-        nested: dict[str, dict[str, float]] = defaultdict(partial(defaultdict, float))
+        """The prices, with each name split at its dot."""
+        nested: dict[str, dict[str, float]] = defaultdict(dict)
         for name, price in self.prices.items():
             family, _, kind = name.partition(".")
             nested[family][kind] = price

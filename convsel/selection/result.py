@@ -5,27 +5,23 @@ from dataclasses import dataclass
 from html import escape
 from typing import Literal, Protocol, TypeVar
 
-from convsel.problem.enums import ConvolutionMethod
+from convsel.methods.registry import METHODS
+from convsel.problem.enums import MethodName
 
 Source = Literal["forced", "tuned", "known-config", "heuristic"]
-
-_ACCURACY_NOTES = {
-    ConvolutionMethod.WINOGRAD: "tile",
-    ConvolutionMethod.FFT: "block",
-}
 
 
 class _OfMethod(Protocol):
     @property
-    def method(self) -> ConvolutionMethod: ...
+    def method(self) -> MethodName: ...
 
 
 _Ranked = TypeVar("_Ranked", bound=_OfMethod)
 
 
-def leaders(ranked: Iterable[_Ranked]) -> dict[ConvolutionMethod, _Ranked]:
-    """Each method's first plan or candidate, in their order."""
-    first: dict[ConvolutionMethod, _Ranked] = {}
+def leaders(ranked: Iterable[_Ranked]) -> dict[MethodName, _Ranked]:
+    """Each method's first job or candidate, in their order."""
+    first: dict[MethodName, _Ranked] = {}
     for each in ranked:
         first.setdefault(each.method, each)
     return first
@@ -35,7 +31,7 @@ def leaders(ranked: Iterable[_Ranked]) -> dict[ConvolutionMethod, _Ranked]:
 class Candidate:
     """A variant that could run the problem."""
 
-    method: ConvolutionMethod
+    method: MethodName
     variant: str
     workspace_bytes: int
     estimated_seconds: float | None = None
@@ -59,7 +55,7 @@ class Candidate:
 class Rejection:
     """A method that could not, or was not allowed to, run the problem."""
 
-    method: ConvolutionMethod
+    method: MethodName
     reason: str
 
 
@@ -67,7 +63,7 @@ class Rejection:
 class Selection:
     """The chosen method and variant. The candidates start with it; the rest are fastest first."""
 
-    method: ConvolutionMethod
+    method: MethodName
     variant: str
     source: Source
     reason: str
@@ -80,9 +76,9 @@ class Selection:
     def __str__(self) -> str:
         lines = [f"{self.method} ({self.source}): {self.reason}"]
         for each in leaders(self.candidates).values():
-            lines.append(f"  {'*' if each.method is self.method else ' '} {each.method:<9}{each}")
+            lines.append(f"  {'*' if each.method == self.method else ' '} {each.method:<9}{each}")
         lines += [f"    {each.method:<9}rejected: {each.reason}" for each in self.rejections]
-        if unit := _ACCURACY_NOTES.get(self.method):
+        if unit := {each.name: each.error_follows for each in METHODS}.get(self.method):
             lines.append(
                 f"  {self.method}'s error follows the magnitude of a {unit}, so tiny values beside"
                 " huge ones lose digits."

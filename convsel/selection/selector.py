@@ -1,22 +1,22 @@
-"""The second half of selection: ranking the eligible plans and saying why the first won."""
+"""The second half of selection: which source decides among the ranked jobs, and why."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from convsel.errors import UnsupportedError
-from convsel.methods.group_sizes import base_variant, regrouped
-from convsel.methods.plan import Plan
+from convsel.methods.common.regrouped import regroupings
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.enums import ConvolutionMethod, MethodName
 from convsel.problem.problem import ConvProblem
 from convsel.selection.acl_rules import verdicts
-from convsel.selection.candidates import DEFAULT_WORKSPACE, eligible_plans
+from convsel.selection.candidates import DEFAULT_WORKSPACE, eligible_jobs
 from convsel.selection.constraints import Constraints
-from convsel.selection.estimate import estimate
 from convsel.selection.evidence import SHIPPED, Evidence
-from convsel.selection.known_configs import KnownConfig, known_config
+from convsel.selection.job import Job
+from convsel.selection.known_configs import known_config
 from convsel.selection.profiles import nearest_profile
+from convsel.selection.ranking import WORTH_MORE_WORKSPACE, Ranking
 from convsel.selection.result import Candidate, Rejection, Selection, Source, leaders
 
 _LEAST_GAIN = 0.01
@@ -25,91 +25,80 @@ _COVERED = 1.3
 """Under new limits the default may be untimed. Then a variant estimated this near it will do."""
 
 
+_Answer = tuple[Job, Source, str]
+
+
 @dataclass(frozen=True)
 class Choice:
-    """A selection, with the plan of each of its candidates."""
+    """A selection, with the job of each of its candidates."""
 
     selection: Selection
-    plans: tuple[Plan, ...]
+    jobs: tuple[Job, ...]
 
 
 def select(
-    problem: ConvProblem,
-    facts: DeviceFacts,
-    constraints: Constraints,
-    evidence: Evidence = SHIPPED,
-    *,
-    every: bool = False,
+    problem: ConvProblem, facts: DeviceFacts, constraints: Constraints, evidence: Evidence = SHIPPED
 ) -> Choice:
-    """Choose a variant: the forced one, the tuned one, the table's or the heuristic's.
-
-    Unless `every` is set, a free choice by the heuristic weighs only each kernel's likeliest sizes.
-    """
-    row = known_config(problem, facts) if evidence.tables else None
-    named = row or evidence.timings or evidence.disqualified
-    brief = constraints.is_free and not (every or named)
-    plans, rejections = eligible_plans(problem, facts, constraints, brief)
-    if not constraints.variant:
-        plans = _keep_qualified(plans, rejections, evidence.disqualified)
-    plans, packing_note = _keep_to_packing(plans, rejections, constraints.packing)
-    ranking = _Ranking(problem, facts, constraints, evidence, plans)
-    winner, source, reason = ranking.decide(row)
-    timings = evidence.timings
-    plans = sorted(
-        ranking.plans,
-        key=lambda p: (
-            p is not winner,
-            timings[p.variant].seconds if p.variant in timings else math.inf,
-        ),
-    )
+    """Choose a variant: the forced one, the tuned one, the table's or the heuristic's."""
+    jobs, rejections = eligible_jobs(problem, facts, constraints)
+    if evidence.disqualified and not constraints.variant:
+        jobs = _keep_qualified(jobs, rejections, evidence.disqualified)
+    jobs, packing_note = _keep_to_packing(jobs, rejections, constraints.packing)
+    decision = _Decision(problem, facts, constraints, evidence, jobs)
+    winner, source, reason = decision.answer()
+    measured = {name: timing.seconds for name, timing in evidence.timings.items()}
+    ranked = list(decision.named.items())
+    if measured or ranked[0][1] is not winner:
+        ranked.sort(key=lambda each: (each[1] is not winner, measured.get(each[0], math.inf)))
     # A Mali's variants are ranked at another GPU's prices, which say nothing of its own time.
-    shown = {} if ranking.by_acl else ranking.times
-    candidates = tuple(
+    shown = {} if decision.by_acl else decision.seconds
+    candidates = [
         Candidate(
-            plan.method,
-            plan.variant,
-            plan.workspace_bytes,
-            shown.get(plan.variant),
-            timings[plan.variant].seconds if plan.variant in timings else None,
+            job.variant.method,
+            name,
+            job.demand.workspace_bytes,
+            shown.get(name),
+            measured.get(name),
         )
-        for plan in plans
+        for name, job in ranked
+    ]
+    notes = (reason, packing_note, decision.workspace_note(winner), *evidence.notes)
+    reason = "; ".join(filter(None, notes))
+    selection = Selection(
+        winner.method, winner.name, source, reason, (*candidates,), (*rejections,)
     )
-    reason = "; ".join(filter(None, (reason, packing_note, *evidence.notes)))
-    selection = Selection(winner.method, winner.variant, source, reason, candidates, (*rejections,))
-    return Choice(selection, tuple(plans))
+    return Choice(selection, tuple([job for _, job in ranked]))
 
 
 def _keep_qualified(
-    plans: list[Plan], rejections: list[Rejection], disqualified: Mapping[str, str]
-) -> list[Plan]:
+    jobs: list[Job], rejections: list[Rejection], disqualified: Mapping[str, str]
+) -> list[Job]:
     refused = [
-        Rejection(plan.method, f"tuning disqualified {plan.variant}: {disqualified[plan.variant]}")
-        for plan in plans
-        if plan.variant in disqualified
+        Rejection(job.method, f"tuning disqualified {job.name}: {disqualified[job.name]}")
+        for job in jobs
+        if job.name in disqualified
     ]
-    if len(refused) == len(plans):
+    if len(refused) == len(jobs):
         raise UnsupportedError(f"no allowed variant is left, as {refused[0].reason}")
     rejections += refused
-    return [plan for plan in plans if plan.variant not in disqualified]
+    return [job for job in jobs if job.name not in disqualified]
 
 
 def _keep_to_packing(
-    plans: list[Plan], rejections: list[Rejection], packing: str | None
-) -> tuple[list[Plan], str]:
+    jobs: list[Job], rejections: list[Rejection], packing: str | None
+) -> tuple[list[Job], str]:
     if packing is None:
-        return plans, ""
-    readers = [plan for plan in plans if plan.packing == packing]
+        return jobs, ""
+    readers = [job for job in jobs if job.packing == packing]
     if not readers:
-        return plans, f"nothing eligible reads the packing {packing}, so it is redone"
-    dropped = {
-        plan.method: None for plan in plans if plan.method not in {r.method for r in readers}
-    }
+        return jobs, f"nothing eligible reads the packing {packing}, so it is redone"
+    dropped = {job.method: None for job in jobs if job.method not in {r.method for r in readers}}
     rejections += [Rejection(method, f"it cannot read the packing {packing}") for method in dropped]
     return readers, "only variants that read the packed weights were considered"
 
 
-class _Ranking:
-    """The eligible plans, lowest estimate first, and each source's answer."""
+class _Decision:
+    """Each source's answer."""
 
     def __init__(
         self,
@@ -117,70 +106,85 @@ class _Ranking:
         facts: DeviceFacts,
         constraints: Constraints,
         evidence: Evidence,
-        plans: list[Plan],
+        jobs: list[Job],
     ) -> None:
         self.problem, self.facts = problem, facts
         self.constraints, self.evidence = constraints, evidence
         self.profile = evidence.profile or nearest_profile(facts)
         self.by_acl = bool(facts.mali_target) and evidence.profile is None
-        self.times: dict[str, float] = {}
-        if facts.kind == "gpu" or all("_cpu" in plan.variant for plan in plans):
-            self.times = {p.variant: estimate(p, problem, facts, self.profile) for p in plans}
-        budget = constraints.max_workspace or DEFAULT_WORKSPACE
-        self.plans = sorted(
-            plans, key=lambda p: (p.workspace_bytes > budget, self.times.get(p.variant, 0.0))
+        ranking = Ranking(jobs, facts, self.profile, constraints.max_workspace)
+        self.jobs, self.seconds = ranking.jobs, ranking.seconds
+        self.named = dict(zip(ranking.names, ranking.jobs, strict=True))
+
+    def answer(self) -> _Answer:
+        if variant := self.constraints.variant:
+            return self.jobs[0], "forced", f"variant={variant!r} was asked for"
+        default = self._known() or self._heuristic()
+        job, source, reason = self._tuned(default[0]) or default
+        if self.constraints.methods is None or len(self.constraints.methods) > 1:
+            return job, source, reason
+        detail = f"; of its variants, {reason}" if source == "tuned" else ""
+        return job, "forced", f"method={job.method} was asked for{detail}"
+
+    def workspace_note(self, winner: Job) -> str:
+        """Says where the default cap is passed, or the caller's costs much time."""
+        limit, taken = self.constraints.max_workspace, winner.demand.workspace_bytes
+        if limit is None:
+            if taken <= DEFAULT_WORKSPACE:
+                return ""
+            return (
+                f"it takes {taken / 2**20:,.0f} MiB of workspace, as nothing allowed within the"
+                f" default {DEFAULT_WORKSPACE // 2**20} MiB is nearly as fast"
+            )
+        free = eligible_jobs(
+            self.problem, self.facts, replace(self.constraints, max_workspace=None)
+        )
+        ranking = Ranking(free[0], self.facts, self.profile, None)
+        best, own = ranking.jobs[0], self.seconds.get(self.jobs[0].name, 0.0)
+        cost = own / ranking.seconds.get(best.name, math.inf)
+        if cost < WORTH_MORE_WORKSPACE or best.demand.workspace_bytes <= limit:
+            return ""
+        return (
+            f"max_workspace={limit:,} makes this an estimated {cost:,.0f} times slower than"
+            f" {best.name}, which would take {best.demand.workspace_bytes:,} bytes"
         )
 
-    def decide(self, row: KnownConfig | None) -> tuple[Plan, Source, str]:
-        if variant := self.constraints.variant:
-            return self.plans[0], "forced", f"variant={variant!r} was asked for"
-        default = (row and self._known(row)) or self._heuristic()
-        plan, source, reason = self._tuned(default[0]) or default
-        if len(self.constraints.methods) > 1:
-            return plan, source, reason
-        detail = f"; of its variants, {reason}" if source == "tuned" else ""
-        return plan, "forced", f"method={plan.method} was asked for{detail}"
-
-    def _tuned(self, default: Plan) -> tuple[Plan, Source, str] | None:
-        timings = self.evidence.timings
-        if not timings:
+    def _tuned(self, default: Job) -> _Answer | None:
+        if not (timings := self.evidence.timings):
             return None
-        self.plans += [
-            other
-            for plan in self.plans
-            for other in regrouped(plan, self.facts)
-            if other.variant in timings
-        ]
-        timed = [plan for plan in self.plans if plan.variant in timings]
-        reach = _COVERED * self.times.get(default.variant, 0.0)
-        near = any(self.times.get(base_variant(p.variant), math.inf) <= reach for p in timed)
-        if default not in timed and not (near and self.evidence.unconfined):
+        reach, near = _COVERED * self.seconds.get(default.name, 0.0), False
+        for job in self.jobs:
+            variants = (job.variant, *regroupings(job.variant, job.facts))
+            for variant in (each for each in variants if each.name in timings):
+                self.named.setdefault(variant.name, replace(job, variant=variant))
+                near |= self.seconds.get(job.name, math.inf) <= reach
+        timed = [name for name in self.named if name in timings]
+        if default.name not in timed and not (near and self.evidence.unconfined):
             return None
-        best = min(timed, key=lambda plan: timings[plan.variant].seconds)
-        fastest, among = timings[best.variant], f"{len(timed)} timed on {self.facts.name}"
+        best = self.named[min(timed, key=lambda name: timings[name].seconds)]
+        fastest, among = timings[best.name], f"{len(timed)} timed on {self.facts.name}"
         reason = f"it was the fastest of {among}, at {fastest.seconds * 1e3:.3g} ms"
-        if best is default or default not in timed:
+        if best is default or default.name not in timed:
             return best, "tuned", reason
-        own = timings[default.variant]
+        own = timings[default.name]
         gain = own.seconds / fastest.seconds
         if gain - 1 <= max(_LEAST_GAIN, math.hypot(own.noise, fastest.noise)):
             return default, "tuned", f"of {among}, none beat this default by more than the noise"
-        return (
-            best,
-            "tuned",
-            f"{reason}; the default, {default.variant}, took {gain:.2f} times that",
-        )
+        return best, "tuned", f"{reason}; the default, {default.name}, took {gain:.2f} times that"
 
-    def _known(self, row: KnownConfig) -> tuple[Plan, Source, str] | None:
-        for plan in self.plans:
-            if plan.variant == row.variant:
-                return plan, "known-config", f"the table has this layer: {row.origin}"
-        return None
+    def _known(self) -> _Answer | None:
+        row = known_config(self.problem, self.facts) if self.evidence.tables else None
+        if row is None or row.variant not in self.named:
+            return None
+        return self.named[row.variant], "known-config", f"the table has this layer: {row.origin}"
 
-    def _heuristic(self) -> tuple[Plan, Source, str]:
-        best = leaders(self.plans)
-        first, p = self.plans[0], self.problem
+    def _heuristic(self) -> _Answer:
+        first, p = self.jobs[0], self.problem
         if self.by_acl and self.facts.mali_target:
+            if p.groups == p.in_channels > 1:
+                reason = "ACL has a layer of its own for depthwise, so its rules do not apply"
+                return first, "heuristic", f"{reason}; this has the least estimated work"
+            best = leaders(self.jobs)
             for verdict in verdicts(p, self.facts.mali_target, self.constraints.stated_pads):
                 if verdict.method in best:
                     source: Source = "known-config" if verdict.rule == 1 else "heuristic"
@@ -188,18 +192,19 @@ class _Ranking:
                     return best[verdict.method], source, reason
             return first, "heuristic", "the first eligible candidate, as ACL's rules name no other"
         if self.facts.kind == "numpy":
+            best = leaders(self.jobs)
             method, reason = _numpy_rule(p, set(best))
             return best[method] if method else first, "heuristic", reason
         return first, "heuristic", self._estimate_reason()
 
     def _estimate_reason(self) -> str:
-        first, facts = self.plans[0], self.facts
-        best = self.times[first.variant]
+        first, facts = self.jobs[0], self.facts
+        if (best := self.seconds.get(first.name)) is None:
+            return "the first eligible candidate, as none has an estimate; tuning would time them"
         reason = f"the lowest estimated time, {best * 1e3:.3g} ms"
-        if rival := next((plan for plan in self.plans if plan.method is not first.method), None):
-            reason += (
-                f"; {rival.method} is next at {self.times[rival.variant] / best:.2f} times that"
-            )
+        rival = next((job for job in self.jobs if job.method != first.method), None)
+        if rival and (seconds := self.seconds.get(rival.name)):
+            reason += f"; {rival.method} is next at {seconds / best:.2f} times that"
         if self.evidence.profile:
             return f"{reason} (by this device's calibration)"
         if self.profile.facts.identity != facts.identity:
@@ -211,9 +216,12 @@ class _Ranking:
 
 
 def _numpy_rule(
-    problem: ConvProblem, methods: set[ConvolutionMethod]
+    problem: ConvProblem, methods: set[MethodName]
 ) -> tuple[ConvolutionMethod | None, str]:
-    if problem.kernel_h * problem.kernel_w >= 81 and ConvolutionMethod.FFT in methods:
+    if (
+        problem.taps >= 81 * problem.stride_h * problem.stride_w
+        and ConvolutionMethod.FFT in methods
+    ):
         return ConvolutionMethod.FFT, "in NumPy, FFT is used for kernels of 81 taps or more"
     if ConvolutionMethod.GEMM in methods:
         return ConvolutionMethod.GEMM, "in NumPy, one BLAS multiply is used for smaller kernels"

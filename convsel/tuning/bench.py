@@ -1,4 +1,4 @@
-"""`Bench`: one problem's random tensors on a device, on which its plans are run and checked."""
+"""`Bench`: one problem's random tensors on a device, on which its jobs are run and checked."""
 
 import math
 from collections.abc import Callable
@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.methods.plan import Plan
-from convsel.problem.enums import DataLayout, DataType
+from convsel.problem.data_types import DataType
+from convsel.problem.enums import DataLayout
 from convsel.problem.infos import TensorInfo
 from convsel.problem.problem import ConvProblem
+from convsel.problem.quantization import with_scales
 from convsel.reference.accuracy import Contract
 from convsel.runtime.devices.device import Device
-from convsel.runtime.executors.executor import make_executor
-from convsel.runtime.job import Job
+from convsel.runtime.jobs import load_parameters, make_executor
 from convsel.runtime.measuring.measure import PERIOD, random_values, seconds_per_call
 from convsel.runtime.tensors import arrays
+from convsel.selection.job import Job
 
 Run = Callable[[], None]
 
@@ -39,10 +40,8 @@ class _Band:
 class Bench:
     """The tensors stay on the device, as they do for a layer in a network."""
 
-    def __init__(
-        self, device: Device, problem: ConvProblem, max_workspace: int | None = None
-    ) -> None:
-        self.device, self.problem, self._max_workspace = device, problem, max_workspace
+    def __init__(self, device: Device, problem: ConvProblem) -> None:
+        self.device, self.problem = device, with_scales(problem)
         p, rng = problem, np.random.default_rng(0)
         self._x = random_values(rng, (min(PERIOD, math.prod(p.src_shape)),), p.data_type)
         self._w = random_values(rng, (min(PERIOD, math.prod(p.weights_shape)),), p.weights_type)
@@ -51,16 +50,17 @@ class Bench:
         self._weights = self._resident(self._w, p.weights_shape, p.weights_type)
         self._dst = arrays.empty(TensorInfo(p.dst_shape, p.dst_type), device)
 
-    def load(self, plan: Plan) -> Run:
-        """Build a plan, run it once, and return what starts another run."""
-        executor = make_executor(self.device, Job(self.problem, plan, self._max_workspace))
-        executor.load_weights(self._weights)
-        executor.load_biases(self._biases)
+    def load(self, job: Job) -> Run:
+        """Build a job, run it once, and return what starts another run."""
+        executor = make_executor(self.device, replace(job, problem=self.problem))
+        load_parameters(executor, self._weights, self._biases)
+        executor.prepare()
 
         def run() -> None:
             if self.problem.dynamic_weights:
-                executor.load_weights(self._weights)
-            executor.run(self._src, self._dst, watched=False)
+                executor.load("weights", self._weights)
+                executor.prepare()
+            executor.run((self._src,), (self._dst,), watched=False)
 
         run()
         self.device.sync()

@@ -1,5 +1,6 @@
 """Fitting a profile's prices to timings."""
 
+import math
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,12 +10,12 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from convsel.methods.costs import flattened
-from convsel.methods.plan import Costs
+from convsel.methods.common.costs import flattened
+from convsel.plan.variant import Costs
 from convsel.problem.device_facts import DeviceFacts
 from convsel.selection.estimate import OVERLAP, counts_of, priced
 from convsel.selection.profiles import HOST, Profile
-from convsel.tuning.survey import Observation, plans_of
+from convsel.tuning.survey import Observation, jobs_of
 
 Array = NDArray[Any]
 
@@ -41,8 +42,12 @@ def samples_of(observations: Iterable[Observation], facts: DeviceFacts) -> list[
     """Counts are not stored, so old timings stay useful when a method counts differently."""
     samples = []
     for each in observations:
-        p, plans = each.problem, plans_of(each.problem, facts)
-        timed = [(counts_of(plans[v], p, facts), t) for v, t in each.seconds.items() if v in plans]
+        p, jobs = each.problem, jobs_of(each.problem, facts)
+        timed = [
+            (counts_of(job.variant, job.demand, p, facts), seconds)
+            for name, seconds in each.seconds.items()
+            if (job := jobs.get(name))
+        ]
         layer = zlib.crc32(repr((p.in_channels, p.weights_shape, p.stride_h)).encode())
         samples += [Sample(layer, timed)] * bool(timed)
     return samples
@@ -102,7 +107,7 @@ def fit(samples: Sequence[Sample], facts: DeviceFacts, prior: Profile | None = N
 def regrets(samples: Iterable[Sample], profile: Profile) -> list[float]:
     """For each problem, the time of the variant that the prices pick over the best one timed."""
     return [
-        min(each.variants, key=lambda variant: priced(variant[0], profile))[1]
+        min(each.variants, key=lambda variant: priced(variant[0], profile) or math.inf)[1]
         / min(seconds for _, seconds in each.variants)
         for each in samples
     ]

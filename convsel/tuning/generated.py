@@ -5,10 +5,11 @@ import random
 from collections.abc import Iterator
 from dataclasses import replace
 
+from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import DataLayout, DataType
-from convsel.problem.infos import QuantizationInfo
+from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
+from convsel.problem.quantization import with_scales
 
 
 def typed(problem: ConvProblem, dtype: str) -> ConvProblem:
@@ -22,25 +23,6 @@ def typed(problem: ConvProblem, dtype: str) -> ConvProblem:
     unsigned, per_channel = DataType.QASYMM8, DataType.QSYMM8_PER_CHANNEL
     return with_scales(
         replace(problem, data_type=unsigned, weights_type=per_channel, dst_type=unsigned)
-    )
-
-
-def with_scales(p: ConvProblem) -> ConvProblem:
-    """A problem that can be run: a log or a model may give 8-bit types without their scales."""
-    if not p.data_type.is_quantized:
-        return p
-
-    def centred(data_type: DataType, scale: float) -> QuantizationInfo | None:
-        if data_type is DataType.QSYMM8_PER_CHANNEL:
-            return QuantizationInfo((scale,) * p.out_channels)
-        offset = 128 * (data_type is DataType.QASYMM8)
-        return QuantizationInfo(scale, offset) if data_type.is_quantized else None
-
-    return replace(
-        p,
-        src_quantization=p.src_quantization or centred(p.data_type, 1 / 128),
-        weights_quantization=p.weights_quantization or centred(p.weights_type, 1 / 128),
-        dst_quantization=p.dst_quantization or centred(p.dst_type, p.filter_size**0.5 / 100),
     )
 
 

@@ -1,8 +1,10 @@
 """What the store knows of a problem on a device, as evidence for the selector."""
 
+from collections.abc import Iterable
+
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.sources import kernels_digest
+from convsel.runtime.sources import kernels_digest, program_digest
 from convsel.selection.evidence import Evidence
 from convsel.tuning.records import Record, combined
 from convsel.tuning.store import default_store
@@ -12,10 +14,12 @@ def recall(problem: ConvProblem, facts: DeviceFacts) -> Evidence:
     """The timings and calibration that still hold, and a note on any that do not."""
     store, notes = default_store(), []
     records = store.find(facts.identity, problem.timing_key)
-    current = [record for record in records if not why_stale(record, facts)]
+    current = current_parts(records, facts)
     if records and not current:
         newest = max(records, key=lambda record: record.time)
         notes.append(f"its tuning record is not used, as {why_stale(newest, facts)}")
+    elif lost := _variants(records, facts) - _variants(current, facts):
+        notes.append(f"{len(lost)} of its timings are not used, as their kernels have changed")
     profile = store.profile(facts)
     if profile and profile.facts.driver != facts.driver:
         notes.append(f"the calibration is not used, as it is from driver {profile.facts.driver}")
@@ -29,6 +33,36 @@ def why_stale(record: Record, facts: DeviceFacts) -> str | None:
     """What has changed since a record of this device was made, if anything has."""
     if record.driver != facts.driver:
         return f"it is from driver {record.driver}, and this is {facts.driver}"
-    if record.kernels != kernels_digest():
+    if not (changed := _changed(record)):
+        return None
+    if changed == {*record.timings, *record.disqualified}:
         return "it is from another version of the kernel source"
-    return None
+    return f"the kernel source of {', '.join(sorted(changed))} has changed"
+
+
+def current_parts(records: Iterable[Record], facts: DeviceFacts) -> list[Record]:
+    """Each record less its variants whose kernels have changed. That leaves a search to finish."""
+    parts = []
+    for record in records:
+        if record.driver != facts.driver:
+            continue
+        changed = _changed(record)
+        timings = {v: t for v, t in record.timings.items() if v not in changed}
+        refused = {v: why for v, why in record.disqualified.items() if v not in changed}
+        if timings or refused:
+            kept = {"timings": timings, "disqualified": refused, "mode": None}
+            parts.append(record.model_copy(update=kept) if changed else record)
+    return parts
+
+
+def _changed(record: Record) -> set[str]:
+    def is_current(variant: str) -> bool:
+        if (files := record.programs.get(variant)) is None:
+            return record.kernels == kernels_digest()
+        return all(program_digest(path) == digest for path, digest in files.items())
+
+    return {each for each in (*record.timings, *record.disqualified) if not is_current(each)}
+
+
+def _variants(records: Iterable[Record], facts: DeviceFacts) -> set[str]:
+    return {name for each in records if each.driver == facts.driver for name in each.timings}

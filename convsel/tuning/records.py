@@ -11,7 +11,7 @@ from convsel.problem.describe import argument_errors
 from convsel.problem.enums import TuningMode
 from convsel.selection.evidence import Timing
 
-VERSION = 1
+VERSION = 2
 
 
 class NewerFormatError(ArgumentError):
@@ -36,6 +36,8 @@ class Record(BaseModel):
     """What the search was confined to; empty if it was free."""
     timings: dict[str, Timing]
     disqualified: dict[str, str]
+    programs: dict[str, dict[str, str]] = {}
+    """The digest of each file of each variant. Version 1 has none, and `kernels` stands for all."""
 
 
 class _Header(BaseModel, defer_build=True):
@@ -50,7 +52,7 @@ class _File(_Header):
 def to_json(records: Iterable[Record]) -> str:
     """The text of a file of records."""
     file = _File(format="convsel-tuning", version=VERSION, records=list(records))
-    return file.model_dump_json(indent=1) + "\n"
+    return file.model_dump_json(indent=1, exclude_defaults=True) + "\n"
 
 
 def from_json(text: str | bytes) -> list[Record]:

@@ -10,19 +10,19 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from convsel.errors import KernelFault
-from convsel.methods.group_sizes import regrouped
-from convsel.methods.plan import Plan
 from convsel.problem.enums import TuningMode
 from convsel.problem.problem import ConvProblem
+from convsel.problem.quantization import with_scales
 from convsel.runtime.devices.device import Device, OpenCLDevice
 from convsel.runtime.folders import cache_folder
-from convsel.runtime.sources import kernels_digest
-from convsel.selection.constraints import ALL_METHODS, Constraints
+from convsel.runtime.sources import kernels_digest, program_digest
+from convsel.selection.constraints import Constraints
+from convsel.selection.job import Job
+from convsel.selection.names import regrouped
 from convsel.selection.selector import Choice, select
 from convsel.tuning.bench import Bench
-from convsel.tuning.generated import with_scales
 from convsel.tuning.race import Race
-from convsel.tuning.recall import recall, why_stale
+from convsel.tuning.recall import current_parts, recall
 from convsel.tuning.records import Record
 from convsel.tuning.store import default_store
 
@@ -83,13 +83,12 @@ def search(
     mode: TuningMode,
     seconds: float = math.inf,
     force: bool = False,
-) -> list[Record]:
-    """Time a problem's variants unless that is done, and return its records for this device."""
+) -> None:
+    """Time a problem's variants and store the timings, unless that is done."""
     limits, facts = _limits(constraints), device.facts
 
     def current() -> list[Record]:
-        found = default_store().find(facts.identity, problem.timing_key)
-        return [record for record in found if not why_stale(record, facts)]
+        return current_parts(default_store().find(facts.identity, problem.timing_key), facts)
 
     def is_done() -> bool:
         enough = list(TuningMode)[list(TuningMode).index(mode) :]
@@ -99,13 +98,12 @@ def search(
         with device_turn(device, seconds) as free:
             if free and not is_done():
                 _Search(device, problem, constraints, mode, seconds).run()
-    return current()
 
 
 def _limits(constraints: Constraints) -> str:
     methods = constraints.methods
     stated = {
-        "method": None if methods == ALL_METHODS else ",".join(sorted(methods)),
+        "method": None if methods is None else ",".join(sorted(methods)),
         "variant": constraints.variant,
         "max_workspace": constraints.max_workspace,
         "packing": constraints.packing,
@@ -127,12 +125,13 @@ class _Search:
         self._seconds, self._key = min(seconds, self._effort.seconds), problem.timing_key
         self._cut_short = False
         untuned = replace(recall(problem, device.facts), timings={}, disqualified={})
-        self._plans = _shortlist(
-            select(problem, device.facts, constraints, untuned, every=True), self._effort
+        self._jobs = _shortlist(
+            select(with_scales(problem), device.facts, constraints, untuned), self._effort
         )
-        self._bench = Bench(device, with_scales(problem), constraints.max_workspace)
+        self._bench = Bench(device, problem)
         self._race = Race(self._bench, _SPAN)
         self._disqualified: dict[str, str] = {}
+        self._programs: dict[str, dict[str, str]] = {}
 
     def run(self) -> None:
         """Whatever was measured is stored, also on Ctrl-C."""
@@ -155,35 +154,37 @@ class _Search:
 
     def _enter_all(self) -> None:
         last = 0.0
-        for plan in self._plans:
+        for job in self._jobs:
             began = time.monotonic()
             if self._race.running and not self._has_time(last, _BUILDING_SHARE):
                 break
-            self._enter(plan)
+            self._enter(job)
             last = time.monotonic() - began
         timings = self._race.timings()
-        leaders = [plan for plan in self._plans if plan.variant in self._race.running]
-        leaders.sort(key=lambda plan: timings[plan.variant].seconds)
-        for plan in leaders[: None if self._mode is TuningMode.EXHAUSTIVE else _REGROUPED]:
-            for other in regrouped(plan, self._device.facts):
+        leaders = [job for job in self._jobs if job.name in self._race.running]
+        leaders.sort(key=lambda job: timings[job.name].seconds)
+        for job in leaders[: None if self._mode is TuningMode.EXHAUSTIVE else _REGROUPED]:
+            for other in regrouped(job):
                 if self._has_time(0, _BUILDING_SHARE):
                     self._enter(other)
 
-    def _enter(self, plan: Plan) -> None:
+    def _enter(self, job: Job) -> None:
+        paths = (each.program.path for each in job.plan.prepare + job.plan.run)
+        self._programs[job.name] = {path: own for path in paths if (own := program_digest(path))}
         try:
-            run = self._bench.load(plan)
+            run = self._bench.load(job)
             breach = self._bench.breach(run)
         except KernelFault as fault:
             # A failed launch may only mean that the device is busy, and is not held against it.
             if fault.fault and fault.fault.kind == "build":
-                self._disqualified[plan.variant] = str(fault.fault)
+                self._disqualified[job.name] = str(fault.fault)
             elif isinstance(self._device, OpenCLDevice):
                 self._device.prove()  # with a dead context there is no going on
             return
         if breach:
-            self._disqualified[plan.variant] = f"its result is wrong: {breach}"
+            self._disqualified[job.name] = f"its result is wrong: {breach}"
         else:
-            self._race.enter(plan.variant, run)
+            self._race.enter(job.name, run)
 
     def _has_time(self, needed: float, share: float) -> bool:
         enough = time.monotonic() + needed < self._start + share * self._seconds
@@ -203,18 +204,23 @@ class _Search:
                 limits=self._limits,
                 timings=timings,
                 disqualified=self._disqualified,
+                programs=self._programs,
             )
             default_store().add(record)
 
 
-def _shortlist(choice: Choice, effort: _Effort) -> list[Plan]:
-    """The default first. The model errs most between methods, so each one's best moves up."""
-    times = [each.estimated_seconds or 1e-6 for each in choice.selection.candidates]
-    best, ranked, seen = min(times), list[tuple[float, int, Plan]](), set[str]()
-    for plan, seconds in zip(choice.plans, times, strict=True):
-        kernel = plan.variant.rpartition("_")[0] if plan.method != "FFT" else plan.method
-        behind = seconds / best if kernel in seen else math.sqrt(seconds / best)
+def _shortlist(choice: Choice, effort: _Effort) -> list[Job]:
+    """The default first. The model errs most between kernels, so each one's best moves up.
+
+    A variant with no estimate may be the best, and counts as such.
+    """
+    estimates = [each.estimated_seconds for each in choice.selection.candidates]
+    best = min(filter(None, estimates), default=1e-6)
+    ranked, seen = list[tuple[float, int, Job]](), set[object]()
+    for job, estimate in zip(choice.jobs, estimates, strict=True):
+        seconds = estimate or best
+        behind = seconds / best if job.variant.family in seen else math.sqrt(seconds / best)
         if not seen or (behind <= effort.reach and seconds < max(_SLOWEST_TRIED, 10 * best)):
-            ranked.append((behind if seen else 0, len(ranked), plan))
-        seen.add(kernel)
-    return [plan for _, _, plan in sorted(ranked)]
+            ranked.append((behind if seen else 0, len(ranked), job))
+        seen.add(job.variant.family)
+    return [job for _, _, job in sorted(ranked)]

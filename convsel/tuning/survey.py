@@ -11,17 +11,16 @@ from dataclasses import dataclass
 from itertools import islice
 
 from convsel.errors import DeviceError
-from convsel.methods.plan import Plan
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.devices.device import Device
 from convsel.runtime.devices.lookup import find_device
-from convsel.runtime.executors.executor import make_executor
-from convsel.runtime.job import Job
-from convsel.selection.candidates import eligible_plans
+from convsel.runtime.jobs import make_executor
 from convsel.selection.constraints import Constraints
-from convsel.selection.estimate import estimate
+from convsel.selection.estimate import counts_of, priced
+from convsel.selection.job import Job
 from convsel.selection.profiles import Profile
+from convsel.selection.selector import select
 from convsel.tuning.bench import Bench
 from convsel.tuning.race import Race
 
@@ -42,9 +41,9 @@ class Observation:
     seconds: Mapping[str, float]
 
 
-def plans_of(problem: ConvProblem, facts: DeviceFacts) -> dict[str, Plan]:
-    """Every eligible plan by its variant's name."""
-    return {plan.variant: plan for plan in eligible_plans(problem, facts, Constraints())[0]}
+def jobs_of(problem: ConvProblem, facts: DeviceFacts) -> dict[str, Job]:
+    """Every eligible job by its variant's name."""
+    return {job.name: job for job in select(problem, facts, Constraints()).jobs}
 
 
 def survey(
@@ -74,11 +73,11 @@ def time_variants(
     device: Device, problem: ConvProblem, variants: Iterable[str]
 ) -> dict[str, float]:
     """The seconds of each variant that builds. A GPU is steady, and needs fewer laps than a CPU."""
-    bench, plans = Bench(device, problem), plans_of(problem, device.facts)
+    bench, jobs = Bench(device, problem), jobs_of(problem, device.facts)
     race = Race(bench, _SPAN)
     for variant in variants:
         with suppress(DeviceError):
-            race.enter(variant, bench.load(plans[variant]))
+            race.enter(variant, bench.load(jobs[variant]))
     for _ in range(2 if device.facts.kind == "gpu" else 6):
         race.lap()
         race.drop_losers()
@@ -113,16 +112,20 @@ def prebuilt(device: Device, batches: Iterator[Batch]) -> Iterator[Batch]:
 def _build(name: str, sizes: Sequence[ConvProblem], variant: str) -> None:
     device = find_device(name)
     for problem in sorted(sizes, key=lambda p: p.flops):
-        if plan := plans_of(problem, device.facts).get(variant):
+        if job := jobs_of(problem, device.facts).get(variant):
             with suppress(DeviceError):
-                make_executor(device, Job(problem, plan))
+                make_executor(device, job)
             return
 
 
 def _behind(problem: ConvProblem, facts: DeviceFacts, profile: Profile) -> dict[str, float]:
     """Each variant's estimate over the lowest."""
-    times = {v: estimate(p, problem, facts, profile) for v, p in plans_of(problem, facts).items()}
-    return {variant: seconds / min(times.values()) for variant, seconds in times.items()}
+    times = {
+        name: priced(counts_of(job.variant, job.demand, problem, facts), profile, unknown=0.0)
+        for name, job in jobs_of(problem, facts).items()
+    }
+    known = {name: seconds for name, seconds in times.items() if seconds}
+    return {name: seconds / min(known.values()) for name, seconds in known.items()}
 
 
 def _worth_timing(
@@ -136,6 +139,7 @@ def _worth_timing(
     near = [variant for variant in behind if behind[variant] < _FAR_BEHIND]
     ranked = sorted(near, key=lambda v: behind[v] * rng.lognormvariate(0, _EXPLORATION))
     # Each kernel's later tile sizes move down the list, so that every kernel is represented.
-    kernels = [variant.rpartition("_")[0] for variant in ranked]
+    families = {name: job.variant.family for p in sizes for name, job in jobs_of(p, facts).items()}
+    kernels = [families[name] for name in ranked]
     repeats = {v: kernels[:i].count(kernels[i]) for i, v in enumerate(ranked)}
     return sorted(ranked, key=lambda v: ranked.index(v) / 4 + repeats[v] / 2 + behind[v])[:count]

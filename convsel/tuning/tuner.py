@@ -15,7 +15,7 @@ from convsel.runtime.devices.lookup import DeviceLike, device_name, find_device
 from convsel.selection.constraints import Constraints, MethodLike, constraints_of
 from convsel.selection.result import Selection
 from convsel.selection.selector import select
-from convsel.tuning.recall import recall
+from convsel.tuning.recall import current_parts, recall
 from convsel.tuning.records import Record
 from convsel.tuning.search import search
 from convsel.tuning.store import default_store
@@ -47,7 +47,7 @@ def tune(
     listed = [each if isinstance(each, ConvProblem) else ConvProblem.parse(each) for each in given]
     if seconds is not None and not seconds > 0:
         raise ArgumentError(f"seconds must be positive, not {seconds!r}")
-    job = _Job(
+    task = _Task(
         constraints_of(method, None, max_workspace),
         TuningMode(mode),
         force,
@@ -55,9 +55,9 @@ def tune(
     )
     distinct, budget = list(dict.fromkeys(listed)), seconds or math.inf
     if executor is None:
-        results = _here(job, distinct, device)
+        results = _here(task, distinct, device)
     else:
-        results = _on_workers(job, distinct, budget, device_name(device), executor)
+        results = _on_workers(task, distinct, budget, device_name(device), executor)
     console = Console(stderr=True)
     shown = progress and (console.is_terminal or console.is_jupyter)
     with closing(results):
@@ -76,7 +76,7 @@ def tune(
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Task:
     constraints: Constraints
     mode: TuningMode
     force: bool
@@ -86,22 +86,24 @@ class _Job:
         self, problem: ConvProblem, seconds: float, device: DeviceLike
     ) -> tuple[list[Record], Selection]:
         own, seconds = find_device(device), min(seconds, self.deadline - time.time())
-        records = search(own, problem, self.constraints, self.mode, seconds, self.force)
+        search(own, problem, self.constraints, self.mode, seconds, self.force)
+        stored = default_store().find(own.facts.identity, problem.timing_key)
+        records = [record for record in stored if current_parts([record], own.facts)]
         evidence = recall(problem, own.facts)
         return records, select(problem, own.facts, self.constraints, evidence).selection
 
 
-def _here(job: _Job, problems: list[ConvProblem], device: DeviceLike) -> _Results:
+def _here(task: _Task, problems: list[ConvProblem], device: DeviceLike) -> _Results:
     for done, problem in enumerate(problems):
-        share = (job.deadline - time.time()) / (len(problems) - done)
-        yield problem, job(problem, share, device)[1]
+        share = (task.deadline - time.time()) / (len(problems) - done)
+        yield problem, task(problem, share, device)[1]
 
 
 def _on_workers(
-    job: _Job, problems: list[ConvProblem], seconds: float, device: str | None, executor: Executor
+    task: _Task, problems: list[ConvProblem], seconds: float, device: str | None, executor: Executor
 ) -> _Results:
     """Each record is stored as it arrives, so a failure loses none but its own."""
-    futures = {executor.submit(job, p, seconds / len(problems), device): p for p in problems}
+    futures = {executor.submit(task, p, seconds / len(problems), device): p for p in problems}
     failures = []
     try:
         for future in as_completed(futures):

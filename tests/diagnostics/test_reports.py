@@ -8,9 +8,8 @@ import pytest
 
 import convsel
 from convsel.errors import Fault
-from convsel.methods.plan import Launch
+from convsel.plan.plan import Launch
 from convsel.runtime import reports
-from convsel.runtime.job import Job
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from tests.cases import DATA, ROOT, data, problem
@@ -26,7 +25,7 @@ def run(device, **changed):
 
 
 def written(device, fault):
-    job = Job(P, select(P, device.facts, Constraints(frozenset(["DIRECT"]))).plans[0])
+    job = select(P, device.facts, Constraints(frozenset(["DIRECT"]))).jobs[0]
     return reports.write_report(device.facts, job, fault, data=("random", 0))
 
 

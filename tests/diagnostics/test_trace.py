@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import convsel
-from tests.cases import data, plans, problem
+from convsel.plan.plan import Role
+from tests.cases import data, jobs, problem
 
 GROUPED = "src=2x12x11x19 filters=9x2x3 pad=0,3,2,2 dilation=3x2 groups=3"
 
@@ -29,20 +30,21 @@ def traced(device, p, **keywords):
 )
 def test_every_stage_of_every_kernel_agrees_with_numpy(device, text, layout, dtype):
     p = problem(text, layout, dtype)
-    for plan in plans(p, device.facts):
-        trace, y = traced(device, p, variant=plan.variant)
+    for job in jobs(p, device.facts):
+        trace, y = traced(device, p, variant=job.name)
         assert trace.first_departure is None, str(trace)
         assert [stage.kernel for stage in trace.stages] == [
-            each.kernel for each in plan.prepare + plan.run
+            each.kernel for each in job.plan.prepare + job.plan.run
         ]
-        assert set(trace.buffers) == {"packed", "dst", *plan.scratch} - {"planes"}
+        scratch = [each.name for each in job.plan.having(Role.SCRATCH)]
+        assert set(trace.buffers) == {"packed", "dst", *scratch} - {"planes"}
         assert all(stage.seconds > 0 for stage in trace.stages)
         np.testing.assert_array_equal(trace.buffers["dst"], y)
 
 
 def test_rounds_are_traced_one_by_one(device):
     p = problem(GROUPED)
-    variant = next(each.variant for each in plans(p, device.facts) if "gemm_gpu" in each.variant)
+    variant = next(each.name for each in jobs(p, device.facts) if "gemm_gpu" in each.name)
     trace, _ = traced(device, p, variant=variant, max_workspace=50_000)
     assert len(trace.stages) > 3 and trace.first_departure is None
     assert (
@@ -55,9 +57,9 @@ def test_the_first_stage_that_departs_is_named(device, plant):
     plant("winograd/transforms.h", "step] = column[i];", "step] = column[i] + (i == 1);")
     p = problem(GROUPED)
     variant = next(
-        each.variant
-        for each in plans(p, device.facts)
-        if "winograd" in each.variant and "_gpu" in each.variant
+        each.name
+        for each in jobs(p, device.facts)
+        if "winograd" in each.name and "_gpu" in each.name
     )
     trace, _ = traced(device, p, variant=variant)
     assert trace.first_departure.kernel == "transform_inputs" and "DEPARTS: in inputs" in str(trace)

@@ -17,13 +17,14 @@ RETAIN = WeightsInfo(retain_internal_weights=True)
 @pytest.fixture
 def packings(monkeypatch):
     """Whether each load of weights had to pack them."""
-    seen, real = [], OpenCLExecutor.load_weights
+    seen, load, prepare = [], OpenCLExecutor.load, OpenCLExecutor.prepare
 
-    def load(self, weights, packed=None):
-        seen.append(packed is None)
-        real(self, weights, packed)
+    def loading(self, name, values):
+        seen.extend([False] * (name == "packed"))
+        load(self, name, values)
 
-    monkeypatch.setattr(OpenCLExecutor, "load_weights", load)
+    monkeypatch.setattr(OpenCLExecutor, "load", loading)
+    monkeypatch.setattr(OpenCLExecutor, "prepare", lambda self: (seen.append(True), prepare(self)))
     return seen
 
 

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import convsel
-from convsel.selection.candidates import eligible_plans, gpu_shaped
+from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
-from tests.cases import LAYOUTS, check, data, problem, results, run_plan
+from convsel.selection.shapes import gpu_shaped
+from tests.cases import LAYOUTS, check, data, problem, results, run_job
 
 MULTIPLIES = "^(gemm|indirect)"
 PATHS = {
@@ -65,10 +66,10 @@ def test_kernels_for_avx2_and_neon(device, lanes, registers, layout):
         device.facts, kind="cpu", vector_width=lanes, vector_registers=registers, compute_units=6
     )
     x, w, b = data(p)
-    last = {plan.method: plan for plan in reversed(eligible_plans(p, facts, Constraints())[0])}
+    last = {job.method: job for job in reversed(eligible_jobs(p, facts, Constraints())[0])}
     assert len(last) == 5
-    for plan in last.values():
-        convsel.testing.assert_close(run_plan(device, p, plan, x, w, b), p, x, w, b)
+    for job in last.values():
+        convsel.testing.assert_close(run_job(device, job, x, w, b), p, x, w, b)
 
 
 @pytest.mark.parametrize("size", ["16x48", "80x112"])
@@ -90,10 +91,10 @@ def test_a_small_workspace_is_used_in_rounds(device, method):
     x, w, b = data(p)
     constraints = Constraints(frozenset([convsel.ConvolutionMethod(method)]), max_workspace=limit)
     for facts in {device.facts, gpu_shaped(device.facts)}:
-        plan = select(p, facts, constraints).plans[0]
-        assert plan.workspace_bytes <= limit
-        assert facts.kind == "cpu" or len(plan.run) > 3
-        convsel.testing.assert_close(run_plan(device, p, plan, x, w, b), p, x, w, b)
+        job = select(p, facts, constraints).jobs[0]
+        assert job.plan.workspace_bytes <= limit
+        assert facts.kind == "cpu" or len(job.plan.run) > 3
+        convsel.testing.assert_close(run_job(device, job, x, w, b), p, x, w, b)
 
 
 def test_small_integers_are_exact_and_runs_repeat(device):

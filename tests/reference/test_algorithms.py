@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convsel
-from convsel.reference.toom_cook import POINT_COUNTS, transforms
+from convsel.methods.winograd.toom_cook import POINT_COUNTS, transforms
 from tests.cases import LAYOUTS, check, problem
 
 

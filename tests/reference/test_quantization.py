@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from convsel import ActivationLayerInfo, ArgumentError, QuantizationInfo, dequantize, quantize
-from convsel.reference.quantization import OutputStage
+from convsel.methods.common.output_stage import OutputStage
 from tests.cases import problem
 
 

@@ -6,7 +6,7 @@ import pyopencl as cl
 import pytest
 
 from convsel.runtime.devices import drivers
-from convsel.selection.candidates import eligible_plans
+from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from tests.cases import problem
 
@@ -60,7 +60,7 @@ def test_nvidia_tiles_leave_the_driver_its_bytes_of_48_kib(major):
     nvidia = {"extensions": "cl_nv_device_attribute_query", "compute_capability_major_nv": major}
     facts = drivers.facts_of(described("GeForce", platform="NVIDIA CUDA", **nvidia))
     p = problem("src=8x128x28x28 filters=128x3x3", "nhwc", "f16")
-    offered = " ".join(str(plan.variant) for plan in eligible_plans(p, facts, Constraints())[0])
+    offered = " ".join(str(job.name) for job in eligible_jobs(p, facts, Constraints())[0])
     assert "nvidia" in offered
     assert "_128x64x32" not in offered and "_64x64x64" not in offered  # exactly 48 KiB each
 

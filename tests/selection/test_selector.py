@@ -1,4 +1,3 @@
-import statistics
 from dataclasses import replace
 from itertools import islice
 
@@ -6,8 +5,8 @@ import pytest
 
 import convsel
 from convsel import UnsupportedError
-from convsel.methods.costs import flattened
-from convsel.selection.candidates import eligible_plans
+from convsel.methods.common.costs import flattened
+from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from convsel.selection.estimate import counts_of, priced
 from convsel.selection.evidence import Evidence, Timing
@@ -82,15 +81,21 @@ def test_profiles_price_all_the_work_and_workspace_is_bounded(name):
     profile = load_profile(name)
     for sizes in islice(random_layers(12345, profile.facts), 60):
         p = replace(sizes[0], batch=sizes[0].batch * 20)
-        for plan in eligible_plans(p, profile.facts, Constraints())[0]:
-            counts = counts_of(plan, p, profile.facts)
+        for job in eligible_jobs(p, profile.facts, Constraints())[0]:
+            counts, demand = counts_of(job.variant, job.demand, p, profile.facts), job.demand
             unpriced = [
                 kind
                 for kind, count in flattened(counts).items()
                 if count and kind not in profile.prices
             ]
-            assert not unpriced and priced(counts, profile) > 0 and plan.launches == len(plan.run)
-            assert plan.workspace_bytes < 256 * 2**20
+            assert not unpriced and priced(counts, profile) > 0
+            assert demand.launches == len(job.plan.run)
+            assert demand.packed_bytes == job.plan.buffer("packed").size
+            assert demand.workspace_bytes >= job.plan.workspace_bytes
+        chosen = select(p, profile.facts, Constraints())
+        assert (
+            chosen.jobs[0].plan.workspace_bytes <= 240 * 2**20 or "MiB" in chosen.selection.reason
+        )
 
 
 @pytest.mark.parametrize("name", PROFILES)
@@ -108,8 +113,7 @@ def test_vendor_variants_are_offered_only_with_tensor_cores():
 
     def formats(p, facts):
         names = (
-            plan.variant.partition("_nvidia_")[2]
-            for plan in eligible_plans(p, facts, Constraints())[0]
+            job.name.partition("_nvidia_")[2] for job in eligible_jobs(p, facts, Constraints())[0]
         )
         return {name.partition("_")[0] for name in names if name}
 
@@ -164,7 +168,7 @@ def test_a_work_group_size_can_be_tuned_and_pinned():
         select(PLAIN, facts, Constraints(), evidence),
         select(PLAIN, facts, Constraints(variant=variant)),
     ):
-        assert (choice.selection.variant, choice.plans[0].run[0].group_size) == (variant, 64)
+        assert (choice.selection.variant, choice.jobs[0].plan.run[0].group_size) == (variant, 64)
 
 
 @pytest.mark.parametrize("name", PROFILES)
@@ -201,37 +205,26 @@ def test_a_selection_renders_in_a_notebook():
 
 
 @pytest.mark.parametrize("name", PROFILES)
-def test_a_query_weighs_few_variants_and_loses_next_to_nothing(name):
-    facts, losses, counts = load_profile(name).facts, [], []
-    for (p,) in islice(random_layers(3000, facts, 1), 150):
-        brief, whole = (
-            select(p, facts, Constraints(), every=every).selection for every in (False, True)
-        )
-        assert {c.method for c in brief.candidates} == {c.method for c in whole.candidates}
-        assert set(brief.candidates) <= set(whole.candidates)
-        losses.append(brief.candidates[0].seconds / whole.candidates[0].seconds)
-        counts.append((len(brief.candidates), len(whole.candidates)))
-    assert statistics.geometric_mean(losses) < 1.005 and max(losses) < 1.3
-    assert max(few for few, _ in counts) < 0.6 * max(many for _, many in counts)
+def test_a_query_weighs_every_variant_and_builds_no_plan(name):
+    facts = load_profile(name).facts
+    for (p,) in islice(random_layers(3000, facts, 1), 100):
+        choice = select(p, facts, Constraints(), Evidence(tables=False))
+        offered = eligible_jobs(p, facts, Constraints())[0]
+        assert sorted(job.name for job in offered) == sorted(job.name for job in choice.jobs)
+        assert not any("plan" in vars(job) for job in choice.jobs)
+        for job in choice.jobs[:: len(choice.jobs) // 3 + 1]:
+            pinned = select(p, facts, Constraints(variant=job.name))
+            assert pinned.jobs[0].variant == job.variant
+            assert pinned.selection.candidates[0] in choice.selection.candidates
 
 
-def test_a_variant_that_a_query_passes_over_can_be_pinned_and_tuned():
-    facts, p = load_profile("cpu").facts, problem("src=1x224x47x47 filters=209x3x3")
-    weighed = select(p, facts, Constraints()).selection.candidates
-    whole = select(p, facts, Constraints(), every=True).selection.candidates
-    other = next(each.variant for each in whole if each not in weighed)
-    assert convsel.explain(p, target="cpu", variant=other).variant == other
-    timings = {each.variant: Timing(2 - (each.variant == other), 0.01) for each in whole}
-    assert select(p, facts, Constraints(), Evidence(timings)).selection.variant == other
-
-
-def test_a_method_stays_if_only_an_unlikely_size_fits_the_memory():
+def test_a_method_stays_if_only_its_smallest_size_fits_the_memory():
     facts, p = load_profile("cpu").facts, problem("src=1x32x200x200 filters=32x29x29")
 
-    def spectra(facts, every):
-        plans = select(p, facts, Constraints(), every=every).plans
-        return [plan.packed_bytes for plan in plans if plan.method == "FFT"]
+    def spectra(facts):
+        jobs = select(p, facts, Constraints()).jobs
+        return [job.demand.packed_bytes for job in jobs if job.method == "FFT"]
 
-    least = min(spectra(facts, every=True))
-    assert least < min(spectra(facts, every=False))
-    assert spectra(replace(facts, max_buffer_bytes=least), every=False) == [least]
+    least = min(spectra(facts))
+    assert least < spectra(facts)[0]
+    assert spectra(replace(facts, max_buffer_bytes=least)) == [least]

@@ -10,7 +10,7 @@ from convsel.tuning import search
 from convsel.tuning.bench import Bench
 from convsel.tuning.race import Race
 from convsel.tuning.store import default_store
-from convsel.tuning.survey import plans_of
+from convsel.tuning.survey import jobs_of
 from tests.cases import data, problem
 
 SMALL = problem("src=2x5x9x8 filters=6x3x3 pad=1,1,1,1")
@@ -65,7 +65,7 @@ def test_a_large_problem_is_checked_at_both_ends(layout):
     p = problem("src=3x2x500x300 filters=3x3x2 stride=2x1 pad=2,3,1,0", layout, "u8*s8")
     numpy = convsel.ConvolutionLayer("numpy").device
     bench = Bench(numpy, p)
-    run = bench.load(plans_of(p, numpy.facts)["gemm_numpy"])
+    run = bench.load(jobs_of(p, numpy.facts)["gemm_numpy"])
     assert bench.breach(run) is None
 
     def spoil_the_end():

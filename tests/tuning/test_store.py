@@ -69,7 +69,7 @@ def test_a_damaged_record_is_set_aside_and_no_other_is_lost(device, cache):
 def test_a_record_of_a_later_release_is_left_alone(device, cache):
     default_store().add(record(device))
     (path,) = cache.glob("tuning/*/*.json")
-    path.write_text(path.read_text().replace('"version": 1', '"version": 9'))
+    path.write_text(path.read_text().replace('"version": 2', '"version": 9'))
     assert "upgrade" in warned_once(lambda: convsel.explain(P, device=device))[1] and path.exists()
 
 

@@ -1,17 +1,19 @@
 """The convsel layers behind one PyTorch convolution."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
 from convsel.errors import ArgumentError, StateError
 from convsel.integrations.torch.calls import CALL, is_channels_last, use_threads
+from convsel.layer.cache import cached_layer
 from convsel.layer.convolution_layer import ConvolutionLayer, configure
-from convsel.problem.enums import DataLayout, DataType
+from convsel.problem.data_types import DataType
+from convsel.problem.enums import DataLayout
 from convsel.runtime.devices.device import Device
 from convsel.workloads.onnx_attributes import problem_of
 
@@ -26,7 +28,7 @@ class Layers:
 
     def __init__(self, device: Device | str | None, enable_fast_math: bool) -> None:
         self._device, self._fast_math = device, enable_fast_math
-        self._held: OrderedDict[object, tuple[ConvolutionLayer, object]] = OrderedDict()
+        self._loaded: WeakKeyDictionary[ConvolutionLayer, object] = WeakKeyDictionary()
         self._lock = threading.Lock()
         self._address, self._moves, self._sample = 0, 0, np.empty(0)
 
@@ -65,17 +67,15 @@ class Layers:
         )
         src = _as_4d(x.numpy(force=True), last)
         with self._lock:
-            held = self._held.pop(key, None)
-            layer, loaded = held or (self._configure(*key), None)
+            layer = cached_layer(key, lambda: self._configure(*key), self, _SIZES_KEPT)
+            loaded = self._loaded.pop(layer, None)
             if (stamp := self._stamp(weight, bias)) == loaded and not weight.is_inference():
                 y = layer.run(src)
             else:
                 w = _as_4d(weight.numpy(force=True), last)
                 b = np.zeros(len(w), w.dtype) if bias is None else bias.numpy(force=True)
                 y = layer.run(src, weights=w, biases=b)
-            self._held[key] = layer, stamp
-            if len(self._held) > _SIZES_KEPT:
-                self._held.popitem(last=False)
+            self._loaded[layer] = stamp
         y = y.transpose(0, 3, 1, 2) if last else y if len(shape) == 4 else y[:, :, 0]
         return torch.from_numpy(y if batched else y[0])
 

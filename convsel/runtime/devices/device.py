@@ -2,9 +2,10 @@
 
 import os
 import threading
+import weakref
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -17,8 +18,6 @@ from convsel.runtime.devices.environment import driver_settings
 from convsel.runtime.devices.memory import Pool
 from convsel.runtime.devices.programs import build
 from convsel.runtime.devices.proof import prove
-from convsel.runtime.job import Job
-from convsel.runtime.reports import kernel_fault
 
 _PROGRAMS_KEPT = 256
 
@@ -53,6 +52,14 @@ def device_errors(name: str) -> Iterator[None]:
         yield
     except cl.Error as error:
         raise DeviceError(f"{name} failed: {error}") from error
+
+
+def take_back(queue: cl.CommandQueue, lent: list[object]) -> None:
+    """Wait until a queue is done with the host memory that it was lent. A dead one is."""
+    if lent and not _forked:
+        with suppress(cl.Error):
+            queue.finish()
+        lent.clear()
 
 
 class Device:
@@ -92,7 +99,11 @@ class OpenCLDevice(Device):
         self.lock = threading.RLock()
         self.recent_events: deque[cl.Event] = deque(maxlen=8)
         """Events known to be this queue's, which is quicker than asking the driver."""
-        self.last_job: Job | None = None
+        self.blame: Callable[[Fault], DeviceError] | None = None
+        """Makes the error for a fault of the plan that was started last."""
+        self.lent: list[object] = []
+        """Host memory that queued commands may use. It is listed before they are queued and
+        cleared after they are waited for, so no exception in between can free it."""
         self._queue: cl.CommandQueue | None = None
         if queue is not None:
             self._start(queue.context, queue)
@@ -123,9 +134,9 @@ class OpenCLDevice(Device):
 
     def late_fault(self, error: Exception) -> DeviceError:
         """A run that is not waited for fails later, and the last one is then the suspect."""
-        if self.last_job is None:
+        if self.blame is None:
             return DeviceError(f"{self.name} failed: {error}")
-        return kernel_fault(self.facts, self.last_job, Fault("launch", str(error)))
+        return self.blame(Fault("launch", str(error)))
 
     def prove(self) -> None:
         """Raise `DeviceError` unless a test kernel is right. The facts gain what it finds."""
@@ -139,4 +150,5 @@ class OpenCLDevice(Device):
         self.pool = Pool(queue)
         self.program = lru_cache(_PROGRAMS_KEPT)(partial(build, context, self.opencl))
         self._queue = queue
+        weakref.finalize(self, take_back, queue, self.lent)  # also at exit
         return queue

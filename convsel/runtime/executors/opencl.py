@@ -1,8 +1,7 @@
-"""Running a plan on an OpenCL device."""
+"""Running a plan on an OpenCL device: its buffers, and the caller's arrays as kernel arguments."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,155 +9,158 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from convsel.errors import Fault, KernelFault
-from convsel.methods.bindings import CHANNEL_PADDING, Bindings
-from convsel.methods.plan import Launch
-from convsel.runtime.devices.device import OpenCLDevice, device_errors
-from convsel.runtime.devices.drivers import is_cpu
-from convsel.runtime.devices.kernels import make_kernel
+from convsel.plan.plan import KEPT, Buffer, Plan, Role, View
+from convsel.problem.infos import TensorInfo
+from convsel.runtime.devices.device import OpenCLDevice, device_errors, take_back
 from convsel.runtime.devices.memory import Scratch, allocate
-from convsel.runtime.executors.eventless import starter
-from convsel.runtime.job import Job
-from convsel.runtime.reports import kernel_fault
-from convsel.runtime.tensors.arrays import AnyArray, DeviceArray, clean, fill_buffer
+from convsel.runtime.executors.launches import Blame, Launcher, Place
+from convsel.runtime.tensors.arrays import (
+    AnyArray,
+    DeviceArray,
+    buffer_of,
+    clean,
+    fill_buffer,
+    is_in_buffer,
+)
 
 _VECTOR_ALIGNMENT = 16
 """Kernels load four floats at once from tensors where the index allows it."""
 
 
-@dataclass(frozen=True, slots=True)
-class _BoundLaunch:
-    """A kernel with every argument set but the input, the output and the pool's buffers."""
-
-    name: str
-    kernel: cl.Kernel
-    global_size: tuple[int, ...]
-    local_size: tuple[int, ...]
-    scratch: tuple[tuple[int, Scratch], ...]
-    start_without_event: Callable[[], bool | int]
+def unreported(fault: Fault) -> KernelFault:
+    """The error for a fault of a plan that nothing more is known of."""
+    return KernelFault(str(fault), None, fault)
 
 
 class OpenCLExecutor:
     """A plan's kernels and buffers. Running it builds nothing."""
 
-    def __init__(self, device: OpenCLDevice, job: Job) -> None:
-        self._device, self._queue, self.job = device, device.queue, job
-        problem, plan = job.problem, job.plan
+    def __init__(self, device: OpenCLDevice, plan: Plan, blame: Blame = unreported) -> None:
+        self._device, self._queue, self._plan, self._blame = device, device.queue, plan, blame
+        self._launcher = Launcher(device, blame, plan.paced)
         self._staging: dict[str, Scratch] = {}
-        bindings = Bindings(problem)
-        weights_type = problem.weights_type.dtype
-        biases = np.zeros(problem.out_channels + CHANNEL_PADDING, problem.bias_type.dtype)
+        self._regions: dict[View, cl.Buffer] = {}
+        ends = plan.having(Role.INPUT) + plan.having(Role.OUTPUT)
+        self._places: dict[str, Place] = {each.name: number for number, each in enumerate(ends)}
         with device.lock, self._faults():
-            self._weights = self._allocate("weights", problem.tensor_bytes["weights"])
-            self._packed = self._allocate("packed", plan.packed_bytes)
-            self._biases = self._upload(biases)
-            self._constants = {name: self._upload(make()) for name, make in plan.constants.items()}
-            self._scratch = {
-                name: self._take_scratch(slot, name, size)
-                for slot, (name, size) in enumerate(plan.scratch.items())
-            }
-            # A driver spends time on every buffer of every launch.
-            terms = self._upload(bindings.terms()) if problem.data_type.is_quantized else None
-            self._common = (self._weights, self._packed, self._biases, terms, bindings.layer())
-            self._sources: dict[int, str] = {}
-            self._prepare = [self._bind(launch) for launch in plan.prepare]
-            self._run = [self._bind(launch) for launch in plan.run]
-            self._sources.clear()
-        self.weights = self._view(self._weights, problem.weights_shape, weights_type)
-        self.packed = self._view(self._packed, (plan.packed_bytes,), np.dtype(np.uint8))
-        self.biases = self._view(self._biases, (problem.out_channels,), biases.dtype)
+            self._kept = {each.name: self._filled(each) for each in plan.having(*KEPT)}
+            self._places |= self._kept
+            for slot, each in enumerate(plan.having(Role.SCRATCH)):
+                self._places[each.name] = self._take_scratch(slot, each)
+            self._prepare = self._launcher.bind(plan.prepare, self._place)
+            self._run = self._launcher.bind(plan.run, self._place)
 
-    def load_weights(self, weights: AnyArray, packed: AnyArray | None = None) -> None:
-        """Take new weights, and pack them on the device unless their packing comes too."""
+    def array(self, name: str, info: TensorInfo) -> AnyArray:
+        """The start of a buffer that is kept, in a shape and type."""
+        return DeviceArray(self._queue, info.shape, info.data_type.dtype, data=self._kept[name])
+
+    def load(self, name: str, values: AnyArray) -> None:
+        """Copy values to the start of a buffer that is kept."""
+        if values.size:
+            with device_errors(self._device.name):
+                fill_buffer(self._queue, self._kept[name], values)
+
+    def prepare(self) -> None:
+        """Make the prepared buffers from the parameters."""
         with self._device.lock, self._faults():
-            fill_buffer(self._queue, self._weights, weights)
-            if packed is None:
-                self._enqueue(self._prepare, None, None, [])
-            else:
-                fill_buffer(self._queue, self._packed, packed)
+            self._launcher.start(self._prepare)
 
-    def load_biases(self, biases: AnyArray) -> None:
-        """Take new biases."""
-        with device_errors(self._device.name):
-            fill_buffer(self._queue, self._biases, biases)
-
-    def run(self, src: AnyArray, dst: AnyArray, watched: bool = True) -> None:
-        """Convolve, and wait for the result if either array is on the host."""
-        if not dst.size:
+    def run(self, inputs: Sequence[Any], outputs: Sequence[Any], watched: bool = True) -> None:
+        """Run on arrays in the order of the plan's buffers, and wait if any is on the host."""
+        if not outputs[0].size:
             return
+        ends: list[Any] = []
+        events: list[cl.Event] = []
         try:
             with self._device.lock:
-                if isinstance(dst, np.ndarray):
-                    self._run_to_host(src, dst)
-                else:
-                    self._run_to_device(src, dst, watched)
+                for array in (*inputs, *outputs):
+                    data = getattr(array, "base_data", None)
+                    if not isinstance(data, cl.MemoryObjectHolder) or array.offset or data in ends:
+                        return self._run_indirectly(inputs, outputs)
+                    ends.append(data)
+                    events += array.events
+                done = self._launcher.start(self._run, ends, events, watched)
+                # This run follows all that was there. Appending would make pyopencl wait for those.
+                for array in outputs:
+                    array.events[:] = (done,) if done else ()
+                if done or not self._device.starts_unflushed:
+                    self._queue.flush()
         except cl.Error as error:
-            raise self.fault(Fault("launch", str(error))) from error
+            raise self._blame(Fault("launch", str(error))) from error
 
-    def fault(self, fault: Fault) -> KernelFault:
-        """The error for a fault of this plan, with its report written."""
-        return kernel_fault(self._device.facts, self.job, fault)
-
-    @contextmanager
-    def _faults(self) -> Iterator[None]:
+    def _run_indirectly(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> None:
+        """For arrays that are on the host, in SVM, at an offset, or in one buffer with another."""
+        lent, arrays = self._device.lent, (*inputs, *outputs)
+        if on_loan := not all(map(is_in_buffer, arrays)):
+            lent.append(arrays)
         try:
-            yield
-        except cl.Error as error:
-            raise self.fault(Fault("launch", str(error))) from error
+            ends = [self._source(number, array) for number, array in enumerate(inputs)]
+            events = [event for array in arrays for event in getattr(array, "events", ())]
+            shared = [self._in_place(array, inputs) for array in outputs]
+            for number, (array, own) in enumerate(zip(outputs, shared, strict=True)):
+                ends.append(self._staged(f"output {number}", array.nbytes) if own is None else own)
+            if on_loan:
+                lent.append(ends)
+            done = self._launcher.start(self._run, ends, events, wants_event=True)
+            assert done is not None
+            for array, end, own in zip(outputs, ends[len(inputs) :], shared, strict=True):
+                done = self._deliver(array, end, own is not None, done)
+            if on_loan:
+                done.wait()
+                lent.clear()
+            else:
+                self._queue.flush()
+        finally:
+            # After an exception, nothing goes on writing to an array that the caller has back.
+            take_back(self._queue, lent)
 
-    def _allocate(self, name: str, size: int) -> cl.Buffer:
-        return allocate(self._queue, size, f"the buffer {name!r}")
-
-    def _take_scratch(self, slot: int, name: str, size: int) -> Scratch:
-        return self._device.pool.take(slot, size, "the workspace")
-
-    def _run_to_device(self, src: AnyArray, dst: DeviceArray, watched: bool) -> None:
-        source, from_host = self._source(src), isinstance(src, np.ndarray)
-        target: Any = dst.base_data
-        waits = dst.events if isinstance(src, np.ndarray) else dst.events + src.events
-        if dst.offset or target == source:
-            staged = self._staged("dst", dst.nbytes)
-            self._enqueue(self._run, source, staged, waits)
-            done: cl.Event | None = cl.enqueue_copy(
-                self._queue, target, staged, byte_count=dst.nbytes, dst_offset=dst.offset
-            )
-        else:
-            done = self._enqueue(self._run, source, target, waits, watched or from_host)
-        # This run follows all that was there. Appending would make pyopencl wait for old events.
-        dst.events[:] = (done,) if done else ()
-        if done and from_host:
-            done.wait()
-        elif done or not self._device.starts_unflushed:
-            self._queue.flush()
-
-    def _run_to_host(self, src: AnyArray, dst: NDArray[Any]) -> None:
-        source, waits = self._source(src), getattr(src, "events", [])
-        is_clean = dst.flags.c_contiguous and dst.dtype.isnative
-        overlaps = isinstance(src, np.ndarray) and np.may_share_memory(src, dst)
-        shared = self._shared(dst, cl.mem_flags.READ_WRITE) if is_clean and not overlaps else None
-        target = self._staged("dst", dst.nbytes) if shared is None else shared
-        by_address = not isinstance(target, cl.Buffer)
-        done = self._enqueue(self._run, source, target, waits, by_address)
-        if done and by_address:
-            done.wait()
-        elif is_clean:
-            # Reading a buffer into its own host memory copies nothing, but makes the memory valid.
-            cl.enqueue_copy(self._queue, dst, target)
-        else:
-            result = np.empty(dst.shape, dst.dtype.newbyteorder("="))
-            cl.enqueue_copy(self._queue, result, target)
-            np.copyto(dst, result)
-
-    def _source(self, src: AnyArray) -> Any:
-        """A kernel argument that starts with the input."""
-        if isinstance(src, np.ndarray):
-            src = clean(src)
-            if (shared := self._shared(src, cl.mem_flags.READ_ONLY)) is not None:
+    def _source(self, number: int, array: AnyArray) -> Any:
+        """A kernel argument that starts with an input."""
+        if isinstance(array, np.ndarray):
+            array = clean(array)
+            if (shared := self._shared(array, cl.mem_flags.READ_ONLY)) is not None:
                 return shared
-        elif not src.offset:
-            return src.base_data
-        staged = self._staged("src", src.nbytes)
-        fill_buffer(self._queue, staged, src)
+        elif not array.offset:
+            return buffer_of(array)
+        staged = self._staged(f"input {number}", array.nbytes)
+        fill_buffer(self._queue, staged, array)
         return staged
+
+    def _in_place(self, array: AnyArray, inputs: Sequence[AnyArray]) -> Any:
+        """An output as a kernel argument, unless it must be written elsewhere first."""
+        if isinstance(array, np.ndarray):
+            overlaps = any(
+                isinstance(x, np.ndarray) and np.may_share_memory(x, array) for x in inputs
+            )
+            is_clean = array.flags.c_contiguous and array.dtype.isnative
+            return (
+                self._shared(array, cl.mem_flags.READ_WRITE) if is_clean and not overlaps else None
+            )
+        if array.offset or not is_in_buffer(array):
+            return None
+        overlaps = any(is_in_buffer(x) and x.base_data == array.base_data for x in inputs)
+        return None if overlaps else array.base_data
+
+    def _deliver(self, array: AnyArray, end: Any, in_place: bool, done: cl.Event) -> cl.Event:
+        """Bring an output to its array, and return the event after which it is there."""
+        if isinstance(array, DeviceArray):
+            if not in_place:
+                done = cl.enqueue_copy(
+                    self._queue,
+                    buffer_of(array),
+                    end,
+                    byte_count=array.nbytes,
+                    dst_offset=array.offset,
+                )
+            array.events[:] = (done,)
+        elif not (array.flags.c_contiguous and array.dtype.isnative):
+            result = np.empty(array.shape, array.dtype.newbyteorder("="))
+            cl.enqueue_copy(self._queue, result, end)
+            np.copyto(array, result)
+        elif isinstance(end, cl.Buffer):
+            # Reading a buffer into its own host memory copies nothing, but makes the memory valid.
+            cl.enqueue_copy(self._queue, array, end)
+        return done
 
     def _shared(self, array: NDArray[Any], access: int) -> Any:
         """A host array as a kernel argument, if the device can use its memory in place."""
@@ -168,71 +170,32 @@ class OpenCLExecutor:
             return cl.SVM(array)
         return cl.Buffer(self._device.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
 
-    def _staged(self, role: str, size: int) -> cl.Buffer:
-        if role not in self._staging:
-            self._staging[role] = self._device.pool.take(role, size, role)
-        return self._staging[role].buffer
+    def _staged(self, slot: str, size: int) -> cl.Buffer:
+        if slot not in self._staging:
+            self._staging[slot] = self._device.pool.take(slot, size, slot)
+        return self._staging[slot].buffer
 
-    def _enqueue(
-        self,
-        launches: list[_BoundLaunch],
-        src: Any,
-        dst: Any,
-        events: list[cl.Event],
-        wants_event: bool = False,
-    ) -> cl.Event | None:
-        """Start some launches after `events`, and return the last one's event if it is wanted."""
-        # The queue is in order, and naming its own events would only cost the driver time.
-        queue, recent = self._queue, self._device.recent_events
-        waits = done = None
-        for event in events:
-            if event not in recent and event.command_queue != queue:
-                waits = events
-        for launch in launches:
-            kernel = launch.kernel
-            kernel.set_arg(0, src)
-            kernel.set_arg(1, dst)
-            for position, scratch in launch.scratch:
-                kernel.set_arg(position, scratch.buffer)
-            if waits or (wants_event and launch is launches[-1]) or launch.start_without_event():
-                try:
-                    done = cl.enqueue_nd_range_kernel(
-                        queue, kernel, launch.global_size, launch.local_size, None, waits
-                    )
-                except cl.Error as error:
-                    raise self.fault(Fault("launch", str(error), launch.name)) from error
-                recent.appendleft(done)
-                waits = None
-        self._device.last_job = self.job
-        return done if wants_event else None
+    def _place(self, view: View) -> Place:
+        if view.offset and view not in self._regions:
+            size = view.size or self._plan.buffer(view.buffer).size - view.offset
+            self._regions[view] = self._region(view.buffer, view.offset, size)
+        return self._regions[view] if view.offset else self._places[view.buffer]
 
-    def _bind(self, launch: Launch) -> _BoundLaunch:
-        if (key := id(launch.program)) not in self._sources:  # rounds share their programs
-            self._sources[key] = self.job.source(launch.program, is_cpu(self._device.opencl))
+    def _region(self, name: str, offset: int, size: int) -> cl.Buffer:
+        return self._kept[name].get_sub_region(offset, size)
+
+    def _filled(self, buffer: Buffer) -> cl.Buffer:
+        if buffer.data:
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+            return cl.Buffer(self._device.context, flags, hostbuf=buffer.data)
+        return allocate(self._queue, buffer.size, f"the buffer {buffer.name!r}")
+
+    def _take_scratch(self, slot: int, buffer: Buffer) -> Scratch:
+        return self._device.pool.take(slot, buffer.size, "the workspace")
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
         try:
-            kernel = make_kernel(self._device.program(self._sources[key]), launch.kernel)
+            yield
         except cl.Error as error:
-            lines = str(error).splitlines()
-            cause = next((line for line in lines if "error" in line), lines[0])
-            raise self.fault(Fault("build", cause.strip(), launch.kernel, str(error))) from None
-        scratch = []
-        for position, value in enumerate((*self._common, *launch.arguments), start=2):
-            if isinstance(value, int):
-                kernel.set_arg(position, np.int32(value))
-            elif not isinstance(value, str):
-                kernel.set_arg(position, value)
-            elif value in self._scratch:
-                scratch.append((position, self._scratch[value]))
-            else:
-                kernel.set_arg(position, self._constants.get(value))
-        sizes = launch.global_size, launch.local_size
-        return _BoundLaunch(
-            launch.kernel, kernel, *sizes, tuple(scratch), starter(self._queue, kernel, *sizes)
-        )
-
-    def _upload(self, values: NDArray[Any]) -> cl.Buffer:
-        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-        return cl.Buffer(self._device.context, flags, hostbuf=values)
-
-    def _view(self, buffer: cl.Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        return DeviceArray(self._queue, shape, dtype, data=buffer)
+            raise self._blame(Fault("launch", str(error))) from error

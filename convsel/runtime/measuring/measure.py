@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.problem.enums import DataType
+from convsel.problem.data_types import DataType
 
 PERIOD = 2_000_003
 """Larger arrays repeat after this many values. It is prime, so no two rows or images line up."""

@@ -1,7 +1,7 @@
 """Moving data between NumPy arrays, pyopencl arrays and raw buffers."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import pyopencl as cl
@@ -12,17 +12,7 @@ from convsel.problem.infos import TensorInfo
 from convsel.runtime.devices.device import Device, OpenCLDevice, claim_process, device_errors
 from convsel.runtime.devices.memory import allocate
 
-__all__ = [
-    "AnyArray",
-    "DeviceArray",
-    "clean",
-    "copy_into",
-    "empty",
-    "fill_buffer",
-    "record_pending_work",
-    "repeating",
-    "to_host",
-]
+__all__ = ["DeviceArray"]
 
 AnyArray: TypeAlias = NDArray[Any] | DeviceArray
 
@@ -47,7 +37,7 @@ def repeating(values: NDArray[Any], info: TensorInfo, device: Device) -> AnyArra
     if isinstance(array, np.ndarray):
         array[...] = np.resize(values, info.shape)
     elif array.size:
-        queue, buffer, values = _queue_of(array), _buffer_of(array), values.ravel()[: array.size]
+        queue, buffer, values = _queue_of(array), buffer_of(array), values.ravel()[: array.size]
         with device_errors(device.name):
             cl.enqueue_copy(queue, buffer, values)
             filled = values.nbytes
@@ -73,11 +63,11 @@ def to_host(array: AnyArray) -> NDArray[Any]:
     if host.size:
         with device_errors("a download"):
             cl.enqueue_copy(
-                _queue_of(array),
+                queue := _queue_of(array),
                 host,
-                _buffer_of(array),
+                buffer_of(array),
                 src_offset=array.offset,
-                wait_for=array.events,
+                wait_for=foreign_events(queue, array.events),
             )
     return host
 
@@ -91,26 +81,26 @@ def copy_into(target: AnyArray, values: AnyArray) -> None:
         claim_process()
         with device_errors("an upload"):
             cl.enqueue_copy(
-                _queue_of(target),
-                _buffer_of(target),
+                queue := _queue_of(target),
+                buffer_of(target),
                 clean(host),
                 dst_offset=target.offset,
-                wait_for=target.events,
+                wait_for=foreign_events(queue, target.events),
             )
 
 
 def fill_buffer(queue: cl.CommandQueue, buffer: cl.Buffer, values: AnyArray) -> None:
     """Copy to the start of a buffer. Host values may change as soon as this returns."""
-    if isinstance(values, np.ndarray):
-        cl.enqueue_copy(queue, buffer, clean(values))
+    if not is_in_buffer(values):
+        cl.enqueue_copy(queue, buffer, clean(to_host(values)))
     else:
         cl.enqueue_copy(
             queue,
             buffer,
-            _buffer_of(values),
+            buffer_of(values),
             byte_count=values.nbytes,
             src_offset=values.offset,
-            wait_for=values.events,
+            wait_for=foreign_events(queue, values.events),
         )
 
 
@@ -122,8 +112,24 @@ def record_pending_work(array: DeviceArray) -> None:
         queue.flush()
 
 
-def _buffer_of(array: DeviceArray) -> Any:
-    return array.base_data
+def foreign_events(queue: cl.CommandQueue, events: list[cl.Event]) -> list[cl.Event] | None:
+    """Those that an in-order queue must be told to wait for. Their own queues are flushed."""
+    foreign = [event for event in events if event.command_queue != queue]
+    for event in foreign:
+        if event.command_queue is not None:  # a user event has none
+            event.command_queue.flush()
+    return foreign or None
+
+
+def is_in_buffer(array: AnyArray) -> TypeGuard[DeviceArray]:
+    """Whether OpenCL keeps the memory for as long as a command uses it, unlike NumPy's or SVM."""
+    return isinstance(getattr(array, "base_data", None), cl.MemoryObjectHolder)
+
+
+def buffer_of(array: DeviceArray) -> Any:
+    """The buffer that an array is in. For SVM it is one over that memory, and does not own it."""
+    data: Any = array.base_data
+    return data if is_in_buffer(array) else data.as_buffer(array.context)
 
 
 def _queue_of(array: DeviceArray) -> cl.CommandQueue:

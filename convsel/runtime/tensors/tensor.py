@@ -1,13 +1,14 @@
 """`Tensor`: memory on a device, with its description."""
 
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.errors import ArgumentError
+from convsel.errors import ArgumentError, NotPicklableError
+from convsel.problem.data_types import DataType
 from convsel.problem.describe import argument_errors, data_type_of
-from convsel.problem.enums import DataLayout, DataType
+from convsel.problem.enums import DataLayout
 from convsel.problem.infos import QuantizationInfo, TensorInfo
 from convsel.problem.type_rules import check_tensor_quantization
 from convsel.runtime.devices.device import Device
@@ -86,6 +87,12 @@ class Tensor:
         self._device.sync()
         host = arrays.to_host(self._array)
         return host.copy() if host is self._array else host
+
+    def __reduce__(self) -> NoReturn:
+        raise NotPicklableError(
+            "a Tensor is memory on a device, and cannot be pickled or copied; use its .numpy()"
+            " and .info, and Tensor.from_numpy"
+        )
 
     def __repr__(self) -> str:
         info = self._info

@@ -1,1 +1,0 @@
-"""Running a layer stage by stage, with its buffers laid open."""

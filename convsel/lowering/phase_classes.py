@@ -1,0 +1,87 @@
+"""The phases of a stride, gathered into classes that are each one convolution of stride 1."""
+
+import math
+from functools import lru_cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convsel.plan.sizes import round_up
+from convsel.plan.steps import Array
+from convsel.problem.axis import Axis, axis_fields
+from convsel.problem.problem import ConvProblem
+
+
+class Phases(NamedTuple):
+    """`number` phases of one axis, from `first` on. Each has `taps` taps, `period` apart."""
+
+    first: int
+    number: int
+    taps: int
+    period: int
+
+
+def phases_of(axis: Axis) -> list[Phases]:
+    """Those with one tap more than the others, and then the others. Either may be missing."""
+    period = axis.stride // math.gcd(axis.stride, axis.dilation)
+    taps, longer = divmod(axis.kernel, period)
+    both = Phases(0, longer, taps + 1, period), Phases(longer, period - longer, taps, period)
+    return [each for each in both if each.number and each.taps]
+
+
+class PhaseClass(NamedTuple):
+    """Phases with equal kernels, as the channels of one F32 problem with no padding.
+
+    No kernel is filled up with zeros, which would spread a NaN past its own windows.
+    """
+
+    phases: tuple[Phases, ...]
+    problem: ConvProblem
+
+    def gathered_image(self, p: ConvProblem, image: Array) -> Array:
+        """From a padded (y, x, ..., channel), the like of this class's problem."""
+        own = self.problem.axes
+        room = [(0, a.stride * b.size) for a, b in zip(p.axes, own, strict=True)]
+        padded = np.pad(image, room + [(0, 0)] * (image.ndim - len(room)))
+        return self._stacked(
+            padded, [(a.dilation, a.stride, b.size) for a, b in zip(p.axes, own, strict=True)]
+        )
+
+    def gathered_filters(self, filters: Array) -> Array:
+        """From (filter, y, x, channel), the like of this class's problem."""
+        steps = [(1, each.period, each.taps) for each in self.phases]
+        return np.moveaxis(self._stacked(np.moveaxis(filters, 0, -2), steps), -2, 0)
+
+    def _stacked(self, values: Array, steps: list[tuple[int, int, int]]) -> Array:
+        """`steps` has each axis's distance between phases, that within one, and its length."""
+        slices = [
+            [slice(n * apart, n * apart + step * length, step) for n in range(first, first + count)]
+            for (first, count, _, _), (apart, step, length) in zip(self.phases, steps, strict=True)
+        ]
+        stacked = np.stack([values[each] for each in product(*slices)], axis=-1)
+        return stacked.reshape(*stacked.shape[:-2], -1)
+
+
+@lru_cache(8)
+def phase_classes(p: ConvProblem, lanes: int) -> list[PhaseClass]:
+    """The largest kernel first. Their outputs' rows are whole vectors of `lanes`.
+
+    Raises `ValueError` if one would be past the limits of a problem.
+    """
+    outputs = [*p.out_sizes[:-1], round_up(p.out_sizes[-1], lanes)]
+    classes = []
+    for phases in product(*map(phases_of, p.axes)):
+        axes = []
+        for axis, own, size in zip(p.axes, phases, outputs, strict=True):
+            dilation = axis.dilation * own.period // axis.stride
+            axes.append(Axis(size + dilation * (own.taps - 1), own.taps, 1, dilation))
+        fields: dict[str, Any] = {
+            "batch": p.batch,
+            "in_channels": p.in_channels * math.prod(own.number for own in phases),
+            "out_channels": p.out_channels,
+            "groups": p.groups,
+            **axis_fields(tuple(axes)),
+        }
+        classes.append(PhaseClass(phases, ConvProblem(**fields)))
+    return classes

@@ -1,0 +1,74 @@
+"""Counting a variant's work. Every count is that of the busiest compute unit.
+
+The `prices.toml` of each folder says what its counts mean.
+"""
+
+from functools import lru_cache, partial
+
+from convsel.plan.variant import Costs
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.problem import ConvProblem
+
+MIB = 2**20
+
+# Sizes over which a working set goes from all hits to all misses. OpenCL's own cache size means a
+# different level on each runtime, so these are typical of current cores and GPUs instead.
+_CORE_CACHE = (MIB // 2, 3 * MIB // 2)
+_SHARED_CACHE = (12 * MIB, 40 * MIB)
+WARP, LINE_BYTES, SECTOR_BYTES = 32, 128, 32
+
+
+def family(name: str, **counts: float) -> Costs:
+    """Counts that belong to one kernel, and so have prices of their own."""
+    return ((name, counts),)
+
+
+def scaled(costs: Costs, factor: float) -> Costs:
+    """The same work, `factor` times."""
+    if factor == 1:
+        return costs
+    return tuple((name, {kind: n * factor for kind, n in own.items()}) for name, own in costs)
+
+
+def flattened(costs: Costs) -> dict[str, float]:
+    """Each count under its name in a profile."""
+    flat: dict[str, float] = {}
+    for name, counts in costs:
+        for kind, count in counts.items():
+            key = f"{name}.{kind}"
+            flat[key] = flat.get(key, 0.0) + count
+    return flat
+
+
+def _ramp(start: float, end: float, value: float) -> float:
+    return 0.0 if value <= start else 1.0 if value >= end else (value - start) / (end - start)
+
+
+core_misses = partial(_ramp, *_CORE_CACHE)
+"""The share of a working set, in bytes, that does not stay in a core's own cache."""
+shared_misses = partial(_ramp, *_SHARED_CACHE)
+"""The share of a working set, in bytes, that comes from main memory."""
+
+
+def streaming(name: str, p: ConvProblem, facts: DeviceFacts, other_bytes: float = 0) -> Costs:
+    """The traffic of reading the input and `other_bytes`, and writing the output, once each."""
+    sizes, rows = p.tensor_bytes, min(p.height, p.out_height * p.kernel_h)
+    read = sizes["src"] // p.height * rows + other_bytes
+    return _streaming(name, read, sizes["dst"], facts.compute_units, facts.kind == "cpu")
+
+
+@lru_cache(32)  # most tile sizes of a kernel ask the same
+def _streaming(name: str, read: float, written: int, units: int, cpu: bool) -> Costs:
+    own = (read + written) / units
+    beyond_core = (core_misses(own) if cpu else 1) / units
+    return family(
+        name,
+        read=read * beyond_core,
+        write=written * beyond_core,
+        memory=own * shared_misses(read + written),
+    )
+
+
+def per_unit(count: int, facts: DeviceFacts) -> int:
+    """How many of `count` equal jobs the busiest compute unit gets."""
+    return -(-count // facts.compute_units)

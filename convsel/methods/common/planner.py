@@ -1,0 +1,166 @@
+"""`Planner`: writing the plan of kernels that start with cl_kernels/common/conv.h."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convsel.methods.common.output_stage import OutputStage
+from convsel.plan.plan import Argument, Buffer, Defines, Launch, Plan, Program, Role, View
+from convsel.plan.sizes import ceil_div
+from convsel.problem.data_types import TYPES
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import DataLayout
+from convsel.problem.problem import ConvProblem
+from convsel.problem.quantization import offsets_of
+
+CHANNEL_PADDING = 16
+"""Spare entries after a per-channel row, for the widest vector to overhang."""
+
+PACKING_DEFINES: dict[str, int | str] = {
+    "CPU": 0,
+    "VEC": 1,
+    "ACTIVATION": "IDENTITY",
+    "LEFT_SHIFT": 0,
+    "HAS_TABLE": 0,
+    "HAS_WEIGHT_OFFSETS": 0,
+}
+"""Programs that only pack have no epilogue, so layers that differ there share them."""
+
+_GROUP_SIZES = (128, 64, 32, 16, 8, 4, 2, 1)
+
+
+def chunk_length(problem: ConvProblem) -> int:
+    """The most products that are added in one float before they move to a total (sums.h)."""
+    return 256 if problem.data_type.is_quantized else 512
+
+
+def tensor_buffers(p: ConvProblem, packed_bytes: int) -> list[Buffer]:
+    """The buffers that every convolution's plan has. The biases start as zeros."""
+    sizes, bias = p.tensor_bytes, (p.out_channels + CHANNEL_PADDING) * p.bias_type.size
+    return [
+        Buffer("src", sizes["src"], Role.INPUT),
+        Buffer("dst", sizes["dst"], Role.OUTPUT),
+        Buffer("weights", sizes["weights"], Role.PARAMETER),
+        Buffer("packed", packed_bytes, Role.PREPARED),
+        Buffer("bias", bias, Role.PARAMETER, bytes(bias)),
+    ]
+
+
+class Planner:
+    """Gives each program the problem's defines, and each launch the arguments that all start with.
+
+    A method adds its buffers, appends to `prepare` and `run`, and takes the `plan`.
+    """
+
+    def __init__(self, problem: ConvProblem, facts: DeviceFacts, packed_bytes: int = 0) -> None:
+        self.problem, self.facts = problem, facts
+        self.prepare: list[Launch] = []
+        self.run: list[Launch] = []
+        self.buffers = tensor_buffers(problem, packed_bytes)
+        self._stage = OutputStage.of(problem) if problem.dst_type.is_quantized else None
+        self._defines = self._problem_defines()
+        self._common: dict[str, Argument] = {each.name: View(each.name) for each in self.buffers}
+        # A driver spends time on every buffer of every launch.
+        quantized = problem.data_type.is_quantized
+        self._common["terms"] = self.constant("terms", self._terms()) if quantized else None
+        self._common["layer"] = self._layer_arguments()
+
+    def scratch(self, name: str, size: int) -> View | None:
+        """A buffer that holds nothing between runs, or a null pointer if it is empty."""
+        if not size:
+            return None
+        self.buffers.append(Buffer(name, size, Role.SCRATCH))
+        return View(name)
+
+    def constant(self, name: str, values: NDArray[Any] | None) -> View | None:
+        """A table for the kernels to read, or a null pointer if there is none."""
+        if values is None:
+            return None
+        self.buffers.append(Buffer(name, values.nbytes, Role.CONSTANT, values.tobytes()))
+        return View(name)
+
+    def program(self, path: str, defines: Defines) -> Program:
+        """A file with the defines that it needs beside the problem's own."""
+        return Program(path, {**self._defines, **defines})
+
+    def groups(
+        self, program: Program, kernel: str, count: int, size: int, /, **arguments: Argument
+    ) -> Launch:
+        """A launch of `count` work-groups of `size`, each with a fixed part of the work."""
+        return Launch(program, kernel, self._common | arguments, (count,), size)
+
+    def sharing(
+        self,
+        program: Program,
+        kernel: str,
+        grid: tuple[int, ...],
+        size: int = 1,
+        /,
+        **arguments: Argument,
+    ) -> Launch:
+        """A launch whose work-groups share out the work, however many they are."""
+        return Launch(program, kernel, self._common | arguments, grid, size, shares=True)
+
+    def each(self, program: Program, kernel: str, items: int, /, **arguments: Argument) -> Launch:
+        """A launch with at least one work-item for each of `items` things."""
+        size = next(size for size in _GROUP_SIZES if size <= self.facts.max_group_size)
+        groups = (ceil_div(items, size),)
+        return Launch(program, kernel, self._common | arguments, groups, size, items)
+
+    def spread(self, program: Program, kernel: str, items: int, /, **arguments: Argument) -> Launch:
+        """`each` on a GPU. On a CPU, a work-item for each core takes a stretch of the things."""
+        if self.facts.kind != "cpu":
+            return self.each(program, kernel, items, **arguments)
+        return self.sharing(program, kernel, (min(items, self.facts.compute_units),), **arguments)
+
+    def plan(self) -> Plan:
+        """All that was added. There is no input or output yet when the weights are prepared."""
+        prepare = (
+            replace(launch, arguments={**launch.arguments, "src": None, "dst": None})
+            for launch in self.prepare
+        )
+        return Plan(tuple(self.buffers), tuple(prepare), tuple(self.run))
+
+    def _problem_defines(self) -> dict[str, int | str]:
+        """None depends on the batch, the image size or the padding."""
+        p, stage = self.problem, self._stage
+        defines: dict[str, int | str] = {
+            "NHWC": int(p.data_layout is DataLayout.NHWC),
+            "GROUPS": p.groups,
+            "CIN": p.group_in_channels,
+            "COUT": p.group_out_channels,
+        }
+        for letter, axis in zip("HW", p.axes, strict=True):
+            defines[f"K{letter}"], defines[f"S{letter}"] = axis.kernel, axis.stride
+            defines[f"D{letter}"] = axis.dilation
+        for name, own in (("SRC", p.data_type), ("WEIGHTS", p.weights_type), ("DST", p.dst_type)):
+            defines[f"{name}_TYPE"], defines[f"{name}_STORAGE"] = TYPES[own].tag, TYPES[own].storage
+        activation = None if p.data_type.is_quantized else p.act_info.function
+        return defines | {
+            "CHUNK": chunk_length(p),
+            "ACTIVATION": str(activation or "IDENTITY"),
+            "HAS_WEIGHT_OFFSETS": int(offsets_of(p.weights_quantization).any()),
+            "LEFT_SHIFT": int(stage is not None and stage.shifts.min() < 0),
+            "HAS_TABLE": int(stage is not None and stage.table is not None),
+        }
+
+    def _layer_arguments(self) -> bytes:
+        p, stage = self.problem, self._stage
+        with np.errstate(over="ignore"):
+            parameters = np.array([p.act_info.a, p.act_info.b], np.float32)
+        integers = [p.batch, *(axis.size for axis in p.axes), *p.out_sizes]
+        integers += [*(axis.pad_before for axis in p.axes), offsets_of(p.src_quantization)[0]]
+        integers += (stage.offset, stage.low, stage.high) if stage else (0, 0, 0)
+        return np.array(integers, np.int32).tobytes() + parameters.tobytes()
+
+    def _terms(self) -> NDArray[np.int32]:
+        """Multipliers, shifts and weight offsets per channel, then the activation's table."""
+        channels, stage = self.problem.out_channels, self._stage
+        rows = np.zeros((3, channels + CHANNEL_PADDING), np.int32)
+        rows[2, :channels] = offsets_of(self.problem.weights_quantization)
+        if stage is None:
+            return rows.ravel()
+        rows[:2, :channels] = stage.multipliers, stage.shifts
+        return np.append(rows, [] if stage.table is None else stage.table).astype(np.int32)

@@ -1,0 +1,101 @@
+"""DIRECT's kernel for any problem, which vectorises across output channels."""
+
+from dataclasses import dataclass
+
+from convsel.methods.common import costs
+from convsel.methods.common.costs import WARP
+from convsel.methods.direct.tiles import DirectVariant, edge_share, lines_touched
+from convsel.methods.multiply.cpu import RegisterTile, register_tiles
+from convsel.methods.multiply.panels import Panels
+from convsel.plan.plan import Plan
+from convsel.plan.sizes import FLOAT_BYTES, ceil_div
+from convsel.plan.variant import Costs, Demand, Variant
+from convsel.problem.data_types import DataType
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import DataLayout
+from convsel.problem.problem import ConvProblem
+
+
+@dataclass(frozen=True)
+class Dense(DirectVariant):
+    """cl_kernels/direct/dense.cl. The tile's rows are neighbouring pixels."""
+
+    tile: RegisterTile
+
+    @property
+    def name(self) -> str:
+        """The kernel's and the tile's."""
+        return f"direct_{self.kind}_{self.tile}"
+
+    def panels(self, p: ConvProblem) -> Panels:
+        """As wide as the tile."""
+        return Panels.of(p, self.tile.width)
+
+    def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
+        """The steps of every tile, each value of the input loaded alone."""
+        tile, packed, name = (
+            self.tile,
+            self.panels(p).size,
+            "direct_cpu" if self.cpu else "direct_gpu",
+        )
+        tiles, parts = self._tiles(p)
+        own, planar = costs.per_unit(tiles, facts), p.data_layout is DataLayout.NCHW
+        loads, stores = own * p.filter_size * tile.rows, own * tile.rows * tile.vectors
+        work = (
+            tile.step_costs(name, own * p.filter_size)
+            + costs.family(
+                name,
+                checked=loads * edge_share(p, tile.rows),
+                converted=loads * (p.data_type is not DataType.F32),
+                planar=loads * planar,
+                tap=own * p.taps,
+                store=stores,
+                transpose=stores * planar,
+                ragged_store=own * tile.rows * bool(p.group_out_channels % tile.lanes),
+                weights=own * p.filter_size * tile.width * FLOAT_BYTES * costs.core_misses(packed),
+                latency=p.filter_size,
+            )
+            + (() if self.cpu else _scattering(p, tile, parts, own))
+            + costs.streaming(name, p, facts)
+        )
+        return Demand(work, packed)
+
+    def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
+        """One launch."""
+        planner = self.panels(p).planner(p, facts)
+        defines = {"CPU": int(self.cpu), "RUN": 1 << (self.tile.rows - 1).bit_length()}
+        program = planner.program("direct/dense.cl", self.tile.defines | defines)
+        planner.run.append(planner.spread(program, "convolve", self._tiles(p)[0]))
+        return planner.plan()
+
+    def _tiles(self, p: ConvProblem) -> tuple[int, int]:
+        """How many there are, and how many of them share their pixels."""
+        parts = p.groups * ceil_div(p.group_out_channels, self.tile.width)
+        return p.batch * p.out_height * ceil_div(p.out_width, self.tile.rows) * parts, parts
+
+
+def dense_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
+    """Each tile that suits."""
+    if facts.kind == "cpu":
+        return [Dense(True, t) for t in register_tiles(facts, p.group_out_channels, max_rows=12)]
+    return [Dense(False, RegisterTile(4, v, 4)) for v in (1, 2)[: 1 + (p.group_out_channels > 4)]]
+
+
+def _scattering(p: ConvProblem, tile: RegisterTile, parts: int, own: int) -> Costs:
+    """On a GPU. Neighbouring work-items take the `parts` sets of channels, then next pixels."""
+    planar, steps = p.data_layout is DataLayout.NCHW, own * p.filter_size
+    apart, loads = tile.rows * p.data_type.size, steps * tile.rows
+    src_step, dst_step = (1, 1) if planar else (p.in_channels, p.out_channels)
+    store_lines = 0.0
+    if planar or p.group_out_channels % tile.lanes:
+        stores = own * tile.rows * min(tile.width, p.group_out_channels)
+        store_lines = stores * lines_touched(apart * dst_step, 1 if planar else parts)
+    groups_in_warp = min(WARP * p.groups / parts, p.groups)
+    return costs.family(
+        "direct_gpu",
+        load_lines=loads * lines_touched(apart * p.stride_w * src_step, parts),
+        group_lines=loads * groups_in_warp * (planar and p.groups > 1),
+        weight_lines=steps * tile.vectors * min(parts, WARP),
+        store_lines=store_lines,
+        wide=steps * (tile.vectors - 1),
+    )

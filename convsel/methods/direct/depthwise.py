@@ -1,0 +1,126 @@
+"""DIRECT's kernel for NHWC with one filter for each channel."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from convsel.methods.common import costs
+from convsel.methods.direct.tiles import MAX_UNROLLED, DirectVariant, edge_share, lines_touched
+from convsel.methods.multiply.panels import Panels
+from convsel.plan.plan import Plan
+from convsel.plan.sizes import ceil_div
+from convsel.plan.variant import Costs, Demand, Variant
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import DataLayout
+from convsel.problem.problem import ConvProblem
+
+# Large tiles load each pixel fewer times; on a GPU, small ones keep more loads under way.
+_TILES = {
+    "cpu": ((1, 7), (2, 4), (2, 7), (4, 4), (3, 7)),
+    "gpu": ((2, 1), (2, 2), (1, 4), (1, 8), (2, 4)),
+}
+_UNBRANCHED_PATCH = 48
+"""cl_kernels/direct/depthwise.cl loads a patch of up to this many pixels all at once."""
+
+
+@dataclass(frozen=True)
+class Depthwise(DirectVariant):
+    """cl_kernels/direct/depthwise.cl, on `rows` by `columns` pixels of `lanes` channels."""
+
+    rows: int
+    columns: int
+    lanes: int
+
+    @property
+    def name(self) -> str:
+        """The kernel's and the tile's."""
+        return f"{self._kernel}_{self.rows}x{self.columns}"
+
+    def patch(self, p: ConvProblem) -> tuple[int, int]:
+        """The rows and columns of input that a tile loads."""
+        height = (self.rows - 1) * p.stride_h + p.span_h if self.rows > 1 else p.kernel_h
+        return height, (self.columns - 1) * p.stride_w + p.span_w
+
+    def panels(self, p: ConvProblem) -> Panels:
+        """A vector of channels each."""
+        return Panels.of(p, self.lanes, across_groups=True)
+
+    def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
+        """Every tile's patch and products."""
+        rows, columns, name, (patch_h, patch_w) = (
+            self.rows,
+            self.columns,
+            self._kernel,
+            self.patch(p),
+        )
+        own, patch = costs.per_unit(self._tiles(p), facts), patch_h * patch_w
+        # A CPU skips the padding, which is much of a large kernel on a small image.
+        inside = min(1, p.height / p.span_h) * min(1, p.width / patch_w) if self.cpu else 1
+        products = own * rows * columns * p.taps * inside
+        work = (
+            costs.family(
+                name,
+                fma=products,
+                load=own * patch * inside,
+                checked=own * patch * edge_share(p, columns),
+                ragged=own * patch * bool(p.groups % self.lanes),
+                **{f"fma_{rows}x{columns}": products},
+                filter=own * p.taps,
+                store=own * rows * columns,
+                tile=own,
+                latency=rows * columns * p.taps,
+            )
+            + (() if self.cpu else self._scattering(p, patch, own))
+            + costs.streaming(name, p, facts)
+        )
+        return Demand(work, self.panels(p).size)
+
+    def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
+        """One launch."""
+        planner = self.panels(p).planner(p, facts)
+        defines = {
+            "CPU": int(self.cpu),
+            "VEC": self.lanes,
+            "TILE_H": self.rows,
+            "TILE_W": self.columns,
+        }
+        program = planner.program("direct/depthwise.cl", defines)
+        planner.run.append(planner.spread(program, "convolve", self._tiles(p)))
+        return planner.plan()
+
+    @property
+    def _kernel(self) -> str:
+        return f"direct_depthwise_{'scalar_' * (self.lanes == 1)}{self.kind}"
+
+    def _tiles(self, p: ConvProblem) -> int:
+        places = ceil_div(p.out_height, self.rows) * ceil_div(p.out_width, self.columns)
+        return p.batch * places * ceil_div(p.groups, self.lanes)
+
+    def _scattering(self, p: ConvProblem, patch: int, own: int) -> Costs:
+        """For a GPU's `own` work-items. Many loads at once take many registers."""
+        rows, columns = self.rows, self.columns
+        apart = columns * p.groups * p.data_type.size
+        lines = own * lines_touched(apart, ceil_div(p.groups, self.lanes))
+        at_once = rows > 1 and patch <= _UNBRANCHED_PATCH
+        return costs.family(
+            self._kernel,
+            load_lines=lines * patch,
+            store_lines=lines * rows * columns,
+            held=own * patch * min(patch, _UNBRANCHED_PATCH) * (rows > 1),
+            crowded=own * patch * max(0, patch - _UNBRANCHED_PATCH // 2) * at_once,
+            **{f"load_{rows}x{columns}": own * patch},
+        )
+
+
+def depthwise_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
+    """Each tile whose patch is short enough to unroll, if the problem is of this kind."""
+    if not (p.groups == p.in_channels == p.out_channels > 1 and p.data_layout is DataLayout.NHWC):
+        return
+    cpu = facts.kind == "cpu"
+    # A GPU cannot load a vector that is not aligned, and then single channels coalesce far better.
+    lanes = facts.vector_width if cpu else 1 if p.groups % 4 else 4
+    for rows, columns in _TILES[facts.kind]:
+        variant = Depthwise(cpu, rows, columns, lanes)
+        height, width = variant.patch(p)
+        too_long = width > MAX_UNROLLED or (rows > 1 and height * width > 3 * MAX_UNROLLED)
+        if not (too_long or (cpu and rows * columns > facts.vector_registers * 2 // 3)):
+            yield variant

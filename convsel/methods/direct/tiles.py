@@ -1,0 +1,40 @@
+"""What DIRECT's three kernels have in common: tiles of outputs, on a CPU or on a GPU."""
+
+from dataclasses import dataclass
+
+from convsel.methods.common.costs import LINE_BYTES, WARP
+from convsel.methods.multiply.panels import PanelVariant
+from convsel.plan.sizes import ceil_div
+from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.problem import ConvProblem
+
+MAX_UNROLLED = 64
+"""The longest stretch of a kernel that is unrolled; beyond it, compiling takes too long."""
+
+
+@dataclass(frozen=True)
+class DirectVariant(PanelVariant):
+    """One launch and no workspace, in the form for a CPU or that for a GPU."""
+
+    cpu: bool
+
+    method = ConvolutionMethod.DIRECT
+
+    @property
+    def kind(self) -> str:
+        """Which of the two."""
+        return "cpu" if self.cpu else "gpu"
+
+
+def edge_share(p: ConvProblem, tile_width: int) -> float:
+    """The share of a row's tiles that reach into the padding or past the row's end."""
+    reach = tile_width * p.stride_w
+    clear = (p.width + p.pad_left - p.span_w + p.stride_w) // reach - ceil_div(p.pad_left, reach)
+    return 1 - max(0, clear) / ceil_div(p.out_width, tile_width)
+
+
+def lines_touched(apart: int, together: int) -> float:
+    """The cache lines in one access of a warp, if `together` neighbouring work-items share a
+    pixel and the next ones are `apart` bytes on.
+    """
+    return min(1.0, apart / LINE_BYTES) * WARP / min(together, WARP)

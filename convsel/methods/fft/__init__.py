@@ -1,0 +1,41 @@
+"""FFT: overlap-save convolution, with the filters' spectra prepared once."""
+
+from collections.abc import Iterator
+
+from convsel.methods.fft.in_numpy import NumpyFft
+from convsel.methods.fft.planes import all_planes, planes
+from convsel.methods.fft.transforms import OverlapSave
+from convsel.methods.method import Method
+from convsel.plan.variant import Variant
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.problem import ConvProblem
+
+_GPU_UNIT = 8
+
+
+def _rejection(p: ConvProblem) -> str | None:
+    if p.data_type.is_quantized:
+        return "its transforms are not exact, so it takes no quantized data"
+    if p.is_strided:
+        return f"it needs stride 1, not {p.stride_h}x{p.stride_w}"
+    return None
+
+
+def _unit(facts: DeviceFacts) -> int:
+    """What a plane's sides are multiples of."""
+    return facts.vector_width if facts.kind == "cpu" else _GPU_UNIT
+
+
+def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
+    if facts.kind == "numpy":
+        return [NumpyFft()]
+    return [OverlapSave(plane, facts.kind == "cpu") for plane in planes(p, _unit(facts))]
+
+
+def _unlisted(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
+    if facts.kind != "numpy":
+        yield from (OverlapSave(each, facts.kind == "cpu") for each in all_planes(p, _unit(facts)))
+
+
+METHOD = Method(ConvolutionMethod.FFT, _variants, _rejection, _unlisted, error_follows="block")

@@ -1,0 +1,162 @@
+"""The sizes, radices and twiddles of the planes that FFT transforms."""
+
+import bisect
+import math
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convsel.plan.sizes import ceil_div
+from convsel.problem.axis import Axis
+from convsel.problem.problem import ConvProblem
+
+# Lengths are the smallest unit times one of these, times any power of two.
+_FACTORS = (4, 5, 6, 7)
+_CACHE_FRIENDLY_LENGTH = 256
+_CHOICES_PER_AXIS = 3
+_MOST_WASTE = 4
+_LARGEST = 2**29
+"""The complex values of a plane that fills the largest buffer of packed weights."""
+
+
+@cache
+def radices(length: int) -> tuple[int, ...]:
+    """The fewest stages that make up a length. The last needs no twiddles, so it is the largest."""
+    if length == 1:
+        return ()
+    options = [(*radices(length // r), r) for r in (2, 3, 4, 5, 7, 8) if length % r == 0]
+    return tuple(sorted(min(options, key=lambda stages: (len(stages), sum(stages)))))
+
+
+class Plane(NamedTuple):
+    """A transform of `height` by `width`. If `folded`, it is one long transform along a row."""
+
+    height: int
+    width: int
+    folded: bool
+
+    @property
+    def size(self) -> int:
+        """The complex values in the plane."""
+        return self.height * self.width
+
+    @property
+    def radices(self) -> tuple[int, ...]:
+        """Those of both axes."""
+        return radices(self.height) + radices(self.width)
+
+    def __str__(self) -> str:
+        return f"{self.height}x{self.width}"
+
+    def steps(self, p: ConvProblem) -> tuple[int, int]:
+        """The rows and columns of outputs that one block gives; not positive if none."""
+        return _steps(self, *_axes(p.axes))
+
+    def pairs(self, p: ConvProblem) -> int:
+        """How many planes one channel of the whole batch fills, at two blocks a plane, if any."""
+        step_h, step_w = self.steps(p)
+        if step_h <= 0 or step_w <= 0:
+            return 0
+        return ceil_div(p.batch * ceil_div(p.out_height, step_h) * ceil_div(p.out_width, step_w), 2)
+
+    def defines(self) -> dict[str, int | str]:
+        """What the plane headers in cl_kernels/fft/ need."""
+        defines: dict[str, int | str] = {"FOLDED": int(self.folded)}
+        for axis, length in (("H", self.height), ("W", self.width)):
+            own = radices(length)
+            stages = [f"X({r}, {math.prod(own[i:])})" for i, r in enumerate(own)]
+            defines[f"FFT_{axis}"] = length
+            defines[f"STAGES_{axis}(X)"] = " ".join(stages)
+            defines[f"STAGES_{axis}_BACK(X)"] = " ".join(reversed(stages))
+        return defines
+
+    def roots(self) -> NDArray[np.float32]:
+        """The table that cl_kernels/fft/blocks.h describes, computed in float64."""
+        parts = [
+            np.exp(-2j * np.pi * np.arange(length) / length).view(np.float64)
+            for length in (self.height, self.width)
+        ]
+        if self.folded:
+            digits = radices(self.height)
+            frequency_of_row = np.arange(self.height).reshape(digits[::-1]).T.ravel()
+            turns = np.outer(frequency_of_row, np.arange(self.width)).ravel() / self.size
+            parts += [np.cos(2 * np.pi * turns), -np.sin(2 * np.pi * turns)]
+        return np.concatenate(parts).astype(np.float32)
+
+
+class _Axis:
+    def __init__(self, axis: Axis) -> None:
+        size, pad, span, outputs = axis.size, axis.pad_before, axis.span, axis.outputs
+        self.span, self.outputs = span, outputs
+        self.whole = max(span, outputs, size + pad, outputs + span - 1 - pad)
+        """The length that gives all outputs at once: windows that wrap land in the leading pad."""
+
+    def step(self, length: int) -> int:
+        return self.outputs if length >= self.whole else min(self.outputs, length - self.span + 1)
+
+    def work(self, length: int) -> float:
+        return ceil_div(self.outputs, self.step(length)) * length * math.log2(4 * length)
+
+
+@lru_cache(8)
+def _axes(axes: tuple[Axis, ...]) -> tuple[_Axis, _Axis]:
+    rows, columns = map(_Axis, axes)
+    return rows, columns
+
+
+@cache
+def _lengths(unit: int) -> list[int]:
+    """The lengths on offer, all multiples of `unit`."""
+    return sorted({unit, 2 * unit, 3 * unit}.union(*(_doublings(unit * f) for f in _FACTORS)))
+
+
+@cache
+def _doublings(first: int) -> list[int]:
+    return [first << k for k in range(28)]
+
+
+def _useful(axis: _Axis, lengths: list[int], longest: int) -> list[int]:
+    """Those that hold the kernel, up to the first that holds the image or is long enough."""
+    first = bisect.bisect_left(lengths, axis.span)
+    last = bisect.bisect_left(lengths, min(axis.whole, max(longest, 2 * axis.span)), first)
+    return lengths[first : last + 1]
+
+
+def _steps(plane: Plane, rows: _Axis, columns: _Axis) -> tuple[int, int]:
+    if plane.folded:
+        return 1, columns.step(plane.size)
+    return rows.step(plane.height), columns.step(plane.width)
+
+
+def planes(p: ConvProblem, unit: int) -> list[Plane]:
+    """The planes worth comparing."""
+    rows, columns = _axes(p.axes)
+    folded = p.kernel_h == 1
+    if folded:
+        totals = _useful(columns, _doublings(unit * unit), _CACHE_FRIENDLY_LENGTH**2 // 4)
+        heights = [1 << (total.bit_length() - 1) // 2 for total in totals]
+        sizes = [(height, total // height) for height, total in zip(heights, totals, strict=True)]
+    else:
+        lengths = _lengths(unit)
+        tall, wide = (_useful(axis, lengths, _CACHE_FRIENDLY_LENGTH) for axis in (rows, columns))
+        best = [
+            sorted(ns, key=a.work)[:_CHOICES_PER_AXIS] for a, ns in ((rows, tall), (columns, wide))
+        ]
+        sizes = [*zip(*best, strict=False), (tall[0], wide[0])]
+        sizes += [(min(n, tall[-1]), min(n, wide[-1])) for n in sorted({*tall, *wide})]
+    found = (Plane(*size, folded) for size in dict.fromkeys(sizes))
+    filled = {plane: size for plane in found if (size := plane.pairs(p) * plane.size)}
+    # Small planes have small filter spectra, which can make up for some waste but not for any.
+    most = _MOST_WASTE * min(filled.values(), default=0)
+    return [plane for plane, size in filled.items() if size <= most]
+
+
+def all_planes(p: ConvProblem, unit: int) -> Iterator[Plane]:
+    """Every plane that can do the job, smallest first. Packed weights may be of any."""
+    lengths = _lengths(unit)
+    sizes = sorted((h * w, h, w) for h in lengths for w in lengths if h * w <= _LARGEST)
+    found = (Plane(height, width, p.kernel_h == 1) for _, height, width in sizes)
+    return (plane for plane in found if plane.pairs(p))

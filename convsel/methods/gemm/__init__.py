@@ -1,0 +1,32 @@
+"""GEMM: lower the windows to a matrix (im2col), and multiply it by the weights."""
+
+from convsel.methods.gemm.cpu import PointwiseGemm, StagedGemm
+from convsel.methods.gemm.gpu import LoweredGemm
+from convsel.methods.gemm.in_numpy import NumpyGemm
+from convsel.methods.method import Method
+from convsel.methods.multiply.cpu import (
+    register_tiles,
+)
+from convsel.methods.multiply.group_tile import portable_tiles
+from convsel.methods.multiply.implicit import implicit_variants
+from convsel.methods.multiply.windows import is_pointwise
+from convsel.plan.variant import Variant
+from convsel.problem.data_types import DataType
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod, DataLayout
+from convsel.problem.problem import ConvProblem
+
+
+def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
+    if facts.kind == "numpy":
+        return [NumpyGemm()]
+    if facts.kind == "cpu":
+        floats = (p.data_layout, p.data_type) == (DataLayout.NHWC, DataType.F32)
+        family = PointwiseGemm if floats and is_pointwise(p) else StagedGemm
+        return [family(tile) for tile in register_tiles(facts, p.group_out_channels)]
+    if is_pointwise(p):
+        return implicit_variants(p, facts, pointwise=True)
+    return [LoweredGemm(tile) for tile in portable_tiles(p, facts)]
+
+
+METHOD = Method(ConvolutionMethod.GEMM, _variants)

@@ -1,0 +1,75 @@
+"""GEMM on a GPU: windows are lowered into workspace, a round at a time, and multiplied."""
+
+from dataclasses import dataclass
+
+from convsel.methods.common import costs
+from convsel.methods.multiply.group_tile import GroupTile, read_matrix
+from convsel.methods.multiply.panels import Panels, PanelVariant
+from convsel.methods.multiply.windows import lowered
+from convsel.plan.plan import Plan
+from convsel.plan.sizes import FLOAT_BYTES, Rounds, ceil_div, round_up
+from convsel.plan.steps import Product, Step
+from convsel.plan.variant import Demand
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.problem import ConvProblem
+
+
+@dataclass(frozen=True)
+class LoweredGemm(PanelVariant):
+    """cl_kernels/gemm/gpu.cl."""
+
+    tile: GroupTile
+
+    method = ConvolutionMethod.GEMM
+    kind = "gpu"
+
+    @property
+    def name(self) -> str:
+        """The method's and the tile's."""
+        return f"gemm_{self.tile.name}"
+
+    def panels(self, p: ConvProblem) -> Panels:
+        """As wide as the tile, and a whole number of steps deep."""
+        return Panels.of(p, self.tile.columns, self.tile.depth)
+
+    def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
+        """The multiply, and the lowered matrix's way to memory and back."""
+        rounds, row_bytes = self._rounds(p, budget)
+        held, moved = rounds.capacity * row_bytes, p.out_pixels * row_bytes / facts.compute_units
+        work = (
+            self.tile.work_in_rounds(rounds, p.group_out_channels, p.groups, p.filter_size, facts)
+            + costs.family("gemm_gpu", lowered=moved, spilled=moved * costs.shared_misses(held))
+            + costs.streaming("gemm_gpu", p, facts)
+        )
+        return Demand(work, self.panels(p).size, held, 2 * rounds.number)
+
+    def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
+        """Two launches a round."""
+        tile, planner = self.tile, self.panels(p).planner(p, facts)
+        rounds, row_bytes = self._rounds(p, budget)
+        matrix = planner.scratch("lowered", rounds.capacity * row_bytes)
+        program = tile.program(planner, "gemm/gpu.cl", p.filter_size, POINTWISE=0)
+        for first, count in rounds.spans():
+            own = {"lowered": matrix, "first": first, "count": count, "capacity": rounds.capacity}
+            quads = p.groups * count * ceil_div(p.filter_size, 4)
+            blocks = tile.blocks(count, p.group_out_channels, p.groups)
+            planner.run.append(planner.each(program, "im2col", quads, **own))
+            planner.run.append(tile.launch(planner, program, blocks, **own))
+        return planner.plan()
+
+    def product(self, step: Step) -> Product | None:
+        """A round's rows of the matrix."""
+        if step.launch.kernel != "im2col":
+            return super().product(step)
+        p = step.operands.problem
+        first, count, capacity = step.launch.integers("first", "count", "capacity")
+        values = read_matrix(step.read("lowered"), p, p.groups, capacity)[
+            :, :count, : p.filter_size
+        ]
+        expected = lowered(step.operands, first, count)
+        return Product.compared("lowered", "group, pixel, depth", values, expected)
+
+    def _rounds(self, p: ConvProblem, budget: int) -> tuple[Rounds, int]:
+        row_bytes = p.groups * round_up(p.filter_size, self.tile.depth) * FLOAT_BYTES
+        return self.tile.rounds(p.out_pixels, row_bytes, budget), row_bytes

@@ -1,0 +1,25 @@
+"""INDIRECT: a matrix multiply that reads each window from the input, with no lowered copy."""
+
+from convsel.methods.indirect.cpu import MAX_ROWS, TableMultiply
+from convsel.methods.indirect.in_numpy import NumpyIndirect
+from convsel.methods.indirect.staged import staged_variants
+from convsel.methods.method import Method
+from convsel.methods.multiply.cpu import (
+    register_tiles,
+)
+from convsel.methods.multiply.implicit import implicit_variants
+from convsel.plan.variant import Variant
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.problem import ConvProblem
+
+
+def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
+    if facts.kind == "numpy":
+        return [NumpyIndirect()]
+    if facts.kind == "cpu":
+        return [TableMultiply(t) for t in register_tiles(facts, p.group_out_channels, MAX_ROWS)]
+    return implicit_variants(p, facts, pointwise=False) + staged_variants(p, facts)
+
+
+METHOD = Method(ConvolutionMethod.INDIRECT, _variants)

@@ -1,0 +1,70 @@
+"""INDIRECT on a CPU: a table of windows for each block, and no work for taps in the padding."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from convsel.methods.common import costs
+from convsel.methods.common.planner import Planner
+from convsel.methods.multiply.cpu import BlockedMultiply
+from convsel.plan.plan import Argument
+from convsel.plan.sizes import ceil_div
+from convsel.plan.variant import Costs
+from convsel.problem.axis import Axis
+from convsel.problem.data_types import DataType
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod, DataLayout
+from convsel.problem.problem import ConvProblem
+
+MAX_ROWS = 8
+"""Each row of the tile holds its address in one of x86's few integer registers."""
+_SAMPLED_TAPS = 7
+
+
+@dataclass(frozen=True)
+class TableMultiply(BlockedMultiply):
+    """F32 NHWC is read through a pointer for each row, and all else by testing each value."""
+
+    method = ConvolutionMethod.INDIRECT
+    kernel, path = "indirect_cpu", "indirect/cpu.cl"
+
+    def used_taps(self, p: ConvProblem) -> float:
+        """A tap is skipped where it is padding for the whole tile."""
+        rows, columns = p.axes
+        used = _share_inside(rows, 0)
+        if p.out_width > self.tile.rows:
+            used *= _share_inside(columns, self.tile.rows * columns.stride)
+        return used
+
+    def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
+        """Each panel looks the windows up again."""
+        by_pointer = (p.data_layout, p.data_type) == (DataLayout.NHWC, DataType.F32)
+        visits = passes * ceil_div(p.group_out_channels, self.tile.width * facts.compute_units)
+        selected = 0 if by_pointer else self.used_taps(p) * p.filter_size * visits
+        return costs.family(
+            self.kernel,
+            tap=p.taps * visits,
+            read=passes * p.filter_size,
+            selected=selected,
+            converted=selected * (p.data_type is not DataType.F32),
+        )
+
+    def operand_arguments(self, planner: Planner) -> dict[str, Argument]:
+        """A pixel of zeros, which stands for the padding."""
+        zeros = np.zeros(planner.problem.group_in_channels, np.float32)
+        return {"zeros": planner.constant("zeros", zeros)}
+
+
+@lru_cache(16)
+def _share_inside(axis: Axis, reach: int) -> float:
+    """The share of an axis's taps that fall in the image or `reach` past it, over all outputs."""
+    size, taps, stride, dilation, pad, _ = axis
+    size, outputs = size + reach, axis.outputs
+    # A long kernel is sampled, so that a query's time does not grow with it.
+    starts = range(-pad, taps * dilation - pad, dilation * ceil_div(taps, _SAMPLED_TAPS))
+    inside = sum(
+        max(0, min(outputs, -((start - size) // stride)) - max(0, -(start // stride)))
+        for start in starts
+    )
+    return inside / (len(starts) * outputs)

@@ -1,0 +1,26 @@
+"""`Method`: all that the rest of convsel asks of a method's folder."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from convsel.plan.variant import Variant
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import MethodName
+from convsel.problem.problem import ConvProblem
+
+Variants = Callable[[ConvProblem, DeviceFacts], Iterable[Variant]]
+
+
+@dataclass(frozen=True)
+class Method:
+    """Its functions are a module's own, so that it can be sent to another process."""
+
+    name: MethodName
+    variants: Variants
+    """Those that suit a problem on a device. All of them are weighed."""
+    rejection: Callable[[ConvProblem], str | None] | None = None
+    """Why it cannot run a problem on any device, if it cannot."""
+    unlisted: Variants | None = None
+    """Variants that are never offered, but run if they or their packing are asked for."""
+    error_follows: str | None = None
+    """The piece of data whose magnitude its error follows, if that is more than a window."""

@@ -1,0 +1,1 @@
+"""The matrix multiply that GEMM, INDIRECT and WINOGRAD share, and its packed weights."""

@@ -1,0 +1,221 @@
+"""The CPU multiply: its register tiles, its blocks, and how its work is shared between cores."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import ClassVar, NamedTuple
+
+from convsel.methods.common import costs
+from convsel.methods.common.planner import Planner
+from convsel.methods.multiply.panels import (
+    Panels,
+    PanelVariant,
+)
+from convsel.plan.plan import Argument, Plan
+from convsel.plan.sizes import FLOAT_BYTES, ceil_div, even_piece, round_up
+from convsel.plan.variant import Costs, Demand
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import DataLayout
+from convsel.problem.problem import ConvProblem
+
+# Rows by vectors, for each number of registers. The sums, the vectors and one broadcast must fit.
+_TILE_SHAPES = {
+    32: ((6, 4), (5, 4), (4, 4), (7, 3), (8, 3), (7, 2), (14, 2), (12, 1)),
+    16: ((4, 3), (6, 2), (5, 2), (8, 1)),
+}
+
+BLOCK_ROWS = 112
+"""More rows stream the weights less often; fewer keep the block's input and totals in cache."""
+BLOCK_COLUMNS = 512
+"""More columns read or stage the input less often; fewer keep the totals in cache."""
+CHUNK_DEPTH = 256
+"""A deeper chunk touches the totals less often; 256 is also the most that 8-bit sums allow."""
+
+_FMAS_PER_FETCHED_VECTOR = 8
+
+
+class RegisterTile(NamedTuple):
+    """The sums that stay in registers: `rows` by `vectors` of `lanes` output channels."""
+
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        """The output channels in the tile."""
+        return self.vectors * self.lanes
+
+    @property
+    def defines(self) -> dict[str, int | str]:
+        """What cl_kernels/multiply/register_tile.h needs."""
+        return {"MR": self.rows, "NV": self.vectors, "VEC": self.lanes}
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.vectors * self.lanes}"
+
+    def step_costs(self, name: str, steps: float) -> Costs:
+        """The work in `steps` outer products: the loop that kernels share, and their own part."""
+        rows, vectors, _ = self
+        fmas = steps * rows * vectors
+        loop = {
+            "fma": fmas,
+            "step": steps,
+            "broadcast": steps * rows,
+            "panel_load": steps * vectors,
+        }
+        return ("register_tile", loop), (name, {"fma": fmas})
+
+
+def register_tiles(facts: DeviceFacts, columns: int, max_rows: int = 16) -> list[RegisterTile]:
+    """The tiles that suit a CPU and a product with `columns` channels.
+
+    A wider tile reads the left operand less often, so a narrower one must waste fewer lanes.
+    """
+    needed = ceil_div(columns, facts.vector_width)
+    return _register_tiles(facts.vector_width, facts.vector_registers, needed, max_rows)
+
+
+@lru_cache(512)
+def _register_tiles(lanes: int, registers: int, needed: int, max_rows: int) -> list[RegisterTile]:
+    shapes = [shape for shape in _TILE_SHAPES[registers] if shape[1] <= needed]
+    tiles = (
+        RegisterTile(min(rows, max_rows), v, lanes)
+        for rows, v in shapes
+        if all(round_up(needed, v) < round_up(needed, wider) for _, wider in shapes if wider > v)
+    )
+    return list(dict.fromkeys(tiles))
+
+
+class Split(NamedTuple):
+    """A launch's grid, and the register tiles, panels and groups of its busiest work-item."""
+
+    grid: tuple[int, int, int]
+    tiles: int
+    panels: int
+    groups: int
+
+
+def split_work(
+    rows: int, p: ConvProblem, tile: RegisterTile, units: int, row_cost: float = 1.0
+) -> Split:
+    """Share out a multiply. Work-items that split the panels each fetch the same rows, at
+    `row_cost` times the price of a vector of weights; those that split the rows, the same weights.
+    """
+    tile_rows, tile_vectors, lanes = tile
+    tiles, panels = -(-rows // tile_rows), -(-p.group_out_channels // (tile_vectors * lanes))
+    best, least, groups = (1, 1, 1), math.inf, p.groups
+    for a, b, c in _factorings(units):
+        height, vectors = -(-tiles // a) * tile_rows, -(-panels // b) * tile_vectors
+        fetched = vectors + row_cost * height / lanes
+        cost = -(-groups // c) * (height * vectors + _FMAS_PER_FETCHED_VECTOR * fetched)
+        if cost < least:
+            best, least = (a, b, c), cost
+    a, b, c = best
+    grid = min(a, tiles), min(b, panels), min(c, groups)
+    return Split(grid, -(-tiles // a), -(-panels // b), -(-groups // c))
+
+
+@cache
+def _factorings(units: int) -> list[tuple[int, int, int]]:
+    divisors = [d for d in range(1, units + 1) if units % d == 0]
+    return [(units // g // c, c, g) for g in divisors for c in divisors if units // g % c == 0]
+
+
+class Blocking(NamedTuple):
+    """How cl_kernels/multiply/cpu_blocks.h cuts up a problem, whatever its left operand."""
+
+    grid: tuple[int, int, int]
+    defines: dict[str, int | str]
+    packed_bytes: int
+    steps: int
+    """The outer products of the busiest core."""
+    passes: int
+    """How often that core needs the left operand's row for some output pixel."""
+    costs: Costs
+
+
+@lru_cache(16)  # GEMM and INDIRECT ask the same
+def _blocking(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Blocking:
+    channels, width = p.group_in_channels, tile.width
+    if channels > CHUNK_DEPTH:
+        chunk = even_piece(channels, CHUNK_DEPTH, tile.lanes)
+    else:
+        chunk = channels * even_piece(p.taps, CHUNK_DEPTH // channels)
+    block_tiles = BLOCK_ROWS // tile.rows
+    block_panels = min(BLOCK_COLUMNS // width, ceil_div(p.group_out_channels, width))
+    split = split_work(p.out_pixels, p, tile, facts.compute_units)
+    packed_bytes = Panels.of(p, width).size
+
+    tiles = split.groups * split.tiles * split.panels
+    panel_bytes = p.filter_size * width * FLOAT_BYTES
+    refetched = costs.core_misses(min(split.panels, block_panels) * panel_bytes)
+    sums = tiles * tile.rows * tile.vectors
+    work = costs.family(
+        "multiply_cpu",
+        flush=sums * (ceil_div(p.filter_size, chunk) - 1),
+        store=sums,
+        transpose=sums * (p.data_layout is DataLayout.NCHW),
+        ragged_store=sums * bool(p.group_out_channels % tile.lanes) / split.panels,
+        weights=(split.groups * split.panels * panel_bytes)
+        * ceil_div(split.tiles, block_tiles)
+        * refetched,
+    )
+    return Blocking(
+        split.grid,
+        {"CPU": 1, "KC": chunk, "BLOCK_TILES": block_tiles, "BLOCK_PANELS": block_panels},
+        packed_bytes,
+        tiles * p.filter_size,
+        split.groups * split.tiles * tile.rows * ceil_div(split.panels, block_panels),
+        work + costs.streaming("multiply_cpu", p, facts, packed_bytes),
+    )
+
+
+@dataclass(frozen=True)
+class BlockedMultiply(PanelVariant):
+    """That multiply with one register tile. A subclass supplies the left operand."""
+
+    tile: RegisterTile
+
+    kind = "cpu"
+    kernel: ClassVar[str]
+    """The start of its name, and the family of its prices."""
+    path: ClassVar[str]
+
+    @property
+    def name(self) -> str:
+        """The kernel's, and the tile."""
+        return f"{self.kernel}_{self.tile}"
+
+    @abstractmethod
+    def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
+        """The work of coming by a row of the left operand, `passes` times."""
+
+    def used_taps(self, p: ConvProblem) -> float:
+        """The share of the steps that are not skipped."""
+        return 1.0
+
+    def operand_arguments(self, planner: Planner) -> dict[str, Argument]:
+        """What the left operand adds to the kernel's arguments."""
+        return {}
+
+    def panels(self, p: ConvProblem) -> Panels:
+        """As wide as the tile."""
+        return Panels.of(p, self.tile.width)
+
+    def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
+        """One launch, and no workspace."""
+        own = _blocking(p, facts, self.tile)
+        steps = self.tile.step_costs(self.kernel, own.steps * self.used_taps(p))
+        return Demand(
+            steps + self.operand_costs(p, facts, own.passes) + own.costs, own.packed_bytes
+        )
+
+    def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
+        """A work-item for each core."""
+        own, planner = _blocking(p, facts, self.tile), self.panels(p).planner(p, facts)
+        program = planner.program(self.path, self.tile.defines | own.defines)
+        arguments = self.operand_arguments(planner)
+        planner.run.append(planner.sharing(program, "multiply", own.grid, **arguments))
+        return planner.plan()

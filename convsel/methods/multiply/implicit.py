@@ -1,0 +1,149 @@
+"""The GPU multiply that reads windows straight from the input: INDIRECT, or GEMM's plain 1x1."""
+
+import math
+from dataclasses import dataclass
+
+from convsel.methods.common import costs
+from convsel.methods.multiply.group_tile import GroupTile, portable_tiles
+from convsel.methods.multiply.panels import (
+    Panels,
+    PanelVariant,
+)
+from convsel.methods.multiply.tensor_cores import (
+    TensorTile,
+    input_format,
+    is_copyable,
+    padding_table,
+    tensor_tiles,
+)
+from convsel.methods.multiply.windows import is_pointwise, lowered
+from convsel.plan.plan import Plan
+from convsel.plan.sizes import FLOAT_BYTES, round_up
+from convsel.plan.steps import Product, Step, departure
+from convsel.plan.variant import Demand, Variant
+from convsel.problem.data_types import TYPES
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod, DataLayout
+from convsel.problem.problem import ConvProblem
+
+_DEPTH_PARTS = (4, 16)
+
+
+@dataclass(frozen=True)
+class ImplicitMultiply(PanelVariant):
+    """`parts` work-groups share the depth of each block, where there are too few blocks."""
+
+    tile: GroupTile
+    parts: int
+    pointwise: bool
+    """Whether it is GEMM's, which checks no window."""
+
+    kind = "gpu"
+
+    @property
+    def method(self) -> ConvolutionMethod:
+        """GEMM where the input is the matrix."""
+        return ConvolutionMethod.GEMM if self.pointwise else ConvolutionMethod.INDIRECT
+
+    @property
+    def name(self) -> str:
+        """The kernel's, the tile's, and the parts after a `k`."""
+        name = f"{'gemm_pointwise' if self.pointwise else 'indirect'}_{self.tile.name}"
+        return f"{name}k{self.parts}" if self.parts > 1 else name
+
+    @property
+    def family(self) -> object:
+        """Each number format is a kernel of its own."""
+        return ImplicitMultiply, self.pointwise, self.tile.panel_format
+
+    @property
+    def is_portable(self) -> bool:
+        """The tile's."""
+        return self.tile.is_portable
+
+    def panels(self, p: ConvProblem) -> Panels:
+        """As wide as the tile, and a whole number of steps deep in each part."""
+        tile = self.tile
+        return Panels.of(p, tile.columns, tile.depth * self.parts, tile.panel_format)
+
+    def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
+        """The multiply, the fetching of its windows, and its stores."""
+        tile, parts, units = self.tile, self.parts, facts.compute_units
+        blocks = tile.blocks(p.out_pixels, p.group_out_channels, p.groups * parts)
+        size, depth = tile.panel_format.input_bytes, -(-p.filter_size // parts)
+        loads = -(-blocks // units) * tile.rows * depth * size
+        stored = p.out_pixels * p.out_channels / units
+        access = {"refetched": loads * costs.shared_misses(p.tensor_bytes["src"])}
+        if not self.pointwise:
+            access["checked"] = loads
+        if p.group_in_channels % 4:
+            access["ragged"] = loads
+        if p.data_layout is DataLayout.NHWC:
+            access["nhwc"] = loads * p.stride_w
+            if p.group_out_channels % (4 if size == 4 else 8):
+                access["ragged_store"] = stored
+        else:
+            access["nchw"], access["planar_store"] = loads * p.stride_w, stored * tile.item_rows / 4
+            if p.out_height * p.out_width % 4:
+                access["ragged_planar_store"] = access["planar_store"]
+        name = "windows_nvidia" if isinstance(tile, TensorTile) else "windows_gpu"
+        packed = self.panels(p).size
+        work = (*tile.work(blocks, depth, facts), (name, access))
+        work += costs.streaming(name, p, facts, packed)
+        if parts == 1:
+            return Demand(work, packed)
+        partial = parts * _padded_outputs(p) * FLOAT_BYTES
+        return Demand(work + costs.family("parts_gpu", added=partial / units), packed, partial, 2)
+
+    def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
+        """The multiply, and then the sum of its parts."""
+        tile, parts, planner = self.tile, self.parts, self.panels(p).planner(p, facts)
+        path = "indirect/gpu.cl" if tile.is_portable else "nvidia/implicit.cl"
+        program = tile.program(planner, path, p.filter_size, parts, POINTWISE=int(self.pointwise))
+        arguments = {
+            "padding": planner.constant("padding", None if tile.is_portable else padding_table(p)),
+            "partial": planner.scratch("partial", self.demand(p, facts, budget).workspace_bytes),
+        }
+        blocks = tile.blocks(p.out_pixels, p.group_out_channels, p.groups * parts)
+        planner.run.append(tile.launch(planner, program, blocks, **arguments))
+        if parts > 1:
+            vectors = _padded_outputs(p) // 4
+            planner.run.append(planner.each(program, "add_parts", vectors, **arguments))
+        return planner.plan()
+
+    def product(self, step: Step) -> Product | None:
+        """`partial` of cl_kernels/multiply/gpu_implicit.h."""
+        if step.launch.kernel != "multiply" or self.parts == 1:
+            return super().product(step)
+        p, filters = step.operands.problem, step.operands.filters
+        nhwc, lanes = p.data_layout is DataLayout.NHWC, int(step.launch.program.defines["VEC"])
+        slow, fast = (p.out_pixels, p.group_out_channels)[:: 1 if nhwc else -1]
+        shape = (p.groups, self.parts, slow, round_up(fast, lanes))
+        values = step.read("partial").view(TYPES[p.data_type].sum_type.dtype)
+        values = values[: math.prod(shape)].reshape(shape)[..., :fast]
+        values = values if nhwc else values.swapaxes(2, 3)
+        matrix = filters.reshape(*filters.shape[:2], -1).swapaxes(1, 2)
+        found = departure(values.sum(axis=1), lowered(step.operands, 0, p.out_pixels) @ matrix)
+        return Product("partial", "group, part, pixel, filter", values, found)
+
+
+def _padded_outputs(p: ConvProblem) -> int:
+    return p.groups * round_up(p.out_pixels, 4) * round_up(p.group_out_channels, 8)
+
+
+def implicit_variants(p: ConvProblem, facts: DeviceFacts, pointwise: bool) -> list[Variant]:
+    """Each tile that suits, and in parts those that would leave the device idle."""
+    tiles, format = portable_tiles(p, facts), input_format(p)
+    if is_copyable(p, format):
+        tiles += tensor_tiles(p, facts, format)
+    found: list[Variant] = [ImplicitMultiply(tile, 1, pointwise) for tile in tiles]
+    # For a plain 1x1, INDIRECT's kernels are GEMM's with needless checks, so a few are enough.
+    if pointwise or not is_pointwise(p):
+        blocks = [tile.blocks(p.out_pixels, p.group_out_channels, p.groups) for tile in tiles]
+        found += [
+            ImplicitMultiply(tile, parts, pointwise)
+            for parts in _DEPTH_PARTS
+            for tile, count in zip(tiles, blocks, strict=True)
+            if count * parts <= 8 * facts.compute_units and p.filter_size >= 2 * parts * tile.depth
+        ]
+    return found

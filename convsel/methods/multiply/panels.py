@@ -1,0 +1,155 @@
+"""Weights packed into panels, which GEMM, INDIRECT, DIRECT and WINOGRAD all read."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convsel.methods.common.planner import PACKING_DEFINES, Planner
+from convsel.plan.sizes import round_up
+from convsel.plan.steps import Array, Product, Step, departure
+from convsel.plan.variant import Variant
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.problem import ConvProblem
+from convsel.problem.quantization import offsets_of
+
+
+@dataclass(frozen=True)
+class PanelFormat:
+    """One of cl_kernels/multiply/panel_formats.h, with the bytes of an input and of a weight."""
+
+    name: str
+    define: str
+    input_bytes: int
+    weight_bytes: int
+    warpgroups: bool = False
+
+    @property
+    def defines(self) -> dict[str, int | str]:
+        """What selects the format in a kernel."""
+        return {"FORMAT": self.define, "WARPGROUPS": int(self.warpgroups)}
+
+
+FLOATS = PanelFormat("f32", "FLOAT_ROWS", 4, 4)
+HALVES = PanelFormat("f16", "HALF_FRAGMENTS", 2, 2)
+BYTES = PanelFormat("int8", "BYTE_FRAGMENTS", 1, 1)
+TF32 = PanelFormat("tf32", "TF32_FRAGMENTS", 4, 4)
+SPLIT = PanelFormat("split", "SPLIT_FRAGMENTS", 4, 8)
+FOR_WARPGROUPS = {
+    HALVES: PanelFormat("f16wg", "HALF_FRAGMENTS", 2, 2, warpgroups=True),
+    TF32: PanelFormat("tf32wg", "TF32_FRAGMENTS", 4, 4, warpgroups=True),
+}
+
+
+class Panels(NamedTuple):
+    """A problem's weights in panels of `width` filters, as in cl_kernels/common/pack.cl."""
+
+    filters: int
+    """In a slice, which is usually a group."""
+    channels: int
+    depth: int
+    width: int
+    size: int
+    """In bytes."""
+    format: PanelFormat
+    by_column: bool
+
+    @classmethod
+    def of(
+        cls,
+        p: ConvProblem,
+        width: int,
+        depth_multiple: int = 1,
+        format: PanelFormat = FLOATS,
+        *,
+        across_groups: bool = False,
+        by_column: bool = False,
+        channel_multiple: int = 1,
+    ) -> "Panels":
+        """The depth and the channels are padded to their multiples."""
+        filters = p.out_channels if across_groups else p.group_out_channels
+        channels = round_up(p.group_in_channels, channel_multiple)
+        depth = round_up(channels * p.taps, depth_multiple)
+        count = p.out_channels // filters * round_up(filters, width) * depth
+        return cls(filters, channels, depth, width, count * format.weight_bytes, format, by_column)
+
+    def planner(self, p: ConvProblem, facts: DeviceFacts) -> Planner:
+        """A plan that so far only packs these."""
+        planner = Planner(p, facts, self.size)
+        defines: dict[str, int | str] = {
+            **self.format.defines,
+            "NR": self.width,
+            "PACK_FILTERS": self.filters,
+            "PACK_DEPTH": self.depth,
+            "PACK_CHANNELS": self.channels,
+            "PACK_BY_COLUMN": int(self.by_column),
+        }
+        program = planner.program("common/pack.cl", PACKING_DEFINES | defines)
+        count = self.size // self.format.weight_bytes
+        planner.prepare.append(planner.each(program, "pack_weights", count))
+        return planner
+
+
+class PanelVariant(Variant):
+    """A variant that reads the plain weights from panels."""
+
+    @abstractmethod
+    def panels(self, p: ConvProblem) -> Panels:
+        """Their layout."""
+
+    def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
+        """The format, the sizes and the order."""
+        own = self.panels(p)
+        order = "_by_column" * own.by_column
+        order += f"_channels_{own.channels}" * (own.channels != p.group_in_channels)
+        return f"panels_{own.format.name}_{own.width}x{own.depth}_of_{own.filters}{order}"
+
+    def product(self, step: Step) -> Product | None:
+        """The panels, after the launch that packs them."""
+        if step.launch.kernel != "pack_weights":
+            return None
+        p, filters = step.operands.problem, step.operands.filters
+        own = self.panels(p)
+        if own.format == BYTES:
+            offsets = np.broadcast_to(offsets_of(p.weights_quantization), p.out_channels)
+            filters = filters + offsets.reshape(p.groups, -1, 1, 1, 1)
+        filters = np.pad(filters, [(0, 0)] * 4 + [(0, own.channels - filters.shape[4])])
+        if own.by_column:
+            filters = filters.swapaxes(2, 4)
+        expected = filters.reshape(p.out_channels // own.filters, own.filters, -1).swapaxes(1, 2)
+        return compared_panels(step, "group, panel, depth, filter", expected)
+
+
+def compared_panels(step: Step, axes: str, expected: Array) -> Product:
+    """What a launch has packed. `expected` is (..., depth, filter), and panels pad both."""
+    *outer, depth, filters = expected.shape
+    values = _read_panels(step.read("packed"), step.launch.program.defines, step.operands.problem)
+    values = values.reshape(*outer, -1, *values.shape[1:])
+    joined = values.swapaxes(-3, -2).reshape(*outer, values.shape[-2], -1)
+    padded = np.zeros(joined.shape)
+    padded[..., :depth, :filters] = expected
+    return Product("packed", axes, values, departure(joined, padded))
+
+
+def _read_panels(raw: Array, defines: Mapping[str, Any], p: ConvProblem) -> Array:
+    """multiply/panel_formats.h as (panel, depth, filter), whatever order tensor cores want."""
+    format, width, depth = defines["FORMAT"], defines["NR"], defines["PACK_DEPTH"]
+    if format == "FLOAT_ROWS":
+        return raw.view(np.float32).reshape(-1, depth, width)
+    split = format == "SPLIT_FRAGMENTS"
+    dtype = np.dtype(np.float32) if split else p.weights_type.dtype
+    run, per_load = 4 if dtype.itemsize == 4 else 8, 1 if split else 2
+    byte, column = np.arange(depth)[:, None] * dtype.itemsize, np.arange(width)
+    place = column % (4 * run)
+    tile = column // (4 * run) * (run // 2) + place % run // 2
+    lane = (place // run * 2 + place % 2) * 4 + byte % 16 // 4
+    if defines["WARPGROUPS"]:
+        piece = (byte // 128 * width + tile * 8 + lane // 4) * 8 + (byte % 128 // 16 ^ lane // 4)
+        word = 4 * piece + lane % 4
+    else:
+        load = (byte // 32 * (width // 8) + tile) // per_load * 32 + lane
+        word = 4 * load + tile % per_load * 2 + byte % 32 // 16
+    stored = raw.view(dtype).reshape(-1, depth * width * (1 + split))
+    return stored[:, (4 * word + byte % 4) // dtype.itemsize]

@@ -1,0 +1,57 @@
+"""WINOGRAD: fewer multiplications, by transforming tiles of the input and the filters."""
+
+from convsel.methods.method import Method
+from convsel.methods.multiply.cpu import (
+    register_tiles,
+)
+from convsel.methods.multiply.group_tile import portable_tiles
+from convsel.methods.multiply.panels import (
+    SPLIT,
+)
+from convsel.methods.multiply.tensor_cores import (
+    is_copyable,
+    tensor_tiles,
+)
+from convsel.methods.winograd.cpu import FusedWinograd
+from convsel.methods.winograd.gpu import StagedWinograd
+from convsel.methods.winograd.in_numpy import NumpyWinograd
+from convsel.methods.winograd.tiling import Tiling, tilings
+from convsel.methods.winograd.toom_cook import POINT_COUNTS
+from convsel.plan.variant import Variant
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.problem import ConvProblem
+
+
+def _rejection(p: ConvProblem) -> str | None:
+    if p.data_type.is_quantized:
+        return "its transforms are not exact, so it takes no quantized data"
+    if p.is_strided:
+        return f"it needs stride 1, not {p.stride_h}x{p.stride_w}"
+    if not 1 < max(p.kernel_h, p.kernel_w) < max(POINT_COUNTS):
+        return f"it takes kernels from 1x2 to 7x7, not {p.kernel_h}x{p.kernel_w}"
+    if not _tilings(p):
+        return (
+            f"a {p.kernel_h}x{p.kernel_w} kernel cannot hold the default accuracy in F32;"
+            " it needs enable_fast_math=True"
+        )
+    return None
+
+
+def _tilings(p: ConvProblem) -> list[Tiling]:
+    return tilings((p.kernel_h, p.kernel_w), p.tolerance)
+
+
+def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
+    if facts.kind == "numpy":
+        return [NumpyWinograd(tiling) for tiling in _tilings(p)]
+    if facts.kind == "cpu":
+        tiles = register_tiles(facts, p.group_out_channels)
+        return [FusedWinograd(tiling, tile) for tiling in _tilings(p) for tile in tiles]
+    offered = portable_tiles(p, facts) + (
+        tensor_tiles(p, facts, SPLIT) if is_copyable(p, SPLIT) else []
+    )
+    return [StagedWinograd(tiling, tile) for tiling in _tilings(p) for tile in offered]
+
+
+METHOD = Method(ConvolutionMethod.WINOGRAD, _variants, _rejection, error_follows="tile")

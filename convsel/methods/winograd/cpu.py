@@ -1,0 +1,138 @@
+"""WINOGRAD on a CPU: both transforms and the multiply, fused for each block of tiles."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from convsel.methods.common import costs
+from convsel.methods.multiply.cpu import (
+    CHUNK_DEPTH,
+    RegisterTile,
+    Split,
+    split_work,
+)
+from convsel.methods.multiply.panels import (
+    FLOATS,
+    PanelFormat,
+)
+from convsel.methods.winograd.tiling import WinogradVariant
+from convsel.plan.plan import Plan
+from convsel.plan.sizes import FLOAT_BYTES, ceil_div, even_piece
+from convsel.plan.steps import Product, Step
+from convsel.plan.variant import Demand
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import DataLayout
+from convsel.problem.problem import ConvProblem
+
+CACHED_BLOCK_BYTES = 512 * 1024
+"""A block's transformed tiles and products that still leave a core's cache room for weights."""
+STREAMED_BLOCK_ROWS = 32
+"""Tiles in a block for the multiply to hide the fetch of weights from the shared cache; from main
+memory, twice as many."""
+_TRANSFORM_COST = 8
+
+
+class _Blocks(NamedTuple):
+    """How the work is shared out, and what one work-item holds at a time."""
+
+    split: Split
+    tiles: int
+    panels: int
+    slot: int
+    """The vectors of scratch that those take."""
+    weights: int
+    """The bytes of a work-item's panels."""
+
+
+@dataclass(frozen=True)
+class FusedWinograd(WinogradVariant):
+    """cl_kernels/winograd/cpu.cl. The register tile's rows are Winograd's tiles."""
+
+    tile: RegisterTile
+
+    kind = "cpu"
+
+    @property
+    def name(self) -> str:
+        """The tiling's and the tile's."""
+        return f"winograd_{self.tiling.name}_cpu_{self.tile}"
+
+    @property
+    def family(self) -> object:
+        """Each tiling is a kernel of its own."""
+        return FusedWinograd, self.tiling
+
+    def panel(self, p: ConvProblem) -> tuple[int, int, PanelFormat]:
+        """As wide as the tile."""
+        return self.tile.width, p.group_in_channels, FLOATS
+
+    def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
+        """The steps of the multiply, the transforms, and what does not stay in cache."""
+        tile, channels, packed = self.tile, p.group_in_channels, self.packed_bytes(p)
+        far = costs.shared_misses(packed)
+        split, block_tiles, _, slot, weights = self._blocks(p, facts, budget, far)
+        points = split.groups * split.tiles * tile.rows * self.tiling.points
+        inputs = points * ceil_div(channels, tile.lanes)
+        products, planar = points * split.panels * tile.vectors, p.data_layout is DataLayout.NCHW
+        block_bytes = slot * tile.lanes * FLOAT_BYTES
+        streamed = split.groups * weights * ceil_div(split.tiles, block_tiles)
+        work = (
+            tile.step_costs("winograd_cpu", points // tile.rows * split.panels * channels)
+            + costs.family(
+                "winograd_cpu",
+                input=inputs,
+                output=products,
+                tile=(inputs + products) / self.tiling.points,
+                planar_input=inputs * planar,
+                planar_output=products * planar,
+                gathered=(inputs + products) * (planar and p.dilation_w > 1)
+                + points * (planar and channels % tile.lanes > 0),
+                spilled=(inputs + products) * costs.core_misses(block_bytes),
+                weights=streamed * costs.core_misses(weights + block_bytes),
+                far_weights=streamed * far,
+            )
+            + costs.streaming("winograd_cpu", p, facts)
+        )
+        return Demand(work, packed, math.prod(split.grid) * block_bytes)
+
+    def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
+        """A work-item for each core, each with a slot of the scratch."""
+        planner, tile = self.planner(p, facts), self.tile
+        own = self._blocks(p, facts, budget, costs.shared_misses(self.packed_bytes(p)))
+        defines = {"CPU": 1, "KC": even_piece(p.group_in_channels, CHUNK_DEPTH)}
+        program = planner.program("winograd/cpu.cl", self.tiling.defines | tile.defines | defines)
+        scratch = planner.scratch("blocks", self.demand(p, facts, budget).workspace_bytes)
+        sizes = {"slot": own.slot, "block_tiles": own.tiles, "block_panels": own.panels}
+        planner.run.append(
+            planner.sharing(program, "convolve", own.split.grid, scratch=scratch, **sizes)
+        )
+        return planner.plan()
+
+    def product(self, step: Step) -> Product | None:
+        """The kernel overwrites its scratch block by block, so NumPy has no counterpart of it."""
+        if step.launch.kernel != "convolve":
+            return super().product(step)
+        shape = (-1, *step.launch.integers("slot"), self.tile.lanes)
+        blocks = step.read("scratch").view(np.float32).reshape(shape)
+        return Product("blocks", "work-item, vector, lane", blocks)
+
+    def _blocks(self, p: ConvProblem, facts: DeviceFacts, budget: int, far: float) -> _Blocks:
+        """`far` is the share of the weights that comes from main memory."""
+        tile, points, channels = self.tile, self.tiling.points, p.group_in_channels
+        split = split_work(self.tiling.tiles(p), p, tile, facts.compute_units, _TRANSFORM_COST)
+        block_panels, vector_bytes = (
+            even_piece(split.panels, 512 // tile.width),
+            tile.lanes * FLOAT_BYTES,
+        )
+        weights = points * split.panels * channels * tile.vectors * vector_bytes
+        row_vectors = (ceil_div(channels, tile.lanes) | 1) + block_panels * tile.vectors
+        row_bytes = points * row_vectors * vector_bytes
+        rows = CACHED_BLOCK_BYTES // row_bytes
+        if weights > CACHED_BLOCK_BYTES:
+            rows = max(rows, round(STREAMED_BLOCK_ROWS * (1 + far)))
+        rows = min(rows, budget // (math.prod(split.grid) * row_bytes) - 1)
+        block_tiles = even_piece(split.tiles, rows // tile.rows)
+        slot = points * (block_tiles * tile.rows * row_vectors + 2)
+        return _Blocks(split, block_tiles, block_panels, slot, weights)

@@ -1,0 +1,102 @@
+"""WINOGRAD on a GPU: the two transforms and the multiply are launches of their own."""
+
+from dataclasses import dataclass
+
+from convsel.methods.common import costs
+from convsel.methods.multiply.group_tile import GroupTile, read_matrix
+from convsel.methods.multiply.panels import PanelFormat
+from convsel.methods.winograd.tiling import WinogradVariant
+from convsel.plan.plan import Plan
+from convsel.plan.sizes import FLOAT_BYTES, Rounds, round_up
+from convsel.plan.steps import Product, Step
+from convsel.plan.variant import Demand
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import DataLayout
+from convsel.problem.problem import ConvProblem
+
+
+@dataclass(frozen=True)
+class StagedWinograd(WinogradVariant):
+    """A round of tiles at a time, through two matrices in workspace."""
+
+    tile: GroupTile
+
+    kind = "gpu"
+
+    @property
+    def name(self) -> str:
+        """The tiling's and the tile's."""
+        return f"winograd_{self.tiling.name}_{self.tile.name}"
+
+    @property
+    def family(self) -> object:
+        """Each tiling and number format is a kernel of its own."""
+        return StagedWinograd, self.tiling, self.tile.panel_format
+
+    @property
+    def is_portable(self) -> bool:
+        """The tile's."""
+        return self.tile.is_portable
+
+    def panel(self, p: ConvProblem) -> tuple[int, int, PanelFormat]:
+        """As wide as the tile, and a whole number of steps deep."""
+        tile = self.tile
+        return tile.columns, round_up(p.group_in_channels, tile.depth), tile.panel_format
+
+    def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
+        """The multiply, and both matrices' way to memory and back."""
+        rounds, input_bytes, product_bytes = self._rounds(p, budget)
+        held, packed = rounds.capacity * (input_bytes + product_bytes), self.packed_bytes(p)
+        moved = rounds.total * (input_bytes + product_bytes) / facts.compute_units
+        layout = "nhwc" if p.data_layout is DataLayout.NHWC else "nchw"
+        slices, depth = p.groups * self.tiling.points, p.group_in_channels
+        work = (
+            *self.tile.work_in_rounds(rounds, p.group_out_channels, slices, depth, facts),
+            ("winograd_gpu", {"spilled": moved * costs.shared_misses(held), layout: moved}),
+            *costs.streaming("winograd_gpu", p, facts, packed),
+        )
+        return Demand(work, packed, held, 3 * rounds.number)
+
+    def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
+        """Three launches a round."""
+        planner, tile = self.planner(p, facts), self.tile
+        rounds, input_bytes, product_bytes = self._rounds(p, budget)
+        inputs = {"inputs": planner.scratch("inputs", rounds.capacity * input_bytes)}
+        products = {"products": planner.scratch("products", rounds.capacity * product_bytes)}
+        defines = self.tiling.defines | {"CPU": 0, "VEC": 1, "PACK_DEPTH": self.panel(p)[1]}
+        outer = planner.program("winograd/gpu_transforms.cl", defines)
+        path = "winograd/gpu_multiply.cl" if tile.is_portable else "nvidia/winograd_multiply.cl"
+        multiply = tile.program(planner, path, p.group_in_channels)
+        for first, count in rounds.spans():
+            rows = {"count": count, "capacity": rounds.capacity}
+            blocks = tile.blocks(count, p.group_out_channels, p.groups * self.tiling.points)
+            ins, outs = count * p.in_channels, count * p.out_channels
+            planner.run += [
+                planner.each(outer, "transform_inputs", ins, **inputs, first=first, **rows),
+                tile.launch(planner, multiply, blocks, **inputs, **products, **rows),
+                planner.each(outer, "transform_outputs", outs, **products, first=first, **rows),
+            ]
+        return planner.plan()
+
+    def product(self, step: Step) -> Product | None:
+        """A round's two matrices."""
+        if not (
+            name := {"transform_inputs": "inputs", "multiply": "products"}.get(step.launch.kernel)
+        ):
+            return super().product(step)
+        transform = step.launch if name == "inputs" else step.previous
+        first, count, capacity = transform.integers("first", "count", "capacity")
+        expected = self.tiling.transformed_inputs(step.operands, first, count)
+        if name == "products":
+            expected = expected @ self.tiling.transformed_filters(step.operands)
+        groups, points, _, channels = expected.shape
+        values = read_matrix(step.read(name), step.operands.problem, groups * points, capacity)
+        values = values[:, :count, :channels].reshape(expected.shape)
+        return Product.compared(name, "group, point, tile, channel", values, expected)
+
+    def _rounds(self, p: ConvProblem, budget: int) -> tuple[Rounds, int, int]:
+        """With the bytes of one tile in each matrix."""
+        each = p.groups * self.tiling.points * FLOAT_BYTES
+        inputs = each * round_up(p.group_in_channels, self.tile.depth)
+        products = each * round_up(p.group_out_channels, 4)
+        return self.tile.rounds(self.tiling.tiles(p), inputs + products, budget), inputs, products

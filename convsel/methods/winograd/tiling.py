@@ -1,0 +1,145 @@
+"""`Tiling`: Winograd's transforms on both axes, and the weights that they make."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from convsel.methods.common.planner import PACKING_DEFINES, Planner
+from convsel.methods.multiply.panels import (
+    PanelFormat,
+    compared_panels,
+)
+from convsel.methods.winograd.toom_cook import POINT_COUNTS, Transforms, transforms
+from convsel.plan.sizes import round_up
+from convsel.plan.steps import Array, Operands, Product, Step
+from convsel.plan.variant import Variant
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.problem import ConvProblem
+
+_ERROR_PER_AMPLIFICATION = 1.2e-6
+"""Over twice the worst measured on random data, to leave room for unlucky tiles."""
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """`points` on each axis of a kernel, or one on an axis with a single tap."""
+
+    axis_points: int
+    kernel: tuple[int, ...]
+
+    @cached_property
+    def axes(self) -> tuple[Transforms, ...]:
+        """The transforms of each axis."""
+        return tuple(_all_transforms()[self.axis_points, taps] for taps in self.kernel)
+
+    @cached_property
+    def points(self) -> int:
+        """The products of one tile and filter."""
+        return math.prod(axis.points for axis in self.axes)
+
+    @cached_property
+    def error(self) -> float:
+        """The tolerance that it can hold."""
+        return math.prod((axis.amplification for axis in self.axes), start=_ERROR_PER_AMPLIFICATION)
+
+    @cached_property
+    def name(self) -> str:
+        """`f4x3` is F(4, 3) on both axes; otherwise the rows' comes before the columns'."""
+        names = (f"f{t.outputs}x{t.points - t.outputs + 1}" for t in self.axes)
+        return "_".join(dict.fromkeys(names))
+
+    @cached_property
+    def defines(self) -> dict[str, int | str]:
+        """What cl_kernels/winograd/transforms.h needs."""
+        defines: dict[str, int | str] = {}
+        for axis, t in zip("HW", self.axes, strict=True):
+            defines[f"POINTS_{axis}"] = t.points
+            for name, matrix in (("INPUT", t.input), ("FILTER", t.filter), ("OUTPUT", t.output)):
+                defines[f"{name}_{axis}"] = ", ".join(f"{value:.9e}f" for value in matrix.flat)
+        return defines
+
+    def tiles(self, p: ConvProblem) -> int:
+        """The tiles in the whole batch, as in cl_kernels/winograd/transforms.h."""
+        count = p.batch
+        for size, axis, own in zip(p.out_sizes, p.axes, self.axes, strict=True):
+            whole, rest = divmod(size, own.outputs * axis.dilation)
+            count *= whole * axis.dilation + min(rest, axis.dilation)
+        return count
+
+    def transformed_filters(self, operands: Operands) -> Array:
+        """For a trace to compare: (group, point, channel, filter)."""
+        rows, columns = (axis.filter for axis in self.axes)
+        values = np.einsum("iy,goyxc,jx->gijco", rows, operands.filters, columns, optimize=True)
+        return np.asarray(values.reshape(len(values), self.points, *values.shape[3:]))
+
+    def transformed_inputs(self, operands: Operands, first: int, count: int) -> Array:
+        """Likewise, for some of the tiles: (group, point, tile, channel)."""
+        p, (rows, columns) = operands.problem, self.axes
+        ys, xs = (
+            np.flatnonzero(np.arange(axis.outputs) % (own.outputs * axis.dilation) < axis.dilation)
+            for axis, own in zip(p.axes, self.axes, strict=True)
+        )
+        n, y, x = np.unravel_index(first + np.arange(count), (p.batch, len(ys), len(xs)))
+        size, spacing = (rows.points, columns.points), (p.dilation_h, p.dilation_w)
+        tiles = operands.patches((n, ys[y], xs[x]), size, spacing)
+        values = np.einsum("iy,tyxgc,jx->gijtc", rows.input, tiles, columns.input, optimize=True)
+        return np.asarray(values.reshape(len(values), self.points, *values.shape[3:]))
+
+
+@cache
+def _all_transforms() -> dict[tuple[int, int], Transforms]:
+    """All at once, so that no later query waits for exact arithmetic."""
+    return {(n, taps): transforms(n, taps) for n in POINT_COUNTS for taps in range(1, n)}
+
+
+@cache
+def tilings(kernel: tuple[int, ...], tolerance: float) -> list[Tiling]:
+    """Those of a kernel that hold a tolerance."""
+    found = (Tiling(points, kernel) for points in POINT_COUNTS if points > max(kernel))
+    return [tiling for tiling in found if tiling.error <= tolerance]
+
+
+@dataclass(frozen=True)
+class WinogradVariant(Variant):
+    """It reads the filters' transforms from panels, as in cl_kernels/winograd/pack.cl."""
+
+    tiling: Tiling
+
+    method = ConvolutionMethod.WINOGRAD
+    packer = "winograd"
+
+    @abstractmethod
+    def panel(self, p: ConvProblem) -> tuple[int, int, PanelFormat]:
+        """The width, depth and format of one."""
+
+    def packed_bytes(self, p: ConvProblem) -> int:
+        """The size of them all."""
+        width, depth, format = self.panel(p)
+        filters = p.groups * round_up(p.group_out_channels, width)
+        return self.tiling.points * filters * depth * format.weight_bytes
+
+    def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
+        """The tiling, the format and the sizes."""
+        width, depth, format = self.panel(p)
+        panels = f"{format.name}_{width}x{depth}_of_{p.group_out_channels}"
+        return f"winograd_{self.tiling.name}_{panels}"
+
+    def planner(self, p: ConvProblem, facts: DeviceFacts) -> Planner:
+        """A plan that so far only packs them."""
+        planner, (width, depth, format) = Planner(p, facts, self.packed_bytes(p)), self.panel(p)
+        defines = PACKING_DEFINES | self.tiling.defines | format.defines
+        program = planner.program("winograd/pack.cl", defines | {"NR": width, "PACK_DEPTH": depth})
+        count = p.groups * round_up(p.group_out_channels, width) * depth
+        planner.prepare.append(planner.each(program, "pack_weights", count))
+        return planner
+
+    def product(self, step: Step) -> Product | None:
+        """The panels, after the launch that packs them."""
+        if step.launch.kernel != "pack_weights":
+            return None
+        expected = self.tiling.transformed_filters(step.operands)
+        return compared_panels(step, "group, point, panel, channel, filter", expected)

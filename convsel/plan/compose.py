@@ -1,0 +1,85 @@
+"""Plans made of plans: several joined into one, and one with its long launches cut up."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from convsel.plan.plan import Argument, Buffer, Launch, Plan, Role, View
+
+SLICE_SECONDS = 0.25
+"""The longest launch. An interrupt waits for two, and the estimate may be a few times too low."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """A plan to be joined, and which of its buffers are to be views of the common ones."""
+
+    name: str
+    plan: Plan
+    links: Mapping[str, View] = field(default_factory=dict)
+
+
+def join(parts: Iterable[Part], common: Iterable[Buffer] = ()) -> Plan:
+    """The parts, one after another. What passes between them does so in the `common` buffers.
+
+    A buffer that is not linked is renamed `part.buffer`, but scratch is shared by all the parts.
+    """
+    buffers, scratch, paced = list(common), dict[str, int](), False
+    prepare: list[Launch] = []
+    run: list[Launch] = []
+    for part in parts:
+        if unknown := part.links.keys() - {buffer.name for buffer in part.plan.buffers}:
+            raise ValueError(f"{part.name} has no buffer {min(unknown)!r} to link")
+        places, slot = {}, 0
+        for buffer in part.plan.buffers:
+            if buffer.name in part.links:
+                place = part.links[buffer.name]
+            elif buffer.role is Role.SCRATCH:
+                place, slot = View(f"scratch {slot}"), slot + 1
+                scratch[place.buffer] = max(scratch.get(place.buffer, 0), buffer.size)
+            else:
+                place = View(f"{part.name}.{buffer.name}")
+                buffers.append(replace(buffer, name=place.buffer))
+            places[buffer.name] = replace(place, size=buffer.size)
+        prepare += [_moved(launch, part.name, places) for launch in part.plan.prepare]
+        run += [_moved(launch, part.name, places) for launch in part.plan.run]
+        paced |= part.plan.paced
+    buffers += [Buffer(name, size, Role.SCRATCH) for name, size in scratch.items()]
+    return Plan(tuple(buffers), tuple(prepare), tuple(run), paced)
+
+
+def _moved(launch: Launch, part: str, places: Mapping[str, View]) -> Launch:
+    def moved(value: Argument) -> Argument:
+        if not isinstance(value, View):
+            return value
+        place = places[value.buffer]
+        size = value.size or (place.size or 0) - value.offset
+        return View(place.buffer, place.offset + value.offset, size)
+
+    arguments = {name: moved(value) for name, value in launch.arguments.items()}
+    return replace(launch, arguments=arguments, part=f"{part}.{launch.part}".rstrip("."))
+
+
+def sliced(plan: Plan, prepare_seconds: float, run_seconds: float) -> Plan:
+    """The plan with no launch much longer than `SLICE_SECONDS`, as none can be interrupted."""
+    if max(prepare_seconds, run_seconds) <= SLICE_SECONDS:
+        return plan
+    return Plan(
+        plan.buffers, _cut(plan.prepare, prepare_seconds), _cut(plan.run, run_seconds), True
+    )
+
+
+def _cut(launches: tuple[Launch, ...], seconds: float) -> tuple[Launch, ...]:
+    """A round has at most three launches, and one of them may take nearly all of its time."""
+    longest = seconds * min(1, 3 / max(len(launches), 1))
+    if longest <= SLICE_SECONDS:
+        return launches
+    # The count is a define, so only a fourfold change of size builds the kernel again.
+    slices = 4 ** math.ceil(math.log(longest / SLICE_SECONDS, 4))
+
+    def cut(launch: Launch) -> Launch:
+        own = min(slices, 2**30 // launch.global_size[0] if launch.shares else launch.groups[0])
+        defines = {**launch.program.defines, "SLICES": own if launch.shares else 2}
+        return replace(launch, program=replace(launch.program, defines=defines), slices=own)
+
+    return tuple(map(cut, launches))

@@ -1,0 +1,58 @@
+"""The table of data types: all that any part of convsel knows of one."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convsel.problem.enums import NamedEnum
+
+
+class DataType(NamedEnum):
+    """How a tensor's elements are stored."""
+
+    F32 = "F32"
+    F16 = "F16"
+    QASYMM8 = "QASYMM8"
+    QASYMM8_SIGNED = "QASYMM8_SIGNED"
+    QSYMM8_PER_CHANNEL = "QSYMM8_PER_CHANNEL"
+    S32 = "S32"
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """The NumPy type of one element."""
+        return np.dtype(TYPES[self].numpy)
+
+    @cached_property
+    def size(self) -> int:
+        """The bytes of one element."""
+        return self.dtype.itemsize
+
+    @cached_property
+    def is_quantized(self) -> bool:
+        """Whether this is one of the 8-bit types."""
+        return self.size == 1
+
+
+class TypeRow(NamedTuple):
+    """A row of the table."""
+
+    numpy: type
+    tag: str
+    """What kernels compare SRC_TYPE and its like with; see cl_kernels/common/conv.h."""
+    storage: str
+    """The OpenCL type that holds the bits. Halves need no extension this way."""
+    sum_type: DataType
+    tolerance: float = 0.0
+    """The error allowed in a sum, as a share of the data's scale."""
+    fast_math_tolerance: float = 0.0
+
+
+TYPES = {
+    DataType.F32: TypeRow(np.float32, "F32", "float", DataType.F32, 2e-5, 2e-3),
+    DataType.F16: TypeRow(np.float16, "F16", "ushort", DataType.F32, 2e-3, 1e-2),
+    DataType.QASYMM8: TypeRow(np.uint8, "U8", "uchar", DataType.S32),
+    DataType.QASYMM8_SIGNED: TypeRow(np.int8, "S8", "char", DataType.S32),
+    DataType.QSYMM8_PER_CHANNEL: TypeRow(np.int8, "S8", "char", DataType.S32),
+    DataType.S32: TypeRow(np.int32, "S32", "int", DataType.S32),
+}

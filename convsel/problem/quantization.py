@@ -1,0 +1,83 @@
+"""Between real values and their 8-bit form."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from convsel.errors import ArgumentError
+from convsel.problem.data_types import DataType
+from convsel.problem.describe import data_type_of
+from convsel.problem.infos import QuantizationInfo
+from convsel.problem.problem import ConvProblem
+from convsel.problem.type_rules import check_tensor_quantization
+
+
+def quantize(
+    values: ArrayLike,
+    quantization_info: QuantizationInfo,
+    data_type: DataType | str = DataType.QASYMM8,
+) -> NDArray[Any]:
+    """Round `values / scale` with ties away from zero, add the offset, and saturate.
+
+    Per-channel scales run along the first axis, as a filter's do.
+    """
+    real, target = np.asarray(values), DataType(data_type)
+    if real.dtype.kind not in "fiub" or np.isnan(real).any():
+        raise ArgumentError("only real numbers can be quantized, and NaN has no quantized form")
+    scale, offset = _along_first_axis(real, quantization_info, target)
+    limits = np.iinfo(target.dtype)
+    with np.errstate(over="ignore"):
+        # float64 input divides in float64, and all else in float32 as ACL does.
+        steps = (real / scale).astype(np.float64)
+    rounded = np.copysign(np.floor(np.abs(steps) + 0.5), steps)
+    return np.asarray(np.clip(rounded + offset, limits.min, limits.max).astype(target.dtype))
+
+
+def dequantize(values: ArrayLike, quantization_info: QuantizationInfo) -> NDArray[np.float32]:
+    """`scale * (values - offset)` as float32. Per-channel scales run along the first axis."""
+    stored = np.asarray(values)
+    if stored.dtype not in (np.uint8, np.int8):
+        raise ArgumentError(f"quantized values are uint8 or int8, not {stored.dtype}")
+    scale, offset = _along_first_axis(
+        stored, quantization_info, data_type_of("values", stored.dtype)
+    )
+    return np.asarray(scale * (stored - offset).astype(np.float32))
+
+
+def _along_first_axis(
+    values: NDArray[Any], info: QuantizationInfo, data_type: DataType
+) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+    if not isinstance(info, QuantizationInfo):
+        raise ArgumentError(f"quantization_info must be a QuantizationInfo, not {info!r:.40}")
+    check_tensor_quantization("the array", data_type, info, len(values) if values.ndim else 1)
+    shape = (-1,) + (1,) * (values.ndim - 1) if values.ndim else ()
+    return (
+        np.array(info.scales, np.float32).reshape(shape),
+        np.array(info.offsets, np.int32).reshape(shape),
+    )
+
+
+def offsets_of(info: QuantizationInfo | None) -> NDArray[np.int64]:
+    """A tensor's offsets; floating-point data has the one offset 0."""
+    return np.array(info.offsets if info else (0,), np.int64)
+
+
+def with_scales(p: ConvProblem) -> ConvProblem:
+    """A problem that can be run: a log or a model may give 8-bit types without their scales."""
+    if not p.data_type.is_quantized:
+        return p
+
+    def centred(data_type: DataType, scale: float) -> QuantizationInfo | None:
+        if data_type is DataType.QSYMM8_PER_CHANNEL:
+            return QuantizationInfo((scale,) * p.out_channels)
+        offset = 128 * (data_type is DataType.QASYMM8)
+        return QuantizationInfo(scale, offset) if data_type.is_quantized else None
+
+    return replace(
+        p,
+        src_quantization=p.src_quantization or centred(p.data_type, 1 / 128),
+        weights_quantization=p.weights_quantization or centred(p.weights_type, 1 / 128),
+        dst_quantization=p.dst_quantization or centred(p.dst_type, p.filter_size**0.5 / 100),
+    )

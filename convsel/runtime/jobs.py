@@ -1,0 +1,96 @@
+"""From a `Job` to the executor of its plan, plain or held to the oracle."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
+
+from convsel.errors import Fault, KernelFault
+from convsel.plan.plan import View
+from convsel.problem.infos import TensorInfo
+from convsel.reference.accuracy import Contract
+from convsel.runtime.devices.device import Device, OpenCLDevice
+from convsel.runtime.executors.executor import Executor
+from convsel.runtime.executors.guarded import POISONS, GuardedExecutor
+from convsel.runtime.executors.on_host import NumpyExecutor
+from convsel.runtime.executors.opencl import OpenCLExecutor
+from convsel.runtime.reports import Tensors, kernel_fault, reported_if_fatal
+from convsel.runtime.tensors.arrays import AnyArray, copy_into, to_host
+from convsel.selection.job import Job
+
+
+def make_executor(device: Device, job: Job, checked: bool = False) -> Executor:
+    """Build a job's programs and buffers. A fault of theirs leaves a report."""
+    if not isinstance(device, OpenCLDevice):
+        return NumpyExecutor(job.plan)
+    if checked:
+        return CheckedExecutor(device, job)
+    return OpenCLExecutor(device, job.plan, partial(kernel_fault, device.facts, job))
+
+
+def load_parameters(executor: Executor, weights: AnyArray, biases: AnyArray) -> None:
+    """Give a convolution's executor its parameters, which are then still to be prepared."""
+    executor.load("weights", weights)
+    executor.load("bias", biases)
+
+
+class GuardedJob(GuardedExecutor):
+    """A convolution under guard. A replay of a fault is not `reported` again."""
+
+    def __init__(self, device: OpenCLDevice, job: Job, reported: bool = True) -> None:
+        self.job, self._reported = job, reported
+        self._tensors: Tensors | None = None
+        super().__init__(device, job.plan, self._fault)
+
+    def output(self, shape: tuple[int, ...]) -> NDArray[Any]:
+        """`dst` as it is now."""
+        return self.read(View("dst")).view(self.job.problem.dst_type.dtype).reshape(shape)
+
+    def verify(self, src: NDArray[Any], contract: Contract, prepare: bool = True) -> NDArray[Any]:
+        """The output, once it has held the contract under each poison."""
+        for poison in POISONS:
+            last = [launch for launch, _ in self.steps([src], poison, prepare)][-1]
+            dst = self.output(contract.expected.shape)
+            if breach := contract.breach(dst):
+                raise self._fault(Fault("wrong-result", breach, last.kernel, "", contract.void))
+        return dst
+
+    def _fault(self, fault: Fault) -> KernelFault:
+        return kernel_fault(self._device.facts, self.job, fault, self._tensors, self._reported)
+
+
+class CheckedExecutor(GuardedJob):
+    """What a layer runs on under CONVSEL_CHECK=1: guarded, and held to the oracle at every run."""
+
+    def __init__(self, device: OpenCLDevice, job: Job) -> None:
+        self._unprepared = False
+        with reported_if_fatal(device.facts, job, None):
+            super().__init__(device, job)
+
+    def prepare(self) -> None:
+        """Pack the weights. The next run packs them again, under guard."""
+        self._unprepared = True
+        with reported_if_fatal(self._device.facts, self.job, None):
+            super().prepare()
+            self._device.sync()
+
+    def run(
+        self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray], watched: bool = True
+    ) -> None:
+        """Convolve, and raise `KernelFault` in place of giving a wrong result."""
+        p, (src,), (dst,) = self.job.problem, inputs, outputs
+        if not dst.size:
+            return
+        x = to_host(src)
+        w = to_host(self.array("weights", TensorInfo(p.weights_shape, p.weights_type)))
+        b = to_host(self.array("bias", TensorInfo((p.out_channels,), p.bias_type)))
+        contract = Contract(p, x, w, b)
+        self._tensors = {"x": x, "w": w, "b": b}
+        try:
+            with self._device.lock, reported_if_fatal(self._device.facts, self.job, self._tensors):
+                result = self.verify(x, contract, self._unprepared)
+        finally:
+            self._tensors = None
+        self._unprepared = False
+        copy_into(dst, result)

@@ -1,0 +1,46 @@
+"""`Ranking`: the eligible jobs in the order of their estimates. There is no other ranking."""
+
+import math
+
+from convsel.problem.device_facts import DeviceFacts
+from convsel.selection.candidates import DEFAULT_WORKSPACE, Memory
+from convsel.selection.estimate import counts_of, priced
+from convsel.selection.job import Job
+from convsel.selection.profiles import Profile
+
+WORTH_MORE_WORKSPACE = 2.0
+"""How many times faster a job must be to take more than the default workspace."""
+
+
+class Ranking:
+    """A job with work that the profile has no price for has no estimate, and comes last."""
+
+    def __init__(
+        self, jobs: list[Job], facts: DeviceFacts, profile: Profile, limit: int | None
+    ) -> None:
+        self._facts, self._profile, self._limit = facts, profile, limit
+        weighed = [
+            self._roomier(job) if job.demand.squeezed else self._weighed(job) for job in jobs
+        ]
+        weighed.sort(key=lambda each: each[0])
+        self.jobs = [job for _, _, job in weighed]
+        self.names = [job.variant.name for job in self.jobs]
+        self.seconds = {n: s for n, (_, s, _) in zip(self.names, weighed, strict=True) if s}
+        """The estimates that there are, by name."""
+
+    def _weighed(self, job: Job) -> tuple[float, float | None, Job]:
+        """The job's place in the order, and its estimate."""
+        counts = counts_of(job.variant, job.demand, job.problem, job.facts)
+        if job.emulated or (seconds := priced(counts, self._profile)) is None:
+            return math.inf, None, job
+        over = job.demand.workspace_bytes > DEFAULT_WORKSPACE and self._limit is None
+        return seconds * WORTH_MORE_WORKSPACE if over else seconds, seconds, job
+
+    def _roomier(self, job: Job) -> tuple[float, float | None, Job]:
+        """The same for the job's best budget, if the caller has set none."""
+        memory, options = Memory(job.problem, self._facts, self._limit), [self._weighed(job)]
+        while self._limit is None and job.demand.squeezed and 0 < job.budget < memory.ample:
+            job = job.with_budget(min(4 * job.budget, memory.ample))
+            if memory.holds(job):
+                options.append(self._weighed(job))
+        return min(options, key=lambda each: each[0])
