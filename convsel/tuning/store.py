@@ -125,7 +125,7 @@ _store_in = lru_cache(8)(Store)
 def export_records(path: str | os.PathLike[str]) -> int:
     """Write every tuning record to a JSON file, and return how many there were."""
     found = default_store().everything()
-    Path(path).write_text(records.to_json(found), encoding="utf-8")
+    write_whole(Path(path), records.to_json(found).encode())
     return len(found)
 
 
