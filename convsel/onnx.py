@@ -13,7 +13,7 @@ from convsel.problem.describe import argument_errors, data_type_of
 from convsel.problem.infos import QuantizationInfo
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.devices.lookup import find_device
-from convsel.workloads.onnx_attributes import problem_of
+from convsel.workloads.onnx.attributes import problem_of
 
 try:
     from onnx.reference.op_run import OpRun

@@ -17,7 +17,10 @@ from convsel.problem.infos import ActivationLayerInfo, PadStrideInfo, Size2D
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import with_scales
 from convsel.reference.hard_data import KINDS, hard_data
+from convsel.runtime.folders import write_whole
 from convsel.runtime.trace import Trace
+from convsel.workloads.array_files import read_array
+from convsel.workloads.findings import brief
 
 Array = NDArray[Any]
 
@@ -39,7 +42,7 @@ def run(
 ) -> None:
     """Convolve .npy files."""
     inputs = [path for path in (src, weights, bias) if path]
-    x, w, b = _load(src), _load(weights), _load(bias) if bias else None
+    x, w, b = read_array(src), read_array(weights), read_array(bias) if bias else None
     if out.exists() and any(out.samefile(path) for path in inputs):
         raise ArgumentError(f"{out} is also an input, which writing it would destroy")
     if problem is None:
@@ -66,8 +69,7 @@ def run(
     else:
         layer = configure(ConvProblem.parse(problem), **limits.keywords)
     y = layer.run(x, weights=w, biases=b)
-    with out.open("wb") as file:
-        np.save(file, y)
+    write_whole(out, lambda file: np.save(file, y))
     if json:
         facts = {"out": out, "shape": y.shape, "dtype": y.dtype, "problem": str(layer.problem)}
         output.show_json(facts | {"device": layer.device.name} | asdict(layer.selection))
@@ -97,8 +99,8 @@ def inspect(
     problem = with_scales(problems.one())
     layer, (x, w, b) = configure(problem, **limits.keywords), hard_data(problem, data, seed)
     layer.run(
-        x := _load(src_file) if src_file else x,
-        weights=_load(weights_file) if weights_file else w,
+        x := read_array(src_file) if src_file else x,
+        weights=read_array(weights_file) if weights_file else w,
         biases=b,
     )
     trace = layer.trace(x)
@@ -131,7 +133,7 @@ def inspect(
         ]
         output.show_json({"problem": str(problem), "variant": trace.variant, "stages": stages})
     else:
-        output.show(trace)
+        output.show(brief(trace))
     if trace.first_departure:
         raise Exit(1)
 
@@ -157,10 +159,3 @@ def _window(values: Array, offset: int, count: int | None, view: str | None) -> 
     if offset + (count or 1) > flat.size:
         raise ArgumentError(f"the window runs past the buffer's {flat.size:,} elements")
     return flat[offset:][:count]
-
-
-def _load(path: Path) -> Array:
-    try:
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
-    except (ValueError, EOFError) as error:
-        raise ArgumentError(f"{path} is truncated, or is not a .npy array: {error}") from None

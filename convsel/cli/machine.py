@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from rich.console import Console
-from rich.progress import Progress
 from typer import Argument, Option, Typer
 
 from convsel.cli import output
@@ -14,6 +12,7 @@ from convsel.runtime.devices.device import OpenCLDevice
 from convsel.runtime.devices.drivers import is_simulator
 from convsel.runtime.devices.lookup import REMEDY, find_device, matching
 from convsel.runtime.measuring import probe as probing
+from convsel.runtime.progress import progress_bar
 from convsel.tuning.calibrate import calibrate as fit_device
 from convsel.tuning.search import device_turn
 from convsel.tuning.store import default_store, export_records, merge_records
@@ -68,12 +67,10 @@ def calibrate(
     json: Json = False,
 ) -> None:
     """Fit the cost model to a device, which selection uses from then on."""
-    own, console = find_device(device), Console(stderr=True)
+    own = find_device(device)
     if not isinstance(own, OpenCLDevice):
         raise ArgumentError("only an OpenCL device can be calibrated")
-    with Progress(
-        console=console, transient=True, disable=not console.is_terminal, auto_refresh=False
-    ) as bar:
+    with progress_bar() as bar:
         task = bar.add_task("Calibrating", total=1)
         result = fit_device(
             own, seconds, lambda share: bar.update(task, completed=share, refresh=True)

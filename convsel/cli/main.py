@@ -2,13 +2,16 @@
 
 import sys
 import warnings
+from importlib.metadata import version
+from typing import Annotated
 
-from typer import Typer
+from typer import Exit, Option, Typer
 
 from convsel.cli import arrays, faults, machine, workloads
 from convsel.cli.options import with_groups
 from convsel.cli.output import plain
 from convsel.errors import ConvselError
+from convsel.workloads.findings import brief
 
 app = Typer(
     help="Convolution on any OpenCL device, with a reason for the method it picks.",
@@ -26,6 +29,21 @@ for _command in (
 app.add_typer(machine.records, name="records")
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"convsel {version('convsel')}")
+        raise Exit
+
+
+@app.callback()
+def _before_any_command(
+    _: Annotated[
+        bool, Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run `convsel`. Bad input exits with 2, and a failed device or file with 1."""
     try:
@@ -38,4 +56,4 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _say(kind: str, message: object) -> None:
-    print(f"{kind}: {plain(' '.join(str(message).split())):.2000}", file=sys.stderr)
+    print(f"{kind}: {plain(' '.join(brief(message).split())):.2000}", file=sys.stderr)

@@ -15,9 +15,10 @@ from convsel.problem.describe import argument_errors
 from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 from convsel.tuning.generated import typed
-from convsel.workloads.onnx_models import Sizes
+from convsel.workloads.array_files import read_array, read_arrays
+from convsel.workloads.onnx.sizes import Sizes
 from convsel.workloads.sources import read_sources
-from convsel.workloads.workload import Layer, Workload
+from convsel.workloads.workload import Entry, Workload
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -116,12 +117,16 @@ class Problems(Window):
     fast_math: FastMath = False
     dim: Annotated[list[str] | None, Option(help="NAME=N, for a model's symbolic size.")] = None
     shape: Annotated[list[str] | None, Option(help="INPUT=NxCxHxW, for a model's input.")] = None
+    sample: Annotated[
+        list[str] | None,
+        Option(help="INPUT=FILE.npy or FILE.npz: run a model on this to find its sizes."),
+    ] = None
 
     def read(self) -> Workload:
         """Every problem given."""
         dims = {name: numbers("--dim", n, 1)[0] for name, n in _pairs("--dim", self.dim)}
         shapes = {name: numbers("--shape", n) for name, n in _pairs("--shape", self.shape)}
-        found = read_sources(self.sources or [], Sizes(self.batch, dims, shapes))
+        found = read_sources(self.sources or [], Sizes(self.batch, dims, shapes, self._samples()))
         if self.src and self.filters:
             names = (
                 "batch",
@@ -137,30 +142,39 @@ class Problems(Window):
             with argument_errors():
                 fields: dict[str, Any] = dict(zip(names, sizes, strict=True))
                 problem = ConvProblem(**self.fields(), **fields)
-            found.layers.append(Layer("", problem))
+            found.entries.append(Entry("", problem))
         elif self.src or self.filters or self.fields() != Window().fields():
             raise ArgumentError("a problem from flags needs both --src and --filters")
         elif not self.sources:
             raise ArgumentError('give a file or a problem, such as "src=1x64x56x56 filters=64x3x3"')
-        found.layers = [replace(each, problem=self._changed(each.problem)) for each in found.layers]
+        found.change(self._changed)
         return found
 
     def one(self) -> ConvProblem:
         """The problem, for a command that takes just one."""
         found = self.read()
-        if (count := len(found.layers) + len(found.skipped)) != 1 or found.skipped:
+        # The backward passes of a command go by the name of its forward one.
+        others = [s for s in found.skipped if s.name not in (e.name for e in found.entries)]
+        if (count := len(found.entries) + len(others)) != 1 or others:
             raise ArgumentError(
-                found.skipped[0].reason if count == 1 else f"give one problem, not {count}"
+                others[0].reason if count == 1 else f"give one problem, not {count}"
             )
-        return found.layers[0].problem
+        return found.entries[0].problem
+
+    def _samples(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for text in self.sample or []:
+            name, _, file = text.partition("=") if "=" in text else ("", "", text)
+            is_archive = not name and file.lower().endswith(".npz")
+            found |= read_arrays(Path(file)) if is_archive else {name: read_array(Path(file))}
+        return found
 
     def _changed(self, p: ConvProblem) -> ConvProblem:
-        with argument_errors():
-            return replace(
-                typed(p, self.dtype.lower()) if self.dtype else p,
-                data_layout=DataLayout(self.layout or p.data_layout),
-                enable_fast_math=self.fast_math or p.enable_fast_math,
-            )
+        return replace(
+            typed(p, self.dtype.lower()) if self.dtype else p,
+            data_layout=DataLayout(self.layout or p.data_layout),
+            enable_fast_math=self.fast_math or p.enable_fast_math,
+        )
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,25 @@
 """What commands print. A name from a file is text, never markup or a control sequence."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 from pydantic_core import to_jsonable_python
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
-from rich.padding import Padding
-from rich.progress import track
 from rich.table import Column, Table
 from rich.text import Text
 
-_Item = TypeVar("_Item")
+_NARROWEST = 22
+"""A column is not folded to less than this."""
 
 
 def plain(value: object) -> str:
-    """A value's text, with control characters other than line ends spelt out."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(value))
+    """A value's text, with control characters and what the terminal cannot show spelt out."""
+    text = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(value))
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def show(value: object) -> None:
@@ -31,34 +32,39 @@ def show_json(value: object) -> None:
     print(json.dumps(to_jsonable_python(value, inf_nan_mode="strings", fallback=str), indent=1))
 
 
-def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print a table with a line for each row, or on a narrow terminal a block."""
+def show_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], optional: Sequence[str] = ()
+) -> None:
+    """Print a line for each row. A narrow terminal folds wide columns and loses `optional` ones."""
     cells = [[plain(cell).replace("\n", " ") for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(header, *cells, strict=True)]
-    console, needed = Console(), sum(widths) + 3 * len(widths)
-    if console.is_terminal and needed > console.width:
-        for first, *others in cells:
-            details = (
-                f"{name}: {cell}" for name, cell in zip(header[1:], others, strict=True) if cell
-            )
-            console.print(Text(first or "-", "bold"), Padding.indent(Text(", ".join(details)), 2))
-        return
-    columns = (
-        Column(name, width=width, no_wrap=True) for name, width in zip(header, widths, strict=True)
+    columns = zip(header, *cells, strict=True)
+    widths = {name: max(map(cell_len, (name, *own))) for name, *own in columns}
+    console, dropped = Console(), list[str]()
+    if console.is_terminal:
+        # Folding a cell once keeps a table readable. More is a last resort.
+        for name in optional:
+            if _width(min(n, max(_NARROWEST, n // 2)) for n in widths.values()) > console.width:
+                dropped.append(name)
+                del widths[name]
+        while _width(widths.values()) > console.width and max(widths.values()) > 1:
+            widths[max(widths, key=widths.__getitem__)] -= 1
+    table = Table(
+        *(Column(name, width=width, overflow="fold") for name, width in widths.items()),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
     )
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in cells:
-        table.add_row(*map(Text, row))
-    Console(width=needed).print(table)
+        table.add_row(
+            *(Text(cell) for name, cell in zip(header, row, strict=True) if name in widths)
+        )
+    Console(width=_width(widths.values())).print(table)
+    if dropped:
+        print(f"A wider terminal, a pipe or --json also shows: {', '.join(reversed(dropped))}.")
 
 
-def with_progress(items: Sequence[_Item], description: str) -> Iterable[_Item]:
-    """The items, with a bar on a terminal."""
-    console = Console(stderr=True)
-    shown = console.is_terminal
-    return track(
-        items, description, console=console, transient=True, disable=not shown, auto_refresh=False
-    )
+def _width(columns: Iterable[int]) -> int:
+    return sum(each + 3 for each in columns) - 3
 
 
 def milliseconds(seconds: float | None) -> str:

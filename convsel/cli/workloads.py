@@ -1,14 +1,11 @@
 """The commands that take many problems: explain, tune and bench."""
 
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from convsel.cli import output
 from convsel.cli.cluster import executor_at
 from convsel.cli.options import (
     DeviceName,
@@ -20,13 +17,15 @@ from convsel.cli.options import (
     Problems,
     Scheduler,
 )
-from convsel.errors import AccuracyError, ArgumentError, UnsupportedError
+from convsel.cli.reporting import Explainer, report
+from convsel.errors import AccuracyError, UnsupportedError
 from convsel.layer import queries
 from convsel.layer.choose import choose
 from convsel.layer.request import Request
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.devices.device import Device
 from convsel.runtime.devices.lookup import find_device
+from convsel.runtime.progress import with_progress
 from convsel.selection.constraints import constraints_of
 from convsel.selection.result import Selection, leaders
 from convsel.selection.selector import select
@@ -35,11 +34,8 @@ from convsel.tuning import tuner
 from convsel.tuning.bench import Bench
 from convsel.tuning.race import Race
 from convsel.tuning.search import device_turn
-from convsel.workloads import html_report
-from convsel.workloads.html_report import Row
+from convsel.workloads.findings import Findings, Row
 from convsel.workloads.workload import Skipped, Workload
-
-Explainer = Callable[[ConvProblem], Selection]
 
 _BENCH_LAPS = 7
 _BENCH_SPAN = 0.01
@@ -59,7 +55,7 @@ def explain(
     where = target_facts(target).name if target else find_device(limits.device).name
     explainer = partial(queries.explain, target=target, **limits.keywords)
     rows = _rows(workload, cache(explainer))
-    _report(rows, workload.skipped, where, explainer, html, json)
+    report(Findings(rows, workload.skipped, where), explainer, html, json)
 
 
 def tune(
@@ -79,11 +75,11 @@ def tune(
     # The workers' device need not be here, and NumPy can say as well what no device could run.
     facts = find_device("numpy" if scheduler else device).facts
     allowed = constraints_of(method or None, None, max_workspace)
-    layers = [row.layer for row in _rows(workload, lambda p: select(p, facts, allowed).selection)]
+    entries = [row.entry for row in _rows(workload, lambda p: select(p, facts, allowed).selection)]
     explainer = partial(queries.explain, **limits.keywords)
     with executor_at(scheduler) as executor:
         selections = tuner.tune(
-            [layer.problem for layer in layers],
+            [entry.problem for entry in entries],
             mode=mode,
             seconds=seconds,
             method=method or None,
@@ -93,8 +89,8 @@ def tune(
             force=force,
         )
     where = "the workers" if scheduler else find_device(device).name
-    rows = list(map(Row, layers, selections))
-    _report(rows, workload.skipped, where, None if scheduler else explainer, html, json)
+    rows = list(map(Row, entries, selections))
+    report(Findings(rows, workload.skipped, where), None if scheduler else explainer, html, json)
 
 
 def bench(
@@ -110,9 +106,8 @@ def bench(
     workload, device = problems.read(), find_device(limits.device)
     with device_turn(device):
         rows = _rows(workload, cache(partial(_timed, device, limits, every_method)))
-    _report(
-        rows, workload.skipped, device.name, partial(queries.explain, **limits.keywords), html, json
-    )
+    findings = Findings(rows, workload.skipped, device.name, checked=True)
+    report(findings, partial(queries.explain, **limits.keywords), html, json)
 
 
 def _timed(device: Device, limits: Limits, every_method: bool, problem: ConvProblem) -> Selection:
@@ -135,74 +130,9 @@ def _timed(device: Device, limits: Limits, every_method: bool, problem: ConvProb
 def _rows(workload: Workload, explainer: Explainer) -> list[Row]:
     """A layer that no allowed method runs joins the workload's skipped ones."""
     rows = []
-    for layer in output.with_progress(workload.layers, "Layers"):
+    for entry in with_progress(workload.entries, "Layers", len(workload.entries)):
         try:
-            rows.append(Row(layer, explainer(layer.problem)))
+            rows.append(Row(entry, explainer(entry.problem)))
         except UnsupportedError as error:
-            workload.skipped.append(Skipped(layer.name or str(layer.problem), str(error)))
+            workload.skipped.append(Skipped.of(entry.name or str(entry.problem), error))
     return rows
-
-
-def _report(
-    rows: list[Row],
-    skipped: list[Skipped],
-    device: str,
-    explainer: Explainer | None,
-    html: Path | None,
-    json: bool,
-) -> None:
-    if html:
-        html.write_text(html_report.render(rows, skipped, device, explainer), encoding="utf-8")
-    if json:
-        layers = [
-            {"name": row.layer.name, "count": row.layer.count, "problem": str(row.layer.problem)}
-            | {"workspace_bytes": row.selection.candidates[0].workspace_bytes}
-            | {"seconds": row.selection.candidates[0].seconds}
-            | asdict(row.selection)
-            for row in rows
-        ]
-        output.show_json({"version": 1, "device": device, "layers": layers, "unsupported": skipped})
-    else:
-        _show(rows, skipped, device)
-    if not rows:
-        raise ArgumentError(f"none of the convolutions can be run: {skipped[0].reason}")
-
-
-def _show(rows: list[Row], skipped: list[Skipped], device: str) -> None:
-    if len(rows) == 1:
-        output.show(f"{rows[0].layer.name}\n{rows[0].layer.problem}\non {device}".lstrip())
-        output.show(rows[0].selection)
-    elif rows:
-        header = (
-            "layer",
-            "count",
-            "problem",
-            "method",
-            "variant",
-            "workspace KiB",
-            "ms",
-            "GFLOP/s",
-            "reason",
-        )
-        output.show_table(header, map(_cells, rows))
-        total = sum(row.seconds or 0 for row in rows)
-        time = f": {output.milliseconds(total)} ms in all (~ marks an estimate)" if total else ""
-        output.show(f"{len(rows)} layers on {device}{time}")
-    for each in skipped:
-        output.show(f"unsupported: {each.name}: {each.reason}")
-
-
-def _cells(row: Row) -> tuple[object, ...]:
-    layer, selection, chosen = row.layer, row.selection, row.selection.candidates[0]
-    mark = "~" if chosen.seconds and not chosen.measured_seconds else ""
-    return (
-        layer.name,
-        layer.count,
-        layer.problem,
-        selection.method,
-        selection.variant,
-        f"{chosen.workspace_bytes / 1024:,.0f}",
-        mark + output.milliseconds(chosen.seconds),
-        f"{mark}{layer.problem.flops / chosen.seconds / 1e9:,.0f}" if chosen.seconds else "",
-        f"{selection.source}: {selection.reason}",
-    )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from convsel.errors import ArgumentError
-from convsel.notations import miopen, onednn
+from convsel.problem.notations.foreign import foreign_fields
 
 Fields = Mapping[str, Any]
 
@@ -65,12 +65,8 @@ def parse_fields(text: str) -> dict[str, Any]:
     """The fields that a text in any of the three notations sets, for pydantic to convert."""
     if not isinstance(text, str):
         raise ArgumentError(f"a problem is a ConvProblem or a string, not {type(text).__name__}")
-    if columns := onednn.log_columns(text):
-        return onednn.log_fields(columns)
-    if miopen.command_name(text):
-        return miopen.command_fields(text)
-    if onednn.is_descriptor(text):
-        return onednn.descriptor_fields(text)
+    if foreign := foreign_fields(text):
+        return foreign
     fields: dict[str, Any] = {}
     for word in text.lower().split():
         parsed = _parse_word(word)

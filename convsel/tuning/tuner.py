@@ -40,8 +40,7 @@ def tune(
     `seconds` is a budget for the whole call. A problem that is tuned already is left alone unless
     `force`. With an `executor`, each worker tunes for its own device.
     """
-    from rich.console import Console
-    from rich.progress import track
+    from convsel.runtime.progress import with_progress
 
     given = [problems] if isinstance(problems, ConvProblem | str) else list(problems)
     listed = [each if isinstance(each, ConvProblem) else ConvProblem.parse(each) for each in given]
@@ -58,20 +57,8 @@ def tune(
         results = _here(task, distinct, device)
     else:
         results = _on_workers(task, distinct, budget, device_name(device), executor)
-    console = Console(stderr=True)
-    shown = progress and (console.is_terminal or console.is_jupyter)
     with closing(results):
-        found = dict(
-            track(
-                results,
-                "Tuning",
-                len(distinct),
-                console=console,
-                transient=True,
-                disable=not shown,
-                refresh_per_second=1,
-            )
-        )
+        found = dict(with_progress(results, "Tuning", len(distinct), progress))
     return [found[problem] for problem in listed]
 
 

@@ -1,13 +1,12 @@
 """One self-contained page on a workload: its candidates, its time, and which method wins where."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from importlib.resources import files
 
 from convsel.errors import ArgumentError
 from convsel.problem.problem import ConvProblem
 from convsel.selection.result import Candidate, Selection, leaders
-from convsel.workloads.workload import Layer, Skipped
+from convsel.workloads.findings import Findings, brief
 
 _KERNELS = (1, 3, 5, 7, 9, 11, 15, 21, 31)
 _CHANNELS = (1, 3, 8, 16, 32, 64, 128, 256, 512)
@@ -15,39 +14,19 @@ _MAP_SIDE = 56
 _BARS = 8
 
 
-@dataclass(frozen=True)
-class Row:
-    """A layer and what was selected for it."""
-
-    layer: Layer
-    selection: Selection
-
-    @property
-    def seconds(self) -> float | None:
-        """The time of all its occurrences: measured if it was, else estimated if it can be."""
-        own = self.selection.candidates[0].seconds
-        return None if own is None else own * self.layer.count
-
-
-def render(
-    rows: Sequence[Row],
-    skipped: Sequence[Skipped],
-    device: str,
-    explain: Callable[[ConvProblem], Selection] | None,
-) -> str:
+def render(findings: Findings, explain: Callable[[ConvProblem], Selection] | None) -> str:
     """The page. Its texts are escaped, and it loads and runs nothing. `explain` fills the map."""
     import jinja2
 
     source = files("convsel.workloads").joinpath("report.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    times = [row.seconds for row in rows if row.seconds]
-    base = _map_problem(rows[0].layer.problem, 1, 1) if rows and explain else None
+    template.filters["brief"] = brief
+    rows = findings.rows
+    base = _map_problem(rows[0].entry.problem, 1, 1) if rows and explain else None
     return template.from_string(source).render(
         rows=rows,
-        skipped=skipped,
-        device=device,
-        total=sum(times),
-        longest=max(times, default=0),
+        findings=findings,
+        longest=max((row.seconds or 0 for row in rows), default=0),
         bars=_bars,
         base=base,
         kernels=_KERNELS,

@@ -1,84 +1,178 @@
-"""Convolutions in lines of text: problem strings, descriptors, and oneDNN's and MIOpen's logs."""
+"""Convolutions in lines of text: problem strings, benchdnn's files, and libraries' logs."""
 
+import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from pathlib import Path
 
 from convsel.errors import ArgumentError, UnsupportedError
-from convsel.notations import miopen, onednn
+from convsel.problem.notations import benchdnn, descriptors, miopen, onednn
+from convsel.problem.notations.description import Description
 from convsel.problem.problem import ConvProblem
-from convsel.workloads.workload import Layer, Skipped, Workload
+from convsel.workloads.text import MAX_TEXT_BYTES, read_text
+from convsel.workloads.workload import Entry, Skipped, Workload, described_problem
+
+_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+_RECORD = re.compile(rf"(?={onednn.PREFIX}|MIOpen\(\w+\))")
+_OURS = re.compile(
+    r"(?:\b(?:\w+=[^\s\"'`]+|fast_math|dynamic_weights|transposed|\w+_gradient)\s+)*"
+    r"(?:\b(?:src|filters)=\d+x|^(?:src|filters)=)[^#\"'`|;]*",
+    re.IGNORECASE,
+)
 
 
-def read_lines(text: str, source: str) -> Workload:
+def read_lines(text: str, path: Path | None = None) -> Workload:
     """Each distinct problem once, counted by its runs. Lines in no notation are a log's noise."""
-    names: dict[ConvProblem | str, str] = {}
-    runs = Counter[ConvProblem | str]()
-    parsed: dict[str, ConvProblem | str] = {}
-    options = ""
-    for number, line in _joined_lines(text):
-        if re.fullmatch(r"\s*(--[\w-]+(=\S*)?\s+)+", f"{line} "):
-            # In a batch file of benchdnn's, options hold for the descriptors that follow.
-            options = f"{options} {line}".rpartition("--reset")[2]
-            continue
-        if options and onednn.is_whole_descriptor(line):
-            line = f"{options} {line}"
-        if not (found := _convolution_on(line.strip())):
-            continue
-        key, name, is_run = found
-        if key not in parsed:
+    reader = _Reader()
+    reader.read(text, [path.resolve()] if path else [])
+    return reader.tally.workload()
+
+
+class _Tally:
+    """The distinct problems, each under the name of its first line."""
+
+    def __init__(self) -> None:
+        self._names: dict[ConvProblem, str] = {}
+        self._skipped: dict[object, Skipped] = {}
+        self._counts = Counter[tuple[ConvProblem, str]]()
+        self._problem = cache(described_problem)
+
+    def add(self, name: str, stage: str, text: str, read: Callable[[], list[Description]]) -> None:
+        """`stage` is a log's, or "asked" for a command. `text` tells the skipped ones apart."""
+        try:
+            descriptions = read()
+        except ArgumentError as error:
+            self.skip(name, text, error)
+            return
+        for each in descriptions:
             try:
-                parsed[key] = ConvProblem.parse(line)
-            except UnsupportedError as error:
-                parsed[key] = f"{error}: {name or key:.160}"
+                self.count(name, stage, self._problem(each))
             except ArgumentError as error:
-                if not onednn.log_columns(line):
-                    raise ArgumentError(f"{source}, line {number}: {error}") from None
-                # The log of a program that ran can still hold what is no problem of ours.
-                parsed[key] = f"{error}: {name or key:.160}"
-        own = name if name and onednn.is_descriptor(line) else f"line {number}"
-        names.setdefault(parsed[key], own)
-        runs[parsed[key]] += is_run
-    return Workload(
-        [Layer(name, p, max(1, runs[p])) for p, name in names.items() if not isinstance(p, str)],
-        [Skipped(name, reason) for reason, name in names.items() if isinstance(reason, str)],
-    )
+                self.skip(name, text, error)
+
+    def count(self, name: str, stage: str, problem: ConvProblem) -> None:
+        self._names.setdefault(problem, name)
+        self._counts[problem, stage] += 1
+
+    def skip(self, name: str, text: str, error: ArgumentError) -> None:
+        unread = not isinstance(error, UnsupportedError)
+        skipped = Skipped(name, f"{error}: {text.strip():.160}", unread)
+        self._skipped.setdefault(skipped if unread else (str(error), text), skipped)
+
+    def workload(self) -> Workload:
+        """A driver echoes its command and then logs the runs, so the echo counts only alone."""
+        entries = [
+            Entry(name, p, self._counts[p, "run"] or self._counts[p, "asked"] or 1)
+            for p, name in self._names.items()
+        ]
+        return Workload(entries, list(self._skipped.values()))
+
+
+class _Reader:
+    """One text, and the files that it includes."""
+
+    def __init__(self) -> None:
+        self.tally = _Tally()
+        self._options: benchdnn.Options = {}
+        self._included_bytes = 0
+        self._columns, self._command = cache(onednn.read_columns), cache(miopen.read_command)
+
+    def read(self, text: str, files: list[Path], label: str = "") -> None:
+        """`files` are the text's own, last, and those that led to it."""
+        for number, line in _joined_lines(_COLOUR.sub("", text)):
+            # Threads that share a log can put several records on one line.
+            for record in filter(str.strip, _RECORD.split(line)):
+                place = f"{label}line {number}"
+                if not self._log_record(record, place) and benchdnn.uncommented(record).strip():
+                    self._typed_line(record.strip(), place, files)
+
+    def _log_record(self, text: str, place: str) -> bool:
+        if columns := onednn.log_columns(text):
+            if stage := onednn.log_stage(columns):
+                try:
+                    own = onednn.problem_columns(columns)
+                except ArgumentError as error:
+                    self.tally.skip(place, text, error)
+                else:
+                    self.tally.add(place, stage, own[-1], partial(self._columns, own))
+            return True
+        if stage := miopen.log_stage(text):
+            self._driver_command(text, place, stage)
+        return bool(stage)
+
+    def _driver_command(self, text: str, place: str, stage: str) -> None:
+        start = miopen.command_start(text)
+        shown = text[start.start(1) :] if start else text
+        self.tally.add(place, stage, shown, partial(self._command, text))
+
+    def _typed_line(self, text: str, place: str, files: list[Path]) -> None:
+        if miopen.command_start(text):
+            for command in re.split(r"(?=MIOpenDriver)", text):
+                if miopen.command_start(command):
+                    self._driver_command(command, place, "asked")
+        elif "=" in text and (
+            ours := [each[0] for each in _OURS.finditer(benchdnn.uncommented(text))]
+        ):
+            for each in ours:
+                try:
+                    self.tally.count(place, "asked", ConvProblem.parse(each.rstrip(" \t,.")))
+                except ArgumentError as error:
+                    self.tally.skip(place, each, error)
+        elif words := list(benchdnn.words(text)):
+            self._benchdnn_line(text, words, place, files)
+
+    def _benchdnn_line(self, text: str, words: list[str], place: str, files: list[Path]) -> None:
+        """In an input file, options last. On a command line, they end with the line."""
+        if all(word.startswith("--") for word in words) and not re.match(r"--|.*benchdnn", text):
+            return
+        before, whole = self._options, any(map(benchdnn.is_driver, words))
+        if whole:
+            self._options = {}
+        for word in words:
+            if word.startswith("--batch="):
+                self._include(word.partition("=")[2], place, files)
+            elif word.startswith("--"):
+                self._options = benchdnn.with_option(self._options, word)
+            else:
+                read = partial(benchdnn.read_problems, word, self._options)
+                self.tally.add(descriptors.descriptor_name(word) or place, "asked", word, read)
+        if not text.startswith(("--", words[0])):
+            self._options = before
+
+    def _include(self, name: str, place: str, files: list[Path]) -> None:
+        folders = [*(each.parent for each in reversed(files)), Path()]
+        path = next((f / name for f in folders if os.path.isfile(f / name)), None)
+        if path:
+            # Even an empty file takes time, and files can include each other many times over.
+            self._included_bytes += max(path.stat().st_size, 4096)
+        if self._included_bytes > MAX_TEXT_BYTES:
+            raise ArgumentError(f"--batch includes more than the limit of {MAX_TEXT_BYTES:,} bytes")
+        try:
+            if path is None:
+                raise ArgumentError("there is no such file")
+            if path.resolve() in files or len(files) > 50:
+                raise ArgumentError("the file includes itself")
+            text = read_text(path)
+        except (ArgumentError, OSError) as error:
+            self.tally.skip(place, f"--batch={name}", ArgumentError(error))
+        else:
+            self.read(text, [*files, path.resolve()], f"{name}, ")
 
 
 def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line with its number. As in a shell script, a backslash joins it to the next."""
-    number = 1
-    for line in re.split(r"(?<!\\)\n", text):
-        yield number, line.replace("\\\n", " ")
-        number += 1 + line.count("\n")
-
-
-def _convolution_on(line: str) -> tuple[str, str, bool] | None:
-    """What identifies the line's convolution, its name if it has one, and whether it was run."""
-    if line.startswith("#"):
-        return None
-    if columns := onednn.log_columns(line):
-        kinds = [i for i, each in enumerate(columns) if each in ("convolution", "deconvolution")]
-        stages = [each for each in columns if each.startswith(("exec", "create"))]
-        # Lines on why an implementation was passed over describe no layer of their own.
-        if not kinds or any(each.endswith((":dispatch", ":check")) for each in stages):
-            return None
-        ends = [i for i, each in enumerate(columns) if onednn.is_descriptor(each)]
-        last = ends[-1] if ends else len(columns) - 1
-        created = bool(stages) and stages[0].startswith("create")
-        return ",".join(columns[kinds[0] : last + 1]), columns[last], not created
-    if command := miopen.command_name(line):
-        return (
-            (line[line.index(command) :], "", True)
-            if command.startswith(("conv", "CB", "CA"))
-            else None
-        )
-    if onednn.is_whole_descriptor(line):
-        return line, onednn.descriptor_name(line), True
-    words = line.lower().split()
-    ours = (
-        words
-        and ("=" in words[0] or "_" in words[0])
-        and any(w.startswith(("src=", "filters=")) for w in words)
-    )
-    return (line, "", True) if ours else None
+    """Each line with its number, joined to the next where a backslash or a wrapped command says."""
+    first, held = 1, ""
+    for number, line in enumerate(text.split("\n"), 1):
+        if held.rstrip().endswith("\\") and benchdnn.uncommented(held) and not _RECORD.search(line):
+            start = held.rstrip()[:-1]
+            # benchdnn goes on with the same word, and a shell does unless there is a space.
+            listing = start.rstrip().endswith((",", "+", ":", "=")) and line.lstrip()[:1] != "-"
+            held = start.rstrip() + line.lstrip() if listing else start + line
+        elif re.match(r"\s*(-[A-Za-z_]|--\w+)\s+\w", line) and miopen.command_start(held):
+            held = f"{held.rstrip(' ^`')} {line}"
+        else:
+            yield first, held
+            first, held = number, line
+    yield first, held

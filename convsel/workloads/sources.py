@@ -5,32 +5,43 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from convsel.errors import ArgumentError
-from convsel.notations.onednn import is_whole_descriptor
-from convsel.problem.describe import argument_errors
+from convsel.problem.notations.descriptors import is_descriptor
 from convsel.problem.problem import ConvProblem
 from convsel.workloads.logs import read_lines
-from convsel.workloads.onnx_models import Sizes, read_model
+from convsel.workloads.onnx.sizes import Sizes
 from convsel.workloads.shape_files import has_header, read_table
 from convsel.workloads.text import MAX_TEXT_BYTES, decoded, read_text
-from convsel.workloads.workload import Layer, Workload
+from convsel.workloads.workload import Entry, Skipped, Workload
 
 
 def read_sources(words: Sequence[str], sizes: Sizes) -> Workload:
     """Each word is a file, `-` for standard input, or all or part of a problem in some notation."""
-    whole = Workload()
-    for source in _rejoined(words):
-        found = _read(source, sizes)
+    whole, sources = Workload(), _rejoined(words)
+    if sizes.samples and not any(map(_is_model, sources)):
+        raise ArgumentError("--sample is an input of a model, but no .onnx file is given")
+    for i, source in enumerate(sources, 1):
+        if _is_file(source):
+            found = _read_file(source, sizes)
+            prefix = f"{source}, " if len(sources) > 1 else ""
+            found.skipped = [
+                replace(each, name=prefix + each.name) if each.unread else each
+                for each in found.skipped
+            ]
+        else:
+            try:
+                found = _read_argument(source)
+            except ArgumentError as error:
+                if len(sources) == 1:
+                    raise
+                found = Workload(skipped=[Skipped.of(f"argument {i}", error)])
         # A model gets its batch at its inputs, as it may fold other axes into it on the way.
         if sizes.batch and not _is_model(source):
-            with argument_errors():
-                found.layers = [
-                    replace(each, problem=replace(each.problem, batch=sizes.batch))
-                    for each in found.layers
-                ]
-        whole.layers += found.layers
+            found.change(partial(replace, batch=sizes.batch))
+        whole.entries += found.entries
         whole.skipped += found.skipped
     return whole
 
@@ -52,30 +63,55 @@ def _is_model(source: str) -> bool:
     return source.lower().endswith(".onnx")
 
 
-def _read(source: str, sizes: Sizes) -> Workload:
-    path, name = Path(source), source
-    if source == "-":
+def _is_file(source: str) -> bool:
+    """Whether it is one, or is meant as one."""
+    named = re.fullmatch(r"[^=,#]*\.[A-Za-z]\w{0,4}|[^=,\s]*/\S*", source)
+    in_a_notation = is_descriptor(source.partition("n")[0]) or re.search(r"\s--?\w", source)
+    return source == "-" or os.path.exists(source) or bool(named and not in_a_notation)
+
+
+def _read_argument(text: str) -> Workload:
+    """Most are one problem. The reader of logs takes the rest, such as one with a comment."""
+    try:
+        if "\n" in text.strip():
+            raise ArgumentError("the text holds no convolution")
+        return Workload([Entry("", ConvProblem.parse(text))])
+    except ArgumentError:
+        found = read_lines(text)
+        if found.entries or (found and "\n" in text.strip()):
+            return found
+        raise
+
+
+def _read_file(name: str, sizes: Sizes) -> Workload:
+    if name == "-":
         name = "standard input"
         found = _read_text(decoded(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), name), name)
-    elif os.path.exists(source):
-        found = read_model(path, sizes) if _is_model(source) else _read_text(read_text(path), name)
-    elif re.fullmatch(r"[^=,]*\.[A-Za-z]\w{0,4}|[^=,\s]*/\S*", source) and not is_whole_descriptor(
-        source
-    ):
-        raise ArgumentError(f"there is no file {source}")
-    elif "\n" in source.strip():
-        found = read_lines(source, name := "the text")
+    elif not os.path.exists(name):
+        raise ArgumentError(f"there is no file {name}")
+    elif _is_model(name):
+        found = _read_model(Path(name), sizes)
     else:
-        return Workload([Layer("", ConvProblem.parse(source))])
-    if not found.layers and not found.skipped:
+        found = _read_text(read_text(Path(name)), name, Path(name))
+    if not found:
         raise ArgumentError(f"{name} holds no convolution")
     return found
 
 
-def _read_text(text: str, name: str) -> Workload:
+def _read_model(path: Path, sizes: Sizes) -> Workload:
+    try:
+        from convsel.workloads.onnx.models import read_model
+    except ImportError:
+        raise ArgumentError(
+            "reading a model needs the onnx extra: pip install 'convsel[onnx]'"
+        ) from None
+    return read_model(path, sizes)
+
+
+def _read_text(text: str, name: str, path: Path | None = None) -> Workload:
     if has_header(text):
-        return Workload(read_table(text, name))
-    found = read_lines(text, name)
-    if not found.layers and not found.skipped and name.lower().endswith((".csv", ".tsv")):
-        return Workload(read_table(text, name))  # which says what the header lacks
+        return read_table(text, name)
+    found = read_lines(text, path)
+    if not found and name.lower().endswith((".csv", ".tsv")):
+        return read_table(text, name)  # which says what the header lacks
     return found

@@ -1,10 +1,13 @@
 import pytest
 
 from convsel import ArgumentError, ConvProblem, UnsupportedError
+from convsel.problem.axis import Axis
+from convsel.problem.notations import benchdnn, miopen
 
 LOG = "onednn_verbose,v1,primitive,exec,cpu,{},jit:avx2,{},{},,alg:convolution_direct,{},0,25"
 PLAIN = "src_f32::blocked:abcd:f0 wei_f32::blocked:abcd:f0 bia_undef::undef::f0"
 LAYER = "mb3_ic4oc6_ih9oh9kh3sh1dh0ph1_iw8ow8kw3sw1dw0pw1"
+FLAGS = "-n 3 -c 4 -H 9 -W 8 -k 6 -p 1 -q 1"
 OURS = "src=3x4x9x8 filters=6x3x3 pad=1,1,1,1"
 
 
@@ -32,6 +35,35 @@ def logged(kind="convolution", direction="forward_inference", tensors=PLAIN):
             f"mkldnn_verbose,exec,convolution,jit,forward_training,fsrc:nhwc,alg:x,{LAYER},1.5",
             f"{OURS} layout=nhwc",
         ),
+        (
+            f"mkldnn_verbose,exec,convolution,jit_int8:avx512_core,forward_training,fsrc:nchw"
+            f" fwei:OIhw4i16o4i,alg:x,{LAYER},1.5",
+            f"{OURS} type=qasymm8 weights_type=qasymm8_signed",
+        ),
+        (
+            f"mkldnn_verbose,exec,convolution,igemm_s8s8s32:jit,forward_training,,x,{LAYER},1.5",
+            f"{OURS} type=qasymm8_signed",
+        ),
+        (f"{LAYER}  # the stem", OURS),
+        (f"'{LAYER}'", OURS),
+        (
+            f"--dir=FWD_I,BWD_D --dt=f16 --stag=axb --alg=wino {LAYER}",
+            f"{OURS} layout=nhwc type=f16",
+        ),
+        (
+            f"--cfg=u8s8s32s32 {LAYER}",
+            f"{OURS} type=qasymm8 weights_type=qasymm8_signed dst_type=s32",
+        ),
+        ("mb1ic1oc1id0sd1ih0iw9kw2", "src=1x1x1x9 filters=1x1x2"),
+        (f'"./bin/MIOpenDriver conv {FLAGS}"', OURS),
+        (f"MIOpenDriver: conv {FLAGS} 2>&1 | tee -a log", OURS),
+        (f"Run `MIOpenDriver conv {FLAGS}` with -t 1", OURS),
+        (f"MIOpenDriver conv {FLAGS} # -n 9", OURS),
+        (
+            f"MIOpenDriver conv -r 0 -# 1 '-!' 1 -$ 0 -^ 1 -@ 1 -% 0 -& 0 -U -1 -d a.bin {FLAGS}",
+            OURS,
+        ),
+        (f"MIOpenDriver CBAInfer -F 4 -m 3 {FLAGS}", OURS),
         ("MIOpenDriver conv", "src=100x3x32x32 filters=32x3x3"),
         (
             "MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver conv -n 3"
@@ -67,7 +99,14 @@ def test_other_notations_read_as_ours(text, ours):
         (logged("deconvolution"), "transposed"),
         (logged(direction="backward_data"), "backward"),
         (logged(tensors="src_bf16::blocked:abcd:f0"), "bf16"),
-        ("MIOpenDriver conv -m trans", "transposed"),
+        (
+            logged(tensors="src_u8::blocked:abcd:f0 wei_s8::blocked:a:f0 dst_f32::blocked:a:f0"),
+            "mix",
+        ),
+        ("--deconv ic4oc4ih4oh8kh2sh2", "transposed"),
+        (f"--dir=bwd_w {LAYER}", "weight gradient"),
+        ("MIOpenDriver conv -m trans -u 2 -v 2 -Y 1", "transposed"),
+        ("MIOpenDriver convfp16 -U fp8", "fp8"),
         ("MIOpenDriver conv --spatial_dim 3", "3-D"),
         ("MIOpenDriver conv -F 6", "backward"),
         ("MIOpenDriver conv -Z 1 -L 4", "vectorised"),
@@ -94,8 +133,25 @@ def test_what_we_cannot_do_is_refused_by_name(text, cause):
         ("MIOpenDriver conv -n", "one value"),
         ("MIOpenDriver conv -n many", "batchsize"),
         ("MIOpenDriver conv --width 3", "--width"),
+        ("MIOpenDriver conv -n 1 c 4", "'c'"),
+        ("MIOpenDriver conv -n 1,024 -c 4", "',024'"),
+        ("MIOpenDriver conv -n 1 \N{EN DASH}c 4", "cannot read"),
+        ("MIOpenDriver conv -c 4 ${OPTIONS}", "OPTIONS"),
+        ("[LogCmdConvolution] ./bin/MIOpenDriver conv -n 1 -c 4 -H 2", "cut short"),
+        ("ic4oc4ih9kh3 sh2", "needs ic"),
+        (f"--mb 4 {LAYER}", "equals sign"),
+        (f"--mb=1,2 {LAYER}", "2 convolutions"),
     ],
 )
 def test_mistakes_are_named(text, cause):
     with pytest.raises(ArgumentError, match=cause):
         ConvProblem.parse(text)
+
+
+def test_a_form_that_is_refused_is_still_read_whole():
+    (up,) = miopen.read_command("conv -m trans -H 5 -u 2 -p 1 -Y 1 -F 1")
+    assert up.transposed and up.axes[0] == Axis(5, 3, 2, 1, 1, 1) and up.output_pads == (1, 0)
+    (up,) = benchdnn.read_command("--deconv ic4oc4iw5ow10kw3sw2pw1")
+    assert up.transposed and up.axes == (Axis(5, 3, 2, 1, 1, 0),)
+    (cube,) = benchdnn.read_command("--dir=BWD_D ic4oc4id5kd3pd1")
+    assert cube.direction == "input_gradient" and cube.axes == (Axis(5, 3, 1, 1, 1, 1),) * 3

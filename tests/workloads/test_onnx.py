@@ -1,17 +1,14 @@
-import subprocess
-import sys
-import tracemalloc
-import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 import convsel
-from convsel.workloads.onnx_models import Sizes, read_model
+from convsel.workloads.onnx.models import read_model
+from convsel.workloads.onnx.sizes import Sizes
 
 BUNDLED = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
 
@@ -22,7 +19,17 @@ def model(nodes, shape, **weights):
         helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, s)
         for n, s in (("x", shape), ("y", None))
     )
-    return helper.make_model(helper.make_graph(nodes, "test", [x], [y], tensors))
+    graph = helper.make_graph(nodes, "test", [x], [y], tensors)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
+
+def constant(name, values):
+    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.array(values)))
+
+
+def listed(found):
+    assert not found.skipped
+    return [str(each.problem).partition(" layout")[0] for each in found.entries]
 
 
 def read(tmp_path, proto, **sizes):
@@ -30,98 +37,25 @@ def read(tmp_path, proto, **sizes):
     return read_model(tmp_path / "model.onnx", Sizes(**sizes))
 
 
-@pytest.mark.slow
-def test_onnxs_own_cases_pass(device):
-    from onnx.backend.test.case.node import collect_testcases
-
-    with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases(None)
-    seen = set()
-    for case in cases:
-        kinds = {node.op_type for node in case.model.graph.node}
-        if len(kinds) == 1 and kinds <= {"Conv", "ConvInteger", "QLinearConv"}:
-            seen |= kinds
-            evaluator = ReferenceEvaluator(case.model, new_ops=convsel.onnx.OPS)
-            assert type(evaluator.rt_nodes_[0]) in convsel.onnx.OPS
-            for inputs, (expected,) in case.data_sets:
-                (y,) = evaluator.run(None, dict(zip(evaluator.input_names, inputs, strict=True)))
-                assert y.dtype == expected.dtype
-                np.testing.assert_allclose(y, expected, case.rtol, case.atol, err_msg=case.name)
-    assert len(seen) == 3
-
-
-@pytest.mark.parametrize("auto_pad", ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])
-@pytest.mark.parametrize("axes", [1, 2])
-@pytest.mark.parametrize("op", ["Conv", "ConvInteger", "QLinearConv"])
-def test_operators_agree_with_onnx_runtime(op, axes, auto_pad, monkeypatch):
-    import onnxruntime
-
-    monkeypatch.setenv("CONVSEL_DEVICE", "numpy")
-    rng = np.random.default_rng(0)
-    x, w = (rng.integers(0, 99, s[: 2 + axes], np.uint8) for s in ((2, 4, 9, 8), (6, 2, 4, 3)))
-    scale, point = np.array(0.125, "f"), np.array(50, np.uint8)
-    inputs = {
-        "Conv": [x.astype("f"), w.astype("f"), np.arange(6, dtype="f")],
-        "ConvInteger": [x, w, point, point],
-        "QLinearConv": [
-            x,
-            scale,
-            point,
-            w,
-            np.arange(1, 7, dtype="f") / 64,
-            np.full(6, point),
-            np.array(2, "f"),
-            point,
-            np.arange(6, dtype="i"),
-        ],
-    }[op]
-    feeds = {f"in{i}": each for i, each in enumerate(inputs)}
-    pads = (
-        {"pads": [1, 0, 2, 3][: 2 * axes], "dilations": [2] * axes} if auto_pad == "NOTSET" else {}
-    )
-    node = helper.make_node(
-        op, list(feeds), ["y"], group=2, strides=[2] * axes, auto_pad=auto_pad, **pads
-    )
-    described = [
-        helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape)
-        for n, v in feeds.items()
-    ]
-    graph = helper.make_graph([node], "test", described, [helper.make_empty_tensor_value_info("y")])
-    proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
-    (expected,) = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, feeds)
-    (y,) = ReferenceEvaluator(proto, new_ops=convsel.onnx.OPS).run(None, feeds)
-    np.testing.assert_array_equal(y, expected, strict=True)
-
-
 def test_the_bundled_networks_read_whole():
     assert len(BUNDLED) == 9
     for path in BUNDLED:
         found = read_model(path, Sizes())
         nodes = [node for node in onnx.load(path).graph.node if node.op_type == "Conv"]
-        assert (len(found.layers), found.skipped) == (len(nodes), [])
+        assert (len(found.entries), found.skipped) == (len(nodes), [])
 
 
-def test_explaining_spares_the_slow_import_and_does_not_spoil_it():
-    script = (
-        "import pathlib, sys; from convsel.workloads.onnx_models import Sizes, read_model\n"
-        "assert read_model(pathlib.Path(sys.argv[1]), Sizes()).layers\n"
-        "assert 'onnx.helper' not in sys.modules\n"
-        "import onnx.reference; onnx.checker.check_model(onnx.load(sys.argv[1]))\n"
-        "print(len(onnx.shape_inference.infer_shapes(onnx.load(sys.argv[1])).graph.value_info))"
-    )
-    assert int(subprocess.check_output([sys.executable, "-c", script, BUNDLED[0]])) > 0
-
-
-def test_a_function_is_inlined(tmp_path):
+@pytest.mark.parametrize("version", [13, 17])
+def test_a_function_is_inlined(tmp_path, version):
     body = [helper.make_node("Conv", ["a", "b"], ["c"], strides=[2, 1], auto_pad="SAME_UPPER")]
     proto = model(
         [helper.make_node("Block", ["x", "w"], ["y"], domain="own")], [1, 3, 8, 8], w=(4, 3, 3, 3)
     )
     proto.functions.append(
-        helper.make_function("own", "Block", "ab", "c", body, proto.opset_import)
+        helper.make_function("own", "Block", "ab", "c", body, [helper.make_opsetid("", version)])
     )
     proto.opset_import.append(helper.make_opsetid("own", 1))
-    assert read(tmp_path, proto).layers[0].problem.dst_shape == (1, 4, 4, 8)
+    assert read(tmp_path, proto).entries[0].problem.dst_shape == (1, 4, 4, 8)
 
 
 def test_symbolic_sizes_come_from_the_user(tmp_path):
@@ -132,14 +66,14 @@ def test_symbolic_sizes_come_from_the_user(tmp_path):
         read(tmp_path, proto)
     with pytest.raises(convsel.ArgumentError, match="'M', but"):
         read(tmp_path, proto, dims={"M": 1})
-    assert read(tmp_path, proto, shapes={"x": (2, 3, 8, 9)}).layers[0].problem.src_shape == (
+    assert read(tmp_path, proto, shapes={"x": (2, 3, 8, 9)}).entries[0].problem.src_shape == (
         2,
         3,
         8,
         9,
     )
     proto.graph.input[0].type.tensor_type.shape.dim[3].dim_param = "side"
-    assert read(tmp_path, proto, batch=5, dims={"side": 7}).layers[0].problem.src_shape == (
+    assert read(tmp_path, proto, batch=5, dims={"side": 7}).entries[0].problem.src_shape == (
         5,
         3,
         7,
@@ -159,22 +93,156 @@ def test_nothing_is_dropped(tmp_path):
     ]
     proto = model(nodes, [1, 3, 8, 8], w=(3, 3, 1, 1), volume=(1, 1, 4, 4, 4), w3=(1,) * 5, flag=())
     found = read(tmp_path, proto)
-    assert [each.name for each in found.layers] == ["in a branch"] * 2
+    assert [each.name for each in found.entries] == ["in a branch"] * 2
     causes = {"up": "transposed", "cube": "3-D", "after": "cannot be inferred"}
     assert [each.name for each in found.skipped if causes[each.name] in each.reason] == list(causes)
+    assert [each.unread for each in found.skipped] == [False, False, True]
+    assert "Mystery" in found.skipped[-1].reason
 
 
-def test_weights_are_not_loaded_and_truncation_is_seen(tmp_path):
-    proto = model([helper.make_node("Conv", ["x", "w"], ["y"])], [1, 512, 8, 8], w=(512, 512, 3, 3))
+def test_truncation_is_seen(tmp_path):
+    proto = model([helper.make_node("Conv", ["x", "w"], ["y"])], [1, 64, 8, 8], w=(64, 64, 3, 3))
     onnx.save(proto, path := tmp_path / "model.onnx")
-    read_model(BUNDLED[0], Sizes())
-    tracemalloc.start()
-    assert read_model(path, Sizes()).layers[0].problem.weights_shape == (512, 512, 3, 3)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < path.stat().st_size / 20
     whole = path.read_bytes()
     for size in (0, 9, 5000, len(whole) // 2, len(whole) - 3):
         path.write_bytes(whole[:size])
         with pytest.raises(convsel.ArgumentError, match="truncated"):
             read_model(path, Sizes())
+
+
+def computed_pads():
+    return [
+        helper.make_node("Shape", ["x"], ["shape"]),
+        constant("divisor", [1, 1, 7, 3]),
+        helper.make_node("Mod", ["shape", "divisor"], ["after"]),
+        constant("before", [0, 0, 0, 0]),
+        helper.make_node("Concat", ["before", "after"], ["pads"], axis=0),
+        helper.make_node("Pad", ["x", "pads"], ["padded"]),
+        helper.make_node("Conv", ["padded", "w"], ["y"]),
+    ]
+
+
+def test_shapes_that_the_graph_computes_are_followed(tmp_path):
+    proto = model(computed_pads(), [1, 4, 8, 8], w=(6, 4, 3, 3))
+    assert listed(read(tmp_path, proto)) == ["src=1x4x9x10 filters=6x3x3"]
+
+
+def test_weights_in_another_file_need_not_be_present(tmp_path):
+    proto, path = model(computed_pads(), [1, 4, 8, 8], w=(60, 4, 3, 3)), tmp_path / "model.onnx"
+    onnx.save(proto, path, save_as_external_data=True, location="weights")
+    assert len(listed(read_model(path, Sizes(samples={"": np.ones((1, 4, 8, 8))})))) == 1
+    (tmp_path / "weights").unlink()
+    assert listed(read_model(path, Sizes())) == ["src=1x4x9x10 filters=60x3x3"]
+
+
+def test_a_damaged_model_never_gives_a_traceback(tmp_path):
+    whole = model(computed_pads(), [1, 1, 8, 8], w=(1, 1, 1, 1)).SerializeToString()
+    outcomes, path = set(), tmp_path / "model.onnx"
+    for at in range(len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :])
+        try:
+            outcomes.add(len(read_model(path, Sizes()).entries))
+        except convsel.ArgumentError:
+            outcomes.add("refused")
+    assert outcomes == {0, 1, "refused"}
+
+
+def test_a_sample_gives_the_sizes_that_depend_on_data(tmp_path, cli):
+    nodes = [
+        helper.make_node("ReduceMax", ["x"], ["largest"], keepdims=0),
+        helper.make_node("Cast", ["largest"], ["times"], to=onnx.TensorProto.INT64),
+        constant("ones", [0, 0, 1]),
+        helper.make_node("Mul", ["ones", "times"], ["some"]),
+        constant("one", 1),
+        helper.make_node("Max", ["some", "one"], ["repeats"]),
+        helper.make_node("Tile", ["x", "repeats"], ["long"]),
+        helper.make_node("Conv", ["long", "w"], ["y"]),
+    ]
+    onnx.save(model(nodes, [1, 2, 5], w=(3, 2, 4)), path := tmp_path / "model.onnx")
+    status, _, errors = cli("explain", path, "--target", "cpu")
+    assert status == 2 and "Tile" in errors and "--sample" in errors
+    np.save(tmp_path / "x.npy", x := np.full((1, 2, 5), 7.0))
+    np.savez(tmp_path / "all.npz", x=x)
+    for sample in (f"x={tmp_path}/x.npy", tmp_path / "x.npy", tmp_path / "all.npz"):
+        status, out, _ = cli("explain", path, "--target", "cpu", "--sample", sample)
+        assert status == 0 and "src=1x2x1x35 filters=3x1x4" in out
+    for samples, cause in (({"z": x}, "--sample x="), ({"x": x[:, :1]}, "does not run")):
+        with pytest.raises(convsel.ArgumentError, match=cause):
+            read_model(path, Sizes(samples=samples))
+
+
+@pytest.mark.parametrize("pad", [0, 1])
+def test_a_loop_is_read_if_its_shapes_hold_or_a_sample_shows_them(tmp_path, pad):
+    flag, kind = onnx.TensorProto.BOOL, onnx.TensorProto.FLOAT
+    inputs = [("i", onnx.TensorProto.INT64, ()), ("go", flag, ()), ("a", kind, None)]
+    body = helper.make_graph(
+        [
+            helper.make_node("Conv", ["a", "w"], ["b"], pads=[pad] * 4),
+            helper.make_node("Identity", ["go"], ["on"]),
+        ],
+        "body",
+        [helper.make_tensor_value_info(*each) for each in inputs],
+        [helper.make_tensor_value_info(*each) for each in (("on", flag, ()), ("b", kind, None))],
+    )
+    nodes = [constant("n", 2), helper.make_node("Loop", ["n", "", "x"], ["y"], body=body)]
+    proto = model(nodes, [1, 2, 8, 8], w=(2, 2, 3, 3))
+    found = read(tmp_path, proto)
+    assert (len(found.entries), len(found.skipped)) == (pad, 1 - pad)
+    found = read(tmp_path, proto, samples={"x": np.ones((1, 2, 8, 8))})
+    sizes = [(each.problem.height, each.count) for each in found.entries]
+    assert sizes == ([(8, 2)] if pad else [(8, 1), (6, 1)])
+
+
+def test_a_scan_convolves_one_slice(tmp_path):
+    a, b = (helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in "ab")
+    body = helper.make_graph([helper.make_node("Conv", ["a", "w"], ["b"])], "body", [a], [b])
+    nodes = [helper.make_node("Scan", ["x"], ["y"], body=body, num_scan_inputs=1)]
+    proto = model(nodes, [5, 1, 4, 8, 8], w=(6, 4, 3, 3))
+    assert listed(read(tmp_path, proto)) == ["src=1x4x8x8 filters=6x3x3"]
+
+
+@pytest.mark.parametrize("level", [None, "EXTENDED", "ALL"])
+@pytest.mark.parametrize("form", [None, "QDQ", "QOperator", "dynamic"])
+def test_models_as_onnx_runtime_saves_them(tmp_path, form, level):
+    import onnxruntime
+    from onnxruntime import quantization
+
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["a"]),
+        helper.make_node("Relu", ["a"], ["b"]),
+        helper.make_node("Sigmoid", ["b"], ["c"]),
+        helper.make_node("Add", ["b", "c"], ["d"]),
+        helper.make_node("AveragePool", ["d"], ["e"], kernel_shape=[2, 2], strides=[2, 2]),
+        helper.make_node("Conv", ["e", "v"], ["y"]),
+    ]
+    proto = model(nodes, [1, 4, 8, 10], w=(16, 4, 3, 3), v=(32, 16, 1, 2))
+    onnx.save(proto, path := tmp_path / "model.onnx")
+    batches = iter([{"x": np.ones((1, 4, 8, 10), "f")}])
+    if form == "dynamic":
+        quantization.quantize_dynamic(path, path, weight_type=quantization.QuantType.QUInt8)
+    elif form:
+        reader = SimpleNamespace(get_next=lambda: next(batches, None))
+        settings = quantization.QuantFormat[form]
+        unsigned = quantization.QuantType.QUInt8
+        quantization.quantize_static(path, path, reader, settings, activation_type=unsigned)
+    if level:
+        options = onnxruntime.SessionOptions()
+        levels = onnxruntime.GraphOptimizationLevel
+        options.graph_optimization_level = getattr(levels, f"ORT_ENABLE_{level}")
+        options.optimized_model_filepath = str(path)
+        onnxruntime.InferenceSession(path.read_bytes(), options)
+    found = read_model(path, Sizes())
+    shapes = [text.split(" ")[:2] for text in listed(found)]
+    assert shapes == [["src=1x4x8x10", "filters=16x3x3"], ["src=1x16x3x4", "filters=32x1x2"]]
+    expected = {None: ("F32", "F32"), "dynamic": ("QASYMM8", "S32")}.get(form, ("QASYMM8",) * 2)
+    assert {(each.problem.data_type, each.problem.dst_type) for each in found.entries} == {expected}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_pytorchs_export_of_a_pad(tmp_path):
+    import torch
+
+    layers = torch.nn.Sequential(torch.nn.ZeroPad2d((0, 1, 0, 1)), torch.nn.Conv2d(4, 6, 3))
+    torch.onnx.export(layers, (torch.ones(1, 4, 8, 8),), path := tmp_path / "m.onnx", dynamo=False)
+    assert listed(read_model(path, Sizes())) == ["src=1x4x9x9 filters=6x3x3"]

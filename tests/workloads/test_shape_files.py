@@ -1,7 +1,7 @@
 import pytest
 
 from convsel import ArgumentError
-from convsel.workloads.shape_files import MAX_ROWS, read_shapes
+from convsel.workloads.shape_files import MAX_ROWS, read_shapes, read_table
 from tests.cases import DATA, ROOT
 
 CLEAN = "set,in_channels,height,width,out_channels,kernel_h,kernel_w,stride_w,stride_h\n"
@@ -54,3 +54,44 @@ def test_files_as_spreadsheets_save_them(tmp_path, text, encoding):
 def test_bad_files_name_the_cause(tmp_path, text, cause):
     with pytest.raises(ArgumentError, match=cause):
         read(tmp_path, text)
+
+
+ROW = "b,3,8,9,4,3,2,1,2\n"
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ('"' + ROW, "quote"),
+        (ROW.replace(",2\n", ',"2\n'), "quote"),
+        (ROW.replace("8", "eight"), "height"),
+        ("b,3,8\n", "3 cells"),
+    ],
+)
+@pytest.mark.parametrize("after", ["", ROW + ROW.replace("b", '"b"')])
+def test_a_bad_row_costs_that_row_only(bad, cause, after):
+    found = read_table(CLEAN + bad + after, "shapes.csv")
+    assert len(found.entries) == 1 + after.count("\n")
+    ((name, reason, unread),) = (vars(each).values() for each in found.skipped)
+    assert name == "line 3" and cause in reason and unread
+
+
+def test_a_cell_may_span_lines_and_a_header_may_repeat():
+    found = read_table(CLEAN + ROW.replace("b", '"two,\nlines"') + CLEAN, "shapes.csv")
+    assert [each.name for each in found.entries] == ["réseau", "two,\nlines", "réseau"]
+    assert not found.skipped
+
+
+@pytest.mark.parametrize(
+    ("column", "plain", "other"),
+    [("transposed", "0", "TRUE"), ("direction", "fwd", "bwd_d"), ("type", "f32", "bf16")],
+)
+def test_another_form_is_named_as_unsupported(column, plain, other):
+    text = f"{column},{CLEAN.splitlines()[0]}\n{plain},{ROW}{other},{ROW}"
+    found = read_table(text, "shapes.csv")
+    assert len(found.entries) == 1 and [each.unread for each in found.skipped] == [False]
+
+
+def test_ceil_rounding_adds_trailing_pads():
+    (entry,) = read_table(f"rounding,{CLEAN.splitlines()[0]}\nceil,{ROW}", "shapes.csv").entries
+    assert (entry.problem.pad_bottom, entry.problem.pad_right) == (1, 0)

@@ -15,7 +15,7 @@ from convsel.layer.convolution_layer import ConvolutionLayer, configure
 from convsel.problem.data_types import DataType
 from convsel.problem.enums import DataLayout
 from convsel.runtime.devices.device import Device
-from convsel.workloads.onnx_attributes import problem_of
+from convsel.workloads.onnx.attributes import problem_of
 
 _SIZES_KEPT = 4
 _FEWEST_SAMPLED = 32

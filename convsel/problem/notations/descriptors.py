@@ -1,0 +1,100 @@
+"""oneDNN's problem descriptors, such as `mb1_ic4oc6_ih8kh3`, which its log and benchdnn share."""
+
+import re
+from dataclasses import replace
+
+from convsel.errors import ArgumentError, UnsupportedError
+from convsel.problem.axis import Axis
+from convsel.problem.notations.description import Description
+
+KEY = r"(?:g|mb|ic|oc|[iokspd][dhw])"
+CHANNELS_LAST = ("axb", "acb", "acdb", "acdeb", "nxc", "nwc", "nhwc", "ndhwc")
+"""oneDNN's tags for that layout."""
+
+_DESCRIPTOR = re.compile(rf"((?:{KEY}-?\d{{1,18}}_?)+)(?:n(.*))?")
+_DEFAULTS = {"i": 0, "o": 0, "k": 0, "s": 1, "d": 0, "p": 0}
+
+
+def is_descriptor(word: str) -> bool:
+    """Whether a word is meant as one, even if it is cut short or misspelt."""
+    channels = re.search(r"(?<![a-z])ic\d", word) and re.search(r"[\d_](oc|i[dhw])\d|^oc\d", word)
+    return bool(channels or re.match(rf"(?:g|mb|ic)\d+_?{KEY}\d", word))
+
+
+def descriptor_name(word: str) -> str:
+    """The name at its end, if it has one."""
+    found = _DESCRIPTOR.fullmatch(word)
+    return (found[2] or "").strip('"') if found else ""
+
+
+def read_descriptor(word: str, transposed: bool = False) -> Description:
+    """A descriptor has the sizes alone. Types, layout and direction come from around it."""
+    if not (whole := _DESCRIPTOR.fullmatch(word)):
+        start = _DESCRIPTOR.match(word)
+        raise ArgumentError(
+            f"cannot read {word[start.end() if start else 0 :][:40]!r} in a oneDNN descriptor"
+        )
+    values = {key: int(number) for key, number in re.findall(rf"({KEY})(-?\d+)", whole[1])}
+    if negative := [key for key, value in values.items() if value < 0]:
+        raise ArgumentError(f"{negative[0]} is negative in a oneDNN descriptor")
+    if missing := [key for key in ("ic", "oc") if key not in values]:
+        raise ArgumentError(f"a oneDNN descriptor needs {missing[0]}")
+    used = "".join(
+        axis for axis in "dhw" if any(values.get(k + axis, n) != n for k, n in _DEFAULTS.items())
+    )
+    # An outer axis that stands alone is copied to those within it.
+    letters = {"d": "ddd", "h": "hh", "": "hh", "dh": "dhw", "dw": "dhw"}.get(used, used)
+    axes = tuple(_axis(values, letter, transposed) for letter in letters)
+    batch, groups = values.get("mb", 2), values.get("g", 1)
+    plain = Description(batch, values["ic"], values["oc"], groups, axes)
+    if not transposed:
+        return plain
+    # oneDNN has a negative trailing pad where others have an output pad.
+    extra = tuple(max(-axis.pad_after, 0) for axis in axes)
+    axes = tuple(axis._replace(pad_after=max(axis.pad_after, 0)) for axis in axes)
+    return replace(plain, axes=axes, transposed=True, output_pads=extra)
+
+
+def with_fused_depthwise(first: Description, post_ops: str) -> list[Description]:
+    """A post-op such as `dw:k3s2p1` is a second convolution, of the first one's output."""
+    found = re.search(r"\bdw[:_]k(\d{1,9})s([1-9]\d{0,8})p(\d{1,9})(?::([a-z]+\d+))?", post_ops)
+    if not found or first.direction != "forward" or not all(axis.stride for axis in first.axes):
+        return [first]
+    kernel, stride, pad = map(int, found.groups()[:3])
+    axes = (Axis(axis.outputs, kernel, stride, 1, pad) for axis in first.axes)
+    _, weights, between = first.types
+    second = replace(
+        first,
+        in_channels=first.out_channels,
+        groups=first.out_channels,
+        axes=tuple(_ending_at(axis, -(-axis.size // stride)) for axis in axes),
+        types=(between, weights, found[4] or between),
+    )
+    return [first, second]
+
+
+def _axis(values: dict[str, int], letter: str, transposed: bool) -> Axis:
+    if missing := [key + letter for key in "ik" if key + letter not in values]:
+        raise ArgumentError(f"a oneDNN descriptor needs {missing[0]}")
+    own = {key: values.get(key + letter, default) for key, default in _DEFAULTS.items()}
+    axis = Axis(own["i"], own["k"], own["s"], own["d"] + 1, own["p"], own["p"])
+    if not own["o"]:
+        return axis
+    small, large = (own["i"], own["o"]) if transposed else (own["o"], own["i"])
+    total = (small - 1) * axis.stride + axis.span - large
+    axis = axis._replace(pad_before=values.get(f"p{letter}", int(total / 2)))
+    if transposed:
+        return axis._replace(pad_after=total - axis.pad_before)
+    if axis.pad_before < 0 or total - axis.pad_before + axis.stride <= 0 < axis.stride:
+        raise UnsupportedError(
+            f"o{letter} is smaller than the input gives without any padding, and cropping is not"
+            " supported"
+        )
+    return _ending_at(axis, own["o"])
+
+
+def _ending_at(axis: Axis, outputs: int) -> Axis:
+    """The trailing pad is never written, and any of `stride` values gives this output."""
+    least = (outputs - 1) * axis.stride + axis.span - axis.size - axis.pad_before
+    even = 0 <= axis.pad_before - least < axis.stride
+    return axis._replace(pad_after=axis.pad_before if even else max(least, 0))

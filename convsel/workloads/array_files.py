@@ -1,0 +1,36 @@
+"""NumPy's files."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convsel.errors import ArgumentError
+
+
+def read_array(path: Path) -> NDArray[Any]:
+    """A .npy file, mapped and not loaded."""
+    with _damage_named(path, ".npy array"):
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+
+
+def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    """A .npz file's arrays, by name."""
+    with _damage_named(path, ".npz archive"), path.open("rb") as file, np.load(file) as archive:
+        return {name: np.asarray(archive[name]) for name in archive}
+
+
+@contextmanager
+def _damage_named(path: Path, kind: str) -> Iterator[None]:
+    """NumPy reads a header as Python source, so damage can raise nearly anything."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError, IsADirectoryError):
+        raise
+    except Exception as error:
+        raise ArgumentError(
+            f"{path} is truncated, has a damaged header, or is not a {kind}: {error}"
+        ) from None

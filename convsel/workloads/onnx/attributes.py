@@ -1,0 +1,61 @@
+"""From the shapes and attributes of an ONNX convolution to a problem."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from convsel.errors import ArgumentError
+from convsel.problem.axis import Axis
+from convsel.problem.notations.description import Description
+from convsel.problem.problem import ConvProblem
+from convsel.workloads.workload import described_problem
+
+
+def problem_of(
+    x: Sequence[int], w: Sequence[int], attributes: Mapping[str, Any], **more: Any
+) -> ConvProblem:
+    """`more` are further fields of the problem. The weights and output default to `data_type`."""
+    if "data_type" in more:
+        more = dict.fromkeys(("weights_type", "dst_type"), more["data_type"]) | more
+    return described_problem(description_of(x, w, attributes), **more)
+
+
+def description_of(
+    x: Sequence[int], w: Sequence[int], attributes: Mapping[str, Any], transposed: bool = False
+) -> Description:
+    """Both shapes have their channels second."""
+    rank, groups = len(x) - 2, attributes.get("group")
+    groups = 1 if groups is None else groups
+    if rank < 1 or len(w) != len(x) or x[1] != (w[0] if transposed else w[1] * groups):
+        raise ArgumentError(
+            f"weights {tuple(w)} in {groups} groups do not fit the input {tuple(x)}"
+        )
+
+    def listed(name: str, default: Sequence[int]) -> list[int]:
+        values = attributes.get(name)
+        if values is not None and len(values) not in (0, len(default)):
+            raise ArgumentError(f"{name} has {len(values)} values, but needs {len(default)}")
+        return list(map(int, default if values is None or not len(values) else values))
+
+    if (kernel := listed("kernel_shape", w[2:])) != list(w[2:]):
+        raise ArgumentError(f"kernel_shape is {kernel}, but the weights have {list(w[2:])}")
+    pads, mode = listed("pads", [0] * 2 * rank), attributes.get("auto_pad") or "NOTSET"
+    mode = mode.decode(errors="replace") if isinstance(mode, bytes) else mode
+    if mode not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        raise ArgumentError(f"auto_pad is {mode!r}, which ONNX does not define")
+    strides, dilations = listed("strides", [1] * rank), listed("dilations", [1] * rank)
+    extra = listed("output_padding", [0] * rank)
+    axes = list(map(Axis, x[2:], kernel, strides, dilations, pads[:rank], pads[rank:]))
+    wanted = list(attributes.get("output_shape") or ())[-rank:] if transposed else []
+    for i, axis in enumerate(axes if mode != "NOTSET" or len(wanted) == rank else ()):
+        if transposed:
+            full = (axis.size - 1) * axis.stride + axis.span + extra[i]
+            total = full - (wanted[i] if len(wanted) == rank else axis.size * axis.stride)
+        else:
+            total = max(0, axis.span - 1 - (axis.size - 1) % max(axis.stride, 1))
+        total = 0 if mode == "VALID" and not wanted else total
+        before = (total + (mode != "SAME_UPPER")) // 2
+        axes[i] = axis._replace(pad_before=before, pad_after=total - before)
+    filters = w[1] * groups if transposed else w[0]
+    return Description(
+        x[0], x[1], filters, groups, tuple(axes), transposed=transposed, output_pads=tuple(extra)
+    )
