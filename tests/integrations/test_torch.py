@@ -3,10 +3,14 @@
 import copy
 import inspect
 import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import convsel
+from tests.cases import DATA
 
 pytestmark = pytest.mark.slow
 
@@ -71,6 +75,40 @@ def test_pytorch_gets_its_threads_back(torch, device):
     assert torch.get_num_threads() == usual
 
 
+def test_a_thread_that_starts_during_a_call_gets_the_usual_threads(torch):
+    def in_a_new_thread(*call):
+        if not after:
+            after.append(None)
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(converted, x).result()
+                after.append(pool.submit(torch.get_num_threads).result())
+
+    after, usual, x = [], torch.get_num_threads(), torch.ones(1, 5, 9)
+    converted = convsel.torch.convert(torch.nn.Sequential(torch.nn.Conv1d(5, 6, 3)))
+    converted[0].register_forward_hook(in_a_new_thread)
+    converted(x)
+    assert after == [None, usual] and torch.get_num_threads() == usual
+
+
+def test_importing_changes_nothing_outside():
+    script = """
+import os, sys, onnx, torch
+def state():
+    return torch.get_num_threads(), torch.get_num_interop_threads(), dict(os.environ), onnx.__spec__
+before = state()
+import convsel.cli.main, convsel.onnx, convsel.signal, convsel.torch, convsel.workloads.onnx.models
+convsel.torch.convert(torch.nn.Sequential(torch.nn.Conv1d(1, 1, 1)), device="numpy")
+print(state() == before and sys.modules["onnx"] is onnx)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"
+
+
+def test_a_model_that_the_first_release_pickled_runs(torch):
+    converted, x, expected = torch.load(DATA / "converted_v1.pt", weights_only=False)
+    torch.testing.assert_close(converted(x), expected)
+    assert isinstance(converted[0], convsel.torch.ConvselConv2d)
+
+
 def test_new_weights_take_effect(torch):
     original, x = torch.nn.Conv2d(3, 4, 3), torch.randn(1, 3, 6, 6)
     converted = convsel.torch.convert(original, device="numpy")
@@ -105,7 +143,7 @@ def test_subclasses_and_parametrizations_keep_their_behaviour(torch):
     model = torch.nn.Sequential(Doubled(3, 3, 2), Causal(3, 3, 2), normed, old_normed, edited)
     converted = convsel.torch.convert(convsel.torch.convert(model), device="numpy")
     agree(torch, converted, model, torch.randn(1, 3, 9))
-    assert all(module._convsel._held for module in converted)
+    assert all(module._convsel._loaded for module in converted)
 
 
 def test_channels_last_within_a_call_goes_unnoticed(torch):
@@ -120,7 +158,7 @@ def test_channels_last_within_a_call_goes_unnoticed(torch):
 
     converted = convsel.torch.convert(model := Viewing(), device="numpy")
     assert agree(torch, converted, model, torch.randn(2, 3, 6, 7))["map"].is_contiguous()
-    ((layer, _),) = converted.conv._convsel._held.values()
+    (layer,) = converted.conv._convsel._loaded
     assert layer.problem.data_layout == "NHWC"
     assert list(inspect.signature(converted.forward).parameters) == ["x", "gain"]
 

@@ -2,6 +2,8 @@
 
 import inspect
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import MethodType
 from typing import Any
 
@@ -23,6 +25,38 @@ class _Call(threading.local):
 
 
 CALL = _Call()
+
+
+class _UsualThreads:
+    """A thread that starts during another's call inherits that call's few threads from PyTorch.
+
+    So calls that overlap share the number that the first of them found.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._calls, self._usual = threading.Lock(), 0, 0
+
+    @contextmanager
+    def lent(self, few: int | None) -> Iterator[None]:
+        """Let `use_threads` change PyTorch's threads, and give them back at the end."""
+        if few is None:
+            yield
+            return
+        with self._lock:
+            own = torch.get_num_threads()
+            self._usual = max(self._usual, own) if self._calls else own
+            self._calls += 1
+            CALL.threads = min(few, self._usual), self._usual
+        try:
+            yield
+        finally:
+            with self._lock:
+                use_threads(all_of_them=True)
+                self._calls -= 1
+                CALL.threads = None
+
+
+_THREADS = _UsualThreads()
 
 
 def use_threads(all_of_them: bool) -> None:
@@ -75,23 +109,24 @@ class WholeCall(_Forward):
         if CALL.active:
             return self.forward(*arguments, **keywords)
         given = filter(torch.is_tensor, tree_leaves((arguments, keywords)))
-        usual = torch.get_num_threads()
         try:
             CALL.active = True
-            CALL.threads = (min(self._threads, usual), usual) if self._threads else None
             CALL.channels_last = self._channels_last and not any(map(is_channels_last, given))
-            if not CALL.channels_last:
-                return self.forward(*arguments, **keywords)
-            with _PlainViews():
-                results = self.forward(*arguments, **keywords)
-            if not any(
-                torch.is_tensor(each) and is_channels_last(each) for each in tree_leaves(results)
-            ):
-                return results
-            return tree_map_only(torch.Tensor, torch.Tensor.contiguous, results)
+            with _THREADS.lent(self._threads):
+                return self._in_format(*arguments, **keywords)
         finally:
-            use_threads(all_of_them=True)
-            CALL.active, CALL.channels_last, CALL.threads = False, False, None
+            CALL.active = CALL.channels_last = False
+
+    def _in_format(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if not CALL.channels_last:
+            return self.forward(*arguments, **keywords)
+        with _PlainViews():
+            results = self.forward(*arguments, **keywords)
+        if not any(
+            torch.is_tensor(each) and is_channels_last(each) for each in tree_leaves(results)
+        ):
+            return results
+        return tree_map_only(torch.Tensor, torch.Tensor.contiguous, results)
 
 
 class _Convolutions(TorchFunctionMode):  # type: ignore[misc]

@@ -1,0 +1,103 @@
+"""Conv, ConvInteger and QLinearConv, as operators of ONNX's reference evaluator."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx.reference.op_run import OpRun
+
+from convsel.errors import ArgumentError
+from convsel.layer.cache import shared_layer
+from convsel.problem.data_types import DataType
+from convsel.problem.describe import argument_errors, data_type_of
+from convsel.problem.infos import QuantizationInfo
+from convsel.problem.problem import ConvProblem
+from convsel.runtime.devices.lookup import find_device
+from convsel.workloads.onnx.attributes import problem_of
+
+Array = NDArray[Any]
+
+
+class Conv(OpRun):  # type: ignore[misc]
+    """1-D and 2-D, in float32 or float16."""
+
+    def _run(self, x: Array, w: Array, b: Array | None = None, **attributes: Any) -> tuple[Array]:
+        problem = problem_of(x.shape, w.shape, attributes, data_type=data_type_of("X", x.dtype))
+        return (_convolve(problem, x, w, b),)
+
+
+class ConvInteger(OpRun):  # type: ignore[misc]
+    """The exact int32 sums."""
+
+    def _run(
+        self,
+        x: Array,
+        w: Array,
+        x_zero_point: Array | None = None,
+        w_zero_point: Array | None = None,
+        **attributes: Any,
+    ) -> tuple[Array]:
+        return (_integer_sums(x, w, None, x_zero_point, w_zero_point, attributes),)
+
+
+class QLinearConv(OpRun):  # type: ignore[misc]
+    """ONNX rounds once, with ties to even, and ACL twice. So the exact sums are rescaled here."""
+
+    def _run(
+        self,
+        x: Array,
+        x_scale: Array,
+        x_zero_point: Array,
+        w: Array,
+        w_scale: Array,
+        w_zero_point: Array,
+        y_scale: Array,
+        y_zero_point: Array,
+        b: Array | None = None,
+        **attributes: Any,
+    ) -> tuple[Array]:
+        if np.size(w_scale) not in (1, len(w)):
+            raise ArgumentError(f"w_scale has {np.size(w_scale)} values for {len(w)} filters")
+        sums = _integer_sums(x, w, b, x_zero_point, w_zero_point, attributes)
+        factor = np.reshape(x_scale * w_scale / y_scale, (-1,) + (1,) * (x.ndim - 2))
+        limits = np.iinfo(y_zero_point.dtype)
+        stored = np.clip(np.rint(sums * factor + y_zero_point), limits.min, limits.max)
+        return (stored.astype(y_zero_point.dtype),)
+
+
+OPS = [Conv, ConvInteger, QLinearConv]
+
+
+def _integer_sums(
+    x: Array,
+    w: Array,
+    b: Array | None,
+    x_zero_point: Array | None,
+    w_zero_point: Array | None,
+    attributes: dict[str, Any],
+) -> Array:
+    with argument_errors():
+        src, weights = (
+            QuantizationInfo(1.0, 0 if point is None else tuple(np.ravel(point).tolist()))
+            for point in (x_zero_point, w_zero_point)
+        )
+    problem = problem_of(
+        x.shape,
+        w.shape,
+        attributes,
+        data_type=data_type_of("x", x.dtype),
+        weights_type=data_type_of("w", w.dtype),
+        dst_type=DataType.S32,
+        src_quantization=src,
+        weights_quantization=weights,
+    )
+    return _convolve(problem, x, w, b)
+
+
+def _convolve(p: ConvProblem, x: Array, w: Array, b: Array | None) -> Array:
+    """An evaluator hands over the weights at every call, so they are packed at every call."""
+    layer = shared_layer(replace(p, dynamic_weights=True), find_device(None))
+    biases = np.zeros(p.out_channels, p.bias_type.dtype) if b is None else b
+    y: Array = layer.run(x.reshape(p.src_shape), weights=w.reshape(p.weights_shape), biases=biases)
+    return y[:, :, 0] if x.ndim == 3 else y

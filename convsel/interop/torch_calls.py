@@ -1,0 +1,5 @@
+"""Now `convsel.integrations.torch.calls`."""
+
+from convsel.integrations.torch.calls import Intercepted, WholeCall
+
+__all__ = ["Intercepted", "WholeCall"]
