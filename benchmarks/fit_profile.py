@@ -1,56 +1,105 @@
-"""Time variants of random layers on a device, and fit the prices of its profile to the timings."""
+"""Fit a shipped profile's prices to its timings in benchmarks/timings/, or first add to those."""
 
 import argparse
-import json
+import lzma
 import statistics
-from dataclasses import asdict
 from pathlib import Path
+
+from pydantic import BaseModel
 
 from convsel import ConvProblem
 from convsel.problem.device_facts import DeviceFacts
 from convsel.runtime.devices.lookup import find_device
-from convsel.selection.profiles import load_profile, nearest_profile
-from convsel.tuning.fit import fit, held_out_regrets, samples_of
+from convsel.runtime.folders import write_whole
+from convsel.selection.profiles import PROFILES, Profile, load_profile
+from convsel.tuning.fit import Sample, fit, held_out_regrets, samples_of
 from convsel.tuning.generated import random_layers
 from convsel.tuning.store import profile_json
 from convsel.tuning.survey import Observation, survey
 
+ROOT = Path(__file__).parent.parent
+
+
+class Timings(BaseModel):
+    """All that one profile is fitted to. It is stored as JSON, compressed by xz."""
+
+    facts: DeviceFacts
+    prior: Profile | None = None
+    """Prices to stay near, where the timings are too few to settle them all."""
+    microseconds: dict[str, dict[str, float]] = {}
+    """By problem, and then by variant."""
+
+    @staticmethod
+    def path(name: str) -> Path:
+        """Where a profile's are kept."""
+        return ROOT / "benchmarks" / "timings" / f"{name}.json.xz"
+
+    @classmethod
+    def read(cls, name: str) -> "Timings":
+        """A profile's."""
+        return cls.model_validate_json(lzma.decompress(cls.path(name).read_bytes()))
+
+    def write(self, name: str) -> None:
+        """Make these a profile's."""
+        write_whole(self.path(name), lzma.compress(self.model_dump_json().encode()))
+
+    def add(self, observation: Observation) -> None:
+        """Keep some timings, to the four digits that mean anything."""
+        times = {
+            name: float(f"{1e6 * seconds:.4g}") for name, seconds in observation.seconds.items()
+        }
+        self.microseconds.setdefault(str(observation.problem), {}).update(times)
+
+    def samples(self) -> list[Sample]:
+        """With the work as today's variants count it."""
+        observations = (
+            Observation(ConvProblem.parse(text), {name: 1e-6 * t for name, t in times.items()})
+            for text, times in self.microseconds.items()
+        )
+        return samples_of(observations, self.facts)
+
 
 def measure(options: argparse.Namespace) -> None:
-    """Add timings to the file until the time is up."""
-    device = find_device(options.device)
-    facts, layers = device.facts, random_layers(options.seed, device.facts, options.sizes)
-    with options.timings.open("a", encoding="utf-8") as file:
-        for each in survey(
-            device, layers, nearest_profile(facts), options.variants, options.seconds
-        ):
-            line = {"facts": asdict(facts), "problem": str(each.problem), "seconds": each.seconds}
-            print(json.dumps(line), file=file, flush=True)
+    """Add timings of random layers until the time is up. An interrupt keeps those so far."""
+    name, device = options.profile, find_device(options.device)
+    fresh = options.fresh or not Timings.path(name).exists()
+    timings = Timings(facts=device.facts) if fresh else Timings.read(name)
+    if timings.facts.identity != device.facts.identity:
+        raise SystemExit(f"the timings are of {timings.facts.identity}; --fresh replaces them")
+    if options.prior:
+        timings.prior = load_profile(options.prior)
+    layers = random_layers(options.seed, device.facts, options.sizes)
+    try:
+        for each in survey(device, layers, load_profile(name), options.variants, options.seconds):
+            timings.add(each)
+    finally:
+        timings.write(name)
 
 
 def main() -> None:
     """The command."""
     parser = argparse.ArgumentParser("python -m benchmarks.fit_profile", description=__doc__)
-    parser.add_argument("timings", type=Path, help="a JSON-lines file to read and add to")
-    parser.add_argument("profile", type=Path, help="the file to write, in heuristics/profiles/")
-    parser.add_argument("--seconds", type=float, default=1200, help="0 only fits")
+    parser.add_argument("profile", choices=PROFILES)
+    parser.add_argument("--seconds", type=float, default=0, help="how long to time new layers")
+    parser.add_argument("--fresh", action="store_true", help="drop the timings that there are")
     parser.add_argument("--seed", type=int, default=0, help="under 1000; change it for new layers")
     parser.add_argument("--sizes", type=int, default=6, help="image sizes of each layer")
     parser.add_argument("--variants", type=int, default=12, help="timed for each layer")
-    parser.add_argument("--prior", help="a shipped profile to stay near, where timings are few")
+    parser.add_argument("--prior", choices=PROFILES, help="kept with the new timings, to stay near")
     parser.add_argument("--device", help="part of a device's name")
     options = parser.parse_args()
     if options.seconds:
         measure(options)
-    lines = [json.loads(line) for line in options.timings.read_text("utf-8").splitlines()]
-    if not lines:
-        parser.error(f"{options.timings} holds no timings")
-    facts, prior = DeviceFacts(**lines[-1]["facts"]), options.prior and load_profile(options.prior)
-    timed = (Observation(ConvProblem.parse(line["problem"]), line["seconds"]) for line in lines)
-    samples = samples_of(timed, facts)
-    options.profile.write_text(profile_json(fit(samples, facts, prior)), encoding="utf-8")
-    unseen = statistics.geometric_mean(held_out_regrets(samples, facts, prior))
-    print(f"{len(samples)} problems. Cross-validated regret among the variants timed: {unseen:.3f}")
+    timings = Timings.read(options.profile)
+    samples, facts, prior = timings.samples(), timings.facts, timings.prior
+    path = ROOT / "heuristics" / "profiles" / f"{options.profile}.json"
+    write_whole(path, profile_json(fit(samples, facts, prior)).encode())
+    unseen = sorted(held_out_regrets(samples, facts, prior))
+    print(
+        f"{len(samples)} problems. Cross-validated regret among the variants timed:"
+        f" mean {statistics.geometric_mean(unseen):.3f},"
+        f" 95th percentile {unseen[len(unseen) * 95 // 100]:.2f}, worst {unseen[-1]:.2f}"
+    )
 
 
 if __name__ == "__main__":
