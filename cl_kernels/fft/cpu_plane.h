@@ -6,13 +6,12 @@
 // rows. A spectrum stays in the transposed squares that its rows were taken from.
 // STAGES_H(X) and STAGES_W(X) call X(radix, length) for each stage; the _BACK lists are reversed.
 
-#include "fft/blocks.h"
+#include "fft/marks.h"
 
 #define STRIPS (FFT_W / VEC)
 #define PITCH (FFT_H + 1)
 #define PLANE_SIZE (STRIPS * PITCH + FFT_W)
 #define PLANE_INDEX(element) ((element) + (element) / FFT_H)
-#define SYNC()
 
 #define STAGE(radix, length)                         \
   ROLLED                                             \
@@ -58,7 +57,9 @@ INLINE void fold_strip(global Complex* strip, global const float2* roots, const 
 // Rows of a block are too short for the hardware's prefetcher, so this many are asked for ahead.
 #define ROWS_AHEAD 6
 
-INLINE void load_row(const Conv* conv, const Pair* pair, const int row, global Complex* to) {
+// Returns a probe for non-finite inputs.
+INLINE floatV load_row(const Conv* conv, const Pair* pair, const int row, global Complex* to) {
+  floatV probe = 0.0f;
 #if PACKING
   ROLLED
   for (int i = 0; i < STRIPS; ++i) to[i * PITCH] = load_element(conv, pair, row, i * VEC);
@@ -72,15 +73,21 @@ INLINE void load_row(const Conv* conv, const Pair* pair, const int row, global C
       const long ahead = ROWS_AHEAD * (FOLDED ? FFT_W : conv->layer.width);
       for (long i = 0; i < STRIPS; ++i) {
         PREFETCH(conv->src + index + x + i * VEC + ahead);
-        own[2 * i * PITCH] = load_lanes(conv, index + x + i * VEC, false);
+        const floatV line = load_lanes(conv, index + x + i * VEC, false);
+        own[2 * i * PITCH] = line;
+        probe += line;
       }
     } else {
       ROLLED
-      for (int i = 0; i < STRIPS; ++i)
-        own[2 * i * PITCH] = exists ? load_columns(conv, index, x + i * VEC, 1) : 0.0f;
+      for (int i = 0; i < STRIPS; ++i) {
+        const floatV line = exists ? load_columns(conv, index, x + i * VEC, 1) : 0.0f;
+        own[2 * i * PITCH] = line;
+        probe += line;
+      }
     }
   }
 #endif
+  return probe;
 }
 
 // Returns a probe for non-finite values.
@@ -105,11 +112,25 @@ INLINE floatV store_row(const Conv* conv, const Pair* pair, const int row,
   return probe;
 }
 
+SELDOM void zero_non_finite(global Complex* plane) {
+  for (int i = 0; i < STRIPS; ++i) {
+    global floatV* strip = (global floatV*)(plane + i * PITCH);
+    ROLLED
+    for (int e = 0; e < 2 * FFT_H; ++e) strip[e] = finite_or_zero(strip[e]);
+  }
+}
+
 INLINE void forward_plane(const Conv* conv, const Pair* pair, global Complex* plane,
                           global const float2* roots) {
   global Complex* line = plane + STRIPS * PITCH;
+  floatV probe = 0.0f;
   ROLLED
-  for (int row = 0; row < FFT_H; ++row) load_row(conv, pair, row, plane + row);
+  for (int row = 0; row < FFT_H; ++row) probe += load_row(conv, pair, row, plane + row);
+  clear_findings(plane);
+  if (!PACKING && saw_non_finite(probe)) {
+    report(FINDINGS(plane), NON_FINITE);
+    zero_non_finite(plane);
+  }
   for (int i = 0; i < STRIPS; ++i) {
     forward_h(plane + i * PITCH, ROOTS_H(roots));
     fold_strip(plane + i * PITCH, roots, i * VEC, false);

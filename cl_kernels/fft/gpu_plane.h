@@ -4,12 +4,11 @@
 // plane: [FFT_H][PITCH], in local memory if it fits. The odd pitch keeps rows in different banks.
 // STAGES_H(X) and STAGES_W(X) call X(radix, length) for each stage; the _BACK lists are reversed.
 
-#include "fft/blocks.h"
+#include "fft/marks.h"
 
 #define PITCH (FFT_W | 1)
 #define PLANE_SIZE (FFT_H * PITCH)
 #define PLANE_INDEX(element) ((element) / FFT_W * PITCH + (element) % FFT_W)
-#define SYNC() barrier(LOCAL_PLANE ? CLK_LOCAL_MEM_FENCE : CLK_GLOBAL_MEM_FENCE)
 
 #define STAGE_H(radix, length)                                                                   \
   FOR_EACH_OWN(e, ELEMENTS / radix)                                                              \
@@ -34,8 +33,15 @@ INLINE void fold_plane(PLANE_SPACE Complex* plane, global const float2* roots, c
 INLINE void forward_plane(const Conv* conv, const Pair* pair, PLANE_SPACE Complex* plane,
                           global const float2* roots) {
   const bool inverse = false;
-  FOR_EACH_OWN(e, ELEMENTS) plane[PLANE_INDEX(e)] = load_element(conv, pair, e / FFT_W, e % FFT_W);
+  float probe = 0.0f;
+  FOR_EACH_OWN(e, ELEMENTS) {
+    const Complex z = load_element(conv, pair, e / FFT_W, e % FFT_W);
+    plane[PLANE_INDEX(e)] = PACKING ? z : complex_of(finite_or_zero(z.re), finite_or_zero(z.im));
+    probe += z.re + z.im;
+  }
+  clear_findings(plane);
   SYNC();
+  report(FINDINGS(plane), !PACKING && saw_non_finite(probe) ? NON_FINITE : 0);
   STAGES_H(STAGE_H)
   fold_plane(plane, roots, inverse);
   STAGES_W(STAGE_W)

@@ -6,20 +6,28 @@
 // 3: fft/mix.cl runs between them. With PACKING, the program only transforms the filters.
 //
 // planes: one plane for each work-group, unless LOCAL_PLANE. Spectra: see fft/spectra.h.
+// marks: where the inputs in hand are not finite, as in fft/marks.h.
 
 #include "fft/spectra.h"
-#include "fft/blocks.h"
 
 #if CPU
 #define FOR_EACH_OWN(e, count) for (uint e = 0; e < (count); ++e)
-#include "fft/cpu_plane.h"
+#define SYNC()
 #else
 #define FOR_EACH_OWN(e, count) for (uint e = get_local_id(0); e < (count); e += THREADS)
+#define SYNC() barrier(LOCAL_PLANE ? CLK_LOCAL_MEM_FENCE : CLK_GLOBAL_MEM_FENCE)
+#endif
+
+#include "fft/marked_outputs.h"
+
+#if CPU
+#include "fft/cpu_plane.h"
+#else
 #include "fft/gpu_plane.h"
 #endif
 
 #if LOCAL_PLANE
-#define BIND_PLANE local Complex plane[PLANE_SIZE]
+#define BIND_PLANE local Complex plane[PLANE_SIZE] __attribute__((aligned(16)))
 #define FOR_EACH_PLANE(job, count) const uint job = group_index();
 #else
 #define BIND_PLANE global Complex* plane = planes + get_group_id(0) * PLANE_SIZE
@@ -31,9 +39,9 @@
 
 #define PLANE_PARAMETERS \
   CONV_PARAMETERS, global const float2* restrict roots, global Complex* planes
-#define PAIR_PARAMETERS                                                                  \
-  global Complex *restrict spectra, const int step_h, const int step_w, const int first, \
-      const int pairs
+#define PAIR_PARAMETERS                                                             \
+  global Complex *restrict spectra, global uint2 *restrict marks, const int step_h, \
+      const int step_w, const int first, const int pairs
 
 INLINE void store_spectrum(global Complex* to, PLANE_SPACE const Complex* plane, const int spectrum,
                            const int count) {
@@ -63,6 +71,9 @@ GROUP_KERNEL void forward(PLANE_PARAMETERS, PAIR_PARAMETERS) {
   FOR_EACH_PLANE(job, pairs * SRC_CHANNELS) {
     const Pair pair = pair_at(&conv, steps, first + job / SRC_CHANNELS, job % SRC_CHANNELS);
     forward_plane(&conv, &pair, plane, roots);
+    const bool marked = *FINDINGS(plane);
+    if (get_local_id(0) == 0) marks[job] = (uint2)(marked ? NON_FINITE : 0);
+    if (marked) find_marks(&conv, &pair, marks + pairs * SRC_CHANNELS + (size_t)job * 2 * WORDS);
     store_spectrum(spectra, plane, job, pairs * SRC_CHANNELS);
   }
 }
@@ -79,14 +90,21 @@ GROUP_KERNEL void inverse(PLANE_PARAMETERS, PAIR_PARAMETERS) {
     const int channel = LAUNCHES == 1 ? job / pairs : job % DST_CHANNELS;
     const Pair pair = pair_at(&conv, steps, first + number, channel);
 #if LAUNCHES == 1
+    const Sources sources = {0, 0};
     forward_plane(&conv, &pair, plane, roots);
+#else
+    const int input = number * SRC_CHANNELS + channel / COUT * CIN;
+    const Sources sources = {marks + input,
+                             marks + pairs * SRC_CHANNELS + (size_t)input * 2 * WORDS};
+    int found = 0;
+    FOR_EACH_OWN(c, CIN) found |= sources.any[c].x;
+    clear_findings(plane);
 #endif
     FOR_EACH_OWN(e, ELEMENTS) {
 #if LAUNCHES == 1
       const Complex z = times_conjugate(plane[PLANE_INDEX(e)],
                                         filters[spectrum_index(e, channel, FILTER_SPECTRA)]);
 #elif LAUNCHES == 2
-      const int input = number * SRC_CHANNELS + channel / COUT * CIN;
       Complex z = complex_of(0.0f, 0.0f);
       UNROLL
       for (int c = 0; c < CIN; ++c)
@@ -98,7 +116,11 @@ GROUP_KERNEL void inverse(PLANE_PARAMETERS, PAIR_PARAMETERS) {
       plane[PLANE_INDEX(e)] = z;
     }
     SYNC();
+#if LAUNCHES > 1
+    report(FINDINGS(plane), found);
+#endif
     inverse_plane(&conv, &pair, plane, roots);
+    mark_outputs(conv, pair, sources, plane);
     SYNC();
   }
 }

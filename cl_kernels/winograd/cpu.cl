@@ -4,10 +4,20 @@
 // The launch's three dimensions share out the tiles, the panels and the groups. A block is at most
 // `block_tiles` register tiles of MR Winograd tiles each, by `block_panels` panels.
 // scratch: for each work-item, `slot` vectors that hold the transformed input as
-// [point][tile][INPUT_PITCH] and then the products as [point][panel][tile][NV].
+// [point][tile][INPUT_PITCH] and then the products as [point][panel][tile][NV]. After those
+// come the `Marks` of each tile, and where it has any, [tile][up, down][channel] of its channels'.
 
 #include "multiply/register_tile.h"
 #include "winograd/transforms.h"
+
+#define MARK_PITCH ROUND_UP(CIN, VEC)
+typedef global ulong* Sources;
+
+INLINE ulong2 marks_of(const Sources* sources, const int c) {
+  return (ulong2)((*sources)[c], (*sources)[MARK_PITCH + c]);
+}
+
+#include "winograd/marks.h"
 
 // In vectors, and odd so that the rows of a register tile do not crowd into a few cache sets.
 #define INPUT_PITCH (CEIL_DIV(CIN, VEC) | 1)
@@ -17,18 +27,47 @@ typedef struct {
   Pixel first;
   global floatV *inputs, *products;
   long input_step, product_step;  // from one point to the next
+  global Marks* marks;
+  global ulong* channel_marks;
 } Block;
 
-INLINE void transform_inputs(const Conv* conv, const Block* block) {
+INLINE Sources sources_of(const Block* block, const long tile) {
+  return block->channel_marks + tile * 2 * MARK_PITCH;
+}
+
+SELDOM void note_marks(global Marks* marks, const Sources sources, const int c, const ulongV* up,
+                       const ulongV* down) {
+  if (!(marks->up | marks->down))
+    for (long i = 0; i < 2L * MARK_PITCH; i += VEC) STORE((ulongV)0, sources + i);
+  STORE(*up, sources + c);
+  STORE(*down, sources + MARK_PITCH + c);
+  marks->nan |= or_of_lanes(*up & *down);
+  marks->up |= or_of_lanes(*up);
+  marks->down |= or_of_lanes(*down);
+}
+
+// Returns whether any tile has marks.
+INLINE bool transform_inputs(const Conv* conv, const Block* block) {
+  bool marked = false;
   const int down = tiles_down(conv), across = tiles_across(conv);
   Pixel at = block->first;
   for (int tile = 0; tile < block->rows; ++tile) {
+    const Pixel origin = tile_origin(at);
+    const Marks none = {0, 0, 0};
+    block->marks[tile] = none;
     ROLLED
-    for (int c = 0; c < CIN; c += VEC)
-      transform_input(conv, tile_origin(at), block->group, c,
-                      block->inputs + tile * INPUT_PITCH + c / VEC, block->input_step);
+    for (int c = 0; c < CIN; c += VEC) {
+      global floatV* to = block->inputs + tile * INPUT_PITCH + c / VEC;
+      if (transform_input(conv, origin, block->group, c, to, block->input_step)) continue;
+      const Conv copy = *conv;  // whose address may escape, while `conv` stays in registers
+      ulongV up, down;
+      transform_finite_input(&copy, origin, block->group, c, to, block->input_step, &up, &down);
+      note_marks(block->marks + tile, sources_of(block, tile), c, &up, &down);
+      marked = true;
+    }
     if (tile + 1 < block->tiles) step_pixel(&at, 1, down, across);
   }
+  return marked;
 }
 
 #if LONG_SUMS
@@ -94,10 +133,35 @@ INLINE void transform_outputs(const Conv* conv, const Block* block, const Share 
     Pixel at = block->first;
     for (int tile = 0; tile < block->tiles; ++tile) {
       ROLLED
-      for (int j = 0; j < NV && panel * NR + j * VEC < COUT; ++j)
-        transform_output(conv, tile_origin(at), block->group, panel * NR + j * VEC,
-                         from + tile * NV + j, block->product_step);
+      for (int j = 0; j < NV && panel * NR + j * VEC < COUT; ++j) {
+        const int c = panel * NR + j * VEC;
+        if (!transform_output(conv, tile_origin(at), block->group, c, from + tile * NV + j,
+                              block->product_step))
+          recompute_tile(conv, tile_origin(at), block->group * COUT + c, min(VEC, COUT - c));
+      }
       step_pixel(&at, 1, down, across);
+    }
+  }
+}
+
+// The filters' pulls are worked out once for the block, and only if it has an infinity.
+SELDOM void mark_block(const Conv conv, const Block block, const Share panels) {
+  const int down = tiles_down(&conv), across = tiles_across(&conv);
+  bool infinite = false;
+  for (int tile = 0; tile < block.tiles; ++tile)
+    infinite |= (block.marks[tile].up | block.marks[tile].down) != block.marks[tile].nan;
+  for (int c = panels.begin * NR; c < min(panels.end * NR, COUT); c += VEC) {
+    int pulls[VEC];
+    ROLLED
+    for (int i = 0; i < VEC; ++i)
+      pulls[i] =
+          infinite && c + i < COUT ? filter_pull(&conv, block.group * COUT + c + i, 0, 1) : UP;
+    Pixel at = block.first;
+    for (int tile = 0; tile < block.tiles; ++tile, step_pixel(&at, 1, down, across)) {
+      const Marks marks = block.marks[tile];
+      const Sources sources = sources_of(&block, tile);
+      if (marks.up | marks.down)
+        mark_outputs(&conv, tile_origin(at), block.group, c, marks, &sources, LOAD(pulls));
     }
   }
 }
@@ -119,13 +183,15 @@ KERNEL void convolve(CONV_PARAMETERS, global floatV* restrict scratch, const int
                                        get_global_size(0) +
                                    get_group_id(0));
   block.products = block.inputs + POINTS * block.input_step;
+  block.marks = (global Marks*)(block.products + POINTS * block.product_step);
+  block.channel_marks = (global ulong*)(block.marks + block_tiles * MR);
   for (block.group = groups.begin; block.group < groups.end; ++block.group) {
     for (int i = 0; i < row_blocks; ++i) {
       const Share own = part_of(rows, i, row_blocks);
       block.rows = (own.end - own.begin) * MR;
       block.tiles = min(block.rows, tiles - own.begin * MR);
       block.first = pixel_at(own.begin * MR, down, across);
-      transform_inputs(&conv, &block);
+      const bool marked = transform_inputs(&conv, &block);
       for (int j = 0; j < panel_blocks; ++j) {
         const Share columns = part_of(panels, j, panel_blocks);
         for (int point = 0; point < POINTS; ++point) {
@@ -134,6 +200,7 @@ KERNEL void convolve(CONV_PARAMETERS, global floatV* restrict scratch, const int
                          columns.end - columns.begin);
         }
         transform_outputs(&conv, &block, columns);
+        if (marked) mark_block(conv, block, columns);
       }
     }
   }

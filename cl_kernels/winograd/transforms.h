@@ -110,12 +110,12 @@ INLINE void load_tile_row(const Conv* conv, floatV* row, const int index, const 
 }
 
 // Transforms the tile at `origin`, for VEC channels of a group from `c` on. Point p goes to
-// `to[p * step]`.
-INLINE void transform_input(const Conv* conv, const Pixel origin, const int group, const int c,
+// `to[p * step]`. False if an input was not finite: each is a term of one of the corner points.
+INLINE bool transform_input(const Conv* conv, const Pixel origin, const int group, const int c,
                             global floatV* to, const long step) {
   const int top = window_top(conv, origin.y), left = window_left(conv, origin.x);
   const bool clear = left >= 0 && left + (POINTS_W - 1) * DW < conv->layer.width;
-  floatV v[POINTS];
+  floatV v[POINTS], probe = 0.0f;
   UNROLL_ON_GPU
   for (int i = 0; i < POINTS_H; ++i) {
     floatV row[POINTS_W];
@@ -139,7 +139,9 @@ INLINE void transform_input(const Conv* conv, const Pixel origin, const int grou
     input_axis(column, input_h, POINTS_H);
     UNROLL
     for (int i = 0; i < POINTS_H; ++i) to[(i * POINTS_W + j) * step] = column[i];
+    if (j == 0 || j == POINTS_W - 1) probe += column[0] + column[POINTS_H - 1];
   }
+  return !saw_non_finite(probe);
 }
 
 INLINE void recompute_tile(const Conv* conv, const Pixel origin, const int channel,
@@ -155,7 +157,8 @@ INLINE void recompute_tile(const Conv* conv, const Pixel origin, const int chann
 #define RUN (TILE_W > 4 ? 8 : TILE_W > 2 ? 4 : TILE_W)
 
 // The reverse of `transform_input`: from the products at `from[p * step]` to finished outputs.
-INLINE void transform_output(const Conv* conv, const Pixel origin, const int group, const int c,
+// False if one of their sums was not finite.
+INLINE bool transform_output(const Conv* conv, const Pixel origin, const int group, const int c,
                              global const floatV* from, const long step) {
   floatV m[TILE_H * POINTS_W], probe = 0.0f;
   UNROLL_ON_GPU
@@ -193,5 +196,5 @@ INLINE void transform_output(const Conv* conv, const Pixel origin, const int gro
       if (j < columns) store_channels(conv, index + j * DW * DST_X_STEP, values[j], COUT - c, COUT);
 #endif
   }
-  if (saw_non_finite(probe)) recompute_tile(conv, origin, channel, min(VEC, COUT - c));
+  return !saw_non_finite(probe);
 }

@@ -11,6 +11,8 @@ from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 
 _COMPLEX_BYTES = 8
+_MARK_BYTES = 8
+"""For 32 inputs of a block, as in cl_kernels/fft/marks.h."""
 _GPU_SPECTRUM_RUN = 32
 """Neighbouring work-items read this many neighbouring frequencies."""
 _MIXED_IN_INVERSE = 4
@@ -47,6 +49,8 @@ class Schedule:
 
         held = {"inputs": p.in_channels * spectrum, "products": p.out_channels * spectrum}
         held = dict(list(held.items())[: self.launches - 1])
+        if held:
+            held["marks"] = p.in_channels * (2 * ceil_div(plane.size, 32) + 1) * _MARK_BYTES
         budget -= sum(self.scratch.values())
         cached = _CPU_ROUND_BYTES.get(self.launches, budget) if self.cpu else budget
         self.rounds = Rounds(pairs, pairs)
@@ -94,7 +98,8 @@ class Schedule:
         inputs, products = views.get("inputs"), views.get("products")
         step_h, step_w = self.plane.steps(p)
         for first, pairs in self.rounds.spans():
-            span = {"step_h": step_h, "step_w": step_w, "first": first, "pairs": pairs}
+            span: dict[str, Argument] = {"marks": views.get("marks")}
+            span |= {"step_h": step_h, "step_w": step_w, "first": first, "pairs": pairs}
             if inputs:
                 jobs = pairs * p.in_channels
                 planner.run.append(on_planes(transforms, "forward", jobs, spectra=inputs, **span))

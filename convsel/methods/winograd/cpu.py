@@ -42,6 +42,8 @@ class _Blocks(NamedTuple):
     panels: int
     slot: int
     """The vectors of scratch that those take."""
+    marks: int
+    """The vectors after those, which finite data leaves nearly untouched."""
     weights: int
     """The bytes of a work-item's panels."""
 
@@ -72,7 +74,7 @@ class FusedWinograd(WinogradVariant):
         """The steps of the multiply, the transforms, and what does not stay in cache."""
         tile, channels, packed = self.tile, p.group_in_channels, self.packed_bytes(p)
         far = costs.shared_misses(packed)
-        split, block_tiles, _, slot, weights = self._blocks(p, facts, budget, far)
+        split, block_tiles, _, slot, marks, weights = self._blocks(p, facts, budget, far)
         points = split.groups * split.tiles * tile.rows * self.tiling.points
         inputs = points * ceil_div(channels, tile.lanes)
         products, planar = points * split.panels * tile.vectors, p.data_layout is DataLayout.NCHW
@@ -95,7 +97,9 @@ class FusedWinograd(WinogradVariant):
             )
             + costs.streaming("winograd_cpu", p, facts)
         )
-        return Demand(work, packed, math.prod(split.grid) * block_bytes)
+        return Demand(
+            work, packed, math.prod(split.grid) * (slot + marks) * tile.lanes * FLOAT_BYTES
+        )
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """A work-item for each core, each with a slot of the scratch."""
@@ -104,7 +108,7 @@ class FusedWinograd(WinogradVariant):
         defines = {"CPU": 1, "KC": even_piece(p.group_in_channels, CHUNK_DEPTH)}
         program = planner.program("winograd/cpu.cl", self.tiling.defines | tile.defines | defines)
         scratch = planner.scratch("blocks", self.demand(p, facts, budget).workspace_bytes)
-        sizes = {"slot": own.slot, "block_tiles": own.tiles, "block_panels": own.panels}
+        sizes = {"slot": own.slot + own.marks, "block_tiles": own.tiles, "block_panels": own.panels}
         planner.run.append(
             planner.sharing(program, "convolve", own.split.grid, scratch=scratch, **sizes)
         )
@@ -132,7 +136,10 @@ class FusedWinograd(WinogradVariant):
         rows = CACHED_BLOCK_BYTES // row_bytes
         if weights > CACHED_BLOCK_BYTES:
             rows = max(rows, round(STREAMED_BLOCK_ROWS * (1 + far)))
-        rows = min(rows, budget // (math.prod(split.grid) * row_bytes) - 1)
+        marks = 4 * ceil_div(channels, tile.lanes) + 2
+        rows = min(rows, budget // (math.prod(split.grid) * (row_bytes + marks * vector_bytes)) - 1)
         block_tiles = even_piece(split.tiles, rows // tile.rows)
         slot = points * (block_tiles * tile.rows * row_vectors + 2)
-        return _Blocks(split, block_tiles, block_panels, slot, weights)
+        return _Blocks(
+            split, block_tiles, block_panels, slot, block_tiles * tile.rows * marks, weights
+        )

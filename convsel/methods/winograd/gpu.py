@@ -14,6 +14,9 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 
+_NOTE_BYTES = 24
+"""A `Note` of cl_kernels/winograd/gpu_transforms.cl."""
+
 
 @dataclass(frozen=True)
 class StagedWinograd(WinogradVariant):
@@ -55,7 +58,8 @@ class StagedWinograd(WinogradVariant):
             ("winograd_gpu", {"spilled": moved * costs.shared_misses(held), layout: moved}),
             *costs.streaming("winograd_gpu", p, facts, packed),
         )
-        return Demand(work, packed, held, 3 * rounds.number)
+        notes = rounds.capacity * p.in_channels * _NOTE_BYTES
+        return Demand(work, packed, held + notes, 3 * rounds.number)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Three launches a round."""
@@ -63,6 +67,7 @@ class StagedWinograd(WinogradVariant):
         rounds, input_bytes, product_bytes = self._rounds(p, budget)
         inputs = {"inputs": planner.scratch("inputs", rounds.capacity * input_bytes)}
         products = {"products": planner.scratch("products", rounds.capacity * product_bytes)}
+        notes = {"notes": planner.scratch("notes", rounds.capacity * p.in_channels * _NOTE_BYTES)}
         defines = self.tiling.defines | {"CPU": 0, "VEC": 1, "PACK_DEPTH": self.panel(p)[1]}
         outer = planner.program("winograd/gpu_transforms.cl", defines)
         path = "winograd/gpu_multiply.cl" if tile.is_portable else "nvidia/winograd_multiply.cl"
@@ -71,10 +76,11 @@ class StagedWinograd(WinogradVariant):
             rows = {"count": count, "capacity": rounds.capacity}
             blocks = tile.blocks(count, p.group_out_channels, p.groups * self.tiling.points)
             ins, outs = count * p.in_channels, count * p.out_channels
+            shared = {**inputs, **notes, "first": first, **rows}
             planner.run += [
-                planner.each(outer, "transform_inputs", ins, **inputs, first=first, **rows),
+                planner.each(outer, "transform_inputs", ins, **shared),
                 tile.launch(planner, multiply, blocks, **inputs, **products, **rows),
-                planner.each(outer, "transform_outputs", outs, **products, first=first, **rows),
+                planner.each(outer, "transform_outputs", outs, **products, **shared),
             ]
         return planner.plan()
 
@@ -99,4 +105,5 @@ class StagedWinograd(WinogradVariant):
         each = p.groups * self.tiling.points * FLOAT_BYTES
         inputs = each * round_up(p.group_in_channels, self.tile.depth)
         products = each * round_up(p.group_out_channels, 4)
-        return self.tile.rounds(self.tiling.tiles(p), inputs + products, budget), inputs, products
+        held = inputs + products + p.in_channels * _NOTE_BYTES
+        return self.tile.rounds(self.tiling.tiles(p), held, budget), inputs, products

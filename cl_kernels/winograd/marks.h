@@ -1,0 +1,116 @@
+// WINOGRAD's part of common/non_finite.h. A tile's pixels, and its outputs, are the bits of a ulong
+// with MAX_POINTS to a row, so a tap is a shift.
+//
+// The including file defines the type `Sources`, and for one channel of the tile:
+//   ulong2 marks_of(sources, c)   the pixels that pull up, and those that pull down
+
+#include "common/non_finite.h"
+#include "winograd/transforms.h"
+
+typedef VECTOR(ulong) ulongV;
+DEFINE_OR_OF_LANES(or_of_lanes, ulong)
+
+// The pixels at which some channel is NaN, pulls up, or pulls down.
+typedef struct {
+  ulong nan, up, down;
+} Marks;
+
+// `transform_input` with zeros for what is not finite, whose pixels come back for each channel.
+SELDOM void transform_finite_input(const Conv* conv, const Pixel origin, const int group,
+                                   const int c, global floatV* to, const long step, ulongV* up,
+                                   ulongV* down) {
+  const int top = window_top(conv, origin.y), left = window_left(conv, origin.x);
+  *up = *down = 0;
+  ROLLED
+  for (int i = 0; i < POINTS_H; ++i) {
+    floatV row[POINTS_W];
+    CLEAR(row, POINTS_W);
+    const int index = src_index(conv, origin.n, group * CIN + c, top + i * DH, left);
+    if (row_inside(conv, top + i * DH)) load_tile_row(conv, row, index, left, CIN - c, true);
+    intV row_up = 0, row_down = 0;
+    UNROLL
+    for (int j = 0; j < POINTS_W; ++j) {
+      row_up |= pulls_up(row[j]) & 1 << j;
+      row_down |= pulls_down(row[j]) & 1 << j;
+      row[j] = finite_or_zero(row[j]);
+    }
+    *up |= CONVERT(ulong, row_up) << i * MAX_POINTS;
+    *down |= CONVERT(ulong, row_down) << i * MAX_POINTS;
+    input_axis(row, input_w, POINTS_W);
+    UNROLL
+    for (int j = 0; j < POINTS_W; ++j) to[(i * POINTS_W + j) * step] = row[j];
+  }
+  ROLLED
+  for (int j = 0; j < POINTS_W; ++j) {
+    floatV column[POINTS_H];
+    UNROLL
+    for (int i = 0; i < POINTS_H; ++i) column[i] = to[(i * POINTS_W + j) * step];
+    input_axis(column, input_h, POINTS_H);
+    UNROLL
+    for (int i = 0; i < POINTS_H; ++i) to[(i * POINTS_W + j) * step] = column[i];
+  }
+}
+
+// The outputs of a tile that lie in the image.
+INLINE ulong outputs_of(const Conv* conv, const Pixel origin) {
+  const int rows = min(TILE_H, CEIL_DIV(conv->layer.out_height - origin.y, DH));
+  const int columns = min(TILE_W, CEIL_DIV(conv->layer.out_width - origin.x, DW));
+  return (0x0101010101010101UL >> (MAX_POINTS - rows) * MAX_POINTS) * ((1 << columns) - 1);
+}
+
+// The outputs whose windows hold one of `pixels`, among bits that are no outputs.
+INLINE ulong reached(const ulong pixels) {
+  ulong across = 0, outputs = 0;
+  UNROLL
+  for (int kx = 0; kx < KW; ++kx) across |= pixels >> kx;
+  UNROLL
+  for (int ky = 0; ky < KH; ++ky) outputs |= across >> ky * MAX_POINTS;
+  return outputs;
+}
+
+// Adds what `plus` and `minus` become under weights that make `pull` of +Inf.
+INLINE void add_pulls(ulongV* up, ulongV* down, const intV pull, const ulong plus,
+                      const ulong minus) {
+  const ulongV keeps = -CONVERT(ulong, pull & UP), swaps = -CONVERT(ulong, (pull & DOWN) >> 1);
+  *up |= (keeps & plus) | (swaps & minus);
+  *down |= (keeps & minus) | (swaps & plus);
+}
+
+// Overwrites what `transform_output` stored, wherever a window is marked. `pull` is what
+// `filter_pull` gives for each lane, or BOTH if that is not known.
+SELDOM void mark_outputs(const Conv* conv, const Pixel origin, const int group, const int c,
+                         const Marks marks, const Sources* sources, const intV pull) {
+  const ulong outputs = outputs_of(conv, origin) & reached(marks.up | marks.down);
+  const ulongV mixed = CONVERT(ulong, WHERE(pull == BOTH));
+  ulongV up = reached(marks.nan), down = up;
+  add_pulls(&up, &down, pull & ~WHERE(pull == BOTH), reached(marks.up), reached(marks.down));
+  // Tap by tap, until the outputs that hold only infinities are NaN in every lane.
+  ulong open = outputs & or_of_lanes(mixed & ~(up & down));
+  ROLLED
+  for (int k = 0; k < CIN && open; ++k) {
+    const ulong2 own = marks_of(sources, k);
+    if (own.x == own.y || !(reached(own.x ^ own.y) & open)) continue;
+    ROLLED
+    for (int tap = 0; tap < TAPS; ++tap) {
+      const ulong2 seen = own >> (tap / KW * MAX_POINTS + tap % KW);
+      if (!((seen.x | seen.y) & open)) continue;
+      float lanes[VEC];
+      UNROLL
+      for (int i = 0; i < VEC; ++i)
+        lanes[i] = load_weight(conv, group * COUT + min(c + i, COUT - 1), k, tap);
+      const floatV weights = LOAD(lanes);
+      add_pulls(&up, &down, (~WHERE(weights < 0.0f) & UP) | (~WHERE(weights > 0.0f) & DOWN), seen.x,
+                seen.y);
+    }
+    open &= or_of_lanes(mixed & ~(up & down));
+  }
+  const Channels channels = channels_from(conv, group * COUT + c);
+  ROLLED
+  for (ulong left = outputs; left; left &= left - 1) {
+    const int bit = 63 - clz(left & -left);
+    const intV own = CONVERT(int, (up >> bit & 1) | (down >> bit & 1) << 1);
+    const int index = dst_index(conv, origin.n, group * COUT + c, origin.y + bit / MAX_POINTS * DH,
+                                origin.x + bit % MAX_POINTS * DW);
+    store_channels(conv, index, finish(conv, pulled_sum(own), channels), COUT - c, COUT);
+  }
+}
