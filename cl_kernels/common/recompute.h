@@ -4,6 +4,9 @@
 #include "common/load.h"
 #include "common/store.h"
 
+// Stands for a sum that is to be recomputed; see nvidia/non_finite.h.
+#define UNSURE_SUM 0x1p127f
+
 INLINE void recompute_output(const Conv* conv, const int n, const int channel, const int y,
                              const int x) {
   const int top = window_top(conv, y), left = window_left(conv, x);

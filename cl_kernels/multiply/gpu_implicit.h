@@ -61,7 +61,13 @@ kernel void add_parts(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   store_output(&conv, &matrices, group, NHWC ? slow : fast, NHWC ? fast : slow, total);
 #if defined(FORMAT) && SRC_TYPE == F32
   // See `repair` in nvidia/warp_tiles.h.
-  if (saw_non_finite(total * 0.0f))
+  bool unsure = false;
+  if (!all(fabs(total) < 0.5f * UNSURE_SUM)) {
+    ROLLED
+    for (int part = 0; part < PARTS; ++part)
+      unsure |= any(partial[(group * PARTS + part) * vectors + place] == UNSURE_SUM);
+  }
+  if (unsure)
     for (int c = fast; c < min(fast + VEC, COUT); ++c)
       recompute_result(&conv, &matrices, group, slow, c);
 #endif

@@ -68,6 +68,43 @@ INLINE void repair(const Conv* conv, const Matrices* matrices, const Sums* sums,
 #endif
 }
 
+// WINOGRAD's transforms look after their own.
+#if FORMAT == SPLIT_FRAGMENTS && !defined(TRANSFORMED_OPERANDS)
+#include "nvidia/non_finite.h"
+
+// Straight from global memory, as the other warps need not come along.
+INLINE bool settle_non_finite(const Conv* conv, const Matrices* matrices, Sums* sums,
+                              global const uint4* panel, const Block block, const int first_row,
+                              const uint lane) {
+  if (!doubt_sums(sums)) return false;
+  Row rows[2 * M_TILES];
+  UNROLL
+  for (int r = 0; r < 2 * M_TILES; ++r)
+    rows[r] = row_at(conv, matrices, block.slice / PARTS, first_row + 8 * r);
+  const int first_k = block.slice % PARTS * STEPS * STAGE_DEPTH;
+  ROLLED
+  for (int k = 0; k < STEPS * STAGE_DEPTH; k += 8, panel += 4 * BN) {
+    uint4 left[M_TILES];
+    UNROLL
+    for (int i = 0; i < M_TILES; ++i) {
+      uint words[4];
+      UNROLL
+      for (int e = 0; e < 4; ++e) {
+        global const void* from;
+        const bool exists =
+            locate_left(conv, matrices, &rows[2 * i + e % 2], first_k + k + e / 2 * 4, &from);
+        words[e] = exists ? ((global const uint*)from)[lane % 4] : 0;
+      }
+      left[i] = (uint4)(words[0], words[1], words[2], words[3]);
+    }
+    add_non_finite(sums, left, panel + lane);
+  }
+  return still_unsure(sums);
+}
+#else
+#define settle_non_finite(conv, matrices, sums, panel, block, first_row, lane) false
+#endif
+
 GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   const Conv conv = BIND_CONV;
   const Matrices matrices = BIND_MATRICES;
@@ -138,6 +175,8 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
 
   const int own_row = block.first_row + warp_row + lane / 4;
   const int own_column = block.panel * BN + warp_column + lane % 4 * VEC;
+  const bool unsure = settle_non_finite(
+      &conv, &matrices, &sums, panel_of(packed, block) + 4 * warp_column, block, own_row, lane);
   store_sums(&conv, &matrices, &sums, block.slice, own_row, own_column);
-  repair(&conv, &matrices, &sums, block.slice, own_row, own_column);
+  if (unsure) repair(&conv, &matrices, &sums, block.slice, own_row, own_column);
 }

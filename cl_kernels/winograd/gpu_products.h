@@ -1,6 +1,7 @@
 // The operands of WINOGRAD's middle launch: one matrix product for each point, over `count` tiles.
 // The buffers are described in winograd/gpu_transforms.cl.
 
+#define TRANSFORMED_OPERANDS
 #define MULTIPLY_DEPTH CIN
 #define MULTIPLY_PARAMETERS                                                                \
   , global const float *restrict inputs, global float *restrict products, const int count, \
