@@ -11,12 +11,8 @@
 #define DOWN 2
 #define BOTH 3
 
-// In each lane, all bits or none.
-#if VEC == 1
-#define WHERE(condition) (-(int)(condition))
-#else
-#define WHERE(condition) (condition)
-#endif
+// In each lane, all bits or none. Oclgrind gets a single bit of a bare vector comparison wrong.
+#define WHERE(condition) select((intV)0, (intV)(-1), (intV)(condition))
 
 // By the bits, as a compiler may turn a comparison of floats around with no thought of NaN.
 INLINE intV non_finite(const floatV x) {

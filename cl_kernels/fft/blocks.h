@@ -77,7 +77,10 @@ INLINE Complex load_element(const Conv* conv, const Pair* pair, const int row, c
 // How many outputs of one block lie at this place of the plane and after it in the same row.
 INLINE int outputs_from(const Conv* conv, const Pair* pair, const int part, const int row,
                         const int column) {
-  const Pixel origin = pair->origin[part];
+  // Indexed by a `part` that is not compile-time, the pair would leave a GPU's registers.
+  const Pixel first = pair->origin[0], second = pair->origin[1];
+  const Pixel origin = {part ? second.n : first.n, part ? second.y : first.y,
+                        part ? second.x : first.x};
   const int rows = min(pair->steps.step_h, conv->layer.out_height - origin.y);
   const int columns = min(pair->steps.step_w, conv->layer.out_width - origin.x);
   const bool exists = origin.n < conv->layer.batch && BLOCK_Y(row, column) < rows;

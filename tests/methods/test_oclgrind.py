@@ -14,13 +14,17 @@ SCRIPT = """
 import sys
 from dataclasses import replace
 import convsel
+from convsel.reference.hard_data import hard_data
 from tests.cases import check, problem
 
 device = convsel.ConvolutionLayer("oclgrind").device
 text, layout, only, kind = sys.argv[1:]
 device.facts = replace(device.facts, kind=kind, compute_units=2 if kind == "cpu" else 32)
 device.facts = replace(device.facts, local_bytes=48 * 1024, max_group_size=256, vector_width=8)
-check(device, problem(text, layout), only=f"(?={only}).*_{kind}", every_tile=kind == "gpu")
+p = problem(text, layout)
+check(device, p, only=f"(?={only}).*_{kind}", every_tile=kind == "gpu")
+if "fft" in only:
+    check(device, p, *hard_data(p, "non-finite", 1), only=f"^(winograd|fft).*_{kind}")
 print("checked")
 """
 CASES = [
