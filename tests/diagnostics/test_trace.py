@@ -37,7 +37,7 @@ def test_every_stage_of_every_kernel_agrees_with_numpy(device, text, layout, dty
             each.kernel for each in job.plan.prepare + job.plan.run
         ]
         scratch = [each.name for each in job.plan.having(Role.SCRATCH)]
-        assert set(trace.buffers) == {"packed", "dst", *scratch} - {"planes"}
+        assert set(trace.buffers) == {"packed", "dst", *scratch} - {"planes", "marks", "notes"}
         assert all(stage.seconds > 0 for stage in trace.stages)
         np.testing.assert_array_equal(trace.buffers["dst"], y)
 
