@@ -59,6 +59,12 @@ class KernelFault(DeviceError):
         self.report, self.fault = report, fault
 
 
+class GroupTooLarge(KernelFault):
+    """The driver allows a kernel, as it built it, only work-groups of up to `largest`."""
+
+    largest: int
+
+
 class WorkerError(ConvselError, RuntimeError):
     """An executor's worker failed or was lost."""
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from convsel.errors import KernelFault
+from convsel.errors import GroupTooLarge, KernelFault, UnsupportedError
 from convsel.layer.request import Request
 from convsel.runtime.devices.device import Device
 from convsel.runtime.executors.executor import Executor
@@ -24,17 +24,29 @@ def choose(request: Request, device: Device) -> Choice:
 
 
 def build(request: Request, device: Device) -> tuple[Selection, Job, Executor]:
-    """Choose and build. If a vendor variant fails to, a portable one runs and says why."""
+    """Choose and build. What the driver then refuses is chosen again, and the reason says so."""
     choice, constraints = choose(request, device), request.constraints
-    job = choice.jobs[0]
-    try:
-        executor = make_executor(device, job, checked=is_set("CONVSEL_CHECK"))
-    except KernelFault:
-        if constraints.variant or job.variant.is_portable:
-            raise
-        note = f"; NVIDIA's variants were left out, as {job.name} did not build on this driver"
-    else:
-        return choice.selection, job, executor
-    portable = replace(request, constraints=replace(constraints, portable=True))
-    selection, job, executor = build(portable, device)
-    return replace(selection, reason=selection.reason + note), job, executor
+    facts, notes = device.facts, []
+    while True:
+        job = choice.jobs[0]
+        try:
+            executor = make_executor(device, job, checked=is_set("CONVSEL_CHECK"))
+        except GroupTooLarge as refusal:
+            if refusal.largest >= facts.max_group_size:  # a method that does not heed the facts
+                raise
+            facts = replace(facts, max_group_size=refusal.largest)
+            notes.append(f"larger work-groups were left out, as in {job.name} {refusal}")
+        except KernelFault:
+            if constraints.variant or job.variant.is_portable:
+                raise
+            constraints = replace(constraints, portable=True)
+            notes.append(
+                f"NVIDIA's variants were left out, as {job.name} did not build on this driver"
+            )
+        else:
+            reason = "; ".join([choice.selection.reason, *notes])
+            return replace(choice.selection, reason=reason), job, executor
+        try:
+            choice = select(request.problem, facts, constraints, recall(request.problem, facts))
+        except UnsupportedError as error:
+            raise UnsupportedError("; ".join([str(error), *notes])) from None

@@ -91,6 +91,11 @@ class ByPhases(Variant):
             any(own.squeezed for own in demands) or held > budget // 2,
         )
 
+    def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
+        """The most of any class. A GPU's passes before and after them have no loops."""
+        inner = [each.problem for each in phase_classes(p, self.lanes)]
+        return max(self.inner.loop_rounds(q, facts, self._share(budget, inner)) for q in inner)
+
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """The packed weights hold each class's own weights, and then their packing."""
         classes, packed = phase_classes(p, self.lanes), self.demand(p, facts, budget).packed_bytes

@@ -1,5 +1,6 @@
 """`Variant`: one family of kernels with its knobs set, and what it demands of a device."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -73,6 +74,13 @@ class Variant(ABC):
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
         """Names the layout of the packed weights. Variants with equal names can share them."""
         return "plain"
+
+    def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
+        """The most rounds of loops in a work-item, on any data. Loops over registers do not count.
+
+        Only a device that cuts loops short asks, and it is offered no variant that cannot say.
+        """
+        return math.inf
 
     def product(self, step: Step) -> Product | None:
         """For a trace: the intermediate that a launch has just written, if there is one."""

@@ -12,13 +12,16 @@ from convsel.selection.constraints import Constraints
 from convsel.selection.job import Job
 from convsel.selection.names import belongs_to, variant_named, variant_reading
 from convsel.selection.result import Rejection
-from convsel.selection.shapes import portable
+from convsel.selection.shapes import portable, shapes_of
 
 DEFAULT_WORKSPACE = 240 * 2**20
 """Without `max_workspace`, what a variant stays within unless more makes it far faster."""
 
 MAX_PACKED_BYTES = 2**32
 """Past this, packing takes longer than any run could win back."""
+
+_LOOP_MARGIN = 2
+"""Allows for a compiler that unrolls less than `Variant.loop_rounds` expects."""
 
 
 class Memory:
@@ -64,6 +67,16 @@ def eligible_jobs(
     return jobs, rejections
 
 
+def loop_note(facts: DeviceFacts) -> str:
+    """Says that a device cuts loops short, if it does."""
+    if not facts.max_loop_rounds:
+        return ""
+    return (
+        f"{facts.name} ends a work-item's loops after {facts.max_loop_rounds:,} rounds, so only"
+        " GPU variants that stay within that are offered"
+    )
+
+
 def _room_beside_tensors(p: ConvProblem, facts: DeviceFacts) -> int:
     """The device's memory that is left. Raises `UnsupportedError` if the tensors do not fit."""
     sizes = p.tensor_bytes
@@ -102,19 +115,26 @@ def _method_jobs(
     """One method's eligible jobs, or the reason why it has none."""
     if isinstance(way := _way_to(method, p), str):
         return way
-    variants, shaped = list(way.variants(p, facts)), facts
+    shaped = shapes_of(facts)[0] if facts.max_loop_rounds else facts
+    variants = list(way.variants(p, shaped))
     if name := constraints.variant:
         if not (named := variant_named(name, way, p, facts)):
             offered = ", ".join(variant.name for variant in variants)
-            return f"it has no variant {name!r} for this problem, only {offered}"
+            cause = f"it has no variant {name!r} for this problem, only {offered}"
+            return "; ".join(filter(None, (cause, loop_note(facts))))
         variants, shaped = [named[0]], named[1]
     elif constraints.packing:
-        reader = variant_reading(constraints.packing, way, p, facts)
+        reader = variant_reading(constraints.packing, way, p, shaped)
         variants += [reader] if reader and reader not in variants else []
     if not variants:
         return "none of its variants fits the device's work-groups and local memory"
 
     budget, limit, emulated = memory.budget, memory.limit, shaped.kind != facts.kind
+    if facts.max_loop_rounds:
+        rounds = [_LOOP_MARGIN * variant.loop_rounds(p, shaped, budget) for variant in variants]
+        variants = [v for v, n in zip(variants, rounds, strict=True) if n <= facts.max_loop_rounds]
+        if not variants:
+            return f"its work-items may loop {min(rounds):,.0f} times, and {loop_note(facts)}"
     jobs = [
         Job(p, v, shaped, budget, v.demand(p, shaped, budget), limit, emulated) for v in variants
     ]

@@ -6,7 +6,7 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.selection.candidates import DEFAULT_WORKSPACE, Memory
 from convsel.selection.estimate import counts_of, priced
 from convsel.selection.job import Job
-from convsel.selection.profiles import Profile
+from convsel.selection.profiles import Profile, nearest_profile
 
 WORTH_MORE_WORKSPACE = 2.0
 """How many times faster a job must be to take more than the default workspace."""
@@ -31,10 +31,13 @@ class Ranking:
     def _weighed(self, job: Job) -> tuple[float, float | None, Job]:
         """The job's place in the order, and its estimate."""
         counts = counts_of(job.variant, job.demand, job.problem, job.facts)
-        if job.emulated or (seconds := priced(counts, self._profile)) is None:
+        # On a CPU, a GPU's prices give its variants an order, but no time.
+        profile = nearest_profile(job.facts) if job.emulated else self._profile
+        if (seconds := priced(counts, profile)) is None:
             return math.inf, None, job
         over = job.demand.workspace_bytes > DEFAULT_WORKSPACE and self._limit is None
-        return seconds * WORTH_MORE_WORKSPACE if over else seconds, seconds, job
+        place = seconds * WORTH_MORE_WORKSPACE if over else seconds
+        return place, None if job.emulated else seconds, job
 
     def _roomier(self, job: Job) -> tuple[float, float | None, Job]:
         """The same for the job's best budget, if the caller has set none."""

@@ -10,7 +10,7 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod, MethodName
 from convsel.problem.problem import ConvProblem
 from convsel.selection.acl_rules import verdicts
-from convsel.selection.candidates import DEFAULT_WORKSPACE, eligible_jobs
+from convsel.selection.candidates import DEFAULT_WORKSPACE, eligible_jobs, loop_note
 from convsel.selection.constraints import Constraints
 from convsel.selection.evidence import SHIPPED, Evidence
 from convsel.selection.job import Job
@@ -62,7 +62,13 @@ def select(
         )
         for name, job in ranked
     ]
-    notes = (reason, packing_note, decision.workspace_note(winner), *evidence.notes)
+    notes = (
+        reason,
+        packing_note,
+        loop_note(facts),
+        decision.workspace_note(winner),
+        *evidence.notes,
+    )
     reason = "; ".join(filter(None, notes))
     selection = Selection(
         winner.method, winner.name, source, reason, (*candidates,), (*rejections,)

@@ -23,5 +23,7 @@ def gpu_shaped(facts: DeviceFacts) -> DeviceFacts:
 
 
 def shapes_of(facts: DeviceFacts) -> list[DeviceFacts]:
-    """The device's own facts first."""
-    return [facts, gpu_shaped(facts)] if facts.kind == "cpu" else [facts]
+    """Those that are offered first. A CPU's own variants need loops of any length."""
+    if facts.kind != "cpu":
+        return [facts]
+    return [gpu_shaped(facts)] if facts.max_loop_rounds else [facts, gpu_shaped(facts)]

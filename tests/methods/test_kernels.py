@@ -9,7 +9,7 @@ import convsel
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
-from convsel.selection.shapes import gpu_shaped
+from convsel.selection.shapes import gpu_shaped, shapes_of
 from tests.cases import LAYOUTS, check, data, problem, results, run_job
 
 MULTIPLIES = "^(gemm|indirect)"
@@ -76,7 +76,7 @@ def test_kernels_for_avx2_and_neon(device, lanes, registers, layout):
 def test_fft_has_every_radix(device, size):
     p = problem("src=1x1x90x120 filters=1x5x4")
     x, w, b = data(p)
-    for kind in {device.facts.kind, "gpu"}:
+    for kind in (shaped.kind for shaped in shapes_of(device.facts)):
         y = convsel.configure(x, w, b, variant=f"fft_{size}_{kind}", device=device).run()
         convsel.testing.assert_close(y, p, x, w, b)
 

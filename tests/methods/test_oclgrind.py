@@ -34,6 +34,29 @@ CASES = [
     ("src=1x520x1x3 filters=9x1x1", "^gemm"),
     ("src=1x2x1x90 filters=2x1x9", "^fft"),
 ]
+PLANE_PAST_LOCAL_MEMORY = ("src=1x1x48x48 filters=1x46x46", "^fft_48x48")
+SMALL_DEVICE = """
+import sys
+import convsel
+from tests.cases import check, check_methods, problem
+
+device = convsel.ConvolutionLayer("oclgrind").device
+assert (device.facts.max_group_size, device.facts.local_bytes) == (64, 16384)
+text, layout, only = sys.argv[1:]
+p = problem(text, layout)
+check(device, p, only=only, every_tile=True)
+if "winograd" in only:
+    assert len(check_methods(device, p)) == 5
+print("checked")
+"""
+
+
+def simulate(script, *arguments, **limits):
+    command = [sys.executable, "-c", script, *arguments]
+    variables = os.environ | oclgrind.environment() | limits
+    result = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
+    reports = re.sub(r"\d+ warnings? generated.\n", "", result.stderr)  # the compiler's tally
+    assert (result.stdout, reports[:2000]) == ("checked\n", "")
 
 
 @pytest.mark.slow
@@ -41,12 +64,12 @@ CASES = [
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("text", "only"), CASES)
 def test_no_stray_access_and_no_race(text, only, layout, kind):
-    result = subprocess.run(
-        [sys.executable, "-c", SCRIPT, text, layout, only, kind],
-        cwd=ROOT,
-        env=os.environ | oclgrind.environment() | {"OCLGRIND_LOCAL_MEM_SIZE": "49152"},
-        capture_output=True,
-        text=True,
-    )
-    reports = re.sub(r"\d+ warnings? generated.\n", "", result.stderr)  # the compiler's tally
-    assert (result.stdout, reports[:2000]) == ("checked\n", "")
+    simulate(SCRIPT, text, layout, only, kind, OCLGRIND_LOCAL_MEM_SIZE="49152")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("text", "only"), [*CASES, PLANE_PAST_LOCAL_MEMORY])
+def test_every_method_runs_on_a_small_device(text, only, layout):
+    limits = {"OCLGRIND_MAX_WGSIZE": "64", "OCLGRIND_LOCAL_MEM_SIZE": "16384"}
+    simulate(SMALL_DEVICE, text, layout, only, **limits)

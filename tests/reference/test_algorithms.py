@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 import convsel
@@ -48,7 +48,12 @@ def test_every_numpy_version_holds_the_contract(p):
 
 
 @pytest.mark.slow
-@settings(max_examples=40)
-@given(problems())
-def test_every_kernel_holds_the_contract_on_random_problems(device, p):
-    check(device, p)
+@pytest.mark.parametrize("draw", range(5))
+def test_every_kernel_holds_the_contract_on_random_problems(device, draw):
+    @seed(draw)
+    @settings(max_examples=8)
+    @given(problems())
+    def holds(p):
+        check(device, p)
+
+    holds()

@@ -49,6 +49,10 @@ class Regrouped(Variant):
         """The base's: only a timing tells the sizes apart."""
         return self.base.demand(p, facts, budget)
 
+    def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
+        """The base's."""
+        return self.base.loop_rounds(p, facts, budget)
+
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """The base's, resized."""
         plan, size = self.base.plan(p, facts, budget), self.size

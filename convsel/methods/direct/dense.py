@@ -1,5 +1,6 @@
 """DIRECT's kernel for any problem, which vectorises across output channels."""
 
+import math
 from dataclasses import dataclass
 
 from convsel.methods.common import costs
@@ -59,6 +60,10 @@ class Dense(DirectVariant):
             + costs.streaming(name, p, facts)
         )
         return Demand(work, packed)
+
+    def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
+        """A GPU's work-item has one tile."""
+        return math.inf if self.cpu else p.filter_size + p.taps + 2 * p.kernel_h
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """One launch."""

@@ -1,5 +1,6 @@
 """DIRECT's kernel for NHWC with one filter for each channel."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -73,6 +74,11 @@ class Depthwise(DirectVariant):
             + costs.streaming(name, p, facts)
         )
         return Demand(work, self.panels(p).size)
+
+    def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
+        """A GPU's work-item has one patch."""
+        height, width = self.patch(p)
+        return math.inf if self.cpu else height * (width + 2)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """One launch."""

@@ -1,5 +1,6 @@
 """DIRECT's kernel for few channels, which vectorises along a row."""
 
+import math
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -84,6 +85,11 @@ class Rows(DirectVariant):
             + costs.streaming(name, p, facts)
         )
         return Demand(work, self.panels(p).size)
+
+    def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
+        """A GPU's work-item stages its share of each channel's patch, and goes over the taps."""
+        each = ceil_div(self.patch(p), self.threads) + p.kernel_w * (p.kernel_h + 2) + 2
+        return math.inf if self.cpu else p.group_in_channels * each
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """One launch."""

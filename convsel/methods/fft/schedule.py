@@ -74,6 +74,13 @@ class Schedule:
         workspace, launches = sum(self.scratch.values()), self.launches * self.rounds.number
         return Demand(self._costs(), self.packed_bytes, workspace, launches, self.squeezed)
 
+    def loop_rounds(self) -> int:
+        """Of a GPU's work-item, which sums its outputs anew if the data is not finite."""
+        p, places = self.p, 2 * ceil_div(self.elements, self.threads) + 4
+        jobs = max(self.filters, self.rounds.total * max(p.in_channels, p.out_channels))
+        planes = 1 if self.local else ceil_div(jobs, self.slots)
+        return planes * places * (p.filter_size + 2 * len(self.plane.radices) + 16)
+
     def plan(self) -> Plan:
         """Up to three launches a round."""
         p, defines = self.p, self._defines()

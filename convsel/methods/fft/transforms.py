@@ -1,5 +1,6 @@
 """FFT's variant: a size of plane, on a CPU or on a GPU."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +39,10 @@ class OverlapSave(Variant):
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """The schedule's."""
         return Schedule(p, facts, self.plane, budget).demand()
+
+    def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
+        """The schedule's, on a GPU."""
+        return math.inf if self.cpu else Schedule(p, facts, self.plane, budget).loop_rounds()
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """The schedule's."""

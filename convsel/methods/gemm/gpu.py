@@ -44,6 +44,10 @@ class LoweredGemm(PanelVariant):
         )
         return Demand(work, self.panels(p).size, held, 2 * rounds.number)
 
+    def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
+        """The multiply's."""
+        return self.tile.loop_rounds(p.filter_size)
+
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Two launches a round."""
         tile, planner = self.tile, self.panels(p).planner(p, facts)

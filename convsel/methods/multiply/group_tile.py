@@ -88,6 +88,10 @@ class GroupTile:
         capacity = Rounds.within(budget, rows, row_bytes, multiple).capacity
         return Rounds(rows, min(capacity, round_up(rows, 4)))
 
+    def loop_rounds(self, depth: int) -> int:
+        """Those of a work-item that multiplies over `depth`."""
+        return (-(-depth // self.depth) + 2) * (self.depth + 2)
+
     def work(self, blocks: int, depth: int, facts: DeviceFacts) -> Costs:
         """The work of one launch. However few the blocks, each step waits for its loads."""
         own = -(-blocks // facts.compute_units)
@@ -128,11 +132,14 @@ _TILES = (
     GroupTile(32, 32, 16, 4, 4),
     GroupTile(128, 16, 8, 4, 4),
 )
+_LEAST_TILE = GroupTile(16, 16, 8, 4, 4)
+"""For a device, or a driver's build of a kernel, that allows none of those: 16 work-items."""
 
 
 def portable_tiles(p: ConvProblem, facts: DeviceFacts) -> list[GroupTile]:
     """The tiles of the portable multiply that suit a problem and a device."""
-    return [tile for tile in _TILES if tile.suits(facts, p.group_out_channels)]
+    tiles = [tile for tile in _TILES if tile.suits(facts, p.group_out_channels)]
+    return tiles or [_LEAST_TILE] * _LEAST_TILE.suits(facts, p.group_out_channels)
 
 
 def read_matrix(raw: Array, p: ConvProblem, slices: int, capacity: int) -> Array:

@@ -95,6 +95,10 @@ class ImplicitMultiply(PanelVariant):
         partial = parts * _padded_outputs(p) * FLOAT_BYTES
         return Demand(work + costs.family("parts_gpu", added=partial / units), packed, partial, 2)
 
+    def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
+        """One part's, or the sum over the parts."""
+        return self.tile.loop_rounds(-(-p.filter_size // self.parts)) + self.parts
+
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """The multiply, and then the sum of its parts."""
         tile, parts, planner = self.tile, self.parts, self.panels(p).planner(p, facts)

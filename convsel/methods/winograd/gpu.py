@@ -1,5 +1,6 @@
 """WINOGRAD on a GPU: the two transforms and the multiply are launches of their own."""
 
+import math
 from dataclasses import dataclass
 
 from convsel.methods.common import costs
@@ -60,6 +61,11 @@ class StagedWinograd(WinogradVariant):
         )
         notes = rounds.capacity * p.in_channels * _NOTE_BYTES
         return Demand(work, packed, held + notes, 3 * rounds.number)
+
+    def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
+        """Far more than the multiply: data that is not finite has a tile's outputs summed anew."""
+        outputs = math.prod(axis.outputs for axis in self.tiling.axes)
+        return (outputs + 3) * (p.filter_size + self.tiling.points)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Three launches a round."""

@@ -55,6 +55,14 @@ def is_nvidia(device: cl.Device) -> bool:
     return "NVIDIA" in device.platform.name
 
 
+def understates_groups(device: cl.Device) -> bool:
+    """Whether a kernel runs in any work-group that the device allows, whatever limit it reports.
+
+    NVIDIA's compiler fits registers to the required size. On llvmpipe every kernel reports 32.
+    """
+    return is_nvidia(device) or "llvmpipe" in device.name
+
+
 def takes_host_pointers(device: cl.Device) -> bool:
     """Whether a kernel may be given the address of any NumPy array."""
     # OpenCL 1.2 does not know the question, and pyopencl built for it lacks the names.

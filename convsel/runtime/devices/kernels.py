@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import platformdirs
 import pyopencl as cl
 
-from convsel.runtime.devices.drivers import is_nvidia
+from convsel.runtime.devices.drivers import understates_groups
 from convsel.runtime.devices.environment import variables
 
 
@@ -41,7 +41,7 @@ def make_kernel(program: cl.Program, name: str) -> cl.Kernel:
 
 def largest_group(kernel: cl.Kernel, device: cl.Device) -> int:
     """The most work-items in a group of this kernel. Mali and Adreno allow a large one fewer."""
-    if is_nvidia(device):  # it fits registers to the required size, and its answer may understate
+    if understates_groups(device):
         return device.max_work_group_size
     return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
 

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyopencl as cl
 
-from convsel.errors import Fault, KernelFault
+from convsel.errors import Fault, GroupTooLarge, KernelFault
 from convsel.plan.plan import Launch, View
 from convsel.runtime.devices.device import OpenCLDevice
-from convsel.runtime.devices.kernels import make_kernel
+from convsel.runtime.devices.kernels import largest_group, make_kernel
 from convsel.runtime.devices.memory import Scratch
 from convsel.runtime.executors.eventless import starter
 from convsel.runtime.sources import source_of
@@ -113,8 +113,17 @@ class Launcher:
 
     def _kernel(self, source: str, launch: Launch) -> cl.Kernel:
         try:
-            return make_kernel(self._device.program(source), launch.kernel)
+            kernel = make_kernel(self._device.program(source), launch.kernel)
+            largest = largest_group(kernel, self._device.opencl)
         except cl.Error as error:
             lines = str(error).splitlines()
             cause = next((line for line in lines if "error" in line), lines[0])
             raise self._blame(Fault("build", cause.strip(), launch.kernel, str(error))) from None
+        if launch.group_size <= largest:
+            return kernel
+        cause = (
+            f"the driver allows {launch.kernel} work-groups of {largest}, not {launch.group_size}"
+        )
+        refusal = GroupTooLarge(cause, None, Fault("launch", cause, launch.kernel))
+        refusal.largest = largest
+        raise refusal
