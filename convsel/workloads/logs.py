@@ -16,8 +16,12 @@ from convsel.workloads.workload import Entry, Skipped, Workload, described_probl
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _RECORD = re.compile(rf"(?={onednn.PREFIX}|MIOpen\(\w+\))")
+_ANY_NOTATION = re.compile(r"conv|dnn|miopen|src=|filters=|(?:ic|mb|g)\d|^\s*--", re.IGNORECASE)
+"""Most of a log is noise, which this passes over quickly."""
+_WRAPPED = re.compile(r"\s*(-[A-Za-z_]|--\w+)\s+\w")
+_OUR_KEY = re.compile("src=|filters=", re.IGNORECASE)
 _OURS = re.compile(
-    r"(?:\b(?:\w+=[^\s\"'`]+|fast_math|dynamic_weights|transposed|\w+_gradient)\s+)*"
+    r"(?:\b(?:\w+=[^\s\"'`]+|fast_math|dynamic_weights|transposed|\w+_gradient)\s+){0,20}"
     r"(?:\b(?:src|filters)=\d+x|^(?:src|filters)=)[^#\"'`|;]*",
     re.IGNORECASE,
 )
@@ -83,7 +87,7 @@ class _Reader:
         """`files` are the text's own, last, and those that led to it."""
         for number, line in _joined_lines(_COLOUR.sub("", text)):
             # Threads that share a log can put several records on one line.
-            for record in filter(str.strip, _RECORD.split(line)):
+            for record in filter(_ANY_NOTATION.search, _RECORD.split(line)):
                 place = f"{label}line {number}"
                 if not self._log_record(record, place) and benchdnn.uncommented(record).strip():
                     self._typed_line(record.strip(), place, files)
@@ -112,7 +116,7 @@ class _Reader:
             for command in re.split(r"(?=MIOpenDriver)", text):
                 if miopen.command_start(command):
                     self._driver_command(command, place, "asked")
-        elif "=" in text and (
+        elif _OUR_KEY.search(text) and (
             ours := [each[0] for each in _OURS.finditer(benchdnn.uncommented(text))]
         ):
             for each in ours:
@@ -163,16 +167,17 @@ class _Reader:
 
 def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
     """Each line with its number, joined to the next where a backslash or a wrapped command says."""
-    first, held = 1, ""
+    first, parts, is_command = 1, [""], False
     for number, line in enumerate(text.split("\n"), 1):
-        if held.rstrip().endswith("\\") and benchdnn.uncommented(held) and not _RECORD.search(line):
-            start = held.rstrip()[:-1]
+        last = parts[-1].rstrip()
+        if last.endswith("\\") and benchdnn.uncommented(last) == last and not _RECORD.search(line):
             # benchdnn goes on with the same word, and a shell does unless there is a space.
+            start = last[:-1]
             listing = start.rstrip().endswith((",", "+", ":", "=")) and line.lstrip()[:1] != "-"
-            held = start.rstrip() + line.lstrip() if listing else start + line
-        elif re.match(r"\s*(-[A-Za-z_]|--\w+)\s+\w", line) and miopen.command_start(held):
-            held = f"{held.rstrip(' ^`')} {line}"
+            parts[-1:] = (start.rstrip(), line.lstrip()) if listing else (start, line)
+        elif _WRAPPED.match(line) and (is_command or miopen.command_start("".join(parts))):
+            parts[-1:], is_command = (last.rstrip("^`"), f" {line}"), True
         else:
-            yield first, held
-            first, held = number, line
-    yield first, held
+            yield first, "".join(parts)
+            first, parts, is_command = number, [line], False
+    yield first, "".join(parts)

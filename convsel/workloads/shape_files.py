@@ -158,8 +158,10 @@ def _entry(file_name: str, names: list[str], cells: list[str]) -> Entry:
         found = re.fullmatch(r"\d\.?(\d*)[eE]\+?0?(\d)", row[name])
         if found and len(found[1]) >= int(found[2]):
             row[name] = format(Decimal(row[name]), "f")
-        if re.fullmatch(r"[1-9]\d{0,2}\.000", row[name]):
-            raise ArgumentError(f"{name} is {row[name]}, which may be thousands; drop the point")
+        if re.fullmatch(r"[1-9]\d{0,2}[.,]000", row[name]):
+            raise ArgumentError(f"{name} is {row[name]}, which may be thousands; use digits only")
+        if grouped := re.fullmatch(r"[1-9]\d{0,2}([.,'\s])\d{3}(\1\d{3})*", row[name]):
+            row[name] = row[name].replace(grouped[1], "")
     with argument_errors():
         problem = ConvProblem(**{n: row[n] for n in REQUIRED + OPTIONAL if n in row})
         numbers = _COUNT.validate_python(

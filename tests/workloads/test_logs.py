@@ -74,6 +74,7 @@ def test_a_problem_is_found_whatever_is_around_it(line, around):
     [
         (f"{FIND}\n{CALL}", 1),
         (FIND, 1),
+        (EXEC.replace("exec", "create_nested:cache_miss").replace("mb1", "mb2") + f"\n{EXEC}", 1),
         (f"{DRIVER}\n{FIND}\n{CALL}\n{CALL}", 2),
         (f"{DRIVER} && {DRIVER}", 2),
         (f"{CALL}{CALL}\n{EXEC}{EXEC}", 4),

@@ -65,6 +65,7 @@ ROW = "b,3,8,9,4,3,2,1,2\n"
         ('"' + ROW, "quote"),
         (ROW.replace(",2\n", ',"2\n'), "quote"),
         (ROW.replace("8", "eight"), "height"),
+        (ROW.replace("8", '"8,000"'), "thousands"),
         ("b,3,8\n", "3 cells"),
     ],
 )
@@ -74,6 +75,11 @@ def test_a_bad_row_costs_that_row_only(bad, cause, after):
     assert len(found.entries) == 1 + after.count("\n")
     ((name, reason, unread),) = (vars(each).values() for each in found.skipped)
     assert name == "line 3" and cause in reason and unread
+
+
+@pytest.mark.parametrize("cell", ['"1,024"', "1.024", "1 024", "1'024"])
+def test_thousands_may_be_grouped(tmp_path, cell):
+    assert read(tmp_path, CLEAN.replace(",9,", f",{cell},"))[0].problem.width == 1024
 
 
 def test_a_cell_may_span_lines_and_a_header_may_repeat():

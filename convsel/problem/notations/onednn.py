@@ -30,8 +30,8 @@ def log_stage(columns: list[str]) -> str | None:
     """ "create" or "run" if the line is of a convolution, even one that is cut short."""
     stage = next((each for each in columns if each.startswith(("exec", "create"))), "exec")
     cut = len(columns[-1]) > 2 and any(kind.startswith(columns[-1]) for kind in _KINDS)
-    # Lines on why an implementation was passed over describe no layer of their own.
-    if stage.endswith((":dispatch", ":check")) or {"error", "warn", "info"} & set(columns):
+    # A part of another primitive is no layer of its own, nor is a kernel that was passed over.
+    if re.search("_nested|:dispatch|:check", stage) or {"error", "warn", "info"} & set(columns):
         return None
     if not cut and set(_KINDS).isdisjoint(columns):
         return None
