@@ -8,8 +8,10 @@ from convsel.selection.estimate import counts_of, priced
 from convsel.selection.job import Job
 from convsel.selection.profiles import Profile, nearest_profile
 
-WORTH_MORE_WORKSPACE = 2.0
+WORTH_MORE_WORKSPACE = 1.5
 """How many times faster a job must be to take more than the default workspace."""
+_PER_EXCESS = 0.14
+"""And a tenth faster again for each doubling past it."""
 
 
 class Ranking:
@@ -35,8 +37,9 @@ class Ranking:
         profile = nearest_profile(job.facts) if job.emulated else self._profile
         if (seconds := priced(counts, profile)) is None:
             return math.inf, None, job
-        over = job.demand.workspace_bytes > DEFAULT_WORKSPACE and self._limit is None
-        place = seconds * WORTH_MORE_WORKSPACE if over else seconds
+        place, excess = seconds, job.demand.workspace_bytes / DEFAULT_WORKSPACE
+        if excess > 1 and self._limit is None:
+            place *= WORTH_MORE_WORKSPACE * excess**_PER_EXCESS
         return place, None if job.emulated else seconds, job
 
     def _roomier(self, job: Job) -> tuple[float, float | None, Job]:

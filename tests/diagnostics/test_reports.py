@@ -93,9 +93,9 @@ def test_old_reports_are_pruned(device, cache, monkeypatch):
 
 def test_version_1_opens_whole_and_a_damaged_report_is_named(tmp_path):
     text = (DATA / "fault_v1/report.json").read_text()
-    assert json.loads(
-        reports.read_report(DATA / "fault_v1")[0].model_dump_json(exclude_unset=True)
-    ) == json.loads(text)
+    opened = json.loads(reports.read_report(DATA / "fault_v1")[0].model_dump_json())
+    stored = json.loads(text)
+    assert opened.pop("device").items() >= stored.pop("device").items() and opened == stored
     for damaged, cause in (
         (text[:99], "JSON"),
         (text.replace('"version": 1', '"version": 2'), "upgrade"),

@@ -1,12 +1,16 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pyopencl as cl
+import pyopencl.array
 import pyopencl.array as cla
+import pyopencl.tools
 import pytest
 
 import convsel
 from convsel import ArgumentError, Tensor, TensorInfo
+from convsel.runtime.tensors.arrays import foreign_events
 from tests.cases import data, problem
 
 
@@ -181,3 +185,30 @@ def test_runs_go_through_pyopencl_where_the_loader_is_out_of_reach(device, monke
     layer = convsel.configure(p, method="fft", device=device)
     y = layer.run(convsel.Tensor.from_numpy(x, device=device), weights=w, biases=b).numpy()
     convsel.testing.assert_close(y, p, x, w, b)
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_pyopencl_arrays_may_be_in_svm(opencl_case, offset):
+    case, queue = opencl_case, opencl_case.device.queue
+    allocator = pyopencl.tools.SVMAllocator(queue.context, queue=queue)
+
+    def in_svm(values):
+        whole = np.stack([values] * (1 + offset))
+        return pyopencl.array.to_device(queue, whole, allocator=allocator)[offset]
+
+    x, w, b = map(in_svm, (case.x, case.w, case.b))
+    out = in_svm(np.zeros(case.problem.dst_shape, np.float32))
+    for y in (
+        case.layer(x, w, b).run(),
+        case.layer(x, w, b).run(out=out),
+        case.layer().run(out=out),
+    ):
+        case.check(y)
+
+
+def test_another_queue_is_flushed_before_its_event_is_waited_for(opencl_case):
+    flushed = []
+    other = SimpleNamespace(flush=lambda: flushed.append(True))
+    own, foreign = (SimpleNamespace(command_queue=q) for q in (opencl_case.device.queue, other))
+    assert foreign_events(opencl_case.device.queue, [own, foreign]) == [foreign] and flushed
+    assert foreign_events(opencl_case.device.queue, [own]) is None

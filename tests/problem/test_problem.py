@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -157,3 +159,23 @@ def test_conv2d_info_stands_for_its_members():
     whole = ConvProblem.from_args(X, weights, conv_info=Conv2dInfo(pads, **members))
     assert whole == ConvProblem.from_args(X, weights, conv_info=pads, **members)
     assert convsel.validate(whole, device="numpy")
+
+
+@pytest.mark.parametrize(
+    ("layout", "src", "weights", "order"),
+    [
+        ("nhwc", (1, 9, 9, 16), (1, 3, 3, 16), (3, 1, 2, 0)),
+        ("nhwc", (1, 9, 9, 3), (1, 3, 3, 6), (3, 1, 2, 0)),
+        ("nchw", (1, 16, 9, 9), (1, 16, 3, 3), (1, 0, 2, 3)),
+    ],
+)
+def test_acls_depthwise_weights_get_the_transposition_that_makes_them_fit(
+    layout, src, weights, order
+):
+    options = {"num_groups": src[-1 if layout == "nhwc" else 1], "data_layout": layout}
+    with pytest.raises(ArgumentError, match=re.escape(f"weights.transpose{order}")):
+        ConvProblem.from_args(src, weights, **options)
+    assert (
+        ConvProblem.from_args(src, tuple(weights[i] for i in order), **options).group_in_channels
+        == 1
+    )

@@ -4,11 +4,13 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import convsel
 from convsel import ActivationLayerInfo, ArgumentError, QuantizationInfo, dequantize, quantize
 from convsel.methods.common.output_stage import OutputStage
+from convsel.reference.requantization import requantized
 from tests.cases import problem
 
 
@@ -100,3 +102,25 @@ def test_per_channel_scales_run_along_the_first_axis():
 def test_bad_input_is_refused(call, cause):
     with pytest.raises(ArgumentError, match=cause):
         call()
+
+
+@settings(max_examples=300)
+@given(
+    st.floats(-40, 14),
+    st.integers(-128, 127),
+    st.sampled_from([None, *convsel.ActivationFunction]),
+    st.lists(st.integers(-12, 24).map(lambda n: n / 4), min_size=2, max_size=2),
+    st.sampled_from((0.25, 0.013, 1.0)),
+)
+def test_the_oracles_own_output_stage_agrees_with_the_methods(power, offset, function, ab, scale):
+    p = replace(
+        convsel.ConvProblem.parse("src=1x1x1x1 filters=2x1x1 type=qasymm8_signed src_q=1"),
+        weights_quantization=QuantizationInfo((2.0**power, 2.0 ** round(power))),
+        dst_quantization=QuantizationInfo(scale, offset),
+        act_info=ActivationLayerInfo(function, *ab),
+    )
+    spread = np.rint(np.linspace(-300, 300, 2001) * scale / 2.0**power)
+    sums = np.clip([*spread, *range(-9, 9), -(2**31), 2**31], -(2**31), 2**31 - 1)[:, None].repeat(
+        2, 1
+    )
+    np.testing.assert_array_equal(requantized(p, sums), OutputStage.of(p).apply(sums))

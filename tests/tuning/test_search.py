@@ -145,3 +145,18 @@ def test_a_device_times_one_thing_at_a_time(monkeypatch):
 def test_bad_arguments_are_named(keywords):
     with pytest.raises(convsel.ArgumentError, match=r"slow|seconds|magic"):
         convsel.tune(SMALL, **keywords)
+
+
+def test_a_change_to_one_methods_kernels_keeps_the_records_of_the_others(device, plant):
+    p, limits = problem("src=2x5x9x8 filters=6x3x3 pad=1,1,1,1"), {"device": device}
+    for method in ("gemm", "fft"):
+        convsel.tune(p, mode="rapid", method=method, **limits)
+
+    def timed():
+        selection = convsel.explain(p, **limits)
+        return {each.method for each in selection.candidates if each.measured_seconds}, selection
+
+    assert timed()[0] == {"GEMM", "FFT"}
+    plant("fft/butterflies.h", "// Mixed-radix", "// Changed: mixed-radix")
+    methods, selection = timed()
+    assert methods == {"GEMM"} and "as their kernels have changed" in selection.reason

@@ -91,8 +91,7 @@ class OpenCLExecutor:
     def _run_indirectly(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> None:
         """For arrays that are on the host, in SVM, at an offset, or in one buffer with another."""
         lent, arrays = self._device.lent, (*inputs, *outputs)
-        if on_loan := not all(map(is_in_buffer, arrays)):
-            lent.append(arrays)
+        on_loan = not all(map(is_in_buffer, arrays))
         try:
             ends = [self._source(number, array) for number, array in enumerate(inputs)]
             events = [event for array in arrays for event in getattr(array, "events", ())]
@@ -100,7 +99,7 @@ class OpenCLExecutor:
             for number, (array, own) in enumerate(zip(outputs, shared, strict=True)):
                 ends.append(self._staged(f"output {number}", array.nbytes) if own is None else own)
             if on_loan:
-                lent.append(ends)
+                lent.append((arrays, ends))
             done = self._launcher.start(self._run, ends, events, wants_event=True)
             assert done is not None
             for array, end, own in zip(outputs, ends[len(inputs) :], shared, strict=True):
