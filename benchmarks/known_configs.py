@@ -1,4 +1,4 @@
-"""Regenerate a profile's known-config table for the layers of benchmarks/shapes/well_known.csv.
+"""Write a device's known-config table for the layers of benchmarks/shapes/well_known.csv.
 
 A layer gets a row where another variant beats the cost model by a tenth, and does so again
 when measured afresh. No geometry of the speed benchmarks gets one.
@@ -13,9 +13,10 @@ from pydantic import TypeAdapter
 from benchmarks.regret import afresh
 from convsel import ConvProblem, DataLayout
 from convsel.runtime.devices.lookup import find_device
+from convsel.runtime.folders import write_whole
 from convsel.selection.constraints import Constraints
 from convsel.selection.evidence import Evidence
-from convsel.selection.known_configs import KnownConfig
+from convsel.selection.known_configs import KnownConfig, Table
 from convsel.selection.result import leaders
 from convsel.selection.selector import select
 from convsel.tuning.survey import Batch, prebuilt, time_variants
@@ -73,7 +74,8 @@ def main() -> None:
                 name = names[replace(problem, data_layout=DataLayout.NCHW, batch=1)]
                 origin = f"{name}, measured {gain:.2f} times as fast as the model's {variants[0]}"
                 rows.append(KnownConfig(problem.timing_key, fastest, origin))
-    options.table.write_bytes(TypeAdapter(list[KnownConfig]).dump_json(rows, indent=1) + b"\n")
+    table = TypeAdapter(Table).dump_json(Table(device.facts, rows), indent=1)
+    write_whole(options.table, table + b"\n")
     print(f"{len(rows)} rows for {sum(map(len, layers))} problems")
 
 

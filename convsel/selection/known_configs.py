@@ -1,12 +1,11 @@
-"""Well-known layers on which measurement beat the cost model, for the devices with a profile."""
+"""Well-known layers on which measurement beat the cost model, by the device that measured them."""
 
 from dataclasses import dataclass
 from functools import cache
 
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
-from convsel.selection.data import read_data
-from convsel.selection.profiles import load_profile, nearest_name
+from convsel.selection.data import read_folder
 
 
 @dataclass(frozen=True)
@@ -18,16 +17,25 @@ class KnownConfig:
     origin: str
 
 
+@dataclass(frozen=True)
+class Table:
+    """One file of heuristics/known_configs/."""
+
+    facts: DeviceFacts
+    rows: list[KnownConfig]
+
+
 def known_config(problem: ConvProblem, facts: DeviceFacts) -> KnownConfig | None:
     """A measurement says little of any device but its own, so no other gets the row."""
-    name = nearest_name(facts)
-    if load_profile(name).facts.identity != facts.identity:
-        return None
-    return table(name).get(problem.timing_key)
+    rows = _rows_by_device().get(facts.identity)
+    return rows.get(problem.timing_key) if rows else None
+
+
+def tables() -> list[Table]:
+    """All that ship."""
+    return read_folder("known_configs", Table)
 
 
 @cache
-def table(profile: str) -> dict[str, KnownConfig]:
-    """The rows of one file in heuristics/known_configs/."""
-    rows = read_data(f"known_configs/{profile}.json", list[KnownConfig])
-    return {row.problem: row for row in rows}
+def _rows_by_device() -> dict[str, dict[str, KnownConfig]]:
+    return {each.facts.identity: {row.problem: row for row in each.rows} for each in tables()}

@@ -10,11 +10,10 @@ from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from convsel.selection.estimate import counts_of, priced
 from convsel.selection.evidence import Evidence, Timing
-from convsel.selection.known_configs import table
+from convsel.selection.known_configs import tables
 from convsel.selection.profiles import (
     CPU_PROFILE,
     GPU_PROFILE,
-    POCL_PROFILE,
     PROFILES,
     load_profile,
 )
@@ -171,15 +170,15 @@ def test_a_work_group_size_can_be_tuned_and_pinned():
         assert (choice.selection.variant, choice.jobs[0].plan.run[0].group_size) == (variant, 64)
 
 
-@pytest.mark.parametrize("name", PROFILES)
-def test_known_configs_apply_to_their_own_device_and_to_no_benchmark(name):
-    facts = load_profile(name).facts
+@pytest.mark.parametrize("table", tables(), ids=lambda table: table.facts.name)
+def test_known_configs_apply_to_their_own_device_and_to_no_benchmark(table):
+    facts = table.facts
     files = [ROOT / "benchmarks/shapes" / f"{each}.csv" for each in ("networks", "large_kernels")]
     benchmarked = {layer.problem for path in files for layer in read_shapes(path)}
-    assert table(name) or name == POCL_PROFILE  # where nothing beat the model
-    for row in table(name).values():
+    assert table.rows
+    for row in table.rows:
         p = convsel.ConvProblem.parse(row.problem)
-        selection = convsel.explain(p, target=name)
+        selection = select(p, facts, Constraints()).selection
         assert (selection.source, selection.variant) == ("known-config", row.variant)
         assert row.origin in selection.reason
         assert replace(p, batch=1, data_layout="nchw") not in benchmarked
