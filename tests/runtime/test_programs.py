@@ -33,12 +33,14 @@ def test_truncated_and_unwritable_caches_only_cost_time(convolves, tmp_path):
 
 
 @pytest.mark.slow
-def test_pyopencls_database_may_be_damaged_or_unwritable(convolves, tmp_path):
+def test_pyopencls_database_may_be_damaged_or_unwritable(convolves, run, device, tmp_path):
     convolves(XDG_CACHE_HOME=tmp_path)
     (path,) = tmp_path.glob("pytools/*invoker*.sqlite")
     with closing(sqlite3.connect(path)) as database, database:
         assert database.execute("UPDATE dict SET key_value = x'8004'").rowcount
-    convolves(XDG_CACHE_HOME=tmp_path)
+    refusal = run(SCRIPT, CONVSEL_DEVICE=device.name, XDG_CACHE_HOME=str(tmp_path)).stderr
+    assert f"delete {path.parent}, or set PYOPENCL_NO_CACHE=1" in refusal.splitlines()[-1]
+    convolves(XDG_CACHE_HOME=tmp_path, PYOPENCL_NO_CACHE=1)
     path.write_bytes(b"no database" * 100)
     convolves(XDG_CACHE_HOME=tmp_path)
     convolves(XDG_CACHE_HOME=path / "below a file")

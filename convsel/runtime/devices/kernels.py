@@ -1,12 +1,10 @@
 """Making a kernel of a built program.
 
-pyopencl generates some Python for each kernel, keeps it in a database in pytools' cache folder, and
-fails where that is damaged or cannot be written.
+pyopencl generates some Python for each kernel and keeps it in a database in pytools' cache folder,
+which it opens as it makes its first kernel. It fails where that is damaged or cannot be written.
 """
 
 import atexit
-import importlib
-import linecache
 import os
 from functools import cache
 from tempfile import TemporaryDirectory
@@ -14,29 +12,31 @@ from tempfile import TemporaryDirectory
 import platformdirs
 import pyopencl as cl
 
+from convsel.errors import DeviceError
 from convsel.runtime.devices.drivers import understates_groups
 from convsel.runtime.devices.environment import variables
 
 
 def make_kernel(program: cl.Program, name: str) -> cl.Kernel:
-    """A kernel that leaves nothing behind.
-
-    Where its Python is generated anew, the text would stay in `linecache` for good, and make every
-    later kernel slower to create.
-    """
-    _check_database_folder()
-    before = set(linecache.cache)
+    """A kernel, with a spare database if pyopencl cannot open its usual one."""
     try:
-        kernel = cl.Kernel(program, name)
+        if _has_database_folder():
+            return cl.Kernel(program, name)
     except cl.Error:
         raise
     except Exception:  # a damaged database can raise whatever unpickling can
-        _use_spare_database()
-        kernel = cl.Kernel(program, name)
-    for added in set(linecache.cache) - before:
-        if added.startswith("<generated"):
-            linecache.cache.pop(added, None)
-    return kernel
+        pass
+    folders = dict.fromkeys(("XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"), _spare_folder())
+    try:
+        with variables(folders):
+            return cl.Kernel(program, name)
+    except cl.Error:
+        raise
+    except Exception as error:
+        raise DeviceError(
+            f"pyopencl's cache is damaged ({error!r:.100}); delete {_database_folder()}, or set"
+            " PYOPENCL_NO_CACHE=1"
+        ) from error
 
 
 def largest_group(kernel: cl.Kernel, device: cl.Device) -> int:
@@ -46,19 +46,22 @@ def largest_group(kernel: cl.Kernel, device: cl.Device) -> int:
     return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
 
 
+def _database_folder(create: bool = False) -> str:
+    return platformdirs.user_cache_dir("pytools", "pytools", ensure_exists=create)
+
+
 @cache
-def _check_database_folder() -> None:
+def _has_database_folder() -> bool:
     """pytools prints a traceback of its own if it cannot make this."""
     try:
-        if "PYOPENCL_NO_CACHE" not in os.environ:
-            platformdirs.user_cache_dir("pytools", "pytools", ensure_exists=True)
+        return "PYOPENCL_NO_CACHE" in os.environ or os.access(_database_folder(True), os.W_OK)
     except OSError:
-        _use_spare_database()
+        return False
 
 
-def _use_spare_database() -> None:
-    """Have pyopencl open its database anew, in a folder that lasts as long as this process."""
+@cache
+def _spare_folder() -> str:
+    """One that lasts as long as this process."""
     folder = TemporaryDirectory(prefix="convsel-", ignore_cleanup_errors=True)
     atexit.register(folder.cleanup)
-    with variables(dict.fromkeys(("XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"), folder.name)):
-        importlib.reload(importlib.import_module("pyopencl.invoker"))
+    return folder.name
