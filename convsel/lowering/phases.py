@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convsel.lowering.phase_classes import PhaseClass, phase_classes, phases_of
+from convsel.lowering.thinning import thinned_variants
 from convsel.methods import fft
 from convsel.methods.common import costs
 from convsel.methods.common.in_numpy import NumpyVariant
@@ -231,7 +232,8 @@ def _lowered(p: ConvProblem, facts: DeviceFacts, inner: Variants | None) -> Iter
 
 
 def _variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
-    return _lowered(p, facts, fft.METHOD.variants)
+    yield from _lowered(p, facts, fft.METHOD.variants)
+    yield from thinned_variants(p, facts)
 
 
 def _unlisted(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:

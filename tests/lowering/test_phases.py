@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convsel
+from convsel.runtime.trace import trace
 from convsel.selection.profiles import PROFILES
-from tests.cases import check, data, problem
+from tests.cases import check, data, jobs, problem
 
 CASES = {
     "four classes": ("src=2x2x31x45 filters=3x11x9 stride=2x2 pad=5,4,0,3 act=relu", "nchw", "f32"),
@@ -21,6 +22,16 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_phases_hold_the_contract(device, case):
     check(device, problem(*CASES[case]), only="by_phases")
+
+
+@pytest.mark.parametrize("case", ["four classes", "one class"])
+def test_a_gpu_may_thin_out_the_result_of_stride_1(device, case):
+    p = problem(*CASES[case])
+    x, w, b = data(p)
+    x.flat[700] = np.nan
+    check(device, p, x, w, b, only="thinned")
+    (job,) = (each for each in jobs(p, device.facts) if "thinned" in each.name)
+    assert trace(device, job, *data(p)).first_departure is None
 
 
 def test_a_nan_reaches_only_the_windows_that_hold_it(device):
@@ -50,9 +61,10 @@ def test_phases_are_traced_and_their_packed_weights_come_back(device):
     x, w, b = data(p)
     pads = convsel.PadStrideInfo.explicit(2, 2, 0, 3, 5, 4)
     options = {"conv_info": pads, "act_info": p.act_info, "device": device}
-    layer = convsel.configure(x, w, b, method="fft", **options)
-    trace = layer.trace()
-    assert trace.first_departure is None and {"packed_3", "inputs_0", "dst"} <= set(trace.buffers)
+    variant = next(job.name for job in jobs(p, device.facts) if "by_phases" in job.name)
+    layer = convsel.configure(x, w, b, variant=variant, **options)
+    found = layer.trace()
+    assert found.first_departure is None and {"packed_3", "inputs_0", "dst"} <= set(found.buffers)
     packed, info = layer.reshaped_weights()
     again = convsel.configure(x, packed, b, weights_info=info, **options)
     assert again.selection.variant == layer.selection.variant

@@ -75,6 +75,20 @@ def test_neighbouring_problems_have_neighbouring_estimates(target, drawn):
         assert seconds(other, target) < CLIFF * more * own, f"{name} than {p}"
 
 
+@pytest.mark.parametrize(
+    ("text", "change"),
+    [
+        ("src=1x1x256x256 filters=1x128x128", "a row more"),
+        ("src=1x8x198x198 filters=8x134x134", "an image more"),
+        ("src=1x3x305x305 filters=3x49x49", "a longer stride"),
+    ],
+)
+def test_a_gpu_keeps_a_plane_in_local_memory_and_its_launches_few(text, change):
+    p = problem(text)
+    other = replace(p, **NEIGHBOURS[change](p))
+    assert seconds(other, "nvidia-h100") < 3 * seconds(p, "nvidia-h100")
+
+
 @pytest.mark.parametrize("target", PROFILES)
 @settings(max_examples=60)
 @given(p=large_kernels())

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from convsel.methods.fft.in_numpy import NumpyFft
 from convsel.methods.fft.planes import all_planes, planes
+from convsel.methods.fft.schedule import COMPLEX_BYTES
 from convsel.methods.fft.transforms import OverlapSave
 from convsel.methods.method import Method
 from convsel.plan.variant import Variant
@@ -30,7 +31,8 @@ def _unit(facts: DeviceFacts) -> int:
 def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     if facts.kind == "numpy":
         return [NumpyFft()]
-    return [OverlapSave(plane, facts.kind == "cpu") for plane in planes(p, _unit(facts))]
+    local = 0 if facts.kind == "cpu" else facts.local_bytes // COMPLEX_BYTES
+    return [OverlapSave(plane, facts.kind == "cpu") for plane in planes(p, _unit(facts), local)]
 
 
 def _unlisted(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:

@@ -131,8 +131,8 @@ def _steps(plane: Plane, rows: _Axis, columns: _Axis) -> tuple[int, int]:
     return rows.step(plane.height), columns.step(plane.width)
 
 
-def planes(p: ConvProblem, unit: int) -> list[Plane]:
-    """The planes worth comparing."""
+def planes(p: ConvProblem, unit: int, local: int = 0) -> list[Plane]:
+    """The planes worth comparing. One of up to `local` values fits a GPU's local memory."""
     rows, columns = _axes(p.axes)
     folded = p.kernel_h == 1
     if folded:
@@ -151,7 +151,10 @@ def planes(p: ConvProblem, unit: int) -> list[Plane]:
     filled = {plane: size for plane in found if (size := plane.pairs(p) * plane.size)}
     # Small planes have small filter spectra, which can make up for some waste but not for any.
     most = _MOST_WASTE * min(filled.values(), default=0)
-    return [plane for plane, size in filled.items() if size <= most]
+    kept = [plane for plane, size in filled.items() if size <= most]
+    # A plane in local memory is so much faster that the best of those is compared at any waste.
+    fitting = [plane for plane in filled if plane.size + plane.height <= local]
+    return list(dict.fromkeys(kept + sorted(fitting, key=filled.__getitem__)[:1]))
 
 
 def all_planes(p: ConvProblem, unit: int) -> Iterator[Plane]:

@@ -10,7 +10,7 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 
-_COMPLEX_BYTES = 8
+COMPLEX_BYTES = 8
 _MARK_BYTES = 8
 """For 32 inputs of a block, as in cl_kernels/fft/marks.h."""
 _GPU_SPECTRUM_RUN = 32
@@ -34,10 +34,10 @@ class Schedule:
         depthwise = p.group_in_channels == p.group_out_channels == 1
         self.launches = 1 if depthwise else 2 if p.group_in_channels <= _MIXED_IN_INVERSE else 3
 
-        spectrum = plane.size * _COMPLEX_BYTES
+        spectrum = plane.size * COMPLEX_BYTES
         self.packed_bytes = self.filters * spectrum
         spare = plane.width * (self.lanes + 1) if self.cpu else plane.height
-        self.plane_bytes = spectrum + spare * _COMPLEX_BYTES
+        self.plane_bytes = spectrum + spare * COMPLEX_BYTES
         self.local = not self.cpu and self.plane_bytes <= facts.local_bytes
         self.threads = (
             1 if self.cpu else min(round_up(plane.size // 8, 32), facts.max_group_size, 512)

@@ -1,0 +1,123 @@
+"""A strided large kernel at stride 1, with the outputs in between thrown away.
+
+Phases do less work, but in up to 13 launches, which is most of a small problem's time on a GPU.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from convsel.methods import fft
+from convsel.methods.common import costs
+from convsel.methods.common.planner import Planner
+from convsel.plan.compose import Part, join
+from convsel.plan.plan import Argument, Buffer, Defines, Plan, Program, Role, View
+from convsel.plan.steps import Product, Step
+from convsel.plan.variant import Demand, Variant
+from convsel.problem.axis import axis_fields
+from convsel.problem.data_types import TYPES
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import DataLayout, MethodName
+from convsel.problem.problem import ConvProblem
+
+_MOST_DENSE_BYTES = 2**26
+"""Past this the launches of phases no longer count, and a query is spared the work."""
+
+
+@lru_cache(8)
+def _dense(p: ConvProblem) -> ConvProblem:
+    fields: dict[str, Any] = axis_fields(tuple(axis._replace(stride=1) for axis in p.axes))
+    return replace(p, **fields)
+
+
+@dataclass(frozen=True)
+class Thinned(Variant):
+    """`inner` writes every output to workspace, and a last launch copies those of the stride."""
+
+    inner: Variant
+
+    @property
+    def method(self) -> MethodName:
+        """The inner variant's."""
+        return self.inner.method
+
+    @property
+    def kind(self) -> str:
+        """The inner variant's."""
+        return self.inner.kind
+
+    @property
+    def name(self) -> str:
+        """The inner variant's, and how it is reached."""
+        return f"{self.inner.name}_thinned"
+
+    @property
+    def packer(self) -> str:
+        """The inner variant's."""
+        return self.inner.packer
+
+    def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
+        """The inner variant's."""
+        return self.inner.packing(_dense(p), facts)
+
+    def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
+        """The inner variant's, and the copy."""
+        own = self.inner.demand(_dense(p), facts, _share(p, budget))
+        copied = math.prod(p.dst_shape) / facts.compute_units
+        return own._replace(
+            costs=own.costs + costs.family("phases_gpu", gathered=copied, spread=copied),
+            workspace_bytes=own.workspace_bytes + _dense(p).tensor_bytes["dst"],
+            launches=own.launches + 1,
+        )
+
+    def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
+        """The inner variant's. The copy has no loop."""
+        return self.inner.loop_rounds(_dense(p), facts, _share(p, budget))
+
+    def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
+        """The inner plan keeps its tensors, but for the output."""
+        inner = self.inner.plan(_dense(p), facts, _share(p, budget))
+        copy = _copy(p, facts)
+        kept = [each for each in inner.buffers if each.role not in (Role.OUTPUT, Role.SCRATCH)]
+        links = {each.name: View(each.name) for each in kept} | {"dst": View("dense")}
+        ends = {each.name: View(each.name) for each in copy.buffers}
+        parts = Part("dense", inner, links), Part("thin", copy, ends)
+        return join(parts, [*kept, *copy.buffers])
+
+    def product(self, step: Step) -> Product | None:
+        """The inner variant's."""
+        operands = replace(step.operands, problem=_dense(step.operands.problem))
+        return self.inner.product(replace(step, operands=operands))
+
+
+def _share(p: ConvProblem, budget: int) -> int:
+    return max(budget - _dense(p).tensor_bytes["dst"], 0)
+
+
+def _copy(p: ConvProblem, facts: DeviceFacts) -> Plan:
+    dense, count = _dense(p), math.prod(p.dst_shape)
+    strides = (1, *(axis.stride for axis in p.axes))[-3:]
+    defines: Defines = {
+        "STORAGE": TYPES[p.dst_type].storage,
+        "INNER": p.out_channels if p.data_layout is DataLayout.NHWC else 1,
+        **dict(zip(("SD", "SH", "SW"), strides, strict=True)),
+    }
+    arguments: dict[str, Argument] = {"dense": View("dense"), "dst": View("dst"), "count": count}
+    for prefix, own in (("", p), ("dense_", dense)):
+        names = (prefix + name for name in ("depth", "height", "width"))
+        arguments |= zip(names, (1, *own.out_sizes)[-3:], strict=True)
+    launch = Planner(p, facts).each(Program("lowering/thin.cl", defines), "thin", count)
+    buffers = (
+        Buffer("dense", dense.tensor_bytes["dst"], Role.SCRATCH),
+        Buffer("dst", p.tensor_bytes["dst"], Role.OUTPUT),
+    )
+    return Plan(buffers, (), (replace(launch, arguments=arguments),))
+
+
+def thinned_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
+    """FFT's, for a small problem on a GPU."""
+    dense_bytes = p.tensor_bytes["dst"] * math.prod(axis.stride for axis in p.axes)
+    if facts.kind == "gpu" and dense_bytes <= _MOST_DENSE_BYTES:
+        yield from map(Thinned, fft.METHOD.variants(_dense(p), facts))
