@@ -84,7 +84,8 @@ def run_job(device, job, x, w, b):
         return y
     executor = GuardedJob(device, job, reported=False)
     load_parameters(executor, w, b)
-    assert list(executor.steps([x], POISONS[-1]))
+    for _ in executor.steps([x], POISONS[-1]):  # each checks the guard bands
+        pass
     return executor.output(p.dst_shape)
 
 

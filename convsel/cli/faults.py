@@ -26,6 +26,9 @@ def fuzz(
     seed: int = 0,
     seconds: Annotated[float | None, Option(help="Stop after this long.")] = None,
     cases_per_layer: Annotated[int, Option(help="Cases that share one set of builds.")] = 8,
+    variants_per_layer: Annotated[
+        int | None, Option(help="Run only so many of a layer's variants, to reach more layers.")
+    ] = None,
     method: Methods = None,
     variant: Annotated[str | None, Option(help="Only variants with this in their name.")] = None,
     dtype: Annotated[str | None, Option("--type", "--dtype", help="Only this input type.")] = None,
@@ -43,6 +46,7 @@ def fuzz(
             seed,
             seconds=seconds,
             cases_per_layer=cases_per_layer,
+            variants_per_layer=variants_per_layer,
             method=method or None,
             variant=variant,
             data_type="qasymm8" if dtype == "int8" else dtype,
@@ -54,7 +58,10 @@ def fuzz(
     if json:
         worst = [{"method": m, "type": t, "error": e} for (m, t), e in sorted(result.worst.items())]
         failures = [vars(each) | {"problem": str(each.problem)} for each in result.failures]
-        output.show_json(vars(result) | {"runs": result.runs, "worst": worst, "failures": failures})
+        counts = {
+            n: getattr(result, n) for n in ("cases", "problems", "layers", "runs", "variants")
+        }
+        output.show_json(counts | {"worst": worst, "failures": failures})
     else:
         output.show(result)
     raise Exit(0 if result else 1)

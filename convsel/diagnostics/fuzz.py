@@ -15,7 +15,7 @@ from typing import Any
 
 from convsel.diagnostics import oclgrind
 from convsel.diagnostics.sandbox import Sandbox
-from convsel.diagnostics.shrink import shrink
+from convsel.diagnostics.shrink import SIZE_FIELDS, shrink
 from convsel.diagnostics.trials import Trial, facts_of
 from convsel.errors import (
     ArgumentError,
@@ -67,6 +67,17 @@ class FuzzResult:
     worst: Mapping[tuple[MethodName, DataType], float] = field(default_factory=dict)
     """The worst error over the tolerance."""
     failures: tuple[FuzzFailure, ...] = ()
+    tried: frozenset[ConvProblem] = field(default=frozenset(), repr=False)
+
+    @property
+    def problems(self) -> int:
+        """The number of distinct problems."""
+        return len(self.tried)
+
+    @property
+    def layers(self) -> int:
+        """The number of those that differ in more than their size, and so in their programs."""
+        return len({tuple(_layer_of(problem).items()) for problem in self.tried})
 
     @property
     def runs(self) -> int:
@@ -78,6 +89,7 @@ class FuzzResult:
 
     def __str__(self) -> str:
         lines = [f"{self.cases} cases, {self.runs} runs of {len(self.variants)} variants"]
+        lines += [f"{self.problems} distinct problems, of {self.layers} distinct layers"]
         lines += ["Worst error over tolerance:"]
         lines += [f"  {m:<9}{t:<15}{error:.3f}" for (m, t), error in sorted(self.worst.items())]
         lines += ["Variants covered: " + ", ".join(sorted(self.variants))]
@@ -93,6 +105,7 @@ def fuzz(
     *,
     seconds: float | None = None,
     cases_per_layer: int = 8,
+    variants_per_layer: int | None = None,
     method: MethodLike = None,
     variant: str | None = None,
     data_type: DataType | str | None = None,
@@ -104,10 +117,12 @@ def fuzz(
     """Run `cases` cases, or as many as fit in `seconds`, and stop at the first failure.
 
     The cases of a layer differ in size, padding and data, and so share their slow builds.
+    With `variants_per_layer` only so many of its variants run, which leaves time for more layers.
     `variant` is a part of the names to run. A run that takes over `timeout` seconds is a hang.
     """
     positive = {"cases": cases, "seconds": seconds, "timeout": timeout}
-    for name, value in (positive | {"cases_per_layer": cases_per_layer}).items():
+    positive |= {"cases_per_layer": cases_per_layer, "variants_per_layer": variants_per_layer}
+    for name, value in positive.items():
         if value is not None and not value > 0:
             raise ArgumentError(f"{name} must be positive, not {value!r}")
     fixed: dict[str, Any] = {"data_type": DataType(data_type)} if data_type else {}
@@ -119,6 +134,7 @@ def fuzz(
         fixed,
         constraints_of(method, None, None),
         variant or "",
+        variants_per_layer,
         device_name(device),
         timeout,
         time.time() + (seconds or math.inf),
@@ -164,7 +180,9 @@ def _result_of(future: Future[FuzzResult]) -> FuzzResult:
 def _joined(a: FuzzResult, b: FuzzResult) -> FuzzResult:
     worst = {key: max(a.worst.get(key, 0), b.worst.get(key, 0)) for key in {*a.worst, *b.worst}}
     variants = dict(Counter(a.variants) + Counter(b.variants))
-    return FuzzResult(a.cases + b.cases, variants, worst, a.failures + b.failures)
+    return FuzzResult(
+        a.cases + b.cases, variants, worst, a.failures + b.failures, a.tried | b.tried
+    )
 
 
 @dataclass(frozen=True)
@@ -175,6 +193,7 @@ class _Campaign:
     fixed: Mapping[str, Any]
     constraints: Constraints
     fragment: str
+    most_variants: int | None
     device: str | None
     timeout: float
     deadline: float
@@ -189,9 +208,14 @@ class _Campaign:
             if facts.kind == "numpy" and not named:
                 raise DeviceError(f"no OpenCL device works, so no kernel would be fuzzed; {REMEDY}")
             cases = sandbox.call(self.cases, layer, size, facts, sandbox.simulated, timed=False)
+            chosen: list[str] = []
             for number, (problem, data, limit) in enumerate(cases):
-                result = replace(result, cases=result.cases + 1)
-                for job in self._jobs(problem, facts, limit, regroup=number == 0):
+                result = _joined(result, FuzzResult(1, tried=frozenset([problem])))
+                jobs = list(self._jobs(problem, facts, limit, regroup=number == 0))
+                if self.most_variants:
+                    rng = random.Random(f"{self.seed} {layer} {number}")
+                    jobs = _sample(jobs, self.most_variants, chosen, rng)
+                for job in jobs:
                     trial = Trial(problem, job.name, data, facts, limit)
                     outcome = sandbox.attempt(trial)
                     failures = (_failure(trial, outcome.fault, sandbox),) if outcome.fault else ()
@@ -215,8 +239,7 @@ class _Campaign:
                 break
         else:
             raise UnsupportedError(f"no variant that was asked for runs on {facts.name}")
-        kept = {k: v for k, v in first.field_values().items() if k not in strategies.SIZE_FIELDS}
-        sizes = strategies.problems(flops, kept)
+        sizes = strategies.problems(flops, _layer_of(first))
         problems = [first, *(strategies.drawn(sizes, rng) for _ in range(size - 1))]
         kinds = islice(cycle(rng.sample(KINDS, len(KINDS))), size)
         return [
@@ -238,6 +261,22 @@ class _Campaign:
                 jobs = eligible_jobs(problem, shaped, limits)[0]
             jobs += [other for job in jobs if regroup for other in regrouped(job)]
             yield from (job for job in jobs if self.fragment in job.name)
+
+
+def _layer_of(problem: ConvProblem) -> dict[str, Any]:
+    return {name: v for name, v in problem.field_values().items() if name not in SIZE_FIELDS}
+
+
+def _sample(jobs: list[Job], most: int, chosen: list[str], rng: random.Random) -> list[Job]:
+    """Those already `chosen` for a layer, which are built, and then one of each kernel in turn."""
+    seen, turns = Counter[object](), {}
+    for job in rng.sample(jobs, len(jobs)):
+        family = job.variant.family, job.variant.kind
+        turns[job.name] = (job.name not in chosen, seen[family], rng.random())
+        seen[family] += 1
+    found = sorted(jobs, key=lambda job: turns[job.name])[:most]
+    chosen += [job.name for job in found]
+    return found
 
 
 def _failure(trial: Trial, fault: Fault, sandbox: Sandbox) -> FuzzFailure:

@@ -23,6 +23,8 @@ from convsel.tuning.generated import typed
 
 _SIZES = {"batch": 1, "height": 1, "width": 1}
 _SIZES |= dict.fromkeys(("pad_top", "pad_bottom", "pad_left", "pad_right"), 0)
+SIZE_FIELDS = tuple(_SIZES)
+"""What kernels take as arguments. Problems that differ only in these share their builds."""
 _WINDOW = ("dilation_h", "dilation_w", "stride_h", "stride_w", "kernel_h", "kernel_w")
 
 _Step = Callable[[ConvProblem], Iterator[dict[str, Any]]]

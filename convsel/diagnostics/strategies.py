@@ -15,10 +15,11 @@ from convsel.problem.infos import NO_ACTIVATION, ActivationLayerInfo, Quantizati
 from convsel.problem.problem import ConvProblem
 from convsel.reference.hard_data import KINDS, Array, hard_data
 
-SIZE_FIELDS = ("batch", "height", "width", "pad_top", "pad_bottom", "pad_left", "pad_right")
-"""What kernels take as arguments. Problems that differ only in these share their builds."""
-
 _STYLES = ("dense", "plain", "plain", "pointwise", "depthwise", "wide", "deep", "large", "signal")
+_LONG_DEPTHS = (1_000_000, 300_000, 100_000, 33_000)
+"""The products in a sum of the style "long": past where the kernels carry their rounding over."""
+_LONG_TYPES = (None, "F32", "F16")
+"""Such sums of 8-bit products could leave int32."""
 _SRC_TYPES = ("F32", "F32", "F32", "F16", "F16", "QASYMM8", "QASYMM8_SIGNED")
 _WEIGHT_TYPES = (DataType.QASYMM8, DataType.QASYMM8_SIGNED, DataType.QSYMM8_PER_CHANNEL)
 
@@ -67,7 +68,10 @@ class _Draft:
     def __init__(self, draw: st.DrawFn, fixed: dict[str, Any], max_flops: float) -> None:
         self._draw, self._fixed, self._max_flops = draw, fixed, max_flops
         self._values: dict[str, Any] = {}
-        self._style = draw(st.sampled_from(_STYLES))
+        affords_long = (
+            max_flops >= 100 * max(_LONG_DEPTHS) and fixed.get("data_type") in _LONG_TYPES
+        )
+        self._style = draw(st.sampled_from(_STYLES + ("long",) * affords_long))
 
     def problem(self) -> ConvProblem:
         self._window()
@@ -87,7 +91,7 @@ class _Draft:
     def _window(self) -> None:
         style = self._style
         taps = {"pointwise": (1, 1), "large": (15, 15), "signal": (1, 200), "wide": (3, 3)}
-        most = (3, 3) if style == "deep" else taps.get(style, (7, 7))
+        most = (taps | {"deep": (3, 3), "long": (60, 60)}).get(style, (7, 7))
         if self._max_flops < _TINY_FLOPS:
             most = (1, 9) if style == "signal" else (min(most[0], 3), min(most[1], 3))
         free = style in ("dense", "depthwise", "wide")
@@ -104,7 +108,10 @@ class _Draft:
     def _channels(self) -> None:
         style = self._style
         some, whole = st.integers(1, 40), st.integers(1, 4).map(lambda n: 16 * n)
+        taps = self._values["kernel_h"] * self._values["kernel_w"]
+        long = st.sampled_from(_LONG_DEPTHS).map(lambda depth: min(depth // taps + 1, 40_000))
         ins, outs = {
+            "long": (long, st.integers(1, 2)),
             "depthwise": (st.just(1), st.sampled_from((1, 1, 1, 2))),
             "wide": (st.sampled_from((3, 16, 32)), st.integers(65, 264)),
             "deep": (
@@ -126,7 +133,8 @@ class _Draft:
                 self._values[name] = groups * self._draw(each)
 
     def _types(self) -> None:
-        src = DataType(self._pick("data_type", st.sampled_from(_SRC_TYPES)))
+        types = _LONG_TYPES[1:] if self._style == "long" else _SRC_TYPES
+        src = DataType(self._pick("data_type", st.sampled_from(types)))
         quantized = src.is_quantized
         weights = self._pick("weights_type", st.sampled_from(_WEIGHT_TYPES if quantized else [src]))
         plain_sums = quantized and "act_info" not in self._fixed

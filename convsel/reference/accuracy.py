@@ -45,9 +45,13 @@ class Contract:
         if not np.isfinite(w).all():
             self.void = "the weights hold a NaN or an infinity"
         elif scale > _NEAR_OVERFLOW:
-            self.void = "the sums are near the largest float"
+            self.void = f"the sums are above {_NEAR_OVERFLOW}, near the largest float"
         elif 0 < scale < _NEAR_UNDERFLOW:
-            self.void = "the sums are near the smallest float"
+            self.void = f"the sums are below {_NEAR_UNDERFLOW}, near the smallest float"
+        elif tiny := [
+            n for n, v in (("inputs", x), ("weights", w)) if 0 < _largest(v) < _NEAR_UNDERFLOW
+        ]:
+            self.void = f"the {tiny[0]} are below {_NEAR_UNDERFLOW}, near the smallest float"
         self.expected, self._rule = (
             activate(sums, problem.act_info),
             f"sums may be off by {margin:.3g}",
@@ -59,7 +63,8 @@ class Contract:
     def check(self, y: NDArray[Any]) -> None:
         """Raise `AccuracyError` unless every element of `y` is allowed."""
         if breach := self.breach(y):
-            raise AccuracyError(f"{breach} in: {self._problem}")
+            limit = f"; but accuracy is not promised, as {self.void}" if self.void else ""
+            raise AccuracyError(f"{breach} in: {self._problem}{limit}")
 
     def share_used(self, y: NDArray[Any]) -> float:
         """The worst error of a result that holds the contract, as a share of what is allowed.

@@ -52,7 +52,14 @@ def test_a_seed_fixes_the_run_and_the_command_reports_it(cli):
     )
     assert result and (status, result.cases) == (0, 10) and result.runs >= 30
     assert json.loads(out)["variants"] == result.variants
-    assert max(result.worst.values()) <= 1 and "GEMM" in str(result)
+    assert 0 < max(result.worst.values()) < 0.5 and "GEMM" in str(result)
+    assert json.loads(out)["layers"] == result.layers == 2 < result.problems <= 10
+    assert f"{result.problems} distinct problems, of 2 distinct layers" in str(result)
+
+
+def test_a_few_variants_of_each_layer_can_stand_for_all():
+    result = convsel.fuzz(cases=4, cases_per_layer=4, variants_per_layer=2, device="numpy")
+    assert result and list(result.variants.values()) == [4, 4]
 
 
 @slow

@@ -85,6 +85,22 @@ def test_data_that_the_contract_does_not_cover_is_bad_input(device, cache, monke
     assert convsel.diagnose(caught.value.report).verdict == "bad input"
 
 
+@pytest.mark.parametrize(
+    ("scales", "tiny"), [((1e30, 1e-42), "weights"), ((1e-43, 1e30), "inputs")]
+)
+def test_tiny_values_are_named_as_outside_the_contract(device, cache, monkeypatch, scales, tiny):
+    monkeypatch.setenv("CONVSEL_CHECK", "1")
+    candidates = convsel.explain(P, method="winograd", device=device).candidates
+    variant = max(each.variant for each in candidates)  # F(4,3), whose transforms have fractions
+    x, w = (each * np.float32(scale) for each, scale in zip(data(P), scales, strict=False))
+    with pytest.raises(convsel.KernelFault) as caught:
+        convsel.configure(P, variant=variant, device=device).run(x, weights=w)
+    diagnosis, limit = convsel.diagnose(caught.value.report), f"the {tiny} are below 1e-30"
+    assert diagnosis.verdict == "bad input" and limit in str(diagnosis)
+    with pytest.raises(convsel.AccuracyError, match=limit):
+        convsel.testing.assert_close(np.zeros(P.dst_shape, "f"), P, x, w)
+
+
 def test_old_reports_are_pruned(device, cache, monkeypatch):
     monkeypatch.setattr(reports, "REPORTS_KEPT", 3)
     folders = [written(device, Fault("launch", str(n))) for n in range(5)]

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 import convsel
@@ -44,3 +44,9 @@ def test_each_kind_of_data_is_its_own_and_repeats():
     assert len({x.tobytes() for x in inputs.values()}) == len(KINDS)
     assert [kind for kind, x in inputs.items() if not np.isfinite(x).all()] == ["non-finite"]
     np.testing.assert_array_equal(hard_data(p, "outliers", 1)[0], inputs["outliers"])
+
+
+def test_sums_of_hundreds_of_thousands_of_products_are_drawn():
+    first = settings(phases=[Phase.generate], max_examples=300)
+    p = find(testing.problems(max_flops=1e8), lambda p: p.filter_size > 200_000, settings=first)
+    assert p.flops < 1e9 and not p.data_type.is_quantized

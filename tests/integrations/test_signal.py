@@ -1,10 +1,12 @@
+import gc
+
 import numpy as np
 import pytest
 import scipy.signal
 
 import convsel
 from convsel import signal
-from convsel.layer.cache import LAYERS_KEPT, shared_layer
+from convsel.layer.cache import LAYERS_KEPT
 
 SHAPES = [
     ((20,), (5,)),
@@ -60,9 +62,16 @@ def test_the_choice_follows_the_size(device):
 
 
 def test_the_cache_is_bounded():
-    for size in range(1, LAYERS_KEPT + 5):
-        signal.convolve(np.ones(size), [1], device="numpy")
-    assert shared_layer.cache_info().currsize == LAYERS_KEPT
+    def layers():
+        gc.collect()
+        return sum(type(each) is convsel.ConvolutionLayer for each in gc.get_objects())
+
+    counts = []
+    for sizes in (range(1, 1 + LAYERS_KEPT), range(100, 110)):
+        for size in sizes:
+            signal.convolve(np.ones(size), [1], device="numpy")
+        counts.append(layers())
+    assert LAYERS_KEPT <= counts[1] <= counts[0]
 
 
 @pytest.mark.parametrize(

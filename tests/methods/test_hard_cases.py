@@ -109,9 +109,9 @@ def test_every_activation_in_every_method(device, function):
 def test_a_lowered_matrix_past_2_to_the_31_needs_only_bounded_workspace():
     p = convsel.ConvProblem.from_args((1, 64, 1167, 1167), (64, 64, 5, 5), dilation=2)
     for facts in (find_device(None).facts, *map(target_facts, ("nvidia-h100", "mali-g76"))):
-        candidates = select(p, facts, Constraints()).selection.candidates
-        assert {each.method for each in candidates} == set(METHODS)
-        assert max(each.workspace_bytes for each in candidates) < 256 * 2**20
+        for method in METHODS:
+            (job, *_) = select(p, facts, Constraints(frozenset([method]))).jobs
+            assert job.plan.workspace_bytes < 256 * 2**20, job.name
 
 
 @pytest.mark.slow
