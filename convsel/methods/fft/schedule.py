@@ -79,7 +79,18 @@ class Schedule:
         p, places = self.p, 2 * ceil_div(self.elements, self.threads) + 4
         jobs = max(self.filters, self.rounds.total * max(p.in_channels, p.out_channels))
         planes = 1 if self.local else ceil_div(jobs, self.slots)
-        return planes * places * (p.filter_size + 2 * len(self.plane.radices) + 16)
+        summed = places * (p.filter_size + 2 * len(self.plane.radices) + 16)
+        return planes * (summed + self._weighing_rounds())
+
+    def _weighing_rounds(self) -> int:
+        """The most of cl_kernels/fft/infinities.h, where every input in reach is infinite."""
+        p, width, words = self.p, self.plane.width, ceil_div(self.plane.size, 32)
+        rows, columns = p.axes[-2:]
+        reach = ceil_div((rows.span - 1) * width + columns.span - 1, 32)
+        each = 34 * (reach + 1)
+        if p.group_in_channels * (reach + 2) > 20 * words - 16:  # the weights are not tabled
+            each = each * (2 + 2 * min(rows.kernel, 31 // width + 2)) + 32 * p.taps
+        return 2 * ceil_div(words, self.threads) * p.group_in_channels * each
 
     def plan(self) -> Plan:
         """Up to three launches a round."""
