@@ -43,6 +43,7 @@ from convsel.workloads.shape_files import read_shapes
 LAYER = ConvProblem.parse("src=1x64x56x56 filters=64x3x3 pad=1,1,1,1")
 """ResNet-50's first 3x3."""
 BLUR = ConvProblem.parse("src=1x1x1024x1024 filters=1x31x31")
+NAN_SHARES = (1e-4, 1e-3, 0.01, 0.5, 1.0)
 
 
 def ready(problem: ConvProblem) -> tuple[ConvolutionLayer, Callable[[], object]]:
@@ -132,6 +133,43 @@ def repair_cost(problem: ConvProblem, method: ConvolutionMethod) -> float:
     return race.timings()["with"].seconds / race.timings()["without"].seconds
 
 
+def nan_cost(problem: ConvProblem, method: ConvolutionMethod) -> dict[float, float]:
+    """For each share of NaN in the input, a method's time over its time on clean data."""
+    case = Case(replace(problem, data_layout=DataLayout.NCHW))
+    layer = convsel.configure(problem, method=method)
+    layout, rng = problem.data_layout, np.random.default_rng(0)
+    x, w = case.src(layout), case.w.transpose(0, 2, 3, 1) if layout == "NHWC" else case.w
+    inputs = {
+        share: Tensor.from_numpy(
+            np.where(rng.random(x.shape) < share, np.nan, x), data_layout=layout
+        )
+        for share in (0, *NAN_SHARES)
+    }
+    dst = layer.run(inputs[0], weights=w)
+    time_of = partial(seconds_per_call, wait=layer.device.sync, span=0.02, queued=False)
+    turns = [
+        {share: time_of(partial(layer.run, src, out=dst)) for share, src in inputs.items()}
+        for _ in range(7)
+    ]
+    return {share: statistics.median(t[share] / t[0] for t in turns) for share in NAN_SHARES}
+
+
+def nan_costs() -> str:
+    """A line for each method that transforms its input."""
+    gpu = ConvolutionLayer().device.facts.kind == "gpu"
+    layer, blur = replace(LAYER, batch=64 if gpu else 1), replace(BLUR, batch=16 if gpu else 1)
+    lines = []
+    for method, problem in (
+        (ConvolutionMethod.WINOGRAD, layer),
+        (ConvolutionMethod.WINOGRAD, replace(layer, data_layout=DataLayout.NHWC)),
+        (ConvolutionMethod.FFT, layer),
+        (ConvolutionMethod.FFT, replace(blur, kernel_h=63, kernel_w=63)),
+    ):
+        costs = (f"{n:.2f} at {share:.2%}" for share, n in nan_cost(problem, method).items())
+        lines.append(f"time with NaN over without, {method} on {problem}: {', '.join(costs)}")
+    return "\n".join(lines)
+
+
 def streaming_gain() -> float:
     """The time of a loop of `run` over that of `map`, for 24 host batches of 64."""
     problem = replace(LAYER, batch=64)
@@ -144,7 +182,12 @@ def streaming_gain() -> float:
 def main() -> None:
     """The command."""
     parser = argparse.ArgumentParser("python -m benchmarks.overheads", description=__doc__)
-    single = {"first-run": first_run, "tuning": tuning_time, "queries": query_times}
+    single = {
+        "first-run": first_run,
+        "tuning": tuning_time,
+        "queries": query_times,
+        "nan": nan_costs,
+    }
     parser.add_argument("--only", choices=single, help="print that one measurement and stop")
     if only := parser.parse_args().only:
         print(single[only]())
@@ -168,6 +211,7 @@ def main() -> None:
         (ConvolutionMethod.FFT, replace(BLUR, batch=16 if gpu else 1)),
     ):
         print(f"keeping NaN local: {method} takes {repair_cost(problem, method):.3f} times as long")
+    print(nan_costs())
     if gpu:
         print(f"map is {streaming_gain():.2f} times as fast as a loop of run")
         return
