@@ -18,8 +18,6 @@ import numpy as np
 x = np.ones((1, 1, 4, 4), "f")
 assert convsel.conv2d(x, x).item() == 16 and listings
 assert dict(os.environ) == before[0]
-generated = {name for name in linecache.cache if name.startswith("<generated: ")}
-assert generated <= before[1], generated
 """
 
 

@@ -83,6 +83,13 @@ def output(step: Step) -> Value | None:
     return Value.tensor(_output_type(step), (found.batch, *shape))
 
 
+def is_malformed(step: Step) -> bool:
+    """Whether it is a known convolution whose input and weights differ in rank."""
+    at = _WEIGHTS_INPUT.get(step.node.op_type, len(step.inputs))
+    ranks = {len(each.dims) for each in step.inputs[: at + 1 : at or 1] if each.dims is not None}
+    return len(ranks) > 1
+
+
 def types(step: Step) -> tuple[str, str, str]:
     """Between DequantizeLinear and QuantizeLinear, a float Conv stands for an integer one."""
     x, w = operands(step)

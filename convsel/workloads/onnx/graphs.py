@@ -98,6 +98,8 @@ class Walk:
             return [Value(Value.tensor(TensorProto.INT64, sizes.shape).type, lambda: sizes)]
         if convolutions.may_convolve(step) and (result := convolutions.output(step)):
             return [result]
+        if convolutions.is_malformed(step):  # ONNX's own inference can crash on those
+            return []
         results = nodes.infer(step, self._opsets)
         given = (each for name, each in zip(step.node.input, step.inputs, strict=True) if name)
         if all(each.compute for each in given) and not kind.startswith(_NOT_FIXED):
