@@ -77,7 +77,7 @@ def jobs(p, facts, every_tile=False):
 def run_job(device, job, x, w, b):
     """Run in guarded buffers with rubbish in all that holds nothing, and return the output."""
     p = job.problem
-    if device.queue is None:
+    if device.name == "numpy":
         executor, y = make_executor(device, job), np.empty(p.dst_shape, p.dst_type.dtype)
         load_parameters(executor, w, b)
         executor.run([x], [y])

@@ -18,7 +18,7 @@ def device():
     import convsel
 
     found = convsel.ConvolutionLayer().device
-    assert found.queue is not None, "the tests need an OpenCL device, not NumPy"
+    assert found.name != "numpy", "the tests need an OpenCL device, not NumPy"
     return found
 
 

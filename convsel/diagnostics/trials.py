@@ -14,6 +14,7 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.reference.accuracy import Contract
 from convsel.reference.hard_data import Array, hard_data
+from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.device import Device, OpenCLDevice
 from convsel.runtime.devices.lookup import find_device
 from convsel.runtime.jobs import GuardedJob, load_parameters, make_executor
@@ -94,7 +95,7 @@ def first_departure(trial: Trial, device: str | None) -> tuple[str, str, str] | 
 
 
 def _convolve(device: Device, job: Job, x: Array, w: Array, b: Array, contract: Contract) -> Array:
-    if isinstance(device, OpenCLDevice):
+    if isinstance(device, OpenCLDevice | CudaDevice):
         guarded = GuardedJob(device, job, reported=False)
         load_parameters(guarded, w, b)
         return guarded.verify(x, contract)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,16 +16,20 @@ from convsel.problem.infos import TensorInfo, WeightsInfo
 from convsel.problem.weight_format import WeightFormat
 from convsel.runtime.devices.device import OpenCLDevice
 from convsel.runtime.executors.pipeline import Pipeline
+from convsel.runtime.jobs import make_executor
+from convsel.runtime.reports import is_set
 from convsel.runtime.tensors.arrays import AnyArray, to_host
+from convsel.runtime.tensors.foreign import adopt, handed_back
 from convsel.runtime.tensors.operands import (
     Operand,
     array_of,
+    cuda_device_of,
     data_of,
     device_for,
     new_output,
     writable_array_of,
 )
-from convsel.runtime.tensors.tensor import Tensor, is_watched, resident_array, tensor_key
+from convsel.runtime.tensors.tensor import is_watched, resident_array, tensor_key
 from convsel.runtime.trace import Trace, trace
 
 
@@ -37,7 +42,7 @@ class Arguments:
         self.device = device_for(request.device, request.tensors)
         if isinstance(self.device, OpenCLDevice):
             self.device.queue  # noqa: B018 - its context must exist to be compared
-        self.infos = request.infos()
+        self.infos, self.channels_last = request.infos(), request.channels_last
         self.src, self.dst = data_of(request.tensors["src"]), data_of(request.tensors["dst"])
         self.array("src", self.src)
         if self.dst is not None:
@@ -58,12 +63,16 @@ class Arguments:
         if not (stored := WeightFormat.of(info)):
             self.weights.unread = self.array("weights", weights)
         elif weights is not None:
-            array = to_host(weights.array if isinstance(weights, Tensor) else weights)
+            held: Any = getattr(weights, "array", weights)
+            array = to_host(held)
             self.weights.unread, self.weights.packed = stored.split(info.weight_format or "", array)
 
     def array(self, name: str, operand: object) -> AnyArray | None:
         """The checked memory of an operand, if there is one."""
-        return None if operand is None else array_of(name, operand, self.infos[name], self.device)
+        if operand is None:
+            return None
+        operand = adopt(name, operand, self.channels_last)
+        return array_of(name, operand, self.infos[name], self.device)
 
 
 class Configuration(Arguments):
@@ -78,6 +87,7 @@ class Configuration(Arguments):
         self.weights.keep_packing_if(self.job.packing, self.job.demand.packed_bytes)
         self._src_key = tensor_key(self.infos["src"], self.device)
         self._dst_key = tensor_key(self.infos["dst"], self.device)
+        self._placed = request.device is not None
 
     @cached_property
     def pipeline(self) -> Pipeline | None:
@@ -99,21 +109,25 @@ class Configuration(Arguments):
         biases.check_present()
         if biases.unread is not None:
             check_bias_range(self.problem, biases.unread)
-            self.executor.load("bias", biases.unread)
+            if biases.info.are_values_constant:
+                self.executor.load("bias", biases.unread)
+            else:
+                self.executor.lend("bias", biases.unread, prepares=False)
             biases.mark_loaded()
         self._load_weights()
 
-    def run(
-        self, src: Operand | None, weights: object, biases: object, out: Operand | None
-    ) -> Operand:
+    def run(self, src: Operand | None, weights: object, biases: object, out: Operand | None) -> Any:
         """Check every operand before any of them takes effect, and convolve."""
         if src is None:
             src = self._configured_src()
         if (src_array := resident_array(src, self._src_key)) is None:
+            src = adopt("src", src, self.channels_last)
+            self._follow(src)
             src_array = array_of("src", src, self.infos["src"], self.device)
         if out is None:
             out = new_output(src, self.infos["dst"], self.device) if self.dst is None else self.dst
         if (dst_array := resident_array(out, self._dst_key)) is None:
+            out = adopt("out", out, self.channels_last)
             dst_array = writable_array_of("out", out, self.infos["dst"], self.device)
         if weights is not None or biases is not None:
             new_weights, new_biases = self.array("weights", weights), self.array("biases", biases)
@@ -123,7 +137,7 @@ class Configuration(Arguments):
                     parameter.replace(values)
         self.prepare()
         self.executor.run((src_array,), (dst_array,), is_watched(out))
-        return out
+        return handed_back(out)
 
     def reshaped_weights(self) -> tuple[NDArray[np.uint8], WeightsInfo]:
         """The weights in their stored form."""
@@ -138,12 +152,22 @@ class Configuration(Arguments):
 
     def trace(self, src: Operand | None) -> Trace:
         """Run on a copy of everything, so that the layer's own state is left as it is."""
-        x = array_of(
-            "src", self._configured_src() if src is None else src, self.infos["src"], self.device
-        )
+        x = self.array("src", self._configured_src() if src is None else src)
+        assert x is not None
         self.prepare()
         tensors = (x, self._held("weights"), self._held("biases"))
         return trace(self.device, self.job, *map(to_host, tensors))
+
+    def _follow(self, src: object) -> None:
+        """A layer whose device was left to the default goes over to CUDA with its first input."""
+        gpu = cuda_device_of(src)
+        if gpu is None or self._placed or gpu.compiler.facts != self.device.facts:
+            return
+        executor = make_executor(gpu, self.job, checked=is_set("CONVSEL_CHECK"))
+        for buffer in ("weights", "packed", "bias"):
+            executor.load(buffer, to_host(self._held("biases" if buffer == "bias" else buffer)))
+        self.device, self.executor, self.pipeline = gpu, executor, None
+        self._src_key, self._dst_key = (tensor_key(self.infos[n], gpu) for n in ("src", "dst"))
 
     def _held(self, name: str) -> AnyArray:
         """The executor's own copy of a tensor."""
@@ -155,13 +179,18 @@ class Configuration(Arguments):
         return self.src
 
     def _load_weights(self) -> None:
-        if self.weights.unread is not None:
-            self.executor.load("weights", self.weights.unread)
-            if self.weights.packed is None:
-                self.executor.prepare()
-            else:
-                self.executor.load("packed", self.weights.packed)
-            self.weights.mark_loaded()
+        weights = self.weights
+        if weights.unread is None:
+            return
+        if weights.packed is not None:
+            self.executor.load("weights", weights.unread)
+            self.executor.load("packed", weights.packed)
+        elif weights.info.are_values_constant:
+            self.executor.load("weights", weights.unread)
+            self.executor.prepare()
+        else:
+            self.executor.lend("weights", weights.unread, prepares=True)
+        weights.mark_loaded()
 
     def _retain(self, old: "Configuration") -> None:
         """Take over the last configuration's weights, and its biases unless there are new ones."""

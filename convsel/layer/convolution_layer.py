@@ -24,6 +24,7 @@ from convsel.problem.infos import (
     WeightsInfo,
 )
 from convsel.problem.problem import ConvProblem
+from convsel.runtime.devices.cuda.streams import on_stream
 from convsel.runtime.devices.device import NUMPY, Device, claim_process
 from convsel.runtime.devices.lookup import DeviceLike, find_device
 from convsel.runtime.tensors.operands import Operand, new_output
@@ -92,12 +93,17 @@ class ConvolutionLayer:
         weights: Operand | None = None,
         biases: Operand | None = None,
         out: Operand | None = None,
+        stream: object = None,
     ) -> Any:
         """Convolve `src`, or the configured input, and return the output.
 
         That is `out`, else the configured `dst`, else a new tensor of the input's kind. The call
         waits only if the input or output is a host array. New `weights` and `biases` stay in force.
+        CUDA memory is used on `stream`, or else on the current stream of its library.
         """
+        if stream is not None:
+            with on_stream(stream):
+                return self.run(src, weights=weights, biases=biases, out=out)
         with self._guard():
             return self._configured("run").run(src, weights, biases, out)
 

@@ -21,7 +21,9 @@ from convsel.problem.infos import (
     QuantizationInfo,
     Size2D,
 )
+from convsel.runtime.devices.cuda.streams import on_stream
 from convsel.runtime.devices.lookup import DeviceLike
+from convsel.runtime.tensors.foreign import adopt_all
 from convsel.runtime.tensors.operands import Operand, device_for
 from convsel.selection.constraints import MethodLike, constraints_of
 
@@ -46,10 +48,15 @@ def conv2d(
     max_workspace: int | None = None,
     device: DeviceLike = None,
     out: Operand | None = None,
+    stream: object = None,
 ) -> Any:
     """Convolve as `torch.nn.functional.conv2d` does: pairs are (height, width), and `padding` may
     be "same" or "valid". The weights are packed on every call; `configure` packs them once.
     """
+    with on_stream(stream):
+        tensors, channels_last = adopt_all({"x": x, "w": w, "bias": bias, "out": out}, data_layout)
+    x, w, bias, out = tensors.values()
+    data_layout = DataLayout.NHWC if channels_last else data_layout
     layout = common_layout({"x": x, "w": w, "out": out}, data_layout)
     src, weights = describe("x", x, layout), describe("w", w, layout)
     with argument_errors():
@@ -67,7 +74,7 @@ def conv2d(
     described = (
         src,
         replace(weights, are_values_constant=False),
-        None if bias is None else describe("bias", bias),
+        None if bias is None else replace(describe("bias", bias), are_values_constant=False),
         None if out is None else describe("out", out, layout),
         info,
     )
@@ -83,7 +90,7 @@ def conv2d(
         device=own,
     )
     layer = cached_layer((described, dst_quantization, limits, own), make)
-    return layer.run(x, weights=w, biases=bias, out=out)
+    return layer.run(x, weights=w, biases=bias, out=out, stream=stream)
 
 
 def _pair(name: str, value: object, least: int) -> tuple[int, int]:

@@ -21,6 +21,7 @@ from convsel.problem.infos import (
 from convsel.problem.problem import ConvProblem
 from convsel.problem.weight_format import WeightFormat
 from convsel.runtime.devices.lookup import DeviceLike
+from convsel.runtime.tensors.foreign import adopt_all
 from convsel.runtime.tensors.operands import Operand
 from convsel.selection.constraints import Constraints, MethodLike, constraints_of
 
@@ -77,6 +78,8 @@ class Request:
     weights_info: WeightsInfo
     device: DeviceLike
     tune: TuningMode | None
+    channels_last: bool = False
+    """Whether bare arrays have the shapes of NCHW, and are viewed as NHWC."""
 
     @classmethod
     def of(cls, src: object, weights: object, arguments: Mapping[str, Any]) -> Self:
@@ -85,6 +88,11 @@ class Request:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         own = {name: arguments.get(name, default) for name, default in _PROBLEM_DEFAULTS.items()}
         tensors = {"src": src, "weights": weights, "biases": own["biases"], "dst": own["dst"]}
+        tensors, channels_last = adopt_all(tensors, own["data_layout"])
+        src, weights = tensors["src"], tensors["weights"]
+        own |= {name: tensors[name] for name in tensors if name in own}
+        if channels_last:
+            own["data_layout"] = DataLayout.NHWC
         limits = arguments.get("method"), arguments.get("variant"), arguments.get("max_workspace")
         if isinstance(src, ConvProblem):
             _check_alone(weights, own)
@@ -104,7 +112,9 @@ class Request:
         device, tune = arguments.get("device"), arguments.get("tune") or None
         if tune:
             tune = TuningMode(tune) if isinstance(tune, str) else TuningMode.NORMAL
-        return cls(problem, constraints, tensors, leading, weights_info, device, tune)
+        return cls(
+            problem, constraints, tensors, leading, weights_info, device, tune, channels_last
+        )
 
     def infos(self) -> dict[str, TensorInfo]:
         """The description of each of the four tensors."""

@@ -60,7 +60,7 @@ def describe(name: str, tensor: object, layout: DataLayout = DataLayout.NCHW) ->
             return TensorInfo(shape, data_type_of(name, dtype), layout)
     raise ArgumentError(
         f"{name} must be a NumPy array, a pyopencl array, a Tensor, a TensorInfo or a shape tuple,"
-        f" not {type(tensor).__name__}"
+        f" or have __dlpack__, not {type(tensor).__name__}"
     )
 
 

@@ -10,7 +10,9 @@ from convsel.errors import Fault, KernelFault
 from convsel.plan.plan import View
 from convsel.problem.infos import TensorInfo
 from convsel.reference.accuracy import Contract
+from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.device import Device, OpenCLDevice
+from convsel.runtime.executors.cuda import CudaExecutor
 from convsel.runtime.executors.executor import Executor
 from convsel.runtime.executors.guarded import POISONS, GuardedExecutor
 from convsel.runtime.executors.on_host import NumpyExecutor
@@ -22,11 +24,14 @@ from convsel.selection.job import Job
 
 def make_executor(device: Device, job: Job, checked: bool = False) -> Executor:
     """Build a job's programs and buffers. A fault of theirs leaves a report."""
-    if not isinstance(device, OpenCLDevice):
+    if not isinstance(device, OpenCLDevice | CudaDevice):
         return NumpyExecutor(job.plan)
     if checked:
         return CheckedExecutor(device, job)
-    return OpenCLExecutor(device, job.plan, partial(kernel_fault, device.facts, job))
+    blame = partial(kernel_fault, device.facts, job)
+    if isinstance(device, CudaDevice):
+        return CudaExecutor(device, job.plan, blame)
+    return OpenCLExecutor(device, job.plan, blame)
 
 
 def load_parameters(executor: Executor, weights: AnyArray, biases: AnyArray) -> None:
@@ -38,7 +43,7 @@ def load_parameters(executor: Executor, weights: AnyArray, biases: AnyArray) -> 
 class GuardedJob(GuardedExecutor):
     """A convolution under guard. A replay of a fault is not `reported` again."""
 
-    def __init__(self, device: OpenCLDevice, job: Job, reported: bool = True) -> None:
+    def __init__(self, device: OpenCLDevice | CudaDevice, job: Job, reported: bool = True) -> None:
         self.job, self._reported = job, reported
         self._tensors: Tensors | None = None
         super().__init__(device, job.plan, self._fault)
@@ -63,7 +68,7 @@ class GuardedJob(GuardedExecutor):
 class CheckedExecutor(GuardedJob):
     """What a layer runs on under CONVSEL_CHECK=1: guarded, and held to the oracle at every run."""
 
-    def __init__(self, device: OpenCLDevice, job: Job) -> None:
+    def __init__(self, device: OpenCLDevice | CudaDevice, job: Job) -> None:
         self._unprepared = False
         with reported_if_fatal(device.facts, job, None):
             super().__init__(device, job)

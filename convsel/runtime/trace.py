@@ -11,6 +11,7 @@ from convsel.errors import ArgumentError
 from convsel.plan.steps import Operands, Product, Step
 from convsel.problem.enums import DataLayout
 from convsel.reference.accuracy import Contract
+from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.device import Device, OpenCLDevice
 from convsel.runtime.executors.guarded import POISONS
 from convsel.runtime.jobs import GuardedJob, load_parameters
@@ -76,7 +77,7 @@ class Trace:
 def trace(device: Device, job: Job, x: NDArray[Any], w: NDArray[Any], b: NDArray[Any]) -> Trace:
     """Run a job in buffers of its own, twice, as the first launch of a kernel is slow."""
     p, plan = job.problem, job.plan
-    if not isinstance(device, OpenCLDevice):
+    if not isinstance(device, OpenCLDevice | CudaDevice):
         raise ArgumentError("a trace is of kernels, so it needs an OpenCL device, not NumPy")
     if not x.size:
         raise ArgumentError("the batch is empty, so nothing is launched")

@@ -15,6 +15,10 @@ PROFILES = (CPU_PROFILE, POCL_PROFILE, GPU_PROFILE)
 HOST = "host"
 """The family of the work that Python and the driver do."""
 POCL = "Portable Computing Language"
+CUDA = "CUDA"
+"""The platform of a GPU whose kernels are launched through CUDA."""
+_CUDA_HOST_SHARE = 0.25
+"""Of the host's time through OpenCL. In a graph it is none at all."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,8 @@ def nearest_profile(facts: DeviceFacts) -> Profile:
     if not (facts.clock_mhz and profile.facts.clock_mhz):
         return profile
     slower = profile.facts.clock_mhz / facts.clock_mhz
+    host = _CUDA_HOST_SHARE if facts.platform == CUDA else 1
     prices = {
-        k: price * (1 if k.startswith(HOST) else slower) for k, price in profile.prices.items()
+        k: price * (host if k.startswith(HOST) else slower) for k, price in profile.prices.items()
     }
     return replace(profile, prices=prices)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,8 @@ from convsel.problem.infos import TensorInfo
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import with_scales
 from convsel.reference.accuracy import Contract
+from convsel.runtime.devices.cuda.device import CudaDevice
+from convsel.runtime.devices.cuda.graphs import Graph
 from convsel.runtime.devices.device import Device
 from convsel.runtime.jobs import load_parameters, make_executor
 from convsel.runtime.measuring.measure import PERIOD, random_values, seconds_per_call
@@ -26,6 +29,8 @@ Run = Callable[[], None]
 _CHECKED_FLOPS = 1e9
 _CHECKED_OUTPUTS = 2**19
 """Past either of these the oracle would outlast the timing, so it sees the first and last rows."""
+_GRAPH_CALLS, _LONG_FLOPS = 10, 2e10
+"""Several runs in a graph hide the time that it takes to start, unless each is long anyway."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class Bench:
         self._src = self._resident(self._x, p.src_shape, p.data_type)
         self._weights = self._resident(self._w, p.weights_shape, p.weights_type)
         self._dst = arrays.empty(TensorInfo(p.dst_shape, p.dst_type), device)
+        self._graphs: WeakKeyDictionary[Run, tuple[Graph, int]] = WeakKeyDictionary()
 
     def load(self, job: Job) -> Run:
         """Build a job, run it once, and return what starts another run."""
@@ -58,8 +64,7 @@ class Bench:
 
         def run() -> None:
             if self.problem.dynamic_weights:
-                executor.load("weights", self._weights)
-                executor.prepare()
+                executor.lend("weights", self._weights, prepares=True)
             executor.run((self._src,), (self._dst,), watched=False)
 
         run()
@@ -71,6 +76,7 @@ class Bench:
         p = self.problem
         rubbish = np.full(4096, 0xFF, np.uint8).view(p.dst_type.dtype)
         self._dst = self._resident(rubbish, p.dst_shape, p.dst_type)
+        self._graphs.clear()
         run()
         for band in self._bands:
             if breach := band.contract.breach(arrays.to_host(self._dst[band.images])[band.rows]):
@@ -78,7 +84,13 @@ class Bench:
         return None
 
     def seconds(self, run: Run, span: float) -> float:
-        """The time of one run, sampled for about `span` seconds."""
+        """The time of one run, sampled for about `span` seconds. CUDA replays a graph."""
+        if isinstance(self.device, CudaDevice):
+            if run not in self._graphs:
+                calls = _GRAPH_CALLS if self.problem.flops < _LONG_FLOPS else 2
+                self._graphs[run] = Graph(self.device, run, calls), calls
+            graph, calls = self._graphs[run]
+            return seconds_per_call(graph.replay, self.device.sync, span, True) / calls
         return seconds_per_call(run, self.device.sync, span, self.device.facts.kind == "gpu")
 
     def _resident(

@@ -76,7 +76,7 @@ class Device:
 
     @property
     def queue(self) -> cl.CommandQueue | None:
-        """The pyopencl queue, or None for NumPy."""
+        """The pyopencl queue, or None for NumPy and CUDA."""
         return None
 
     def sync(self) -> None:

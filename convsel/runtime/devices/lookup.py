@@ -1,6 +1,7 @@
 """From a `device=` argument to a `Device`."""
 
 import os
+import re
 import threading
 import warnings
 from functools import cache
@@ -11,6 +12,7 @@ import pyopencl as cl
 
 from convsel.errors import ArgumentError, DeviceError
 from convsel.runtime.devices import drivers
+from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.device import NUMPY, Device, OpenCLDevice, claim_process
 from convsel.selection.profiles import POCL
 
@@ -20,6 +22,7 @@ REMEDY = "install convsel's 'cpu' extra, or PoCL (on Debian: apt-get install poc
 
 _lock = threading.RLock()
 _by_queue: WeakValueDictionary[int, OpenCLDevice] = WeakValueDictionary()
+_by_ordinal: dict[int, CudaDevice] = {}
 
 
 def devices() -> list[Device]:
@@ -48,6 +51,8 @@ def _look_up(device: DeviceLike) -> Device:
         if device is None:
             answers = os.environ.get("PYOPENCL_CTX")
             return _chosen_by_pyopencl(answers) if answers else _best()
+        if isinstance(device, str) and (numbered := re.fullmatch(r"cuda:(\d+)", device.lower())):
+            return cuda_device(int(numbered[1]))
         if isinstance(device, str):
             return _named(device.lower())
         if isinstance(device, cl.Device):
@@ -57,6 +62,16 @@ def _look_up(device: DeviceLike) -> Device:
     raise ArgumentError(
         f"device must be a name, a Device, or a pyopencl device or queue, not {device!r:.60}"
     )
+
+
+def cuda_device(ordinal: int) -> CudaDevice:
+    """A GPU by CUDA's number for it, proven."""
+    claim_process()
+    if ordinal not in _by_ordinal:
+        with _lock:
+            if ordinal not in _by_ordinal:
+                _by_ordinal[ordinal] = CudaDevice(ordinal, _listed())
+    return _by_ordinal[ordinal]
 
 
 def device_name(device: DeviceLike) -> str | None:

@@ -55,11 +55,28 @@ def _binary(program: cl.Program, device: cl.Device) -> bytes:
     return binary
 
 
-def _compile(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
+def ptx_of(context: cl.Context, device: cl.Device, source: str) -> str:
+    """What NVIDIA's compiler makes of a source. Its driver keeps a cache of this."""
+    with _WARNINGS_LOCK, warnings.catch_warnings(action="ignore", category=UserWarning):
+        ptx = _binary(_from_source(context, device, source), device)
+    return _with_warpgroups(ptx).rstrip(b"\0").decode(errors="replace")
+
+
+def _from_source(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
     program = cl.Program(context, source)
     program.get_info(cl.program_info.NUM_DEVICES)  # any question turns pyopencl's cache off
     program.build(_options(device), [device])
+    return program
+
+
+def _with_warpgroups(ptx: bytes) -> bytes:
+    if _SM_90A not in ptx:
+        return ptx
+    return re.sub(rb"\.target sm_90\b", b".target sm_90a", ptx).replace(_SM_90A, b"")
+
+
+def _compile(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
+    program = _from_source(context, device, source)
     if "#define WARPGROUPS 1" in source and _SM_90A in (ptx := _binary(program, device)):
-        ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", ptx).replace(_SM_90A, b"")
-        program = cl.Program(context, [device], [ptx]).build(devices=[device])
+        program = cl.Program(context, [device], [_with_warpgroups(ptx)]).build(devices=[device])
     return program

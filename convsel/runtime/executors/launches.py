@@ -7,17 +7,16 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyopencl as cl
 
-from convsel.errors import Fault, GroupTooLarge, KernelFault
+from convsel.errors import Fault, GroupTooLarge
 from convsel.plan.plan import Launch, View
 from convsel.runtime.devices.device import OpenCLDevice
 from convsel.runtime.devices.kernels import largest_group, make_kernel
 from convsel.runtime.devices.memory import Scratch
 from convsel.runtime.executors.eventless import starter
+from convsel.runtime.executors.executor import Blame, build_fault
 from convsel.runtime.sources import source_of
 from convsel.runtime.tensors.arrays import foreign_events
 
-Blame: TypeAlias = Callable[[Fault], KernelFault]
-"""Makes the error for a fault of a plan, with whatever report goes with it."""
 Place: TypeAlias = cl.Buffer | Scratch | int
 """Where a view is: a buffer for good, one of the pool, or the number of an input or output."""
 
@@ -116,9 +115,7 @@ class Launcher:
             kernel = make_kernel(self._device.program(source), launch.kernel)
             largest = largest_group(kernel, self._device.opencl)
         except cl.Error as error:
-            lines = str(error).splitlines()
-            cause = next((line for line in lines if "error" in line), lines[0])
-            raise self._blame(Fault("build", cause.strip(), launch.kernel, str(error))) from None
+            raise self._blame(build_fault(error, launch.kernel)) from None
         if launch.group_size <= largest:
             return kernel
         cause = (

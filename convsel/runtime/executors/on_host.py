@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from convsel.plan.plan import KEPT, Launch, Plan, Role, View
 from convsel.problem.infos import TensorInfo
+from convsel.runtime.executors.executor import Executor
 from convsel.runtime.tensors.arrays import AnyArray, clean, copy_into, to_host
 
 Bytes = NDArray[np.uint8]
 
 
-class NumpyExecutor:
+class NumpyExecutor(Executor):
     """Every buffer is an array of bytes."""
 
     def __init__(self, plan: Plan) -> None:

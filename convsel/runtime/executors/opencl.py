@@ -8,12 +8,13 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from convsel.errors import Fault, KernelFault
+from convsel.errors import Fault
 from convsel.plan.plan import KEPT, Buffer, Plan, Role, View
 from convsel.problem.infos import TensorInfo
 from convsel.runtime.devices.device import OpenCLDevice, device_errors, take_back
 from convsel.runtime.devices.memory import Scratch, allocate
-from convsel.runtime.executors.launches import Blame, Launcher, Place
+from convsel.runtime.executors.executor import Blame, Executor, unreported
+from convsel.runtime.executors.launches import Launcher, Place
 from convsel.runtime.tensors.arrays import (
     AnyArray,
     DeviceArray,
@@ -27,12 +28,7 @@ _VECTOR_ALIGNMENT = 16
 """Kernels load four floats at once from tensors where the index allows it."""
 
 
-def unreported(fault: Fault) -> KernelFault:
-    """The error for a fault of a plan that nothing more is known of."""
-    return KernelFault(str(fault), None, fault)
-
-
-class OpenCLExecutor:
+class OpenCLExecutor(Executor):
     """A plan's kernels and buffers. Running it builds nothing."""
 
     def __init__(self, device: OpenCLDevice, plan: Plan, blame: Blame = unreported) -> None:
@@ -46,13 +42,17 @@ class OpenCLExecutor:
             self._kept = {each.name: self._filled(each) for each in plan.having(*KEPT)}
             self._places |= self._kept
             for slot, each in enumerate(plan.having(Role.SCRATCH)):
-                self._places[each.name] = self._take_scratch(slot, each)
+                self._places[each.name] = device.pool.take(slot, each.size, "the workspace")
             self._prepare = self._launcher.bind(plan.prepare, self._place)
             self._run = self._launcher.bind(plan.run, self._place)
 
     def array(self, name: str, info: TensorInfo) -> AnyArray:
         """The start of a buffer that is kept, in a shape and type."""
         return DeviceArray(self._queue, info.shape, info.data_type.dtype, data=self._kept[name])
+
+    def bytes_of(self, name: str) -> DeviceArray:
+        """The whole of a buffer that is kept."""
+        return DeviceArray(self._queue, self._kept[name].size, np.uint8, data=self._kept[name])
 
     def load(self, name: str, values: AnyArray) -> None:
         """Copy values to the start of a buffer that is kept."""
@@ -64,6 +64,11 @@ class OpenCLExecutor:
         """Make the prepared buffers from the parameters."""
         with self._device.lock, self._faults():
             self._launcher.start(self._prepare)
+
+    def start(self, number: int) -> None:
+        """Start one launch of a plan whose buffers are all kept, counting from `prepare`."""
+        with self._device.lock, self._faults():
+            self._launcher.start([[*self._prepare, *self._run][number]])
 
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any], watched: bool = True) -> None:
         """Run on arrays in the order of the plan's buffers, and wait if any is on the host."""
@@ -119,7 +124,7 @@ class OpenCLExecutor:
             array = clean(array)
             if (shared := self._shared(array, cl.mem_flags.READ_ONLY)) is not None:
                 return shared
-        elif not array.offset:
+        elif isinstance(array, DeviceArray) and not array.offset:
             return buffer_of(array)
         staged = self._staged(f"input {number}", array.nbytes)
         fill_buffer(self._queue, staged, array)
@@ -135,12 +140,12 @@ class OpenCLExecutor:
             return (
                 self._shared(array, cl.mem_flags.READ_WRITE) if is_clean and not overlaps else None
             )
-        if array.offset or not is_in_buffer(array):
+        if not is_in_buffer(array) or array.offset:
             return None
         overlaps = any(is_in_buffer(x) and x.base_data == array.base_data for x in inputs)
         return None if overlaps else array.base_data
 
-    def _deliver(self, array: AnyArray, end: Any, in_place: bool, done: cl.Event) -> cl.Event:
+    def _deliver(self, array: Any, end: Any, in_place: bool, done: cl.Event) -> cl.Event:
         """Bring an output to its array, and return the event after which it is there."""
         if isinstance(array, DeviceArray):
             if not in_place:
@@ -177,20 +182,14 @@ class OpenCLExecutor:
     def _place(self, view: View) -> Place:
         if view.offset and view not in self._regions:
             size = view.size or self._plan.buffer(view.buffer).size - view.offset
-            self._regions[view] = self._region(view.buffer, view.offset, size)
+            self._regions[view] = self._kept[view.buffer].get_sub_region(view.offset, size)
         return self._regions[view] if view.offset else self._places[view.buffer]
-
-    def _region(self, name: str, offset: int, size: int) -> cl.Buffer:
-        return self._kept[name].get_sub_region(offset, size)
 
     def _filled(self, buffer: Buffer) -> cl.Buffer:
         if buffer.data:
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
             return cl.Buffer(self._device.context, flags, hostbuf=buffer.data)
         return allocate(self._queue, buffer.size, f"the buffer {buffer.name!r}")
-
-    def _take_scratch(self, slot: int, buffer: Buffer) -> Scratch:
-        return self._device.pool.take(slot, buffer.size, "the workspace")
 
     @contextmanager
     def _faults(self) -> Iterator[None]:

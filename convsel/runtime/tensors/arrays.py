@@ -1,6 +1,7 @@
-"""Moving data between NumPy arrays, pyopencl arrays and raw buffers."""
+"""Moving data between NumPy arrays, pyopencl arrays, CUDA memory and raw buffers."""
 
 import math
+from dataclasses import replace
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -9,12 +10,15 @@ from numpy.typing import NDArray
 from pyopencl.array import Array as DeviceArray
 
 from convsel.problem.infos import TensorInfo
+from convsel.runtime.devices.cuda.device import CudaDevice
+from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM
 from convsel.runtime.devices.device import Device, OpenCLDevice, claim_process, device_errors
 from convsel.runtime.devices.memory import allocate
+from convsel.runtime.tensors.cuda_array import CudaArray, copy
 
 __all__ = ["DeviceArray"]
 
-AnyArray: TypeAlias = NDArray[Any] | DeviceArray
+AnyArray: TypeAlias = NDArray[Any] | DeviceArray | CudaArray
 
 _LINE_BYTES = 64
 
@@ -23,6 +27,8 @@ def empty(info: TensorInfo, device: Device) -> AnyArray:
     """Uninitialised memory on a device. NumPy's starts on a cache line, as vector stores prefer."""
     dtype = info.data_type.dtype
     size = math.prod(info.shape) * dtype.itemsize
+    if isinstance(device, CudaDevice):
+        return CudaArray.empty(device, info.shape, dtype)
     if isinstance(device, OpenCLDevice):
         with device_errors(device.name):
             data = allocate(device.queue, size, f"a tensor of shape {info.shape}")
@@ -36,6 +42,14 @@ def repeating(values: NDArray[Any], info: TensorInfo, device: Device) -> AnyArra
     array = empty(info, device)
     if isinstance(array, np.ndarray):
         array[...] = np.resize(values, info.shape)
+    elif isinstance(array, CudaArray):
+        flat, filled = replace(array, shape=(array.size,)), min(values.size, array.size)
+        copy_into(flat[:filled], values.ravel()[:filled])
+        with array.device.waiting():
+            while filled < array.size:
+                copy(flat[filled:], flat[: min(filled, array.size - filled)], DEFAULT_STREAM)
+                filled *= 2
+        array.device.sync()
     elif array.size:
         queue, buffer, values = _queue_of(array), buffer_of(array), values.ravel()[: array.size]
         with device_errors(device.name):
@@ -58,6 +72,8 @@ def to_host(array: AnyArray) -> NDArray[Any]:
     """The values of any array, as NumPy. A device array is waited for and copied."""
     if isinstance(array, np.ndarray):
         return array
+    if isinstance(array, CudaArray):
+        return array.to_host()
     claim_process()
     host = np.empty(array.shape, array.dtype)
     if host.size:
@@ -77,7 +93,9 @@ def copy_into(target: AnyArray, values: AnyArray) -> None:
     host = to_host(values)
     if isinstance(target, np.ndarray):
         np.copyto(target, host)
-    elif host.size:
+    elif host.size and isinstance(target, CudaArray):
+        target.copy_from_host(clean(host))
+    elif host.size and isinstance(target, DeviceArray):
         claim_process()
         with device_errors("an upload"):
             cl.enqueue_copy(

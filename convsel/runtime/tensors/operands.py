@@ -1,24 +1,34 @@
 """Checking the tensors that a caller hands to a layer, and finding where they live."""
 
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from convsel.errors import ArgumentError
 from convsel.problem.infos import TensorInfo
+from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.device import NUMPY, Device, OpenCLDevice
 from convsel.runtime.devices.lookup import DeviceLike, find_device
 from convsel.runtime.tensors import arrays
 from convsel.runtime.tensors.arrays import AnyArray, DeviceArray
+from convsel.runtime.tensors.cuda_array import CudaArray
+from convsel.runtime.tensors.foreign import Foreign, adopt
 from convsel.runtime.tensors.tensor import Tensor, array_on, check_array
 
-Operand: TypeAlias = AnyArray | Tensor
+
+class SupportsDLPack(Protocol):
+    """An array of another library."""
+
+    def __dlpack__(self) -> object: ...
+
+
+Operand: TypeAlias = AnyArray | Tensor | Foreign | SupportsDLPack
 
 
 def data_of(tensor: object) -> Operand | None:
     """The tensor itself if it has values, and None if it is only a description."""
-    return tensor if isinstance(tensor, np.ndarray | DeviceArray | Tensor) else None
+    return tensor if isinstance(tensor, np.ndarray | DeviceArray | Tensor | Foreign) else None
 
 
 def device_for(device: DeviceLike, tensors: Mapping[str, object]) -> Device:
@@ -26,6 +36,8 @@ def device_for(device: DeviceLike, tensors: Mapping[str, object]) -> Device:
     if device is not None:
         return find_device(device)
     for name, tensor in tensors.items():
+        if gpu := cuda_device_of(tensor):
+            return gpu
         if isinstance(tensor, Tensor) and tensor.device is not NUMPY:
             return tensor.device
         if isinstance(tensor, DeviceArray):
@@ -35,17 +47,27 @@ def device_for(device: DeviceLike, tensors: Mapping[str, object]) -> Device:
     return NUMPY if any(isinstance(t, Tensor) for t in tensors.values()) else find_device(None)
 
 
+def cuda_device_of(operand: object) -> CudaDevice | None:
+    """The GPU of an operand that is in CUDA memory."""
+    if isinstance(operand, Tensor):
+        return operand.device if isinstance(operand.device, CudaDevice) else None
+    array = operand.array if isinstance(operand, Foreign) else operand
+    return array.device if isinstance(array, CudaArray) else None
+
+
 def array_of(name: str, operand: object, info: TensorInfo, device: Device) -> AnyArray:
     """The memory of an operand, once it is known to fit the description and the device."""
     if isinstance(operand, Tensor):
         if operand.info is not info:
             _check_meaning(name, operand.info, info)
         array = array_on(operand, device)
-    elif isinstance(operand, np.ndarray | DeviceArray):
+    elif isinstance(operand, np.ndarray | DeviceArray | CudaArray):
         array = operand
+    elif isinstance(operand := adopt(name, operand), Foreign):
+        array = operand.array
     else:
         raise ArgumentError(
-            f"{name} must be a NumPy array, a pyopencl array or a Tensor,"
+            f"{name} must be a NumPy array, a pyopencl array, a Tensor or have __dlpack__,"
             f" not {type(operand).__name__}"
         )
     check_array(name, array, info)
@@ -54,13 +76,22 @@ def array_of(name: str, operand: object, info: TensorInfo, device: Device) -> An
             raise ArgumentError(f"{name} is a device array that is not C-contiguous; copy it first")
         if isinstance(device, OpenCLDevice) and array.context != device.context:
             raise ArgumentError(f"{name} belongs to another OpenCL context than {device.name}")
+        if isinstance(device, CudaDevice):
+            raise ArgumentError(f"{name} is OpenCL memory, but the layer is on {device.name}")
+    elif isinstance(array, CudaArray) and device not in (array.device, NUMPY):
+        raise ArgumentError(
+            f"{name} is on {array.device.name}, but the layer is on {device.name};"
+            f" pass device='{array.device.name}', or move {name}"
+        )
     return array
 
 
 def writable_array_of(name: str, operand: object, info: TensorInfo, device: Device) -> AnyArray:
     """`array_of` for an output."""
-    array = array_of(name, operand, info, device)
-    if isinstance(array, np.ndarray) and not array.flags.writeable:
+    array = array_of(name, operand := adopt(name, operand), info, device)
+    if isinstance(operand, Foreign):
+        operand.check_writable(name)
+    elif isinstance(array, np.ndarray) and not array.flags.writeable:
         raise ArgumentError(f"{name} is read-only")
     return array
 
@@ -69,6 +100,8 @@ def new_output(like: Operand, info: TensorInfo, device: Device) -> Operand:
     """An output of the same kind as the input."""
     if isinstance(like, Tensor):
         return Tensor(info, device)
+    if isinstance(like, Foreign):
+        return like.like(info, device)
     if isinstance(like, np.ndarray):
         return arrays.empty(info, NUMPY)
     return arrays.empty(info, device_for(None, {"src": like}) if device is NUMPY else device)

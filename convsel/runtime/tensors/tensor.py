@@ -13,7 +13,10 @@ from convsel.problem.infos import QuantizationInfo, TensorInfo
 from convsel.problem.type_rules import check_tensor_quantization
 from convsel.runtime.devices.device import Device
 from convsel.runtime.devices.lookup import DeviceLike, find_device
-from convsel.runtime.tensors import arrays
+from convsel.runtime.tensors import arrays, dlpack
+from convsel.runtime.tensors.cuda_array import CudaArray
+
+_HOST = (dlpack.HOST, 0)
 
 
 class Tensor:
@@ -30,10 +33,12 @@ class Tensor:
             check_tensor_quantization(
                 "the tensor", info.data_type, info.quantization_info, channels
             )
-        self._info = info
-        self._device = find_device(device)
-        self._array = arrays.empty(info, self._device)
-        self._key = tensor_key(info, self._device)
+        own = find_device(device)
+        self._hold(arrays.empty(info, own), info, own)
+
+    def _hold(self, array: arrays.AnyArray, info: TensorInfo, device: Device) -> None:
+        self._array, self._info, self._device = array, info, device
+        self._key = tensor_key(info, device)
         self._watched = False
 
     @classmethod
@@ -69,7 +74,7 @@ class Tensor:
 
     @property
     def array(self) -> arrays.AnyArray:
-        """A pyopencl view of the memory; on the NumPy device, the NumPy array."""
+        """A pyopencl view of the memory; of host memory, the NumPy array."""
         if not self._watched and isinstance(self._array, arrays.DeviceArray):
             # Until now nobody could see its events, so runs have left none.
             self._watched = True
@@ -88,6 +93,33 @@ class Tensor:
         host = arrays.to_host(self._array)
         return host.copy() if host is self._array else host
 
+    def __dlpack_device__(self) -> tuple[int, int]:
+        array = self._array
+        return (dlpack.CUDA, array.device.ordinal) if isinstance(array, CudaArray) else _HOST
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """Host and CUDA memory is shared. No consumer reads OpenCL's, so that goes as a copy."""
+        array, own = self._array, self.__dlpack_device__()
+        wanted = own if dl_device is None else (int(dl_device[0]), dl_device[1])
+        if wanted not in (own, _HOST):
+            raise BufferError(f"a tensor on {self._device.name} cannot go to device {wanted}")
+        if isinstance(array, CudaArray) and wanted == own:
+            shared = array.shared_with(stream, copied=bool(copy))
+            view = dlpack.array_at(shared.address, shared.shape, None, shared.dtype, shared)
+            return dlpack.export(view, own, max_version)
+        if isinstance(array, np.ndarray) and not copy:
+            return dlpack.export(array, _HOST, max_version)
+        if copy is False:
+            raise BufferError(f"a tensor on {self._device.name} reaches the host only as a copy")
+        return dlpack.export(self.numpy(), _HOST, max_version)
+
     def __reduce__(self) -> NoReturn:
         raise NotPicklableError(
             "a Tensor is memory on a device, and cannot be pickled or copied; use its .numpy()"
@@ -97,6 +129,13 @@ class Tensor:
     def __repr__(self) -> str:
         info = self._info
         return f"<Tensor {info.shape} {info.data_type} {info.data_layout} on {self._device.name}>"
+
+
+def tensor_around(array: arrays.AnyArray, info: TensorInfo, device: Device) -> Tensor:
+    """A tensor of new memory, which is on the device or on the host."""
+    tensor = Tensor.__new__(Tensor)
+    tensor._hold(array, info, device)
+    return tensor
 
 
 def tensor_key(info: TensorInfo, device: Device) -> tuple[object, ...]:

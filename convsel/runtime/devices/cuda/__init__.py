@@ -1,0 +1,1 @@
+"""NVIDIA GPUs through CUDA, so that kernels run on other libraries' memory and streams."""

@@ -1,0 +1,53 @@
+"""CUDA memory, and giving things back to the driver."""
+
+import os
+import weakref
+from contextlib import suppress
+
+from convsel.errors import DeviceError
+from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM, api, aside, call
+
+_POOL_KEEPS = 2**30
+"""Unused bytes that a pool holds on to. Asking the system for them again takes milliseconds."""
+
+
+def release_with(owner: object, context: int, function: str, *arguments: object) -> None:
+    """Call a function of the driver when `owner` goes, unless the whole process does."""
+    process = os.getpid()
+
+    def release() -> None:
+        if os.getpid() == process:
+            with suppress(DeviceError), aside(context):  # a dead context has freed everything
+                call(function, *arguments)
+
+    weakref.finalize(owner, release).atexit = False
+
+
+def make_pool(ordinal: int) -> object:
+    """A source of memory that is taken and given back in the order of a stream."""
+    cuda = api()
+    wanted = cuda.CUmemPoolProps()
+    wanted.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    wanted.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    wanted.location.id = ordinal
+    pool = call("cuMemPoolCreate", wanted)
+    threshold = cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    call("cuMemPoolSetAttribute", pool, threshold, cuda.cuuint64_t(_POOL_KEEPS))
+    return pool
+
+
+class Memory:
+    """Bytes that any stream may use: freeing them waits for the device.
+
+    Those of a `pool` belong to the default stream instead, and nothing waits.
+    """
+
+    def __init__(self, context: int, size: int, pool: object = None) -> None:
+        with aside(context):
+            if pool is None:
+                self.address = int(call("cuMemAlloc", max(size, 1)))
+                release_with(self, context, "cuMemFree", self.address)
+            else:
+                taken = call("cuMemAllocFromPoolAsync", max(size, 1), pool, DEFAULT_STREAM)
+                self.address = int(taken)
+                release_with(self, context, "cuMemFreeAsync", self.address, DEFAULT_STREAM)

@@ -1,0 +1,143 @@
+"""`Visit`: one use of a caller's stream, and the memory that lasts as long."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from convsel.errors import ArgumentError
+from convsel.plan.plan import Buffer
+from convsel.plan.sizes import round_up
+from convsel.runtime.devices.cuda.device import CudaDevice
+from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM, aside, call, is_capturing
+from convsel.runtime.devices.cuda.graphs import recording
+from convsel.runtime.devices.cuda.memory import Memory
+from convsel.runtime.devices.cuda.streams import order, requested_stream
+from convsel.runtime.tensors.arrays import AnyArray, clean, copy_into, to_host
+from convsel.runtime.tensors.cuda_array import CudaArray, copy
+
+_ALIGNMENT = 32
+"""Of the widest vector that a GPU's kernels load from a tensor."""
+_SCRATCH_ALIGNMENT = 512
+
+
+class Visit:
+    """Work on the requested stream, else on that of the first array. The context is current.
+
+    The stream first waits for those of all the arrays. An array that kernels cannot use as it lies
+    goes through scratch.
+    """
+
+    def __init__(self, device: CudaDevice, arrays: Sequence[AnyArray]) -> None:
+        self._device, self._producer = device, None
+        self._arrays = [each for each in arrays if isinstance(each, CudaArray)]
+        # Asking a library for its stream takes as long as a launch, so each is asked once.
+        sources = {each.producer or each.ready_on: each for each in self._arrays}
+        self._streams = {key: each.stream for key, each in sources.items()}
+        self.stream = requested_stream.get() or next(iter(self._streams.values()), DEFAULT_STREAM)
+        for key, stream in self._streams.items():
+            order(device.context, stream, self.stream)
+            if stream == self.stream and not isinstance(key, int):
+                self._producer = self._producer or key
+        self.capturing = is_capturing(self.stream)
+        self._owners: list[object] = []
+        self._pooled: list[int] = []
+        self._written: list[tuple[AnyArray, CudaArray]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if failure is None:
+                self._deliver()
+                self._protect()
+        finally:
+            for address in self._pooled:
+                call("cuMemFreeAsync", address, self.stream)
+
+    def needs(self, *things: object) -> None:
+        """Keep things for as long as a graph of this visit may run."""
+        if self.capturing:
+            captured = (recording.get() or self._device).captured
+            captured.update({id(thing): thing for thing in things})
+
+    def scratch_for(self, buffers: Sequence[Buffer]) -> dict[str, int]:
+        """The addresses of some buffers, in one new block."""
+        if not buffers:
+            return {}
+        offsets, size = {}, 0
+        for buffer in buffers:
+            offsets[buffer.name], size = size, size + round_up(buffer.size, _SCRATCH_ALIGNMENT)
+        block = self._scratch(size)
+        return {name: block + offset for name, offset in offsets.items()}
+
+    def source(self, array: AnyArray, size: int = 0) -> int:
+        """An address with an input, and then zeros up to `size` bytes."""
+        if _is_usable(array) and size <= array.nbytes:
+            assert isinstance(array, CudaArray)
+            return array.address
+        staged = self._staged(array, size)
+        if isinstance(array, CudaArray):
+            self.needs(copy(staged, array, self.stream, size))
+        else:
+            values = clean(to_host(array)).reshape(-1).view(np.uint8)
+            padded = np.pad(values, (0, size - values.size)) if size > values.size else values
+            self._device.upload(staged.address, padded, self.stream)
+        return staged.address
+
+    def target(self, array: AnyArray, read: Sequence[AnyArray]) -> int:
+        """An address whose contents are in an output by the end of the visit."""
+        if isinstance(array, CudaArray) and _is_usable(array):
+            low, high = array.span()
+            spans = (each.span() for each in read if isinstance(each, CudaArray))
+            if not any(start < high and low < end for start, end in spans):
+                return array.address
+        self._written.append((array, staged := self._staged(array)))
+        return staged.address
+
+    def _staged(self, array: AnyArray, size: int = 0) -> CudaArray:
+        if self.capturing and not isinstance(array, CudaArray):
+            raise ArgumentError("a CUDA graph cannot capture a run on arrays that are on the host")
+        address, dtype = self._scratch(max(size, array.nbytes)), array.dtype.newbyteorder("=")
+        return CudaArray(self._device, address, array.shape, dtype, None, ready_on=self.stream)
+
+    def _scratch(self, size: int) -> int:
+        size = max(size, 1)
+        if graph := recording.get():
+            self._owners.append(memory := graph.scratch(len(self._owners), size))
+            return memory.address
+        if self._producer and (given := self._producer.scratch(size, self._device.ordinal)):
+            self._owners.append(given[1])
+            return given[0]
+        with aside(self._device.context):
+            address = int(call("cuMemAllocFromPoolAsync", size, self._device.pool, self.stream))
+        self._pooled.append(address)
+        return address
+
+    def _deliver(self) -> None:
+        for array, staged in self._written:
+            if isinstance(array, CudaArray):
+                self.needs(copy(array, staged, self.stream))
+            else:
+                copy_into(array, staged)
+
+    def _protect(self) -> None:
+        """A library may reuse memory at once on its own stream, so only that needs nothing."""
+        held, own = [], False
+        for array in self._arrays:
+            if array.producer is None or self._streams[array.producer] != self.stream:
+                if isinstance(array.owner, Memory) and not self.capturing:
+                    own = True
+                else:
+                    held.append(array.owner)
+        if own:  # a `Tensor` is read and freed on the default stream
+            order(self._device.context, self.stream, DEFAULT_STREAM)
+        if self.capturing:
+            self.needs(*held)
+        elif held:
+            self._device.hold(held, self.stream)
+
+
+def _is_usable(array: AnyArray) -> bool:
+    return isinstance(array, CudaArray) and array.strides is None and not array.address % _ALIGNMENT

@@ -1,0 +1,153 @@
+"""DLPack's capsules, in and out. NumPy's own functions take neither CUDA memory nor bfloat16."""
+
+import ctypes
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from convsel.errors import ArgumentError
+
+HOST, CUDA, PINNED_HOST, MANAGED = 1, 2, 3, 13
+"""Kinds of device."""
+
+_KINDS = {0: "int", 1: "uint", 2: "float", 5: "complex"}
+_BFLOAT = 4
+_BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+_READ_ONLY = 1
+_MAJOR_VERSION = 1
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_kind", ctypes.c_int32),
+        ("ordinal", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What a capsule describes. It is left unconsumed, and frees the memory when it goes."""
+
+    capsule: object
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+    dtype: np.dtype[Any]
+    device: tuple[int, int]
+    read_only: bool
+
+
+def import_from(name: str, producer: Any, stream: int | None) -> Imported:
+    """A producer's memory, which is ready for the work that a CUDA `stream` is given next."""
+    keywords = {} if stream is None else {"stream": stream}
+    try:
+        try:
+            capsule = producer.__dlpack__(max_version=(_MAJOR_VERSION, 0), **keywords)
+        except TypeError:  # as the standard has it for a producer from before versions
+            capsule = producer.__dlpack__(**keywords)
+        tensor, flags = _open(capsule)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentError(f"{name} cannot be read through DLPack: {error}") from error
+    return Imported(
+        capsule,
+        (tensor.data or 0) + tensor.byte_offset,
+        tuple(tensor.shape[: tensor.rank]),
+        tuple(tensor.strides[: tensor.rank]) if tensor.strides else None,
+        _dtype_of(name, tensor),
+        (tensor.device_kind, tensor.ordinal),
+        bool(flags & _READ_ONLY),
+    )
+
+
+def array_at(
+    address: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...] | None,
+    dtype: np.dtype[Any],
+    owner: object,
+    read_only: bool = False,
+) -> NDArray[Any]:
+    """A NumPy array at an address, which keeps the memory's owner alive."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    interface = {
+        "version": 3,
+        "data": (address, read_only),
+        "shape": shape,
+        "strides": strides and tuple(step * dtype.itemsize for step in strides),
+        "typestr": f"V{dtype.itemsize}",
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
+
+
+def export(array: NDArray[Any], device: tuple[int, int], max_version: object) -> object:
+    """A capsule of an array, whose address is on `device`.
+
+    NumPy makes it and never reads the values. Its deleter, unlike one in Python, is safe to call
+    from any thread and at exit.
+    """
+    is_bfloat = array.dtype == _BFLOAT16
+    plain: Any = array.view(np.uint16) if is_bfloat else array
+    capsule = plain.__dlpack__(max_version=max_version) if max_version else plain.__dlpack__()
+    tensor, _ = _open(capsule)
+    tensor.device_kind, tensor.ordinal = device
+    if is_bfloat:
+        tensor.code = _BFLOAT
+    return capsule
+
+
+def _open(capsule: object) -> tuple[_Tensor, int]:
+    """A capsule's description, in place, and its flags."""
+    name = _name_of(capsule)
+    if name == b"dltensor":
+        return _Tensor.from_address(_pointer_of(capsule, name)), 0
+    if name != b"dltensor_versioned":
+        raise ValueError(f"its capsule is named {name!r}")
+    whole = _Versioned.from_address(_pointer_of(capsule, name))
+    if whole.major != _MAJOR_VERSION:
+        raise ValueError(f"its capsule is of version {whole.major}")
+    return whole.tensor, whole.flags
+
+
+def _dtype_of(name: str, tensor: _Tensor) -> np.dtype[Any]:
+    if (tensor.code, tensor.bits, tensor.lanes) == (_BFLOAT, 16, 1):
+        return _BFLOAT16
+    known = f"{_KINDS.get(tensor.code)}{tensor.bits}"
+    if tensor.lanes != 1 or tensor.bits < 8 or known not in np.sctypeDict or known == "complex32":
+        raise ArgumentError(
+            f"{name} has a type that is not supported (DLPack's code {tensor.code},"
+            f" {tensor.bits} bits); cast it to float32"
+        )
+    dtype: np.dtype[Any] = np.dtype(known)
+    return dtype

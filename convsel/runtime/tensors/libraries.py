@@ -1,0 +1,157 @@
+"""What convsel knows of the libraries whose arrays it takes. It imports none of them."""
+
+import sys
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from convsel.errors import ArgumentError
+from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM
+from convsel.runtime.devices.cuda.streams import requested_stream
+from convsel.runtime.devices.lookup import cuda_device
+from convsel.runtime.tensors import dlpack
+from convsel.runtime.tensors.arrays import AnyArray
+from convsel.runtime.tensors.cuda_array import CudaArray, unless_dense
+from convsel.runtime.tensors.tensor import Tensor
+
+
+class Library:
+    """One that is known by DLPack alone. Its results are `Tensor`s."""
+
+    has_strides = False
+    """Whether its arrays can be made with any strides, and written in place."""
+
+    def read(self, name: str, source: Any) -> tuple[AnyArray, bool]:
+        """A view of an array's memory, and whether it may be written."""
+        kind = int(source.__dlpack_device__()[0]) if hasattr(source, "__dlpack_device__") else None
+        on_gpu = kind in (dlpack.CUDA, dlpack.MANAGED)
+        stream = requested_stream.get() or DEFAULT_STREAM
+        if on_gpu or kind in (None, dlpack.HOST, dlpack.PINNED_HOST):
+            found = dlpack.import_from(name, source, stream if on_gpu else None)
+            (kind, ordinal), shape, strides = found.device, found.shape, found.strides
+            if on_gpu:
+                strides, gpu = strides and unless_dense(shape, strides), cuda_device(ordinal)
+                array = CudaArray(gpu, found.address, shape, found.dtype, found, strides)
+                array.ready_on = stream
+                return array, not found.read_only
+            if kind in (dlpack.HOST, dlpack.PINNED_HOST):
+                place = found.address, shape, strides, found.dtype
+                return dlpack.array_at(*place, found, found.read_only), not found.read_only
+        raise ArgumentError(
+            f"{name} is on DLPack's device type {kind}, but only host and CUDA memory can be used"
+        )
+
+    def empty(
+        self, like: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> object:
+        """A new array beside `like`, of a library that `has_strides`."""
+        raise NotImplementedError
+
+    def from_tensor(self, tensor: Tensor) -> object:
+        """A result, of a library that has no `empty`."""
+        return tensor
+
+
+class _Jax(Library):
+    def read(self, name: str, source: Any) -> tuple[AnyArray, bool]:
+        return super().read(name, source)[0], False
+
+    def from_tensor(self, tensor: Tensor) -> object:
+        return sys.modules["jax"].dlpack.from_dlpack(tensor)
+
+
+class _Torch(Library):
+    """Its CUDA tensors are read by their attributes, which is several times as quick."""
+
+    has_strides = True
+
+    def __init__(self) -> None:
+        self._torch = torch = sys.modules["torch"]
+        names = ("float32", "float16", "bfloat16", "float64", "uint8", "int8", "int32")
+        self._to_numpy = {getattr(torch, name): np.dtype(name) for name in names}
+        self._to_torch = {dtype: own for own, dtype in self._to_numpy.items()}
+
+    def read(self, name: str, source: Any) -> tuple[AnyArray, bool]:
+        if source.requires_grad:
+            if self._torch.is_grad_enabled():
+                raise ArgumentError(
+                    f"{name} requires a gradient, which this call does not record; pass"
+                    f" {name}.detach(), or use convsel.torch"
+                )
+            source = source.detach()
+        if lazy := source.is_neg():
+            source = source.resolve_neg()
+        dtype = self._to_numpy.get(source.dtype)
+        plain = type(source) is self._torch.Tensor and source.layout is self._torch.strided
+        if not (plain and source.is_cuda and dtype and not self._torch.version.hip):
+            array, writable = super().read(name, source)
+            if isinstance(array, CudaArray):
+                array.producer = self
+            return array, writable and not lazy
+        shape, gpu = tuple(source.shape), cuda_device(source.get_device())
+        strides = None if source.is_contiguous() else source.stride()
+        owner = source.untyped_storage()
+        return CudaArray(gpu, source.data_ptr(), shape, dtype, owner, strides, self), not lazy
+
+    def empty(
+        self, like: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> object:
+        own: object = self._torch.empty_strided(
+            shape, strides, dtype=self._to_torch[dtype], device=like.device
+        )
+        return own
+
+    def current_stream(self, ordinal: int) -> int:
+        return self._torch.cuda.current_stream(ordinal).cuda_stream or DEFAULT_STREAM
+
+    def scratch(self, size: int, ordinal: int) -> tuple[int, object] | None:
+        block = self._torch.empty(size, dtype=self._torch.uint8, device=ordinal)
+        return block.data_ptr(), block
+
+
+class _CuPy(Library):
+    has_strides = True
+
+    def __init__(self) -> None:
+        self._cupy = sys.modules["cupy"]
+
+    def read(self, name: str, source: Any) -> tuple[AnyArray, bool]:
+        gpu = cuda_device(source.device.id)
+        item, shape = source.dtype.itemsize, source.shape
+        if source.data.ptr % item or any(step % item for step in source.strides):
+            raise ArgumentError(f"{name} is not aligned to its own elements; copy it first")
+        strides = unless_dense(shape, tuple(step // item for step in source.strides))
+        return CudaArray(gpu, source.data.ptr, shape, source.dtype, source, strides, self), True
+
+    def empty(
+        self, like: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> object:
+        steps = tuple(stride * dtype.itemsize for stride in strides)
+        with like.device:
+            own: object = self._cupy.ndarray(
+                shape, dtype, self._cupy.empty(shape, dtype).data, steps
+            )
+        return own
+
+    def current_stream(self, ordinal: int) -> int:
+        return self._cupy.cuda.get_current_stream(ordinal).ptr or DEFAULT_STREAM
+
+    def scratch(self, size: int, ordinal: int) -> tuple[int, object] | None:
+        return None
+
+
+_KNOWN = (("torch", "Tensor", _Torch), ("cupy", "ndarray", _CuPy), ("jax", "Array", _Jax))
+
+
+def library_of(source: object) -> Library:
+    """The library of something that has `__dlpack__`."""
+    for module, kind, library in _KNOWN:
+        if isinstance(source, getattr(sys.modules.get(module), kind, ())):
+            return _instance(library)
+    return _instance(Library)
+
+
+@cache
+def _instance(library: type[Library]) -> Library:
+    return library()

@@ -1,0 +1,56 @@
+"""The rewriting of PTX, on what driver 580 made of cl_kernels/probe/grid.cl for an H100."""
+
+import re
+import sys
+
+import pytest
+
+import convsel
+from convsel import DeviceError
+from convsel.runtime.devices.cuda.driver import api
+from convsel.runtime.devices.cuda.ptx import for_cuda, overlaps
+from tests.cases import DATA
+
+PTX = (DATA / "grid.ptx").read_text()
+
+
+def test_only_opencls_registers_change():
+    ptx = PTX.replace("sm_90", "sm_86")
+    changed = {
+        re.search(r"%envreg(\d)", old)[1]: new.split()[-1]
+        for old, new in zip(ptx.splitlines(), for_cuda(ptx).splitlines(), strict=True)
+        if old != new
+    }
+    counts = {"6": "%nctaid.x;", "7": "%nctaid.y;", "8": "%nctaid.z;"}
+    assert changed == dict.fromkeys("012345", "0;") | counts
+    assert not overlaps(ptx)
+
+
+def test_every_kernel_that_may_start_early_first_waits():
+    two = PTX + PTX[PTX.index(".entry") :].replace("\n)\n{", "\n)\n.reqntid 32, 1, 1\n{")
+    assert overlaps(two)
+    assert re.findall(r"\n\{\s*(\S+)", for_cuda(two)) == ["griddepcontrol.wait;"] * 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("%envreg5", "%envreg15", "reads %envreg15"),
+        (".address_size 64", ".address_size 32", "not 64-bit PTX"),
+        (PTX, "\x7fELF", "not 64-bit PTX"),
+        (".ptr .global", ".ptr .shared", "only OpenCL can pass"),
+        ("\n.entry", "\n.extern .func get_work_dim();\n.entry", "calls a function"),
+        ("\n.entry", "\n.weak .entry other()\n{\n}\n.entry", "unknown form"),
+    ],
+    ids=lambda text: text[:16],
+)
+def test_anything_unforeseen_is_refused_with_its_cause(old, new, cause):
+    with pytest.raises(DeviceError, match=cause):
+        for_cuda(PTX.replace(old, new))
+
+
+def test_cuda_without_its_package_names_the_extra(monkeypatch):
+    api.cache_clear()
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    with pytest.raises(DeviceError, match="'cuda' extra"):
+        convsel.Tensor(convsel.TensorInfo((1,)), "cuda:77")
