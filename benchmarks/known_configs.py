@@ -60,7 +60,7 @@ def main() -> None:
     layers = [
         [replace(p, data_layout=layout, batch=n) for n in options.batches]
         for p in names
-        for layout in DataLayout
+        for layout in (DataLayout.NCHW, DataLayout.NHWC)
     ]
     batches: list[Batch] = [[(own, list({v: 0 for p in own for v in ranked(p)}))] for own in layers]
     for [(sizes, _)] in prebuilt(device, iter(batches)):

@@ -92,7 +92,11 @@ def query_times() -> list[float]:
     files = (Path(__file__).parent / "shapes" / f"{n}.csv" for n in ("networks", "large_kernels"))
     shapes = [layer.problem for path in files for layer in read_shapes(path)]
     generated = islice(random_layers(2000, ConvolutionLayer().device.facts, 1), 100)
-    problems = [replace(p, data_layout=layout) for p in shapes for layout in DataLayout]
+    problems = [
+        replace(p, data_layout=layout)
+        for p in shapes
+        for layout in (DataLayout.NCHW, DataLayout.NHWC)
+    ]
 
     def query(p: ConvProblem) -> None:
         pads = (p.pad_left, p.pad_right, p.pad_top, p.pad_bottom)

@@ -76,7 +76,7 @@ def to_layout(array: NDArray[Any], layout: DataLayout) -> NDArray[Any]:
 
 def convsel_sides(case: Case, device: Device, portable: bool) -> Iterator[Side]:
     """Default selection in both layouts, and on a CPU also from and to NumPy arrays."""
-    for layout in DataLayout:
+    for layout in (DataLayout.NCHW, DataLayout.NHWC):
         yield from _layout_sides(case, device, layout, portable)
 
 

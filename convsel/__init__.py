@@ -1,13 +1,13 @@
 """Convolution on any OpenCL device, with a reason for the method it picks.
 
-The public API is the names listed here and in `convsel.testing`, `convsel.signal`, `convsel.onnx`
-and `convsel.torch`. No other submodule is part of it.
+The public API is the names listed here and in `convsel.grad`, `convsel.testing`, `convsel.signal`,
+`convsel.onnx` and `convsel.torch`. No other submodule is part of it.
 """
 
 from importlib import import_module
 from types import ModuleType
 
-from convsel import signal, testing
+from convsel import grad, signal, testing
 from convsel.diagnostics.diagnose import Diagnosis, diagnose, replay
 from convsel.diagnostics.fuzz import FuzzFailure, FuzzResult, fuzz
 from convsel.errors import (
@@ -21,9 +21,15 @@ from convsel.errors import (
     WorkerError,
 )
 from convsel.layer.convolution_layer import ConvolutionLayer, configure
-from convsel.layer.functional import conv2d
+from convsel.layer.functional import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from convsel.layer.queries import Status, explain, get_convolution_method, validate
-from convsel.problem.arguments import calculate_same_pad
 from convsel.problem.data_types import DataType
 from convsel.problem.enums import (
     ActivationFunction,
@@ -32,6 +38,7 @@ from convsel.problem.enums import (
     DimensionRoundingType,
     TuningMode,
 )
+from convsel.problem.geometry import calculate_same_pad
 from convsel.problem.infos import (
     ActivationLayerInfo,
     Conv2dInfo,
@@ -43,6 +50,7 @@ from convsel.problem.infos import (
 )
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import dequantize, quantize
+from convsel.problem.volume_infos import Conv3dInfo, Padding3D, Size3D
 from convsel.runtime.devices.device import Device
 from convsel.runtime.devices.lookup import devices
 from convsel.runtime.tensors.tensor import Tensor
@@ -58,6 +66,7 @@ __all__ = [
     "ArgumentError",
     "Candidate",
     "Conv2dInfo",
+    "Conv3dInfo",
     "ConvProblem",
     "ConvolutionLayer",
     "ConvolutionMethod",
@@ -72,10 +81,12 @@ __all__ = [
     "FuzzResult",
     "KernelFault",
     "PadStrideInfo",
+    "Padding3D",
     "QuantizationInfo",
     "Rejection",
     "Selection",
     "Size2D",
+    "Size3D",
     "Stage",
     "StateError",
     "Status",
@@ -88,7 +99,12 @@ __all__ = [
     "WorkerError",
     "calculate_same_pad",
     "configure",
+    "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "dequantize",
     "devices",
     "diagnose",
@@ -96,6 +112,7 @@ __all__ = [
     "export_records",
     "fuzz",
     "get_convolution_method",
+    "grad",
     "merge_records",
     "quantize",
     "replay",

@@ -29,9 +29,9 @@ def problems(*, max_flops: float = 1e7, **fields: Any) -> "SearchStrategy[ConvPr
 
 def tensors(
     problem: ConvProblem,
-) -> "SearchStrategy[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]":
+) -> "SearchStrategy[tuple[NDArray[Any], ...]]":
     """A Hypothesis strategy for a problem's (x, w, b): random, impulses, small integers, offset,
-    constant, with outliers, or with NaN and Inf.
+    constant, with outliers, or with NaN and Inf. A problem with a residual gets that as a fourth.
     """
     from convsel.diagnostics import strategies
 
@@ -39,20 +39,30 @@ def tensors(
 
 
 def reference(
-    problem: ConvProblem, x: Operand, w: Operand, b: Operand | None = None
+    problem: ConvProblem,
+    x: Operand,
+    w: Operand,
+    b: Operand | None = None,
+    residual: Operand | None = None,
 ) -> NDArray[Any]:
     """The right output, activation included: float64 for floats, and exact for quantized data."""
-    return oracle.expected_output(
-        problem, _values(x), _values(w), None if b is None else _values(b)
-    )
+    return oracle.expected_output(problem, _values(x), _values(w), *_optional(b, residual))
 
 
 def assert_close(
-    y: Operand, problem: ConvProblem, x: Operand, w: Operand, b: Operand | None = None
+    y: Operand,
+    problem: ConvProblem,
+    x: Operand,
+    w: Operand,
+    b: Operand | None = None,
+    residual: Operand | None = None,
 ) -> None:
     """Raise `AccuracyError`, an `AssertionError`, unless all of `y` holds the accuracy contract."""
-    biases = None if b is None else _values(b)
-    accuracy.Contract(problem, _values(x), _values(w), biases).check(_values(y))
+    accuracy.Contract(problem, _values(x), _values(w), *_optional(b, residual)).check(_values(y))
+
+
+def _optional(*tensors: Operand | None) -> list[NDArray[Any] | None]:
+    return [None if each is None else _values(each) for each in tensors]
 
 
 def _values(tensor: Operand) -> NDArray[Any]:

@@ -12,7 +12,7 @@ import convsel
 from convsel import ConvProblem, QuantizationInfo
 from convsel.reference.accuracy import Contract
 from convsel.runtime.executors.guarded import POISONS
-from convsel.runtime.jobs import GuardedJob, load_parameters, make_executor
+from convsel.runtime.jobs import GuardedJob, feed, make_executor
 from convsel.runtime.measuring.measure import random_values
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
@@ -28,7 +28,7 @@ METHODS = list(convsel.ConvolutionMethod)
 def problem(text, layout="nchw", dtype=None):
     """A problem string in a layout and type. The 8-bit types get awkward offsets."""
     p = ConvProblem.parse(f"{text} layout={layout}")
-    if dtype in (None, "f32", "f16", "int8"):
+    if dtype in (None, "f32", "f16", "bf16", "f64", "int8"):
         return typed(p, dtype) if dtype else p
     src, weights = dtype.split("*")
     names = {"u8": "qasymm8", "s8": "qasymm8_signed"}
@@ -49,7 +49,8 @@ def data(p, seed=0):
     return (
         random_values(rng, p.src_shape, p.data_type),
         random_values(rng, p.weights_shape, p.weights_type),
-        random_values(rng, (p.out_channels,), p.bias_type),
+        random_values(rng, p.bias_shape, p.bias_type),
+        *([random_values(rng, p.dst_shape, p.dst_type)] if p.residual else []),
     )
 
 
@@ -66,45 +67,48 @@ def jobs(p, facts, every_tile=False):
     kernels, turn = {}, zlib.crc32(str(p.weights_shape).encode())
     for shaped in shapes_of(facts):
         for job in eligible_jobs(p, shaped, Constraints())[0]:
-            last, tile = job.plan.run[-1], getattr(job.variant, "tile", None)
+            own = job.variant.inner[0] if hasattr(job.variant, "stacked") else job.variant
+            last, tile = job.plan.run[-1], getattr(own, "tile", None)
             kernel = (last.program.path, last.kernel, job.method, job.variant.kind)
+            kernel += (getattr(job.variant, "stacked", None),)
             kernels.setdefault((kernel, getattr(tile, "panel_format", None)), []).append(job)
     if every_tile:
         return [job for own in kernels.values() for job in own]
     return [own[turn % len(own)] for own in kernels.values()]
 
 
-def run_job(device, job, x, w, b):
+def run_job(device, job, *tensors):
     """Run in guarded buffers with rubbish in all that holds nothing, and return the output."""
     p = job.problem
     if device.name == "numpy":
         executor, y = make_executor(device, job), np.empty(p.dst_shape, p.dst_type.dtype)
-        load_parameters(executor, w, b)
-        executor.run([x], [y])
+        executor.run(feed(executor, p, *tensors), [y])
         return y
     executor = GuardedJob(device, job, reported=False)
-    load_parameters(executor, w, b)
-    for _ in executor.steps([x], POISONS[-1]):  # each checks the guard bands
+    for _ in executor.steps(
+        feed(executor, p, *tensors), POISONS[-1]
+    ):  # each checks the guard bands
         pass
     return executor.output(p.dst_shape)
 
 
-def results(device, p, x, w, b=None, only=None, every_tile=False):
+def results(device, p, x, w, b=None, only=None, every_tile=False, residual=()):
     """(variant, output) of each kernel whose variant matches `only`. There must be one."""
-    b = np.zeros(p.out_channels, p.bias_type.dtype) if b is None else b
+    b = np.zeros(p.bias_shape, p.bias_type.dtype) if b is None else b
     chosen = [
         each for each in jobs(p, device.facts, every_tile) if re.search(only or "", each.name)
     ]
     assert chosen, f"no variant matches {only}"
-    return [(job.name, run_job(device, job, x, w, b)) for job in chosen]
+    return [(job.name, run_job(device, job, x, w, b, *residual)) for job in chosen]
 
 
 def check(device, p, x=None, w=None, b=None, only=None, every_tile=False):
     """Hold each kernel to the accuracy contract, on random data unless some is given."""
+    residual = data(p)[3:] if p.residual else ()
     if x is None:
-        x, w, b = data(p)
-    contract = Contract(p, x, w, b)
-    for variant, y in results(device, p, x, w, b, only, every_tile):
+        x, w, b = data(p)[:3]
+    contract = Contract(p, x, w, b, *residual)
+    for variant, y in results(device, p, x, w, b, only, every_tile, residual):
         try:
             contract.check(y)
         except AssertionError as error:

@@ -21,15 +21,15 @@
 
 #define CHEAP_ACTIVATION (ACTIVATION < SQRT)
 
-INLINE floatV at_least(const floatV x, const floatV low) { return x < low ? low : x; }
-INLINE floatV at_most(const floatV x, const floatV high) { return x > high ? high : x; }
+INLINE realV at_least(const realV x, const realV low) { return x < low ? low : x; }
+INLINE realV at_most(const realV x, const realV high) { return x > high ? high : x; }
 
 #if CHEAP_ACTIVATION
 INLINE
 #else
 OUTLINED
 #endif
-floatV activate(const floatV x, const float a, const float b) {
+realV activate(const realV x, const real a, const real b) {
 #if ACTIVATION == RELU
   return at_least(x, 0.0f);
 #elif ACTIVATION == BOUNDED_RELU
@@ -45,7 +45,7 @@ floatV activate(const floatV x, const float a, const float b) {
 #elif ACTIVATION == LINEAR
   return a * x + b;
 #elif ACTIVATION == HARD_SWISH
-  return x * (at_most(at_least(x + 3.0f, 0.0f), 6.0f) * (1.0f / 6.0f));
+  return x * (at_most(at_least(x + 3.0f, 0.0f), 6.0f) * (1 / LITERAL(6.0)));
 #elif ACTIVATION == SQRT
   return sqrt(x);
 #elif ACTIVATION == LOGISTIC
@@ -58,10 +58,10 @@ floatV activate(const floatV x, const float a, const float b) {
   return x < 0.0f ? a * expm1(x) : x;
 #elif ACTIVATION == SWISH
   // In two factors, as exp(a x) alone leaves the range of floats before the result does.
-  const floatV root = exp(-0.5f * fabs(a * x));
+  const realV root = exp(-0.5f * fabs(a * x));
   return (a * x < 0.0f ? x * root * root : x) / (1.0f + root * root);
 #elif ACTIVATION == GELU
-  return 0.5f * x * erfc(-M_SQRT1_2_F * x);
+  return 0.5f * x * erfc(-LITERAL(0.70710678118654752) * x);
 #else
   return x;
 #endif

@@ -1,4 +1,5 @@
 // The last step of every method: bias, then the activation or ACL's integer output stage.
+// With a RESIDUAL, the activation waits for the store, which knows the place to add it from.
 //
 // LEFT_SHIFT is 1 if some channel's factor is 1 or more, and HAS_TABLE if the activation of
 // quantized data is a table and not a clamp.
@@ -21,18 +22,28 @@ typedef struct {
   intV multiplier, shift;
 } Channels;
 
+#if QUANTIZED
+#define load_bias(from) (*(from))
+#define load_biases(from) (ALIGNED_BIAS ? *(global const sumV*)(from) : LOAD(from))
+typedef int lane_bias;
+#else
+#define load_bias load_real
+#define load_biases(from) load_reals(from, ALIGNED_BIAS)
+typedef real lane_bias;
+#endif
+
 // For lanes that run across channels, from channel `c` on.
 INLINE Channels channels_from(const Conv* conv, const int c) {
   Channels channels;
-#if SRC_TYPE == F16 && ALIGNED_BIAS
-  channels.bias = load_aligned_halves(conv->bias + c);
-#elif SRC_TYPE == F16
-  channels.bias = LOAD_HALVES(0, (global const half*)(conv->bias + c));
-#elif ALIGNED_BIAS
-  channels.bias = *(global const sumV*)(conv->bias + c);
-#else
-  channels.bias = LOAD(conv->bias + c);
-#endif
+  if (STACK == 1 || WHOLE_COUT % VEC == 0) {
+    channels.bias = load_biases(conv->bias + WHOLE_CHANNEL(c));
+  } else {
+    lane_bias lanes[VEC];
+    UNROLL
+    for (uint i = 0; i < VEC; ++i)
+      lanes[i] = load_bias(conv->bias + WHOLE_CHANNEL(min(c + i, DST_CHANNELS - 1u)));
+    channels.bias = LOAD(lanes);
+  }
   channels.multiplier = REQUANTIZED ? LOAD(conv->terms + MULTIPLIERS + c) : (intV)0;
   channels.shift = REQUANTIZED ? LOAD(conv->terms + SHIFTS + c) : (intV)0;
   return channels;
@@ -41,11 +52,7 @@ INLINE Channels channels_from(const Conv* conv, const int c) {
 // For lanes that all belong to channel `c`.
 INLINE Channels channel_alone(const Conv* conv, const int c) {
   Channels channels;
-#if SRC_TYPE == F16
-  channels.bias = vload_half(c, (global const half*)conv->bias);
-#else
-  channels.bias = conv->bias[c];
-#endif
+  channels.bias = load_bias(conv->bias + WHOLE_CHANNEL(c));
   channels.multiplier = REQUANTIZED ? conv->terms[MULTIPLIERS + c] : 0;
   channels.shift = REQUANTIZED ? conv->terms[SHIFTS + c] : 0;
   return channels;
@@ -109,6 +116,7 @@ INLINE sumV finish(const Conv* conv, const sumV sum, const Channels channels) {
   const intV biased = min(max(sum, low), high) + channels.bias;
   return REQUANTIZED ? requantize(conv, biased, channels) : biased;
 #else
-  return activate(sum + channels.bias, conv->layer.a, conv->layer.b);
+  const realV biased = sum + channels.bias;
+  return RESIDUAL ? biased : activate(biased, conv->layer.a, conv->layer.b);
 #endif
 }

@@ -12,23 +12,26 @@
 #define BOTH 3
 
 // In each lane, all bits or none. Oclgrind gets a single bit of a bare vector comparison wrong.
-#define WHERE(condition) select((intV)0, (intV)(-1), (intV)(condition))
+#define WHERE(condition) select((intV)0, (intV)(-1), CONVERT(int, condition))
 
 // By the bits, as a compiler may turn a comparison of floats around with no thought of NaN.
-INLINE intV non_finite(const floatV x) {
-  return WHERE((REINTERPRET(int, x) & INT_MAX) >= as_int(INFINITY));
+#define BITS_OF(value) JOIN(as_, MASK)((real)(value))
+INLINE intV non_finite(const realV x) {
+  return WHERE((REINTERPRET(MASK, x) & ~BITS_OF(-0.0f)) >= BITS_OF(INFINITY));
 }
-INLINE intV pulls_up(const floatV x) {
-  return non_finite(x) & WHERE(REINTERPRET(int, x) != as_int(-INFINITY));
+INLINE intV pulls_up(const realV x) {
+  return non_finite(x) & WHERE(REINTERPRET(MASK, x) != BITS_OF(-INFINITY));
 }
-INLINE intV pulls_down(const floatV x) {
-  return non_finite(x) & WHERE(REINTERPRET(int, x) != as_int(INFINITY));
+INLINE intV pulls_down(const realV x) {
+  return non_finite(x) & WHERE(REINTERPRET(MASK, x) != BITS_OF(INFINITY));
 }
-INLINE floatV finite_or_zero(const floatV x) { return isfinite(x) ? x : 0.0f; }
+INLINE realV finite_or_zero(const realV x) { return isfinite(x) ? x : 0.0f; }
 
 // The sum that a pull other than none gives.
-INLINE floatV pulled_sum(const intV pull) {
-  return pull == UP ? (floatV)INFINITY : pull == DOWN ? (floatV)-INFINITY : (floatV)NAN;
+INLINE realV pulled_sum(const intV pull) {
+  return CONVERT(REAL, pull == UP     ? (floatV)INFINITY
+                       : pull == DOWN ? (floatV)-INFINITY
+                                      : (floatV)NAN);
 }
 
 // What a filter makes of +Inf, from every `stride`-th run of its weights from the `first` on.
@@ -39,7 +42,8 @@ INLINE int filter_pull(const Conv* conv, const int filter, const uint first, con
   ROLLED
   for (uint run = first * WEIGHT_RUN; run < DEPTH && pull != BOTH; run += stride * WEIGHT_RUN) {
     for (int k = run; k < (int)min(run + WEIGHT_RUN, (uint)DEPTH); ++k) {
-      const float weight = load_weight(conv, filter, NHWC ? k : 0, NHWC ? 0 : k);
+      const real weight = TRANSPOSED ? load_weight(conv, filter, k % CIN, k / CIN)
+                                     : load_weight(conv, filter, NHWC ? k : 0, NHWC ? 0 : k);
       pull |= (weight < 0.0f ? 0 : UP) | (weight > 0.0f ? 0 : DOWN);
     }
   }

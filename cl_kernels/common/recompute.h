@@ -9,17 +9,16 @@
 
 INLINE void recompute_output(const Conv* conv, const int n, const int channel, const int y,
                              const int x) {
-  const int top = window_top(conv, y), left = window_left(conv, x);
-  float total = 0.0f, sum = 0.0f;
-  int pending = 0;
+  const Pixel at = {n, y, x};
+  const Window window = window_of(conv, at, channel / COUT * CIN);
+  real total = 0.0f, sum = 0.0f;
+  int pending = 0, index;
   ROLLED
   for (int k = 0; k < DEPTH && !isnan(sum); ++k) {
-    const int tap = k / CIN, row = top + tap / KW * DH, column = left + tap % KW * DW;
-    if (!inside(conv, row, column)) continue;
-    if (chunk_is_full(&pending, 1)) CARRY_OVER(float, total, sum)
-    sum += load_one(conv, src_index(conv, n, channel / COUT * CIN + k % CIN, row, column)) *
-           load_weight(conv, channel, k % CIN, tap);
+    if (!locate_tap(conv, window, k / CIN, k % CIN, &index)) continue;
+    if (chunk_is_full(&pending, 1)) CARRY_OVER(real, total, sum)
+    sum += load_one(conv, index) * load_weight(conv, channel, k % CIN, k / CIN);
   }
-  const sumV value = finish(conv, TO_SUM((floatV)(total + sum)), channel_alone(conv, channel));
+  const sumV value = finish(conv, TO_SUM((realV)(total + sum)), channel_alone(conv, channel));
   store_lanes(conv, dst_index(conv, n, channel, y, x), value, 1, false);
 }

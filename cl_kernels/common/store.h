@@ -1,15 +1,18 @@
-// Writing finished values to the output, in its type and layout.
+// Writing finished values to the output, in its type and layout. The residual is added here, and
+// the phases of a transposed convolution find their places.
 
 #include "common/epilogue.h"
 #include "common/transpose.h"
-
-typedef VECTOR(DST_STORAGE) dstV;
 
 INLINE dstV to_stored(const sumV value) {
 #if DST_TYPE == F16
   ushort bits[VEC];
   STORE_HALVES(value, 0, (half*)bits);
   return LOAD(bits);
+#elif DST_TYPE == BF16
+  // To the nearest, and a tie to even. A NaN's low bits must not carry into its sign.
+  const uintV bits = REINTERPRET(uint, value), rounded = bits + 0x7fff + (bits >> 16 & 1);
+  return CONVERT(ushort, ((bits & INT_MAX) > as_uint(INFINITY) ? bits | 0x400000 : rounded) >> 16);
 #else
   return CONVERT(DST_STORAGE, value);
 #endif
@@ -40,7 +43,7 @@ SELDOM void store_first_lanes(global dst_t* to, const sumV value, const int coun
 // Eight small lanes go as words, or NVIDIA's compiler would make two stores of half a sector each.
 // It would undo a mere cast.
 INLINE void store_aligned(global dst_t* to, const dstV stored) {
-#if !CPU && VEC == 8 && DST_TYPE == F16
+#if !CPU && VEC == 8 && (DST_TYPE == F16 || DST_TYPE == BF16)
   *(global uint4*)to = upsample(stored.odd, stored.even);
 #elif !CPU && VEC == 8 && (DST_TYPE == U8 || DST_TYPE == S8)
   const ushort4 pairs = upsample(as_uchar4(stored.odd), as_uchar4(stored.even));
@@ -50,19 +53,41 @@ INLINE void store_aligned(global dst_t* to, const dstV stored) {
 #endif
 }
 
-// The first `count` lanes (all, if it is VEC or more) go to consecutive elements. `aligned`
-// promises that the index is a multiple of VEC.
-INLINE void store_lanes(const Conv* conv, const int index, const sumV value, const int count,
-                        const bool aligned) {
-  if (count < VEC)
-    store_first_lanes(conv->dst + index, value, count);
-  else if (aligned && !CPU)
-    store_aligned(conv->dst + index, to_stored(value));
-  else
-    STORE(to_stored(value), conv->dst + index);
+#if RESIDUAL
+INLINE sumV with_residual(const Conv* conv, const sumV value, const realV residual) {
+  return activate(value + residual, conv->layer.a, conv->layer.b);
 }
 
-// The same for elements that are `step` apart.
+SELDOM realV load_first_lanes(global const dst_t* from, const int count) {
+  dst_t lanes[VEC];
+  UNROLL
+  for (int i = 0; i < VEC; ++i) lanes[i] = i < count ? from[i] : 0;
+  return widened(LOAD(lanes));
+}
+#endif
+
+// Each lane goes to its own index, unless that is negative.
+#if CPU
+OUTLINED
+#else
+INLINE
+#endif
+void store_at(const Conv* conv, const intV indices, sumV value) {
+  const intV placed = REINTERPRET(int, places_of(conv, REINTERPRET(uint, indices)));
+  int places[VEC];
+  STORE(indices < 0 ? indices : placed, places);
+  dst_t lanes[VEC];
+#if RESIDUAL
+  UNROLL
+  for (int i = 0; i < VEC; ++i) lanes[i] = conv->residual[max(places[i], 0)];
+  value = with_residual(conv, value, widened(LOAD(lanes)));
+#endif
+  STORE(to_stored(value), lanes);
+  UNROLL
+  for (int i = 0; i < VEC; ++i)
+    if (places[i] >= 0) conv->dst[places[i]] = lanes[i];
+}
+
 SELDOM void scatter_lanes(global dst_t* to, const int step, const sumV value, const int count) {
   dst_t lanes[VEC];
   STORE(to_stored(value), lanes);
@@ -71,27 +96,77 @@ SELDOM void scatter_lanes(global dst_t* to, const int step, const sumV value, co
     if (i < count) to[i * step] = lanes[i];
 }
 
+// The first `count` lanes (all, if it is VEC or more) go to elements that are `step` apart.
+INLINE void store_spaced(const Conv* conv, const int index, const int step, const sumV value,
+                         const int count) {
+  if (PLACED || RESIDUAL)
+    store_at(conv, LANES < count ? index + LANES * step : -1, value);
+  else
+    scatter_lanes(conv->dst + index, step, value, count);
+}
+
+INLINE sumV completed(const Conv* conv, const int place, const sumV value, const int count,
+                      const bool aligned) {
+#if RESIDUAL
+  global const dst_t* from = conv->residual + place;
+  return with_residual(conv, value,
+                       count < VEC ? load_first_lanes(from, count) : load_reals(from, aligned));
+#else
+  return value;
+#endif
+}
+
+INLINE void put_lanes(const Conv* conv, const int place, sumV value, const int count,
+                      const bool aligned) {
+  value = completed(conv, place, value, count, aligned);
+  if (count < VEC)
+    store_first_lanes(conv->dst + place, value, count);
+  else if (aligned && !CPU)
+    store_aligned(conv->dst + place, to_stored(value));
+  else
+    STORE(to_stored(value), conv->dst + place);
+}
+
+// The same for consecutive elements. `aligned` promises that the index is a multiple of VEC.
+INLINE void store_lanes(const Conv* conv, const int index, const sumV value, const int count,
+                        const bool aligned) {
+  if (PLACED)
+    store_spaced(conv, index, 1, value, count);
+  else
+    put_lanes(conv, index, value, count, aligned);
+}
+
 // Lanes that run along a row.
 INLINE void store_columns(const Conv* conv, const int index, const sumV value, const int count) {
   if (DST_X_STEP == 1)
     store_lanes(conv, index, value, count, false);
   else
-    scatter_lanes(conv->dst + index, DST_X_STEP, value, count);
+    store_spaced(conv, index, DST_X_STEP, value, count);
 }
 
 // Lanes that run across channels. `total` is the compile-time length of the run of channels that
 // is being cut into vectors.
 INLINE void store_channels(const Conv* conv, const int index, const sumV value, const int count,
                            const int total) {
-  if (!NHWC) {
-    scatter_lanes(conv->dst + index, dst_channel_step(conv), value, count);
-  } else if (total % VEC == 0 || count >= VEC) {
-    store_lanes(conv, index, value, VEC, total % VEC == 0);
+  if (!NHWC || (STACK > 1 && WHOLE_COUT % VEC)) {
+    store_spaced(conv, index, dst_channel_step(conv), value, count);
+    return;
+  }
+  const int place = PLACED ? place_of(conv, index) : index;
+  if (STACK > 1 && place < 0) return;
+  if (total % VEC == 0 || count >= VEC) {
+    put_lanes(conv, place, value, VEC, total % VEC == 0);
   } else {
     dst_t lanes[VEC];
-    STORE(to_stored(value), lanes);
-    copy_out(conv->dst + index, lanes, total % VEC, VEC - 1);
+    STORE(to_stored(completed(conv, place, value, total % VEC, false)), lanes);
+    copy_out(conv->dst + place, lanes, total % VEC, VEC - 1);
   }
+}
+
+// Asks for the outputs at an index, which are soon to be stored.
+INLINE void prefetch_output(const Conv* conv, const long index) {
+  if (!PLACED) PREFETCH(conv->dst + index);
+  if (!PLACED && RESIDUAL) PREFETCH(conv->residual + index);
 }
 
 // Stores the first `pixels` of `run` neighbouring pixels, each a vector of `channels` channels.
@@ -103,15 +178,39 @@ INLINE void store_pixels(const Conv* conv, const int index, sumV* values, const 
   for (int i = 0; i < 16; ++i)
     if (i < run && i < pixels)
       store_channels(conv, index + i * DST_X_STEP, values[i], channels, total);
+#elif PLACED
+  interleave(values, run);
+  ROLLED
+  for (int i = 0; i < run && i * VEC < channels * run; ++i) {
+    const intV c = (i * VEC + LANES) / run, pixel = (i * VEC + LANES) % run;
+    const intV indices = index + c * dst_channel_step(conv) + pixel;
+    store_at(conv, c < channels && pixel < pixels ? indices : -1, values[i]);
+  }
 #else
   interleave(values, run);
   dst_t rows[16 * VEC];
+  const long step = dst_channel_step(conv);
+  const bool whole = pixels >= run && channels >= VEC;
+#if RESIDUAL
+  global const dst_t* from = conv->residual + index;
+  if (whole) {
+    UNROLL
+    for (int e = 0; e < 16 * VEC; ++e)
+      if (e < run * VEC) rows[e] = from[e / run * step + e % run];
+  } else {
+    ROLLED
+    for (int e = 0; e < run * VEC; ++e)
+      rows[e] = e / run < channels && e % run < pixels ? from[e / run * step + e % run] : 0;
+  }
+  UNROLL
+  for (int i = 0; i < 16; ++i)
+    if (i < run) values[i] = with_residual(conv, values[i], widened(LOAD(rows + i * VEC)));
+#endif
   UNROLL
   for (int i = 0; i < 16; ++i)
     if (i < run) STORE(to_stored(values[i]), rows + i * VEC);
   global dst_t* to = conv->dst + index;
-  const long step = dst_channel_step(conv);
-  if (pixels >= run && channels >= VEC) {
+  if (whole) {
     UNROLL
     for (int c = 0; c < VEC; ++c) copy_out(to + c * step, rows + c * run, run, run);
   } else {

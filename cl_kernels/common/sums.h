@@ -1,4 +1,4 @@
-// Long sums. Products are always added in float, but at most CHUNK of them in a row before they
+// Long sums. Products are always added as reals, but at most CHUNK of them in a row before they
 // move to a total. Up to 256 products of 8-bit values stay under 2^24, so such a chunk is exact and
 // the integer total is too. For floats, chunks keep rounding from piling up on smooth data.
 // Past LONG_DEPTH it would pile up in the totals too, so what a total cannot take in stays behind
@@ -10,7 +10,7 @@
 typedef intV sumV;
 #define TO_SUM(value) CONVERT(int, value)
 #else
-typedef floatV sumV;
+typedef realV sumV;
 #define TO_SUM(value) (value)
 #endif
 
@@ -38,7 +38,7 @@ typedef floatV sumV;
     (sums)[i_] = 0.0f;                      \
   }
 #endif
-#define FLUSH(totals, sums, count) FLUSH_AS(floatV, totals, sums, count)
+#define FLUSH(totals, sums, count) FLUSH_AS(realV, totals, sums, count)
 
 // The whole of sum `i`. Short sums never use their totals, which then cost no registers.
 #define TOTAL(totals, sums, i) (DEPTH > CHUNK ? (totals)[i] + TO_SUM((sums)[i]) : TO_SUM((sums)[i]))

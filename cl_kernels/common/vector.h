@@ -1,7 +1,8 @@
 // Vectors of VEC lanes (1, 4, 8 or 16), so that one source serves every SIMD width.
 //
 // CPU is 1 where a work-item is a whole thread that should loop over much work, and 0 where many
-// small work-items run side by side.
+// small work-items run side by side. DOUBLES is 1 where `real`, the type of all arithmetic, is
+// double and not float.
 
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
@@ -43,21 +44,24 @@
 #define CONVERT(type, value) JOIN(convert_, VECTOR(type))(value)
 #define REINTERPRET(type, value) JOIN(as_, VECTOR(type))(value)
 
+// MASK is the integer type of a real's size, which is what chooses between vectors of reals.
+#if DOUBLES
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#define REAL double
+#define MASK long
+#define LITERAL(number) number
+#else
+#define REAL float
+#define MASK int
+#define LITERAL(number) JOIN(number, f)
+#endif
+
+typedef REAL real;
+typedef JOIN(REAL, 4) real4;
+typedef VECTOR(REAL) realV;
 typedef VECTOR(float) floatV;
 typedef VECTOR(int) intV;
-
-#if !CPU && VEC > 1
-// NVIDIA's compiler makes a load of each lane of `vloada_half`, and moves at most four lanes of any
-// type at once. Whole words are one access.
-INLINE floatV load_aligned_halves(global const ushort* from) {
-#if VEC == 8
-  const uint4 bits = *(global const uint4*)from;
-#else
-  const VECTOR(ushort) bits = *(global const VECTOR(ushort)*)from;
-#endif
-  return LOAD_HALVES(0, (const half*)&bits);
-}
-#endif
+typedef VECTOR(uint) uintV;
 
 // Asks for the cache line at `pointer` to be brought as near as the second-level cache.
 // The host defines HAS_PREFETCH_BUILTIN for the compilers where that is known to work.
@@ -70,7 +74,7 @@ INLINE floatV load_aligned_halves(global const ushort* from) {
 
 // `probe` is a sum of values, which is not finite if any of them is not. Do not test with
 // `value * 0`: Mesa's compilers fold that to zero.
-INLINE bool saw_non_finite(const floatV probe) {
+INLINE bool saw_non_finite(const realV probe) {
 #if VEC == 1
   return !isfinite(probe);
 #else

@@ -10,7 +10,7 @@ typedef struct {
 INLINE Cursor first_tile(const Conv* conv, const int rows, const int columns, const uint parts) {
   const int down = CEIL_DIV(conv->layer.out_height, rows);
   const int across = CEIL_DIV(conv->layer.out_width, columns);
-  const int tiles = conv->layer.batch * down * across * parts;
+  const int tiles = output_planes(conv) * down * across * parts;
 #if CPU
   const Share own = own_share(tiles, 0);
 #else

@@ -18,7 +18,7 @@ INLINE int tap_at(const int distance, const int dilation, const int taps) {
              : -1;
 }
 
-INLINE void add_pixel(floatV* tile, const floatV value, global const floatV* filter, const int dy,
+INLINE void add_pixel(realV* tile, const realV value, global const realV* filter, const int dy,
                       const int dx) {
   UNROLL
   for (int i = 0; i < TILE_H; ++i) {
@@ -33,45 +33,58 @@ INLINE void add_pixel(floatV* tile, const floatV value, global const floatV* fil
 }
 
 // `checked` is compile-time. A CPU branches around padding; a GPU does better to add zeros.
-INLINE void add_row(const Conv* conv, floatV* tile, global const floatV* filter, const long index,
-                    const int channels, const int left, const int dy, const bool has_row,
+INLINE void add_row(const Conv* conv, realV* tile, global const realV* filter, const long index,
+                    const int channels, const int left, const int dy, const bool row_exists,
                     const bool checked) {
   UNROLL
   for (int dx = 0; dx < PATCH_W; ++dx) {
-    const bool exists = !checked || (has_row && column_inside(conv, left + dx));
+    const bool exists = !checked || (row_exists && has_column(conv, left + dx));
     if (CPU && !exists) continue;
-    const floatV value = exists ? load_channels(conv, index + dx * GROUPS, channels, GROUPS) : 0.0f;
+    const long column = BORDER && checked ? src_column(conv, left + dx) - left : dx;
+    const realV value =
+        exists ? load_channels(conv, index + column * GROUPS, channels, GROUPS) : 0.0f;
     add_pixel(tile, value, filter, dy, dx);
+  }
+}
+
+// Adds the patch that plane `z` has under a tile.
+INLINE void add_patch(const Conv* conv, realV* tile, sumV* totals, int* pending,
+                      global const realV* filter, const Cursor at, const int z) {
+  const int c = at.part * VEC, top = window_top(conv, at.y), left = window_left(conv, at.x);
+#if TILE_H == 1 && (CPU || KH > 5 || KW > 5)
+  ROLLED
+#else
+  UNROLL
+#endif
+  for (int dy = 0; dy < PATCH_H; dy += TILE_H == 1 ? DH : 1) {
+    // Without a branch between the rows, a GPU has all the loads of a small patch under way at
+    // once.
+    const bool exists = has_row(conv, z, top + dy);
+    if ((CPU || PATCH_H * PATCH_W > 48) && !exists) continue;
+    if (chunk_is_full(pending, KW)) FLUSH(totals, tile, TILE)
+    const long index = src_index(conv, image_of(conv, at.n), c, src_row(conv, z, top + dy), 0) +
+                       (long)left * GROUPS;
+    if (CPU && left >= 0 && left + PATCH_W <= conv->layer.width)
+      add_row(conv, tile, filter, index, GROUPS - c, left, dy, exists, false);
+    else
+      add_row(conv, tile, filter, index, GROUPS - c, left, dy, exists, true);
   }
 }
 
 KERNEL void convolve(CONV_PARAMETERS) {
   const Conv conv = BIND_CONV;
   FOR_EACH_TILE(at, &conv, TILE_H, TILE_W, CEIL_DIV(GROUPS, VEC)) {
-    const int c = at.part * VEC, top = window_top(&conv, at.y), left = window_left(&conv, at.x);
-    global const floatV* filter = (global const floatV*)packed + at.part * TAPS;
-    floatV tile[TILE];
+    const int c = at.part * VEC;
+    global const realV* filter = (global const realV*)packed + at.part * TAPS;
+    realV tile[TILE];
     sumV totals[TILE];
     CLEAR(tile, TILE);
     CLEAR(totals, TILE);
     int pending = 0;
-#if TILE_H == 1 && (CPU || KH > 5 || KW > 5)
     ROLLED
-#else
-    UNROLL
-#endif
-    for (int dy = 0; dy < PATCH_H; dy += TILE_H == 1 ? DH : 1) {
-      // Without a branch between the rows, a GPU has all the loads of a small patch under way at
-      // once.
-      const bool has_row = row_inside(&conv, top + dy);
-      if ((CPU || PATCH_H * PATCH_W > 48) && !has_row) continue;
-      if (chunk_is_full(&pending, KW)) FLUSH(totals, tile, TILE)
-      const long index = src_index(&conv, at.n, c, top + dy, 0) + (long)left * GROUPS;
-      if (CPU && left >= 0 && left + PATCH_W <= layer.width)
-        add_row(&conv, tile, filter, index, GROUPS - c, left, dy, has_row, false);
-      else
-        add_row(&conv, tile, filter, index, GROUPS - c, left, dy, has_row, true);
-    }
+    for (int kz = 0; kz < KD; ++kz)
+      add_patch(&conv, tile, totals, &pending, filter + kz * KH * KW, at,
+                window_front(&conv, at.n) + kz * DD);
     const Channels channels = channels_from(&conv, c);
     UNROLL
     for (int i = 0; i < TILE_H; ++i) {

@@ -1,11 +1,11 @@
 // DIRECT along rows, for few channels: single images, first layers and NCHW depthwise.
 //
 // A work-group of GROUP_H by GROUP_W work-items (1 by 1 on a CPU) copies the padded patch of one
-// input channel to local memory, and each work-item adds it to TILE_H rows by TILE_W vectors of NR
+// input plane to local memory, and each work-item adds it to TILE_H rows by TILE_W vectors of NR
 // filters. Going down one kernel column at a time, a loaded vector serves up to TILE_H rows.
 //
 // patch: [row][column % SW][column / SW], so that a stride leaves loads contiguous.
-// packed: [group][panel][channel][kernel column][kernel row][NR].
+// packed: [group][panel][channel][kernel plane][kernel column][kernel row][NR].
 
 #include "common/load.h"
 #include "common/store.h"
@@ -27,28 +27,36 @@
 #define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
 #endif
 
-INLINE void stage_patch(const Conv* conv, PATCH_SPACE floatV* patch, const int n, const int c,
-                        const int top, const int left) {
+INLINE void stage_patch(const Conv* conv, PATCH_SPACE realV* patch, const int image, const int c,
+                        const int z, const int top, const int left) {
 #if CPU
   // Down a column of vectors the mask stays the same, and one check covers every load.
   const long pitch = conv->layer.width * SRC_X_STEP;
   const int first = clamp(-top, 0, PATCH_H), last = clamp(conv->layer.height - top, first, PATCH_H);
-  const int row = src_index(conv, n, c, top + first, 0);
+  const int row = src_index(conv, image, c, src_row(conv, z, top + first), 0);
   ROLLED
   for (int e = 0; e < ROW_VECTORS; ++e) {
     const int x = left + e % PHASE_VECTORS * VEC * SW + e / PHASE_VECTORS;
     const long index = (long)row + x;
-    floatV* to = patch + e;
+    realV* to = patch + e;
+    if (BORDER && (last - first < PATCH_H || x < 0 || x + (VEC - 1) * SW >= conv->layer.width)) {
+      ROLLED
+      for (int y = 0; y < PATCH_H; ++y)
+        to[y * ROW_VECTORS] =
+            load_columns(conv, src_index(conv, image, c, src_row(conv, z, top + y), 0), x, SW);
+      continue;
+    }
     int y = 0;
     for (; y < first; ++y) to[y * ROW_VECTORS] = 0.0f;
     if (SRC_X_STEP == 1 && SW <= 2 && index >= 0 &&
         index + (last - first - 1) * pitch + SW * VEC <= src_size(conv)) {
-      const intV exists = REINTERPRET(uint, x + LANES * SW) < (uint)conv->layer.width;
+      const VECTOR(MASK) exists =
+          CONVERT(MASK, REINTERPRET(uint, x + LANES * SW) < (uint)conv->layer.width);
       for (; y < last; ++y) {
         if (e == ROW_VECTORS - 1 || TILE_W > 1)
           PREFETCH(conv->src + index + (y - first) * pitch + BLOCK_W * SW);
-        const floatV line = load_strided(conv, index + (y - first) * pitch, SW);
-        to[y * ROW_VECTORS] = select((floatV)0.0f, line, exists);
+        const realV line = load_strided(conv, index + (y - first) * pitch, SW);
+        to[y * ROW_VECTORS] = select((realV)0.0f, line, exists);
       }
     } else {
       ROLLED
@@ -60,14 +68,15 @@ INLINE void stage_patch(const Conv* conv, PATCH_SPACE floatV* patch, const int n
 #else
   for (uint e = get_local_id(0); e < PATCH_H * ROW_VECTORS; e += THREADS) {
     const uint y = e / ROW_VECTORS, x = e % ROW_VECTORS;
+    const int index =
+        src_index(conv, image, c, src_row(conv, z, top + y), src_column(conv, left + x));
     patch[y * ROW_VECTORS + x % SW * PHASE_VECTORS + x / SW] =
-        inside(conv, top + y, left + x) ? load_one(conv, src_index(conv, n, c, top + y, left + x))
-                                        : 0;
+        has_pixel(conv, z, top + y, left + x) ? load_one(conv, index) : 0;
   }
 #endif
 }
 
-INLINE void add_column(floatV* tile, PATCH_SPACE const float* column, global const float* filters) {
+INLINE void add_column(realV* tile, PATCH_SPACE const real* column, global const real* filters) {
   UNROLL
   for (int ky = 0; ky < KH; ++ky) {
     UNROLL
@@ -79,28 +88,30 @@ INLINE void add_column(floatV* tile, PATCH_SPACE const float* column, global con
   }
 }
 
-INLINE void convolve_block(const Conv* conv, PATCH_SPACE floatV* patch, global const float* packed,
+INLINE void convolve_block(const Conv* conv, PATCH_SPACE realV* patch, global const real* packed,
                            const int n, const int part, const int block_y, const int block_x) {
   const int own_y = CPU ? 0 : get_local_id(0) / GROUP_W * TILE_H;
   const int own_x = CPU ? 0 : get_local_id(0) % GROUP_W;
   const int group = part / PANELS, first = part % PANELS * NR;
-  floatV tile[TILE];
+  realV tile[TILE];
   sumV totals[TILE];
   CLEAR(tile, TILE);
   CLEAR(totals, TILE);
   int pending = 0;
   ROLLED
-  for (int c = 0; c < CIN; ++c) {
+  for (int c = 0; c < CIN * KD; ++c) {
+    const int z = window_front(conv, n) + c % KD * DD;
+    if (CPU && !has_plane(conv, z)) continue;
     SYNC();
-    stage_patch(conv, patch, n, group * CIN + c, window_top(conv, block_y),
+    stage_patch(conv, patch, image_of(conv, n), group * CIN + c / KD, z, window_top(conv, block_y),
                 window_left(conv, block_x));
     SYNC();
-    PATCH_SPACE const float* own = (PATCH_SPACE float*)(patch + own_y * SH * ROW_VECTORS + own_x);
+    PATCH_SPACE const real* own = (PATCH_SPACE real*)(patch + own_y * SH * ROW_VECTORS + own_x);
     ROLLED
     for (uint kx = 0; kx < KW; ++kx) {
       if (chunk_is_full(&pending, KH)) FLUSH(totals, tile, TILE)
       add_column(tile, own + kx * DW % SW * PHASE_VECTORS * VEC + kx * DW / SW,
-                 packed + (((long)part * CIN + c) * KW + kx) * KH * NR);
+                 packed + (((long)part * CIN * KD + c) * KW + kx) * KH * NR);
     }
   }
   sumV sums[TILE];
@@ -118,7 +129,7 @@ INLINE void convolve_block(const Conv* conv, PATCH_SPACE floatV* patch, global c
       UNROLL
       for (int e = 0; e < TILE_H * TILE_W; ++e) {
         const int own = index + e / TILE_W * width + e % TILE_W * VEC;
-        PREFETCH(conv->dst + own + BLOCK_W);
+        prefetch_output(conv, (long)own + BLOCK_W);
         store_lanes(conv, own, finish(conv, sums[e * NR + filter], channels), VEC, false);
       }
       continue;
@@ -135,18 +146,19 @@ INLINE void convolve_block(const Conv* conv, PATCH_SPACE floatV* patch, global c
 
 GROUP_KERNEL void convolve(CONV_PARAMETERS) {
   const Conv conv = BIND_CONV;
-  PATCH_SPACE floatV patch[PATCH_H * ROW_VECTORS];
+  PATCH_SPACE realV patch[PATCH_H * ROW_VECTORS];
   const int down = CEIL_DIV(layer.out_height, BLOCK_H), across = CEIL_DIV(layer.out_width, BLOCK_W);
   // Blocks go in the order of NCHW memory, but the panels of one group stay together.
 #if CPU
-  const Share own = own_share(layer.batch * GROUPS * down * across * PANELS, 0);
+  const Share own = own_share(output_planes(&conv) * GROUPS * down * across * PANELS, 0);
 #else
   const Share own = {group_index(), group_index() + 1};
 #endif
   Pixel at = pixel_at((uint)own.begin / PANELS, down, across);
   for (uint block = own.begin; CPU ? block < own.end : block == own.begin; ++block) {
-    convolve_block(&conv, patch, packed, at.n / GROUPS, at.n % GROUPS * PANELS + block % PANELS,
-                   at.y * BLOCK_H, at.x * BLOCK_W);
+    const uint planes = planes_per_output(&conv), channel = at.n / planes;
+    convolve_block(&conv, patch, packed, channel / GROUPS * planes + at.n % planes,
+                   channel % GROUPS * PANELS + block % PANELS, at.y * BLOCK_H, at.x * BLOCK_W);
     if (block % PANELS == PANELS - 1) step_pixel(&at, 1, down, across);
   }
 }

@@ -93,10 +93,7 @@ SELDOM void store_pulled(const Conv* conv, const Pair* pair, PLANE_SPACE const u
         store_columns(conv, index, value, VEC);
         continue;
       }
-      dst_t lanes[VEC];
-      STORE(to_stored(value), lanes);
-      for (uint left = pulls.x | pulls.y; left; left &= left - 1)
-        conv->dst[index + lowest_bit(left) * DST_X_STEP] = lanes[lowest_bit(left)];
+      store_at(conv, pull != 0 ? index + LANES * DST_X_STEP : -1, value);
     }
   }
 }

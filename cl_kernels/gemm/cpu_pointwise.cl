@@ -1,9 +1,9 @@
-// GEMM for CPUs where the input already is the matrix: F32 NHWC, 1x1, no stride and no padding.
+// GEMM for CPUs where the input already is the matrix: NHWC reals, 1x1, no stride and no padding.
 
 #include "multiply/register_tile.h"
 
 typedef struct {
-  global const float* rows;
+  global const real* rows;
   int pixels;
 } Operand;
 
@@ -18,10 +18,10 @@ INLINE void begin_block(const Conv* conv, Operand* operand, const int group, con
 
 INLINE void begin_chunk(const Conv* conv, Operand* operand, const int k0, const int depth) {}
 
-INLINE void multiply_tile(const Conv* conv, const Operand* operand, floatV* tile, const int row,
-                          const int k0, const int depth, global const floatV* right,
-                          global const floatV* ahead) {
-  global const float* rows = operand->rows + row * SRC_CHANNELS + k0;
+INLINE void multiply_tile(const Conv* conv, const Operand* operand, realV* tile, const int row,
+                          const int k0, const int depth, global const realV* right,
+                          global const realV* ahead) {
+  global const real* rows = operand->rows + row * SRC_CHANNELS + k0;
   if (row + MR <= operand->pixels) {
     TILE_STEPS(tile, rows[i * SRC_CHANNELS + k], right, depth, ahead)
   } else {

@@ -5,7 +5,7 @@
 
 #define MULTIPLY_DEPTH DEPTH
 #define MULTIPLY_PARAMETERS \
-  , global float *restrict lowered, const int first, const int count, const int capacity
+  , global real *restrict lowered, const int first, const int count, const int capacity
 #define store_result store_output
 #define BIND_MATRICES {lowered, 0, first, count, capacity}
 
@@ -16,17 +16,17 @@
 
 #define QUADS CEIL_DIV(DEPTH, 4)
 
-kernel void im2col(CONV_PARAMETERS, global float* restrict lowered, const int first, const int rows,
+kernel void im2col(CONV_PARAMETERS, global real* restrict lowered, const int first, const int rows,
                    const int capacity) {
   const Conv conv = BIND_CONV;
   const uint id = get_global_id(0), group = id / QUADS / rows;
   if (group >= GROUPS) return;
   const int row = (NHWC ? id / QUADS : id) % rows, k = (NHWC ? id : id / rows) % QUADS * 4;
   const Window window = window_at(&conv, group, first + row);
-  const float4 four = load_window(&conv, &window, k);
-  global float* to = lowered + matrix_index(group, row, k, capacity, PACK_DEPTH);
+  const real4 four = load_window(&conv, &window, k);
+  global real* to = lowered + matrix_index(group, row, k, capacity, PACK_DEPTH);
 #if NHWC
-  *(global float4*)to = four;
+  *(global real4*)to = four;
 #else
   to[0] = four.x;
   to[capacity] = four.y;

@@ -3,7 +3,7 @@
 
 #include "multiply/gpu_implicit.h"
 
-INLINE float4 load_left(const Conv* conv, const Matrices* matrices, const Row* row, const int k) {
+INLINE real4 load_left(const Conv* conv, const Matrices* matrices, const Row* row, const int k) {
   return load_window(conv, row, k);
 }
 

@@ -82,7 +82,7 @@ INLINE void store_planes(const Conv* conv, const Block block, const int panel, c
   }
 }
 
-INLINE void multiply_block(const Conv* conv, global const floatV* panels, const Block block,
+INLINE void multiply_block(const Conv* conv, global const realV* panels, const Block block,
                            const Share own, Operand* operand, sumV* all_totals) {
   begin_block(conv, operand, block.group, block.first_pixel, block.pixels);
   for (int k0 = 0; k0 < DEPTH; k0 += KC) {
@@ -90,14 +90,14 @@ INLINE void multiply_block(const Conv* conv, global const floatV* panels, const 
     const bool first = CHUNKS == 1 || k0 == 0, last = CHUNKS == 1 || k0 + KC >= DEPTH;
     begin_chunk(conv, operand, k0, depth);
     for (int panel = own.begin; panel < own.end; ++panel) {
-      global const floatV* right = panels + ((long)panel * DEPTH + k0) * NV;
-      global const floatV* next =
+      global const realV* right = panels + ((long)panel * DEPTH + k0) * NV;
+      global const realV* next =
           panel + 1 < own.end ? right + (long)DEPTH * NV
                               : panels + ((long)own.begin * DEPTH + (last ? 0 : k0 + KC)) * NV;
       sumV* totals = all_totals + (CHUNKS > 1 ? panel - own.begin : 0) * NV * TOTALS_PITCH;
       for (int row = 0, turn = 0; row < block.pixels; row += MR, ++turn) {
-        if (NHWC && last) prefetch_tile(conv->dst + tile_index(block, row, panel));
-        floatV tile[TILE];
+        if (NHWC && last) prefetch_tile(conv, tile_index(block, row, panel));
+        realV tile[TILE];
         CLEAR(tile, TILE);
         multiply_tile(conv, operand, tile, row, k0, depth, right,
                       prefetch_target(right, next, turn, depth));
@@ -110,7 +110,7 @@ INLINE void multiply_block(const Conv* conv, global const floatV* panels, const 
           sumV* total = totals + e % NV * TOTALS_PITCH + row + e / NV;
           if (first) total[0] = total[TOTALS] = 0.0f;
           total[TOTALS] += sums[e];
-          CARRY_OVER(floatV, total[0], total[TOTALS])
+          CARRY_OVER(realV, total[0], total[TOTALS])
           sums[e] = total[0];
         }
 #endif
@@ -141,7 +141,7 @@ KERNEL void multiply(CONV_PARAMETERS OPERAND_PARAMETERS) {
   const int row_blocks = CEIL_DIV(tiles.end - tiles.begin, BLOCK_TILES);
   const int panel_blocks = CEIL_DIV(panels.end - panels.begin, BLOCK_PANELS);
   for (int group = groups.begin; group < groups.end; ++group) {
-    global const floatV* own = (global const floatV*)packed + (long)group * PANELS * DEPTH * NV;
+    global const realV* own = (global const realV*)packed + (long)group * PANELS * DEPTH * NV;
     for (int j = 0; j < panel_blocks; ++j) {
       const Share columns = part_of(panels, j, panel_blocks);
       for (int i = 0; i < row_blocks; ++i) {

@@ -1,4 +1,4 @@
-// A left operand of floats in workspace, in the order of the tensors' layout:
+// A left operand of reals in workspace, in the order of the tensors' layout:
 // [slice][capacity][PACK_DEPTH] for NHWC and [slice][PACK_DEPTH][capacity] for NCHW. `capacity`
 // is the number of rows that fit, a multiple of 4. Depths past MULTIPLY_DEPTH hold nothing.
 
@@ -12,12 +12,12 @@ INLINE size_t matrix_index(const int slice, const int row, const int k, const in
 
 #ifdef BM
 typedef struct {
-  global const float* left;
-  global float* result;  // unless the result is the output
+  global const real* left;
+  global real* result;  // unless the result is the output
   int first, rows, capacity;
 } Matrices;
 
-typedef global const float* Row;
+typedef global const real* Row;
 
 INLINE Row row_at(const Conv* conv, const Matrices* matrices, const int slice, const int row) {
   return matrices->left +
@@ -25,11 +25,11 @@ INLINE Row row_at(const Conv* conv, const Matrices* matrices, const int slice, c
 }
 
 #ifdef BK
-INLINE float4 load_left(const Conv* conv, const Matrices* matrices, const Row* row, const int k) {
+INLINE real4 load_left(const Conv* conv, const Matrices* matrices, const Row* row, const int k) {
   if (MULTIPLY_DEPTH % BK && k >= MULTIPLY_DEPTH) return 0.0f;
-  if (NHWC && MULTIPLY_DEPTH % 4 == 0) return *(global const float4*)(*row + k);
+  if (NHWC && MULTIPLY_DEPTH % 4 == 0) return *(global const real4*)(*row + k);
   const size_t step = NHWC ? 1 : matrices->capacity;
-  float lanes[4];
+  real lanes[4];
   UNROLL
   for (int i = 0; i < 4; ++i)
     lanes[i] = MULTIPLY_DEPTH % 4 == 0 || k + i < MULTIPLY_DEPTH ? (*row)[(k + i) * step] : 0.0f;

@@ -17,15 +17,15 @@ INLINE void store_output(const Conv* conv, const Matrices* matrices, const int g
     store_lanes(conv, index, value, 4, true);
     return;
   }
-  dst_t lanes[4];
-  vstore4(to_stored(value), 0, lanes);
+  int indices[4];
   uint position = pixel % plane;
   UNROLL
   for (int i = 0; i < 4; ++i) {
-    if (row + i < matrices->rows) conv->dst[index] = lanes[i];
+    indices[i] = row + i < matrices->rows ? index : -1;
     const bool next_image = ++position == plane;
     index += next_image ? (DST_CHANNELS - 1) * plane + 1 : 1;
     position = next_image ? 0 : position;
   }
+  store_at(conv, vload4(0, indices), value);
 #endif
 }

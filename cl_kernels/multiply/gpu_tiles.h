@@ -9,7 +9,7 @@
 // The including file defines MULTIPLY_DEPTH, the type `Row`, MULTIPLY_PARAMETERS and BIND_MATRICES
 // (which fills a `Matrices` with a count of `rows`), and:
 //   Row row_at(conv, matrices, slice, row)
-//   float4 load_left(conv, matrices, row, k)         four along the depth; zero past the ends
+//   real4 load_left(conv, matrices, row, k)         four along the depth; zero past the ends
 //   store_result(conv, matrices, slice, row, c, sums)  four channels for NHWC, four rows for NCHW
 
 #include "common/sums.h"
@@ -36,14 +36,13 @@
 #define FAST_VECTORS ((NHWC ? TN : TM) / 4)
 #define SLOW_VECTORS ((NHWC ? TM : TN) / 4)
 
-INLINE void add_products(float4* sums, local const float4* fast_side,
-                         local const float4* slow_side) {
-  float4 fast[FAST_VECTORS];
+INLINE void add_products(real4* sums, local const real4* fast_side, local const real4* slow_side) {
+  real4 fast[FAST_VECTORS];
   UNROLL
   for (int j = 0; j < FAST_VECTORS; ++j) fast[j] = fast_side[j * FAST_THREADS];
   UNROLL
   for (int i = 0; i < SLOW_VECTORS; ++i) {
-    const float4 slow = slow_side[i * SLOW_THREADS];
+    const real4 slow = slow_side[i * SLOW_THREADS];
     UNROLL
     for (int j = 0; j < FAST_VECTORS; ++j) {
       sums[(4 * i + 0) * FAST_VECTORS + j] += slow.x * fast[j];
@@ -57,7 +56,7 @@ INLINE void add_products(float4* sums, local const float4* fast_side,
 GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   const Conv conv = BIND_CONV;
   const Matrices matrices = BIND_MATRICES;
-  local float4 left_tiles[2][BK * LEFT_PITCH], right_tiles[2][RIGHT_VECTORS];
+  local real4 left_tiles[2][BK * LEFT_PITCH], right_tiles[2][RIGHT_VECTORS];
 
   const uint id = get_local_id(0), row_blocks = CEIL_DIV(matrices.rows, BM);
   const uint block = group_index(), panel = block % PANELS;
@@ -72,10 +71,10 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   for (int i = 0; i < LEFT_LOADS; ++i)
     rows[i] = row_at(&conv, &matrices, slice / PARTS, first_row + FETCHED_ROW(id + i * THREADS));
   const size_t piece = (slice / PARTS * PANELS + panel) * PARTS + slice % PARTS;
-  global const float4* right = (global const float4*)packed + piece * STEPS * RIGHT_VECTORS + id;
+  global const real4* right = (global const real4*)packed + piece * STEPS * RIGHT_VECTORS + id;
   const int first_k = slice % PARTS * STEPS * BK;
 
-  float4 sums[SQUARES], next_left[LEFT_LOADS], next_right[RIGHT_LOADS];
+  real4 sums[SQUARES], next_left[LEFT_LOADS], next_right[RIGHT_LOADS];
   CLEAR(sums, SQUARES);
 #if STEPS * BK > CHUNK
   volatile sumV totals[SQUARES];  // seldom touched, so kept out of the registers
@@ -97,11 +96,11 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
           next_right[i] = right[step * RIGHT_VECTORS + i * THREADS];
     }
     if (step > 0) {
-      local const float4* left_tile = left_tiles[~step & 1] + (NHWC ? slow : fast);
-      local const float4* right_tile = right_tiles[~step & 1] + (NHWC ? fast : slow);
+      local const real4* left_tile = left_tiles[~step & 1] + (NHWC ? slow : fast);
+      local const real4* right_tile = right_tiles[~step & 1] + (NHWC ? fast : slow);
       UNROLL
       for (int k = 0; k < BK; ++k) {
-        local const float4 *a = left_tile + k * LEFT_PITCH, *b = right_tile + k * (BN / 4);
+        local const real4 *a = left_tile + k * LEFT_PITCH, *b = right_tile + k * (BN / 4);
         add_products(sums, NHWC ? b : a, NHWC ? a : b);
       }
 #if STEPS * BK > CHUNK
@@ -113,8 +112,8 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
       for (int i = 0; i < LEFT_LOADS; ++i) {
         const uint e = id + i * THREADS;
         if (LEFT_VECTORS % THREADS && e >= LEFT_VECTORS) continue;
-        local float* to =
-            (local float*)(left_tiles[step & 1] + FETCHED_K(e) * LEFT_PITCH) + FETCHED_ROW(e);
+        local real* to =
+            (local real*)(left_tiles[step & 1] + FETCHED_K(e) * LEFT_PITCH) + FETCHED_ROW(e);
         to[0] = next_left[i].x;
         to[4 * LEFT_PITCH] = next_left[i].y;
         to[8 * LEFT_PITCH] = next_left[i].z;

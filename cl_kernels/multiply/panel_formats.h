@@ -1,6 +1,6 @@
 // The forms that a panel of NR filters by PACK_DEPTH can take; FORMAT names one.
 //
-// FLOAT_ROWS is [depth][NR] floats. The others are for tensor cores, in the order that a warp's
+// FLOAT_ROWS is [depth][NR] reals. The others are for tensor cores, in the order that a warp's
 // lanes want them: [32 bytes of depth][8 filters][lane][2 words], two such tiles to a 16-byte
 // load. The filters are permuted so that each lane ends up with OUT_VEC neighbouring channels.
 // With WARPGROUPS the order is that of shared memory instead: [128 bytes of depth][filter][piece],
@@ -28,8 +28,8 @@ INLINE uint rounded_to_bits(const float value, const int bits) {
   return (as_uint(value) + (isfinite(value) ? dropped / 2 + 1 : 0)) & ~dropped;
 }
 
-INLINE void put_weight(global float* packed, const size_t panel, const int width, const int k,
-                       const int filter, const float value) {
+INLINE void put_weight(global real* packed, const size_t panel, const int width, const int k,
+                       const int filter, const real value) {
 #if FORMAT == FLOAT_ROWS
   packed[(panel * PACK_DEPTH + k) * width + filter] = value;
 #else

@@ -1,7 +1,7 @@
 // The innermost step of every dense kernel that vectorises across output channels: a tile of MR
 // rows by NV vectors stays in registers, and each step adds one outer product to it.
 
-#include "common/sums.h"
+#include "common/store.h"
 
 #define NR (NV * VEC)
 #define TILE (MR * NV)
@@ -12,12 +12,12 @@
 // rows first would need more registers than there are. `right` points to NV vectors.
 #define TILE_STEP(tile, left, right)                                        \
   {                                                                         \
-    floatV right_[NV];                                                      \
+    realV right_[NV];                                                       \
     UNROLL                                                                  \
     for (int j = 0; j < NV; ++j) right_[j] = (right)[j];                    \
     UNROLL                                                                  \
     for (int i = 0; i < MR; ++i) {                                          \
-      const floatV left_ = (floatV)(left);                                  \
+      const realV left_ = (realV)(left);                                    \
       UNROLL                                                                \
       for (int j = 0; j < NV; ++j) (tile)[i * NV + j] += left_ * right_[j]; \
     }                                                                       \
@@ -33,16 +33,17 @@
 
 // What the `turn`-th tile to use the `count` rows at `current` should prefetch: the first NV tiles
 // share out the rows at `next`, and the others name what is in the cache already.
-INLINE global const floatV* prefetch_target(global const floatV* current, global const floatV* next,
-                                            const int turn, const int count) {
+INLINE global const realV* prefetch_target(global const realV* current, global const realV* next,
+                                           const int turn, const int count) {
   return turn < NV ? next + turn * count : current;
 }
 
 // The NHWC outputs of a tile. Without this, every store to a new line would wait for memory.
-INLINE void prefetch_tile(global const dst_t* to) {
+INLINE void prefetch_tile(const Conv* conv, const long index) {
   UNROLL
   for (long i = 0; i < MR; ++i) {
     UNROLL
-    for (int j = 0; j < NR; j += LINE_BYTES / sizeof(dst_t)) PREFETCH(to + i * DST_CHANNELS + j);
+    for (int j = 0; j < NR; j += LINE_BYTES / sizeof(dst_t))
+      prefetch_output(conv, index + i * DST_CHANNELS + j);
   }
 }

@@ -14,20 +14,18 @@
 #define MULTIPLY_PARAMETERS                                                               \
   , global const uint4 *restrict padding, global uint4 *restrict staged, const int first, \
       const int images
-#define BIND_MATRICES {first, images * layer.out_height * layer.out_width, padding, staged}
+#define BIND_MATRICES {first, images * pixels_per_output(&conv), padding, staged}
 
 typedef struct {
   int first_image, rows;
   global const uint4 *padding, *staged;
 } Matrices;
 
-typedef struct {
-  int top, left, index;
-} Row;
+typedef Window Row;  // whose index counts pieces of `staged`
 
 kernel void stage_input(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   const Conv conv = BIND_CONV;
-  const uint id = get_global_id(0), pixels = layer.height * layer.width, plane = id / pixels;
+  const uint id = get_global_id(0), pixels = src_rows(&conv) * layer.width, plane = id / pixels;
   const uint c = plane % CHANNEL_PIECES * PIECE_LENGTH, group = plane / CHANNEL_PIECES % GROUPS;
   const uint n = plane / (CHANNEL_PIECES * GROUPS);
   if (n >= images) return;
@@ -45,18 +43,20 @@ kernel void stage_input(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
 
 INLINE Row row_at(const Conv* conv, const Matrices* matrices, const int group, const int row) {
   const Pixel at = output_pixel(conv, min(row, matrices->rows - 1));
-  const int top = window_top(conv, at.y), left = window_left(conv, at.x);
-  const uint plane = (at.n * GROUPS + group) * CHANNEL_PIECES;
-  const Row window = {top, left, (plane * conv->layer.height + top) * conv->layer.width + left};
+  Row window = window_of(conv, at, 0);
+  const uint piece = (image_of(conv, at.n) * GROUPS + group) * CHANNEL_PIECES;
+  const uint first_row = BORDER ? 0 : src_row(conv, window.front, window.top);
+  window.index =
+      (piece * src_rows(conv) + first_row) * conv->layer.width + (BORDER ? 0 : window.left);
   return window;
 }
 
 INLINE bool locate_left(const Conv* conv, const Matrices* matrices, const Row* row, const uint k,
                         global const void** address) {
   const uint tap = k / PACK_CHANNELS, piece = k % PACK_CHANNELS / PIECE_LENGTH;
-  const uint dy = tap / KW * DH, dx = tap % KW * DW;
-  const int index = row->index + (piece * conv->layer.height + dy) * conv->layer.width + dx;
-  const bool exists = tap < TAPS && inside(conv, row->top + dy, row->left + dx);
+  uint y, x;
+  const bool exists = find_tap(conv, *row, tap, &y, &x) && tap < TAPS;
+  const int index = row->index + (piece * src_rows(conv) + y) * conv->layer.width + x;
   *address = exists || !QUANTIZED ? matrices->staged + index
                                   : (global const uint4*)own_padding(matrices->padding);
   return exists || QUANTIZED;
@@ -64,10 +64,11 @@ INLINE bool locate_left(const Conv* conv, const Matrices* matrices, const Row* r
 
 INLINE void store_result(const Conv* conv, const Matrices* matrices, const int group, const int row,
                          const int c, const sumV sums) {
-  const uint pixels = conv->layer.out_height * conv->layer.out_width, channel = group * COUT + c;
-  const int index =
-      NHWC ? dst_index(conv, matrices->first_image, channel, 0, row)
-           : dst_index(conv, matrices->first_image + row / pixels, channel, 0, row % pixels);
+  const uint pixels = pixels_per_output(conv), channel = group * COUT + c;
+  const uint first = matrices->first_image;
+  const int index = NHWC
+                        ? (first * pixels + row) * DST_CHANNELS + channel
+                        : ((first + row / pixels) * DST_CHANNELS + channel) * pixels + row % pixels;
   const sumV value = finish(conv, sums, channels_from(conv, channel));
   store_channels(conv, index, value, COUT % VEC ? COUT - c : VEC, COUT);
 }
@@ -75,7 +76,8 @@ INLINE void store_result(const Conv* conv, const Matrices* matrices, const int g
 INLINE void recompute_result(const Conv* conv, const Matrices* matrices, const int group,
                              const int row, const int c) {
   const Pixel at = output_pixel(conv, row);
-  recompute_output(conv, matrices->first_image + at.n, group * COUT + c, at.y, at.x);
+  recompute_output(conv, matrices->first_image * planes_per_output(conv) + at.n, group * COUT + c,
+                   at.y, at.x);
 }
 
 #include "nvidia/tensor_tiles.h"

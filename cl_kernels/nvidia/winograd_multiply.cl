@@ -5,7 +5,7 @@
 INLINE bool locate_left(const Conv* conv, const Matrices* matrices, const Row* row, const int k,
                         global const void** address) {
   *address = *row + k;
-  return CIN == PACK_DEPTH || k < CIN;
+  return STACKED == PACK_DEPTH || k < STACKED;
 }
 
 // The output transform repairs non-finite values.

@@ -10,7 +10,7 @@
 #include "multiply/register_tile.h"
 #include "winograd/transforms.h"
 
-#define MARK_PITCH ROUND_UP(CIN, VEC)
+#define MARK_PITCH ROUND_UP(STACKED, VEC)
 typedef global ulong* Sources;
 
 INLINE ulong2 marks_of(const Sources* sources, const int c) {
@@ -20,12 +20,12 @@ INLINE ulong2 marks_of(const Sources* sources, const int c) {
 #include "winograd/marks.h"
 
 // In vectors, and odd so that the rows of a register tile do not crowd into a few cache sets.
-#define INPUT_PITCH (CEIL_DIV(CIN, VEC) | 1)
+#define INPUT_PITCH (CEIL_DIV(STACKED, VEC) | 1)
 
 typedef struct {
   int group, tiles, rows;  // `rows` is `tiles` rounded up to whole register tiles
   Pixel first;
-  global floatV *inputs, *products;
+  global realV *inputs, *products;
   long input_step, product_step;  // from one point to the next
   global Marks* marks;
   global ulong* channel_marks;
@@ -56,8 +56,8 @@ INLINE bool transform_inputs(const Conv* conv, const Block* block) {
     const Marks none = {0, 0, 0};
     block->marks[tile] = none;
     ROLLED
-    for (int c = 0; c < CIN; c += VEC) {
-      global floatV* to = block->inputs + tile * INPUT_PITCH + c / VEC;
+    for (int c = 0; c < STACKED; c += VEC) {
+      global realV* to = block->inputs + tile * INPUT_PITCH + c / VEC;
       if (transform_input(conv, origin, block->group, c, to, block->input_step)) continue;
       const Conv copy = *conv;  // whose address may escape, while `conv` stays in registers
       ulongV up, down;
@@ -72,22 +72,22 @@ INLINE bool transform_inputs(const Conv* conv, const Block* block) {
 
 #if LONG_SUMS
 // A register tile takes the whole depth at once, which keeps its carries in the registers.
-INLINE void multiply_point(const Block* block, const int point, global const floatV* panels,
+INLINE void multiply_point(const Block* block, const int point, global const realV* panels,
                            const int count) {
   for (int panel = 0; panel < count; ++panel) {
     for (int row = 0; row < block->rows; row += MR) {
-      global const float* left =
-          (global const float*)(block->inputs + point * block->input_step + row * INPUT_PITCH);
-      floatV tile[TILE], totals[TILE];
+      global const real* left =
+          (global const real*)(block->inputs + point * block->input_step + row * INPUT_PITCH);
+      realV tile[TILE], totals[TILE];
       CLEAR(tile, TILE);
       CLEAR(totals, TILE);
-      for (long k0 = 0; k0 < CIN; k0 += KC) {
-        global const floatV* right = panels + ((long)panel * CIN + k0) * NV;
-        TILE_STEPS(tile, left[(long)i * INPUT_PITCH * VEC + k0 + k], right, min((long)KC, CIN - k0),
-                   right)
+      for (long k0 = 0; k0 < STACKED; k0 += KC) {
+        global const realV* right = panels + ((long)panel * STACKED + k0) * NV;
+        TILE_STEPS(tile, left[(long)i * INPUT_PITCH * VEC + k0 + k], right,
+                   min((long)KC, STACKED - k0), right)
         FLUSH(totals, tile, TILE)
       }
-      global floatV* to =
+      global realV* to =
           block->products + point * block->product_step + (panel * block->rows + row) * NV;
       UNROLL
       for (int e = 0; e < TILE; ++e) to[e] = totals[e];
@@ -95,26 +95,26 @@ INLINE void multiply_point(const Block* block, const int point, global const flo
   }
 }
 #else
-INLINE void multiply_point(const Block* block, const int point, global const floatV* panels,
+INLINE void multiply_point(const Block* block, const int point, global const realV* panels,
                            const int count) {
   for (int panel = 0; panel < count; ++panel) {
-    for (int k0 = 0; k0 < CIN; k0 += KC) {
-      const int depth = CIN % KC ? min(KC, CIN - k0) : KC;
-      global const floatV* right = panels + ((long)panel * CIN + k0) * NV;
-      const bool point_ends = panel + 1 == count && k0 + KC >= CIN;
-      global const floatV* next =
-          point_ends ? panels + (long)PANELS * CIN * NV : right + depth * NV;
+    for (int k0 = 0; k0 < STACKED; k0 += KC) {
+      const int depth = STACKED % KC ? min(KC, STACKED - k0) : KC;
+      global const realV* right = panels + ((long)panel * STACKED + k0) * NV;
+      const bool point_ends = panel + 1 == count && k0 + KC >= STACKED;
+      global const realV* next =
+          point_ends ? panels + (long)PANELS * STACKED * NV : right + depth * NV;
       for (int row = 0, turn = 0; row < block->rows; row += MR, ++turn) {
-        global const float* left =
-            (global const float*)(block->inputs + point * block->input_step + row * INPUT_PITCH) +
+        global const real* left =
+            (global const real*)(block->inputs + point * block->input_step + row * INPUT_PITCH) +
             k0;
-        global floatV* to =
+        global realV* to =
             block->products + point * block->product_step + (panel * block->rows + row) * NV;
-        global const floatV* ahead = prefetch_target(right, next, turn, depth);
-        floatV tile[TILE];
+        global const realV* ahead = prefetch_target(right, next, turn, depth);
+        realV tile[TILE];
         CLEAR(tile, TILE);
         TILE_STEPS(tile, left[i * INPUT_PITCH * VEC + k], right, depth, ahead)
-        if (KC < CIN && k0 > 0) {
+        if (KC < STACKED && k0 > 0) {
           UNROLL
           for (int e = 0; e < TILE; ++e) tile[e] += to[e];
         }
@@ -129,7 +129,7 @@ INLINE void multiply_point(const Block* block, const int point, global const flo
 INLINE void transform_outputs(const Conv* conv, const Block* block, const Share panels) {
   const int down = tiles_down(conv), across = tiles_across(conv);
   for (int panel = panels.begin; panel < panels.end; ++panel) {
-    global const floatV* from = block->products + (panel - panels.begin) * block->rows * NV;
+    global const realV* from = block->products + (panel - panels.begin) * block->rows * NV;
     Pixel at = block->first;
     for (int tile = 0; tile < block->tiles; ++tile) {
       ROLLED
@@ -166,11 +166,11 @@ SELDOM void mark_block(const Conv conv, const Block block, const Share panels) {
   }
 }
 
-KERNEL void convolve(CONV_PARAMETERS, global floatV* restrict scratch, const int slot,
+KERNEL void convolve(CONV_PARAMETERS, global realV* restrict scratch, const int slot,
                      const int block_tiles, const int block_panels) {
   const Conv conv = BIND_CONV;
   const int down = tiles_down(&conv), across = tiles_across(&conv);
-  const int tiles = layer.batch * down * across;
+  const int tiles = output_planes(&conv) * down * across;
   const Share rows = own_share(CEIL_DIV(tiles, MR), 0);
   const Share panels = own_share(PANELS, 1), groups = own_share(GROUPS, 2);
   const int row_blocks = CEIL_DIV(rows.end - rows.begin, block_tiles);
@@ -196,7 +196,7 @@ KERNEL void convolve(CONV_PARAMETERS, global floatV* restrict scratch, const int
         const Share columns = part_of(panels, j, panel_blocks);
         for (int point = 0; point < POINTS; ++point) {
           const long panel = ((long)block.group * POINTS + point) * PANELS + columns.begin;
-          multiply_point(&block, point, (global const floatV*)packed + panel * CIN * NV,
+          multiply_point(&block, point, (global const realV*)packed + panel * STACKED * NV,
                          columns.end - columns.begin);
         }
         transform_outputs(&conv, &block, columns);

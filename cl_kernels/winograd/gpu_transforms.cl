@@ -7,19 +7,19 @@
 // A channel of a tile that is not finite leaves a `Note`, and NaN in place of its first point. The
 // multiply takes that NaN to every filter, which tells the last launch to look for notes, with no
 // flag to clear. It spoils the tile's first output alone, and that is worked out again.
-// notes: a matrix of depth CIN, with a slice for each group.
+// notes: a matrix of depth STACKED, with a slice for each group.
 
 #include "multiply/gpu_matrix.h"
 #include "winograd/transforms.h"
 
 typedef struct {
   ulong up, down;
-  float first_point;
+  real first_point;
 } Note;
 
 // Those of one tile, `step` apart from one channel to the next.
 typedef struct {
-  global const float* first_points;
+  global const real* first_points;
   global const Note* notes;
   size_t step;
 } Sources;
@@ -44,20 +44,19 @@ INLINE Job own_job(const Conv* conv, const uint channels, const int first, const
   return job;
 }
 
-kernel void transform_inputs(CONV_PARAMETERS, global float* restrict inputs,
+kernel void transform_inputs(CONV_PARAMETERS, global real* restrict inputs,
                              global Note* restrict notes, const int first, const int count,
                              const int capacity) {
   const Conv conv = BIND_CONV;
-  const Job job = own_job(&conv, CIN, first, count);
+  const Job job = own_job(&conv, STACKED, first, count);
   if (job.group >= GROUPS) return;
-  global float* to =
-      inputs + matrix_index(job.group * POINTS, job.row, job.c, capacity, PACK_DEPTH);
+  global real* to = inputs + matrix_index(job.group * POINTS, job.row, job.c, capacity, PACK_DEPTH);
   if (transform_input(&conv, job.origin, job.group, job.c, to, capacity * PACK_DEPTH)) return;
   ulong up, down;
   transform_finite_input(&conv, job.origin, job.group, job.c, to, capacity * PACK_DEPTH, &up,
                          &down);
   const Note note = {up, down, *to};
-  notes[matrix_index(job.group, job.row, job.c, capacity, CIN)] = note;
+  notes[matrix_index(job.group, job.row, job.c, capacity, STACKED)] = note;
   *to = NAN;
 }
 
@@ -65,7 +64,7 @@ kernel void transform_inputs(CONV_PARAMETERS, global float* restrict inputs,
 INLINE Marks merge_channels(const Sources* sources, const ulong outputs) {
   Marks marks = {0, 0, 0};
   ROLLED
-  for (int c = 0; c < CIN; ++c) {
+  for (int c = 0; c < STACKED; ++c) {
     const ulong2 own = marks_of(sources, c);
     if (!((own.x & ~marks.nan) | (own.y & ~marks.nan))) continue;
     marks.nan |= own.x & own.y;
@@ -76,18 +75,18 @@ INLINE Marks merge_channels(const Sources* sources, const ulong outputs) {
   return marks;
 }
 
-constant float filter_h[] = {FILTER_H}, filter_w[] = {FILTER_W};
+constant real filter_h[] = {FILTER_H}, filter_w[] = {FILTER_W};
 
 // A filter's first point is a multiple of its first tap.
-INLINE float first_sum(const Conv* conv, const Sources* sources, const int filter,
-                       global const float* products, const long step) {
-  float total = 0.0f, sum = 0.0f;
+INLINE real first_sum(const Conv* conv, const Sources* sources, const int filter,
+                      global const real* products, const long step) {
+  real total = 0.0f, sum = 0.0f;
   ROLLED
-  for (int c = 0; c < CIN; ++c) {
-    float point = sources->first_points[c * sources->step];
+  for (int c = 0; c < STACKED; ++c) {
+    real point = sources->first_points[c * sources->step];
     if (isnan(point)) point = sources->notes[c * sources->step].first_point;
-    sum += point * load_weight(conv, filter, c, 0);
-    if (c % 64 == 63) CARRY_OVER(float, total, sum)
+    sum += point * stacked_weight(conv, filter, c, 0);
+    if (c % 64 == 63) CARRY_OVER(real, total, sum)
   }
   total = (total + sum) * (filter_h[0] * filter_w[0]);
   ROLLED
@@ -96,25 +95,24 @@ INLINE float first_sum(const Conv* conv, const Sources* sources, const int filte
   return total;
 }
 
-kernel void transform_outputs(CONV_PARAMETERS, global const float* restrict products,
-                              global const float* restrict inputs,
-                              global const Note* restrict notes, const int first, const int count,
-                              const int capacity) {
+kernel void transform_outputs(CONV_PARAMETERS, global const real* restrict products,
+                              global const real* restrict inputs, global const Note* restrict notes,
+                              const int first, const int count, const int capacity) {
   const Conv conv = BIND_CONV;
   const Job job = own_job(&conv, COUT, first, count);
   if (job.group >= GROUPS) return;
   const int depth = ROUND_UP(COUT, 4), filter = job.group * COUT + job.c;
-  global const float* from =
+  global const real* from =
       products + matrix_index(job.group * POINTS, job.row, job.c, capacity, depth);
   if (transform_output(&conv, job.origin, job.group, job.c, from, capacity * depth)) return;
 
   const Sources sources = {
       inputs + matrix_index(job.group * POINTS, job.row, 0, capacity, PACK_DEPTH),
-      notes + matrix_index(job.group, job.row, 0, capacity, CIN), NHWC ? 1 : capacity};
+      notes + matrix_index(job.group, job.row, 0, capacity, STACKED), NHWC ? 1 : capacity};
   const Marks marks = merge_channels(&sources, outputs_of(&conv, job.origin));
   bool sound = marks.up | marks.down;
   if (sound && !(reached(marks.up | marks.down) & 1)) {
-    const float sum = first_sum(&conv, &sources, filter, from, capacity * depth);
+    const real sum = first_sum(&conv, &sources, filter, from, capacity * depth);
     const int index = dst_index(&conv, job.origin.n, filter, job.origin.y, job.origin.x);
     store_lanes(&conv, index, finish(&conv, sum, channel_alone(&conv, filter)), 1, false);
     sound = isfinite(sum);

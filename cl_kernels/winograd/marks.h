@@ -17,16 +17,14 @@ typedef struct {
 
 // `transform_input` with zeros for what is not finite, whose pixels come back for each channel.
 SELDOM void transform_finite_input(const Conv* conv, const Pixel origin, const int group,
-                                   const int c, global floatV* to, const long step, ulongV* up,
+                                   const int c, global realV* to, const long step, ulongV* up,
                                    ulongV* down) {
-  const int top = window_top(conv, origin.y), left = window_left(conv, origin.x);
+  const TileInput input = tile_input(conv, origin, group, c);
   *up = *down = 0;
   ROLLED
   for (int i = 0; i < POINTS_H; ++i) {
-    floatV row[POINTS_W];
-    CLEAR(row, POINTS_W);
-    const int index = src_index(conv, origin.n, group * CIN + c, top + i * DH, left);
-    if (row_inside(conv, top + i * DH)) load_tile_row(conv, row, index, left, CIN - c, true);
+    realV row[POINTS_W];
+    load_tile_row(conv, row, input, i, false);
     intV row_up = 0, row_down = 0;
     UNROLL
     for (int j = 0; j < POINTS_W; ++j) {
@@ -42,7 +40,7 @@ SELDOM void transform_finite_input(const Conv* conv, const Pixel origin, const i
   }
   ROLLED
   for (int j = 0; j < POINTS_W; ++j) {
-    floatV column[POINTS_H];
+    realV column[POINTS_H];
     UNROLL
     for (int i = 0; i < POINTS_H; ++i) column[i] = to[(i * POINTS_W + j) * step];
     input_axis(column, input_h, POINTS_H);
@@ -87,18 +85,18 @@ SELDOM void mark_outputs(const Conv* conv, const Pixel origin, const int group, 
   // Tap by tap, until the outputs that hold only infinities are NaN in every lane.
   ulong open = outputs & or_of_lanes(mixed & ~(up & down));
   ROLLED
-  for (int k = 0; k < CIN && open; ++k) {
+  for (int k = 0; k < STACKED && open; ++k) {
     const ulong2 own = marks_of(sources, k);
     if (own.x == own.y || !(reached(own.x ^ own.y) & open)) continue;
     ROLLED
-    for (int tap = 0; tap < TAPS; ++tap) {
+    for (int tap = 0; tap < PLANE_TAPS; ++tap) {
       const ulong2 seen = own >> (tap / KW * MAX_POINTS + tap % KW);
       if (!((seen.x | seen.y) & open)) continue;
-      float lanes[VEC];
+      real lanes[VEC];
       UNROLL
       for (int i = 0; i < VEC; ++i)
-        lanes[i] = load_weight(conv, group * COUT + min(c + i, COUT - 1), k, tap);
-      const floatV weights = LOAD(lanes);
+        lanes[i] = stacked_weight(conv, group * COUT + min(c + i, COUT - 1), k, tap);
+      const realV weights = LOAD(lanes);
       add_pulls(&up, &down, (~WHERE(weights < 0.0f) & UP) | (~WHERE(weights > 0.0f) & DOWN), seen.x,
                 seen.y);
     }

@@ -4,24 +4,25 @@
 // FILTER_H and FILTER_W list the transform's matrices row by row.
 
 #include "multiply/panel_formats.h"
+#include "winograd/stacked.h"
 
 #define PANELS CEIL_DIV(COUT, NR)
 #define POINT_SIZE ((size_t)PANELS * PACK_DEPTH * NR)
 
-constant float filter_h[] = {FILTER_H}, filter_w[] = {FILTER_W};
+constant real filter_h[] = {FILTER_H}, filter_w[] = {FILTER_W};
 
 kernel void pack_weights(CONV_PARAMETERS) {
   const Conv conv = BIND_CONV;
   const size_t group = get_global_id(0) / POINT_SIZE, place = get_global_id(0) % POINT_SIZE;
   if (group >= GROUPS) return;
   const int c = place / NR % PACK_DEPTH, filter = place / NR / PACK_DEPTH * NR + place % NR;
-  float taps[TAPS];
+  real taps[PLANE_TAPS];
   UNROLL
-  for (int tap = 0; tap < TAPS; ++tap)
-    taps[tap] = c < CIN && filter < COUT ? load_weight(&conv, group * COUT + filter, c, tap) : 0.0f;
+  for (int tap = 0; tap < PLANE_TAPS; ++tap)
+    taps[tap] = filter < COUT ? stacked_weight(&conv, group * COUT + filter, c, tap) : 0.0f;
   ROLLED
   for (int i = 0; i < POINTS_H; ++i) {
-    float row[KW];
+    real row[KW];
     UNROLL
     for (int kx = 0; kx < KW; ++kx) {
       row[kx] = 0.0f;
@@ -30,7 +31,7 @@ kernel void pack_weights(CONV_PARAMETERS) {
     }
     UNROLL
     for (int j = 0; j < POINTS_W; ++j) {
-      float sum = 0.0f;
+      real sum = 0.0f;
       UNROLL
       for (int kx = 0; kx < KW; ++kx) sum += filter_w[j * KW + kx] * row[kx];
       const size_t point = (group * POINTS_H + i) * POINTS_W + j;

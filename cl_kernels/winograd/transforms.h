@@ -7,14 +7,15 @@
 // With dilation, a tile takes every DH-th row and DW-th column; DH by DW such tiles interleave.
 
 #include "common/recompute.h"
+#include "winograd/stacked.h"
 
 #define POINTS (POINTS_H * POINTS_W)
 #define TILE_H (POINTS_H - KH + 1)
 #define TILE_W (POINTS_W - KW + 1)
 #define MAX_POINTS 8
 
-constant float input_h[] = {INPUT_H}, input_w[] = {INPUT_W};
-constant float output_h[] = {OUTPUT_H}, output_w[] = {OUTPUT_W};
+constant real input_h[] = {INPUT_H}, input_w[] = {INPUT_W};
+constant real output_h[] = {OUTPUT_H}, output_w[] = {OUTPUT_W};
 
 INLINE int tiles_along(const int size, const int tile, const int dilation) {
   const int rest = size % (tile * dilation);
@@ -31,8 +32,8 @@ INLINE Pixel tile_origin(const Pixel tile) {
 }
 
 // The sum of `row[i] * v[i]` over i = top, top - 2, ..., divided by `row[top]`.
-INLINE floatV alternate_terms(const floatV* v, constant float* row, const int top) {
-  floatV sum = v[top];
+INLINE realV alternate_terms(const realV* v, constant real* row, const int top) {
+  realV sum = v[top];
   UNROLL
   for (int back = 2; back < MAX_POINTS; back += 2)
     if (back <= top && row[top - back] != 0.0f) sum += row[top - back] / row[top] * v[top - back];
@@ -40,18 +41,18 @@ INLINE floatV alternate_terms(const floatV* v, constant float* row, const int to
 }
 
 // In place. The rows of +p and -p share their even terms and differ in the sign of the odd ones.
-INLINE void input_axis(floatV* v, constant float* matrix, const int points) {
+INLINE void input_axis(realV* v, constant real* matrix, const int points) {
   if (points == 1) return;
   const int last = points - 1;
-  floatV result[MAX_POINTS];
+  realV result[MAX_POINTS];
   result[0] = alternate_terms(v, matrix, last - 1);
   result[last] = alternate_terms(v, matrix + last * points, last);
   UNROLL
   for (int i = 1; i < MAX_POINTS - 1; i += 2) {
     if (i >= last) continue;
-    constant float* row = matrix + i * points;
-    const floatV even = alternate_terms(v, row, last - 1);
-    const floatV odd = alternate_terms(v, row, last - 2);
+    constant real* row = matrix + i * points;
+    const realV even = alternate_terms(v, row, last - 1);
+    const realV odd = alternate_terms(v, row, last - 2);
     result[i] = even + row[last - 2] * odd;
     result[i + 1] = even - row[last - 2] * odd;
   }
@@ -61,17 +62,17 @@ INLINE void input_axis(floatV* v, constant float* matrix, const int points) {
 }
 
 // In place; the outputs take the first places. Even outputs see a pair's sum, odd its difference.
-INLINE void output_axis(floatV* v, constant float* matrix, const int points, const int outputs) {
+INLINE void output_axis(realV* v, constant real* matrix, const int points, const int outputs) {
   if (points == 1) return;
-  floatV result[MAX_POINTS];
+  realV result[MAX_POINTS];
   UNROLL
   for (int j = 0; j < MAX_POINTS; ++j) {
     if (j >= outputs) continue;
-    floatV sum = j == 0 ? v[0] : j == outputs - 1 ? v[points - 1] : -0.0f;
+    realV sum = j == 0 ? v[0] : j == outputs - 1 ? v[points - 1] : -0.0f;
     UNROLL
     for (int i = 1; i < MAX_POINTS - 1; i += 2) {
       if (i >= points - 1) continue;
-      const floatV plus = v[i], minus = v[i + 1];
+      const realV plus = v[i], minus = v[i + 1];
       sum += matrix[j * points + i] * (j % 2 ? plus - minus : plus + minus);
     }
     result[j] = sum;
@@ -81,14 +82,31 @@ INLINE void output_axis(floatV* v, constant float* matrix, const int points, con
     if (j < outputs) v[j] = result[j];
 }
 
-// One row of a tile, as vectors of channels. `index` is that of its first pixel.
-INLINE void load_tile_row(const Conv* conv, floatV* row, const int index, const int left,
-                          const int channels, const bool checked) {
+// Where a tile's input lies, for the stacked channels from some `k` on.
+typedef struct {
+  int image, c, z, top, left;
+  int channels;  // those that are left in the plane
+} TileInput;
+
+INLINE TileInput tile_input(const Conv* conv, const Pixel origin, const int group, const uint k) {
+  const int plane = KD > 1 ? k / PLANE_CIN : 0, c = k - plane * PLANE_CIN;
+  const TileInput input = {image_of(conv, origin.n),
+                           group * CIN + c,
+                           window_front(conv, origin.n) + plane * DD,
+                           window_top(conv, origin.y),
+                           window_left(conv, origin.x),
+                           CIN - c};
+  return input;
+}
+
+INLINE void load_pixels(const Conv* conv, realV* row, const int index, const int left,
+                        const int channels, const bool checked) {
 #if CPU && !NHWC && DW == 1 && POINTS_W > 1 && VEC >= 8
   // Eight columns of each channel, transposed, are far cheaper than a gather per pixel.
   const int step = src_channel_step(conv);
-  if (channels >= VEC && index >= 0 && index <= src_size(conv) - (VEC - 1) * step - VEC) {
-    floatV lines[8];
+  if ((!BORDER || (left >= 0 && left + POINTS_W <= conv->layer.width)) && channels >= VEC &&
+      index >= 0 && index <= src_size(conv) - (VEC - 1) * step - VEC) {
+    realV lines[8];
     UNROLL
     for (int i = 0; i < 8; ++i) {
       lines[i] = load_lanes(conv, index + (long)i * (VEC / 8) * step, false);
@@ -103,37 +121,46 @@ INLINE void load_tile_row(const Conv* conv, floatV* row, const int index, const 
   }
 #endif
   UNROLL
-  for (int j = 0; j < POINTS_W; ++j)
-    row[j] = !checked || column_inside(conv, left + j * DW)
-                 ? load_channels(conv, index + j * DW * SRC_X_STEP, channels, CIN)
+  for (int j = 0; j < POINTS_W; ++j) {
+    const int column = BORDER && checked ? src_column(conv, left + j * DW) - left : j * DW;
+    row[j] = !checked || has_column(conv, left + j * DW)
+                 ? load_channels(conv, index + column * SRC_X_STEP, channels, CIN)
                  : 0.0f;
+  }
+}
+
+// Row `i` of a tile, as vectors of channels. `clear` promises that no column is in the border.
+INLINE void load_tile_row(const Conv* conv, realV* row, const TileInput input, const int i,
+                          const bool clear) {
+  const int y = input.top + i * DH;
+  const int index = src_index(conv, input.image, input.c, src_row(conv, input.z, y), input.left);
+  if (!has_row(conv, input.z, y)) {
+    CLEAR(row, POINTS_W);
+  } else if (clear) {
+    load_pixels(conv, row, index, input.left, input.channels, false);
+  } else {
+    load_pixels(conv, row, index, input.left, input.channels, true);
+  }
 }
 
 // Transforms the tile at `origin`, for VEC channels of a group from `c` on. Point p goes to
 // `to[p * step]`. False if an input was not finite: each is a term of one of the corner points.
 INLINE bool transform_input(const Conv* conv, const Pixel origin, const int group, const int c,
-                            global floatV* to, const long step) {
-  const int top = window_top(conv, origin.y), left = window_left(conv, origin.x);
-  const bool clear = left >= 0 && left + (POINTS_W - 1) * DW < conv->layer.width;
-  floatV v[POINTS], probe = 0.0f;
+                            global realV* to, const long step) {
+  const TileInput input = tile_input(conv, origin, group, c);
+  const bool clear = input.left >= 0 && input.left + (POINTS_W - 1) * DW < conv->layer.width;
+  realV v[POINTS], probe = 0.0f;
   UNROLL_ON_GPU
   for (int i = 0; i < POINTS_H; ++i) {
-    floatV row[POINTS_W];
-    const int index = src_index(conv, origin.n, group * CIN + c, top + i * DH, left);
-    if (!row_inside(conv, top + i * DH)) {
-      CLEAR(row, POINTS_W);
-    } else if (CPU && NHWC && clear) {
-      load_tile_row(conv, row, index, left, CIN - c, false);
-    } else {
-      load_tile_row(conv, row, index, left, CIN - c, true);
-    }
+    realV row[POINTS_W];
+    load_tile_row(conv, row, input, i, CPU && NHWC && clear);
     input_axis(row, input_w, POINTS_W);
     UNROLL
     for (int j = 0; j < POINTS_W; ++j) v[i * POINTS_W + j] = row[j];
   }
   UNROLL_ON_GPU
   for (int j = 0; j < POINTS_W; ++j) {
-    floatV column[POINTS_H];
+    realV column[POINTS_H];
     UNROLL
     for (int i = 0; i < POINTS_H; ++i) column[i] = v[i * POINTS_W + j];
     input_axis(column, input_h, POINTS_H);
@@ -159,11 +186,11 @@ INLINE void recompute_tile(const Conv* conv, const Pixel origin, const int chann
 // The reverse of `transform_input`: from the products at `from[p * step]` to finished outputs.
 // False if one of their sums was not finite.
 INLINE bool transform_output(const Conv* conv, const Pixel origin, const int group, const int c,
-                             global const floatV* from, const long step) {
-  floatV m[TILE_H * POINTS_W], probe = 0.0f;
+                             global const realV* from, const long step) {
+  realV m[TILE_H * POINTS_W], probe = 0.0f;
   UNROLL_ON_GPU
   for (int j = 0; j < POINTS_W; ++j) {
-    floatV column[POINTS_H];
+    realV column[POINTS_H];
     UNROLL
     for (int i = 0; i < POINTS_H; ++i) column[i] = from[(i * POINTS_W + j) * step];
     output_axis(column, output_h, POINTS_H, TILE_H);
@@ -176,7 +203,7 @@ INLINE bool transform_output(const Conv* conv, const Pixel origin, const int gro
   UNROLL_ON_GPU
   for (int i = 0; i < TILE_H; ++i) {
     if (origin.y + i * DH >= conv->layer.out_height) continue;
-    floatV row[POINTS_W], values[RUN], row_sum = -0.0f;
+    realV row[POINTS_W], values[RUN], row_sum = -0.0f;
     UNROLL
     for (int j = 0; j < POINTS_W; ++j) row[j] = m[i * POINTS_W + j];
     output_axis(row, output_w, POINTS_W, TILE_W);

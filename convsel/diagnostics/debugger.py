@@ -19,7 +19,7 @@ from convsel.diagnostics.trials import Trial
 from convsel.errors import ArgumentError
 from convsel.reference.hard_data import hard_data
 from convsel.runtime.devices.lookup import matching
-from convsel.runtime.jobs import GuardedJob, load_parameters
+from convsel.runtime.jobs import GuardedJob, feed
 from convsel.runtime.sources import origins, source_of
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
@@ -123,8 +123,7 @@ def serve() -> None:
     build = device.program
     device.program = lambda source: build(_debuggable(source))  # type: ignore[assignment]
     executor = GuardedJob(device, trial.job(), reported=False)
-    load_parameters(executor, w, b)
-    for _ in executor.steps([x], 0):
+    for _ in executor.steps(feed(executor, executor.job.problem, x, w, b), 0):
         pass
 
 

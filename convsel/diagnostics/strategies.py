@@ -49,7 +49,7 @@ def drawn(strategy: st.SearchStrategy[_Value], rng: random.Random) -> _Value:
     return examples[-1]
 
 
-def tensors(problem: ConvProblem) -> st.SearchStrategy[tuple[Array, Array, Array]]:
+def tensors(problem: ConvProblem) -> st.SearchStrategy[tuple[Array, ...]]:
     """See `convsel.testing.tensors`."""
     recipes = st.tuples(st.sampled_from(KINDS), st.integers(0, 2**32 - 1))
     return recipes.map(lambda recipe: hard_data(problem, *recipe))
@@ -78,7 +78,7 @@ class _Draft:
         self._channels()
         self._types()
         self._sizes()
-        self._pick("data_layout", st.sampled_from(DataLayout))
+        self._pick("data_layout", st.sampled_from([DataLayout.NCHW, DataLayout.NHWC]))
         for flag in ("enable_fast_math", "dynamic_weights"):
             self._pick(flag, st.sampled_from((False, False, False, True)))
         return ConvProblem(**self._values)

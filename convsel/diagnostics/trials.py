@@ -17,7 +17,7 @@ from convsel.reference.hard_data import Array, hard_data
 from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.device import Device, OpenCLDevice
 from convsel.runtime.devices.lookup import find_device
-from convsel.runtime.jobs import GuardedJob, load_parameters, make_executor
+from convsel.runtime.jobs import GuardedJob, feed, make_executor
 from convsel.runtime.trace import trace
 from convsel.selection.constraints import Constraints
 from convsel.selection.job import Job
@@ -75,9 +75,9 @@ def prepare(trial: Trial) -> None:
 def attempt(trial: Trial, device: Device | str | None) -> Outcome:
     """Run a trial in this process."""
     job, own = trial.job(), find_device(device)
-    (x, w, b), contract = _prepared(trial.problem, trial.data)
+    tensors, contract = _prepared(trial.problem, trial.data)
     try:
-        y = _convolve(own, job, x, w, b, contract)
+        y = _convolve(own, job, tensors, contract)
     except KernelFault as error:
         return Outcome(error.fault)
     except DeviceError as error:
@@ -94,18 +94,15 @@ def first_departure(trial: Trial, device: str | None) -> tuple[str, str, str] | 
     return (stage.kernel, stage.file, stage.departure or "") if stage else None
 
 
-def _convolve(device: Device, job: Job, x: Array, w: Array, b: Array, contract: Contract) -> Array:
+def _convolve(device: Device, job: Job, tensors: tuple[Array, ...], contract: Contract) -> Array:
     if isinstance(device, OpenCLDevice | CudaDevice):
         guarded = GuardedJob(device, job, reported=False)
-        load_parameters(guarded, w, b)
-        return guarded.verify(x, contract)
-    executor, y = (
-        make_executor(device, job),
-        np.empty_like(contract.expected, job.problem.dst_type.dtype),
-    )
-    load_parameters(executor, w, b)
+        return guarded.verify(feed(guarded, job.problem, *tensors), contract)
+    executor = make_executor(device, job)
+    y = np.empty_like(contract.expected, job.problem.dst_type.dtype)
+    inputs = feed(executor, job.problem, *tensors)
     executor.prepare()
-    executor.run([x], [y])
+    executor.run(inputs, [y])
     return y
 
 
@@ -124,7 +121,7 @@ def _inexact(trial: Trial, job: Job, y: Array, contract: Contract) -> str | None
 
 
 @lru_cache(1)
-def _prepared(problem: ConvProblem, data: Data) -> tuple[tuple[Array, Array, Array], Contract]:
+def _prepared(problem: ConvProblem, data: Data) -> tuple[tuple[Array, ...], Contract]:
     if not isinstance(data, Path):
         tensors = hard_data(problem, *data)
         return tensors, Contract(problem, *tensors)

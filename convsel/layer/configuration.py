@@ -12,6 +12,7 @@ from convsel.layer.choose import build
 from convsel.layer.parameters import Parameter, check_bias_range
 from convsel.layer.request import Request
 from convsel.problem.data_types import DataType
+from convsel.problem.enums import Gradient
 from convsel.problem.infos import TensorInfo, WeightsInfo
 from convsel.problem.weight_format import WeightFormat
 from convsel.runtime.devices.device import OpenCLDevice
@@ -44,7 +45,9 @@ class Arguments:
             self.device.queue  # noqa: B018 - its context must exist to be compared
         self.infos, self.channels_last = request.infos(), request.channels_last
         self.src, self.dst = data_of(request.tensors["src"]), data_of(request.tensors["dst"])
+        self.residual = data_of(request.tensors["residual"])
         self.array("src", self.src)
+        self.array("residual", self.residual)
         if self.dst is not None:
             writable_array_of("dst", self.dst, self.infos["dst"], self.device)
 
@@ -106,6 +109,8 @@ class Configuration(Arguments):
         if weights.unread is None and biases.unread is None and weights.loaded and biases.loaded:
             return
         weights.check_present()
+        if self.problem.gradient is Gradient.WEIGHT:  # its "weights" are an input of each run
+            return
         biases.check_present()
         if biases.unread is not None:
             check_bias_range(self.problem, biases.unread)
@@ -116,7 +121,14 @@ class Configuration(Arguments):
             biases.mark_loaded()
         self._load_weights()
 
-    def run(self, src: Operand | None, weights: object, biases: object, out: Operand | None) -> Any:
+    def run(
+        self,
+        src: Operand | None,
+        weights: object,
+        biases: object,
+        out: Operand | None,
+        residual: object = None,
+    ) -> Any:
         """Check every operand before any of them takes effect, and convolve."""
         if src is None:
             src = self._configured_src()
@@ -129,6 +141,11 @@ class Configuration(Arguments):
         if (dst_array := resident_array(out, self._dst_key)) is None:
             out = adopt("out", out, self.channels_last)
             dst_array = writable_array_of("out", out, self.infos["dst"], self.device)
+        inputs = (
+            (src_array,)
+            if residual is None and not self.problem.residual
+            else (src_array, self._residual(residual))
+        )
         if weights is not None or biases is not None:
             new_weights, new_biases = self.array("weights", weights), self.array("biases", biases)
             check_bias_range(self.problem, new_biases)
@@ -136,11 +153,15 @@ class Configuration(Arguments):
                 if values is not None:
                     parameter.replace(values)
         self.prepare()
-        self.executor.run((src_array,), (dst_array,), is_watched(out))
+        if self.problem.gradient is Gradient.WEIGHT:
+            inputs = (src_array, self._held("weights"))
+        self.executor.run(inputs, (dst_array,), is_watched(out))
         return handed_back(out)
 
     def reshaped_weights(self) -> tuple[NDArray[np.uint8], WeightsInfo]:
         """The weights in their stored form."""
+        if self.problem.gradient is Gradient.WEIGHT:
+            raise StateError("a weight gradient packs nothing, so it has no reshaped weights")
         self.weights.check_present()
         self._load_weights()
         stored = WeightFormat(
@@ -150,12 +171,14 @@ class Configuration(Arguments):
         info = WeightsInfo(True, p.kernel_w, p.kernel_h, p.out_channels, weight_format=str(stored))
         return stored.join(to_host(self._held("weights")), to_host(self._held("packed"))), info
 
-    def trace(self, src: Operand | None) -> Trace:
+    def trace(self, src: Operand | None, residual: object = None) -> Trace:
         """Run on a copy of everything, so that the layer's own state is left as it is."""
         x = self.array("src", self._configured_src() if src is None else src)
         assert x is not None
         self.prepare()
-        tensors = (x, self._held("weights"), self._held("biases"))
+        tensors = [x, self._held("weights"), self._held("biases")]
+        if residual is not None or self.problem.residual:
+            tensors.append(self._residual(residual))
         return trace(self.device, self.job, *map(to_host, tensors))
 
     def _follow(self, src: object) -> None:
@@ -164,14 +187,28 @@ class Configuration(Arguments):
         if gpu is None or self._placed or gpu.compiler.facts != self.device.facts:
             return
         executor = make_executor(gpu, self.job, checked=is_set("CONVSEL_CHECK"))
-        for buffer in ("weights", "packed", "bias"):
+        kept = () if self.problem.gradient is Gradient.WEIGHT else ("weights", "packed", "bias")
+        for buffer in kept:
             executor.load(buffer, to_host(self._held("biases" if buffer == "bias" else buffer)))
         self.device, self.executor, self.pipeline = gpu, executor, None
         self._src_key, self._dst_key = (tensor_key(self.infos[n], gpu) for n in ("src", "dst"))
 
     def _held(self, name: str) -> AnyArray:
-        """The executor's own copy of a tensor."""
+        """The executor's own copy of a tensor, if it keeps one."""
+        if name == "weights" and self.problem.gradient is Gradient.WEIGHT:
+            assert self.weights.unread is not None
+            return self.weights.unread
         return self.executor.array("bias" if name == "biases" else name, self.infos[name])
+
+    def _residual(self, given: object) -> AnyArray:
+        if not self.problem.residual:
+            raise ArgumentError("the layer has no residual; configure it with residual= first")
+        if (array := self.array("residual", self.residual if given is None else given)) is None:
+            raise StateError(
+                "the layer was configured without values for its residual;"
+                " pass them as run(residual=...)"
+            )
+        return array
 
     def _configured_src(self) -> Operand:
         if self.src is None:

@@ -11,14 +11,13 @@ from convsel.errors import ArgumentError, NotPicklableError, StateError
 from convsel.layer.configuration import Configuration
 from convsel.layer.request import Options, Request, TensorLike, conv2d_info_of
 from convsel.problem.enums import MethodName
+from convsel.problem.geometry import ConvInfo
 from convsel.problem.infos import (
     NO_ACTIVATION,
     NO_DILATION,
     NO_PADDING,
     PLAIN_WEIGHTS,
     ActivationLayerInfo,
-    Conv2dInfo,
-    PadStrideInfo,
     Size2D,
     TensorInfo,
     WeightsInfo,
@@ -46,7 +45,7 @@ class ConvolutionLayer:
         weights: TensorLike | None = None,
         biases: TensorLike | None = None,
         dst: TensorLike | None = None,
-        conv_info: PadStrideInfo | Conv2dInfo = NO_PADDING,
+        conv_info: ConvInfo = NO_PADDING,
         weights_info: WeightsInfo = PLAIN_WEIGHTS,
         dilation: Size2D | int = NO_DILATION,
         act_info: ActivationLayerInfo = NO_ACTIVATION,
@@ -56,8 +55,9 @@ class ConvolutionLayer:
     ) -> Self:
         """Check the arguments, choose a variant and build it. A failure changes nothing.
 
-        The keyword-only options are `data_layout`, `dst_quantization`, `method`, `variant`,
-        `max_workspace`, `tune` and `device`. Tensors are held by reference and read later.
+        The keyword-only options are `data_layout`, `dst_quantization`, `transposed`,
+        `output_padding`, `padding_mode`, `residual`, `method`, `variant`, `max_workspace`, `tune`
+        and `device`. Tensors are held by reference and read later.
         """
         arguments: dict[str, Any] = {
             "biases": biases,
@@ -92,6 +92,7 @@ class ConvolutionLayer:
         *,
         weights: Operand | None = None,
         biases: Operand | None = None,
+        residual: Operand | None = None,
         out: Operand | None = None,
         stream: object = None,
     ) -> Any:
@@ -103,9 +104,9 @@ class ConvolutionLayer:
         """
         if stream is not None:
             with on_stream(stream):
-                return self.run(src, weights=weights, biases=biases, out=out)
+                return self.run(src, weights=weights, biases=biases, residual=residual, out=out)
         with self._guard():
-            return self._configured("run").run(src, weights, biases, out)
+            return self._configured("run").run(src, weights, biases, out, residual)
 
     def map(self, batches: Iterable[NDArray[Any]], *, depth: int = 4) -> Iterator[NDArray[Any]]:
         """The results of a stream of NumPy batches, in order, each a new array.
@@ -131,10 +132,10 @@ class ConvolutionLayer:
             return own.pipeline.map(run, map(checked, batches), depth)
         return (run(x, new_output(x, own.infos["dst"], NUMPY)) for x in map(checked, batches))
 
-    def trace(self, src: Operand | None = None) -> Trace:
+    def trace(self, src: Operand | None = None, *, residual: Operand | None = None) -> Trace:
         """Run stage by stage, keeping every intermediate buffer and comparing it with NumPy's."""
         with self._guard():
-            return self._configured("trace").trace(src)
+            return self._configured("trace").trace(src, residual)
 
     def reshaped_weights(self) -> tuple[NDArray[np.uint8], WeightsInfo]:
         """The packed weights, and the `WeightsInfo` with which `configure` takes them back."""
@@ -205,7 +206,7 @@ def configure(
     weights: TensorLike | None = None,
     biases: TensorLike | None = None,
     dst: TensorLike | None = None,
-    conv_info: PadStrideInfo | Conv2dInfo = NO_PADDING,
+    conv_info: ConvInfo = NO_PADDING,
     weights_info: WeightsInfo = PLAIN_WEIGHTS,
     dilation: Size2D | int = NO_DILATION,
     act_info: ActivationLayerInfo = NO_ACTIVATION,
@@ -217,3 +218,10 @@ def configure(
     configs = (conv_info, weights_info, dilation, act_info, enable_fast_math, num_groups)
     layer = ConvolutionLayer(options.get("device"))
     return layer.configure(src, weights, biases, dst, *configs, **options)
+
+
+def layer_of(request: Request) -> ConvolutionLayer:
+    """A new layer for arguments that are checked already."""
+    layer = ConvolutionLayer(request.device)
+    layer._configuration = Configuration(request, None)
+    return layer

@@ -1,44 +1,44 @@
-"""`conv2d`: one call, with PyTorch's conventions."""
+"""The functions of `torch.nn.functional`, with its order of arguments and of axes.
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any, TypeAlias
+The weights are packed on every call; `configure` packs them once.
+"""
 
-import numpy as np
+from typing import Any, Unpack
 
-from convsel.errors import ArgumentError
-from convsel.layer.cache import cached_layer
-from convsel.layer.convolution_layer import configure
-from convsel.problem.arguments import calculate_same_pad
-from convsel.problem.describe import argument_errors, common_layout, describe
-from convsel.problem.enums import DataLayout
-from convsel.problem.infos import (
-    NO_ACTIVATION,
-    ActivationLayerInfo,
-    Conv2dInfo,
-    PadStrideInfo,
-    QuantizationInfo,
-    Size2D,
-)
-from convsel.runtime.devices.cuda.streams import on_stream
+from convsel.layer.calls import ForwardKeywords, Steps, convolve
+from convsel.problem.enums import Border, DataLayout
+from convsel.problem.geometry import PerAxis
+from convsel.problem.infos import NO_ACTIVATION, ActivationLayerInfo, QuantizationInfo
 from convsel.runtime.devices.lookup import DeviceLike
-from convsel.runtime.tensors.foreign import adopt_all
-from convsel.runtime.tensors.operands import Operand, device_for
-from convsel.selection.constraints import MethodLike, constraints_of
+from convsel.runtime.tensors.operands import Operand
+from convsel.selection.constraints import MethodLike
 
-Pair: TypeAlias = int | Sequence[int]
+
+def conv1d(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    **keywords: Unpack[ForwardKeywords],
+) -> Any:
+    """`conv2d` along one axis: `x` is (N, C, L), or (N, L, C) in the layout NHWC."""
+    return convolve(Steps.of(1, stride, padding, dilation, groups), x, w, bias, keywords)
 
 
 def conv2d(
     x: Operand,
     w: Operand,
     bias: Operand | None = None,
-    stride: Pair = 1,
-    padding: Pair | str = 0,
-    dilation: Pair = 1,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
     groups: int = 1,
     *,
+    padding_mode: Border | str = "zeros",
+    residual: Operand | None = None,
     act_info: ActivationLayerInfo = NO_ACTIVATION,
     enable_fast_math: bool = False,
     data_layout: DataLayout | str | None = None,
@@ -50,55 +50,81 @@ def conv2d(
     out: Operand | None = None,
     stream: object = None,
 ) -> Any:
-    """Convolve as `torch.nn.functional.conv2d` does: pairs are (height, width), and `padding` may
-    be "same" or "valid". The weights are packed on every call; `configure` packs them once.
-    """
-    with on_stream(stream):
-        tensors, channels_last = adopt_all({"x": x, "w": w, "bias": bias, "out": out}, data_layout)
-    x, w, bias, out = tensors.values()
-    data_layout = DataLayout.NHWC if channels_last else data_layout
-    layout = common_layout({"x": x, "w": w, "out": out}, data_layout)
-    src, weights = describe("x", x, layout), describe("w", w, layout)
-    with argument_errors():
-        spacing = Size2D(*_pair("dilation", dilation, 1)[::-1])
-        strides = _pair("stride", stride, 1)[::-1]
-        if not isinstance(padding, str):
-            pads = PadStrideInfo(*strides, *_pair("padding", padding, 0)[::-1])
-        elif padding.lower() == "valid":
-            pads = PadStrideInfo(*strides)
-        elif padding.lower() == "same":
-            pads = calculate_same_pad(src, weights, PadStrideInfo(*strides), dilation=spacing)
-        else:
-            raise ArgumentError(f"padding is {padding!r}; the names are 'same' and 'valid'")
-        info = Conv2dInfo(pads, spacing, act_info, enable_fast_math, num_groups=groups)
-    described = (
-        src,
-        replace(weights, are_values_constant=False),
-        None if bias is None else replace(describe("bias", bias), are_values_constant=False),
-        None if out is None else describe("out", out, layout),
-        info,
-    )
-    limits = constraints_of(method, variant, max_workspace)
-    own = device_for(device, {"x": x, "w": w, "bias": bias, "out": out})
-    make = partial(
-        configure,
-        *described,
+    """Convolve images. Pairs are (height, width), and `padding` may be "same" or "valid"."""
+    keywords = ForwardKeywords(
+        padding_mode=padding_mode,
+        residual=residual,
+        act_info=act_info,
+        enable_fast_math=enable_fast_math,
+        data_layout=data_layout,
         dst_quantization=dst_quantization,
-        method=limits.methods,
+        method=method,
         variant=variant,
         max_workspace=max_workspace,
-        device=own,
+        device=device,
+        out=out,
+        stream=stream,
     )
-    layer = cached_layer((described, dst_quantization, limits, own), make)
-    return layer.run(x, weights=w, biases=bias, out=out, stream=stream)
+    return convolve(Steps.of(2, stride, padding, dilation, groups), x, w, bias, keywords)
 
 
-def _pair(name: str, value: object, least: int) -> tuple[int, int]:
-    parts: list[Any] = list(value) if isinstance(value, tuple | list) else [value]
-    if len(parts) not in (1, 2) or not all(isinstance(part, int | np.integer) for part in parts):
-        raise ArgumentError(f"{name} must be an int or a (height, width) pair, not {value!r:.40}")
-    if min(parts) < least:
-        raise ArgumentError(
-            f"{name} is {value}, but must be {'positive' if least else 'not negative'}"
-        )
-    return int(parts[0]), int(parts[-1])
+def conv3d(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    **keywords: Unpack[ForwardKeywords],
+) -> Any:
+    """`conv2d` of volumes: triples are (depth, height, width)."""
+    return convolve(Steps.of(3, stride, padding, dilation, groups), x, w, bias, keywords)
+
+
+def conv_transpose1d(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    **keywords: Unpack[ForwardKeywords],
+) -> Any:
+    """The transpose of `conv1d`, with weights as (in, out / groups, width)."""
+    steps = Steps.of(1, stride, padding, dilation, groups, output_padding)
+    return convolve(steps, x, w, bias, keywords)
+
+
+def conv_transpose2d(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    **keywords: Unpack[ForwardKeywords],
+) -> Any:
+    """The transpose of `conv2d`, with weights as (in, out / groups, height, width)."""
+    steps = Steps.of(2, stride, padding, dilation, groups, output_padding)
+    return convolve(steps, x, w, bias, keywords)
+
+
+def conv_transpose3d(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    **keywords: Unpack[ForwardKeywords],
+) -> Any:
+    """The transpose of `conv3d`, with weights as (in, out / groups, depth, height, width)."""
+    steps = Steps.of(3, stride, padding, dilation, groups, output_padding)
+    return convolve(steps, x, w, bias, keywords)

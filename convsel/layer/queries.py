@@ -10,7 +10,8 @@ from convsel.layer.configuration import Arguments
 from convsel.layer.convolution_layer import configure
 from convsel.layer.request import Keywords, Request, TensorLike
 from convsel.problem.enums import MethodName
-from convsel.problem.infos import NO_PADDING, Conv2dInfo, PadStrideInfo
+from convsel.problem.geometry import ConvInfo
+from convsel.problem.infos import NO_PADDING
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.tensors.operands import device_for
 from convsel.selection.result import Selection
@@ -45,7 +46,7 @@ def validate(*arguments: Any, **keywords: Any) -> Status:
 def explain(
     src: TensorLike | ConvProblem,
     weights: TensorLike | None = None,
-    conv_info: PadStrideInfo | Conv2dInfo = NO_PADDING,
+    conv_info: ConvInfo = NO_PADDING,
     *,
     target: str | None = None,
     **keywords: Unpack[Keywords],
@@ -62,7 +63,7 @@ def explain(
 def get_convolution_method(
     src: TensorLike | ConvProblem,
     weights: TensorLike | None = None,
-    conv_info: PadStrideInfo | Conv2dInfo = NO_PADDING,
+    conv_info: ConvInfo = NO_PADDING,
     *,
     target: str | None = None,
     **keywords: Unpack[Keywords],

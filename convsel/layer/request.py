@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeAlias, TypedDict
 
 from convsel.errors import ArgumentError
-from convsel.problem.arguments import describe_problem, merge_infos
+from convsel.problem.arguments import describe_problem
 from convsel.problem.describe import argument_errors, stated_info
-from convsel.problem.enums import DataLayout, TuningMode
+from convsel.problem.enums import Border, DataLayout, Gradient, TuningMode
+from convsel.problem.geometry import PerAxis, merge_infos
 from convsel.problem.infos import (
     PLAIN_WEIGHTS,
     ActivationLayerInfo,
@@ -19,6 +20,7 @@ from convsel.problem.infos import (
     WeightsInfo,
 )
 from convsel.problem.problem import ConvProblem
+from convsel.problem.volume_infos import Conv3dInfo, Size3D
 from convsel.problem.weight_format import WeightFormat
 from convsel.runtime.devices.lookup import DeviceLike
 from convsel.runtime.tensors.foreign import adopt_all
@@ -33,6 +35,10 @@ class Options(TypedDict, total=False):
 
     data_layout: DataLayout | str | None
     dst_quantization: QuantizationInfo | None
+    transposed: bool
+    output_padding: PerAxis | Size2D | Size3D
+    padding_mode: Border | str
+    residual: TensorLike | None
     method: MethodLike
     variant: str | None
     max_workspace: int | None
@@ -80,6 +86,8 @@ class Request:
     tune: TuningMode | None
     channels_last: bool = False
     """Whether bare arrays have the shapes of NCHW, and are viewed as NHWC."""
+    rank: int = 2
+    """The spatial axes of the caller's tensors. Those of a 1-D problem lack its height."""
 
     @classmethod
     def of(cls, src: object, weights: object, arguments: Mapping[str, Any]) -> Self:
@@ -87,23 +95,29 @@ class Request:
         if unknown := arguments.keys() - _PROBLEM_DEFAULTS.keys() - Options.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         own = {name: arguments.get(name, default) for name, default in _PROBLEM_DEFAULTS.items()}
-        tensors = {"src": src, "weights": weights, "biases": own["biases"], "dst": own["dst"]}
+        tensors = {
+            "src": src,
+            "weights": weights,
+            **{n: own[n] for n in ("biases", "dst", "residual")},
+        }
         tensors, channels_last = adopt_all(tensors, own["data_layout"])
         src, weights = tensors["src"], tensors["weights"]
         own |= {name: tensors[name] for name in tensors if name in own}
         if channels_last:
             own["data_layout"] = DataLayout.NHWC
         limits = arguments.get("method"), arguments.get("variant"), arguments.get("max_workspace")
+        leading: tuple[int, ...]
         if isinstance(src, ConvProblem):
             _check_alone(weights, own)
             problem, tensors = src, dict.fromkeys(tensors)
-            leading, weights_info = problem.src_shape[:1], PLAIN_WEIGHTS
+            leading, weights_info, rank = (problem.batch,), PLAIN_WEIGHTS, len(problem.axes)
             constraints = constraints_of(*limits)
         else:
             info = conv2d_info_of(own)
-            others = {name: value for name, value in own.items() if name not in _CONV_MEMBERS}
+            if not isinstance(own["conv_info"], Conv3dInfo):  # so that it is not merged again
+                own = {n: v for n, v in own.items() if n not in _CONV_MEMBERS} | {"conv_info": info}
             with argument_errors():
-                fields, leading = describe_problem(src, weights, conv_info=info, **others)
+                fields, leading, rank = describe_problem(src, weights, **own)
                 problem = ConvProblem(**fields)
             pads, weights_info = info.conv_info, info.weights_info
             packed = WeightFormat.of(weights_info)
@@ -113,27 +127,28 @@ class Request:
         if tune:
             tune = TuningMode(tune) if isinstance(tune, str) else TuningMode.NORMAL
         return cls(
-            problem, constraints, tensors, leading, weights_info, device, tune, channels_last
+            problem, constraints, tensors, leading, weights_info, device, tune, channels_last, rank
         )
 
     def infos(self) -> dict[str, TensorInfo]:
-        """The description of each of the four tensors."""
+        """The description of each of the tensors."""
         p, layout = self.problem, self.problem.data_layout
-        src, dst = (self.leading_axes + shape[1:] for shape in (p.src_shape, p.dst_shape))
-        biases = stated_info(self.tensors["biases"])
+        x, w, y = (layout.flattened(s) if self.rank == 1 else s for s in p.forward_shapes)
+        x, y = self.leading_axes + x[1:], self.leading_axes + y[1:]
+        shapes = {None: (x, w, y), Gradient.INPUT: (y, w, x), Gradient.WEIGHT: (x, y, w)}
+        src, weights, dst = shapes[p.gradient]
+        constant = not (p.dynamic_weights or p.gradient is Gradient.WEIGHT)
+        output = TensorInfo(
+            dst, p.dst_type, layout, p.dst_quantization if p.dst_type.is_quantized else None
+        )
         return {
             "src": TensorInfo(src, p.data_type, layout, p.src_quantization),
             "weights": TensorInfo(
-                p.weights_shape,
-                p.weights_type,
-                layout,
-                p.weights_quantization,
-                not p.dynamic_weights,
+                weights, p.weights_type, layout, p.weights_quantization, constant
             ),
-            "biases": biases or TensorInfo((p.out_channels,), p.bias_type),
-            "dst": TensorInfo(
-                dst, p.dst_type, layout, p.dst_quantization if p.dst_type.is_quantized else None
-            ),
+            "biases": stated_info(self.tensors["biases"]) or TensorInfo(p.bias_shape, p.bias_type),
+            "dst": output,
+            "residual": output,
         }
 
 

@@ -2,8 +2,3 @@
 
 A lowering has a method's name and interface, and is asked where the method itself refuses.
 """
-
-from convsel.lowering import phases
-from convsel.methods.method import Method
-
-LOWERINGS: list[Method] = [phases.FFT_BY_PHASES]

@@ -11,15 +11,7 @@ from convsel.plan.sizes import round_up
 from convsel.plan.steps import Array
 from convsel.problem.axis import Axis, axis_fields
 from convsel.problem.problem import ConvProblem
-
-
-class Phases(NamedTuple):
-    """`number` phases of one axis, from `first` on. Each has `taps` taps, `period` apart."""
-
-    first: int
-    number: int
-    taps: int
-    period: int
+from convsel.problem.stand_ins import Phases
 
 
 def phases_of(axis: Axis) -> list[Phases]:

@@ -19,7 +19,7 @@ from convsel.plan.sizes import FLOAT_BYTES, round_up
 from convsel.plan.steps import Array, Operands, Product, Step
 from convsel.plan.variant import Costs, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import DataLayout, MethodName
+from convsel.problem.enums import MethodName
 from convsel.problem.problem import ConvProblem
 
 _FEWEST_TAPS = 20
@@ -68,9 +68,7 @@ class ByPhases(Variant):
         demands = [self.inner.demand(each, facts, self._share(budget, inner)) for each in inner]
         gathered = sum(each.tensor_bytes["src"] for each in inner) / FLOAT_BYTES / units
         outputs = math.prod(p.dst_shape) / units
-        src_step, dst_step = (
-            (p.in_channels, p.out_channels) if p.data_layout is DataLayout.NHWC else (1, 1)
-        )
+        src_step, dst_step = (p.in_channels, p.out_channels) if p.channels_last else (1, 1)
         name = f"phases_{self.kind}"
         work: Costs = sum((each.costs for each in demands), ())
         work += costs.family(
@@ -130,8 +128,8 @@ class ByPhases(Variant):
             return None
         p, operands = step.operands.problem, step.operands
         own = phase_classes(p, self.lanes)[int(step.launch.part)]
-        pads = [(axis.pad_before, axis.pad_after) for axis in p.axes]
-        images = np.pad(np.moveaxis(operands.images, 0, -3), pads + [(0, 0)] * 3)
+        y, x, n = np.ogrid[: p.axes[0].padded, : p.axes[1].padded, : p.batch]
+        images = operands.padded(n, np.zeros(1, int), y, x)
         images = np.moveaxis(own.gathered_image(p, images), (0, 1), (-2, -1))
         filters = own.gathered_filters(np.concatenate(operands.filters))
         gathered = Operands(own.problem, images, np.moveaxis(filters, -1, 1))
@@ -211,6 +209,8 @@ def _aligned(size: int) -> int:
 def _rejection(p: ConvProblem) -> str | None:
     if p.data_type.is_quantized and fft.METHOD.rejection:
         return fft.METHOD.rejection(p)
+    if p.depth:
+        return "it takes a stride by phases only in 2-D"
     if (taps := math.prod(phases_of(axis)[0].taps for axis in p.axes)) < _FEWEST_TAPS:
         return f"it takes a stride by phases from {_FEWEST_TAPS} taps each, and these have {taps}"
     try:

@@ -24,3 +24,9 @@ class Method:
     """Variants that are never offered, but run if they or their packing are asked for."""
     error_follows: str | None = None
     """The piece of data whose magnitude its error follows, if that is more than a window."""
+    weight_gradient: "Method | None" = None
+    """The same algorithm for the gradient of the weights of a problem that is not transposed."""
+
+    def offered(self, p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
+        """Its variants whose kernels are written for all that a problem needs."""
+        return [each for each in self.variants(p, facts) if p.features <= each.features]

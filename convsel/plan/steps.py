@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convsel.plan.plan import Launch, View
-from convsel.problem.enums import DataLayout
+from convsel.problem.enums import Border
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import offsets_of
 
@@ -30,33 +30,55 @@ class Operands:
 
     @cached_property
     def images(self) -> Array:
-        """(image, y, x, group, channel)"""
+        """(image, z, y, x, group, channel). A 2-D image has one plane."""
         p = self.problem
         images = self._channels_last(self.src.reshape(p.src_shape), offsets_of(p.src_quantization))
-        return images.reshape(*images.shape[:-1], p.groups, p.group_in_channels)
+        return images.reshape(p.batch, p.depth or 1, p.height, p.width, p.groups, -1)
 
     @cached_property
     def filters(self) -> Array:
-        """(group, filter, y, x, channel)"""
+        """(group, filter, row, x, channel), with the rows of all the kernel's planes."""
         p = self.problem
         filters = self._channels_last(self.weights, offsets_of(p.weights_quantization))
-        return filters.reshape(p.groups, -1, *filters.shape[1:])
+        return filters.reshape(p.groups, p.group_out_channels, -1, *filters.shape[-2:])
+
+    def padded(self, n: Array, z: Array, y: Array, x: Array) -> Array:
+        """(..., group, channel) from places in the padded input, or any way beyond it."""
+        p = self.problem
+        z, y, x = z - p.pad_front, y - p.pad_top, x - p.pad_left
+        sizes, inside = self.images.shape[1:4], n < p.batch
+        if p.border is Border.ZEROS:
+            for place, size in zip((z, y, x), sizes, strict=True):
+                inside = inside & (place >= 0) & (place < size)
+        places = (_bordered(i, size, p.border) for i, size in zip((z, y, x), sizes, strict=True))
+        return np.where(inside[..., None, None], self.images[n % p.batch, *places], 0)
 
     def patches(
         self, origins: tuple[Array, Array, Array], size: tuple[int, int], spacing: tuple[int, int]
     ) -> Array:
-        """(patch, y, x, group, channel) from places in the padded input; zero outside the image."""
-        p, (n, top, left) = self.problem, (each[:, None, None] for each in origins)
-        y = top - p.pad_top + spacing[0] * np.arange(size[0])[:, None]
-        x = left - p.pad_left + spacing[1] * np.arange(size[1])
-        inside = (n < p.batch) & (y >= 0) & (y < p.height) & (x >= 0) & (x < p.width)
-        values = self.images[n % p.batch, y % p.height, x % p.width]
-        return np.where(inside[..., None, None], values, 0)
+        """(patch, z, y, x, group, channel), from each output plane's own planes of input."""
+        p, (plane, top, left) = self.problem, (each[:, None, None, None] for each in origins)
+        n, front = np.divmod(plane, p.out_depth)
+        z = front * p.stride_d + p.dilation_d * np.arange(p.kernel_d)[:, None, None]
+        y, x = (
+            top + spacing[0] * np.arange(size[0])[:, None],
+            left + spacing[1] * np.arange(size[1]),
+        )
+        return self.padded(n, z, y, x)
 
     def _channels_last(self, values: Array, offsets: Array) -> Array:
         centred: Array = (values.astype(self.work).T - offsets.astype(self.work)).T
-        planar = self.problem.data_layout is DataLayout.NCHW
-        return np.moveaxis(centred, 1, -1) if planar else centred
+        return centred if self.problem.channels_last else np.moveaxis(centred, 1, -1)
+
+
+def _bordered(places: Array, size: int, border: Border) -> Array:
+    if border is Border.REPLICATE:
+        return np.clip(places, 0, size - 1)
+    if border in (Border.ZEROS, Border.CIRCULAR):
+        return places % size
+    repeats_edge = border is Border.SYMMETRIC
+    period = max(2 * (size - 1 + repeats_edge), 1)
+    return np.asarray(np.minimum(places % period, period - repeats_edge - places % period))
 
 
 @dataclass(frozen=True)

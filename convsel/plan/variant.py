@@ -2,13 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from convsel.plan.plan import Plan
 from convsel.plan.steps import Product, Step
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import MethodName
+from convsel.problem.enums import Feature, MethodName
 from convsel.problem.problem import ConvProblem
+
+EVERY_FEATURE = frozenset(Feature)
 
 Costs = tuple[tuple[str, dict[str, float]], ...]
 """Counts of work by kind, under the name of the kernel whose prices they take."""
@@ -24,14 +26,19 @@ class Demand(NamedTuple):
     launches: int = 1
     squeezed: bool = False
     """Whether a larger budget of workspace would keep more of the device busy."""
+    packings: int = 1
+    """The launches that pack the weights."""
 
 
 class Variant(ABC):
     """Each family of kernels is a frozen dataclass of this, with its knobs as fields.
 
     `budget` is the workspace to stay within, if the variant can. A plan's tensors are the buffers
-    `src`, `dst`, `weights`, `bias` and `packed`.
+    `src`, `dst`, `weights`, `bias`, `packed` and, if the problem has one, `residual`.
     """
+
+    features: ClassVar[frozenset[Feature]] = frozenset()
+    """Those that its kernels are written for. It is offered no problem that needs another."""
 
     @property
     @abstractmethod

@@ -1,60 +1,36 @@
 """From ACL-style arguments to the fields of a `ConvProblem`."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from convsel.errors import ArgumentError
-from convsel.problem.axis import Axis, axis_fields
+from convsel.problem.axis import Axis, axis_fields, output_pad_fields
 from convsel.problem.data_types import DataType
-from convsel.problem.describe import (
-    argument_errors,
-    common_layout,
-    describe,
-    split_shape,
-    split_weights,
-)
-from convsel.problem.enums import DataLayout, DimensionRoundingType
+from convsel.problem.describe import common_layout, describe, rank_of, split_shape
+from convsel.problem.enums import Border, DataLayout, DimensionRoundingType
+from convsel.problem.geometry import ConvInfo, PerAxis, axes_of, merge_infos, per_axis
 from convsel.problem.infos import (
     NO_ACTIVATION,
     NO_DILATION,
     NO_PADDING,
     PLAIN_WEIGHTS,
     ActivationLayerInfo,
-    Conv2dInfo,
-    PadStrideInfo,
     QuantizationInfo,
     Size2D,
     TensorInfo,
     WeightsInfo,
 )
 from convsel.problem.type_rules import check_types
+from convsel.problem.volume_infos import Conv3dInfo, Size3D
 from convsel.problem.weight_format import WeightFormat
-
-_PLAIN = Conv2dInfo()
-
-
-def merge_infos(conv_info: PadStrideInfo | Conv2dInfo = NO_PADDING, **members: Any) -> Conv2dInfo:
-    """One `Conv2dInfo`, from either itself or its members."""
-    if isinstance(conv_info, Conv2dInfo) and all(
-        value is getattr(_PLAIN, name) for name, value in members.items()
-    ):
-        return conv_info
-    with argument_errors():
-        if not isinstance(conv_info, Conv2dInfo):
-            return Conv2dInfo(conv_info=conv_info, **members)
-        given = Conv2dInfo(**members)
-    for name in members:
-        if getattr(given, name) != getattr(_PLAIN, name):
-            raise ArgumentError(f"{name} was given beside a Conv2dInfo; set it inside instead")
-    return conv_info
 
 
 class Described(NamedTuple):
-    """A problem's fields, and the leading axes of `src` that make up its batch."""
+    """A problem's fields, the leading axes of `src` that make up its batch, and its rank."""
 
     fields: dict[str, Any]
     leading_axes: tuple[int, ...]
+    rank: int
 
 
 def describe_problem(
@@ -62,7 +38,7 @@ def describe_problem(
     weights: object,
     biases: object = None,
     dst: object = None,
-    conv_info: PadStrideInfo | Conv2dInfo = NO_PADDING,
+    conv_info: ConvInfo = NO_PADDING,
     weights_info: WeightsInfo = PLAIN_WEIGHTS,
     dilation: Size2D | int = NO_DILATION,
     act_info: ActivationLayerInfo = NO_ACTIVATION,
@@ -71,6 +47,10 @@ def describe_problem(
     *,
     data_layout: DataLayout | str | None = None,
     dst_quantization: QuantizationInfo | None = None,
+    transposed: bool = False,
+    output_padding: PerAxis | Size2D | Size3D = 0,
+    padding_mode: Border | str = "zeros",
+    residual: object = None,
 ) -> Described:
     """Check the tensors against each other and the configs, and flatten them all."""
     info = merge_infos(
@@ -84,25 +64,42 @@ def describe_problem(
     if packed := WeightFormat.of(info.weights_info):
         packed.check_description(describe("weights", weights))
         weights = packed.weights
-    layout = common_layout({"src": src, "weights": weights, "dst": dst}, data_layout)
+    tensors = {"src": src, "weights": weights, "dst": dst, "residual": residual}
+    layout = common_layout(tensors, data_layout)
     src_info, weights_described = describe("src", src, layout), describe("weights", weights, layout)
-    leading, channels, *sizes = split_shape("src", src_info)
-    out_channels, _, *kernel = split_weights(weights_described)
-    _check_channels(src_info, weights_described, info.num_groups)
-    _check_weights_info(info.weights_info, weights_described)
+    rank = rank_of(weights_described)
+    leading, channels, sizes = split_shape("src", src_info, rank)
+    (filters,), per_group, kernel = split_shape("weights", weights_described, rank)
+    out_channels = per_group * info.num_groups if transposed else filters
+    if not transposed:
+        _check_channels(src_info, weights_described, info.num_groups)
+    elif filters != channels:
+        raise ArgumentError(
+            f"transposed weights start with the input's channels, but they have {filters} and src"
+            f" has {channels}"
+        )
+    _check_weights_info(info.weights_info, out_channels, kernel)
     dst_info = None if dst is None else describe("dst", dst, layout)
     dst_type = dst_info.data_type if dst_info else src_info.data_type
     check_types(src_info.data_type, weights_described.data_type, dst_type)
     if biases is not None:
         _check_biases(describe("biases", biases), src_info.data_type, out_channels)
 
-    axes = _axes(sizes, kernel, info)
-    if info.conv_info.round is DimensionRoundingType.CEIL:
-        axes = tuple(axis.rounded_up() for axis in axes)
-    if dst_info and min(outputs := [axis.outputs for axis in axes]) > 0:
+    axes, rounding = axes_of(
+        sizes, kernel, conv_info if isinstance(conv_info, Conv3dInfo) else info
+    )
+    output_pads = per_axis("output_padding", output_padding, rank, 0)
+    if transposed:  # its output has no last stride to round
+        outputs = list(map(Axis.transposed_outputs, axes, output_pads))
+    else:
+        if rounding is DimensionRoundingType.CEIL:
+            axes = tuple(axis.rounded_up() for axis in axes)
+        outputs = [axis.outputs for axis in axes]
+    if min(outputs) > 0:
         expected = leading + layout.arranged(out_channels, outputs)
-        if dst_info.shape != expected:
-            raise ArgumentError(f"dst has shape {dst_info.shape}, but the output's is {expected}")
+        for name in ("dst", "residual"):
+            if tensors[name] is not None:
+                _check_output(name, describe(name, tensors[name], layout), expected, dst_type)
     fields = {
         "batch": math.prod(leading),
         "in_channels": channels,
@@ -119,46 +116,60 @@ def describe_problem(
         "act_info": info.act_info,
         "enable_fast_math": info.enable_fast_math,
         "dynamic_weights": not weights_described.are_values_constant,
+        "transposed": transposed,
+        **output_pad_fields(output_pads),
+        "border": _border(padding_mode),
+        "residual": residual is not None,
     }
-    return Described(fields, leading)
+    return Described(fields, leading, rank)
 
 
-def _axes(sizes: Sequence[int], kernel: Sequence[int], info: Conv2dInfo) -> tuple[Axis, ...]:
-    """ACL's configs name x before y, and axes go outermost first."""
-    pads, dilation = info.conv_info, info.dilation
-    steps = (
-        (pads.stride_y, dilation.height, pads.pad_top, pads.pad_bottom),
-        (pads.stride_x, dilation.width, pads.pad_left, pads.pad_right),
-    )
-    return tuple(Axis(n, k, *own) for n, k, own in zip(sizes, kernel, steps, strict=True))
+def _border(padding_mode: Border | str) -> Border:
+    try:
+        return Border(padding_mode)
+    except ArgumentError:
+        known = ", ".join(repr(each.lower()) for each in Border)
+        raise ArgumentError(f"padding_mode is {padding_mode!r}; choose from {known}") from None
+
+
+def _check_output(name: str, info: TensorInfo, shape: tuple[int, ...], kind: DataType) -> None:
+    if info.shape != shape:
+        raise ArgumentError(f"{name} has shape {info.shape}, but the output's is {shape}")
+    if info.data_type is not kind:
+        raise ArgumentError(
+            f"the types are mixed: {name} is {info.data_type} but the output is {kind};"
+            f" cast it with .astype('{kind.dtype}')"
+        )
 
 
 def _check_channels(src: TensorInfo, weights: TensorInfo, groups: int) -> None:
-    channels, per_group = split_shape("src", src)[1], split_weights(weights)[1]
+    rank, last = rank_of(weights), src.data_layout.channels_last
+    channels, per_group = split_shape("src", src, rank)[1], weights.shape[-1 if last else 1]
     if per_group * groups == channels:
         return
-    nhwc = src.data_layout is DataLayout.NHWC
-    other, axis = (DataLayout.NCHW, -3) if nhwc else (DataLayout.NHWC, -1)
-    hint = ""
-    if groups == channels and weights.shape[0] == 1 and per_group % channels == 0:
-        order = (3, 1, 2, 0) if nhwc else (1, 0, 2, 3)
+    other = (DataLayout.NCHW if last else DataLayout.NHWC).of_rank(rank)
+    axis, hint = -rank - 1 if last else -1, ""
+    if groups == channels and weights.shape[0] == 1 and per_group % channels == 0 and rank == 2:
+        order = (3, 1, 2, 0) if last else (1, 0, 2, 3)
         hint = f"; ACL's depthwise weights have one filter, so pass weights.transpose{order}"
     elif src.shape[axis] in (per_group * groups, weights.shape[axis] * groups):
         hint = f"; if src is {other}, pass data_layout='{other}' and weights in that order"
     elif per_group and channels and channels % per_group == 0:
         hint = f"; for a grouped convolution, pass num_groups={channels // per_group}"
+    if rank == 1:
+        hint += "; weights of three axes are 1-D, and 2-D ones have four (OIHW or OHWI)"
     each = f" in each of {groups} groups" if groups > 1 else ""
     raise ArgumentError(
         f"weights have {per_group} input channels{each} but src has {channels}{hint}"
     )
 
 
-def _check_weights_info(info: WeightsInfo, weights: TensorInfo) -> None:
-    count, _, height, width = split_weights(weights)
+def _check_weights_info(info: WeightsInfo, filters: int, kernel: tuple[int, ...]) -> None:
+    *_, height, width = 1, *kernel
     for name, actual in (
         ("kernel_width", width),
         ("kernel_height", height),
-        ("num_kernels", count),
+        ("num_kernels", filters),
     ):
         if (stated := getattr(info, name)) not in (0, actual):
             raise ArgumentError(f"weights_info.{name} is {stated}, but the weights have {actual}")
@@ -184,29 +195,3 @@ def _one_dst_quantization(
     if stated and keyword and stated != keyword:
         raise ArgumentError(f"dst has {stated}, but dst_quantization is {keyword}")
     return stated or keyword
-
-
-def calculate_same_pad(
-    src: object,
-    weights: object,
-    conv_info: PadStrideInfo = NO_PADDING,
-    data_layout: DataLayout | str | None = None,
-    dilation: Size2D | int = NO_DILATION,
-    round: DimensionRoundingType | str | None = None,
-) -> PadStrideInfo:
-    """SAME padding for `conv_info`'s strides. An odd total puts the extra right or below."""
-    info = merge_infos(conv_info, dilation=dilation)
-    strides = info.conv_info
-    rounding = strides.round if round is None else DimensionRoundingType(round)
-    layout = common_layout({"src": src, "weights": weights}, data_layout)
-    _, _, *sizes = split_shape("src", describe("src", src, layout))
-    _, _, *kernel = split_shape("weights", describe("weights", weights, layout))
-
-    def halves(axis: Axis) -> tuple[int, int]:
-        floor = rounding is DimensionRoundingType.FLOOR
-        steps = (axis.size - 1) // axis.stride if floor else -((1 - axis.size) // axis.stride)
-        total = max(0, steps * axis.stride + axis.span - axis.size)
-        return total // 2, total - total // 2
-
-    rows, columns = map(halves, _axes(sizes, kernel, info))
-    return PadStrideInfo.explicit(strides.stride_x, strides.stride_y, *columns, *rows, rounding)

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from convsel.problem.enums import NamedEnum
@@ -17,6 +18,8 @@ class DataType(NamedEnum):
     QASYMM8_SIGNED = "QASYMM8_SIGNED"
     QSYMM8_PER_CHANNEL = "QSYMM8_PER_CHANNEL"
     S32 = "S32"
+    BF16 = "BF16"
+    F64 = "F64"
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -33,13 +36,18 @@ class DataType(NamedEnum):
         """Whether this is one of the 8-bit types."""
         return self.size == 1
 
+    @cached_property
+    def real(self) -> "DataType":
+        """The floating-point type that kernels hold its values in."""
+        return DataType.F64 if self is DataType.F64 else DataType.F32
+
 
 class TypeRow(NamedTuple):
     """A row of the table."""
 
     numpy: type
     tag: str
-    """What kernels compare SRC_TYPE and its like with; see cl_kernels/common/conv.h."""
+    """What kernels compare SRC_TYPE and its like with; see cl_kernels/common/types.h."""
     storage: str
     """The OpenCL type that holds the bits. Halves need no extension this way."""
     sum_type: DataType
@@ -51,6 +59,8 @@ class TypeRow(NamedTuple):
 TYPES = {
     DataType.F32: TypeRow(np.float32, "F32", "float", DataType.F32, 2e-5, 2e-3),
     DataType.F16: TypeRow(np.float16, "F16", "ushort", DataType.F32, 2e-3, 1e-2),
+    DataType.BF16: TypeRow(ml_dtypes.bfloat16, "BF16", "ushort", DataType.F32, 1.6e-2, 5e-2),
+    DataType.F64: TypeRow(np.float64, "F64", "double", DataType.F64, 1e-13, 1e-13),
     DataType.QASYMM8: TypeRow(np.uint8, "U8", "uchar", DataType.S32),
     DataType.QASYMM8_SIGNED: TypeRow(np.int8, "S8", "char", DataType.S32),
     DataType.QSYMM8_PER_CHANNEL: TypeRow(np.int8, "S8", "char", DataType.S32),

@@ -38,7 +38,7 @@ def data_type_of(name: str, dtype: Any, quantization: QuantizationInfo | None = 
             return data_type
     raise ArgumentError(
         f"{name} has dtype {native}, which is not supported; cast it with .astype('float32')"
-        " (or float16; uint8, int8 and int32 are for quantized data)"
+        " (or float16, bfloat16 or float64; uint8, int8 and int32 are for quantized data)"
     )
 
 
@@ -71,28 +71,31 @@ def common_layout(
     stated = {name: info.data_layout for name, t in tensors.items() if (info := stated_info(t))}
     if data_layout is not None:
         stated["data_layout"] = DataLayout(data_layout)
-    if len(set(stated.values())) > 1:
+    if len({layout.channels_last for layout in stated.values()}) > 1:
         listed = ", ".join(f"{name} is {layout}" for name, layout in stated.items())
         raise ArgumentError(f"the layouts disagree: {listed}")
-    return next(iter(stated.values()), DataLayout.NCHW)
+    return max(stated.values(), key=len, default=DataLayout.NCHW)
 
 
-def split_shape(name: str, info: TensorInfo) -> tuple[tuple[int, ...], int, int, int]:
-    """The leading axes, channels, height and width of a tensor."""
-    if len(info.shape) < 3:
+def rank_of(weights: TensorInfo) -> int:
+    """The spatial axes of a convolution, which its weights decide."""
+    if not 3 <= len(weights.shape) <= 5:
+        order = "OHWI" if weights.data_layout.channels_last else "OIHW"
         raise ArgumentError(
-            f"{name} has shape {info.shape}, but needs channel, height and width axes"
+            f"weights have shape {weights.shape}, but need four axes ({order}),"
+            " or three for 1-D or five for 3-D"
         )
-    *leading, first, second, third = info.shape
-    if info.data_layout is DataLayout.NHWC:
-        return tuple(leading), third, first, second
-    return tuple(leading), first, second, third
+    return len(weights.shape) - 2
 
 
-def split_weights(info: TensorInfo) -> tuple[int, int, int, int]:
-    """The output channels, input channels per group, height and width of the weights."""
-    if len(info.shape) != 4:
-        order = "OHWI" if info.data_layout is DataLayout.NHWC else "OIHW"
-        raise ArgumentError(f"weights have shape {info.shape}, but need four axes ({order})")
-    (out_channels,), channels, height, width = split_shape("weights", info)
-    return out_channels, channels, height, width
+def split_shape(
+    name: str, info: TensorInfo, rank: int = 2
+) -> tuple[tuple[int, ...], int, tuple[int, ...]]:
+    """The leading axes, the channels and the spatial sizes of a tensor."""
+    if len(info.shape) <= rank:
+        axes = (" and width", ", height and width", ", depth, height and width")[rank - 1]
+        raise ArgumentError(f"{name} has shape {info.shape}, but needs channel{axes} axes")
+    leading, own = info.shape[: -rank - 1], info.shape[-rank - 1 :]
+    if info.data_layout.channels_last:
+        return leading, own[-1], own[:-1]
+    return leading, own[0], own[1:]

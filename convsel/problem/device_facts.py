@@ -31,6 +31,7 @@ class DeviceFacts:
     """ACL's `GPUTarget`, such as "G76", for a Mali GPU."""
     max_loop_rounds: int | None = None
     """The rounds, over all its loops, after which the driver cuts a work-item's loops short."""
+    doubles: bool = True
 
     @property
     def identity(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import cached_property
 from typing import Self, TypeAlias
 
 from convsel.errors import ArgumentError
@@ -41,14 +42,57 @@ class TuningMode(NamedEnum):
 
 
 class DataLayout(NamedEnum):
-    """The order of a tensor's axes. Weights are OIHW under NCHW and OHWI under NHWC."""
+    """The order of a tensor's axes. Weights have their filters in place of N: OIHW, OHWI, ..."""
 
     NCHW = "NCHW"
     NHWC = "NHWC"
+    NCDHW = "NCDHW"
+    NDHWC = "NDHWC"
+
+    @cached_property
+    def channels_last(self) -> bool:
+        """Whether a pixel's channels lie together."""
+        return self.endswith("C")
+
+    def of_rank(self, rank: int) -> "DataLayout":
+        """The layout that has the channels where this one has, beside so many spatial axes."""
+        if rank == 3:
+            return DataLayout.NDHWC if self.channels_last else DataLayout.NCDHW
+        return DataLayout.NHWC if self.channels_last else DataLayout.NCHW
+
+    def flattened(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of a 2-D tensor without its height, as a 1-D convolution has it."""
+        axis = len(shape) - (3 if self.channels_last else 2)
+        return shape[:axis] + shape[axis + 1 :]
 
     def arranged(self, channels: int, sizes: Sequence[int]) -> tuple[int, ...]:
         """The shape of one image or filter."""
-        return (*sizes, channels) if self is DataLayout.NHWC else (channels, *sizes)
+        return (*sizes, channels) if self.channels_last else (channels, *sizes)
+
+
+class Border(NamedEnum):
+    """What the padding holds. Left of `a b c`, REFLECT has `c b` and SYMMETRIC has `b a`."""
+
+    ZEROS = "ZEROS"
+    REFLECT = "REFLECT"
+    SYMMETRIC = "SYMMETRIC"
+    REPLICATE = "REPLICATE"
+    CIRCULAR = "CIRCULAR"
+
+
+class Gradient(NamedEnum):
+    """The operand of a convolution that a gradient is taken with respect to."""
+
+    INPUT = "INPUT"
+    WEIGHT = "WEIGHT"
+
+
+class Feature(StrEnum):
+    """What a kernel must be written for, beyond 2-D, a border of zeros and sums in floats."""
+
+    VOLUMES = "3-D"
+    BORDERS = "a border other than zeros"
+    DOUBLES = "F64"
 
 
 class DimensionRoundingType(NamedEnum):

@@ -1,21 +1,28 @@
 """`ConvProblem`: the one canonical form of a convolution."""
 
 import math
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, Self
 
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveInt, TypeAdapter, model_validator
 from pydantic.dataclasses import dataclass
 
 from convsel.errors import ArgumentError
 from convsel.problem import problem_string
 from convsel.problem.arguments import describe_problem
-from convsel.problem.axis import AXIS_FIELDS, Axis
+from convsel.problem.axis import AXIS_FIELDS, OUTPUT_PAD_FIELDS, Axis
+from convsel.problem.checks import (
+    FAMILY_DEFAULTS,
+    MAX_ELEMENTS,
+    check_axis,
+    check_form,
+    implied_fields,
+)
 from convsel.problem.data_types import TYPES, DataType
 from convsel.problem.describe import argument_errors
-from convsel.problem.enums import ActivationFunction, DataLayout
+from convsel.problem.enums import ActivationFunction, Border, DataLayout, Feature, Gradient
 from convsel.problem.infos import (
     CLOSED,
     NO_ACTIVATION,
@@ -23,25 +30,19 @@ from convsel.problem.infos import (
     Config,
     QuantizationInfo,
 )
-from convsel.problem.type_rules import (
-    check_tensor_quantization,
-    check_types,
-    default_types,
-    largest_step,
-)
+from convsel.problem.type_rules import check_tensor_quantization, check_types, largest_step
 
-MAX_ELEMENTS = 2**31 - 2**16
-"""Kernels index with 32-bit integers; the margin covers tiles that overhang a tensor."""
-MAX_STEP = 2**20
 _AXIS_READERS = [attrgetter(*names) for names in AXIS_FIELDS]
+_OUTPUT_PADS = attrgetter(*OUTPUT_PAD_FIELDS)
 
 
 @dataclass(frozen=True, kw_only=True, config=CLOSED)
 class ConvProblem(Config):
-    """A valid convolution, with four explicit pads and no rounding mode left.
+    """A valid convolution, with explicit pads and no rounding mode left.
 
-    The spatial fields spell out `axes`. Channel counts are totals over all groups.
-    `weights_type` and `dst_type` default to `data_type`.
+    The spatial fields spell out `axes`; a problem is 3-D if it has a `depth`. Channel counts are
+    totals over all groups. `weights_type` and `dst_type` default to `data_type`. A gradient has
+    the fields of its forward problem, and only the shapes of its three tensors differ.
     """
 
     batch: NonNegativeInt = 1
@@ -70,16 +71,31 @@ class ConvProblem(Config):
     act_info: ActivationLayerInfo = NO_ACTIVATION
     enable_fast_math: bool = False
     dynamic_weights: bool = False
+    depth: PositiveInt | None = None
+    kernel_d: PositiveInt = 1
+    stride_d: PositiveInt = 1
+    pad_front: NonNegativeInt = 0
+    pad_back: NonNegativeInt = 0
+    dilation_d: PositiveInt = 1
+    transposed: bool = False
+    output_pad_d: NonNegativeInt = 0
+    output_pad_h: NonNegativeInt = 0
+    output_pad_w: NonNegativeInt = 0
+    gradient: Gradient | None = None
+    border: Border = Border.ZEROS
+    residual: bool = False
 
-    _default_types = model_validator(mode="before")(staticmethod(default_types))
+    _implied_fields = model_validator(mode="before")(staticmethod(implied_fields))
 
     def __post_init__(self) -> None:
         for name in ("in_channels", "out_channels"):
             if getattr(self, name) % self.groups:
                 raise ValueError(f"{self.groups} groups do not divide {name} {getattr(self, name)}")
         check_types(self.data_type, self.weights_type, self.dst_type)
-        for axis, names in zip(self.axes, AXIS_FIELDS, strict=True):
-            _check_axis(axis, *names)
+        check_form(vars(self))
+        names = AXIS_FIELDS[-len(self.axes) :]
+        for axis, own, output_pad in zip(self.axes, names, self.output_pads, strict=True):
+            check_axis(axis, own, output_pad if self.transposed else None)
         shapes = {"src": self.src_shape, "weights": self.weights_shape, "dst": self.dst_shape}
         for name, shape in shapes.items():
             if math.prod(shape) > MAX_ELEMENTS:
@@ -108,9 +124,31 @@ class ConvProblem(Config):
         with argument_errors():
             return cls(**problem_string.parse_fields(text))
 
+    def input_gradient(self) -> Self:
+        """The gradient of the sums with respect to the input: `src` is the output's gradient."""
+        return self._as_gradient(Gradient.INPUT)
+
+    def weight_gradient(self) -> Self:
+        """That with respect to the weights: `weights` is the output's gradient."""
+        return self._as_gradient(Gradient.WEIGHT)
+
+    def _as_gradient(self, gradient: Gradient) -> Self:
+        if self.gradient:
+            raise ArgumentError(f"this is a gradient already: {self}")
+        with argument_errors():
+            return replace(self, gradient=gradient, act_info=NO_ACTIVATION, residual=False)
+
     def field_values(self) -> dict[str, Any]:
         """The arguments that build this problem again."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        unused = self._unused_fields()
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in unused}
+
+    def to_json(self) -> str:
+        """The problem as JSON that `from_json` reads back."""
+        return TypeAdapter(type(self)).dump_json(self, exclude=self._unused_fields()).decode()
+
+    def _unused_fields(self) -> set[str]:
+        return {name for name, plain in FAMILY_DEFAULTS.items() if getattr(self, name) == plain}
 
     def __str__(self) -> str:
         return problem_string.format_problem(vars(self))
@@ -123,12 +161,39 @@ class ConvProblem(Config):
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
         """The spatial axes, outermost first."""
-        return tuple([Axis._make(read(self)) for read in _AXIS_READERS])
+        return tuple([Axis._make(read(self)) for read in _AXIS_READERS[self.depth is None :]])
+
+    @cached_property
+    def output_pads(self) -> tuple[int, ...]:
+        """What a transposed problem adds to the end of each axis."""
+        return tuple(_OUTPUT_PADS(self)[self.depth is None :])
 
     @cached_property
     def out_sizes(self) -> tuple[int, ...]:
-        """The output's size along each axis."""
+        """The forward output's size along each axis."""
+        if self.transposed:
+            return tuple(map(Axis.transposed_outputs, self.axes, self.output_pads))
         return tuple([axis.outputs for axis in self.axes])
+
+    @cached_property
+    def channels_last(self) -> bool:
+        """Whether the layout is NHWC or NDHWC."""
+        return self.data_layout.channels_last
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it is a 1-D convolution: one of a single row."""
+        return self.depth is None and self.height == self.kernel_h == self.out_height == 1
+
+    @cached_property
+    def features(self) -> frozenset[Feature]:
+        """What its kernels must be written for."""
+        needed = {
+            Feature.VOLUMES: self.depth is not None,
+            Feature.BORDERS: self.border is not Border.ZEROS,
+            Feature.DOUBLES: self.data_type is DataType.F64,
+        }
+        return frozenset([feature for feature, is_needed in needed.items() if is_needed])
 
     @cached_property
     def taps(self) -> int:
@@ -149,6 +214,16 @@ class ConvProblem(Config):
     def span_w(self) -> int:
         """The columns of input that one window covers."""
         return self.axes[-1].span
+
+    @cached_property
+    def out_depth(self) -> int:
+        """The output's planes, of which a 2-D one has one."""
+        return self.out_sizes[0] if self.depth else 1
+
+    @cached_property
+    def out_planes(self) -> int:
+        """Those of the whole batch."""
+        return self.batch * self.out_depth
 
     @cached_property
     def out_height(self) -> int:
@@ -172,7 +247,7 @@ class ConvProblem(Config):
 
     @cached_property
     def filter_size(self) -> int:
-        """The number of products in one output."""
+        """The number of products in one output; if transposed, in one of each phase together."""
         return self.group_in_channels * self.taps
 
     @cached_property
@@ -183,23 +258,40 @@ class ConvProblem(Config):
     @cached_property
     def flops(self) -> int:
         """The multiplications and additions of the plain algorithm."""
-        return 2 * self.out_pixels * self.out_channels * self.filter_size
+        sizes = [axis.size for axis in self.axes] if self.transposed else self.out_sizes
+        return 2 * self.batch * math.prod(sizes) * self.out_channels * self.filter_size
+
+    @cached_property
+    def forward_shapes(self) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
+        """Those of the forward input, weights and output, in the problem's layout."""
+        arranged, kernel = self.data_layout.arranged, [axis.kernel for axis in self.axes]
+        return (
+            (self.batch, *arranged(self.in_channels, [axis.size for axis in self.axes])),
+            (self.in_channels, *arranged(self.group_out_channels, kernel))
+            if self.transposed
+            else (self.out_channels, *arranged(self.group_in_channels, kernel)),
+            (self.batch, *arranged(self.out_channels, self.out_sizes)),
+        )
 
     @cached_property
     def src_shape(self) -> tuple[int, ...]:
-        """The input's shape in the problem's layout."""
-        return self.batch, *self.data_layout.arranged(self.in_channels, [a.size for a in self.axes])
+        """The shape of the input, or for an input gradient that of the output's gradient."""
+        return self.forward_shapes[2 if self.gradient is Gradient.INPUT else 0]
 
     @cached_property
     def weights_shape(self) -> tuple[int, ...]:
-        """The weights' shape in the problem's layout."""
-        kernel = [axis.kernel for axis in self.axes]
-        return self.out_channels, *self.data_layout.arranged(self.group_in_channels, kernel)
+        """The shape of the weights, or for a weight gradient that of the output's gradient."""
+        return self.forward_shapes[2 if self.gradient is Gradient.WEIGHT else 1]
 
     @cached_property
     def dst_shape(self) -> tuple[int, ...]:
-        """The output's shape in the problem's layout."""
-        return self.batch, *self.data_layout.arranged(self.out_channels, self.out_sizes)
+        """The shape of the result."""
+        return self.forward_shapes[{Gradient.INPUT: 0, Gradient.WEIGHT: 1, None: 2}[self.gradient]]
+
+    @cached_property
+    def bias_shape(self) -> tuple[int]:
+        """The shape of the biases, of which a gradient has none."""
+        return (0 if self.gradient else self.out_channels,)
 
     @cached_property
     def tensor_bytes(self) -> dict[str, int]:
@@ -214,6 +306,11 @@ class ConvProblem(Config):
     def bias_type(self) -> DataType:
         """The type that biases must have."""
         return DataType.S32 if self.data_type.is_quantized else self.data_type
+
+    @cached_property
+    def real_bytes(self) -> int:
+        """The size of a value that kernels compute with."""
+        return self.data_type.real.size
 
     @property
     def tolerance(self) -> float:
@@ -237,16 +334,3 @@ class ConvProblem(Config):
                 f"sums could overflow int32: each has {self.filter_size:,} products of up to"
                 f" {product:,}{bias}"
             )
-
-
-def _check_axis(axis: Axis, size: str, kernel: str, stride: str, dilation: str, *pads: str) -> None:
-    for name, step in ((stride, axis.stride), (dilation, axis.dilation)):
-        if step > MAX_STEP:
-            raise ValueError(f"{name} is {step}; the limit is {MAX_STEP}")
-    span, padded = axis.span, axis.padded
-    if span > padded:
-        raise ValueError(
-            f"the kernel spans {span} in {size}, but the padded input has only {padded}"
-        )
-    if padded > MAX_ELEMENTS // 2:
-        raise ValueError(f"the padded {size} is {padded}; the limit is {MAX_ELEMENTS // 2}")

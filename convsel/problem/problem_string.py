@@ -4,18 +4,25 @@ from collections.abc import Mapping
 from typing import Any
 
 from convsel.errors import ArgumentError
+from convsel.problem.axis import AXIS_FIELDS, OUTPUT_PAD_FIELDS
 from convsel.problem.notations.foreign import foreign_fields
 
 Fields = Mapping[str, Any]
 
 # key: (separator, the fields it sets, their default)
 _NUMBERS: dict[str, tuple[str, tuple[str, ...], int | None]] = {
-    "src": ("x", ("batch", "in_channels", "height", "width"), None),
-    "filters": ("x", ("out_channels", "kernel_h", "kernel_w"), None),
-    "stride": ("x", ("stride_h", "stride_w"), 1),
-    "pad": (",", ("pad_top", "pad_bottom", "pad_left", "pad_right"), 0),
-    "dilation": ("x", ("dilation_h", "dilation_w"), 1),
+    "src": ("x", ("batch", "in_channels", "depth", "height", "width"), None),
+    "filters": ("x", ("out_channels", "kernel_d", "kernel_h", "kernel_w"), None),
+    "stride": ("x", ("stride_d", "stride_h", "stride_w"), 1),
+    "pad": (",", ("pad_front", "pad_back", "pad_top", "pad_bottom", "pad_left", "pad_right"), 0),
+    "dilation": ("x", ("dilation_d", "dilation_h", "dilation_w"), 1),
     "groups": (",", ("groups",), 1),
+    "output_pad": ("x", OUTPUT_PAD_FIELDS, 0),
+}
+_OF_DEPTH = {*AXIS_FIELDS[0], OUTPUT_PAD_FIELDS[0]}
+_PLANE_NUMBERS = {
+    key: (separator, tuple(name for name in names if name not in _OF_DEPTH), default)
+    for key, (separator, names, default) in _NUMBERS.items()
 }
 _NAMES = {
     "layout": "data_layout",
@@ -24,7 +31,12 @@ _NAMES = {
     "dst_type": "dst_type",
 }
 _QUANTIZATIONS = {f"{name}_q": f"{name}_quantization" for name in ("src", "weights", "dst")}
-_FLAGS = {"fast_math": "enable_fast_math", "dynamic_weights": "dynamic_weights"}
+_FLAGS = {
+    "fast_math": "enable_fast_math",
+    "dynamic_weights": "dynamic_weights",
+    "residual": "residual",
+}
+_GRADIENTS = {"input_gradient": "INPUT", "weight_gradient": "WEIGHT"}
 
 
 def format_problem(problem: Fields) -> str:
@@ -46,15 +58,20 @@ def timing_key(problem: Fields) -> str:
 
 
 def _flag_words(problem: Fields) -> list[str]:
-    return [key for key, field in _FLAGS.items() if problem[field]]
+    words = [key for key, field in _FLAGS.items() if problem[field]]
+    return words + [key for key, value in _GRADIENTS.items() if problem["gradient"] == value]
 
 
 def _shape_words(problem: Fields) -> list[str]:
     words = []
-    for key, (separator, fields, default) in _NUMBERS.items():
+    numbers = _PLANE_NUMBERS if problem["depth"] is None else _NUMBERS
+    for key, (separator, fields, default) in numbers.items():
+        words += ["transposed"] * (key == "output_pad" and problem["transposed"])
         values = [problem[field] for field in fields]
         if any(value != default for value in values):
             words.append(f"{key}={separator.join(map(str, values))}")
+    if problem["border"] != "ZEROS":
+        words.append(f"border={problem['border'].lower()}")
     for key, field in _NAMES.items():
         if key == "type" or problem[field] != problem["data_type"]:
             words.append(f"{key}={problem[field].lower()}")
@@ -68,8 +85,10 @@ def parse_fields(text: str) -> dict[str, Any]:
     if foreign := foreign_fields(text):
         return foreign
     fields: dict[str, Any] = {}
-    for word in text.lower().split():
-        parsed = _parse_word(word)
+    words = text.lower().split()
+    is_volume = any(word.startswith("src=") and word.count("x") == 4 for word in words)
+    for word in words:
+        parsed = _parse_word(word, is_volume)
         if parsed.keys() & fields.keys():
             raise ArgumentError(f"{word!r} repeats a key of the problem string")
         fields |= parsed
@@ -78,17 +97,19 @@ def parse_fields(text: str) -> dict[str, Any]:
     return fields
 
 
-def _parse_word(word: str) -> dict[str, Any]:
-    if word in _FLAGS:
-        return {_FLAGS[word]: True}
+def _parse_word(word: str, is_volume: bool) -> dict[str, Any]:
+    if word in _FLAGS or word == "transposed":
+        return {_FLAGS.get(word, word): True}
+    if word in _GRADIENTS:
+        return {"gradient": _GRADIENTS[word]}
     key, _, value = word.partition("=")
     if key in _NUMBERS:
-        separator, names, _ = _NUMBERS[key]
+        separator, names, _ = (_NUMBERS if is_volume else _PLANE_NUMBERS)[key]
         if len(parts := value.split(separator)) != len(names):
             raise ArgumentError(f"{word!r} should read {key}={separator.join(names).upper()}")
         return dict(zip(names, parts, strict=True))
-    if key in _NAMES:
-        return {_NAMES[key]: value}
+    if key in _NAMES or key == "border":
+        return {_NAMES.get(key, key): value}
     if key in _QUANTIZATIONS:
         scale, _, offset = value.partition(":")
         info = {"scale": _parse_values(scale), "offset": _parse_values(offset or "0")}
@@ -97,7 +118,8 @@ def _parse_word(word: str) -> dict[str, Any]:
         function, *parameters = value.split(",")
         act = {"function": None if function == "none" else function}
         return {"act_info": act | dict(zip("ab", parameters, strict=False))}
-    known = ", ".join([*_NUMBERS, *_NAMES, *_QUANTIZATIONS, "act", *_FLAGS])
+    keys = [*_NUMBERS, "transposed", "border", *_NAMES, *_QUANTIZATIONS, "act", *_FLAGS]
+    known = ", ".join([*keys, *_GRADIENTS])
     raise ArgumentError(f"cannot read {word[:40]!r} in a problem string; the keys are {known}")
 
 

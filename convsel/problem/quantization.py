@@ -64,6 +64,15 @@ def offsets_of(info: QuantizationInfo | None) -> NDArray[np.int64]:
     return np.array(info.offsets if info else (0,), np.int64)
 
 
+def weight_offsets(p: ConvProblem) -> NDArray[np.int64]:
+    """Each weight's offset, to be broadcast over the weights."""
+    offsets = np.broadcast_to(offsets_of(p.weights_quantization), p.out_channels)
+    if not p.transposed:
+        return offsets.reshape(-1, *[1] * (len(p.axes) + 1))
+    offsets = offsets.reshape(p.groups, -1).repeat(p.group_in_channels, axis=0)
+    return offsets.reshape(-1, *p.data_layout.arranged(p.group_out_channels, [1] * len(p.axes)))
+
+
 def with_scales(p: ConvProblem) -> ConvProblem:
     """A problem that can be run: a log or a model may give 8-bit types without their scales."""
     if not p.data_type.is_quantized:

@@ -1,27 +1,18 @@
 """Which data types and quantizations may meet in one convolution."""
 
-from typing import Any
-
 import numpy as np
-from pydantic_core import ArgsKwargs
 
 from convsel.errors import ArgumentError
 from convsel.problem.data_types import DataType
 from convsel.problem.infos import QuantizationInfo
 
 
-def default_types(data: Any) -> Any:
-    """Give a problem's weights and output the input's type unless they have their own."""
-    fields = data.kwargs if isinstance(data, ArgsKwargs) and not data.args else data
-    if not isinstance(fields, dict) or "data_type" not in fields:
-        return data
-    return dict.fromkeys(("weights_type", "dst_type"), fields["data_type"]) | fields
-
-
 def check_types(src: DataType, weights: DataType, dst: DataType) -> None:
     """Refuse types that do not go together."""
     if src in (DataType.S32, DataType.QSYMM8_PER_CHANNEL):
-        raise ArgumentError(f"src is {src}, but must be F32, F16, QASYMM8 or QASYMM8_SIGNED")
+        raise ArgumentError(
+            f"src is {src}, but must be F32, F16, BF16, F64, QASYMM8 or QASYMM8_SIGNED"
+        )
     if not (weights.is_quantized if src.is_quantized else weights is src):
         remedy = "quantize them" if src.is_quantized else f"cast them with .astype('{src.dtype}')"
         raise ArgumentError(

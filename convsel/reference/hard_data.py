@@ -7,21 +7,20 @@ from numpy.typing import NDArray
 
 from convsel.errors import ArgumentError
 from convsel.problem.data_types import DataType
-from convsel.problem.infos import QuantizationInfo
 from convsel.problem.problem import ConvProblem
-from convsel.problem.quantization import offsets_of
+from convsel.problem.quantization import offsets_of, weight_offsets
 
 KINDS = ("random", "integers", "impulses", "offset", "constant", "outliers", "non-finite")
 
 Array = NDArray[Any]
 
 
-def hard_data(p: ConvProblem, kind: str, seed: int) -> tuple[Array, Array, Array]:
-    """An input, weights and biases. All of them are within what the accuracy contract covers."""
+def hard_data(p: ConvProblem, kind: str, seed: int) -> tuple[Array, ...]:
+    """An input, weights, biases and any residual, all within what the accuracy contract covers."""
     if kind not in KINDS:
         raise ArgumentError(f"the data is {kind!r}; choose from {', '.join(KINDS)}")
     rng = np.random.default_rng(seed)
-    x, w, b = (rng.uniform(-1, 1, s) for s in (p.src_shape, p.weights_shape, (p.out_channels,)))
+    x, w, b = (rng.uniform(-1, 1, s) for s in (p.src_shape, p.weights_shape, p.bias_shape))
     few = rng.integers(0, max(x.size, 1), 3 * bool(x.size))
     large = 100.0 if p.data_type is DataType.F16 else 1e4
     match kind:
@@ -38,21 +37,22 @@ def hard_data(p: ConvProblem, kind: str, seed: int) -> tuple[Array, Array, Array
             x.flat[few] *= large
         case "non-finite" if not p.data_type.is_quantized:
             x.flat[few] = rng.choice([np.nan, np.inf, -np.inf], len(few))
-            b[0] = rng.choice([b[0], b[0], np.nan, np.inf])
+            b[:1] = rng.choice([*b[:1], *b[:1], np.nan, np.inf])
         case "non-finite":  # the nearest that 8 bits have: only the ends of their range
             x, w = 2 * np.sign(x), 2 * np.sign(w)
     if not p.data_type.is_quantized:
         dtype = p.data_type.dtype
-        return x.astype(dtype), w.astype(dtype), b.astype(dtype)
+        residuals = [np.rint(rng.uniform(-3, 3, p.dst_shape))] if p.residual else []
+        return tuple(each.astype(dtype) for each in (x, w, b, *residuals))
     gain = 1 if kind == "integers" else 128
     return (
-        _stored(gain * x, p.data_type, p.src_quantization),
-        _stored(gain * w, p.weights_type, p.weights_quantization),
+        _stored(gain * x, p.data_type, offsets_of(p.src_quantization)),
+        _stored(gain * w, p.weights_type, weight_offsets(p)),
         (b * gain**2).astype(np.int32),
     )
 
 
-def _stored(steps: Array, data_type: DataType, info: QuantizationInfo | None) -> Array:
+def _stored(steps: Array, data_type: DataType, offsets: Array) -> Array:
     limits = np.iinfo(data_type.dtype)
-    values = np.rint(steps) + offsets_of(info).reshape(-1, 1, 1, 1)
+    values = np.rint(steps) + offsets
     return np.asarray(np.clip(values, limits.min, limits.max).astype(data_type.dtype))

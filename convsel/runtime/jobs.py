@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
 from convsel.errors import Fault, KernelFault
 from convsel.plan.plan import View
+from convsel.problem.enums import Gradient
 from convsel.problem.infos import TensorInfo
+from convsel.problem.problem import ConvProblem
 from convsel.reference.accuracy import Contract
 from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.device import Device, OpenCLDevice
@@ -20,6 +22,8 @@ from convsel.runtime.executors.opencl import OpenCLExecutor
 from convsel.runtime.reports import Tensors, kernel_fault, reported_if_fatal
 from convsel.runtime.tensors.arrays import AnyArray, copy_into, to_host
 from convsel.selection.job import Job
+
+A = TypeVar("A", bound=AnyArray)
 
 
 def make_executor(device: Device, job: Job, checked: bool = False) -> Executor:
@@ -34,10 +38,13 @@ def make_executor(device: Device, job: Job, checked: bool = False) -> Executor:
     return OpenCLExecutor(device, job.plan, blame)
 
 
-def load_parameters(executor: Executor, weights: AnyArray, biases: AnyArray) -> None:
-    """Give a convolution's executor its parameters, which are then still to be prepared."""
-    executor.load("weights", weights)
-    executor.load("bias", biases)
+def feed(executor: Executor, p: ConvProblem, x: A, w: A, b: A, *residual: A) -> list[A]:
+    """Load a convolution's parameters, which are then still to be prepared, and list its inputs."""
+    if p.gradient is Gradient.WEIGHT:
+        return [x, w]
+    executor.load("weights", w)
+    executor.load("bias", b)
+    return [x, *residual]
 
 
 class GuardedJob(GuardedExecutor):
@@ -52,10 +59,12 @@ class GuardedJob(GuardedExecutor):
         """`dst` as it is now."""
         return self.read(View("dst")).view(self.job.problem.dst_type.dtype).reshape(shape)
 
-    def verify(self, src: NDArray[Any], contract: Contract, prepare: bool = True) -> NDArray[Any]:
+    def verify(
+        self, inputs: Sequence[NDArray[Any]], contract: Contract, prepare: bool = True
+    ) -> NDArray[Any]:
         """The output, once it has held the contract under each poison."""
         for poison in POISONS:
-            last = [launch for launch, _ in self.steps([src], poison, prepare)][-1]
+            last = [launch for launch, _ in self.steps(inputs, poison, prepare)][-1]
             dst = self.output(contract.expected.shape)
             if breach := contract.breach(dst):
                 raise self._fault(Fault("wrong-result", breach, last.kernel, "", contract.void))
@@ -84,18 +93,23 @@ class CheckedExecutor(GuardedJob):
         self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray], watched: bool = True
     ) -> None:
         """Convolve, and raise `KernelFault` in place of giving a wrong result."""
-        p, (src,), (dst,) = self.job.problem, inputs, outputs
+        p, (dst,) = self.job.problem, outputs
         if not dst.size:
             return
-        x = to_host(src)
-        w = to_host(self.array("weights", TensorInfo(p.weights_shape, p.weights_type)))
-        b = to_host(self.array("bias", TensorInfo((p.out_channels,), p.bias_type)))
-        contract = Contract(p, x, w, b)
-        self._tensors = {"x": x, "w": w, "b": b}
+        given = [to_host(each) for each in inputs]
+        held = {"x": given[0].reshape(p.src_shape)}
+        if p.gradient is Gradient.WEIGHT:
+            held["w"] = given[1].reshape(p.weights_shape)
+        else:
+            held["w"] = to_host(self.array("weights", TensorInfo(p.weights_shape, p.weights_type)))
+        held["b"] = to_host(self.array("bias", TensorInfo(p.bias_shape, p.bias_type)))
+        if p.residual:
+            held["residual"] = given[1].reshape(p.dst_shape)
+        contract, self._tensors = Contract(p, **held), held
         try:
             with self._device.lock, reported_if_fatal(self._device.facts, self.job, self._tensors):
-                result = self.verify(x, contract, self._unprepared)
+                result = self.verify(given, contract, self._unprepared)
         finally:
             self._tensors = None
         self._unprepared = False
-        copy_into(dst, result)
+        copy_into(dst, result.reshape(dst.shape))

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from convsel.errors import ArgumentError
 from convsel.plan.steps import Operands, Product, Step
-from convsel.problem.enums import DataLayout
+from convsel.problem.enums import Gradient
 from convsel.reference.accuracy import Contract
 from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.device import Device, OpenCLDevice
 from convsel.runtime.executors.guarded import POISONS
-from convsel.runtime.jobs import GuardedJob, load_parameters
+from convsel.runtime.jobs import GuardedJob, feed
 from convsel.selection.job import Job
 
 MAX_TRACED_BYTES = 2**30
@@ -74,7 +74,14 @@ class Trace:
         return "\n".join([self.variant, *stages, verdict])
 
 
-def trace(device: Device, job: Job, x: NDArray[Any], w: NDArray[Any], b: NDArray[Any]) -> Trace:
+def trace(
+    device: Device,
+    job: Job,
+    x: NDArray[Any],
+    w: NDArray[Any],
+    b: NDArray[Any],
+    *residual: NDArray[Any],
+) -> Trace:
     """Run a job in buffers of its own, twice, as the first launch of a kernel is slow."""
     p, plan = job.problem, job.plan
     if not isinstance(device, OpenCLDevice | CudaDevice):
@@ -91,15 +98,16 @@ def trace(device: Device, job: Job, x: NDArray[Any], w: NDArray[Any], b: NDArray
             f"a trace would hold {size:,} bytes, and the limit is {MAX_TRACED_BYTES:,};"
             " trace a smaller batch or image"
         )
-    executor, operands, stages = GuardedJob(device, job), Operands(p, x, w), list[Stage]()
-    load_parameters(executor, w, b)
+    executor, stages = GuardedJob(device, job), list[Stage]()
+    operands = Operands(p, x.reshape(p.src_shape), w.reshape(p.weights_shape))
+    inputs = feed(executor, p, x, w, b, *residual)
     with device.lock, np.errstate(all="ignore"):
-        launches = [launch for launch, _ in executor.steps([x], POISONS[0])]
-        for launch, seconds in executor.steps([x], POISONS[0]):
+        launches = [launch for launch, _ in executor.steps(inputs, POISONS[0])]
+        for launch, seconds in executor.steps(inputs, POISONS[0]):
             step = Step(operands, launch, launches[len(stages) - 1], executor.read)
             found = [product] if (product := job.variant.product(step)) else []
             if len(stages) + 1 == len(launches):
-                found.append(_output(executor, Contract(p, x, w, b)))
+                found.append(_output(executor, Contract(p, x, w, b, *residual)))
             departures = [f"in {each.name}, {each.departure}" for each in found if each.departure]
             stages.append(
                 Stage(
@@ -120,5 +128,7 @@ def trace(device: Device, job: Job, x: NDArray[Any], w: NDArray[Any], b: NDArray
 def _output(executor: GuardedJob, contract: Contract) -> Product:
     p = executor.job.problem
     y = executor.output(contract.expected.shape)
-    axes = "image, y, x, channel" if p.data_layout is DataLayout.NHWC else "image, channel, y, x"
+    places = "z, y, x" if p.depth else "y, x"
+    axes = "filter, " if p.gradient is Gradient.WEIGHT else "image, "
+    axes += f"{places}, channel" if p.channels_last else f"channel, {places}"
     return Product("dst", axes, y, contract.breach(y))

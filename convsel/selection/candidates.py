@@ -3,16 +3,17 @@
 from dataclasses import replace
 
 from convsel.errors import UnsupportedError
-from convsel.lowering import LOWERINGS
+from convsel.lowering.ways import way_to
 from convsel.methods.method import Method
 from convsel.methods.registry import METHODS
+from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.selection.constraints import Constraints
 from convsel.selection.job import Job
 from convsel.selection.names import belongs_to, variant_named, variant_reading
 from convsel.selection.result import Rejection
-from convsel.selection.shapes import portable, shapes_of
+from convsel.selection.shapes import in_doubles, portable, shapes_of
 
 DEFAULT_WORKSPACE = 240 * 2**20
 """Without `max_workspace`, what a variant stays within unless more makes it far faster."""
@@ -37,7 +38,7 @@ class Memory:
 
     def holds(self, job: Job) -> bool:
         """Whether the device has the memory for a job."""
-        _, packed, scratch, _, _ = job.demand
+        packed, scratch = job.demand.packed_bytes, job.demand.workspace_bytes
         fits = packed <= self.largest_packing and scratch <= self._largest_buffer
         return fits and packed + scratch <= self.room
 
@@ -47,6 +48,7 @@ def eligible_jobs(
 ) -> tuple[list[Job], list[Rejection]]:
     """Filter by support, accuracy and memory. Raises `UnsupportedError` if nothing is left."""
     facts = portable(facts) if constraints.portable else facts
+    facts = in_doubles(facts) if problem.data_type is DataType.F64 else facts
     memory = Memory(problem, facts, constraints.max_workspace)
     sized = problem if problem.batch else replace(problem, batch=1)
     jobs: list[Job] = []
@@ -99,24 +101,14 @@ def _is_allowed(method: Method, constraints: Constraints) -> bool:
     return pinned and (constraints.methods is None or method.name in constraints.methods)
 
 
-def _way_to(method: Method, p: ConvProblem) -> Method | str:
-    """The method itself, or else a lowering to it, or else why neither takes the problem."""
-    reasons = []
-    for way in (method, *(each for each in LOWERINGS if each.name == method.name)):
-        if not (reason := way.rejection and way.rejection(p)):
-            return way
-        reasons.append(reason)
-    return "; ".join(dict.fromkeys(reasons))
-
-
 def _method_jobs(
     method: Method, p: ConvProblem, facts: DeviceFacts, constraints: Constraints, memory: Memory
 ) -> list[Job] | str:
     """One method's eligible jobs, or the reason why it has none."""
-    if isinstance(way := _way_to(method, p), str):
+    if isinstance(way := way_to(method, p), str):
         return way
     shaped = shapes_of(facts)[0] if facts.max_loop_rounds else facts
-    variants = list(way.variants(p, shaped))
+    variants = way.offered(p, shaped)
     if name := constraints.variant:
         if not (named := variant_named(name, way, p, facts)):
             offered = ", ".join(variant.name for variant in variants)
@@ -126,6 +118,8 @@ def _method_jobs(
     elif constraints.packing:
         reader = variant_reading(constraints.packing, way, p, shaped)
         variants += [reader] if reader and reader not in variants else []
+    if not variants and any(way.variants(p, shaped)):
+        return f"none of its kernels for this is written for {' with '.join(sorted(p.features))}"
     if not variants:
         return "none of its variants fits the device's work-groups and local memory"
 

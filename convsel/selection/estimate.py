@@ -5,6 +5,7 @@ import math
 from convsel.methods.common.costs import family
 from convsel.plan.variant import Costs, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import Gradient
 from convsel.problem.problem import ConvProblem
 from convsel.selection.profiles import HOST, Profile
 
@@ -20,9 +21,9 @@ def counts_of(variant: Variant, demand: Demand, p: ConvProblem, facts: DeviceFac
         return ()
     if p.dst_type.is_quantized:
         counts += family("epilogue", requantize=p.out_pixels * p.out_channels / facts.compute_units)
-    if p.dynamic_weights:
+    if p.dynamic_weights and p.gradient is not Gradient.WEIGHT:
         counts += family("pack", **{variant.packer: demand.packed_bytes / facts.compute_units})
-        launches += 1
+        launches += demand.packings
     if facts.kind == "gpu":
         return (*counts, ("queue", {"launch": launches}), (HOST, {"run": 1, "launch": launches}))
     return (*counts, (HOST, {"run": 1, "launch": launches}))

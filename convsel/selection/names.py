@@ -57,4 +57,4 @@ def _every_variant(
 ) -> Iterator[tuple[Variant, DeviceFacts]]:
     for variants in filter(None, (method.variants, method.unlisted)):
         for shaped in shapes_of(facts):
-            yield from ((variant, shaped) for variant in variants(p, shaped))
+            yield from ((v, shaped) for v in variants(p, shaped) if p.features <= v.features)

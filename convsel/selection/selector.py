@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from convsel.errors import UnsupportedError
 from convsel.methods.common.regrouped import regroupings
+from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod, MethodName
 from convsel.problem.problem import ConvProblem
@@ -189,6 +190,9 @@ class _Decision:
         if self.by_acl and self.facts.mali_target:
             if p.groups == p.in_channels > 1:
                 reason = "ACL has a layer of its own for depthwise, so its rules do not apply"
+                return first, "heuristic", f"{reason}; this has the least estimated work"
+            if p.features or p.transposed or p.gradient or p.data_type is DataType.BF16:
+                reason = "ACL's rules are for plain 2-D layers in its own types"
                 return first, "heuristic", f"{reason}; this has the least estimated work"
             best = leaders(self.jobs)
             for verdict in verdicts(p, self.facts.mali_target, self.constraints.stated_pads):

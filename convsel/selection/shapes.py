@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from convsel.errors import UnsupportedError
 from convsel.problem.device_facts import DeviceFacts
 
 _PORTABLE_LOCAL = 48 * 1024
@@ -10,6 +11,22 @@ _PORTABLE_LOCAL = 48 * 1024
 def portable(facts: DeviceFacts) -> DeviceFacts:
     """A device as plain OpenCL C sees it."""
     return replace(facts, tensor_cores=False, local_bytes=min(facts.local_bytes, _PORTABLE_LOCAL))
+
+
+def in_doubles(facts: DeviceFacts) -> DeviceFacts:
+    """A device as F64 sees it: half as many values fit, and no kernel has under four lanes."""
+    if not facts.doubles:
+        raise UnsupportedError(
+            f"{facts.name} has no doubles, so it cannot run F64; cast the tensors with"
+            " .astype('float32')"
+        )
+    return replace(
+        facts,
+        vector_width=max(facts.vector_width // 2, 4),
+        vector_registers=facts.vector_registers if facts.vector_width > 4 else 16,
+        local_bytes=facts.local_bytes // 2,
+        tensor_cores=False,
+    )
 
 
 def gpu_shaped(facts: DeviceFacts) -> DeviceFacts:

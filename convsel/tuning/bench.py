@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convsel.problem.data_types import DataType
-from convsel.problem.enums import DataLayout
+from convsel.problem.enums import Feature, Gradient
 from convsel.problem.infos import TensorInfo
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import with_scales
@@ -19,7 +19,7 @@ from convsel.reference.accuracy import Contract
 from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.cuda.graphs import Graph
 from convsel.runtime.devices.device import Device
-from convsel.runtime.jobs import load_parameters, make_executor
+from convsel.runtime.jobs import feed, make_executor
 from convsel.runtime.measuring.measure import PERIOD, random_values, seconds_per_call
 from convsel.runtime.tensors import arrays
 from convsel.selection.job import Job
@@ -50,22 +50,26 @@ class Bench:
         p, rng = problem, np.random.default_rng(0)
         self._x = random_values(rng, (min(PERIOD, math.prod(p.src_shape)),), p.data_type)
         self._w = random_values(rng, (min(PERIOD, math.prod(p.weights_shape)),), p.weights_type)
-        self._biases = random_values(rng, (p.out_channels,), p.bias_type)
+        self._biases = random_values(rng, p.bias_shape, p.bias_type)
         self._src = self._resident(self._x, p.src_shape, p.data_type)
         self._weights = self._resident(self._w, p.weights_shape, p.weights_type)
+        self._residual = [self._resident(self._x, p.dst_shape, p.dst_type)] if p.residual else []
         self._dst = arrays.empty(TensorInfo(p.dst_shape, p.dst_type), device)
         self._graphs: WeakKeyDictionary[Run, tuple[Graph, int]] = WeakKeyDictionary()
 
     def load(self, job: Job) -> Run:
         """Build a job, run it once, and return what starts another run."""
         executor = make_executor(self.device, replace(job, problem=self.problem))
-        load_parameters(executor, self._weights, self._biases)
+        inputs = feed(
+            executor, self.problem, self._src, self._weights, self._biases, *self._residual
+        )
+        repacks = self.problem.dynamic_weights and self.problem.gradient is not Gradient.WEIGHT
         executor.prepare()
 
         def run() -> None:
-            if self.problem.dynamic_weights:
+            if repacks:
                 executor.lend("weights", self._weights, prepares=True)
-            executor.run((self._src,), (self._dst,), watched=False)
+            executor.run(inputs, (self._dst,), watched=False)
 
         run()
         self.device.sync()
@@ -102,15 +106,30 @@ class Bench:
     def _bands(self) -> list[_Band]:
         p = self.problem
         share = min(_CHECKED_FLOPS / p.flops, _CHECKED_OUTPUTS / math.prod(p.dst_shape))
-        if share >= 1:
-            return [self._band(slice(0, p.batch), 0, p.out_height)]
+        if share >= 1 or p.gradient is Gradient.WEIGHT:
+            return [self._images(0, p.batch)]
+        if p.features - {Feature.DOUBLES} or p.transposed or p.gradient or p.residual:
+            return [self._images(image, 1) for image in sorted({0, p.batch - 1})]
         rows = min(p.out_height, math.ceil(share * p.batch * p.out_height / 2))
         last = self._band(slice(p.batch - 1, p.batch), p.out_height - rows, rows)
         return [self._band(slice(0, 1), 0, rows), last]
 
+    def _images(self, first: int, count: int) -> _Band:
+        p = replace(self.problem, batch=count)
+
+        def values(shape: tuple[int, ...]) -> NDArray[Any]:
+            return np.resize(np.roll(self._x, -first * math.prod(shape[1:])), shape)
+
+        w, residual = (
+            np.resize(self._w, p.weights_shape),
+            values(p.dst_shape) if p.residual else None,
+        )
+        contract = Contract(p, values(p.src_shape), w, self._biases, residual)
+        return _Band(slice(first, first + p.dst_shape[0]), (), contract)
+
     def _band(self, images: slice, first: int, count: int) -> _Band:
         p, batch = self.problem, images.stop - images.start
-        axis = 1 if p.data_layout is DataLayout.NHWC else 2
+        axis = 1 if p.channels_last else 2
         size = math.prod(p.src_shape[1:])
         x = np.resize(np.roll(self._x, -images.start * size), (batch, *p.src_shape[1:]))
         top, height = first * p.stride_h - p.pad_top, (count - 1) * p.stride_h + p.span_h

@@ -90,7 +90,7 @@ def _random_layer(rng: random.Random, facts: DeviceFacts) -> ConvProblem:
         dilation_h=dilation,
         dilation_w=dilation,
         groups=groups,
-        data_layout=rng.choice(list(DataLayout) + [DataLayout.NHWC] * (facts.kind == "gpu")),
+        data_layout=rng.choice([DataLayout.NCHW] + [DataLayout.NHWC] * (1 + (facts.kind == "gpu"))),
         enable_fast_math=rng.random() < (0.3 if facts.kind == "gpu" else 0.1),
         dynamic_weights=rng.random() < 0.06,
     )

@@ -113,7 +113,7 @@ BAD = [
     ((X, W), {"conv_info": Conv2dInfo(), "num_groups": 2}, "beside a Conv2dInfo"),
     ((X, W), {"weights_info": WeightsInfo(kernel_width=5)}, "kernel_width is 5"),
     ((TensorInfo(X), W), {"data_layout": "nhwc"}, "layouts disagree"),
-    ((np.zeros(X), W), {}, r"float64.*astype\('float32'\)"),
+    ((np.zeros(X, "F"), W), {}, r"complex64.*astype\('float32'\)"),
     ((np.zeros(X, "e"), W), {}, r"mixed.*astype\('float16'\)"),
     ((X, W, np.zeros(6, "e")), {}, "biases are F16"),
     (((2**15, 4, 256, 256), W), {}, "the limit is"),

@@ -5,7 +5,7 @@ import pytest
 
 import convsel
 from convsel import AccuracyError, ActivationFunction
-from convsel.reference import oracle
+from convsel.reference import sums
 from convsel.testing import assert_close, reference
 from tests.cases import data, problem
 
@@ -46,9 +46,9 @@ def test_oracle_equals_the_definition_in_both_layouts():
 def test_the_oracles_way_for_huge_kernels_agrees_with_its_plain_one(monkeypatch):
     p = problem("src=2x4x16x17 filters=6x2x3 stride=2x1 pad=1,2,0,3 dilation=1x2 groups=2")
     plain = reference(p, *data(p))
-    monkeypatch.setattr(oracle, "_MANY_TAPS", 0)
-    monkeypatch.setattr(oracle, "_MANY_FLOPS", 0)
-    monkeypatch.delattr(oracle, "_by_taps")
+    monkeypatch.setattr(sums, "_MANY_TAPS", 0)
+    monkeypatch.setattr(sums, "_MANY_FLOPS", 0)
+    monkeypatch.delattr(sums, "_by_taps")
     np.testing.assert_allclose(reference(p, *data(p)), plain, rtol=0, atol=1e-13)
 
 

@@ -53,7 +53,7 @@ shared_misses = partial(_ramp, *_SHARED_CACHE)
 def streaming(name: str, p: ConvProblem, facts: DeviceFacts, other_bytes: float = 0) -> Costs:
     """The traffic of reading the input and `other_bytes`, and writing the output, once each."""
     sizes, rows = p.tensor_bytes, min(p.height, p.out_height * p.kernel_h)
-    read = sizes["src"] // p.height * rows + other_bytes
+    read = sizes["src"] // p.height * rows + other_bytes + sizes["dst"] * p.residual
     return _streaming(name, read, sizes["dst"], facts.compute_units, facts.kind == "cpu")
 
 

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -12,17 +11,18 @@ from convsel.methods.common.output_stage import OutputStage
 from convsel.methods.common.planner import tensor_buffers
 from convsel.plan.plan import Launch, Plan, Program, View
 from convsel.plan.steps import Array, Operands
-from convsel.plan.variant import Demand, Variant
+from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
+from convsel.problem.axis import Axis, axis_fields
 from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 
 
-class NumpyVariant(Variant):
-    """A method's algorithm, written to be read. Float32 sums floats; float64 sums integers."""
+class HostVariant(Variant):
+    """An algorithm written to be read. It sums floats as kernels do, and integers in float64."""
 
     kind = "numpy"
+    features = EVERY_FEATURE
 
     @property
     def name(self) -> str:
@@ -30,10 +30,8 @@ class NumpyVariant(Variant):
         return f"{self.method.lower()}_numpy"
 
     @abstractmethod
-    def sums(self, p: ConvProblem, image: Array, filters: Array) -> Array:
-        """From one padded image (y, x, channel) and the filters of one group (filter, y, x,
-        channel), that group's sums (y, x, filter).
-        """
+    def all_sums(self, operands: Operands) -> Array:
+        """The result before its epilogue, with the channels last."""
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """NumPy finds its own memory, and has no prices."""
@@ -42,32 +40,69 @@ class NumpyVariant(Variant):
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """One call."""
         program = Program(type(self).__module__, routine=_Convolution(p, self))
-        arguments = {name: View(name) for name in ("src", "dst", "weights", "bias")}
-        return Plan(tuple(tensor_buffers(p, 0)), (), (Launch(program, "sums", arguments),))
+        names = ["src", "dst", "weights", "bias"] + ["residual"] * p.residual
+        launch = Launch(program, "sums", {name: View(name) for name in names})
+        return Plan(tuple(tensor_buffers(p, 0)), (), (launch,))
+
+
+class NumpyVariant(HostVariant):
+    """One for a plain convolution, which needs only be written for a 2-D image and one group."""
+
+    @abstractmethod
+    def sums(self, p: ConvProblem, image: Array, filters: Array) -> Array:
+        """From one padded image (y, x, channel) and the filters of one group (filter, y, x,
+        channel), that group's sums (y, x, filter).
+        """
+
+    def all_sums(self, operands: Operands) -> Array:
+        """Plane by plane, with those under a 3-D kernel as more channels."""
+        p, plane = operands.problem, plane_problem(operands.problem)
+        filters = operands.filters.reshape(
+            p.groups, -1, p.kernel_d, p.kernel_h, p.kernel_w, p.group_in_channels
+        )
+        filters = np.moveaxis(filters, 2, 4).reshape(*filters.shape[:2], p.kernel_h, p.kernel_w, -1)
+        shape = (p.out_planes, p.out_height, p.out_width, p.groups, p.group_out_channels)
+        sums, start = np.empty(shape, operands.work), np.zeros(1, int)
+        for n in range(p.out_planes):
+            origin = start + n, start, start
+            planes = operands.patches(origin, (plane.height, plane.width), (1, 1))[0]
+            for group in range(p.groups):
+                image = np.moveaxis(planes[..., group, :], 0, 2).reshape(*planes.shape[1:3], -1)
+                sums[n, ..., group, :] = self.sums(plane, image, filters[group])
+        return sums.reshape(p.batch, *p.out_sizes, p.out_channels)
+
+
+def plane_problem(p: ConvProblem) -> ConvProblem:
+    """That of one group and one plane of output, with the padding already in its input."""
+    axes = tuple(Axis(a.padded, a.kernel, a.stride, a.dilation) for a in p.axes[-2:])
+    channels = p.group_in_channels * p.kernel_d
+    return ConvProblem(in_channels=channels, out_channels=p.group_out_channels, **axis_fields(axes))
 
 
 @dataclass(frozen=True)
 class _Convolution:
     problem: ConvProblem
-    variant: NumpyVariant
+    variant: HostVariant
 
-    def __call__(self, src: Array, dst: Array, weights: Array, bias: Array) -> None:
+    def __call__(
+        self, src: Array, dst: Array, weights: Array, bias: Array, residual: Array | None = None
+    ) -> None:
         p = self.problem
-        work: type[np.floating[Any]] = np.float64 if p.data_type.is_quantized else np.float32
+
+        def channels_last(values: Array) -> Array:
+            shaped = values.view(p.dst_type.dtype).reshape(p.dst_shape)
+            return shaped if p.channels_last else np.moveaxis(shaped, 1, -1)
+
+        work = np.float64 if p.data_type.is_quantized else p.data_type.real.dtype.type
+        src = src.view(p.data_type.dtype).reshape(p.src_shape)
         weights = weights.view(p.weights_type.dtype).reshape(p.weights_shape)
-        operands = Operands(p, src.view(p.data_type.dtype), weights, work)
-        pads = [(axis.pad_before, axis.pad_after) for axis in p.axes]
-        images = np.pad(operands.images, [(0, 0), *pads, (0, 0), (0, 0)])
-        sums = np.empty((p.batch, *p.out_sizes, p.groups, p.group_out_channels), work)
         with np.errstate(all="ignore"):
-            for n, group in np.ndindex(p.batch, p.groups):
-                image, filters = images[n, ..., group, :], operands.filters[group]
-                sums[n, ..., group, :] = self.variant.sums(p, image, filters)
-            biases = bias.view(p.bias_type.dtype)[: p.out_channels].astype(work)
-            result = _epilogue(p, sums.reshape(*sums.shape[:-2], -1) + biases)
-            if p.data_layout is DataLayout.NCHW:
-                result = np.moveaxis(result, -1, 1)
-            dst.view(p.dst_type.dtype).reshape(p.dst_shape)[...] = result
+            sums = self.variant.all_sums(Operands(p, src, weights, work))
+            if not p.gradient:
+                sums = sums + bias.view(p.bias_type.dtype)[: p.out_channels].astype(work)
+            if residual is not None:
+                sums += channels_last(residual).astype(work)
+            channels_last(dst)[...] = _epilogue(p, sums)
 
 
 def _epilogue(p: ConvProblem, sums: Array) -> Array:

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from convsel.methods.common.arguments import layer_arguments, problem_defines
 from convsel.methods.common.output_stage import OutputStage
 from convsel.plan.plan import Argument, Buffer, Defines, Launch, Plan, Program, Role, View
 from convsel.plan.sizes import ceil_div
-from convsel.problem.data_types import TYPES
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import DataLayout
+from convsel.problem.enums import Gradient
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import offsets_of
+from convsel.problem.stand_ins import Stacked
 
 CHANNEL_PADDING = 16
 """Spare entries after a per-channel row, for the widest vector to overhang."""
@@ -21,6 +22,8 @@ CHANNEL_PADDING = 16
 PACKING_DEFINES: dict[str, int | str] = {
     "CPU": 0,
     "VEC": 1,
+    "BORDER": "ZEROS",
+    "RESIDUAL": 0,
     "ACTIVATION": "IDENTITY",
     "LEFT_SHIFT": 0,
     "HAS_TABLE": 0,
@@ -28,24 +31,23 @@ PACKING_DEFINES: dict[str, int | str] = {
 }
 """Programs that only pack have no epilogue, so layers that differ there share them."""
 
+_TENSORS = ("src", "dst", "weights", "packed", "bias")
 _GROUP_SIZES = (128, 64, 32, 16, 8, 4, 2, 1)
-
-
-def chunk_length(problem: ConvProblem) -> int:
-    """The most products that are added in one float before they move to a total (sums.h)."""
-    return 256 if problem.data_type.is_quantized else 512
 
 
 def tensor_buffers(p: ConvProblem, packed_bytes: int) -> list[Buffer]:
     """The buffers that every convolution's plan has. The biases start as zeros."""
-    sizes, bias = p.tensor_bytes, (p.out_channels + CHANNEL_PADDING) * p.bias_type.size
+    p = p.whole if isinstance(p, Stacked) else p
+    channels = p.in_channels if p.gradient else p.out_channels
+    sizes, bias = p.tensor_bytes, (channels + CHANNEL_PADDING) * p.bias_type.size
+    weights_role = Role.INPUT if p.gradient is Gradient.WEIGHT else Role.PARAMETER
     return [
         Buffer("src", sizes["src"], Role.INPUT),
         Buffer("dst", sizes["dst"], Role.OUTPUT),
-        Buffer("weights", sizes["weights"], Role.PARAMETER),
+        Buffer("weights", sizes["weights"], weights_role),
         Buffer("packed", packed_bytes, Role.PREPARED),
         Buffer("bias", bias, Role.PARAMETER, bytes(bias)),
-    ]
+    ] + [Buffer("residual", sizes["dst"], Role.INPUT)] * p.residual
 
 
 class Planner:
@@ -60,12 +62,12 @@ class Planner:
         self.run: list[Launch] = []
         self.buffers = tensor_buffers(problem, packed_bytes)
         self._stage = OutputStage.of(problem) if problem.dst_type.is_quantized else None
-        self._defines = self._problem_defines()
-        self._common: dict[str, Argument] = {each.name: View(each.name) for each in self.buffers}
+        self._defines = problem_defines(problem, self._stage)
+        self._common: dict[str, Argument] = {name: View(name) for name in _TENSORS}
         # A driver spends time on every buffer of every launch.
         quantized = problem.data_type.is_quantized
         self._common["terms"] = self.constant("terms", self._terms()) if quantized else None
-        self._common["layer"] = self._layer_arguments()
+        self._common["layer"] = layer_arguments(problem, self._stage)
 
     def scratch(self, name: str, size: int) -> View | None:
         """A buffer that holds nothing between runs, or a null pointer if it is empty."""
@@ -89,7 +91,7 @@ class Planner:
         self, program: Program, kernel: str, count: int, size: int, /, **arguments: Argument
     ) -> Launch:
         """A launch of `count` work-groups of `size`, each with a fixed part of the work."""
-        return Launch(program, kernel, self._common | arguments, (count,), size)
+        return Launch(program, kernel, self._arguments(program, arguments), (count,), size)
 
     def sharing(
         self,
@@ -101,13 +103,13 @@ class Planner:
         **arguments: Argument,
     ) -> Launch:
         """A launch whose work-groups share out the work, however many they are."""
-        return Launch(program, kernel, self._common | arguments, grid, size, shares=True)
+        return Launch(program, kernel, self._arguments(program, arguments), grid, size, shares=True)
 
     def each(self, program: Program, kernel: str, items: int, /, **arguments: Argument) -> Launch:
         """A launch with at least one work-item for each of `items` things."""
         size = next(size for size in _GROUP_SIZES if size <= self.facts.max_group_size)
         groups = (ceil_div(items, size),)
-        return Launch(program, kernel, self._common | arguments, groups, size, items)
+        return Launch(program, kernel, self._arguments(program, arguments), groups, size, items)
 
     def spread(self, program: Program, kernel: str, items: int, /, **arguments: Argument) -> Launch:
         """`each` on a GPU. On a CPU, a work-item for each core takes a stretch of the things."""
@@ -117,43 +119,16 @@ class Planner:
 
     def plan(self) -> Plan:
         """All that was added. There is no input or output yet when the weights are prepared."""
+        late = dict.fromkeys(("src", "dst", "residual"))
         prepare = (
-            replace(launch, arguments={**launch.arguments, "src": None, "dst": None})
+            replace(launch, arguments={n: late.get(n, v) for n, v in launch.arguments.items()})
             for launch in self.prepare
         )
         return Plan(tuple(self.buffers), tuple(prepare), tuple(self.run))
 
-    def _problem_defines(self) -> dict[str, int | str]:
-        """None depends on the batch, the image size or the padding."""
-        p, stage = self.problem, self._stage
-        defines: dict[str, int | str] = {
-            "NHWC": int(p.data_layout is DataLayout.NHWC),
-            "GROUPS": p.groups,
-            "CIN": p.group_in_channels,
-            "COUT": p.group_out_channels,
-        }
-        for letter, axis in zip("HW", p.axes, strict=True):
-            defines[f"K{letter}"], defines[f"S{letter}"] = axis.kernel, axis.stride
-            defines[f"D{letter}"] = axis.dilation
-        for name, own in (("SRC", p.data_type), ("WEIGHTS", p.weights_type), ("DST", p.dst_type)):
-            defines[f"{name}_TYPE"], defines[f"{name}_STORAGE"] = TYPES[own].tag, TYPES[own].storage
-        activation = None if p.data_type.is_quantized else p.act_info.function
-        return defines | {
-            "CHUNK": chunk_length(p),
-            "ACTIVATION": str(activation or "IDENTITY"),
-            "HAS_WEIGHT_OFFSETS": int(offsets_of(p.weights_quantization).any()),
-            "LEFT_SHIFT": int(stage is not None and stage.shifts.min() < 0),
-            "HAS_TABLE": int(stage is not None and stage.table is not None),
-        }
-
-    def _layer_arguments(self) -> bytes:
-        p, stage = self.problem, self._stage
-        with np.errstate(over="ignore"):
-            parameters = np.array([p.act_info.a, p.act_info.b], np.float32)
-        integers = [p.batch, *(axis.size for axis in p.axes), *p.out_sizes]
-        integers += [*(axis.pad_before for axis in p.axes), offsets_of(p.src_quantization)[0]]
-        integers += (stage.offset, stage.low, stage.high) if stage else (0, 0, 0)
-        return np.array(integers, np.int32).tobytes() + parameters.tobytes()
+    def _arguments(self, program: Program, own: dict[str, Argument]) -> dict[str, Argument]:
+        residual = {"residual": View("residual")} if program.defines["RESIDUAL"] else {}
+        return {**self._common, **residual, **own}
 
     def _terms(self) -> NDArray[np.int32]:
         """Multipliers, shifts and weight offsets per channel, then the activation's table."""

@@ -9,11 +9,9 @@ from convsel.methods.direct.tiles import DirectVariant, edge_share, lines_touche
 from convsel.methods.multiply.cpu import RegisterTile, register_tiles
 from convsel.methods.multiply.panels import Panels
 from convsel.plan.plan import Plan
-from convsel.plan.sizes import FLOAT_BYTES, ceil_div
-from convsel.plan.variant import Costs, Demand, Variant
-from convsel.problem.data_types import DataType
+from convsel.plan.sizes import ceil_div
+from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 
 
@@ -22,6 +20,8 @@ class Dense(DirectVariant):
     """cl_kernels/direct/dense.cl. The tile's rows are neighbouring pixels."""
 
     tile: RegisterTile
+
+    features = EVERY_FEATURE
 
     @property
     def name(self) -> str:
@@ -40,20 +40,20 @@ class Dense(DirectVariant):
             "direct_cpu" if self.cpu else "direct_gpu",
         )
         tiles, parts = self._tiles(p)
-        own, planar = costs.per_unit(tiles, facts), p.data_layout is DataLayout.NCHW
+        own, planar = costs.per_unit(tiles, facts), not p.channels_last
         loads, stores = own * p.filter_size * tile.rows, own * tile.rows * tile.vectors
         work = (
             tile.step_costs(name, own * p.filter_size)
             + costs.family(
                 name,
                 checked=loads * edge_share(p, tile.rows),
-                converted=loads * (p.data_type is not DataType.F32),
+                converted=loads * (p.data_type is not p.data_type.real),
                 planar=loads * planar,
                 tap=own * p.taps,
                 store=stores,
                 transpose=stores * planar,
                 ragged_store=own * tile.rows * bool(p.group_out_channels % tile.lanes),
-                weights=own * p.filter_size * tile.width * FLOAT_BYTES * costs.core_misses(packed),
+                weights=own * p.filter_size * tile.width * p.real_bytes * costs.core_misses(packed),
                 latency=p.filter_size,
             )
             + (() if self.cpu else _scattering(p, tile, parts, own))
@@ -63,7 +63,7 @@ class Dense(DirectVariant):
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
         """A GPU's work-item has one tile."""
-        return math.inf if self.cpu else p.filter_size + p.taps + 2 * p.kernel_h
+        return math.inf if self.cpu else p.filter_size + p.taps + 2 * p.kernel_d * p.kernel_h
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """One launch."""
@@ -76,7 +76,7 @@ class Dense(DirectVariant):
     def _tiles(self, p: ConvProblem) -> tuple[int, int]:
         """How many there are, and how many of them share their pixels."""
         parts = p.groups * ceil_div(p.group_out_channels, self.tile.width)
-        return p.batch * p.out_height * ceil_div(p.out_width, self.tile.rows) * parts, parts
+        return p.out_planes * p.out_height * ceil_div(p.out_width, self.tile.rows) * parts, parts
 
 
 def dense_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
@@ -88,7 +88,7 @@ def dense_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
 
 def _scattering(p: ConvProblem, tile: RegisterTile, parts: int, own: int) -> Costs:
     """On a GPU. Neighbouring work-items take the `parts` sets of channels, then next pixels."""
-    planar, steps = p.data_layout is DataLayout.NCHW, own * p.filter_size
+    planar, steps = not p.channels_last, own * p.filter_size
     apart, loads = tile.rows * p.data_type.size, steps * tile.rows
     src_step, dst_step = (1, 1) if planar else (p.in_channels, p.out_channels)
     store_lines = 0.0

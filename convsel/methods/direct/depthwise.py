@@ -9,9 +9,8 @@ from convsel.methods.direct.tiles import MAX_UNROLLED, DirectVariant, edge_share
 from convsel.methods.multiply.panels import Panels
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div
-from convsel.plan.variant import Costs, Demand, Variant
+from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 
 # Large tiles load each pixel fewer times; on a GPU, small ones keep more loads under way.
@@ -30,6 +29,8 @@ class Depthwise(DirectVariant):
     rows: int
     columns: int
     lanes: int
+
+    features = EVERY_FEATURE
 
     @property
     def name(self) -> str:
@@ -54,6 +55,7 @@ class Depthwise(DirectVariant):
             self.patch(p),
         )
         own, patch = costs.per_unit(self._tiles(p), facts), patch_h * patch_w
+        patches = own * p.kernel_d
         # A CPU skips the padding, which is much of a large kernel on a small image.
         inside = min(1, p.height / p.span_h) * min(1, p.width / patch_w) if self.cpu else 1
         products = own * rows * columns * p.taps * inside
@@ -61,16 +63,16 @@ class Depthwise(DirectVariant):
             costs.family(
                 name,
                 fma=products,
-                load=own * patch * inside,
-                checked=own * patch * edge_share(p, columns),
-                ragged=own * patch * bool(p.groups % self.lanes),
+                load=patches * patch * inside,
+                checked=patches * patch * edge_share(p, columns),
+                ragged=patches * patch * bool(p.groups % self.lanes),
                 **{f"fma_{rows}x{columns}": products},
                 filter=own * p.taps,
                 store=own * rows * columns,
                 tile=own,
                 latency=rows * columns * p.taps,
             )
-            + (() if self.cpu else self._scattering(p, patch, own))
+            + (() if self.cpu else self._scattering(p, patch, patches))
             + costs.streaming(name, p, facts)
         )
         return Demand(work, self.panels(p).size)
@@ -78,7 +80,7 @@ class Depthwise(DirectVariant):
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
         """A GPU's work-item has one patch."""
         height, width = self.patch(p)
-        return math.inf if self.cpu else height * (width + 2)
+        return math.inf if self.cpu else p.kernel_d * height * (width + 2)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """One launch."""
@@ -99,7 +101,7 @@ class Depthwise(DirectVariant):
 
     def _tiles(self, p: ConvProblem) -> int:
         places = ceil_div(p.out_height, self.rows) * ceil_div(p.out_width, self.columns)
-        return p.batch * places * ceil_div(p.groups, self.lanes)
+        return p.out_planes * places * ceil_div(p.groups, self.lanes)
 
     def _scattering(self, p: ConvProblem, patch: int, own: int) -> Costs:
         """For a GPU's `own` work-items. Many loads at once take many registers."""
@@ -119,7 +121,7 @@ class Depthwise(DirectVariant):
 
 def depthwise_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
     """Each tile whose patch is short enough to unroll, if the problem is of this kind."""
-    if not (p.groups == p.in_channels == p.out_channels > 1 and p.data_layout is DataLayout.NHWC):
+    if not (p.groups == p.in_channels == p.out_channels > 1 and p.channels_last):
         return
     cpu = facts.kind == "cpu"
     # A GPU cannot load a vector that is not aligned, and then single channels coalesce far better.

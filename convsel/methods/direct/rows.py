@@ -10,9 +10,8 @@ from convsel.methods.direct.tiles import MAX_UNROLLED, DirectVariant
 from convsel.methods.multiply.panels import Panels
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import FLOAT_BYTES, ceil_div
-from convsel.plan.variant import Costs, Demand, Variant
+from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 
 _MAX_PRIVATE_PATCH = 256 * 1024
@@ -30,6 +29,8 @@ class Rows(DirectVariant):
     tile_w: int
     filters: int
     lanes: int
+
+    features = EVERY_FEATURE
 
     @cached_property
     def height(self) -> int:
@@ -63,10 +64,10 @@ class Rows(DirectVariant):
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Every block's staging and columns."""
         own, name = costs.per_unit(self._blocks(p), facts), f"direct_rows_{self.kind}"
-        columns = own * self.threads * p.group_in_channels * p.kernel_w
+        columns = own * self.threads * _planes(p) * p.kernel_w
         tile, patch = self.tile_h * self.tile_w * self.filters, self.patch(p)
         rows_read = min(self.tile_h * p.kernel_h, (self.tile_h - 1) * p.stride_h + p.span_h)
-        staged, nhwc = own * p.group_in_channels * patch, p.data_layout is DataLayout.NHWC
+        staged, nhwc = own * _planes(p) * patch, p.channels_last
         step, stores = p.stride_w * (p.in_channels if nhwc else 1), own * self.threads * tile
         work = (
             costs.family(
@@ -78,7 +79,7 @@ class Rows(DirectVariant):
                 gather=staged * (step not in (1, 2, 4)) * (1 if self.cpu else min(step, 8)),
                 store=stores,
                 scatter=stores * (nhwc and p.out_channels > 1),
-                block=own * p.group_in_channels,
+                block=own * _planes(p),
                 latency=p.filter_size * tile,
             )
             + (() if self.cpu else _scattering(p, facts, self.threads, patch, own))
@@ -89,7 +90,7 @@ class Rows(DirectVariant):
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
         """A GPU's work-item stages its share of each channel's patch, and goes over the taps."""
         each = ceil_div(self.patch(p), self.threads) + p.kernel_w * (p.kernel_h + 2) + 2
-        return math.inf if self.cpu else p.group_in_channels * each
+        return math.inf if self.cpu else _planes(p) * each
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """One launch."""
@@ -112,7 +113,12 @@ class Rows(DirectVariant):
 
     def _blocks(self, p: ConvProblem) -> int:
         places = ceil_div(p.out_height, self.height) * ceil_div(p.out_width, self.width)
-        return p.batch * places * p.groups * ceil_div(p.group_out_channels, self.filters)
+        return p.out_planes * places * p.groups * ceil_div(p.group_out_channels, self.filters)
+
+
+def _planes(p: ConvProblem) -> int:
+    """Those that a block stages, one after another."""
+    return p.group_in_channels * p.kernel_d
 
 
 def rows_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
@@ -144,9 +150,9 @@ def _for_gpu(filters: int) -> list[Rows]:
 
 def _scattering(p: ConvProblem, facts: DeviceFacts, threads: int, patch: int, own: int) -> Costs:
     """For a GPU's `own` work-groups. Their work-items run along a row, which NHWC spreads out."""
-    size = p.data_type.size * (p.data_layout is DataLayout.NHWC)
+    size = p.data_type.size * (p.channels_last)
     src_apart, dst_apart = size * p.in_channels, size * p.out_channels
-    loads = own * p.group_in_channels * patch
+    loads = own * _planes(p) * patch
     stores = p.out_pixels * p.out_channels / facts.compute_units
     waves = ceil_div(
         own, min(_RESIDENT_ITEMS // threads, facts.local_bytes // FLOAT_BYTES // patch)
@@ -159,5 +165,5 @@ def _scattering(p: ConvProblem, facts: DeviceFacts, threads: int, patch: int, ow
         store_lines=stores * min(dst_apart, LINE_BYTES),
         store_sectors=stores * min(dst_apart, SECTOR_BYTES),
         missed_sectors=stores * min(dst_apart, SECTOR_BYTES) * missed,
-        wave=waves * p.group_in_channels * ceil_div(patch, threads),
+        wave=waves * _planes(p) * ceil_div(patch, threads),
     )

@@ -19,7 +19,7 @@ def _rejection(p: ConvProblem) -> str | None:
     if p.data_type.is_quantized:
         return "its transforms are not exact, so it takes no quantized data"
     if p.is_strided:
-        return f"it needs stride 1, not {p.stride_h}x{p.stride_w}"
+        return f"it needs stride 1, not {'x'.join(str(axis.stride) for axis in p.axes)}"
     return None
 
 
@@ -32,11 +32,13 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     if facts.kind == "numpy":
         return [NumpyFft()]
     local = 0 if facts.kind == "cpu" else facts.local_bytes // COMPLEX_BYTES
+    if p.depth:
+        return []
     return [OverlapSave(plane, facts.kind == "cpu") for plane in planes(p, _unit(facts), local)]
 
 
 def _unlisted(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
-    if facts.kind != "numpy":
+    if facts.kind != "numpy" and not p.depth:
         yield from (OverlapSave(each, facts.kind == "cpu") for each in all_planes(p, _unit(facts)))
 
 

@@ -7,7 +7,6 @@ from convsel.plan.plan import Argument, Launch, Plan, Program
 from convsel.plan.sizes import Rounds, ceil_div, round_up
 from convsel.plan.variant import Costs, Demand
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 
 COMPLEX_BYTES = 8
@@ -149,7 +148,7 @@ class Schedule:
         inverse = count * ceil_div(pairs * p.out_channels, self.busy) * self.elements
         radices = self.plane.radices
         stages = len(radices)
-        both, nhwc = forward + inverse, p.data_layout is DataLayout.NHWC
+        both, nhwc = forward + inverse, p.channels_last
         written = p.out_pixels * p.out_channels / facts.compute_units / self.lanes
         resident = (
             1

@@ -91,7 +91,7 @@ class OverlapSave(Variant):
         down, across = ceil_div(p.out_height, step_h), ceil_div(p.out_width, step_w)
         block = 2 * first + np.arange(2 * pairs)
         origins = block // (down * across), block // across % down * step_h, block % across * step_w
-        blocks = np.moveaxis(operands.patches(origins, self._extent, (1, 1)), (1, 2), (3, 4))
+        blocks = np.moveaxis(operands.patches(origins, self._extent, (1, 1))[:, 0], (1, 2), (3, 4))
         spectra = np.fft.fft2(blocks[0::2] + 1j * blocks[1::2])
         return spectra.reshape(*spectra.shape[:3], -1)
 

@@ -11,9 +11,8 @@ from convsel.methods.multiply.group_tile import portable_tiles
 from convsel.methods.multiply.implicit import implicit_variants
 from convsel.methods.multiply.windows import is_pointwise
 from convsel.plan.variant import Variant
-from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import ConvolutionMethod, DataLayout
+from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
 
@@ -21,7 +20,7 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     if facts.kind == "numpy":
         return [NumpyGemm()]
     if facts.kind == "cpu":
-        floats = (p.data_layout, p.data_type) == (DataLayout.NHWC, DataType.F32)
+        floats = p.channels_last and p.data_type is p.data_type.real
         family = PointwiseGemm if floats and is_pointwise(p) else StagedGemm
         return [family(tile) for tile in register_tiles(facts, p.group_out_channels)]
     if is_pointwise(p):

@@ -1,14 +1,15 @@
 """GEMM on a CPU, which lowers each block in its cache and so needs no workspace."""
 
+import math
 from dataclasses import dataclass
 
 from convsel.methods.common import costs
 from convsel.methods.multiply.cpu import BlockedMultiply
 from convsel.methods.multiply.windows import is_pointwise
 from convsel.plan.sizes import ceil_div
-from convsel.plan.variant import Costs
+from convsel.plan.variant import EVERY_FEATURE, Costs
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import ConvolutionMethod, DataLayout
+from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
 
@@ -16,6 +17,7 @@ from convsel.problem.problem import ConvProblem
 class PointwiseGemm(BlockedMultiply):
     """The input already is the matrix, and is read in place."""
 
+    features = EVERY_FEATURE
     method = ConvolutionMethod.GEMM
     kernel, path = "gemm_pointwise_cpu", "gemm/cpu_pointwise.cl"
 
@@ -30,19 +32,20 @@ class PointwiseGemm(BlockedMultiply):
 class StagedGemm(BlockedMultiply):
     """A block of windows is lowered just before it is multiplied."""
 
+    features = EVERY_FEATURE
     method = ConvolutionMethod.GEMM
     kernel, path = "gemm_cpu", "gemm/cpu_staged.cl"
 
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
         """NHWC copies runs of a window, and NCHW lines of pixels."""
         name, lanes = self.kernel, self.tile.lanes
-        if p.data_layout is DataLayout.NHWC:
+        if p.channels_last:
             run = p.group_in_channels * (p.kernel_w if p.groups == p.dilation_w == 1 else 1)
             runs = passes * (p.filter_size // run)
             return costs.family(name, run=runs, run_vector=runs * ceil_div(run, lanes))
         if p.stride_w not in (1, 2, 4):
             return costs.family(name, gathered=passes * p.filter_size)
-        width = p.out_width * (p.out_height if is_pointwise(p) else 1)
+        width = math.prod(p.out_sizes) if is_pointwise(p) else p.out_width
         lines = passes * p.filter_size * ceil_div(width, lanes) / width
         return costs.family(
             name, line=lines, line_vector=lines * p.stride_w, tap=lines / p.group_in_channels

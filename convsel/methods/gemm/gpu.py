@@ -7,9 +7,9 @@ from convsel.methods.multiply.group_tile import GroupTile, read_matrix
 from convsel.methods.multiply.panels import Panels, PanelVariant
 from convsel.methods.multiply.windows import lowered
 from convsel.plan.plan import Plan
-from convsel.plan.sizes import FLOAT_BYTES, Rounds, ceil_div, round_up
+from convsel.plan.sizes import Rounds, ceil_div, round_up
 from convsel.plan.steps import Product, Step
-from convsel.plan.variant import Demand
+from convsel.plan.variant import EVERY_FEATURE, Demand
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
@@ -21,6 +21,7 @@ class LoweredGemm(PanelVariant):
 
     tile: GroupTile
 
+    features = EVERY_FEATURE
     method = ConvolutionMethod.GEMM
     kind = "gpu"
 
@@ -75,5 +76,5 @@ class LoweredGemm(PanelVariant):
         return Product.compared("lowered", "group, pixel, depth", values, expected)
 
     def _rounds(self, p: ConvProblem, budget: int) -> tuple[Rounds, int]:
-        row_bytes = p.groups * round_up(p.filter_size, self.tile.depth) * FLOAT_BYTES
+        row_bytes = p.groups * round_up(p.filter_size, self.tile.depth) * p.real_bytes
         return self.tile.rounds(p.out_pixels, row_bytes, budget), row_bytes

@@ -1,5 +1,6 @@
 """INDIRECT on a CPU: a table of windows for each block, and no work for taps in the padding."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -10,11 +11,10 @@ from convsel.methods.common.planner import Planner
 from convsel.methods.multiply.cpu import BlockedMultiply
 from convsel.plan.plan import Argument
 from convsel.plan.sizes import ceil_div
-from convsel.plan.variant import Costs
+from convsel.plan.variant import EVERY_FEATURE, Costs
 from convsel.problem.axis import Axis
-from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import ConvolutionMethod, DataLayout
+from convsel.problem.enums import Border, ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
 MAX_ROWS = 8
@@ -24,22 +24,25 @@ _SAMPLED_TAPS = 7
 
 @dataclass(frozen=True)
 class TableMultiply(BlockedMultiply):
-    """F32 NHWC is read through a pointer for each row, and all else by testing each value."""
+    """NHWC reals are read through a pointer for each row, and all else by testing each value."""
 
+    features = EVERY_FEATURE
     method = ConvolutionMethod.INDIRECT
     kernel, path = "indirect_cpu", "indirect/cpu.cl"
 
     def used_taps(self, p: ConvProblem) -> float:
         """A tap is skipped where it is padding for the whole tile."""
-        rows, columns = p.axes
-        used = _share_inside(rows, 0)
+        if p.border is not Border.ZEROS:
+            return 1.0
+        *outer, columns = p.axes
+        used = math.prod([_share_inside(axis, 0) for axis in outer])
         if p.out_width > self.tile.rows:
             used *= _share_inside(columns, self.tile.rows * columns.stride)
         return used
 
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
         """Each panel looks the windows up again."""
-        by_pointer = (p.data_layout, p.data_type) == (DataLayout.NHWC, DataType.F32)
+        by_pointer = p.channels_last and p.data_type is p.data_type.real
         visits = passes * ceil_div(p.group_out_channels, self.tile.width * facts.compute_units)
         selected = 0 if by_pointer else self.used_taps(p) * p.filter_size * visits
         return costs.family(
@@ -47,12 +50,12 @@ class TableMultiply(BlockedMultiply):
             tap=p.taps * visits,
             read=passes * p.filter_size,
             selected=selected,
-            converted=selected * (p.data_type is not DataType.F32),
+            converted=selected * (p.data_type is not p.data_type.real),
         )
 
     def operand_arguments(self, planner: Planner) -> dict[str, Argument]:
         """A pixel of zeros, which stands for the padding."""
-        zeros = np.zeros(planner.problem.group_in_channels, np.float32)
+        zeros = np.zeros(planner.problem.group_in_channels, planner.problem.data_type.real.dtype)
         return {"zeros": planner.constant("zeros", zeros)}
 
 

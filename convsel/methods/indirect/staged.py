@@ -1,5 +1,6 @@
 """INDIRECT on tensor cores for NCHW or ragged channels, through a rearranged copy of the input."""
 
+import math
 from dataclasses import dataclass
 
 from convsel.methods.common import costs
@@ -15,9 +16,9 @@ from convsel.methods.multiply.tensor_cores import (
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import Rounds, round_up
 from convsel.plan.steps import Product, Step, departure
-from convsel.plan.variant import Demand, Variant
+from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import ConvolutionMethod, DataLayout
+from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import offsets_of
 
@@ -33,6 +34,7 @@ class StagedMultiply(PanelVariant):
 
     tile: GroupTile
 
+    features = EVERY_FEATURE
     method = ConvolutionMethod.INDIRECT
     kind = "gpu"
     is_portable = False
@@ -56,7 +58,7 @@ class StagedMultiply(PanelVariant):
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """The multiply, and the copy's way to memory and back."""
         tile, panels, units = self.tile, self.panels(p), facts.compute_units
-        size, pixels = tile.panel_format.input_bytes, p.out_height * p.out_width
+        size, pixels = tile.panel_format.input_bytes, math.prod(p.out_sizes)
         rounds, image_bytes = self._rounds(p, panels, budget)
         held, staged = rounds.capacity * image_bytes, p.batch * image_bytes / units
         rows, depth = Rounds(p.out_pixels, rounds.capacity * pixels), panels.channels * p.taps
@@ -64,7 +66,7 @@ class StagedMultiply(PanelVariant):
             times * costs.per_unit(tile.blocks(count, p.group_out_channels, p.groups), facts)
             for count, times in rows.lengths()
         )
-        outputs, planar = p.out_pixels * p.out_channels / units, p.data_layout is DataLayout.NCHW
+        outputs, planar = p.out_pixels * p.out_channels / units, not p.channels_last
         work = (
             tile.work_in_rounds(rows, p.group_out_channels, p.groups, depth, facts)
             + costs.family(
@@ -90,7 +92,7 @@ class StagedMultiply(PanelVariant):
         program = tile.program(planner, "nvidia/staged.cl", depth, PACK_CHANNELS=panels.channels)
         for first, images in rounds.spans():
             own = {"padding": padding, "staged": staged, "first": first, "images": images}
-            pieces, rows = images * image_bytes // PIECE_BYTES, images * p.out_height * p.out_width
+            pieces, rows = images * image_bytes // PIECE_BYTES, images * math.prod(p.out_sizes)
             blocks = tile.blocks(rows, p.group_out_channels, p.groups)
             planner.run.append(planner.each(program, "stage_input", pieces, **own))
             planner.run.append(tile.launch(planner, program, blocks, **own))
@@ -101,11 +103,13 @@ class StagedMultiply(PanelVariant):
         if step.launch.kernel != "stage_input":
             return super().product(step)
         p, (first, images) = step.operands.problem, step.launch.integers("first", "images")
-        shape = (images, p.groups, -1, p.height, p.width, PIECE_BYTES // p.data_type.size)
-        size = images * p.groups * self.panels(p).channels * p.height * p.width
+        rows = (p.depth or 1) * p.height
+        shape = (images, p.groups, -1, rows, p.width, PIECE_BYTES // p.data_type.size)
+        size = images * p.groups * self.panels(p).channels * rows * p.width
         values = step.read("staged").view(p.data_type.dtype)[:size].reshape(shape)
-        pixels = values.transpose(0, 3, 4, 1, 2, 5).reshape(images, p.height, p.width, p.groups, -1)
+        pixels = values.transpose(0, 3, 4, 1, 2, 5)
         expected = step.operands.images[first : first + images] + offsets_of(p.src_quantization)
+        pixels = pixels.reshape(*expected.shape[:-1], -1)
         found = departure(pixels[..., : p.group_in_channels], expected)
         return Product("staged", "image, group, piece, y, x, channel", values, found)
 
@@ -115,7 +119,7 @@ class StagedMultiply(PanelVariant):
 
 
 def _image_bytes(p: ConvProblem, channels: int) -> int:
-    return p.groups * channels * p.height * p.width * p.data_type.size
+    return p.groups * channels * math.prod(axis.size for axis in p.axes) * p.data_type.size
 
 
 def staged_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:

@@ -13,10 +13,9 @@ from convsel.methods.multiply.panels import (
     PanelVariant,
 )
 from convsel.plan.plan import Argument, Plan
-from convsel.plan.sizes import FLOAT_BYTES, ceil_div, even_piece, round_up
+from convsel.plan.sizes import ceil_div, even_piece, round_up
 from convsel.plan.variant import Costs, Demand
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 
 # Rows by vectors, for each number of registers. The sums, the vectors and one broadcast must fit.
@@ -149,14 +148,14 @@ def _blocking(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Blockin
     packed_bytes = Panels.of(p, width).size
 
     tiles = split.groups * split.tiles * split.panels
-    panel_bytes = p.filter_size * width * FLOAT_BYTES
+    panel_bytes = p.filter_size * width * p.real_bytes
     refetched = costs.core_misses(min(split.panels, block_panels) * panel_bytes)
     sums = tiles * tile.rows * tile.vectors
     work = costs.family(
         "multiply_cpu",
         flush=sums * (ceil_div(p.filter_size, chunk) - 1),
         store=sums,
-        transpose=sums * (p.data_layout is DataLayout.NCHW),
+        transpose=sums * (not p.channels_last),
         ragged_store=sums * bool(p.group_out_channels % tile.lanes) / split.panels,
         weights=(split.groups * split.panels * panel_bytes)
         * ceil_div(split.tiles, block_tiles)

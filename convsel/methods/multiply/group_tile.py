@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from convsel.methods.common import costs
 from convsel.methods.common.planner import Planner
 from convsel.methods.multiply.panels import FLOATS, PanelFormat
@@ -13,7 +11,6 @@ from convsel.plan.sizes import FLOAT_BYTES, Rounds, round_up
 from convsel.plan.steps import Array
 from convsel.plan.variant import Costs
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 
 _REGISTERS = 64 * 1024
@@ -144,7 +141,7 @@ def portable_tiles(p: ConvProblem, facts: DeviceFacts) -> list[GroupTile]:
 
 def read_matrix(raw: Array, p: ConvProblem, slices: int, capacity: int) -> Array:
     """multiply/gpu_matrix.h as (slice, row, depth)."""
-    values = raw.view(np.float32)
-    if p.data_layout is DataLayout.NHWC:
+    values = raw.view(p.data_type.real.dtype)
+    if p.channels_last:
         return values.reshape(slices, capacity, -1)
     return values.reshape(slices, -1, capacity).swapaxes(1, 2)

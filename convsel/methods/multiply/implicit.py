@@ -18,12 +18,12 @@ from convsel.methods.multiply.tensor_cores import (
 )
 from convsel.methods.multiply.windows import is_pointwise, lowered
 from convsel.plan.plan import Plan
-from convsel.plan.sizes import FLOAT_BYTES, round_up
+from convsel.plan.sizes import round_up
 from convsel.plan.steps import Product, Step, departure
-from convsel.plan.variant import Demand, Variant
+from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
 from convsel.problem.data_types import TYPES
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import ConvolutionMethod, DataLayout
+from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
 _DEPTH_PARTS = (4, 16)
@@ -38,6 +38,7 @@ class ImplicitMultiply(PanelVariant):
     pointwise: bool
     """Whether it is GEMM's, which checks no window."""
 
+    features = EVERY_FEATURE
     kind = "gpu"
 
     @property
@@ -78,13 +79,13 @@ class ImplicitMultiply(PanelVariant):
             access["checked"] = loads
         if p.group_in_channels % 4:
             access["ragged"] = loads
-        if p.data_layout is DataLayout.NHWC:
+        if p.channels_last:
             access["nhwc"] = loads * p.stride_w
             if p.group_out_channels % (4 if size == 4 else 8):
                 access["ragged_store"] = stored
         else:
             access["nchw"], access["planar_store"] = loads * p.stride_w, stored * tile.item_rows / 4
-            if p.out_height * p.out_width % 4:
+            if math.prod(p.out_sizes) % 4:
                 access["ragged_planar_store"] = access["planar_store"]
         name = "windows_nvidia" if isinstance(tile, TensorTile) else "windows_gpu"
         packed = self.panels(p).size
@@ -92,7 +93,7 @@ class ImplicitMultiply(PanelVariant):
         work += costs.streaming(name, p, facts, packed)
         if parts == 1:
             return Demand(work, packed)
-        partial = parts * _padded_outputs(p) * FLOAT_BYTES
+        partial = parts * _padded_outputs(p) * p.real_bytes
         return Demand(work + costs.family("parts_gpu", added=partial / units), packed, partial, 2)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
@@ -120,7 +121,7 @@ class ImplicitMultiply(PanelVariant):
         if step.launch.kernel != "multiply" or self.parts == 1:
             return super().product(step)
         p, filters = step.operands.problem, step.operands.filters
-        nhwc, lanes = p.data_layout is DataLayout.NHWC, int(step.launch.program.defines["VEC"])
+        nhwc, lanes = p.channels_last, int(step.launch.program.defines["VEC"])
         slow, fast = (p.out_pixels, p.group_out_channels)[:: 1 if nhwc else -1]
         shape = (p.groups, self.parts, slow, round_up(fast, lanes))
         values = step.read("partial").view(TYPES[p.data_type].sum_type.dtype)

@@ -31,8 +31,13 @@ class PanelFormat:
         """What selects the format in a kernel."""
         return {"FORMAT": self.define, "WARPGROUPS": int(self.warpgroups)}
 
+    def holding(self, p: ConvProblem) -> "PanelFormat":
+        """Itself, or for F64 the like of `FLOATS`."""
+        return DOUBLES if p.real_bytes > self.input_bytes == 4 else self
+
 
 FLOATS = PanelFormat("f32", "FLOAT_ROWS", 4, 4)
+DOUBLES = PanelFormat("f64", "FLOAT_ROWS", 8, 8)
 HALVES = PanelFormat("f16", "HALF_FRAGMENTS", 2, 2)
 BYTES = PanelFormat("int8", "BYTE_FRAGMENTS", 1, 1)
 TF32 = PanelFormat("tf32", "TF32_FRAGMENTS", 4, 4)
@@ -69,6 +74,7 @@ class Panels(NamedTuple):
         channel_multiple: int = 1,
     ) -> "Panels":
         """The depth and the channels are padded to their multiples."""
+        format = format.holding(p)
         filters = p.out_channels if across_groups else p.group_out_channels
         channels = round_up(p.group_in_channels, channel_multiple)
         depth = round_up(channels * p.taps, depth_multiple)
@@ -117,7 +123,8 @@ class PanelVariant(Variant):
             filters = filters + offsets.reshape(p.groups, -1, 1, 1, 1)
         filters = np.pad(filters, [(0, 0)] * 4 + [(0, own.channels - filters.shape[4])])
         if own.by_column:
-            filters = filters.swapaxes(2, 4)
+            planes = filters.reshape(p.out_channels, p.kernel_d, p.kernel_h, p.kernel_w, -1)
+            filters = planes.transpose(0, 4, 1, 3, 2)
         expected = filters.reshape(p.out_channels // own.filters, own.filters, -1).swapaxes(1, 2)
         return compared_panels(step, "group, panel, depth, filter", expected)
 
@@ -137,7 +144,7 @@ def _read_panels(raw: Array, defines: Mapping[str, Any], p: ConvProblem) -> Arra
     """multiply/panel_formats.h as (panel, depth, filter), whatever order tensor cores want."""
     format, width, depth = defines["FORMAT"], defines["NR"], defines["PACK_DEPTH"]
     if format == "FLOAT_ROWS":
-        return raw.view(np.float32).reshape(-1, depth, width)
+        return raw.view(p.data_type.real.dtype).reshape(-1, depth, width)
     split = format == "SPLIT_FRAGMENTS"
     dtype = np.dtype(np.float32) if split else p.weights_type.dtype
     run, per_load = 4 if dtype.itemsize == 4 else 8, 1 if split else 2

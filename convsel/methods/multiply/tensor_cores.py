@@ -15,7 +15,6 @@ from convsel.plan.plan import Argument, Launch, Program
 from convsel.plan.variant import Costs
 from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import offsets_of
 
@@ -129,9 +128,9 @@ _WARPGROUP_DEPTH = 32768
 
 def input_format(p: ConvProblem) -> PanelFormat:
     """The fastest format for a problem's own data that holds its accuracy."""
-    if p.data_type is DataType.F32:
+    if p.data_type.size >= 4:
         return TF32 if p.enable_fast_math else SPLIT
-    return HALVES if p.data_type is DataType.F16 else BYTES
+    return BYTES if p.data_type.is_quantized else HALVES
 
 
 def padding_table(p: ConvProblem) -> NDArray[Any] | None:
@@ -145,12 +144,12 @@ def padding_table(p: ConvProblem) -> NDArray[Any] | None:
 def is_copyable(p: ConvProblem, format: PanelFormat) -> bool:
     """Whether a group's channels lie together and fill whole asynchronous copies."""
     whole = p.group_in_channels * format.input_bytes % PIECE_BYTES == 0
-    return whole and p.data_layout is DataLayout.NHWC
+    return whole and p.channels_last
 
 
 def tensor_tiles(p: ConvProblem, facts: DeviceFacts, format: PanelFormat) -> list[GroupTile]:
     """The tiles on offer, if the device has tensor cores."""
-    if not facts.tensor_cores:
+    if not facts.tensor_cores or (format is HALVES and p.data_type is DataType.BF16):
         return []
     tiles = _tiles(format)
     if facts.warpgroups and format in FOR_WARPGROUPS and p.filter_size <= _WARPGROUP_DEPTH:

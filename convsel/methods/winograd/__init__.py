@@ -1,5 +1,7 @@
 """WINOGRAD: fewer multiplications, by transforming tiles of the input and the filters."""
 
+import numpy as np
+
 from convsel.methods.method import Method
 from convsel.methods.multiply.cpu import (
     register_tiles,
@@ -26,20 +28,23 @@ from convsel.problem.problem import ConvProblem
 def _rejection(p: ConvProblem) -> str | None:
     if p.data_type.is_quantized:
         return "its transforms are not exact, so it takes no quantized data"
-    if p.is_strided:
+    if p.stride_h > 1 or p.stride_w > 1:
         return f"it needs stride 1, not {p.stride_h}x{p.stride_w}"
     if not 1 < max(p.kernel_h, p.kernel_w) < max(POINT_COUNTS):
         return f"it takes kernels from 1x2 to 7x7, not {p.kernel_h}x{p.kernel_w}"
     if not _tilings(p):
+        cause = f"a {p.kernel_h}x{p.kernel_w} kernel cannot hold the default accuracy"
         return (
-            f"a {p.kernel_h}x{p.kernel_w} kernel cannot hold the default accuracy in F32;"
-            " it needs enable_fast_math=True"
+            f"{cause} in F64"
+            if p.real_bytes > 4
+            else f"{cause} in F32; it needs enable_fast_math=True"
         )
     return None
 
 
 def _tilings(p: ConvProblem) -> list[Tiling]:
-    return tilings((p.kernel_h, p.kernel_w), p.tolerance)
+    finer = np.finfo(np.float32).eps / np.finfo(p.data_type.real.dtype).eps
+    return tilings((p.kernel_h, p.kernel_w), p.tolerance * float(finer))
 
 
 def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:

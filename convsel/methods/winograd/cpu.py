@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from convsel.methods.common import costs
 from convsel.methods.multiply.cpu import (
     CHUNK_DEPTH,
@@ -19,11 +17,10 @@ from convsel.methods.multiply.panels import (
 )
 from convsel.methods.winograd.tiling import WinogradVariant
 from convsel.plan.plan import Plan
-from convsel.plan.sizes import FLOAT_BYTES, ceil_div, even_piece
+from convsel.plan.sizes import ceil_div, even_piece, round_up
 from convsel.plan.steps import Product, Step
 from convsel.plan.variant import Demand
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 
 CACHED_BLOCK_BYTES = 512 * 1024
@@ -68,17 +65,21 @@ class FusedWinograd(WinogradVariant):
 
     def panel(self, p: ConvProblem) -> tuple[int, int, PanelFormat]:
         """As wide as the tile."""
-        return self.tile.width, p.group_in_channels, FLOATS
+        return self.tile.width, self.depth(p), FLOATS.holding(p)
+
+    def plane_channels(self, p: ConvProblem) -> int:
+        """No vector has channels of two planes."""
+        return round_up(p.group_in_channels, self.tile.lanes if p.kernel_d > 1 else 1)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """The steps of the multiply, the transforms, and what does not stay in cache."""
-        tile, channels, packed = self.tile, p.group_in_channels, self.packed_bytes(p)
+        tile, channels, packed = self.tile, self.depth(p), self.packed_bytes(p)
         far = costs.shared_misses(packed)
         split, block_tiles, _, slot, marks, weights = self._blocks(p, facts, budget, far)
         points = split.groups * split.tiles * tile.rows * self.tiling.points
         inputs = points * ceil_div(channels, tile.lanes)
-        products, planar = points * split.panels * tile.vectors, p.data_layout is DataLayout.NCHW
-        block_bytes = slot * tile.lanes * FLOAT_BYTES
+        products, planar = points * split.panels * tile.vectors, not p.channels_last
+        block_bytes = slot * tile.lanes * p.real_bytes
         streamed = split.groups * weights * ceil_div(split.tiles, block_tiles)
         work = (
             tile.step_costs("winograd_cpu", points // tile.rows * split.panels * channels)
@@ -90,7 +91,7 @@ class FusedWinograd(WinogradVariant):
                 planar_input=inputs * planar,
                 planar_output=products * planar,
                 gathered=(inputs + products) * (planar and p.dilation_w > 1)
-                + points * (planar and channels % tile.lanes > 0),
+                + points * (planar and p.group_in_channels % tile.lanes > 0),
                 spilled=(inputs + products) * costs.core_misses(block_bytes),
                 weights=streamed * costs.core_misses(weights + block_bytes),
                 far_weights=streamed * far,
@@ -98,15 +99,15 @@ class FusedWinograd(WinogradVariant):
             + costs.streaming("winograd_cpu", p, facts)
         )
         return Demand(
-            work, packed, math.prod(split.grid) * (slot + marks) * tile.lanes * FLOAT_BYTES
+            work, packed, math.prod(split.grid) * (slot + marks) * tile.lanes * p.real_bytes
         )
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """A work-item for each core, each with a slot of the scratch."""
         planner, tile = self.planner(p, facts), self.tile
         own = self._blocks(p, facts, budget, costs.shared_misses(self.packed_bytes(p)))
-        defines = {"CPU": 1, "KC": even_piece(p.group_in_channels, CHUNK_DEPTH)}
-        program = planner.program("winograd/cpu.cl", self.tiling.defines | tile.defines | defines)
+        defines = {"CPU": 1, "KC": even_piece(self.depth(p), CHUNK_DEPTH)}
+        program = planner.program("winograd/cpu.cl", self.defines(p) | tile.defines | defines)
         scratch = planner.scratch("blocks", self.demand(p, facts, budget).workspace_bytes)
         sizes = {"slot": own.slot + own.marks, "block_tiles": own.tiles, "block_panels": own.panels}
         planner.run.append(
@@ -119,16 +120,18 @@ class FusedWinograd(WinogradVariant):
         if step.launch.kernel != "convolve":
             return super().product(step)
         shape = (-1, *step.launch.integers("slot"), self.tile.lanes)
-        blocks = step.read("scratch").view(np.float32).reshape(shape)
+        blocks = (
+            step.read("scratch").view(step.operands.problem.data_type.real.dtype).reshape(shape)
+        )
         return Product("blocks", "work-item, vector, lane", blocks)
 
     def _blocks(self, p: ConvProblem, facts: DeviceFacts, budget: int, far: float) -> _Blocks:
         """`far` is the share of the weights that comes from main memory."""
-        tile, points, channels = self.tile, self.tiling.points, p.group_in_channels
+        tile, points, channels = self.tile, self.tiling.points, self.depth(p)
         split = split_work(self.tiling.tiles(p), p, tile, facts.compute_units, _TRANSFORM_COST)
         block_panels, vector_bytes = (
             even_piece(split.panels, 512 // tile.width),
-            tile.lanes * FLOAT_BYTES,
+            tile.lanes * p.real_bytes,
         )
         weights = points * split.panels * channels * tile.vectors * vector_bytes
         row_vectors = (ceil_div(channels, tile.lanes) | 1) + block_panels * tile.vectors

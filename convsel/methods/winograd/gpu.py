@@ -8,11 +8,10 @@ from convsel.methods.multiply.group_tile import GroupTile, read_matrix
 from convsel.methods.multiply.panels import PanelFormat
 from convsel.methods.winograd.tiling import WinogradVariant
 from convsel.plan.plan import Plan
-from convsel.plan.sizes import FLOAT_BYTES, Rounds, round_up
+from convsel.plan.sizes import Rounds, round_up
 from convsel.plan.steps import Product, Step
 from convsel.plan.variant import Demand
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 
 _NOTE_BYTES = 24
@@ -45,21 +44,21 @@ class StagedWinograd(WinogradVariant):
     def panel(self, p: ConvProblem) -> tuple[int, int, PanelFormat]:
         """As wide as the tile, and a whole number of steps deep."""
         tile = self.tile
-        return tile.columns, round_up(p.group_in_channels, tile.depth), tile.panel_format
+        return tile.columns, round_up(self.depth(p), tile.depth), tile.panel_format.holding(p)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """The multiply, and both matrices' way to memory and back."""
         rounds, input_bytes, product_bytes = self._rounds(p, budget)
         held, packed = rounds.capacity * (input_bytes + product_bytes), self.packed_bytes(p)
         moved = rounds.total * (input_bytes + product_bytes) / facts.compute_units
-        layout = "nhwc" if p.data_layout is DataLayout.NHWC else "nchw"
-        slices, depth = p.groups * self.tiling.points, p.group_in_channels
+        layout = "nhwc" if p.channels_last else "nchw"
+        slices, depth = p.groups * self.tiling.points, self.depth(p)
         work = (
             *self.tile.work_in_rounds(rounds, p.group_out_channels, slices, depth, facts),
             ("winograd_gpu", {"spilled": moved * costs.shared_misses(held), layout: moved}),
             *costs.streaming("winograd_gpu", p, facts, packed),
         )
-        notes = rounds.capacity * p.in_channels * _NOTE_BYTES
+        notes = rounds.capacity * p.in_channels * p.kernel_d * _NOTE_BYTES
         return Demand(work, packed, held + notes, 3 * rounds.number)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
@@ -73,15 +72,19 @@ class StagedWinograd(WinogradVariant):
         rounds, input_bytes, product_bytes = self._rounds(p, budget)
         inputs = {"inputs": planner.scratch("inputs", rounds.capacity * input_bytes)}
         products = {"products": planner.scratch("products", rounds.capacity * product_bytes)}
-        notes = {"notes": planner.scratch("notes", rounds.capacity * p.in_channels * _NOTE_BYTES)}
-        defines = self.tiling.defines | {"CPU": 0, "VEC": 1, "PACK_DEPTH": self.panel(p)[1]}
+        notes = {
+            "notes": planner.scratch(
+                "notes", rounds.capacity * p.in_channels * p.kernel_d * _NOTE_BYTES
+            )
+        }
+        defines = self.defines(p) | {"CPU": 0, "VEC": 1, "PACK_DEPTH": self.panel(p)[1]}
         outer = planner.program("winograd/gpu_transforms.cl", defines)
         path = "winograd/gpu_multiply.cl" if tile.is_portable else "nvidia/winograd_multiply.cl"
-        multiply = tile.program(planner, path, p.group_in_channels)
+        multiply = tile.program(planner, path, self.depth(p), PLANE_CIN=p.group_in_channels)
         for first, count in rounds.spans():
             rows = {"count": count, "capacity": rounds.capacity}
             blocks = tile.blocks(count, p.group_out_channels, p.groups * self.tiling.points)
-            ins, outs = count * p.in_channels, count * p.out_channels
+            ins, outs = count * p.groups * self.depth(p), count * p.out_channels
             shared = {**inputs, **notes, "first": first, **rows}
             planner.run += [
                 planner.each(outer, "transform_inputs", ins, **shared),
@@ -100,7 +103,8 @@ class StagedWinograd(WinogradVariant):
         first, count, capacity = transform.integers("first", "count", "capacity")
         expected = self.tiling.transformed_inputs(step.operands, first, count)
         if name == "products":
-            expected = expected @ self.tiling.transformed_filters(step.operands)
+            channels = step.operands.problem.group_in_channels
+            expected = expected @ self.tiling.transformed_filters(step.operands, channels)
         groups, points, _, channels = expected.shape
         values = read_matrix(step.read(name), step.operands.problem, groups * points, capacity)
         values = values[:, :count, :channels].reshape(expected.shape)
@@ -108,8 +112,8 @@ class StagedWinograd(WinogradVariant):
 
     def _rounds(self, p: ConvProblem, budget: int) -> tuple[Rounds, int, int]:
         """With the bytes of one tile in each matrix."""
-        each = p.groups * self.tiling.points * FLOAT_BYTES
-        inputs = each * round_up(p.group_in_channels, self.tile.depth)
+        each = p.groups * self.tiling.points * p.real_bytes
+        inputs = each * round_up(self.depth(p), self.tile.depth)
         products = each * round_up(p.group_out_channels, 4)
-        held = inputs + products + p.in_channels * _NOTE_BYTES
+        held = inputs + products + p.in_channels * p.kernel_d * _NOTE_BYTES
         return self.tile.rounds(self.tiling.tiles(p), held, budget), inputs, products

@@ -15,13 +15,13 @@ from convsel.methods.multiply.panels import (
 from convsel.methods.winograd.toom_cook import POINT_COUNTS, Transforms, transforms
 from convsel.plan.sizes import round_up
 from convsel.plan.steps import Array, Operands, Product, Step
-from convsel.plan.variant import Variant
+from convsel.plan.variant import EVERY_FEATURE, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
 _ERROR_PER_AMPLIFICATION = 1.2e-6
-"""Over twice the worst measured on random data, to leave room for unlucky tiles."""
+"""In floats. Over twice the worst measured on random data, to leave room for unlucky tiles."""
 
 
 @dataclass(frozen=True)
@@ -59,35 +59,40 @@ class Tiling:
         for axis, t in zip("HW", self.axes, strict=True):
             defines[f"POINTS_{axis}"] = t.points
             for name, matrix in (("INPUT", t.input), ("FILTER", t.filter), ("OUTPUT", t.output)):
-                defines[f"{name}_{axis}"] = ", ".join(f"{value:.9e}f" for value in matrix.flat)
+                defines[f"{name}_{axis}"] = ", ".join(
+                    f"LITERAL({value:.17e})" for value in matrix.flat
+                )
         return defines
 
     def tiles(self, p: ConvProblem) -> int:
         """The tiles in the whole batch, as in cl_kernels/winograd/transforms.h."""
-        count = p.batch
-        for size, axis, own in zip(p.out_sizes, p.axes, self.axes, strict=True):
+        count = p.out_planes
+        for size, axis, own in zip(p.out_sizes[-2:], p.axes[-2:], self.axes, strict=True):
             whole, rest = divmod(size, own.outputs * axis.dilation)
             count *= whole * axis.dilation + min(rest, axis.dilation)
         return count
 
-    def transformed_filters(self, operands: Operands) -> Array:
-        """For a trace to compare: (group, point, channel, filter)."""
+    def transformed_filters(self, operands: Operands, channels: int) -> Array:
+        """For a trace to compare: (group, point, channel, filter), with `channels` a plane."""
         rows, columns = (axis.filter for axis in self.axes)
-        values = np.einsum("iy,goyxc,jx->gijco", rows, operands.filters, columns, optimize=True)
-        return np.asarray(values.reshape(len(values), self.points, *values.shape[3:]))
+        p, filters = operands.problem, operands.filters
+        planes = filters.reshape(*filters.shape[:2], p.kernel_d, p.kernel_h, *filters.shape[3:])
+        values = np.einsum("iy,gozyxc,jx->gijzco", rows, planes, columns, optimize=True)
+        values = np.pad(values, [(0, 0)] * 4 + [(0, channels - p.group_in_channels), (0, 0)])
+        return np.asarray(values.reshape(p.groups, self.points, -1, p.group_out_channels))
 
     def transformed_inputs(self, operands: Operands, first: int, count: int) -> Array:
         """Likewise, for some of the tiles: (group, point, tile, channel)."""
         p, (rows, columns) = operands.problem, self.axes
         ys, xs = (
             np.flatnonzero(np.arange(axis.outputs) % (own.outputs * axis.dilation) < axis.dilation)
-            for axis, own in zip(p.axes, self.axes, strict=True)
+            for axis, own in zip(p.axes[-2:], self.axes, strict=True)
         )
-        n, y, x = np.unravel_index(first + np.arange(count), (p.batch, len(ys), len(xs)))
+        n, y, x = np.unravel_index(first + np.arange(count), (p.out_planes, len(ys), len(xs)))
         size, spacing = (rows.points, columns.points), (p.dilation_h, p.dilation_w)
         tiles = operands.patches((n, ys[y], xs[x]), size, spacing)
-        values = np.einsum("iy,tyxgc,jx->gijtc", rows.input, tiles, columns.input, optimize=True)
-        return np.asarray(values.reshape(len(values), self.points, *values.shape[3:]))
+        values = np.einsum("iy,tzyxgc,jx->gijtzc", rows.input, tiles, columns.input, optimize=True)
+        return np.asarray(values.reshape(p.groups, self.points, count, -1))
 
 
 @cache
@@ -109,12 +114,25 @@ class WinogradVariant(Variant):
 
     tiling: Tiling
 
+    features = EVERY_FEATURE
     method = ConvolutionMethod.WINOGRAD
     packer = "winograd"
 
     @abstractmethod
     def panel(self, p: ConvProblem) -> tuple[int, int, PanelFormat]:
         """The width, depth and format of one."""
+
+    def plane_channels(self, p: ConvProblem) -> int:
+        """PLANE_CIN of cl_kernels/winograd/stacked.h."""
+        return p.group_in_channels
+
+    def depth(self, p: ConvProblem) -> int:
+        """The channels of all the kernel's planes, which the multiply goes over."""
+        return p.kernel_d * self.plane_channels(p)
+
+    def defines(self, p: ConvProblem) -> dict[str, int | str]:
+        """What each of its programs needs."""
+        return self.tiling.defines | {"PLANE_CIN": self.plane_channels(p)}
 
     def packed_bytes(self, p: ConvProblem) -> int:
         """The size of them all."""
@@ -126,12 +144,13 @@ class WinogradVariant(Variant):
         """The tiling, the format and the sizes."""
         width, depth, format = self.panel(p)
         panels = f"{format.name}_{width}x{depth}_of_{p.group_out_channels}"
+        panels += f"_planes_{self.plane_channels(p)}" * (p.kernel_d > 1)
         return f"winograd_{self.tiling.name}_{panels}"
 
     def planner(self, p: ConvProblem, facts: DeviceFacts) -> Planner:
         """A plan that so far only packs them."""
         planner, (width, depth, format) = Planner(p, facts, self.packed_bytes(p)), self.panel(p)
-        defines = PACKING_DEFINES | self.tiling.defines | format.defines
+        defines = PACKING_DEFINES | self.defines(p) | format.defines
         program = planner.program("winograd/pack.cl", defines | {"NR": width, "PACK_DEPTH": depth})
         count = p.groups * round_up(p.group_out_channels, width) * depth
         planner.prepare.append(planner.each(program, "pack_weights", count))
@@ -141,5 +160,6 @@ class WinogradVariant(Variant):
         """The panels, after the launch that packs them."""
         if step.launch.kernel != "pack_weights":
             return None
-        expected = self.tiling.transformed_filters(step.operands)
+        channels = self.plane_channels(step.operands.problem)
+        expected = self.tiling.transformed_filters(step.operands, channels)
         return compared_panels(step, "group, point, panel, channel, filter", expected)

@@ -109,6 +109,7 @@ def facts_of(device: cl.Device) -> DeviceFacts:
         max_buffer_bytes=device.max_mem_alloc_size,
         memory_bytes=device.global_mem_size,
         mali_target=mali_target_of(device.name),
+        doubles="cl_khr_fp64" in device.extensions,
     )
 
 

@@ -25,7 +25,8 @@ def random_values(
         return rng.integers(-5000, 5000, shape, np.int32)
     if data_type.is_quantized:
         return rng.integers(0, 256, shape, np.uint8).view(data_type.dtype)
-    return (rng.random(shape, np.float32) * 2 - 1).astype(data_type.dtype, copy=False)
+    values: NDArray[Any] = rng.random(shape, data_type.real.dtype)
+    return np.asarray(values * 2 - 1, data_type.dtype)
 
 
 def seconds_per_call(

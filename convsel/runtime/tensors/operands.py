@@ -108,7 +108,10 @@ def new_output(like: Operand, info: TensorInfo, device: Device) -> Operand:
 
 
 def _check_meaning(name: str, given: TensorInfo, expected: TensorInfo) -> None:
-    if len(expected.shape) > 1 and given.data_layout is not expected.data_layout:
+    if (
+        len(expected.shape) > 1
+        and given.data_layout.channels_last != expected.data_layout.channels_last
+    ):
         raise ArgumentError(
             f"{name} is {given.data_layout}, but the layer is configured for {expected.data_layout}"
         )

@@ -1,0 +1,103 @@
+"""From ACL's configs, which name x before y, to axes, which go outermost first."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from convsel.errors import ArgumentError
+from convsel.problem.axis import Axis
+from convsel.problem.describe import argument_errors, common_layout, describe, split_shape
+from convsel.problem.enums import DataLayout, DimensionRoundingType
+from convsel.problem.infos import NO_DILATION, NO_PADDING, Conv2dInfo, PadStrideInfo, Size2D
+from convsel.problem.volume_infos import Conv3dInfo, Size3D
+
+ConvInfo: TypeAlias = PadStrideInfo | Conv2dInfo | Conv3dInfo
+PerAxis: TypeAlias = int | Sequence[int]
+
+_PLAIN = Conv2dInfo()
+_TUPLES = ("a (width,) tuple", "a (height, width) pair", "a (depth, height, width) triple")
+
+
+def merge_infos(conv_info: ConvInfo = NO_PADDING, **members: Any) -> Conv2dInfo:
+    """One `Conv2dInfo`, from either itself or its members. A `Conv3dInfo` keeps its geometry."""
+    if isinstance(conv_info, Conv2dInfo) and all(
+        value is getattr(_PLAIN, name) for name, value in members.items()
+    ):
+        return conv_info
+    with argument_errors():
+        if not isinstance(conv_info, Conv2dInfo | Conv3dInfo):
+            return Conv2dInfo(conv_info=conv_info, **members)
+        given = Conv2dInfo(**members)
+    for name in members:
+        if hasattr(conv_info, name) and getattr(given, name) != getattr(_PLAIN, name):
+            kind = type(conv_info).__name__
+            raise ArgumentError(f"{name} was given beside a {kind}; set it inside instead")
+    if isinstance(conv_info, Conv2dInfo):
+        return conv_info
+    return replace(given, act_info=conv_info.act_info, enable_fast_math=conv_info.enable_fast_math)
+
+
+def axes_of(
+    sizes: Sequence[int], kernel: Sequence[int], info: Conv2dInfo | Conv3dInfo
+) -> tuple[tuple[Axis, ...], DimensionRoundingType]:
+    """The axes as they are stated, and how their last strides are to be rounded."""
+    if isinstance(info, Conv3dInfo):
+        if len(kernel) != 3:
+            raise ArgumentError(f"a Conv3dInfo is for weights of rank 5, not {len(kernel) + 2}")
+        s, d, p, rounding = info.stride, info.dilation, info.padding, info.round_type
+        steps = [
+            (s.depth, d.depth, p.front, p.back),
+            (s.height, d.height, p.top, p.bottom),
+            (s.width, d.width, p.left, p.right),
+        ]
+    else:
+        pads, dilation, rounding = info.conv_info, info.dilation, info.conv_info.round
+        steps = [
+            (pads.stride_y, dilation.height, pads.pad_top, pads.pad_bottom),
+            (pads.stride_x, dilation.width, pads.pad_left, pads.pad_right),
+        ]
+        if len(kernel) == 3:
+            if pads != NO_PADDING or dilation != NO_DILATION:
+                raise ArgumentError("weights of rank 5 take their geometry from a Conv3dInfo")
+            steps.append(steps[0])
+        elif len(kernel) == 1 and (pads.pad_top or pads.pad_bottom):
+            raise ArgumentError("weights of rank 3 are 1-D, so pad_top and pad_bottom must be 0")
+    own = zip(sizes, kernel, steps[-len(kernel) :], strict=True)
+    return tuple(Axis(size, taps, *step) for size, taps, step in own), rounding
+
+
+def per_axis(name: str, value: object, rank: int, least: int) -> tuple[int, ...]:
+    """One number for each axis, outermost first, from one for all or from such a tuple."""
+    if isinstance(value, Size2D | Size3D):
+        value = astuple(value)[::-1]
+    parts: list[Any] = list(value) if isinstance(value, tuple | list) else [value]
+    if len(parts) not in (1, rank) or not all(isinstance(n, int | np.integer) for n in parts):
+        raise ArgumentError(f"{name} must be an int or {_TUPLES[rank - 1]}, not {value!r:.40}")
+    if min(parts) < least:
+        raise ArgumentError(
+            f"{name} is {value}, but must be {'positive' if least else 'not negative'}"
+        )
+    return tuple(map(int, parts)) * (rank // len(parts))
+
+
+def calculate_same_pad(
+    src: object,
+    weights: object,
+    conv_info: PadStrideInfo = NO_PADDING,
+    data_layout: DataLayout | str | None = None,
+    dilation: Size2D | int = NO_DILATION,
+    round: DimensionRoundingType | str | None = None,
+) -> PadStrideInfo:
+    """SAME padding for `conv_info`'s strides. An odd total puts the extra right or below."""
+    info = merge_infos(conv_info, dilation=dilation)
+    strides = info.conv_info
+    rounding = strides.round if round is None else DimensionRoundingType(round)
+    layout = common_layout({"src": src, "weights": weights}, data_layout)
+    sizes = split_shape("src", describe("src", src, layout))[2]
+    kernel = split_shape("weights", describe("weights", weights, layout))[2]
+    ceil = rounding is DimensionRoundingType.CEIL
+    rows, columns = (axis.padded_to_same(ceil) for axis in axes_of(sizes, kernel, info)[0])
+    pads = columns.pad_before, columns.pad_after, rows.pad_before, rows.pad_after
+    return PadStrideInfo.explicit(strides.stride_x, strides.stride_y, *pads, rounding)

@@ -1,0 +1,105 @@
+"""Plain convolutions that stand in for the other forms. Their pads may be negative, and crop."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+from pydantic import SkipValidation
+from pydantic.dataclasses import dataclass
+
+from convsel.problem.axis import Axis, axis_fields, output_pad_fields
+from convsel.problem.infos import CLOSED, QuantizationInfo
+from convsel.problem.problem import ConvProblem
+
+
+@dataclass(frozen=True, kw_only=True, config=CLOSED)
+class Cropped(ConvProblem):
+    """A problem that may leave out input at either end of an axis."""
+
+    pad_top: int = 0
+    pad_bottom: int = 0
+    pad_left: int = 0
+    pad_right: int = 0
+    pad_front: int = 0
+    pad_back: int = 0
+
+
+class Phases(NamedTuple):
+    """`number` phases of one axis, from `first` on. Each has `taps` taps, `period` apart."""
+
+    first: int
+    number: int
+    taps: int
+    period: int
+
+
+@dataclass(frozen=True, kw_only=True, config=CLOSED)
+class Stacked(Cropped):
+    """Some phases of a transposed problem, as more filters; see cl_kernels/common/transposed.h.
+
+    Its kernels are given the tensors of the `whole` problem.
+    """
+
+    whole: SkipValidation[ConvProblem]
+    phases: SkipValidation[tuple[Phases, ...]]
+    origin: tuple[int, ...]
+    """Where in the whole output its own starts, which may be before that does."""
+
+    @classmethod
+    def of(cls, whole: ConvProblem, phases: Sequence[Phases]) -> "Stacked | None":
+        """None if the pads take away all their outputs."""
+        axes, origin, stack = [], [], 1
+        for axis, outputs, own in zip(whole.axes, whole.out_sizes, phases, strict=True):
+            start = own.first * axis.dilation - axis.pad_before
+            first = -((start + (own.number - 1) * axis.dilation) // axis.stride)
+            if (count := (outputs - 1 - start) // axis.stride + 1 - first) < 1:
+                return None
+            dilation = axis.dilation * own.period // axis.stride
+            before = (own.taps - 1) * dilation - first
+            axes.append(Axis(axis.size, own.taps, 1, dilation, before, first + count - axis.size))
+            origin.append(start + first * axis.stride)
+            stack *= own.number
+        fields: dict[str, Any] = _plain_fields(whole) | axis_fields(tuple(axes))
+        fields["out_channels"] *= stack
+        if info := whole.weights_quantization:
+            each = (_stacked(values, whole, stack) for values in (info.scales, info.offsets))
+            fields["weights_quantization"] = QuantizationInfo(*each)
+        return cls(**fields, whole=whole, phases=tuple(phases), origin=tuple(origin))
+
+    @cached_property
+    def is_placed(self) -> bool:
+        """Whether its outputs lie among those of other phases."""
+        return self.whole.is_strided
+
+
+@lru_cache(16)
+def adjoint(p: ConvProblem) -> ConvProblem:
+    """The convolution, with the same weights, from a problem's output back to its input.
+
+    It is transposed if the problem is not, and the other way round.
+    """
+    fields: dict[str, Any] = _plain_fields(p) | {
+        "in_channels": p.out_channels,
+        "out_channels": p.in_channels,
+    }
+    axes = [axis._replace(size=size) for axis, size in zip(p.axes, p.out_sizes, strict=True)]
+    if p.transposed:
+        ends = zip(axes, p.output_pads, strict=True)
+        axes = [axis._replace(pad_after=axis.pad_after - extra) for axis, extra in ends]
+        return Cropped(**(fields | axis_fields(tuple(axes))))
+    slack = [(axis.padded - axis.span) % axis.stride for axis in p.axes]
+    fields |= axis_fields(tuple(axes)) | output_pad_fields(slack)
+    return ConvProblem(**fields, transposed=True)
+
+
+def _plain_fields(p: ConvProblem) -> dict[str, Any]:
+    ours = ("transposed", "gradient", "output_pad")
+    return {name: value for name, value in p.field_values().items() if not name.startswith(ours)}
+
+
+def _stacked(values: tuple[Any, ...], p: ConvProblem, stack: int) -> tuple[Any, ...]:
+    """Each group's values for its filters, once for each phase."""
+    if len(values) < p.out_channels:
+        return values
+    each = p.group_out_channels
+    return tuple(value for g in range(p.groups) for value in values[g * each :][:each] * stack)

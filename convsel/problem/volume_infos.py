@@ -1,0 +1,75 @@
+"""ACL's configs of a 3-D convolution. As in its others, the width comes first."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import NonNegativeInt, field_validator, model_validator
+from pydantic.dataclasses import dataclass
+from pydantic_core import ArgsKwargs
+
+from convsel.problem.enums import DimensionRoundingType
+from convsel.problem.infos import CLOSED, FLOOR, NO_ACTIVATION, ActivationLayerInfo, Config
+
+
+@dataclass(frozen=True, config=CLOSED)
+class Size3D(Config):
+    """A width, a height and a depth."""
+
+    width: NonNegativeInt
+    height: NonNegativeInt
+    depth: NonNegativeInt
+
+
+@dataclass(frozen=True, config=CLOSED)
+class Padding3D(Config):
+    """Six pads. Three alone are those of x, y and z, each for both sides."""
+
+    left: NonNegativeInt = 0
+    right: NonNegativeInt = 0
+    top: NonNegativeInt = 0
+    bottom: NonNegativeInt = 0
+    front: NonNegativeInt = 0
+    back: NonNegativeInt = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_shorthand(cls, data: Any) -> Any:
+        if not isinstance(data, ArgsKwargs) or data.kwargs or len(data.args) in (0, 6):
+            return data
+        if len(data.args) != 3:
+            raise ValueError("give six pads, or three for x, y and z, or name them")
+        return ArgsKwargs(tuple(pad for pad in data.args for _ in range(2)))
+
+
+_ONES = Size3D(1, 1, 1)
+_NO_PADDING = Padding3D()
+
+
+@dataclass(frozen=True, config=CLOSED)
+class Conv3dInfo(Config):
+    """The `conv_info` for weights of rank 5."""
+
+    stride: Size3D = _ONES
+    padding: Padding3D = _NO_PADDING
+    act_info: ActivationLayerInfo = NO_ACTIVATION
+    dilation: Size3D = _ONES
+    round_type: DimensionRoundingType = FLOOR
+    enable_fast_math: bool = False
+
+    @field_validator("stride", "dilation", mode="before")
+    @classmethod
+    def _cube(cls, step: Any) -> Any:
+        if isinstance(step, tuple | list):
+            raise ValueError(
+                "the order of a tuple would be a guess; pass Size3D(width, height, depth)"
+            )
+        if isinstance(step, int | np.integer):
+            return dict.fromkeys(("width", "height", "depth"), step)
+        return step
+
+    @field_validator("stride", "dilation")
+    @classmethod
+    def _check_step(cls, step: Size3D) -> Size3D:
+        if min(step.width, step.height, step.depth) < 1:
+            raise ValueError("it must be at least 1 along every axis")
+        return step
