@@ -1,4 +1,4 @@
-"""Time convsel and its peers on a CSV of shapes, and write JSON, a table and a chart."""
+"""Time convsel and its peers on a file of shapes, and write JSON, a table and a chart."""
 
 import argparse
 import json
@@ -12,13 +12,15 @@ from pathlib import Path
 
 from benchmarks import peers, report
 from benchmarks.sides import Case, Side, convsel_sides
-from convsel import ArgumentError, ConvselError
+from convsel import ArgumentError, ConvProblem, ConvselError
+from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.device import OpenCLDevice
 from convsel.runtime.devices.lookup import find_device
 from convsel.runtime.measuring.measure import seconds_per_call
 from convsel.runtime.measuring.roofline import measure_roofline
 from convsel.tuning.generated import typed
 from convsel.workloads.shape_files import read_shapes
+from convsel.workloads.workload import Entry
 
 _HOPELESS = 3.0
 _SLOW_SECONDS = 1.0
@@ -64,23 +66,36 @@ def time_sides(sides: list[Side], rounds: int, span: float, queued: bool) -> lis
     ]
 
 
+def _read(path: Path) -> list[Entry]:
+    if path.suffix.lower() != ".txt":
+        return read_shapes(path)
+    lines = (line.partition("#")[0].strip() for line in path.read_text("utf-8").splitlines())
+    return [Entry(path.stem, ConvProblem.parse(line)) for line in lines if line]
+
+
 def compare(options: argparse.Namespace) -> None:
     """Run the whole benchmark."""
-    shapes = [shape for shape in read_shapes(options.shapes) if options.set in (None, shape.name)]
+    shapes = [shape for shape in _read(options.shapes) if options.set in (None, shape.name)]
     if not shapes:
         raise ArgumentError(f"{options.shapes} has no rows of set {options.set!r}")
     device = find_device(options.device)
-    if not isinstance(device, OpenCLDevice):
-        raise ArgumentError("the benchmark needs an OpenCL device")
+    opencl = device.compiler if isinstance(device, CudaDevice) else device
+    if not isinstance(opencl, OpenCLDevice):
+        raise ArgumentError("the benchmark needs an OpenCL or CUDA device")
     find_peers = peers.cpu_peers if device.facts.kind == "cpu" else peers.gpu_peers
     options.out.parent.mkdir(parents=True, exist_ok=True)
-    roofline, rows = measure_roofline(device), []
+    roofline, rows = measure_roofline(opencl), []
     for shape in shapes:
         depthwise = shape.problem.groups == shape.problem.in_channels > 4
         batch = (depthwise and options.depthwise_batch) or options.batch or shape.problem.batch
-        problem = replace(shape.problem, batch=batch, enable_fast_math=options.fast_math)
+        problem = replace(
+            shape.problem, batch=batch * options.times_batch, enable_fast_math=options.fast_math
+        )
+        if options.gradient:  # the weights change at every step of training
+            problem = replace(problem, gradient=options.gradient, dynamic_weights=True)
         case = Case(typed(problem, options.dtype))
-        sides = [*convsel_sides(case, device, options.portable), *find_peers(case)]
+        ours = convsel_sides(case, device, options.portable, options.changing_weights)
+        sides = [*ours, *find_peers(case)]
         sides, timings = check_sides(case, sides)
         timings += time_sides(sides, options.rounds, options.span, device.facts.kind == "gpu")
         floor = roofline.seconds(case.problem)
@@ -108,15 +123,18 @@ def positive(text: str) -> int:
 def main() -> None:
     """The command."""
     parser = argparse.ArgumentParser("python -m benchmarks.compare", description=__doc__)
-    parser.add_argument("shapes", type=Path, help="a CSV like those in benchmarks/shapes/")
+    parser.add_argument("shapes", type=Path, help="a file like those in benchmarks/shapes/")
     parser.add_argument("--set", help="only the rows of this set")
-    parser.add_argument("--device", help="part of a device's name")
-    parser.add_argument("--dtype", choices=("f32", "f16", "int8"), default="f32")
+    parser.add_argument("--device", help="part of a device's name; cuda:0 replays CUDA graphs")
+    parser.add_argument("--changing-weights", action="store_true", help="also time those")
+    parser.add_argument("--dtype", choices=("f32", "f16", "bf16", "f64", "int8"), default="f32")
     parser.add_argument("--fast-math", action="store_true", help="for convsel, and TF32 for cuDNN")
     parser.add_argument("--portable", action="store_true", help="leave out vendor variants")
     parser.add_argument(
         "--batch", type=positive, help="in place of the file's, which defaults to 1"
     )
+    parser.add_argument("--times-batch", type=positive, default=1, help="multiplies the batch")
+    parser.add_argument("--gradient", choices=("input", "weight"), help="in place of the layer")
     parser.add_argument("--depthwise-batch", type=positive, help="for depthwise layers")
     parser.add_argument("--rounds", type=positive, default=5, help="turns that each side gets")
     parser.add_argument("--span", type=float, default=0.03, help="seconds in a turn")

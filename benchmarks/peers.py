@@ -4,6 +4,7 @@ cuDNN through PyTorch and the FFT libraries would add a bias in a second pass ov
 is no part of their convolution, so they are timed without one, while convsel always adds its own.
 """
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,25 +14,25 @@ import scipy.fft
 import torch
 from numpy.typing import NDArray
 
-from benchmarks.sides import Case, Side
+from benchmarks.sides import GRAPH_RUNS, Case, Side
+from benchmarks.torch_calls import can_prepack, to_numpy, torch_call
 from convsel import ConvProblem, DataType
 
 PEER_BYTES = 6 * 2**30
 """A peer that would need more than this on a CPU is left out."""
 LARGE_KERNEL_TAPS = 81
 """From this many taps on, FFT libraries take ONNX Runtime's place as the second peer."""
-_GRAPH_RUNS = 10
 
 
 def cpu_peers(case: Case) -> Iterator[Side]:
     """PyTorch (oneDNN), and ONNX Runtime or scipy.fft."""
     p = case.problem
-    if p.data_type is DataType.F32:
+    if p.data_type.size > 1 and p.data_type is not DataType.F16:
         yield from _torch_cpu(case)
     if p.data_type is DataType.F32 and _suits_fft(p):
         if _spectra_bytes(p) <= PEER_BYTES:
             yield _scipy_fft(case)
-    elif p.data_type is not DataType.F16:
+    elif (p.data_type is DataType.F32 or p.data_type.is_quantized) and _is_plain(p):
         yield _onnx_runtime(case)
 
 
@@ -43,59 +44,35 @@ def gpu_peers(case: Case) -> Iterator[Side]:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = p.enable_fast_math
     for layout in ("nchw", "nhwc"):
-        yield _graphed("cudnn", layout, _torch_conv(case, layout, "cuda"), case.b)
+        yield _graphed("cudnn", layout, torch_call(case, layout, "cuda"), case)
     if p.data_type is DataType.F32 and _suits_fft(p):
         x, w = (torch.from_numpy(each).cuda() for each in (case.x, case.w))
         convolve = _fft_conv(p, x, w, _fft_size(p), torch.fft, torch.einsum, torch.roll)
-        yield _graphed("torch.fft", "nchw", convolve, case.b)
+        yield _graphed("torch.fft", "nchw", convolve, case)
+
+
+def _is_plain(p: ConvProblem) -> bool:
+    return not (p.depth or p.transposed or p.gradient)
 
 
 def _suits_fft(p: ConvProblem) -> bool:
-    plain = (p.stride_h, p.stride_w, p.dilation_h, p.dilation_w) == (1, 1, 1, 1)
-    return plain and p.kernel_h * p.kernel_w >= LARGE_KERNEL_TAPS
-
-
-def _torch_conv(case: Case, layout: str, device: str, prepack: bool = False) -> Callable[[], Any]:
-    p = case.problem
-    order = torch.channels_last if layout == "nhwc" else torch.contiguous_format
-    x, w = (torch.from_numpy(each).to(device, memory_format=order) for each in (case.x, case.w))
-    b = torch.from_numpy(case.b) if device == "cpu" else None
-    pad, stride = [p.pad_top, p.pad_left], [p.stride_h, p.stride_w]
-    uneven = (p.pad_top, p.pad_left) != (p.pad_bottom, p.pad_right)
-    pad = [0, 0] if uneven else pad
-    dilation, pads = (
-        [p.dilation_h, p.dilation_w],
-        (p.pad_left, p.pad_right, p.pad_top, p.pad_bottom),
-    )
-
-    def padded() -> Any:
-        return torch.nn.functional.pad(x, pads) if uneven else x
-
-    if not prepack:
-        return lambda: torch.nn.functional.conv2d(padded(), w, b, stride, pad, dilation, p.groups)
-    # These are the calls of PyTorch's own inference passes; conv2d reorders the weights each time.
-    geometry = (pad, stride, dilation, p.groups)
-    if layout == "nhwc":
-        w = torch.ops.mkldnn._reorder_convolution_weight(w, *geometry, list(padded().shape))
-        convolve = torch.ops.mkldnn._convolution_pointwise.default
-        return lambda: convolve(padded(), w, b, *geometry, "none", [], "")
-    w = torch._C._nn.mkldnn_reorder_conv2d_weight(w.to_mkldnn(), *geometry)
-    return lambda: torch.mkldnn_convolution(padded(), w, b, *geometry)
+    dense = all(axis.stride == axis.dilation == 1 for axis in p.axes)
+    return dense and not (p.transposed or p.gradient) and p.taps >= LARGE_KERNEL_TAPS
 
 
 def _torch_cpu(case: Case) -> Iterator[Side]:
     p = case.problem
     # With large kernels PyTorch may lower a whole image to a matrix.
-    if p.out_height * p.out_width * p.filter_size * p.groups * 4 > PEER_BYTES:
+    if math.prod(p.out_sizes) * p.filter_size * p.groups * 4 > PEER_BYTES:
         return
     for layout in ("nchw", "nhwc"):
-        for prepack in (False, True):
-            call = _torch_conv(case, layout, "cpu", prepack)
+        for prepack in (False, True)[: 1 + can_prepack(p, layout)]:
+            call = torch_call(case, layout, "cpu", prepack)
             yield Side("pytorch", layout, call, _host_result(call), detail="prepacked" * prepack)
 
 
 def _host_result(call: Callable[[], Any]) -> Callable[[], NDArray[Any]]:
-    return lambda: np.asarray(call().cpu().numpy())
+    return lambda: to_numpy(call())
 
 
 def _onnx_runtime(case: Case) -> Side:
@@ -117,19 +94,16 @@ def _onnx_runtime(case: Case) -> Side:
 def _fft_size(p: ConvProblem) -> list[int]:
     """The shortest fast lengths at which no window wraps into the image."""
     return [
-        scipy.fft.next_fast_len(max(size + max(pads), span, outputs), real=True)
-        for size, pads, span, outputs in (
-            (p.height, (p.pad_top, p.pad_bottom), p.kernel_h, p.out_height),
-            (p.width, (p.pad_left, p.pad_right), p.kernel_w, p.out_width),
+        scipy.fft.next_fast_len(
+            max(a.size + max(a.pad_before, a.pad_after), a.kernel, a.outputs), real=True
         )
+        for a in p.axes
     ]
 
 
 def _spectra_bytes(p: ConvProblem) -> int:
-    height, width = _fft_size(p)
-    return (
-        4 * height * width * (p.out_channels * p.group_in_channels + p.in_channels + p.out_channels)
-    )
+    planes = p.out_channels * p.group_in_channels + p.in_channels + p.out_channels
+    return 4 * math.prod(_fft_size(p)) * planes
 
 
 def _fft_conv(
@@ -137,7 +111,8 @@ def _fft_conv(
 ) -> Callable[[], Any]:
     """A whole-image FFT convolution in NumPy or PyTorch, with the filters' spectra precomputed."""
     # The round trip pads the filters; the roll takes the place of padding the image.
-    placed = roll(fft.irfftn(fft.rfftn(w, size), size), (-p.pad_top, -p.pad_left), (2, 3))
+    shifts, axes = tuple(-axis.pad_before for axis in p.axes), tuple(range(2, w.ndim))
+    placed = roll(fft.irfftn(fft.rfftn(w, size), size), shifts, axes)
     gains = fft.rfftn(placed, size).conj() + 0  # PyTorch conjugates lazily until a value is needed
     gains = gains.reshape(p.groups, p.group_out_channels, *gains.shape[1:])
 
@@ -147,9 +122,9 @@ def _fft_conv(
         if p.group_in_channels == 1:
             products = spectra * gains[:, :, 0]
         else:
-            products = einsum("ngchw,gochw->ngohw", spectra, gains)
+            products = einsum("ngc...,goc...->ngo...", spectra, gains)
         y = fft.irfftn(products.reshape(p.batch, p.out_channels, *products.shape[3:]), size)
-        return y[:, :, : p.out_height, : p.out_width]
+        return y[:, :, *map(slice, p.out_sizes)]
 
     return call
 
@@ -163,21 +138,26 @@ def _scipy_fft(case: Case) -> Side:
         with scipy.fft.set_workers(-1):
             return convolve()
 
-    return Side("scipy.fft", "nchw", call, lambda: call() + case.b[:, None, None])
+    return Side("scipy.fft", "nchw", call, lambda: _biased(call(), case))
 
 
-def _graphed(library: str, layout: str, call: Callable[[], Any], bias: NDArray[Any]) -> Side:
+def _biased(y: NDArray[Any], case: Case) -> NDArray[Any]:
+    bias = case.b.astype(np.float64).reshape(-1, *[1] * (y.ndim - 2))
+    return y + bias if bias.size else y
+
+
+def _graphed(library: str, layout: str, call: Callable[[], Any], case: Case) -> Side:
     for _ in range(2):
         call()
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        for _ in range(_GRAPH_RUNS):
+        for _ in range(GRAPH_RUNS):
             call()
     # The result's closure also keeps alive the tensors that the graph reads.
-    last = _host_result(lambda: call()[-1:])
+    last = _host_result(lambda: call()[case.checked])
 
     def result() -> NDArray[Any]:
-        return np.asarray(last() + bias[:, None, None])
+        return _biased(last(), case)
 
-    return Side(library, layout, graph.replay, result, torch.cuda.synchronize, "", _GRAPH_RUNS)
+    return Side(library, layout, graph.replay, result, torch.cuda.synchronize, "", GRAPH_RUNS)

@@ -64,8 +64,13 @@ def summary(rows: list[Row]) -> dict[str, float]:
     series = {
         "mean": [headline(row) for row in rows],
         "mean, NCHW against NCHW": [ratio(row.theirs("nchw"), row.ours("nchw")) for row in rows],
+        "mean, NHWC against NHWC": [ratio(row.theirs("nhwc"), row.ours("nhwc")) for row in rows],
         "mean, NumPy in to NumPy out": [
             ratio(row.theirs(*_LAYOUTS), row.ours("numpy")) for row in rows
+        ],
+        "mean, through OpenCL": [ratio(row.theirs(*_LAYOUTS), row.ours("opencl")) for row in rows],
+        "speed with changing weights, over constant ones": [
+            ratio(row.ours(*_LAYOUTS), row.ours("changing")) for row in rows
         ],
     }
     for library in sorted({t.library for row in rows for t in row.timings} - {"convsel"}):

@@ -9,8 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import convsel
-from convsel import ConvProblem, DataLayout, Device, Tensor
+from convsel import ConvProblem, DataLayout, Device, QuantizationInfo, Tensor
+from convsel.problem.enums import Gradient
 from convsel.reference.accuracy import Contract
+from convsel.runtime.devices.cuda.device import CudaDevice
+from convsel.runtime.devices.cuda.graphs import Graph
 from convsel.runtime.measuring.measure import random_values
 from convsel.runtime.tensors.arrays import to_host
 from convsel.selection.constraints import Constraints
@@ -19,6 +22,7 @@ from convsel.selection.selector import select
 
 _DISTINCT_IMAGES = 5
 """A large batch repeats these, which makes it much quicker to set up."""
+GRAPH_RUNS = 10
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Side:
 
     library: str
     layout: str
-    """"nchw" or "nhwc"; for convsel on host arrays, "numpy"."""
+    """"nchw" or "nhwc"; for convsel's other ways, "numpy", "opencl" or "changing"."""
     call: Callable[[], object]
     result: Callable[[], NDArray[Any]]
     """The output of one call as NCHW, or at least its last image."""
@@ -42,21 +46,29 @@ class Case:
     def __init__(self, problem: ConvProblem) -> None:
         rng = np.random.default_rng(0)
         self.problem = problem
+        self.checked = slice(None if problem.gradient is Gradient.WEIGHT else -1, None)
+        """The part of the result that is checked: the last image, or all the weights."""
         distinct = (min(problem.batch, _DISTINCT_IMAGES), *problem.src_shape[1:])
         self._images = random_values(rng, distinct, problem.data_type)
         self.x = self.src(DataLayout.NCHW)
-        self.w = random_values(rng, problem.weights_shape, problem.weights_type)
+        self._per_image = problem.gradient is Gradient.WEIGHT
+        shape = (
+            (distinct[0], *problem.weights_shape[1:]) if self._per_image else problem.weights_shape
+        )
+        self._filters = random_values(rng, shape, problem.weights_type)
+        self._repeats = np.arange(problem.batch) % len(self._images)
+        self.w = self._filters[self._repeats] if self._per_image else self._filters
         if problem.data_type.is_quantized:
             self.w //= 2  # without VNNI, ONNX Runtime saturates on weights of more than 7 bits
-        self.b = random_values(rng, (problem.out_channels,), problem.bias_type)
+        self.b = random_values(rng, problem.bias_shape, problem.bias_type)
 
     def src(self, layout: DataLayout) -> NDArray[Any]:
         """The input in a layout."""
         return to_layout(self._images, layout)[np.arange(self.problem.batch) % len(self._images)]
 
     def check(self, side: Side) -> None:
-        """Check the last image with the oracle: convsel by its contract, and a peer loosely."""
-        y, expected = side.result()[-1:], self._contract.expected
+        """Check a result with the oracle: convsel by its contract, and a peer loosely."""
+        y, expected = side.result()[self.checked], self._contract.expected
         if side.library == "convsel":
             self._contract.check(y)
             return
@@ -66,47 +78,69 @@ class Case:
 
     @cached_property
     def _contract(self) -> Contract:
+        if self._per_image:  # each image counts as often as it is repeated
+            dy = (self._filters.astype(np.float64).T * np.bincount(self._repeats)).T
+            return Contract(replace(self.problem, batch=len(dy)), self._images, dy, None)
         return Contract(replace(self.problem, batch=1), self.x[-1:], self.w, self.b)
 
 
 def to_layout(array: NDArray[Any], layout: DataLayout) -> NDArray[Any]:
     """An NCHW array as a contiguous one of a layout."""
-    return np.ascontiguousarray(np.moveaxis(array, 1, 3) if layout is DataLayout.NHWC else array)
+    return np.ascontiguousarray(np.moveaxis(array, 1, -1) if layout.channels_last else array)
 
 
-def convsel_sides(case: Case, device: Device, portable: bool) -> Iterator[Side]:
-    """Default selection in both layouts, and on a CPU also from and to NumPy arrays."""
+def convsel_sides(
+    case: Case, device: Device, portable: bool, changing: bool = False
+) -> Iterator[Side]:
+    """Default selection in both layouts, and the other ways that a device has to run it."""
     for layout in (DataLayout.NCHW, DataLayout.NHWC):
-        yield from _layout_sides(case, device, layout, portable)
+        problem, x = replace(case.problem, data_layout=layout), case.src(layout)
+        yield from _sides(case, problem, x, device, portable, layout.lower())
+        if isinstance(device, CudaDevice):
+            yield from _sides(case, problem, x, device.compiler, portable, "opencl")
+        if changing:
+            dynamic = replace(problem, dynamic_weights=True)
+            yield from _sides(case, dynamic, x, device, portable, "changing")
 
 
-def _layout_sides(case: Case, device: Device, layout: DataLayout, portable: bool) -> Iterator[Side]:
-    problem, x = replace(case.problem, data_layout=layout), case.src(layout)
-    # The cost model's own choice, whatever the tuning store or the known-config table holds.
+def chosen_variant(problem: ConvProblem, device: Device, portable: bool) -> str:
+    """The cost model's own choice, whatever the tuning store or the known-config table holds."""
     limits, model_alone = Constraints(portable=portable), Evidence(tables=False)
-    pinned = select(problem, device.facts, limits, model_alone).selection.variant
-    layer = convsel.configure(problem, variant=pinned, device=device)
-    src = Tensor.from_numpy(
-        x, data_layout=layout, quantization_info=problem.src_quantization, device=device
-    )
-    dst = layer.run(src, weights=to_layout(case.w, layout), biases=case.b)
-    variant = layer.selection.variant
+    return select(problem, device.facts, limits, model_alone).selection.variant
+
+
+def _sides(
+    case: Case, problem: ConvProblem, x: NDArray[Any], device: Device, portable: bool, way: str
+) -> Iterator[Side]:
+    """On resident tensors, through CUDA in a graph. On a CPU, also from and to NumPy arrays."""
+    layout, variant = problem.data_layout, chosen_variant(problem, device, portable)
+    layer = convsel.configure(problem, variant=variant, device=device)
+
+    def resident(values: NDArray[Any], quantization: QuantizationInfo | None) -> Tensor:
+        return Tensor.from_numpy(
+            values, data_layout=layout, quantization_info=quantization, device=device
+        )
+
+    src = resident(x, problem.src_quantization)
+    weights = resident(to_layout(case.w, layout), problem.weights_quantization)
+    dst = layer.run(src, weights=weights, biases=case.b)
 
     def as_nchw(y: NDArray[Any]) -> NDArray[Any]:
-        return np.moveaxis(y, 3, 1) if layout is DataLayout.NHWC else y
+        return np.moveaxis(y, -1, 1) if layout.channels_last else y
 
     def start() -> None:
         layer.run(src, out=dst)
 
-    yield Side(
-        "convsel",
-        layout.lower(),
-        start,
-        lambda: as_nchw(to_host(layer.run(src).array[-1:])),
-        device.sync,
-        variant,
-    )
-    if device.facts.kind == "cpu":
+    def result() -> NDArray[Any]:
+        return as_nchw(to_host(layer.run(src).array[case.checked]))
+
+    if isinstance(device, CudaDevice):
+        device.sync()
+        replay = Graph(device, start, GRAPH_RUNS).replay
+        yield Side("convsel", way, replay, result, device.sync, variant, GRAPH_RUNS)
+    else:
+        yield Side("convsel", way, start, result, device.sync, variant)
+    if device.facts.kind == "cpu" and way != "changing":
         yield Side(
             "convsel", "numpy", lambda: layer.run(x), lambda: as_nchw(layer.run(x)), detail=variant
         )

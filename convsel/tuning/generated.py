@@ -13,7 +13,7 @@ from convsel.problem.quantization import with_scales
 
 
 def typed(problem: ConvProblem, dtype: str) -> ConvProblem:
-    """The problem in F32, F16, or 8-bit with scales that spread random sums over the output."""
+    """The problem in a floating-point type, or in 8 bits with scales that suit random sums."""
     problem = replace(
         problem, src_quantization=None, weights_quantization=None, dst_quantization=None
     )
