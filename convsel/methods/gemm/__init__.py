@@ -3,6 +3,7 @@
 from convsel.methods.gemm.cpu import PointwiseGemm, StagedGemm
 from convsel.methods.gemm.gpu import LoweredGemm
 from convsel.methods.gemm.in_numpy import NumpyGemm
+from convsel.methods.gradient.methods import GEMM_GRADIENT
 from convsel.methods.method import Method
 from convsel.methods.multiply.cpu import (
     register_tiles,
@@ -28,4 +29,4 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     return [LoweredGemm(tile) for tile in portable_tiles(p, facts)]
 
 
-METHOD = Method(ConvolutionMethod.GEMM, _variants)
+METHOD = Method(ConvolutionMethod.GEMM, _variants, weight_gradient=GEMM_GRADIENT)

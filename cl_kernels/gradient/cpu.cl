@@ -1,0 +1,88 @@
+// GEMM's weight gradient on a CPU: the lowered windows, transposed, times the output's gradient.
+//
+// A work-item sums one part of the pixels for a block of BLOCK_TILES register tiles along a filter
+// by BLOCK_PANELS panels of filters. It stages PIXELS pixels of both operands at a time.
+// totals: [panel][BLOCK_ROWS][NV], with lanes across filters.
+
+#include "gradient/cpu_ahead.h"
+#include "gradient/cpu_totals.h"
+
+#define ROW_BLOCKS CEIL_DIV(DEPTH, BLOCK_ROWS)
+#define PANEL_BLOCKS CEIL_DIV(PANELS, BLOCK_PANELS)
+#define BLOCKS (GROUPS * ROW_BLOCKS * PANEL_BLOCKS)
+#define TOTALS (BLOCK_PANELS * BLOCK_ROWS * NV)
+
+INLINE Block block_at(const int number) {
+  const int row = number / PANEL_BLOCKS % ROW_BLOCKS * BLOCK_ROWS;
+  const int filter = number % PANEL_BLOCKS * BLOCK_PANELS * NR;
+  const Block block = {number / (PANEL_BLOCKS * ROW_BLOCKS),
+                       {row, min(row + BLOCK_ROWS, DEPTH)},
+                       {filter, min(filter + BLOCK_PANELS * NR, COUT)}};
+  return block;
+}
+
+INLINE void multiply_chunk(const Block block, const real* windows, const realV* gradients,
+                           realV* totals, const int pixels, const Region next_input,
+                           const Region next_gradient) {
+  int turn = 0;
+  for (int panel = 0; block.filters.begin + panel * NR < block.filters.end; ++panel) {
+    for (int row = 0; block.rows.begin + row < block.rows.end; row += MR, ++turn) {
+      Turn input = take_turn(next_input, turn), gradient = take_turn(next_gradient, turn);
+      const real* left = windows + row * (NHWC ? 1 : WINDOW_PITCH);
+      const realV* right = gradients + panel * PIXELS * NV;
+      realV tile[TILE];
+      CLEAR(tile, TILE);
+      ROLLED
+      for (int k = 0; k < pixels; ++k, left += NHWC ? WINDOW_PITCH : 1, right += NV) {
+        PREFETCH(input.at);
+        PREFETCH(gradient.at);
+        input.at += input.step, gradient.at += gradient.step;
+        TILE_STEP(tile, left[i * (NHWC ? 1 : WINDOW_PITCH)], right)
+      }
+      realV* own = totals + (panel * BLOCK_ROWS + row) * NV;
+      UNROLL
+      for (int e = 0; e < TILE; ++e) own[e] += tile[e];
+    }
+  }
+}
+
+// Squares of totals are transposed, as the weights of one filter are contiguous.
+INLINE void store_block(const Conv* conv, const Part part, const Block block, const realV* totals) {
+  const int rows = block.rows.end - block.rows.begin;
+  for (int c = 0; block.filters.begin + c < block.filters.end; c += VEC) {
+    const realV* own = totals + c / NR * BLOCK_ROWS * NV + c % NR / VEC;
+    const int filter = block.filters.begin + c;
+    for (int row = 0; row < rows; row += VEC) {
+      const int start = max(min(row, rows - VEC), 0);  // the last square overlaps its neighbour
+      realV square[VEC];
+      UNROLL
+      for (int i = 0; i < VEC; ++i) square[i] = own[min(start + i, rows - 1) * NV];
+      deinterleave(square, VEC);
+      const int index = (block.group * COUT + filter) * DEPTH + block.rows.begin + start;
+      ROLLED
+      for (int i = 0; i < min(VEC, block.filters.end - filter); ++i)
+        store_sums(conv, part, index + i * DEPTH, 1, square[i], rows, false);
+    }
+  }
+}
+
+KERNEL void sum_products(GRADIENT_PARAMETERS) {
+  const Conv conv = BIND_CONV;
+  const Part part = BIND_PART(group_index() / BLOCKS, output_pixels(&conv));
+  const Block block = block_at(group_index() % BLOCKS);
+  realV windows[WINDOW_VECTORS], gradients[BLOCK_PANELS * PIXELS * NV];
+  realV totals[TOTALS], carried[TOTALS];
+  CLEAR_MANY(windows, WINDOW_VECTORS);  // a tile may overhang the rows that are staged
+  CLEAR_MANY(totals, TOTALS);
+  const int chunks = CEIL_DIV(part.end - part.begin, PIXELS);
+  for (int chunk = 0; chunk < chunks; ++chunk) {
+    const int first = part.begin + chunk * PIXELS, pixels = min(PIXELS, part.end - first);
+    const int next = min(first + PIXELS, part.end - 1);
+    if (chunk) CARRY_TOTALS(carried, totals, TOTALS, chunk)
+    stage_chunk(&conv, (real*)windows, gradients, block, first, pixels);
+    multiply_chunk(block, (const real*)windows, gradients, totals, pixels,
+                   input_ahead(&conv, block, next), gradient_ahead(&conv, block, next));
+  }
+  GATHER_TOTALS(carried, totals, TOTALS, chunks)
+  store_block(&conv, part, block, totals);
+}

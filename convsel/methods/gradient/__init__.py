@@ -1,0 +1,1 @@
+"""The gradient of the weights: the kernels of GEMM and DIRECT, and what every method shares."""

@@ -1,0 +1,98 @@
+"""GEMM's weight gradient on a CPU."""
+
+from dataclasses import dataclass
+
+from convsel.methods.common import costs
+from convsel.methods.gradient.parts import Cut, GradientVariant, Sums, operand_bytes
+from convsel.methods.multiply.cpu import RegisterTile
+from convsel.plan.plan import Defines
+from convsel.plan.sizes import ceil_div, even_piece
+from convsel.plan.variant import Costs
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.problem import ConvProblem
+
+LONGEST_TASK = 1e8
+"""In vector multiply-adds. Shorter tasks can be interrupted sooner, but need more parts."""
+_PIXELS = 128
+"""More pixels touch the totals less often; fewer keep what is staged in cache."""
+_BLOCK_BYTES = 1152
+"""Of a block's side. A longer one stages less often; a shorter one keeps the totals in cache."""
+_OVERHEAD_PIXELS = 48
+
+
+@dataclass(frozen=True)
+class StagedGradient(GradientVariant):
+    """cl_kernels/gradient/cpu.cl."""
+
+    tile: RegisterTile
+
+    method = ConvolutionMethod.GEMM
+    kind = "cpu"
+
+    @property
+    def name(self) -> str:
+        """The method's and the tile's."""
+        return f"gemm_gradient_cpu_{self.tile}"
+
+    def sums(self, p: ConvProblem, facts: DeviceFacts) -> Sums:
+        """Over pixels."""
+        tiles, panels = self._block(p)
+        rows, columns = self._blocks(p)
+        longest = LONGEST_TASK / (tiles * panels * self.tile.rows * self.tile.vectors)
+        return Sums(
+            p.groups * rows * columns, p.out_pixels, facts.compute_units, _OVERHEAD_PIXELS, longest
+        )
+
+    def work(self, p: ConvProblem, facts: DeviceFacts, cut: Cut) -> Costs:
+        """Each operand is staged once for each block along the other."""
+        tile, (rows, columns) = self.tile, self._blocks(p)
+        tasks = costs.per_unit(cut.tasks, facts)
+        pixels = tasks / cut.blocks * p.groups * cut.span
+        panels = ceil_div(p.group_out_channels, tile.width)
+        steps = pixels * ceil_div(p.filter_size, tile.rows) * panels
+        gradients = pixels * rows * panels * tile.vectors
+        if p.channels_last:
+            merged = p.groups == p.dilation_w == 1 and p.group_in_channels % tile.lanes
+            run = p.group_in_channels * (p.kernel_w if merged else 1)
+            runs = pixels * columns * (p.filter_size // run)
+            staged = {"run": runs, "copied": runs * ceil_div(run, tile.lanes) + gradients}
+        else:
+            lines = (
+                pixels * columns * p.filter_size * ceil_div(p.out_width, tile.lanes) / p.out_width
+            )
+            staged = {
+                "line" if p.stride_w in (1, 2, 4) else "gathered": lines,
+                "transposed": gradients,
+            }
+        size = operand_bytes(p)
+        return costs.family(
+            "gradient_cpu",
+            fma=steps * tile.rows * tile.vectors,
+            load=steps * (tile.rows + tile.vectors),
+            step=steps,
+            store=tasks / cut.blocks * p.groups * p.filter_size * panels * tile.vectors,
+            memory=size / facts.compute_units * costs.shared_misses(size),
+            **staged,
+        )
+
+    def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
+        """The tile, the block and the chunk."""
+        tiles, panels = self._block(p)
+        block = {"BLOCK_TILES": tiles, "BLOCK_PANELS": panels, "PIXELS": _PIXELS}
+        return "gradient/cpu.cl", self.tile.defines | block
+
+    def _block(self, p: ConvProblem) -> tuple[int, int]:
+        """Its register tiles along a filter, and its panels."""
+        side, (rows, width) = _BLOCK_BYTES // p.real_bytes, (self.tile.rows, self.tile.width)
+        return (
+            even_piece(ceil_div(p.filter_size, rows), side // rows),
+            even_piece(ceil_div(p.group_out_channels, width), side // width),
+        )
+
+    def _blocks(self, p: ConvProblem) -> tuple[int, int]:
+        tiles, panels = self._block(p)
+        return (
+            ceil_div(p.filter_size, tiles * self.tile.rows),
+            ceil_div(p.group_out_channels, panels * self.tile.width),
+        )
