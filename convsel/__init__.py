@@ -9,7 +9,8 @@ from types import ModuleType
 
 from convsel import grad, signal, testing
 from convsel.diagnostics.diagnose import Diagnosis, diagnose, replay
-from convsel.diagnostics.fuzz import FuzzFailure, FuzzResult, fuzz
+from convsel.diagnostics.fuzz import fuzz
+from convsel.diagnostics.fuzzing.result import FuzzFailure, FuzzResult
 from convsel.errors import (
     AccuracyError,
     ArgumentError,

@@ -17,14 +17,17 @@ if TYPE_CHECKING:
 __all__ = ["assert_close", "problems", "reference", "tensors"]
 
 
-def problems(*, max_flops: float = 1e7, **fields: Any) -> "SearchStrategy[ConvProblem]":
+def problems(
+    *, max_flops: float = 1e7, family: bool = False, **fields: Any
+) -> "SearchStrategy[ConvProblem]":
     """A Hypothesis strategy for valid problems of about `max_flops` at most, over every field.
 
+    They are plain 2-D ones in F32, F16 or 8 bits, unless `family` asks for every form and type.
     A keyword that names a field of `ConvProblem` fixes it to a value, or draws it from a strategy.
     """
-    from convsel.diagnostics import strategies
+    from convsel.diagnostics.fuzzing import strategies
 
-    return strategies.problems(max_flops, fields)
+    return strategies.problems(max_flops, fields, family)
 
 
 def tensors(
@@ -33,7 +36,7 @@ def tensors(
     """A Hypothesis strategy for a problem's (x, w, b): random, impulses, small integers, offset,
     constant, with outliers, or with NaN and Inf. A problem with a residual gets that as a fourth.
     """
-    from convsel.diagnostics import strategies
+    from convsel.diagnostics.fuzzing import strategies
 
     return strategies.tensors(problem)
 

@@ -12,10 +12,12 @@ from convsel.cli import output
 from convsel.cli.options import FastMath, Json, Layout, Limits, Problems, Window
 from convsel.errors import ArgumentError
 from convsel.layer.convolution_layer import configure
-from convsel.problem.describe import argument_errors
+from convsel.problem.axis import Axis
+from convsel.problem.describe import argument_errors, describe, rank_of
 from convsel.problem.infos import ActivationLayerInfo, PadStrideInfo, Size2D
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import with_scales
+from convsel.problem.volume_infos import Conv3dInfo, Padding3D, Size3D
 from convsel.reference.hard_data import KINDS, hard_data
 from convsel.runtime.folders import write_whole
 from convsel.runtime.trace import Trace
@@ -32,49 +34,66 @@ def run(
     window: Window,
     limits: Limits,
     bias: Annotated[Path | None, Option(help="The biases, as .npy.")] = None,
+    residual: Annotated[Path | None, Option(help="A tensor to add to the output, as .npy.")] = None,
     layout: Layout = None,
     act: Annotated[str | None, Option(help="An activation: FUNCTION[,a,b].")] = None,
     fast_math: FastMath = False,
     problem: Annotated[
-        str | None, Option(help="A problem string in place of the flags; 8-bit data needs one.")
+        str | None,
+        Option(help="A problem string in place of the flags; 8-bit data and gradients need one."),
     ] = None,
     json: Json = False,
 ) -> None:
     """Convolve .npy files."""
-    inputs = [path for path in (src, weights, bias) if path]
-    x, w, b = read_array(src), read_array(weights), read_array(bias) if bias else None
+    inputs = [path for path in (src, weights, bias, residual) if path]
+    x, w = read_array(src), read_array(weights)
+    b, r = (read_array(path) if path else None for path in (bias, residual))
     if out.exists() and any(out.samefile(path) for path in inputs):
         raise ArgumentError(f"{out} is also an input, which writing it would destroy")
     if problem is None:
-        f, function = window.fields(), (act or "identity").split(",")
-        sides = (f[f"pad_{side}"] for side in ("left", "right", "top", "bottom"))
-        with argument_errors():
-            settings: dict[str, Any] = {
-                "conv_info": PadStrideInfo.explicit(f["stride_w"], f["stride_h"], *sides),
-                "dilation": Size2D(f["dilation_w"], f["dilation_h"]),
-                "act_info": ActivationLayerInfo(*function) if act else ActivationLayerInfo(),  # type: ignore[arg-type]
-            }
-        layer = configure(
-            x,
-            w,
-            b,
-            **settings,
-            enable_fast_math=fast_math,
-            num_groups=f["groups"],
-            data_layout=layout,
-            **limits.keywords,
-        )
-    elif window != Window() or layout or act or fast_math:
+        settings = _settings(window, rank_of(describe("weights", w)), act, fast_math)
+        layer = configure(x, w, b, **settings, residual=r, data_layout=layout, **limits.keywords)
+    elif window.is_stated or layout or act or fast_math:
         raise ArgumentError("--problem stands alone; put the other settings in its string")
     else:
         layer = configure(ConvProblem.parse(problem), **limits.keywords)
-    y = layer.run(x, weights=w, biases=b)
+    y = layer.run(x, weights=w, biases=b, residual=r)
     write_whole(out, lambda file: np.save(file, y))
     if json:
         facts = {"out": out, "shape": y.shape, "dtype": y.dtype, "problem": str(layer.problem)}
         output.show_json(facts | {"device": layer.device.name} | asdict(layer.selection))
     else:
         output.show(f"wrote {out}: {y.dtype} {y.shape}, by {layer.selection.variant}")
+
+
+def _settings(window: Window, rank: int, act: str | None, fast_math: bool) -> dict[str, Any]:
+    """The flags as arguments of `configure`, whose configs have the width first."""
+    axes = [*window.axes([1] * rank, [1] * rank)[::-1], Axis(1, 1)][: max(rank, 2)]
+    strides: list[Any] = [axis.stride for axis in axes]
+    dilations = [axis.dilation for axis in axes]
+    pads: list[Any] = [pad for axis in axes for pad in (axis.pad_before, axis.pad_after)]
+    function: Any = act.split(",") if act else ()
+    with argument_errors():
+        info: dict[str, Any] = {
+            "act_info": ActivationLayerInfo(*function),
+            "enable_fast_math": fast_math,
+        }
+        if rank == 3:
+            volume = Conv3dInfo(
+                Size3D(*strides), Padding3D(*pads), dilation=Size3D(*dilations), **info
+            )
+            info = {"conv_info": volume}
+        else:
+            info |= {
+                "conv_info": PadStrideInfo.explicit(*strides, *pads),
+                "dilation": Size2D(*dilations),
+            }
+    return info | {
+        "num_groups": window.groups,
+        "transposed": window.transposed,
+        "output_padding": window.per_axis("output_pad", rank),
+        "padding_mode": window.border,
+    }
 
 
 def inspect(
@@ -97,13 +116,15 @@ def inspect(
     if buffer is None and (stage or offset or count or view):
         raise ArgumentError("a window needs --buffer NAME")
     problem = with_scales(problems.one())
-    layer, (x, w, b) = configure(problem, **limits.keywords), hard_data(problem, data, seed)
+    layer, (x, w, b, *more) = configure(problem, **limits.keywords), hard_data(problem, data, seed)
+    residual = more[0] if more else None
     layer.run(
         x := read_array(src_file) if src_file else x,
         weights=read_array(weights_file) if weights_file else w,
         biases=b,
+        residual=residual,
     )
-    trace = layer.trace(x)
+    trace = layer.trace(x, residual=residual)
     if buffer is not None:
         values = _window(_buffer(trace, buffer, stage), offset, count, view)
         if json:

@@ -12,6 +12,7 @@ from convsel.cli.cluster import executor_at
 from convsel.cli.options import DeviceName, Json, Layout, Limits, Methods, Problems, Scheduler
 from convsel.diagnostics import debugger
 from convsel.diagnostics.diagnose import diagnose as diagnose_report
+from convsel.diagnostics.fuzz import FORMS
 from convsel.diagnostics.fuzz import fuzz as run_fuzzer
 from convsel.diagnostics.trials import Trial
 from convsel.layer.queries import explain
@@ -33,6 +34,7 @@ def fuzz(
     variant: Annotated[str | None, Option(help="Only variants with this in their name.")] = None,
     dtype: Annotated[str | None, Option("--type", "--dtype", help="Only this input type.")] = None,
     layout: Layout = None,
+    form: Annotated[str | None, Option(help=f"Only one of {', '.join(FORMS)}.")] = None,
     device: DeviceName = None,
     jobs: Annotated[int, Option(min=1, help="Child processes at once.")] = 1,
     scheduler: Scheduler = None,
@@ -51,6 +53,7 @@ def fuzz(
             variant=variant,
             data_type="qasymm8" if dtype == "int8" else dtype,
             data_layout=layout,
+            form=form,
             device=device,
             executor=executor,
             timeout=timeout,

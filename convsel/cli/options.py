@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,8 +11,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from convsel.errors import ArgumentError
+from convsel.problem.axis import Axis, axis_fields, output_pad_fields
 from convsel.problem.describe import argument_errors
-from convsel.problem.enums import DataLayout
+from convsel.problem.enums import DataLayout, Gradient
 from convsel.problem.problem import ConvProblem
 from convsel.tuning.generated import typed
 from convsel.workloads.array_files import read_array, read_arrays
@@ -36,9 +37,9 @@ Methods = Annotated[list[str] | None, Option(help="Allow only this method. May b
 Variant = Annotated[str | None, Option(help="Pin one variant by name.")]
 MaxWorkspace = Annotated[int | None, Option(min=0, help="A limit on scratch, in bytes.")]
 Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler to work on.")]
-Layout = Annotated[str | None, Option(help="nchw or nhwc.")]
-Stride = Annotated[str, Option(help="N or HxW.")]
-Pad = Annotated[str, Option(help="N, HxW or TOP,BOTTOM,LEFT,RIGHT.")]
+Layout = Annotated[str | None, Option(help="nchw or nhwc; for volumes also ncdhw or ndhwc.")]
+Stride = Annotated[str, Option(help="N, HxW or DxHxW.")]
+Pad = Annotated[str, Option(help="N, one for each axis, or [FRONT,BACK,]TOP,BOTTOM,LEFT,RIGHT.")]
 Groups = Annotated[int, Option(min=1)]
 FastMath = Annotated[bool, Option("--fast-math", help="Allow the looser tolerance.")]
 
@@ -71,7 +72,7 @@ def numbers(flag: str, text: str, *counts: int) -> list[int]:
     if not all(re.fullmatch(r"\s*\d{1,12}\s*", p) for p in parts) or len(parts) not in (
         counts or [len(parts)]
     ):
-        wanted = " or ".join(map(str, counts))
+        wanted = " or ".join(map(str, dict.fromkeys(counts)))
         raise ArgumentError(
             f"{flag} takes {wanted} whole numbers joined by x, not {text!r}".replace("  ", " ")
         )
@@ -86,16 +87,29 @@ class Window:
     pad: Pad = "0"
     dilation: Stride = "1"
     groups: Groups = 1
+    transposed: Annotated[bool, Option("--transposed", help="A transposed convolution.")] = False
+    output_pad: Stride = "0"
+    border: Annotated[str, Option(help="zeros, reflect, symmetric, replicate or circular.")] = (
+        "zeros"
+    )
 
-    def fields(self) -> dict[str, Any]:
-        """Those of a `ConvProblem`."""
-        pads = numbers("--pad", self.pad, 1, 2, 4)
-        sides = ("pad_top", "pad_bottom", "pad_left", "pad_right")
-        found = {side: pads[i * len(pads) // 4] for i, side in enumerate(sides)}
-        for name in ("stride", "dilation"):
-            pair = numbers(f"--{name}", getattr(self, name), 1, 2)
-            found |= {f"{name}_h": pair[0], f"{name}_w": pair[-1]}
-        return found | {"groups": self.groups}
+    def axes(self, sizes: Sequence[int], kernel: Sequence[int]) -> tuple[Axis, ...]:
+        """Those of an input and a kernel of these sizes."""
+        rank = len(kernel)
+        pads = numbers("--pad", self.pad, 1, rank, 2 * rank)
+        ends = [pads[i * len(pads) // (2 * rank)] for i in range(2 * rank)]
+        steps = self.per_axis("stride", rank), self.per_axis("dilation", rank)
+        return tuple(map(Axis, sizes, kernel, *steps, ends[::2], ends[1::2]))
+
+    def per_axis(self, name: str, rank: int) -> list[int]:
+        """The numbers of an option that may give one for all axes."""
+        found = numbers(f"--{name.replace('_', '-')}", getattr(self, name), 1, rank)
+        return found * (rank // len(found))
+
+    @property
+    def is_stated(self) -> bool:
+        """Whether any of these options was given."""
+        return any(getattr(self, name) != value for name, value in vars(Window()).items())
 
 
 @dataclass(frozen=True)
@@ -109,12 +123,20 @@ class Problems(Window):
             " .onnx models, or - for standard input."
         ),
     ] = None
-    src: Annotated[str | None, Option(help="NxCxHxW, for a problem from flags.")] = None
-    filters: Annotated[str | None, Option(help="COUNTxHxW.")] = None
+    src: Annotated[
+        str | None, Option(help="NxCxHxW, NxCxW or NxCxDxHxW, for a problem from flags.")
+    ] = None
+    filters: Annotated[str | None, Option(help="COUNTxHxW, with the axes of --src.")] = None
     layout: Layout = None
-    dtype: Annotated[str | None, Option("--type", "--dtype", help="f32, f16 or int8.")] = None
+    dtype: Annotated[
+        str | None, Option("--type", "--dtype", help="f32, f16, bf16, f64 or int8.")
+    ] = None
     batch: Annotated[int | None, Option(min=1, help="In place of the source's.")] = None
     fast_math: FastMath = False
+    residual: Annotated[bool, Option("--residual", help="Add a tensor to the output.")] = False
+    gradient: Annotated[
+        str | None, Option(help="input or weight: that gradient of each convolution.")
+    ] = None
     dim: Annotated[list[str] | None, Option(help="NAME=N, for a model's symbolic size.")] = None
     shape: Annotated[list[str] | None, Option(help="INPUT=NxCxHxW, for a model's input.")] = None
     sample: Annotated[
@@ -128,22 +150,8 @@ class Problems(Window):
         shapes = {name: numbers("--shape", n) for name, n in _pairs("--shape", self.shape)}
         found = read_sources(self.sources or [], Sizes(self.batch, dims, shapes, self._samples()))
         if self.src and self.filters:
-            names = (
-                "batch",
-                "in_channels",
-                "height",
-                "width",
-                "out_channels",
-                "kernel_h",
-                "kernel_w",
-            )
-            sizes = numbers("--src", self.src, 4) + numbers("--filters", self.filters, 3)
-            sizes[0] = self.batch or sizes[0]
-            with argument_errors():
-                fields: dict[str, Any] = dict(zip(names, sizes, strict=True))
-                problem = ConvProblem(**self.fields(), **fields)
-            found.entries.append(Entry("", problem))
-        elif self.src or self.filters or self.fields() != Window().fields():
+            found.entries.append(Entry("", self._from_flags(self.src, self.filters)))
+        elif self.src or self.filters or self.is_stated:
             raise ArgumentError("a problem from flags needs both --src and --filters")
         elif not self.sources:
             raise ArgumentError('give a file or a problem, such as "src=1x64x56x56 filters=64x3x3"')
@@ -153,13 +161,29 @@ class Problems(Window):
     def one(self) -> ConvProblem:
         """The problem, for a command that takes just one."""
         found = self.read()
-        # The backward passes of a command go by the name of its forward one.
-        others = [s for s in found.skipped if s.name not in (e.name for e in found.entries)]
-        if (count := len(found.entries) + len(others)) != 1 or others:
+        entries, skipped = found.entries, found.skipped
+        # A command that asks for several passes stands for the first.
+        if len({replace(each.problem, gradient=None) for each in entries}) == 1:
+            entries, skipped = entries[:1], [s for s in skipped if s.name != entries[0].name]
+        if (count := len(entries) + len(skipped)) != 1 or skipped:
             raise ArgumentError(
-                others[0].reason if count == 1 else f"give one problem, not {count}"
+                skipped[0].reason if count == 1 else f"give one problem, not {count}"
             )
-        return found.entries[0].problem
+        return entries[0].problem
+
+    def _from_flags(self, src: str, filters: str) -> ConvProblem:
+        batch, channels, *sizes = numbers("--src", src, 3, 4, 5)
+        count, *kernel = numbers("--filters", filters, 1 + len(sizes))
+        fields: dict[str, Any] = {
+            "batch": self.batch or batch,
+            "in_channels": channels,
+            "out_channels": count,
+            **axis_fields(self.axes(sizes, kernel)),
+            **output_pad_fields(self.per_axis("output_pad", len(sizes))),
+            **{name: getattr(self, name) for name in ("groups", "transposed", "border")},
+        }
+        with argument_errors():
+            return ConvProblem(**fields)
 
     def _samples(self) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -170,11 +194,17 @@ class Problems(Window):
         return found
 
     def _changed(self, p: ConvProblem) -> ConvProblem:
-        return replace(
+        p = replace(
             typed(p, self.dtype.lower()) if self.dtype else p,
-            data_layout=DataLayout(self.layout or p.data_layout),
+            data_layout=DataLayout(self.layout or p.data_layout).of_rank(len(p.axes)),
             enable_fast_math=self.fast_math or p.enable_fast_math,
+            residual=self.residual or p.residual,
         )
+        if self.gradient is None:
+            return p
+        p = replace(p, gradient=None)
+        of_input = Gradient(self.gradient) is Gradient.INPUT
+        return p.input_gradient() if of_input else p.weight_gradient()
 
 
 @dataclass(frozen=True)

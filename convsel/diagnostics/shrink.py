@@ -11,6 +11,8 @@ from typing import Any
 
 from convsel.diagnostics.trials import Outcome, Trial
 from convsel.errors import Fault
+from convsel.problem.axis import AXIS_FIELDS, OUTPUT_PAD_FIELDS
+from convsel.problem.checks import FAMILY_DEFAULTS
 from convsel.problem.data_types import DataType
 from convsel.problem.enums import DataLayout
 from convsel.problem.infos import NO_ACTIVATION
@@ -21,11 +23,12 @@ from convsel.selection.constraints import Constraints
 from convsel.selection.job import Job
 from convsel.tuning.generated import typed
 
-_SIZES = {"batch": 1, "height": 1, "width": 1}
-_SIZES |= dict.fromkeys(("pad_top", "pad_bottom", "pad_left", "pad_right"), 0)
+_SIZES = {"batch": 1} | {names[0]: 1 for names in AXIS_FIELDS}
+_SIZES |= {pad: 0 for names in AXIS_FIELDS for pad in names[4:]}
+_SIZES |= dict.fromkeys(OUTPUT_PAD_FIELDS, 0)
 SIZE_FIELDS = tuple(_SIZES)
-"""What kernels take as arguments. Problems that differ only in these share their builds."""
-_WINDOW = ("dilation_h", "dilation_w", "stride_h", "stride_w", "kernel_h", "kernel_w")
+"""What kernels take as arguments. Problems that differ only in these mostly share their builds."""
+_WINDOW = [names[member] for member in (3, 2, 1) for names in AXIS_FIELDS]
 
 _Step = Callable[[ConvProblem], Iterator[dict[str, Any]]]
 
@@ -70,7 +73,7 @@ def _below(value: int, least: int) -> list[int]:
 
 
 def _smaller(name: str, least: int) -> _Step:
-    return lambda p: ({name: value} for value in _below(getattr(p, name), least))
+    return lambda p: ({name: value} for value in _below(getattr(p, name) or 0, least))
 
 
 def _fewer(name: str) -> _Step:
@@ -86,7 +89,13 @@ def _fewer_groups(p: ConvProblem) -> Iterator[dict[str, Any]]:
 def _plainer(p: ConvProblem) -> Iterator[dict[str, Any]]:
     floats = typed(p, DataType.F32).field_values()
     flags = {"act_info": NO_ACTIVATION, "enable_fast_math": False, "dynamic_weights": False}
-    for change in (floats | flags, flags, floats, {"data_layout": DataLayout.NCHW}):
+    planar = {"data_layout": DataLayout.NCHW.of_rank(len(p.axes))}
+    flat = {name: FAMILY_DEFAULTS[name] for name in (*AXIS_FIELDS[0], OUTPUT_PAD_FIELDS[0])}
+    flat["data_layout"] = p.data_layout.of_rank(2)
+    forms = (
+        {name: FAMILY_DEFAULTS[name]} for name in ("residual", "border", "gradient", "transposed")
+    )
+    for change in (floats | flags, flags, floats, planar, flat, *forms):
         if any(getattr(p, name) != value for name, value in change.items()):
             yield change
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from convsel.errors import ArgumentError, DeviceError, Fault, KernelFault
 from convsel.methods.registry import method_named
-from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.reference.accuracy import Contract
@@ -112,7 +111,7 @@ def _inexact(trial: Trial, job: Job, y: Array, contract: Contract) -> str | None
         not isinstance(trial.data, Path)
         and trial.data[0] == "integers"
         and not method_named(job.method).error_follows
-        and p.data_type in (DataType.F32, DataType.F16)
+        and not p.data_type.is_quantized
         and p.act_info.function is None
     )
     if promised and not np.array_equal(y, contract.expected.astype(y.dtype)):
@@ -125,9 +124,14 @@ def _prepared(problem: ConvProblem, data: Data) -> tuple[tuple[Array, ...], Cont
     if not isinstance(data, Path):
         tensors = hard_data(problem, *data)
         return tensors, Contract(problem, *tensors)
+    names = ["x", "w", "b", *["residual"] * problem.residual]
     try:
         with np.load(data) as stored:
-            x, w, b = (stored[name] for name in "xwb")
+            # NumPy's files have no name for bfloat16, and keep it as two raw bytes.
+            arrays = [stored[name] for name in names]
+            tensors = tuple(
+                a.view(problem.data_type.dtype) if a.dtype == "V2" else a for a in arrays
+            )
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise ArgumentError(f"cannot read the tensors in {data}: {error}") from None
-    return (x, w, b), Contract(problem, x, w, b)
+    return tensors, Contract(problem, *tensors)

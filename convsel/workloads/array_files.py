@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convsel.errors import ArgumentError
+from convsel.problem.data_types import DataType
 
 
 def read_array(path: Path) -> NDArray[Any]:
     """A .npy file, mapped and not loaded."""
     with _damage_named(path, ".npy array"):
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+        array = np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    # The format has no name for bfloat16, and NumPy saves it as two raw bytes.
+    return array.view(DataType.BF16.dtype) if array.dtype == "V2" else array
 
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:

@@ -62,7 +62,7 @@ def _map_problem(like: ConvProblem, kernel: int, channels: int) -> ConvProblem:
         pad_bottom=kernel // 2,
         pad_left=kernel // 2,
         pad_right=kernel // 2,
-        data_layout=like.data_layout,
+        data_layout=like.data_layout.of_rank(2),
         data_type=like.data_type,
         enable_fast_math=like.enable_fast_math,
     )

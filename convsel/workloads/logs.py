@@ -21,7 +21,7 @@ _ANY_NOTATION = re.compile(r"conv|dnn|miopen|src=|filters=|(?:ic|mb|g)\d|^\s*--"
 _WRAPPED = re.compile(r"\s*(-[A-Za-z_]|--\w+)\s+\w")
 _OUR_KEY = re.compile("src=|filters=", re.IGNORECASE)
 _OURS = re.compile(
-    r"(?:\b(?:\w+=[^\s\"'`]+|fast_math|dynamic_weights|transposed|\w+_gradient)\s+){0,20}"
+    r"(?:\b(?:\w+=[^\s\"'`]+|fast_math|dynamic_weights|transposed|residual|\w+_gradient)\s+){0,20}"
     r"(?:\b(?:src|filters)=\d+x|^(?:src|filters)=)[^#\"'`|;]*",
     re.IGNORECASE,
 )

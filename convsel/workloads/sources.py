@@ -17,6 +17,8 @@ from convsel.workloads.shape_files import has_header, read_table
 from convsel.workloads.text import MAX_TEXT_BYTES, decoded, read_text
 from convsel.workloads.workload import Entry, Skipped, Workload
 
+_OUR_WORD = re.compile(r"\w+=\S+|fast_math|dynamic_weights|transposed|residual|\w+_gradient")
+
 
 def read_sources(words: Sequence[str], sizes: Sizes) -> Workload:
     """Each word is a file, `-` for standard input, or all or part of a problem in some notation."""
@@ -50,7 +52,7 @@ def _rejoined(words: Sequence[str]) -> list[str]:
     """A shell splits an unquoted problem string at its spaces."""
     sources: list[str] = []
     for word in words:
-        part = re.fullmatch(r"\w+=\S+|fast_math|dynamic_weights", word) and not os.path.exists(word)
+        part = _OUR_WORD.fullmatch(word) and not os.path.exists(word)
         open_ended = sources and "=" in sources[-1] and not os.path.exists(sources[-1])
         if part and open_ended and not (word.startswith("src=") and "src=" in sources[-1]):
             sources[-1] += f" {word}"
@@ -75,12 +77,14 @@ def _read_argument(text: str) -> Workload:
     try:
         if "\n" in text.strip():
             raise ArgumentError("the text holds no convolution")
-        return Workload([Entry("", ConvProblem.parse(text))])
+        problem = ConvProblem.parse(text)
     except ArgumentError:
         found = read_lines(text)
         if found.entries or (found and "\n" in text.strip()):
             return found
         raise
+    found = read_lines(text)  # a command may ask for several passes
+    return found if len(found.entries) > 1 else Workload([Entry("", problem)])
 
 
 def _read_file(name: str, sizes: Sizes) -> Workload:

@@ -51,7 +51,7 @@ def test_a_report_is_self_contained_and_names_stay_text(cli, tmp_path):
         ("run.log", b"onednn_verbose,exec,cpu,reorder,jit\n", "holds no convolution"),
         ("shapes.csv", HEADER.replace("width", "notes").encode(), "lacks the column width"),
         ("shapes.csv", b"a,b\n1,2\n", "no header"),
-        ("only.log", b"MIOpenDriver conv -m trans\n", "transposed"),
+        ("only.log", b"MIOpenDriver conv -Z 1\n", "vectorised"),
         ("missing.csv", None, "no file"),
     ],
 )

@@ -76,7 +76,7 @@ def test_bench_says_that_it_checked(cli):
     assert "Checked: " not in cli("explain", L, "--device", "numpy")[1]
 
 
-@pytest.mark.parametrize(("line", "status"), [("conv -H", 2), ("conv -m trans", 0)])
+@pytest.mark.parametrize(("line", "status"), [("conv -H", 2), ("conv -Z 1", 0)])
 def test_the_exit_status_tells_unread_from_unsupported(cli, tmp_path, line, status):
     (log := tmp_path / "run.log").write_text(f"{L}\nMIOpenDriver {line}\n")
     code, out, errors = cli("explain", log, "--target", "cpu", "--json")

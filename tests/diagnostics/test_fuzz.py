@@ -1,21 +1,30 @@
 """The fuzzer passes the real kernels, and catches bugs planted in copies of them."""
 
 import json
+import math
+import re
 import subprocess
 import sys
 
 import pytest
 
 import convsel
+from convsel.diagnostics.fuzz import FORMS
+from convsel.diagnostics.fuzzing.campaign import Campaign
+from convsel.diagnostics.shrink import shrink
+from convsel.diagnostics.trials import Outcome, Trial
+from convsel.errors import Fault
+from convsel.problem.device_facts import NUMPY_FACTS
+from convsel.selection.constraints import Constraints
 from tests.cases import ROOT
 
 slow = pytest.mark.slow
-DENSE = {"variant": "direct_gpu_4x4", "data_type": "f32", "data_layout": "nhwc"}
+DENSE = {"variant": "direct_gpu_4x4", "data_type": "f32", "data_layout": "nhwc", "form": "plain"}
 BUGS = {
     "wrong border": (
         "direct/dense.cl",
-        "!checked || column_inside(conv, x + i * SW)",
-        "!checked || (x + i * SW > 0 && column_inside(conv, x + i * SW))",
+        "!checked || has_column(conv, x + i * SW)",
+        "!checked || (x + i * SW > 0 && has_column(conv, x + i * SW))",
         DENSE,
     ),
     "dropped last channel": (
@@ -34,21 +43,32 @@ BUGS = {
         "winograd/transforms.h",
         "for (int i = 0; i < POINTS_H; ++i) to[",
         "for (int i = j == 0; i < POINTS_H; ++i) to[",
-        {"method": "winograd", "variant": "_gpu_32x32", "data_type": "f32"},
+        {"method": "winograd", "variant": "_gpu_32x32", "data_type": "f32", "form": "plain"},
     ),
     "missing barrier": (
         "direct/rows.cl",
         "    SYNC();\n    PATCH_SPACE",
         "    PATCH_SPACE",
-        {"variant": "direct_rows_gpu_16x", "data_type": "f32"},
+        {"variant": "direct_rows_gpu_16x", "data_type": "f32", "form": "plain"},
     ),
 }
 
 
 def test_a_seed_fixes_the_run_and_the_command_reports_it(cli):
-    result = convsel.fuzz(cases=10, seed=3, device="numpy")
+    result = convsel.fuzz(cases=10, seed=3, form="plain", device="numpy")
     status, out, _ = cli(
-        "fuzz", "--cases", 10, "--seed", 3, "--device", "numpy", "--jobs", 2, "--json"
+        "fuzz",
+        "--cases",
+        10,
+        "--seed",
+        3,
+        "--form",
+        "plain",
+        "--device",
+        "numpy",
+        "--jobs",
+        2,
+        "--json",
     )
     assert result and (status, result.cases) == (0, 10) and result.runs >= 30
     assert json.loads(out)["variants"] == result.variants
@@ -58,8 +78,32 @@ def test_a_seed_fixes_the_run_and_the_command_reports_it(cli):
 
 
 def test_a_few_variants_of_each_layer_can_stand_for_all():
-    result = convsel.fuzz(cases=4, cases_per_layer=4, variants_per_layer=2, device="numpy")
+    result = convsel.fuzz(
+        cases=4, cases_per_layer=4, variants_per_layer=2, form="plain", device="numpy"
+    )
     assert result and list(result.variants.values()) == [4, 4]
+
+
+@pytest.mark.parametrize("form", ["3d", "transposed", "input_gradient", "border"])
+def test_the_cases_of_a_layer_keep_the_form_that_is_asked_for(form):
+    campaign = Campaign(0, FORMS[form], Constraints(), "", None, None, 1, math.inf)
+    problems = [case[0] for case in campaign.cases(0, 4, NUMPY_FACTS, simulated=True)]
+    word = {"3d": "layout=n(cdhw|dhwc)"}.get(form, form)
+    assert all(re.search(word, str(p)) for p in problems) and len(set(problems)) > 1
+
+
+def test_a_failure_sheds_the_forms_that_have_no_part_in_it():
+    text = "src=2x4x5x6x7 filters=6x2x3x3 pad=1,1,1,1,2,2 border=reflect layout=ndhwc residual"
+    trial = Trial(convsel.ConvProblem.parse(text), "gemm_numpy", ("random", 0), NUMPY_FACTS)
+    fault = Fault("wrong-result", "planted")
+
+    def attempt(trial):
+        return Outcome(
+            fault if trial.problem.border == "REFLECT" and trial.problem.pad_left else None
+        )
+
+    least = "src=1x1x1x1 filters=1x1x1 pad=0,0,1,0 border=reflect"
+    assert shrink(trial, fault, attempt, 10)[0].problem == convsel.ConvProblem.parse(least)
 
 
 @slow
@@ -116,7 +160,7 @@ def test_a_fault_of_the_device_alone_is_the_drivers(device, plant, monkeypatch):
     ],
 )
 def test_a_crash_or_a_hang_is_a_finding(device, plant, monkeypatch, statement, cause):
-    monkeypatch.setattr("convsel.diagnostics.fuzz._SHRINKING_SECONDS", 0)
+    monkeypatch.setattr("convsel.diagnostics.fuzzing.campaign._SHRINKING_SECONDS", 0)
     plant("direct/dense.cl", "    int pending = 0;", f"    int pending = 0; {statement}")
     (failure,) = convsel.fuzz(device=device, timeout=15, **DENSE).failures
     assert failure.cause.split()[0] in cause.split("|") and failure.report.exists()
@@ -125,10 +169,10 @@ def test_a_crash_or_a_hang_is_a_finding(device, plant, monkeypatch, statement, c
 @slow
 def test_the_debugger_stops_at_a_line_and_shows_variables_and_memory(device):
     lines = (ROOT / "cl_kernels/direct/rows.cl").read_text().splitlines()
-    line = next(n for n, text in enumerate(lines, 1) if "const Share own = {get_group_id" in text)
+    line = next(n for n, text in enumerate(lines, 1) if "const Share own = {group_index" in text)
     command = [sys.executable, "-m", "convsel", "debug", "src=1x2x5x7 filters=2x3x3"]
     command += ["--variant", "direct_rows_gpu_8x8x2", "--break", f"rows.cl:{line}"]
     typed = "print across\nlmem 1000000000000 4\ngmem 1000000000000 4\nquit\n"
     out = subprocess.run(command, input=typed, capture_output=True, text=True, cwd=ROOT).stdout
-    assert "Breakpoint 1 hit" in out and "get_group_id" in out and "across = 1" in out
+    assert "Breakpoint 1 hit" in out and "group_index" in out and "across = 1" in out
     assert out.count("1000000000000:") == 2

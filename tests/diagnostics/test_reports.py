@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -9,13 +10,14 @@ import pytest
 import convsel
 from convsel.errors import Fault
 from convsel.plan.plan import Launch
+from convsel.reference.hard_data import hard_data
 from convsel.runtime import reports
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from tests.cases import DATA, ROOT, data, problem
 
 P = problem("src=1x9x6x5 filters=10x3x3 pad=1,1,1,1", "nhwc")
-LOOP = "for (int ky = 0; ky < KH; ++ky)"
+LOOP = "for (int ky = 0; ky < KERNEL_ROWS; ++ky)"
 
 
 def run(device, **changed):
@@ -68,13 +70,28 @@ def test_checking_passes_good_runs_and_leaves_nothing(device, cache, monkeypatch
 def test_checking_catches_a_wrong_result_and_keeps_tensors_only_on_request(
     device, plant, monkeypatch, asked
 ):
-    plant("direct/dense.cl", LOOP, "for (int ky = 1; ky < KH; ++ky)")
+    plant("direct/dense.cl", LOOP, LOOP.replace("ky = 0", "ky = 1"))
     monkeypatch.setenv("CONVSEL_CHECK", "1")
     monkeypatch.setenv("CONVSEL_REPORT_TENSORS", str(int(asked)))
     with pytest.raises(convsel.KernelFault, match="outputs are wrong") as caught:
         run(device)
     assert (caught.value.report / "tensors.npz").exists() == asked
     with pytest.raises(convsel.KernelFault, match="outputs are wrong"):
+        convsel.replay(caught.value.report)
+
+
+@pytest.mark.parametrize("words", ["type=bf16 residual", "input_gradient"])
+def test_a_report_of_another_form_replays_its_tensors(device, plant, monkeypatch, words):
+    plant("direct/dense.cl", LOOP, LOOP.replace("ky = 0", "ky = 1"))
+    monkeypatch.setenv("CONVSEL_CHECK", "1")
+    monkeypatch.setenv("CONVSEL_REPORT_TENSORS", "1")
+    p = problem(f"src=1x9x6x5 filters=10x3x3 {words}", "nhwc")
+    tensors = dict(
+        zip(("src", "weights", "biases", "residual"), hard_data(p, "random", 0), strict=False)
+    )
+    with pytest.raises(convsel.KernelFault, match="outputs are wrong") as caught:
+        convsel.configure(p, method="direct", device=device).run(**tensors)
+    with pytest.raises(convsel.KernelFault, match=re.escape(caught.value.fault.error)):
         convsel.replay(caught.value.report)
 
 

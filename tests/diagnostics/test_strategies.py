@@ -50,3 +50,38 @@ def test_sums_of_hundreds_of_thousands_of_products_are_drawn():
     first = settings(phases=[Phase.generate], max_examples=300)
     p = find(testing.problems(max_flops=1e8), lambda p: p.filter_size > 200_000, settings=first)
     assert p.flops < 1e9 and not p.data_type.is_quantized
+
+
+@settings(max_examples=40)
+@given(testing.problems(max_flops=3e5, family=True, gradient=None), st.data())
+def test_every_numpy_method_holds_the_contract_on_the_whole_family(p, draws):
+    assert ConvProblem.parse(str(p)) == p
+    tensors = draws.draw(testing.tensors(p))
+    for each in convsel.explain(p, device="numpy").candidates:
+        others = dict(zip(("src", "weights", "biases", "residual"), tensors, strict=False))
+        y = convsel.configure(p, variant=each.variant, device="numpy").run(**others)
+        testing.assert_close(y, p, *tensors)
+
+
+@pytest.mark.parametrize("family", [False, True])
+def test_the_wider_family_is_drawn_only_on_request(family):
+    seen = set()
+
+    @settings(max_examples=200)
+    @given(testing.problems(family=family))
+    def note(p):
+        seen.update(p.field_values(), [p.data_type, p.gradient])
+
+    note()
+    wider = {
+        "depth",
+        "transposed",
+        "output_pad_w",
+        "border",
+        "residual",
+        "INPUT",
+        "WEIGHT",
+        "BF16",
+        "F64",
+    }
+    assert seen & wider == (wider if family else set())

@@ -1,8 +1,6 @@
 import pytest
 
 from convsel import ArgumentError, ConvProblem, UnsupportedError
-from convsel.problem.axis import Axis
-from convsel.problem.notations import benchdnn, miopen
 
 LOG = "onednn_verbose,v1,primitive,exec,cpu,{},jit:avx2,{},{},,alg:convolution_direct,{},0,25"
 PLAIN = "src_f32::blocked:abcd:f0 wei_f32::blocked:abcd:f0 bia_undef::undef::f0"
@@ -86,6 +84,33 @@ def logged(kind="convolution", direction="forward_inference", tensors=PLAIN):
             "MIOpenDriver convint8 -n 1",
             "src=1x3x32x32 filters=32x3x3 type=qasymm8_signed dst_type=s32",
         ),
+        ("ic1oc1id4kd1ih5kh2iw6kw3pw1", "src=2x1x4x5x6 filters=1x1x2x3 pad=0,0,0,0,1,1"),
+        (
+            "--dir=BWD_D --stag=axb ic4oc4id5kd3pd1",
+            "src=2x4x5x5x5 filters=4x3x3x3 pad=1,1,1,1,1,1 layout=ndhwc input_gradient",
+        ),
+        (logged("deconvolution"), f"{OURS} transposed"),
+        (logged(direction="backward_data"), f"{OURS} input_gradient"),
+        (logged("deconvolution", "backward_weights"), f"{OURS} transposed weight_gradient"),
+        (logged(tensors="diff_src_bf16::blocked:acdb:f0"), f"{OURS} layout=nhwc type=bf16"),
+        (f"--dir=bwd_w --dt=f64 {LAYER}", f"{OURS} type=f64 weight_gradient"),
+        ("--deconv ic4oc4ih4oh8kh2sh2", "src=2x4x4x4 filters=4x2x2 stride=2x2 transposed"),
+        (
+            "--deconv ic4oc6iw5ow10kw3sw2pw1",
+            "src=2x4x1x5 filters=6x1x3 stride=1x2 pad=0,0,1,1 transposed output_pad=0x1",
+        ),
+        (
+            f"MIOpenDriver conv {FLAGS} -m trans -u 2 -v 2 -Y 1",
+            f"{OURS} stride=2x2 transposed output_pad=1x0",
+        ),
+        (f"MIOpenDriver conv {FLAGS} -Y 1", OURS),
+        (f"MIOpenDriver convbfp16 {FLAGS} -F 4", f"{OURS} type=bf16 weight_gradient"),
+        (f"MIOpenDriver conv {FLAGS} -F 6", f"{OURS} input_gradient"),
+        (
+            f"MIOpenDriver conv {FLAGS} --spatial_dim 3 --in_d 7 --fil_d 2 --conv_stride_d 2"
+            " -I NDHWC -f NDHWC -O NDHWC",
+            "src=3x4x7x9x8 filters=6x2x3x3 stride=2x1x1 pad=0,0,1,1,1,1 layout=ndhwc",
+        ),
     ],
 )
 def test_other_notations_read_as_ours(text, ours):
@@ -95,23 +120,15 @@ def test_other_notations_read_as_ours(text, ours):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("ic1oc1id4kd1ih4kh1iw4kw1", "3-D"),
-        (logged("deconvolution"), "transposed"),
-        (logged(direction="backward_data"), "backward"),
-        (logged(tensors="src_bf16::blocked:abcd:f0"), "bf16"),
         (
             logged(tensors="src_u8::blocked:abcd:f0 wei_s8::blocked:a:f0 dst_f32::blocked:a:f0"),
             "mix",
         ),
-        ("--deconv ic4oc4ih4oh8kh2sh2", "transposed"),
-        (f"--dir=bwd_w {LAYER}", "weight gradient"),
-        ("MIOpenDriver conv -m trans -u 2 -v 2 -Y 1", "transposed"),
+        ("--deconv ic4oc4ih4oh12kh2sh2ph0", "past its last"),
+        ("MIOpenDriver convint8 -F 2", "backward pass of 8-bit"),
         ("MIOpenDriver convfp16 -U fp8", "fp8"),
-        ("MIOpenDriver conv --spatial_dim 3", "3-D"),
-        ("MIOpenDriver conv -F 6", "backward"),
         ("MIOpenDriver conv -Z 1 -L 4", "vectorised"),
         ("MIOpenDriver conv -I NHWC", "NCHW with NHWC"),
-        ("MIOpenDriver convbfp16 -n 1", "bfp16"),
     ],
 )
 def test_what_we_cannot_do_is_refused_by_name(text, cause):
@@ -146,12 +163,3 @@ def test_what_we_cannot_do_is_refused_by_name(text, cause):
 def test_mistakes_are_named(text, cause):
     with pytest.raises(ArgumentError, match=cause):
         ConvProblem.parse(text)
-
-
-def test_a_form_that_is_refused_is_still_read_whole():
-    (up,) = miopen.read_command("conv -m trans -H 5 -u 2 -p 1 -Y 1 -F 1")
-    assert up.transposed and up.axes[0] == Axis(5, 3, 2, 1, 1, 1) and up.output_pads == (1, 0)
-    (up,) = benchdnn.read_command("--deconv ic4oc4iw5ow10kw3sw2pw1")
-    assert up.transposed and up.axes == (Axis(5, 3, 2, 1, 1, 0),)
-    (cube,) = benchdnn.read_command("--dir=BWD_D ic4oc4id5kd3pd1")
-    assert cube.direction == "input_gradient" and cube.axes == (Axis(5, 3, 1, 1, 1, 1),) * 3

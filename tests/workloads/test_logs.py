@@ -29,6 +29,7 @@ MIOpenDriver conv -n 1 \\
 # src=1x1x1x1 filters=1x1x1
 ic2ih5oc2kh1n"stem"
 src=1x7x5x5 filters=1x1x1
+MIOpenDriver convfp8 -n 1
 """
 
 
@@ -36,13 +37,15 @@ def test_a_log_gives_each_layer_once_and_lists_the_rest():
     found = read_lines(LOG)
     assert [(each.name, each.count, each.problem.in_channels) for each in found.entries] == [
         ("line 3", 2, 4),
+        ("line 7", 1, 4),
+        ("line 8", 1, 4),
         ("line 10", 1, 5),
         ("stem", 1, 2),
         ("line 14", 1, 7),
     ]
+    assert found.entries[1].problem.transposed and found.entries[2].problem.gradient == "INPUT"
     assert [(each.name, each.reason[:12]) for each in found.skipped] == [
-        ("line 7", "a transposed"),
-        ("line 8", "a backward p"),
+        ("line 15", "the type fp8")
     ]
 
 
@@ -107,10 +110,17 @@ def test_a_bad_line_costs_that_line_only(bad):
     assert [(each.name, each.unread) for each in found.skipped] == [("line 2", True)]
 
 
-def test_the_backward_passes_of_a_command_are_named():
-    found = read_lines(DRIVER.replace("-F 1", "-F 0"))
-    assert len(found.entries) == 1 and not any(each.unread for each in found.skipped)
-    assert ["input" in each.reason for each in found.skipped] == [True, False]
+def test_each_pass_that_a_command_asks_for_is_a_layer():
+    command = DRIVER.replace("-F 1", "-F 0")
+    for found in (read_lines(command), read_sources([command], Sizes())):
+        assert [each.problem.gradient for each in found.entries] == [None, "INPUT", "WEIGHT"]
+
+
+@pytest.mark.parametrize("words", ["transposed input_gradient", "residual border=reflect"])
+def test_the_words_of_every_form_are_kept_wherever_they_stand(words):
+    expected = ConvProblem.parse(f"{L} {words}")
+    assert counts(f"layer 3: {words} {L}\n`{L} {words}`") == {expected: 2}
+    assert read_sources(f"{L} {words}".split(), Sizes()).entries[0].problem == expected
 
 
 def test_a_fused_depthwise_convolution_is_listed_too():
@@ -135,9 +145,9 @@ def test_benchdnns_files_include_each_other(tmp_path):
     (tmp_path / "shapes").write_text('ic2ih5oc2kh1n"a"\nic2ih5oc2kh3n"b"\n')
     (top := tmp_path / "top").write_text("--match=kh3 --dir=FWD_B,BWD_D --batch=shapes --batch=top")
     found = read_sources([str(top)], Sizes())
-    assert [each.name for each in found.entries] == ["b"]
-    assert [(each.name, each.unread) for each in found.skipped] == [("b", False), ("line 1", True)]
-    assert "includes itself" in found.skipped[1].reason
+    assert [(e.name, e.problem.gradient) for e in found.entries] == [("b", None), ("b", "INPUT")]
+    assert [(each.name, each.unread) for each in found.skipped] == [("line 1", True)]
+    assert "includes itself" in found.skipped[0].reason
 
 
 def test_a_descriptors_name_is_not_a_files():

@@ -87,17 +87,45 @@ def test_nothing_is_dropped(tmp_path):
     nodes = [
         helper.make_node("ConvTranspose", ["x", "w"], ["a"], "up"),
         helper.make_node("Conv", ["volume", "w3"], ["b"], "cube"),
+        helper.make_node("Conv", ["w4", "w4"], ["e"], "tesseract"),
         helper.make_node("Mystery", ["x"], ["c"]),
         helper.make_node("Conv", ["c", "w"], ["d"], "after"),
         helper.make_node("If", ["flag"], ["y"], then_branch=branch, else_branch=branch),
     ]
-    proto = model(nodes, [1, 3, 8, 8], w=(3, 3, 1, 1), volume=(1, 1, 4, 4, 4), w3=(1,) * 5, flag=())
+    proto = model(
+        nodes,
+        [1, 3, 8, 8],
+        w=(3, 3, 1, 1),
+        volume=(1, 1, 4, 4, 4),
+        w3=(1,) * 5,
+        w4=(1,) * 6,
+        flag=(),
+    )
     found = read(tmp_path, proto)
-    assert [each.name for each in found.entries] == ["in a branch"] * 2
-    causes = {"up": "transposed", "cube": "3-D", "after": "cannot be inferred"}
+    assert [each.name for each in found.entries] == ["up", "cube", *["in a branch"] * 2]
+    causes = {"tesseract": "4-D", "after": "cannot be inferred"}
     assert [each.name for each in found.skipped if causes[each.name] in each.reason] == list(causes)
-    assert [each.unread for each in found.skipped] == [False, False, True]
+    assert [each.unread for each in found.skipped] == [False, True]
     assert "Mystery" in found.skipped[-1].reason
+
+
+@pytest.mark.parametrize(
+    ("attributes", "words", "size"),
+    [
+        ({"pads": [1, 1], "output_padding": [1]}, "pad=0,0,1,1 output_pad=0x1", 10),
+        ({"auto_pad": "SAME_UPPER"}, "pad=0,0,0,1", 10),
+        ({"auto_pad": "SAME_LOWER"}, "pad=0,0,1,0", 10),
+        ({"output_shape": [12]}, "output_pad=0x1", 12),
+    ],
+)
+def test_a_transposed_convolution_is_read_and_so_is_the_next(tmp_path, attributes, words, size):
+    nodes = [
+        helper.make_node("ConvTranspose", ["x", "w"], ["a"], strides=[2], group=2, **attributes),
+        helper.make_node("Conv", ["a", "v"], ["y"]),
+    ]
+    up, after = read(tmp_path, model(nodes, [1, 4, 5], w=(4, 3, 3), v=(1, 6, 1))).entries
+    ours = f"src=1x4x1x5 filters=6x1x3 stride=1x2 groups=2 transposed {words}"
+    assert up.problem == convsel.ConvProblem.parse(ours) and after.problem.width == size
 
 
 def test_truncation_is_seen(tmp_path):

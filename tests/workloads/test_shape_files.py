@@ -1,6 +1,6 @@
 import pytest
 
-from convsel import ArgumentError
+from convsel import ArgumentError, ConvProblem
 from convsel.workloads.shape_files import MAX_ROWS, read_shapes, read_table
 from tests.cases import DATA, ROOT
 
@@ -89,13 +89,37 @@ def test_a_cell_may_span_lines_and_a_header_may_repeat():
 
 
 @pytest.mark.parametrize(
-    ("column", "plain", "other"),
-    [("transposed", "0", "TRUE"), ("direction", "fwd", "bwd_d"), ("type", "f32", "bf16")],
+    ("columns", "cells", "words"),
+    [
+        ("transposed,output_padding_h,output_pad_w", "TRUE,1,0", "transposed output_pad=1x0"),
+        ("direction", "bwd_d", "input_gradient"),
+        ("direction", "Backward weights", "weight_gradient"),
+        ("gradient,type", "weight,bfloat16", "weight_gradient type=bf16"),
+        ("padding_mode,residual", "reflect,yes", "border=reflect residual"),
+        ("direction,transposed,order,depthwise", "fwd,0,3,no", ""),
+    ],
 )
-def test_another_form_is_named_as_unsupported(column, plain, other):
-    text = f"{column},{CLEAN.splitlines()[0]}\n{plain},{ROW}{other},{ROW}"
-    found = read_table(text, "shapes.csv")
-    assert len(found.entries) == 1 and [each.unread for each in found.skipped] == [False]
+def test_columns_state_every_form_and_empty_cells_the_plain_one(columns, cells, words):
+    empty = "," * (columns.count(",") + 1)
+    text = f"{columns},{CLEAN.splitlines()[0]}\n{cells},{ROW}{empty}{ROW}"
+    other, plain = (each.problem for each in read_table(text, "shapes.csv").entries)
+    assert plain == ConvProblem.parse(ours := "src=1x3x8x9 filters=4x3x2 stride=2x1")
+    assert other == ConvProblem.parse(f"{ours} {words}")
+
+
+def test_a_table_may_hold_volumes_and_planes():
+    header = f"depth,kernel_d,stride_d,out_d,{CLEAN.splitlines()[0]}"
+    found = read_table(f"{header}\n7,3,2,3,{ROW},,,,{ROW}7,,,,{ROW}7,3,2,5,{ROW}", "shapes.csv")
+    assert [each.problem.dst_shape for each in found.entries] == [(1, 4, 3, 3, 8), (1, 4, 3, 8)]
+    assert ["kernel_d" in each.reason for each in found.skipped] == [True, False]
+    for wrong, cause in (("remark", "lacks the column stride_d"), ("strid_d", "is it stride_d")):
+        with pytest.raises(ArgumentError, match=cause):
+            read_table(f"{header.replace('stride_d', wrong)}\n7,3,2,3,{ROW}", "shapes.csv")
+
+
+def test_a_direction_that_names_no_single_pass_is_unread():
+    found = read_table(f"direction,{CLEAN.splitlines()[0]}\nbackward,{ROW}", "shapes.csv")
+    assert found.skipped[0].unread and "input_gradient" in found.skipped[0].reason
 
 
 def test_ceil_rounding_adds_trailing_pads():

@@ -1,4 +1,4 @@
-"""Conv, ConvInteger and QLinearConv, as operators of ONNX's reference evaluator."""
+"""Conv, ConvTranspose, ConvInteger and QLinearConv, as operators of ONNX's reference evaluator."""
 
 from dataclasses import replace
 from typing import Any
@@ -20,10 +20,19 @@ Array = NDArray[Any]
 
 
 class Conv(OpRun):  # type: ignore[misc]
-    """1-D and 2-D, in float32 or float16."""
+    """1-D to 3-D, in any floating-point type."""
 
     def _run(self, x: Array, w: Array, b: Array | None = None, **attributes: Any) -> tuple[Array]:
         problem = problem_of(x.shape, w.shape, attributes, data_type=data_type_of("X", x.dtype))
+        return (_convolve(problem, x, w, b),)
+
+
+class ConvTranspose(OpRun):  # type: ignore[misc]
+    """Likewise, with `output_padding` and `output_shape`."""
+
+    def _run(self, x: Array, w: Array, b: Array | None = None, **attributes: Any) -> tuple[Array]:
+        data_type = data_type_of("X", x.dtype)
+        problem = problem_of(x.shape, w.shape, attributes, transposed=True, data_type=data_type)
         return (_convolve(problem, x, w, b),)
 
 
@@ -66,7 +75,7 @@ class QLinearConv(OpRun):  # type: ignore[misc]
         return (stored.astype(y_zero_point.dtype),)
 
 
-OPS = [Conv, ConvInteger, QLinearConv]
+OPS = [Conv, ConvInteger, QLinearConv, ConvTranspose]
 
 
 def _integer_sums(

@@ -49,16 +49,18 @@ def read_descriptor(word: str, transposed: bool = False) -> Description:
     plain = Description(batch, values["ic"], values["oc"], groups, axes)
     if not transposed:
         return plain
-    # oneDNN has a negative trailing pad where others have an output pad.
-    extra = tuple(max(-axis.pad_after, 0) for axis in axes)
-    axes = tuple(axis._replace(pad_after=max(axis.pad_after, 0)) for axis in axes)
+    # oneDNN has no output pad, and takes it off the trailing pad. Most others state even pads.
+    gaps = (axis.pad_before - axis.pad_after for axis in axes)
+    extra = tuple(n if 0 < n < axis.stride else 0 for n, axis in zip(gaps, axes, strict=True))
+    axes = tuple(a._replace(pad_after=a.pad_after + n) for a, n in zip(axes, extra, strict=True))
     return replace(plain, axes=axes, transposed=True, output_pads=extra)
 
 
 def with_fused_depthwise(first: Description, post_ops: str) -> list[Description]:
     """A post-op such as `dw:k3s2p1` is a second convolution, of the first one's output."""
     found = re.search(r"\bdw[:_]k(\d{1,9})s([1-9]\d{0,8})p(\d{1,9})(?::([a-z]+\d+))?", post_ops)
-    if not found or first.direction != "forward" or not all(axis.stride for axis in first.axes):
+    plain = first.direction == "forward" and not first.transposed
+    if not (found and plain and all(axis.stride for axis in first.axes)):
         return [first]
     kernel, stride, pad = map(int, found.groups()[:3])
     axes = (Axis(axis.outputs, kernel, stride, 1, pad) for axis in first.axes)

@@ -36,7 +36,7 @@ _FUSION_FLAGS = _SHARED_FLAGS | _table(
     "F:fusion_mode m:activMode M:bnMode A:alpha B:beta G:gamma D:dot_graph"
 )
 _FUSION_WITHOUT_CONVOLUTION = 2
-_TYPES = {"": "f32", "fp32": "f32", "fp16": "f16", "int8": "s8"}
+_TYPES = {"": "f32", "fp32": "f32", "fp16": "f16", "bfp16": "bf16", "fp64": "f64", "int8": "s8"}
 _PASSES: dict[int, Direction] = {1: "forward", 2: "input_gradient", 4: "weight_gradient"}
 
 

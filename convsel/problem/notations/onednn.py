@@ -10,7 +10,7 @@ from convsel.problem.notations.description import Description, Direction
 PREFIX = r"(?:mkldnn|dnnl|onednn)_verbose,"
 
 _START = re.compile(rf"{PREFIX}|\b(?=(?:de)?convolution,[^,]*,(?:for|back)ward_)")
-_TENSOR = re.compile(r"\b(src_fused|src|wei|dst)[_:](?!fused)(\w+):\w*:\w*:(\w*)")
+_TENSOR = re.compile(r"\b(?:diff_)?(src_fused|src|wei|dst)[_:](?!fused)(\w+):\w*:\w*:(\w*)")
 _KINDS = ("convolution", "deconvolution")
 _DIRECTIONS: dict[str, Direction] = {
     "backward_data": "input_gradient",
@@ -64,7 +64,7 @@ def read_columns(columns: tuple[str, ...]) -> list[Description]:
         dst = tensors.get("src_fused") or tensors.get("dst") or (src,)
         types = src, tensors.get("wei", (src,))[0], dst[0]
     else:
-        old = re.search(r"\bfsrc:(\w+)", text)
+        old = re.search(r"\bf(?:diff_)?src:(\w+)", text)
         order, types = old[1] if old else "", _unstated_types(text)
     first = replace(
         descriptors.read_descriptor(columns[-1], transposed=columns[0] == "deconvolution"),

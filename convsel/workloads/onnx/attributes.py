@@ -11,12 +11,16 @@ from convsel.workloads.workload import described_problem
 
 
 def problem_of(
-    x: Sequence[int], w: Sequence[int], attributes: Mapping[str, Any], **more: Any
+    x: Sequence[int],
+    w: Sequence[int],
+    attributes: Mapping[str, Any],
+    transposed: bool = False,
+    **more: Any,
 ) -> ConvProblem:
     """`more` are further fields of the problem. The weights and output default to `data_type`."""
     if "data_type" in more:
         more = dict.fromkeys(("weights_type", "dst_type"), more["data_type"]) | more
-    return described_problem(description_of(x, w, attributes), **more)
+    return described_problem(description_of(x, w, attributes, transposed), **more)
 
 
 def description_of(
@@ -45,7 +49,8 @@ def description_of(
     strides, dilations = listed("strides", [1] * rank), listed("dilations", [1] * rank)
     extra = listed("output_padding", [0] * rank)
     axes = list(map(Axis, x[2:], kernel, strides, dilations, pads[:rank], pads[rank:]))
-    wanted = list(attributes.get("output_shape") or ())[-rank:] if transposed else []
+    stated = attributes.get("output_shape") if transposed else None
+    wanted = [] if stated is None else list(map(int, stated))[-rank:]
     for i, axis in enumerate(axes if mode != "NOTSET" or len(wanted) == rank else ()):
         if transposed:
             full = (axis.size - 1) * axis.stride + axis.span + extra[i]
@@ -53,7 +58,9 @@ def description_of(
         else:
             total = max(0, axis.span - 1 - (axis.size - 1) % max(axis.stride, 1))
         total = 0 if mode == "VALID" and not wanted else total
-        before = (total + (mode != "SAME_UPPER")) // 2
+        before = max(
+            0, (total + (mode != "SAME_UPPER")) // 2
+        )  # an output too long grows at its end
         axes[i] = axis._replace(pad_before=before, pad_after=total - before)
     filters = w[1] * groups if transposed else w[0]
     return Description(

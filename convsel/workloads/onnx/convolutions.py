@@ -7,6 +7,7 @@ from dataclasses import replace
 from onnx import TensorProto
 
 from convsel.errors import ArgumentError, UnsupportedError
+from convsel.problem.axis import Axis
 from convsel.problem.notations.description import Description
 from convsel.workloads.onnx.attributes import description_of
 from convsel.workloads.onnx.values import Step, Value
@@ -45,8 +46,7 @@ def operands(step: Step) -> tuple[Value, Value]:
     if node.op_type == "EPContext":
         raise ArgumentError("this part of the model is compiled, which hides its convolutions")
     if node.op_type not in _WEIGHTS_INPUT or node.domain not in _DOMAINS:
-        what = "a transposed convolution" if "Transpose" in node.op_type else "this operator"
-        raise UnsupportedError(f"{what} ({node.op_type}) is not supported")
+        raise UnsupportedError(f"this operator ({node.op_type}) is not supported")
     if len(node.input) <= _WEIGHTS_INPUT[node.op_type] or not node.output:
         raise ArgumentError("the node lacks its weights or its output")
     return step.inputs[0], step.inputs[_WEIGHTS_INPUT[node.op_type]]
@@ -70,15 +70,17 @@ def geometry(step: Step, x: Sequence[int], w: Sequence[int]) -> Description:
 
 
 def output(step: Step) -> Value | None:
-    """The result of a convolution that is not transposed, if its operands' shapes are known."""
+    """The result of a convolution, if its operands' shapes are known."""
     try:
         x, w = operands(step)
         found = x.shape and w.shape and geometry(step, x.shape, w.shape)
     except ArgumentError:
         return None
-    if not found or found.transposed or not all(axis.stride for axis in found.axes):
+    if not found or not all(axis.stride for axis in found.axes):
         return None
     sizes, filters = [axis.outputs for axis in found.axes], found.out_channels
+    if found.transposed:
+        sizes = list(map(Axis.transposed_outputs, found.axes, found.output_pads))
     shape = (*sizes, filters) if found.channels_last else (filters, *sizes)
     return Value.tensor(_output_type(step), (found.batch, *shape))
 

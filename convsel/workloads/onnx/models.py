@@ -82,12 +82,8 @@ def _entries(name: str, step: Step, runs: Counter[Shapes] | None) -> list[Entry]
 
 def _without_shape(step: Step, sampled: bool) -> ArgumentError:
     x, w = convolutions.operands(step)
-    if w.shape and len(w.shape) > 2:
-        # The weights alone show a form that is unsupported at any size.
-        transposed, rank = "Transpose" in step.node.op_type, len(w.shape) - 2
-        if transposed or rank > 2:
-            what = "transposed" if transposed else f"{rank}-D"
-            return UnsupportedError(f"a {what} convolution is not supported")
+    if w.shape and (rank := len(w.shape) - 2) > 3:  # unsupported at any size
+        return UnsupportedError(f"a {rank}-D convolution is not supported")
     lost = x if x.shape is None else w
     message = f"the shape of {step.node.input[step.inputs.index(lost)]!r} cannot be inferred"
     message += f" past {lost.obstacle}" if lost.obstacle else ""

@@ -1,84 +1,49 @@
-"""Hypothesis strategies for problems and their data."""
+"""`Draft`: drawing the fields of one problem."""
 
 import math
-import random
-from dataclasses import fields
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
-from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from convsel.errors import ArgumentError
+from convsel.problem.axis import AXIS_FIELDS, OUTPUT_PAD_FIELDS
 from convsel.problem.data_types import DataType
-from convsel.problem.enums import ActivationFunction, DataLayout
+from convsel.problem.enums import ActivationFunction, Border, DataLayout, Gradient
 from convsel.problem.infos import NO_ACTIVATION, ActivationLayerInfo, QuantizationInfo
 from convsel.problem.problem import ConvProblem
-from convsel.reference.hard_data import KINDS, Array, hard_data
 
 _STYLES = ("dense", "plain", "plain", "pointwise", "depthwise", "wide", "deep", "large", "signal")
 _LONG_DEPTHS = (1_000_000, 300_000, 100_000, 33_000)
 """The products in a sum of the style "long": past where the kernels carry their rounding over."""
-_LONG_TYPES = (None, "F32", "F16")
-"""Such sums of 8-bit products could leave int32."""
 _SRC_TYPES = ("F32", "F32", "F32", "F16", "F16", "QASYMM8", "QASYMM8_SIGNED")
 _WEIGHT_TYPES = (DataType.QASYMM8, DataType.QASYMM8_SIGNED, DataType.QSYMM8_PER_CHANNEL)
 
 _TINY_FLOPS = 1e6
 """Below this budget, as for a simulator, even one output of a large layer is too much."""
 
-_Value = TypeVar("_Value")
 
-
-def drawn(strategy: st.SearchStrategy[_Value], rng: random.Random) -> _Value:
-    """One example. Hypothesis starts with the simplest of all, so this is its second."""
-    examples: list[_Value] = []
-
-    @seed(rng.getrandbits(64))
-    @settings(
-        max_examples=2,
-        phases=[Phase.generate],
-        database=None,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(strategy)
-    def keep(example: _Value) -> None:
-        examples.append(example)
-
-    keep()
-    return examples[-1]
-
-
-def tensors(problem: ConvProblem) -> st.SearchStrategy[tuple[Array, ...]]:
-    """See `convsel.testing.tensors`."""
-    recipes = st.tuples(st.sampled_from(KINDS), st.integers(0, 2**32 - 1))
-    return recipes.map(lambda recipe: hard_data(problem, *recipe))
-
-
-def problems(max_flops: float, fixed: dict[str, Any]) -> st.SearchStrategy[ConvProblem]:
-    """See `convsel.testing.problems`."""
-    if unknown := fixed.keys() - {field.name for field in fields(ConvProblem)}:
-        raise ArgumentError(f"a ConvProblem has no field {min(unknown)!r}")
-    return st.composite(lambda draw: _Draft(draw, fixed, max_flops).problem())()
-
-
-class _Draft:
+class Draft:
     """A problem whose fields are drawn in turn, each within what the earlier ones allow."""
 
-    def __init__(self, draw: st.DrawFn, fixed: dict[str, Any], max_flops: float) -> None:
+    def __init__(
+        self, draw: st.DrawFn, fixed: dict[str, Any], max_flops: float, family: bool
+    ) -> None:
         self._draw, self._fixed, self._max_flops = draw, fixed, max_flops
+        self._family = family
         self._values: dict[str, Any] = {}
-        affords_long = (
-            max_flops >= 100 * max(_LONG_DEPTHS) and fixed.get("data_type") in _LONG_TYPES
+        # Long sums of 8-bit products could leave int32.
+        affords_long = max_flops >= 100 * max(_LONG_DEPTHS) and not _is_8_bit(
+            fixed.get("data_type")
         )
         self._style = draw(st.sampled_from(_STYLES + ("long",) * affords_long))
 
     def problem(self) -> ConvProblem:
+        """Draw them all."""
+        self._form()
         self._window()
         self._channels()
         self._types()
         self._sizes()
-        self._pick("data_layout", st.sampled_from([DataLayout.NCHW, DataLayout.NHWC]))
         for flag in ("enable_fast_math", "dynamic_weights"):
             self._pick(flag, st.sampled_from((False, False, False, True)))
         return ConvProblem(**self._values)
@@ -88,14 +53,46 @@ class _Draft:
         self._values[name] = self._draw(value) if isinstance(value, st.SearchStrategy) else value
         return self._values[name]
 
+    def _seldom(self, name: str, usual: Any, others: Sequence[Any], possible: bool = True) -> Any:
+        """A field of the wider family, which a plain problem has at its `usual` value."""
+        options = [usual] * 3 * len(others) + [*others] * (self._family and possible)
+        return self._pick(name, st.sampled_from(options))
+
+    def _form(self) -> None:
+        """Each part of the family is drawn only where those that are fixed allow it."""
+        fixed, style = self._fixed, self._style
+        layouts = st.sampled_from((DataLayout.NCHW, DataLayout.NHWC))
+        layout = DataLayout(self._pick("data_layout", layouts))
+        if "depth" in fixed:
+            volume = fixed["depth"] is not None
+        elif not (volume := "D" in layout or not fixed.keys().isdisjoint(AXIS_FIELDS[0])):
+            free = self._family and style not in ("long", "signal")
+            volume = free and self._draw(st.integers(0, 3)) == 3
+        self._axes = AXIS_FIELDS[not volume :]
+        floats = not _is_8_bit(fixed.get("data_type"))
+        bordered = fixed.get("border", Border.ZEROS) not in (Border.ZEROS, "zeros")
+        turned = self._seldom("transposed", False, [True], not bordered and style != "long")
+        fused = fixed.get("residual") or fixed.get("act_info", NO_ACTIVATION) != NO_ACTIVATION
+        gradients = [Gradient.WEIGHT] if bordered or style == "long" else [*Gradient]
+        gradient = self._seldom("gradient", None, gradients, floats and not fused)
+        spreads = turned or (gradient and Gradient(gradient) is Gradient.INPUT)
+        self._seldom("border", Border.ZEROS, [*Border][1:], not spreads)
+        self._seldom("residual", False, [True], floats and not gradient)
+
     def _window(self) -> None:
         style = self._style
         taps = {"pointwise": (1, 1), "large": (15, 15), "signal": (1, 200), "wide": (3, 3)}
         most = (taps | {"deep": (3, 3), "long": (60, 60)}).get(style, (7, 7))
         if self._max_flops < _TINY_FLOPS:
             most = (1, 9) if style == "signal" else (min(most[0], 3), min(most[1], 3))
-        free = style in ("dense", "depthwise", "wide")
-        for axis, limit in zip("hw", most, strict=True):
+        free = style in ("dense", "depthwise", "wide") or self._values["transposed"]
+        free = free or (style == "large" and self._family)  # for FFT by phases
+        limits = dict(zip("hw", most, strict=True))
+        if len(self._axes) == 3:
+            limits = {
+                axis: min(limits.get(axis, most[0]), 7 if style == "large" else 4) for axis in "dhw"
+            }
+        for axis, limit in limits.items():
             self._pick(
                 f"kernel_{axis}",
                 st.sampled_from((1, 2, 3, 3, 3, 4, 5))
@@ -108,7 +105,7 @@ class _Draft:
     def _channels(self) -> None:
         style = self._style
         some, whole = st.integers(1, 40), st.integers(1, 4).map(lambda n: 16 * n)
-        taps = self._values["kernel_h"] * self._values["kernel_w"]
+        taps = self._taps()
         long = st.sampled_from(_LONG_DEPTHS).map(lambda depth: min(depth // taps + 1, 40_000))
         ins, outs = {
             "long": (long, st.integers(1, 2)),
@@ -133,7 +130,10 @@ class _Draft:
                 self._values[name] = groups * self._draw(each)
 
     def _types(self) -> None:
-        types = _LONG_TYPES[1:] if self._style == "long" else _SRC_TYPES
+        v = self._values
+        types = _SRC_TYPES + ("BF16", "F64") * self._family
+        if self._style == "long" or v["gradient"] or v["residual"]:
+            types = tuple(each for each in types if not _is_8_bit(each))
         src = DataType(self._pick("data_type", st.sampled_from(types)))
         quantized = src.is_quantized
         weights = self._pick("weights_type", st.sampled_from(_WEIGHT_TYPES if quantized else [src]))
@@ -143,11 +143,11 @@ class _Draft:
         fused = st.builds(
             ActivationLayerInfo, st.sampled_from(ActivationFunction), parameter, parameter
         )
-        self._pick("act_info", st.just(NO_ACTIVATION) | (st.nothing() if dst == "S32" else fused))
+        bare = dst == "S32" or v["gradient"]
+        self._pick("act_info", st.just(NO_ACTIVATION) | (st.nothing() if bare else fused))
         if not quantized:
             return
-        v = self._values
-        depth = v["in_channels"] // v["groups"] * v["kernel_h"] * v["kernel_w"]
+        depth = v["in_channels"] // v["groups"] * self._taps()
         # Mostly a scale that spreads random sums over the output; sometimes one that saturates it.
         spread = st.sampled_from((1, 1, 0.3, 3, 0.001)).map(lambda f: f * depth**0.5 / 100)
         scale = st.integers(4, 16).map(lambda n: n / 1024)
@@ -170,27 +170,45 @@ class _Draft:
         offset = _offsets(data_type)
         return st.builds(QuantizationInfo, scale | per_channel(scale), offset | per_channel(offset))
 
+    def _taps(self) -> int:
+        return math.prod(self._values[names[1]] for names in self._axes)
+
     def _sizes(self) -> None:
-        v = self._values
+        v, rank = self._values, len(self._axes)
         batch = self._pick("batch", st.sampled_from((1, 1, 2, 3, 5)))
-        depth = v["in_channels"] // v["groups"] * v["kernel_h"] * v["kernel_w"]
+        depth = v["in_channels"] // v["groups"] * self._taps()
         pixels = self._max_flops / (2 * max(batch, 1) * v["out_channels"] * max(depth, 64))
-        side = max(1, min(70, math.isqrt(int(pixels))))
-        row = v["kernel_h"] == 1 and v["kernel_w"] > 15
-        plain = v["kernel_h"] == v["kernel_w"] == 1 and self._draw(st.integers(0, 3)) < 3
-        for axis, size, pads, most in (
-            ("h", "height", ("pad_top", "pad_bottom"), min(side, 2) if row else side),
-            ("w", "width", ("pad_left", "pad_right"), side * side // 2 + 1 if row else side),
-        ):
-            span = v[f"dilation_{axis}"] * (v[f"kernel_{axis}"] - 1) + 1
-            extent = self._pick(size, st.nothing()) if size in self._fixed else span
+        # A weight gradient's sums run over the pixels, so they are long on a large image.
+        largest = 20 if rank == 3 else 300 if v["gradient"] == Gradient.WEIGHT else 70
+        side = max(1, min(largest, int(pixels ** (1 / rank))))
+        sides = [side] * rank
+        if rank == 2 and v["kernel_h"] == 1 and v["kernel_w"] > 15:
+            sides = [min(side, 2), side * side // 2 + 1]
+        plain = self._taps() == 1 and self._draw(st.integers(0, 3)) < 3
+        for names, extra, most in zip(self._axes, OUTPUT_PAD_FIELDS[-rank:], sides, strict=True):
+            size, kernel, stride, dilation, *pads = names
+            span = v[dilation] * (v[kernel] - 1) + 1
             widest = 0 if plain else min(span + 1, most + 1)
+            if v["transposed"]:
+                room = (self._pick(size, st.integers(1, most)) - 1) * v[stride] + span - 1
+                room += self._pick(extra, st.integers(0, max(v[stride], v[dilation]) - 1))
+                for pad in pads:
+                    room -= self._pick(pad, st.integers(0, max(0, min(widest, room))))
+                continue
+            extent = self._pick(size, st.nothing()) if size in self._fixed else span
             before = self._pick(pads[0], st.integers(0, widest))
             least = max(0, span - extent - before)
             padding = before + self._pick(pads[1], st.integers(least, least + widest))
             if size not in self._fixed:
                 shortest = max(1, span - padding)
-                v[size] = self._draw(st.integers(shortest, shortest + most * v[f"stride_{axis}"]))
+                v[size] = self._draw(st.integers(shortest, shortest + most * v[stride]))
+
+
+def _is_8_bit(data_type: object) -> bool:
+    """Whether a type that is fixed is, or one that is drawn may be."""
+    if isinstance(data_type, st.SearchStrategy):
+        return True
+    return isinstance(data_type, str) and DataType(data_type).is_quantized
 
 
 def _offsets(data_type: DataType) -> st.SearchStrategy[int]:

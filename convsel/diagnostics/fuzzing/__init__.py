@@ -1,0 +1,1 @@
+"""The parts of the fuzzer: drawing problems, running a layer of them, and the result."""

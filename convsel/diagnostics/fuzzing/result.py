@@ -1,0 +1,78 @@
+"""What a run of the fuzzer covered and found."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from convsel.diagnostics.shrink import SIZE_FIELDS
+from convsel.problem.data_types import DataType
+from convsel.problem.enums import MethodName
+from convsel.problem.problem import ConvProblem
+
+
+@dataclass(frozen=True)
+class FuzzFailure:
+    """A minimal problem on which a variant fails, and its report on the machine that ran it."""
+
+    problem: ConvProblem
+    variant: str
+    cause: str
+    report: Path | None
+
+
+@dataclass(frozen=True)
+class FuzzResult:
+    """What a run of the fuzzer covered and found. It is true if nothing failed."""
+
+    cases: int = 0
+    variants: Mapping[str, int] = field(default_factory=dict)
+    """How often each variant ran."""
+    worst: Mapping[tuple[MethodName, DataType], float] = field(default_factory=dict)
+    """The worst error over the tolerance."""
+    failures: tuple[FuzzFailure, ...] = ()
+    tried: frozenset[ConvProblem] = field(default=frozenset(), repr=False)
+
+    @property
+    def problems(self) -> int:
+        """The number of distinct problems."""
+        return len(self.tried)
+
+    @property
+    def layers(self) -> int:
+        """The number of those that differ in more than their size, and so in their programs."""
+        return len({tuple(layer_of(problem).items()) for problem in self.tried})
+
+    @property
+    def runs(self) -> int:
+        """The number of variant runs."""
+        return sum(self.variants.values())
+
+    def __bool__(self) -> bool:
+        return not self.failures
+
+    def __str__(self) -> str:
+        lines = [f"{self.cases} cases, {self.runs} runs of {len(self.variants)} variants"]
+        lines += [f"{self.problems} distinct problems, of {self.layers} distinct layers"]
+        lines += ["Worst error over tolerance:"]
+        lines += [f"  {m:<9}{t:<15}{error:.3f}" for (m, t), error in sorted(self.worst.items())]
+        lines += ["Variants covered: " + ", ".join(sorted(self.variants))]
+        for each in self.failures:
+            lines += [f"FAILED {each.variant}: {each.cause}", f"  minimal problem: {each.problem}"]
+            lines += [f"  report: {each.report}"] * bool(each.report)
+        return "\n".join(lines + ["No failure."] * bool(self))
+
+
+def joined(a: FuzzResult, b: FuzzResult) -> FuzzResult:
+    """Both results as one."""
+    worst = {key: max(a.worst.get(key, 0), b.worst.get(key, 0)) for key in {*a.worst, *b.worst}}
+    variants = dict(Counter(a.variants) + Counter(b.variants))
+    return FuzzResult(
+        a.cases + b.cases, variants, worst, a.failures + b.failures, a.tried | b.tried
+    )
+
+
+def layer_of(problem: ConvProblem) -> dict[str, Any]:
+    """The fields that are no sizes."""
+    return {name: v for name, v in problem.field_values().items() if name not in SIZE_FIELDS}
