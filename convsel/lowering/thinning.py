@@ -117,7 +117,7 @@ def _copy(p: ConvProblem, facts: DeviceFacts) -> Plan:
 
 
 def thinned_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
-    """FFT's, for a small problem on a GPU."""
+    """FFT's, for a small problem on a GPU. A residual has no values between the strides."""
     dense_bytes = p.tensor_bytes["dst"] * math.prod(axis.stride for axis in p.axes)
-    if facts.kind == "gpu" and dense_bytes <= _MOST_DENSE_BYTES:
+    if facts.kind == "gpu" and not p.residual and dense_bytes <= _MOST_DENSE_BYTES:
         yield from map(Thinned, fft.METHOD.variants(_dense(p), facts))
