@@ -25,6 +25,7 @@ FORMS = {
         "src=1x4x6x5 filters=2x3x3 pad=2,2,2,2 border=reflect residual"
     ),
     f"{PLANE} --gradient input": "src=1x4x6x5 filters=2x3x3 input_gradient",
+    f"{PLANE} --gradient weight": "src=1x4x6x5 filters=2x3x3 weight_gradient",
 }
 
 
@@ -66,6 +67,7 @@ def test_a_form_is_inspected(cli, device, text):
             "--pad 2 --border circular",
         ),
         (f"{VOLUME} input_gradient", None),
+        (f"{VOLUME} weight_gradient", None),
     ],
 )
 def test_a_form_is_run_on_files(cli, tmp_path, monkeypatch, text, flags):

@@ -84,7 +84,7 @@ def test_a_few_variants_of_each_layer_can_stand_for_all():
     assert result and list(result.variants.values()) == [4, 4]
 
 
-@pytest.mark.parametrize("form", ["3d", "transposed", "input_gradient", "border"])
+@pytest.mark.parametrize("form", ["3d", "transposed", "weight_gradient", "border"])
 def test_the_cases_of_a_layer_keep_the_form_that_is_asked_for(form):
     campaign = Campaign(0, FORMS[form], Constraints(), "", None, None, 1, math.inf)
     problems = [case[0] for case in campaign.cases(0, 4, NUMPY_FACTS, simulated=True)]

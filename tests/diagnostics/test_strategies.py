@@ -53,7 +53,7 @@ def test_sums_of_hundreds_of_thousands_of_products_are_drawn():
 
 
 @settings(max_examples=40)
-@given(testing.problems(max_flops=3e5, family=True, gradient=None), st.data())
+@given(testing.problems(max_flops=3e5, family=True), st.data())
 def test_every_numpy_method_holds_the_contract_on_the_whole_family(p, draws):
     assert ConvProblem.parse(str(p)) == p
     tensors = draws.draw(testing.tensors(p))
