@@ -28,6 +28,11 @@ INLINE realV load_lanes(const Conv* conv, const long index, const bool aligned) 
 SELDOM realV gather(global const src_t* src, const int offset, const uint index, const uint step,
                     const int first, const int last) {
   real lanes[VEC];
+  if (CPU && first <= 0 && last >= VEC) {
+    UNROLL
+    for (int i = 0; i < VEC; ++i) lanes[i] = to_real(src + (int)(index + i * step), offset);
+    return LOAD(lanes);
+  }
   UNROLL
   for (int i = 0; i < VEC; ++i)
     lanes[i] = i >= first && i < last ? to_real(src + (int)(index + i * step), offset) : 0.0f;
@@ -41,14 +46,20 @@ INLINE realV gather_lanes(const Conv* conv, const int index, const int step, con
 }
 
 #if CPU
-// Every `step`-th of the `step * VEC` elements from `index` on, for a step of 1, 2 or 4.
+#define MAX_SHUFFLED_STEP 8
+
+// Every `step`-th of the `step * VEC` elements from `index` on, for a compile-time step.
 INLINE realV load_strided(const Conv* conv, const long index, const int step) {
-  realV line = load_lanes(conv, index, false);
-  if (step >= 2) line = (realV)(line.even, load_lanes(conv, index + VEC, false).even);
-  if (step < 4) return line;
-  const realV far = (realV)(load_lanes(conv, index + 2 * VEC, false).even,
-                            load_lanes(conv, index + 3 * VEC, false).even);
-  return (realV)(line.even, far.even);
+  realV lines[MAX_SHUFFLED_STEP];
+  UNROLL
+  for (int i = 0; i < MAX_SHUFFLED_STEP; ++i)
+    if (i < step) lines[i] = load_lanes(conv, index + i * VEC, false);
+  if (step == 1) return lines[0];
+  if (step == 2) return (realV)(lines[0].even, lines[1].even);
+  real lanes[VEC];
+  UNROLL
+  for (int i = 0; i < VEC; ++i) lanes[i] = ((real*)lines)[i * step];
+  return LOAD(lanes);
 }
 #endif
 
@@ -57,7 +68,7 @@ INLINE realV load_strided(const Conv* conv, const long index, const int step) {
 INLINE realV load_line(const Conv* conv, const int index, const int step, const int first,
                        const int last) {
 #if CPU
-  if ((step == 1 || step == 2 || step == 4) && index >= 0 && index <= src_size(conv) - step * VEC)
+  if (step <= MAX_SHUFFLED_STEP && index >= 0 && index <= src_size(conv) - step * VEC)
     return select((realV)0.0f, load_strided(conv, index, step),
                   CONVERT(MASK, (LANES >= first) & (LANES < last)));
 #endif

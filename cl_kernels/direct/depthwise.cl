@@ -1,5 +1,5 @@
 // DIRECT for NHWC with one filter per channel. A tile is TILE_H by TILE_W pixels of one vector of
-// channels. Each input pixel is loaded once and added to every output of the tile that sees it.
+// channels.
 //
 // packed: [vector of channels][tap][VEC].
 
@@ -7,33 +7,11 @@
 #include "common/store.h"
 #include "direct/cursor.h"
 
-#define TILE (TILE_H * TILE_W)
-#define PATCH_H ((TILE_H - 1) * SH + (KH - 1) * DH + 1)
-#define PATCH_W ((TILE_W - 1) * SW + (KW - 1) * DW + 1)
-
-// The tap through which an output sees the input `distance` after its window's start, or -1.
-INLINE int tap_at(const int distance, const int dilation, const int taps) {
-  return distance >= 0 && distance % dilation == 0 && distance / dilation < taps
-             ? distance / dilation
-             : -1;
-}
-
-INLINE void add_pixel(realV* tile, const realV value, global const realV* filter, const int dy,
-                      const int dx) {
-  UNROLL
-  for (int i = 0; i < TILE_H; ++i) {
-    const int ky = TILE_H == 1 ? dy / DH : tap_at(dy - i * SH, DH, KH);
-    if (TILE_H > 1 && ky < 0) continue;
-    UNROLL
-    for (int j = 0; j < TILE_W; ++j) {
-      const int kx = tap_at(dx - j * SW, DW, KW);
-      if (kx >= 0) tile[i * TILE_W + j] += value * filter[ky * KW + kx];
-    }
-  }
-}
+#define TAP_WEIGHTS(filter, tap) ((global const realV*)(filter))[tap]
+#include "direct/patch.h"
 
 // `checked` is compile-time. A CPU branches around padding; a GPU does better to add zeros.
-INLINE void add_row(const Conv* conv, realV* tile, global const realV* filter, const long index,
+INLINE void add_row(const Conv* conv, realV* tile, global const real* filter, const long index,
                     const int channels, const int left, const int dy, const bool row_exists,
                     const bool checked) {
   UNROLL
@@ -49,7 +27,7 @@ INLINE void add_row(const Conv* conv, realV* tile, global const realV* filter, c
 
 // Adds the patch that plane `z` has under a tile.
 INLINE void add_patch(const Conv* conv, realV* tile, sumV* totals, int* pending,
-                      global const realV* filter, const Cursor at, const int z) {
+                      global const real* filter, const Cursor at, const int z) {
   const int c = at.part * VEC, top = window_top(conv, at.y), left = window_left(conv, at.x);
 #if TILE_H == 1 && (CPU || KH > 5 || KW > 5)
   ROLLED
@@ -75,7 +53,7 @@ KERNEL void convolve(CONV_PARAMETERS) {
   const Conv conv = BIND_CONV;
   FOR_EACH_TILE(at, &conv, TILE_H, TILE_W, CEIL_DIV(GROUPS, VEC)) {
     const int c = at.part * VEC;
-    global const realV* filter = (global const realV*)packed + at.part * TAPS;
+    global const real* filter = packed + (long)at.part * TAPS * VEC;
     realV tile[TILE];
     sumV totals[TILE];
     CLEAR(tile, TILE);
@@ -83,7 +61,7 @@ KERNEL void convolve(CONV_PARAMETERS) {
     int pending = 0;
     ROLLED
     for (int kz = 0; kz < KD; ++kz)
-      add_patch(&conv, tile, totals, &pending, filter + kz * KH * KW, at,
+      add_patch(&conv, tile, totals, &pending, filter + kz * KH * KW * VEC, at,
                 window_front(&conv, at.n) + kz * DD);
     const Channels channels = channels_from(&conv, c);
     UNROLL

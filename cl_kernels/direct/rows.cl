@@ -37,7 +37,7 @@ INLINE void stage_patch(const Conv* conv, PATCH_SPACE realV* patch, const int im
   ROLLED
   for (int e = 0; e < ROW_VECTORS; ++e) {
     const int x = left + e % PHASE_VECTORS * VEC * SW + e / PHASE_VECTORS;
-    const long index = (long)row + x;
+    const long index = row + (long)x * SRC_X_STEP;
     realV* to = patch + e;
     if (BORDER && (last - first < PATCH_H || x < 0 || x + (VEC - 1) * SW >= conv->layer.width)) {
       ROLLED
@@ -48,14 +48,14 @@ INLINE void stage_patch(const Conv* conv, PATCH_SPACE realV* patch, const int im
     }
     int y = 0;
     for (; y < first; ++y) to[y * ROW_VECTORS] = 0.0f;
-    if (SRC_X_STEP == 1 && SW <= 2 && index >= 0 &&
-        index + (last - first - 1) * pitch + SW * VEC <= src_size(conv)) {
+    if (SW * SRC_X_STEP <= MAX_SHUFFLED_STEP && index >= 0 &&
+        index + (last - first - 1) * pitch + SW * SRC_X_STEP * VEC <= src_size(conv)) {
       const VECTOR(MASK) exists =
           CONVERT(MASK, REINTERPRET(uint, x + LANES * SW) < (uint)conv->layer.width);
       for (; y < last; ++y) {
         if (e == ROW_VECTORS - 1 || TILE_W > 1)
-          PREFETCH(conv->src + index + (y - first) * pitch + BLOCK_W * SW);
-        const realV line = load_strided(conv, index + (y - first) * pitch, SW);
+          PREFETCH(conv->src + index + (y - first) * pitch + BLOCK_W * SW * SRC_X_STEP);
+        const realV line = load_strided(conv, index + (y - first) * pitch, SW * SRC_X_STEP);
         to[y * ROW_VECTORS] = select((realV)0.0f, line, exists);
       }
     } else {

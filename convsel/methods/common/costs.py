@@ -16,6 +16,8 @@ MIB = 2**20
 _CORE_CACHE = (MIB // 2, 3 * MIB // 2)
 _SHARED_CACHE = (12 * MIB, 40 * MIB)
 WARP, LINE_BYTES, SECTOR_BYTES = 32, 128, 32
+MAX_SHUFFLED_STEP = 8
+"""A CPU loads elements up to this far apart as whole vectors; see cl_kernels/common/load.h."""
 
 
 def family(name: str, **counts: float) -> Costs:

@@ -1,11 +1,12 @@
 """DIRECT: slide the filters over the input, with no workspace.
 
-The dense kernel takes every problem. The depthwise and rows kernels take over where there are too
-few output channels per group to fill a vector.
+The dense kernel takes every problem. The depthwise, grouped and rows kernels take over where there
+are too few output channels per group to fill a vector.
 """
 
 from convsel.methods.direct.dense import dense_variants
 from convsel.methods.direct.depthwise import depthwise_variants
+from convsel.methods.direct.grouped import grouped_variants
 from convsel.methods.direct.in_numpy import NumpyDirect
 from convsel.methods.direct.rows import rows_variants
 from convsel.methods.method import Method
@@ -21,7 +22,7 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     depthwise = list(depthwise_variants(p, facts))
     # Beside the depthwise kernel, a CPU's dense one would use one lane of each vector.
     dense = [] if depthwise and facts.kind == "cpu" else dense_variants(p, facts)
-    return depthwise + rows_variants(p, facts) + dense
+    return [*depthwise, *grouped_variants(p, facts), *rows_variants(p, facts), *dense]
 
 
 METHOD = Method(ConvolutionMethod.DIRECT, _variants)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from convsel.methods.common import costs
-from convsel.methods.direct.tiles import MAX_UNROLLED, DirectVariant, edge_share, lines_touched
+from convsel.methods.direct.tiles import PatchVariant, edge_share, lines_touched
 from convsel.methods.multiply.panels import Panels
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div
@@ -23,12 +23,8 @@ _UNBRANCHED_PATCH = 48
 
 
 @dataclass(frozen=True)
-class Depthwise(DirectVariant):
-    """cl_kernels/direct/depthwise.cl, on `rows` by `columns` pixels of `lanes` channels."""
-
-    rows: int
-    columns: int
-    lanes: int
+class Depthwise(PatchVariant):
+    """cl_kernels/direct/depthwise.cl."""
 
     features = EVERY_FEATURE
 
@@ -36,11 +32,6 @@ class Depthwise(DirectVariant):
     def name(self) -> str:
         """The kernel's and the tile's."""
         return f"{self._kernel}_{self.rows}x{self.columns}"
-
-    def patch(self, p: ConvProblem) -> tuple[int, int]:
-        """The rows and columns of input that a tile loads."""
-        height = (self.rows - 1) * p.stride_h + p.span_h if self.rows > 1 else p.kernel_h
-        return height, (self.columns - 1) * p.stride_w + p.span_w
 
     def panels(self, p: ConvProblem) -> Panels:
         """A vector of channels each."""
@@ -85,13 +76,7 @@ class Depthwise(DirectVariant):
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """One launch."""
         planner = self.panels(p).planner(p, facts)
-        defines = {
-            "CPU": int(self.cpu),
-            "VEC": self.lanes,
-            "TILE_H": self.rows,
-            "TILE_W": self.columns,
-        }
-        program = planner.program("direct/depthwise.cl", defines)
+        program = planner.program("direct/depthwise.cl", self.defines)
         planner.run.append(planner.spread(program, "convolve", self._tiles(p)))
         return planner.plan()
 
@@ -100,8 +85,7 @@ class Depthwise(DirectVariant):
         return f"direct_depthwise_{'scalar_' * (self.lanes == 1)}{self.kind}"
 
     def _tiles(self, p: ConvProblem) -> int:
-        places = ceil_div(p.out_height, self.rows) * ceil_div(p.out_width, self.columns)
-        return p.out_planes * places * ceil_div(p.groups, self.lanes)
+        return self.places(p) * ceil_div(p.groups, self.lanes)
 
     def _scattering(self, p: ConvProblem, patch: int, own: int) -> Costs:
         """For a GPU's `own` work-items. Many loads at once take many registers."""
@@ -127,8 +111,5 @@ def depthwise_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
     # A GPU cannot load a vector that is not aligned, and then single channels coalesce far better.
     lanes = facts.vector_width if cpu else 1 if p.groups % 4 else 4
     for rows, columns in _TILES[facts.kind]:
-        variant = Depthwise(cpu, rows, columns, lanes)
-        height, width = variant.patch(p)
-        too_long = width > MAX_UNROLLED or (rows > 1 and height * width > 3 * MAX_UNROLLED)
-        if not (too_long or (cpu and rows * columns > facts.vector_registers * 2 // 3)):
+        if (variant := Depthwise(cpu, rows, columns, lanes)).suits(p, facts):
             yield variant

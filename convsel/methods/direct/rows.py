@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from convsel.methods.common import costs
-from convsel.methods.common.costs import LINE_BYTES, SECTOR_BYTES
+from convsel.methods.common.costs import LINE_BYTES, MAX_SHUFFLED_STEP, SECTOR_BYTES
 from convsel.methods.direct.tiles import MAX_UNROLLED, DirectVariant
 from convsel.methods.multiply.panels import Panels
 from convsel.plan.plan import Plan
@@ -76,7 +76,7 @@ class Rows(DirectVariant):
                 load=columns * rows_read * self.tile_w,
                 filter=columns * p.kernel_h * self.filters,
                 stage=staged,
-                gather=staged * (step not in (1, 2, 4)) * (1 if self.cpu else min(step, 8)),
+                gather=staged * self._gathering(step),
                 store=stores,
                 scatter=stores * (nhwc and p.out_channels > 1),
                 block=own * _planes(p),
@@ -110,6 +110,12 @@ class Rows(DirectVariant):
         else:
             planner.run.append(planner.groups(program, "convolve", blocks, self.threads))
         return planner.plan()
+
+    def _gathering(self, step: int) -> float:
+        """What lanes that lie `step` apart add to a load, in loads of one lane at a time."""
+        if self.cpu:
+            return 1 if step > MAX_SHUFFLED_STEP else (step - 1) / (4 * MAX_SHUFFLED_STEP)
+        return 0 if step in (1, 2, 4) else min(step, 8)
 
     def _blocks(self, p: ConvProblem) -> int:
         places = ceil_div(p.out_height, self.height) * ceil_div(p.out_width, self.width)

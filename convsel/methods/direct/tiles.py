@@ -1,10 +1,11 @@
-"""What DIRECT's three kernels have in common: tiles of outputs, on a CPU or on a GPU."""
+"""What DIRECT's kernels have in common: tiles of outputs, on a CPU or on a GPU."""
 
 from dataclasses import dataclass
 
 from convsel.methods.common.costs import LINE_BYTES, WARP
 from convsel.methods.multiply.panels import PanelVariant
 from convsel.plan.sizes import ceil_div
+from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
@@ -24,6 +25,42 @@ class DirectVariant(PanelVariant):
     def kind(self) -> str:
         """Which of the two."""
         return "cpu" if self.cpu else "gpu"
+
+
+@dataclass(frozen=True)
+class PatchVariant(DirectVariant):
+    """cl_kernels/direct/patch.h, on `rows` by `columns` pixels of `lanes` channels."""
+
+    rows: int
+    columns: int
+    lanes: int
+
+    @property
+    def defines(self) -> dict[str, int | str]:
+        """The tile's."""
+        return {
+            "CPU": int(self.cpu),
+            "VEC": self.lanes,
+            "TILE_H": self.rows,
+            "TILE_W": self.columns,
+        }
+
+    def patch(self, p: ConvProblem) -> tuple[int, int]:
+        """The rows and columns of input that a tile loads."""
+        height = (self.rows - 1) * p.stride_h + p.span_h if self.rows > 1 else p.kernel_h
+        return height, (self.columns - 1) * p.stride_w + p.span_w
+
+    def places(self, p: ConvProblem) -> int:
+        """The tiles that cover one vector of channels."""
+        down, across = ceil_div(p.out_height, self.rows), ceil_div(p.out_width, self.columns)
+        return p.out_planes * down * across
+
+    def suits(self, p: ConvProblem, facts: DeviceFacts) -> bool:
+        """Whether the patch is short enough to unroll, and a CPU has the registers."""
+        height, width = self.patch(p)
+        if width > MAX_UNROLLED or (self.rows > 1 and height * width > 3 * MAX_UNROLLED):
+            return False
+        return not self.cpu or self.rows * self.columns <= facts.vector_registers * 2 // 3
 
 
 def edge_share(p: ConvProblem, tile_width: int) -> float:

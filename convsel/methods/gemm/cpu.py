@@ -43,7 +43,7 @@ class StagedGemm(BlockedMultiply):
             run = p.group_in_channels * (p.kernel_w if p.groups == p.dilation_w == 1 else 1)
             runs = passes * (p.filter_size // run)
             return costs.family(name, run=runs, run_vector=runs * ceil_div(run, lanes))
-        if p.stride_w not in (1, 2, 4):
+        if p.stride_w > costs.MAX_SHUFFLED_STEP:
             return costs.family(name, gathered=passes * p.filter_size)
         width = math.prod(p.out_sizes) if is_pointwise(p) else p.out_width
         lines = passes * p.filter_size * ceil_div(width, lanes) / width
