@@ -7,10 +7,8 @@
 #include "common/conv.h"
 
 #if QUANTIZED
-typedef intV sumV;
 #define TO_SUM(value) CONVERT(int, value)
 #else
-typedef realV sumV;
 #define TO_SUM(value) (value)
 #endif
 

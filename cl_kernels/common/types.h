@@ -25,8 +25,10 @@ typedef VECTOR(DST_STORAGE) dstV;
 
 #if QUANTIZED
 typedef int bias_t;
+typedef intV sumV;
 #else
 typedef src_t bias_t;
+typedef realV sumV;
 
 INLINE real load_real(global const src_t* from) {
 #if SRC_TYPE == F16

@@ -8,12 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convsel.methods.common.planner import PACKING_DEFINES, Planner
+from convsel.methods.multiply.cpu_packing import (
+    WeightPlaces,
+    packing_launch,
+    packing_program,
+    padded,
+)
+from convsel.plan.plan import Launch
 from convsel.plan.sizes import round_up
 from convsel.plan.steps import Array, Product, Step, departure
 from convsel.plan.variant import Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import offsets_of
+
+_BLOCK_ROWS = 144
+"""What a CPU's work-item packs of a panel: whole vectors of a 3x3 kernel, in the first cache."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +94,9 @@ class Panels(NamedTuple):
     def planner(self, p: ConvProblem, facts: DeviceFacts) -> Planner:
         """A plan that so far only packs these."""
         planner = Planner(p, facts, self.size)
+        if facts.kind == "cpu":
+            planner.prepare.append(self._on_cpu(planner))
+            return planner
         defines: dict[str, int | str] = {
             **self.format.defines,
             "NR": self.width,
@@ -96,6 +109,18 @@ class Panels(NamedTuple):
         count = self.size // self.format.weight_bytes
         planner.prepare.append(planner.each(program, "pack_weights", count))
         return planner
+
+    def _on_cpu(self, planner: Planner) -> Launch:
+        p = planner.problem
+        starts, sources = WeightPlaces.of(p)
+        sources = padded(sources, self.channels)
+        sources = (sources.transpose(3, 0, 2, 1) if self.by_column else sources).ravel()
+        sources = padded(sources, self.depth)
+        order = np.argsort(sources, kind="stable")
+        program = packing_program(p, planner.facts.vector_width, "multiply/cpu_pack.cl", {})
+        sizes = {"filters": self.filters, "width": self.width, "depth": self.depth}
+        rows = np.column_stack([sources[order], order])
+        return packing_launch(planner, program, starts, rows, block=_BLOCK_ROWS, **sizes)
 
 
 class PanelVariant(Variant):
@@ -132,7 +157,11 @@ class PanelVariant(Variant):
 def compared_panels(step: Step, axes: str, expected: Array) -> Product:
     """What a launch has packed. `expected` is (..., depth, filter), and panels pad both."""
     *outer, depth, filters = expected.shape
-    values = _read_panels(step.read("packed"), step.launch.program.defines, step.operands.problem)
+    defines = step.launch.program.defines
+    if defines["CPU"]:
+        width, rows = step.launch.integers("width", "depth")
+        defines = {"FORMAT": FLOATS.define, "NR": width, "PACK_DEPTH": rows}
+    values = _read_panels(step.read("packed"), defines, step.operands.problem)
     values = values.reshape(*outer, -1, *values.shape[1:])
     joined = values.swapaxes(-3, -2).reshape(*outer, values.shape[-2], -1)
     padded = np.zeros(joined.shape)

@@ -4,12 +4,21 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from convsel.methods.common import costs
+from convsel.methods.common.planner import Planner
 from convsel.methods.multiply.cpu import (
     CHUNK_DEPTH,
     RegisterTile,
     Split,
     split_work,
+)
+from convsel.methods.multiply.cpu_packing import (
+    WeightPlaces,
+    packing_launch,
+    packing_program,
+    padded,
 )
 from convsel.methods.multiply.panels import (
     FLOATS,
@@ -29,6 +38,8 @@ STREAMED_BLOCK_ROWS = 32
 """Tiles in a block for the multiply to hide the fetch of weights from the shared cache; from main
 memory, twice as many."""
 _TRANSFORM_COST = 8
+_STAGED_VECTORS = 576
+"""Of weights, on their way to be transformed: 16 channels of the widest 3x3 panel."""
 
 
 class _Blocks(NamedTuple):
@@ -66,6 +77,29 @@ class FusedWinograd(WinogradVariant):
     def panel(self, p: ConvProblem) -> tuple[int, int, PanelFormat]:
         """As wide as the tile."""
         return self.tile.width, self.depth(p), FLOATS.holding(p)
+
+    def planner(self, p: ConvProblem, facts: DeviceFacts) -> Planner:
+        """A plan that so far only packs the panels, by cl_kernels/winograd/cpu_pack.cl."""
+        planner, tile, depth = Planner(p, facts, self.packed_bytes(p)), self.tile, self.depth(p)
+        taps = p.kernel_h * p.kernel_w
+        block = min(tile.lanes, _STAGED_VECTORS // (taps * tile.vectors))
+        starts, sources = WeightPlaces.of(p)
+        sources = padded(sources, self.plane_channels(p)).transpose(0, 3, 1, 2).ravel()
+        order = np.lexsort((sources, np.arange(len(sources)) // (block * taps)))
+        rows = np.column_stack([sources[order], order % (block * taps)])
+        defines = {"KH": p.kernel_h, "KW": p.kernel_w, "STAGED": _STAGED_VECTORS}
+        program = packing_program(
+            p, tile.lanes, "winograd/cpu_pack.cl", self.tiling.defines | defines
+        )
+        sizes = {
+            "filters": p.group_out_channels,
+            "width": tile.width,
+            "depth": depth,
+            "block": block,
+        }
+        sizes["group_panels"] = ceil_div(p.group_out_channels, tile.width)
+        planner.prepare.append(packing_launch(planner, program, starts, rows, **sizes))
+        return planner
 
     def plane_channels(self, p: ConvProblem) -> int:
         """No vector has channels of two planes."""
