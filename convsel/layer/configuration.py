@@ -154,7 +154,7 @@ class Configuration(Arguments):
                     parameter.replace(values)
         self.prepare()
         if self.problem.gradient is Gradient.WEIGHT:
-            inputs = (src_array, self._held("weights"))
+            inputs = (src_array, self._held("weights")) if self.problem.batch else self._no_images()
         self.executor.run(inputs, (dst_array,), is_watched(out))
         return handed_back(out)
 
@@ -199,6 +199,13 @@ class Configuration(Arguments):
             assert self.weights.unread is not None
             return self.weights.unread
         return self.executor.array("bias" if name == "biases" else name, self.infos[name])
+
+    def _no_images(self) -> tuple[AnyArray, AnyArray]:
+        """An empty batch has a weight gradient, of zeros. Its job is that of one image."""
+        p = self.job.problem
+        return np.zeros(p.src_shape, p.data_type.dtype), np.zeros(
+            p.weights_shape, p.data_type.dtype
+        )
 
     def _residual(self, given: object) -> AnyArray:
         if not self.problem.residual:
