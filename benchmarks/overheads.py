@@ -62,6 +62,18 @@ def first_run() -> float:
     return time.perf_counter() - start
 
 
+def first_calls(together: bool, layout: DataLayout) -> float:
+    """Seconds to start the device, and to configure and run each of ResNet-50's layers."""
+    shapes = read_shapes(Path(__file__).parent / "shapes/networks.csv")
+    problems = [replace(s.problem, data_layout=layout) for s in shapes if s.name == "resnet50"]
+    tensors = [[np.ones(s, np.float32) for s in (p.src_shape, p.weights_shape)] for p in problems]
+    start = time.perf_counter()
+    layers = convsel.configure_all(problems) if together else map(convsel.configure, problems)
+    for layer, (x, w) in zip(layers, tensors, strict=True):
+        layer.run(x, weights=w)
+    return time.perf_counter() - start
+
+
 def in_new_processes(name: str, count: int) -> list[Any]:
     """A measurement in new processes: the first on an empty cache, the others on its warm one."""
     command = [sys.executable, "-m", "benchmarks.overheads", "--only", name]
@@ -186,8 +198,12 @@ def streaming_gain() -> float:
 def main() -> None:
     """The command."""
     parser = argparse.ArgumentParser("python -m benchmarks.overheads", description=__doc__)
-    single = {
+    single: dict[str, Callable[[], object]] = {
         "first-run": first_run,
+        "model": partial(first_calls, True, DataLayout.NCHW),
+        "model-nhwc": partial(first_calls, True, DataLayout.NHWC),
+        "layers": partial(first_calls, False, DataLayout.NCHW),
+        "layers-nhwc": partial(first_calls, False, DataLayout.NHWC),
         "tuning": tuning_time,
         "queries": query_times,
         "nan": nan_costs,
@@ -198,6 +214,9 @@ def main() -> None:
         return
     cold, *warm = in_new_processes("first-run", 4)
     print(f"configure and first run: {cold:.2f} s cold, {statistics.median(warm):.3f} s warm")
+    for name, way in (("model", "by configure_all"), ("layers", "one by one")):
+        cold, again = in_new_processes(name, 2)
+        print(f"ResNet-50's layers {way}: {cold:.1f} s cold, {again:.1f} s warm")
     print(f"NORMAL tuning on an empty cache: {in_new_processes('tuning', 1)[0]:.1f} s")
     queries = 1e3 * np.array(in_new_processes("queries", 9))
     for name, times in (("best", queries.min(axis=0)), ("median", np.median(queries, axis=0))):

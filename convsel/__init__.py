@@ -31,6 +31,7 @@ from convsel.layer.functional import (
     conv_transpose3d,
 )
 from convsel.layer.queries import Status, explain, get_convolution_method, validate
+from convsel.layer.together import configure_all
 from convsel.problem.data_types import DataType
 from convsel.problem.enums import (
     ActivationFunction,
@@ -100,6 +101,7 @@ __all__ = [
     "WorkerError",
     "calculate_same_pad",
     "configure",
+    "configure_all",
     "conv1d",
     "conv2d",
     "conv3d",

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from convsel.errors import Fault
 from convsel.plan.plan import KEPT, Buffer, Plan, Role, View
 from convsel.problem.infos import TensorInfo
+from convsel.runtime.devices.builds import build_ahead
 from convsel.runtime.devices.device import OpenCLDevice, device_errors, take_back
 from convsel.runtime.devices.memory import Scratch, allocate
 from convsel.runtime.executors.executor import Blame, Executor, unreported
@@ -33,6 +34,7 @@ class OpenCLExecutor(Executor):
 
     def __init__(self, device: OpenCLDevice, plan: Plan, blame: Blame = unreported) -> None:
         self._device, self._queue, self._plan, self._blame = device, device.queue, plan, blame
+        build_ahead(device, [plan])
         self._launcher = Launcher(device, blame, plan.paced)
         self._staging: dict[str, Scratch] = {}
         self._regions: dict[View, cl.Buffer] = {}
