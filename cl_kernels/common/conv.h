@@ -66,13 +66,17 @@ typedef struct {
 #include "common/positions.h"
 #include "common/transposed.h"
 
+INLINE int weight_index(const Conv* conv, const int filter, const int c, const int tap) {
+#if TRANSPOSED
+  return transposed_weight_index(conv, filter, c, tap);
+#else
+  return filter * DEPTH + (NHWC ? tap * CIN + c : c * TAPS + tap);
+#endif
+}
+
 // One original weight, less its offset.
 INLINE real load_weight(const Conv* conv, const int filter, const int c, const int tap) {
-#if TRANSPOSED
-  const int index = transposed_weight_index(conv, filter, c, tap);
-#else
-  const int index = filter * DEPTH + (NHWC ? tap * CIN + c : c * TAPS + tap);
-#endif
+  const int index = weight_index(conv, filter, c, tap);
 #if QUANTIZED
   return conv->weights[index] - conv->terms[WEIGHT_OFFSETS + filter];
 #else

@@ -22,7 +22,6 @@ kernel void pack_weights(CONV_PARAMETERS) {
   real value = 0.0f;
   if (own < PACK_FILTERS && tap < TAPS && c < CIN) {
     value = load_weight(&conv, filter, c, tap);
-    if (FORMAT == BYTE_FRAGMENTS) value += terms[WEIGHT_OFFSETS + filter];
   }
   put_weight(packed, panel, NR, k, column, value);
 }

@@ -121,10 +121,19 @@ INLINE int dst_index(const Conv* conv, const int n, const int c, const int y, co
   return (((image * DST_CHANNELS + c) * planes + (n - image * planes)) * height + y) * width + x;
 }
 
+// Tensor cores are so quick that testing each tap counts. For them, a small kernel gets a bit for
+// each of its planes, rows and columns that is in the padding.
+#if defined(TENSOR_CORES) && BORDER == ZEROS && KD + KH + KW <= 32
+#define PADDING_IN_BITS 1
+#else
+#define PADDING_IN_BITS 0
+#endif
+
 // The window of one output, in the input's channels from some `c` on.
 typedef struct {
   int front, top, left;
   int index;  // of its start if the border is zeros, and otherwise of the image's
+  uint outside;
 } Window;
 
 INLINE Window window_of(const Conv* conv, const Pixel at, const int c) {
@@ -132,6 +141,15 @@ INLINE Window window_of(const Conv* conv, const Pixel at, const int c) {
   window.index =
       src_index(conv, image_of(conv, at.n), c, BORDER ? 0 : src_row(conv, window.front, window.top),
                 BORDER ? 0 : window.left);
+#if PADDING_IN_BITS
+  UNROLL
+  for (int i = 0; i < KW + KH + KD; ++i) {
+    const bool within = i < KW        ? column_inside(conv, window.left + i * DW)
+                        : i < KW + KH ? row_inside(conv, window.top + (i - KW) * DH)
+                                      : plane_inside(conv, window.front + (i - KW - KH) * DD);
+    window.outside |= (uint)!within << i;
+  }
+#endif
   return window;
 }
 
@@ -141,6 +159,11 @@ INLINE bool find_tap(const Conv* conv, const Window window, const uint tap, uint
   const int dz = planes_to_row(tap / KW), dy = rows_to_row(tap / KW), dx = columns_to_tap(tap);
   *row = BORDER ? src_row(conv, window.front + dz, window.top + dy) : src_row(conv, dz, dy);
   *column = BORDER ? src_column(conv, window.left + dx) : dx;
+  if (PADDING_IN_BITS) {
+    const uint plane = VOLUME ? 1u << KW + KH + tap / (KH * KW) : 0;
+    return !(window.outside &
+             (1u << tap % KW | 1u << KW + (KD > 1 ? tap / KW % KH : tap / KW) | plane));
+  }
   return has_pixel(conv, window.front + dz, window.top + dy, window.left + dx);
 }
 

@@ -4,8 +4,15 @@
 #include "common/epilogue.h"
 #include "common/transpose.h"
 
+#ifdef TENSOR_CORES
+#include "nvidia/pairs.h"
+#endif
+
 INLINE dstV to_stored(const sumV value) {
-#if DST_TYPE == F16
+#if defined(TENSOR_CORES) && VEC == 8 && !QUANTIZED
+  return as_ushort8((uint4)(rounded_pair(value.s01), rounded_pair(value.s23),
+                            rounded_pair(value.s45), rounded_pair(value.s67)));
+#elif DST_TYPE == F16
   ushort bits[VEC];
   STORE_HALVES(value, 0, (half*)bits);
   return LOAD(bits);

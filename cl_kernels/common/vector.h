@@ -1,4 +1,4 @@
-// Vectors of VEC lanes (1, 4, 8 or 16), so that one source serves every SIMD width.
+// Vectors of VEC lanes (1, 2, 4, 8 or 16), so that one source serves every SIMD width.
 //
 // CPU is 1 where a work-item is a whole thread that should loop over much work, and 0 where many
 // small work-items run side by side. DOUBLES is 1 where `real`, the type of all arithmetic, is
@@ -37,6 +37,7 @@
 #define LOAD_HALVES JOIN(vload_half, VEC)
 #define STORE_HALVES JOIN(JOIN(vstore_half, VEC), _rte)
 #define LANES JOIN(LANES_, VEC)
+#define LANES_2 ((int2)(0, 1))
 #define LANES_4 ((int4)(0, 1, 2, 3))
 #define LANES_8 ((int8)(LANES_4, LANES_4 + 4))
 #define LANES_16 ((int16)(LANES_8, LANES_8 + 8))

@@ -15,7 +15,7 @@ INLINE Window window_at(const Conv* conv, const int group, const int pixel) {
 INLINE bool locate(const Conv* conv, const Window* window, const uint k, int* index) {
   const uint tap = TAPS == 1 ? 0 : k / CIN;
   const bool exists = locate_tap(conv, *window, tap, k - tap * CIN, index);
-  return k < DEPTH && (POINTWISE || exists);
+  return (PACK_DEPTH == DEPTH || k < DEPTH) && (POINTWISE || exists);
 }
 
 #ifdef BK

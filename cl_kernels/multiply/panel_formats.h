@@ -28,6 +28,13 @@ INLINE uint rounded_to_bits(const float value, const int bits) {
   return (as_uint(value) + (isfinite(value) ? dropped / 2 + 1 : 0)) & ~dropped;
 }
 
+// The pair (w, wl) of SPLIT_FRAGMENTS.
+INLINE uint split_pair(const float value) {
+  const float low = value - as_float(rounded_to_bits(value, 19));
+  return rounded_to_bits(value, 16) >> 16 | rounded_to_bits(low, 16);
+}
+
+// For the formats of four bytes. nvidia/pack.cl copies the bits of the others.
 INLINE void put_weight(global real* packed, const size_t panel, const int width, const int k,
                        const int filter, const real value) {
 #if FORMAT == FLOAT_ROWS
@@ -45,14 +52,7 @@ INLINE void put_weight(global real* packed, const size_t panel, const int width,
   const size_t load = (step * (width / 8) + tile) / TILES_PER_LOAD * 32 + lane;
   global uint* word = (global uint*)packed + 4 * load + tile % TILES_PER_LOAD * 2 + byte % 32 / 16;
 #endif
-#if FORMAT == HALF_FRAGMENTS
-  vstore_half(value, k % 2, (global half*)word);
-#elif FORMAT == BYTE_FRAGMENTS
-  ((global uchar*)word)[k % 4] = (int)value;
-#else
   word[0] = rounded_to_bits(value, 19);
-  if (FORMAT == SPLIT_FRAGMENTS)
-    word[2] = rounded_to_bits(value, 16) >> 16 | rounded_to_bits(value - as_float(word[0]), 16);
-#endif
+  if (FORMAT == SPLIT_FRAGMENTS) word[2] = split_pair(value);
 #endif
 }

@@ -13,4 +13,5 @@ INLINE bool locate_left(const Conv* conv, const Matrices* matrices, const Row* r
   return exists || QUANTIZED;
 }
 
+#define ROWS_ARE_WINDOWS (!POINTWISE)
 #include "nvidia/tensor_tiles.h"

@@ -7,8 +7,21 @@
 
 // Starts copying 16 bytes to shared memory, or zeros if not `exists`.
 INLINE void copy_async(const uint to, global const void* from, const bool exists) {
-  __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-                   "r"(exists ? 16 : 0));
+  __asm__ volatile(
+      "{ .reg .pred p; setp.eq.u32 p, %2, 0;"
+      " cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }" ::"r"(to),
+      "l"(from), "r"((uint)exists));
+}
+
+// The value that another lane of the warp has.
+INLINE uint of_lane(const uint value, const uint lane) {
+  uint other;
+  __asm__ volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(value), "r"(lane));
+  return other;
+}
+
+INLINE void prefetch_line(global const void* address) {
+  __asm__ volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
 // What to copy for a quantized zero, from PADDING_PIECES of the input's offset. Copies pass the
@@ -62,7 +75,7 @@ INLINE void multiply_add(int* sums, const uint4 left, const uint2 right) {
 }
 #elif FORMAT == HALF_FRAGMENTS
 INLINE void multiply_add(float* sums, const uint4 left, const uint2 right) {
-  MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f", sums, left, right);
+  MMA("m16n8k16.row.col.f32." HALF_TYPE "." HALF_TYPE ".f32", "+f", sums, left, right);
 }
 #else
 // TF32 reads the upper 19 bits of each float.

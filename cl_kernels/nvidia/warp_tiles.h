@@ -1,6 +1,9 @@
 // The kernel of nvidia/tensor_tiles.h on `mma.sync`. A work-group computes one block, and every
 // warp both copies and multiplies.
 
+#define PANEL_MEMORY local
+#include "nvidia/fragments.h"
+
 #define THREADS (32 * (BM / WARP_M) * (BN / WARP_N))
 #define KEPT_STAGES (STEPS < STAGES ? STEPS : STAGES)
 #define AHEAD (STAGES - 1)
@@ -9,64 +12,6 @@
 // format is accurate enough for that to matter soon, and integers are exact.
 #define TENSOR_CHUNK (FORMAT == SPLIT_FRAGMENTS ? 256 : 16384)
 #define FLUSHES (!QUANTIZED && STEPS * STAGE_DEPTH > TENSOR_CHUNK)
-
-#if FORMAT == SPLIT_FRAGMENTS
-INLINE uint remainder_pair(const uint bits) {
-  const float high = as_float(bits & 0xffffe000u);
-  return bf16_pair(as_float(bits) - high, high);
-}
-#endif
-
-// 32 bytes of depth.
-INLINE void multiply_fragments(Sums* sums, const uint4* left, local const uint4* right) {
-#if FORMAT == SPLIT_FRAGMENTS
-  uint4 pairs[M_TILES];
-  UNROLL
-  for (int i = 0; i < M_TILES; ++i)
-    pairs[i] = (uint4)(remainder_pair(left[i].x), remainder_pair(left[i].y),
-                       remainder_pair(left[i].z), remainder_pair(left[i].w));
-#endif
-  UNROLL
-  for (int j = 0; j < N_TILES; j += TILES_PER_LOAD) {
-    const uint4 both = right[j / TILES_PER_LOAD * 32];
-    UNROLL
-    for (int i = 0; i < M_TILES; ++i)
-      multiply_add(sums->products + 4 * (i * N_TILES + j), left[i], both.lo);
-    UNROLL
-    for (int i = 0; i < M_TILES; ++i) {
-#if FORMAT == SPLIT_FRAGMENTS
-      multiply_add_bf16(sums->products + 4 * (i * N_TILES + j), pairs[i], both.hi);
-#else
-      multiply_add(sums->products + 4 * (i * N_TILES + j + 1), left[i], both.hi);
-#endif
-    }
-#if QUANTIZED
-    multiply_add(sums->of_filters + 4 * j, (uint4)0x01010101, both.lo);
-    multiply_add(sums->of_filters + 4 * j + 4, (uint4)0x01010101, both.hi);
-#endif
-  }
-#if QUANTIZED && HAS_WEIGHT_OFFSETS
-  UNROLL
-  for (int i = 0; i < M_TILES; ++i) multiply_add(sums->of_rows + 4 * i, left[i], (uint2)0x01010101);
-#endif
-}
-
-// Splitting Inf leaves NaN, whatever the true product. A lane that has one redoes all its outputs.
-INLINE void repair(const Conv* conv, const Matrices* matrices, const Sums* sums, const int slice,
-                   const int first_row, const int first_column) {
-#if FORMAT == SPLIT_FRAGMENTS && PARTS == 1
-  float probe = 0.0f;
-  UNROLL
-  for (int e = 0; e < SUMS; ++e) probe += sums->products[e] * 0.0f;
-  if (probe == 0.0f) return;
-  ROLLED
-  for (int e = 0; e < SUMS; ++e) {
-    const int row = first_row + e / (2 * N_TILES) * 8, own = e % (2 * N_TILES);
-    const int c = first_column + own / VEC * 4 * VEC + own % VEC;
-    if (row < matrices->rows && c < COUT) recompute_result(conv, matrices, slice, row, c);
-  }
-#endif
-}
 
 // WINOGRAD's transforms look after their own.
 #if FORMAT == SPLIT_FRAGMENTS && !defined(TRANSFORMED_OPERANDS)

@@ -11,15 +11,18 @@
 #define SM_90A "//sm_90a "
 
 #define SUMS_4(s) "+f"((s)[0]), "+f"((s)[1]), "+f"((s)[2]), "+f"((s)[3])
-#define SUMS_16(s) SUMS_4(s), SUMS_4((s) + 4), SUMS_4((s) + 8), SUMS_4((s) + 12)
-#define SUMS_OF_64(s) SUMS_16(s), SUMS_16((s) + 16)
+#define SUMS_OF_32(s) SUMS_4(s), SUMS_4((s) + 4), SUMS_4((s) + 8), SUMS_4((s) + 12)
+#define SUMS_OF_64(s) SUMS_OF_32(s), SUMS_OF_32((s) + 16)
+#define SUMS_OF_96(s) SUMS_OF_64(s), SUMS_OF_32((s) + 32)
 #define SUMS_OF_128(s) SUMS_OF_64(s), SUMS_OF_64((s) + 32)
+#define SUMS_OF_160(s) SUMS_OF_128(s), SUMS_OF_32((s) + 64)
+#define SUMS_OF_192(s) SUMS_OF_128(s), SUMS_OF_64((s) + 64)
 #define SUMS_OF_256(s) SUMS_OF_128(s), SUMS_OF_128((s) + 64)
 #define TEXT_(x) #x
 #define TEXT(x) TEXT_(x)
 
 #if FORMAT == HALF_FRAGMENTS
-#define WGMMA_TYPES "k16.f32.f16.f16"
+#define WGMMA_TYPES "k16.f32." HALF_TYPE "." HALF_TYPE
 #define WGMMA_OPTIONS "1, 1, 1, 0, 0"
 #else
 #define WGMMA_TYPES "k8.f32.tf32.tf32"
@@ -75,15 +78,19 @@ INLINE void wait_for_signal(const uint signal, const uint phase) {
   } while (!ended);
 }
 
-// Starts the multiply of one stage.
+// Starts the multiply of one stage, for M_TILES times 64 rows.
 INLINE void start_multiply(float* sums, const uint left, const uint right) {
   __asm__ volatile(SM_90A "wgmma.fence.sync.aligned;" ::: "memory");
   UNROLL
   for (int part = 0; part < 4; ++part) {
-    ulong a = describe_operand(left) + 2 * part, b = describe_operand(right) + 2 * part;
-    __asm__ volatile(SM_90A "wgmma.mma_async.sync.aligned.m64n" TEXT(BN) WGMMA_TYPES
-                     " {" SUM_OPERANDS "}, %0, %1, " WGMMA_OPTIONS ";"
-                     : "+l"(a), "+l"(b), JOIN(SUMS_OF_, BN)(sums));
+    UNROLL
+    for (int i = 0; i < M_TILES; ++i) {
+      ulong a = describe_operand(left) + 2 * part + i * (64 * 128 / 16);
+      ulong b = describe_operand(right) + 2 * part;
+      __asm__ volatile(SM_90A "wgmma.mma_async.sync.aligned.m64n" TEXT(BN) WGMMA_TYPES
+                       " {" SUM_OPERANDS "}, %0, %1, " WGMMA_OPTIONS ";"
+                       : "+l"(a), "+l"(b), JOIN(SUMS_OF_, BN)(sums + i * BN / 2));
+    }
   }
   __asm__ volatile(SM_90A "wgmma.commit_group.sync.aligned;" ::: "memory");
 }
@@ -95,5 +102,6 @@ INLINE void start_multiply(float* sums, const uint left, const uint right) {
 // Waits for all, and keeps the compiler from reading a sum any earlier.
 INLINE void finish_multiplies(float* sums) {
   WAIT_FOR_MULTIPLIES(0);
-  __asm__ volatile("" : JOIN(SUMS_OF_, BN)(sums));
+  UNROLL
+  for (int i = 0; i < M_TILES; ++i) __asm__ volatile("" : JOIN(SUMS_OF_, BN)(sums + i * BN / 2));
 }

@@ -12,4 +12,5 @@ INLINE bool locate_left(const Conv* conv, const Matrices* matrices, const Row* r
 INLINE void recompute_result(const Conv* conv, const Matrices* matrices, const int slice,
                              const int row, const int c) {}
 
+#define ROWS_ARE_WINDOWS 0
 #include "nvidia/tensor_tiles.h"

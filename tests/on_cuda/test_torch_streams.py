@@ -23,6 +23,16 @@ def test_a_result_is_of_the_inputs_kind_and_layout(torch, tensors, close):
     close(layer.run(), x, w, b)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+def test_a_residual_is_read_in_place_in_every_type(torch, tensors, dtype):
+    x, w, b = (each.to(getattr(torch, dtype)) for each in tensors)
+    x = x.contiguous(memory_format=torch.channels_last)
+    plain = torch.conv2d(x.double(), w.double(), b.double())
+    residual = torch.randn_like(plain, dtype=x.dtype)
+    y = convsel.conv2d(x, w, b, residual=residual)
+    torch.testing.assert_close(y, (plain + residual).to(x.dtype), rtol=0.01, atol=0.01)
+
+
 def test_views_and_overlaps_go_through_scratch(torch, tensors, close):
     x, w, b = tensors
     shifted = torch.randn(x.numel() + 1, device="cuda")[1:].view(x.shape)

@@ -71,6 +71,15 @@ def _streaming(name: str, read: float, written: int, units: int, cpu: bool) -> C
     )
 
 
+def exposed(p: ConvProblem, facts: DeviceFacts, hidden: float) -> float:
+    """The bytes of a GPU's tensors beyond the `hidden` ones, which move during its arithmetic."""
+    moved = (
+        p.tensor_bytes["src"] / max(1, p.stride_h / p.kernel_h) / max(1, p.stride_w / p.kernel_w)
+    )
+    moved += p.tensor_bytes["dst"]
+    return max(0, moved * (0.4 + 0.6 * shared_misses(moved)) / facts.compute_units - hidden)
+
+
 def per_unit(count: int, facts: DeviceFacts) -> int:
     """How many of `count` equal jobs the busiest compute unit gets."""
     return -(-count // facts.compute_units)

@@ -1,7 +1,7 @@
 """DIRECT: slide the filters over the input, with no workspace.
 
-The dense kernel takes every problem. The depthwise, grouped and rows kernels take over where there
-are too few output channels per group to fill a vector.
+The dense kernel takes every problem. The others take over where there are too few output channels
+per group to fill a vector.
 """
 
 from convsel.methods.direct.dense import dense_variants
@@ -9,6 +9,7 @@ from convsel.methods.direct.depthwise import depthwise_variants
 from convsel.methods.direct.grouped import grouped_variants
 from convsel.methods.direct.in_numpy import NumpyDirect
 from convsel.methods.direct.rows import rows_variants
+from convsel.methods.direct.strips import strip_variants
 from convsel.methods.method import Method
 from convsel.plan.variant import Variant
 from convsel.problem.device_facts import DeviceFacts
@@ -19,7 +20,7 @@ from convsel.problem.problem import ConvProblem
 def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     if facts.kind == "numpy":
         return [NumpyDirect()]
-    depthwise = list(depthwise_variants(p, facts))
+    depthwise = [*depthwise_variants(p, facts), *strip_variants(p, facts)]
     # Beside the depthwise kernel, a CPU's dense one would use one lane of each vector.
     dense = [] if depthwise and facts.kind == "cpu" else dense_variants(p, facts)
     return [*depthwise, *grouped_variants(p, facts), *rows_variants(p, facts), *dense]

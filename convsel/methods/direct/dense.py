@@ -14,6 +14,9 @@ from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
+_HIDING_PRODUCTS = 8
+"""The multiply-adds that a GPU's compute unit does while a byte comes from main memory."""
+
 
 @dataclass(frozen=True)
 class Dense(DirectVariant):
@@ -59,6 +62,9 @@ class Dense(DirectVariant):
             + (() if self.cpu else _scattering(p, tile, parts, own))
             + costs.streaming(name, p, facts)
         )
+        if not self.cpu:
+            hidden = loads * tile.width / _HIDING_PRODUCTS
+            work += costs.family(name, exposed=costs.exposed(p, facts, hidden))
         return Demand(work, packed)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:

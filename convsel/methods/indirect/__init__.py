@@ -2,6 +2,7 @@
 
 from convsel.methods.indirect.cpu import MAX_ROWS, TableMultiply
 from convsel.methods.indirect.in_numpy import NumpyIndirect
+from convsel.methods.indirect.patches import patch_variants
 from convsel.methods.indirect.staged import staged_variants
 from convsel.methods.method import Method
 from convsel.methods.multiply.cpu import (
@@ -19,7 +20,8 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         return [NumpyIndirect()]
     if facts.kind == "cpu":
         return [TableMultiply(t) for t in register_tiles(facts, p.group_out_channels, MAX_ROWS)]
-    return implicit_variants(p, facts, pointwise=False) + staged_variants(p, facts)
+    in_place = implicit_variants(p, facts, pointwise=False) + patch_variants(p, facts)
+    return in_place + staged_variants(p, facts)
 
 
 METHOD = Method(ConvolutionMethod.INDIRECT, _variants)

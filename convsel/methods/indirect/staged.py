@@ -4,17 +4,17 @@ import math
 from dataclasses import dataclass
 
 from convsel.methods.common import costs
-from convsel.methods.multiply.group_tile import GroupTile
-from convsel.methods.multiply.panels import Panels, PanelVariant
+from convsel.methods.multiply.implicit import in_parts
+from convsel.methods.multiply.panels import PIECE_BYTES, Panels, PanelVariant
 from convsel.methods.multiply.tensor_cores import (
-    PIECE_BYTES,
+    TensorTile,
     input_format,
     is_copyable,
     padding_table,
     tensor_tiles,
 )
 from convsel.plan.plan import Plan
-from convsel.plan.sizes import Rounds, round_up
+from convsel.plan.sizes import FLOAT_BYTES, Rounds, ceil_div, round_up
 from convsel.plan.steps import Product, Step, departure
 from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
@@ -32,7 +32,9 @@ _FEWEST_FILTERS = 8
 class StagedMultiply(PanelVariant):
     """cl_kernels/nvidia/staged.cl, on as many whole images at a time as the workspace holds."""
 
-    tile: GroupTile
+    tile: TensorTile
+    parts: int = 1
+    """The work-groups that share the depth of each block."""
 
     features = EVERY_FEATURE
     method = ConvolutionMethod.INDIRECT
@@ -41,8 +43,8 @@ class StagedMultiply(PanelVariant):
 
     @property
     def name(self) -> str:
-        """The kernel's and the tile's."""
-        return f"indirect_staged_{self.tile.name}"
+        """The kernel's, the tile's, and the parts after a `k`."""
+        return f"indirect_staged_{self.tile.name}" + f"k{self.parts}" * (self.parts > 1)
 
     @property
     def family(self) -> object:
@@ -53,49 +55,74 @@ class StagedMultiply(PanelVariant):
         """The channels are padded to whole pieces, as the input's are."""
         tile = self.tile
         length = PIECE_BYTES // tile.panel_format.input_bytes
-        return Panels.of(p, tile.columns, tile.depth, tile.panel_format, channel_multiple=length)
+        depth = tile.depth * self.parts
+        return Panels.of(p, tile.columns, depth, tile.panel_format, channel_multiple=length)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """The multiply, and the copy's way to memory and back."""
         tile, panels, units = self.tile, self.panels(p), facts.compute_units
         size, pixels = tile.panel_format.input_bytes, math.prod(p.out_sizes)
-        rounds, image_bytes = self._rounds(p, panels, budget)
+        rounds, image_bytes, partial = self._rounds(p, panels, budget)
         held, staged = rounds.capacity * image_bytes, p.batch * image_bytes / units
-        rows, depth = Rounds(p.out_pixels, rounds.capacity * pixels), panels.channels * p.taps
+        rows, slices = Rounds(p.out_pixels, rounds.capacity * pixels), p.groups * self.parts
+        depth = ceil_div(panels.channels * p.taps, self.parts)
         blocks = sum(
-            times * costs.per_unit(tile.blocks(count, p.group_out_channels, p.groups), facts)
+            times * costs.per_unit(tile.blocks(count, p.group_out_channels, slices), facts)
             for count, times in rows.lengths()
         )
         outputs, planar = p.out_pixels * p.out_channels / units, not p.channels_last
+        name = "staged_wgmma" if tile.format.warpgroups else "staged_nvidia"
+        loads = blocks * tile.rows * depth * size
         work = (
-            tile.work_in_rounds(rows, p.group_out_channels, p.groups, depth, facts)
+            tile.work_in_rounds(rows, p.group_out_channels, slices, depth, facts)
             + costs.family(
-                "staged_nvidia",
-                load=blocks * tile.rows * depth * size,
+                name,
+                load=loads,
+                refetched=loads * costs.shared_misses(held),
+                shared_refetched=loads * costs.shared_misses(held) * (self.parts > 1),
+                gathered=staged * (not planar),
+                **tile.fetching(p, facts, blocks, depth, panels.channels * size),
                 staged=staged,
                 spilled=staged * costs.shared_misses(held),
                 scattered=outputs * planar,
                 ragged_store=outputs
                 * (not planar and p.group_out_channels * size % PIECE_BYTES > 0),
             )
-            + costs.streaming("staged_nvidia", p, facts, panels.size)
+            + costs.streaming(name, p, facts, panels.size)
         )
-        return Demand(work, panels.size, held, 2 * rounds.number)
+        if partial:
+            work += costs.family("parts_gpu", added=p.batch * partial / units)
+        launches = (3 if partial else 2) * rounds.number
+        return Demand(work, panels.size, held + rounds.capacity * partial, launches)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """Two launches a round."""
-        tile, panels = self.tile, self.panels(p)
-        planner, (rounds, image_bytes) = panels.planner(p, facts), self._rounds(p, panels, budget)
-        padding = planner.constant("padding", padding_table(p))
-        staged = planner.scratch("staged", rounds.capacity * image_bytes)
-        depth = panels.channels * p.taps
-        program = tile.program(planner, "nvidia/staged.cl", depth, PACK_CHANNELS=panels.channels)
+        """Two launches a round, and then the sum of any parts."""
+        tile, parts, panels = self.tile, self.parts, self.panels(p)
+        planner, (rounds, image_bytes, partial) = (
+            panels.planner(p, facts),
+            self._rounds(p, panels, budget),
+        )
+        buffers = {
+            "padding": planner.constant("padding", padding_table(p)),
+            "staged": planner.scratch("staged", rounds.capacity * image_bytes),
+            "partial": planner.scratch("partial", rounds.capacity * partial),
+        }
+        pieces = panels.channels * p.data_type.size // PIECE_BYTES
+        run = pieces if p.channels_last else min(pieces, 2)
+        defines = {"PACK_CHANNELS": panels.channels, "RUN": run}
+        program = tile.program(
+            planner, "nvidia/staged.cl", panels.channels * p.taps, parts, **defines
+        )
+        image_items = image_bytes // (pieces * PIECE_BYTES) * round_up(pieces, run)
         for first, images in rounds.spans():
-            own = {"padding": padding, "staged": staged, "first": first, "images": images}
-            pieces, rows = images * image_bytes // PIECE_BYTES, images * math.prod(p.out_sizes)
-            blocks = tile.blocks(rows, p.group_out_channels, p.groups)
-            planner.run.append(planner.each(program, "stage_input", pieces, **own))
+            own = {**buffers, "first": first, "images": images}
+            rows = images * math.prod(p.out_sizes)
+            blocks = tile.blocks(rows, p.group_out_channels, p.groups * parts)
+            planner.run.append(planner.each(program, "stage_input", images * image_items, **own))
             planner.run.append(tile.launch(planner, program, blocks, **own))
+            if parts > 1:
+                vectors = images * partial // (parts * FLOAT_BYTES * int(program.defines["VEC"]))
+                planner.run.append(planner.each(program, "add_parts", vectors, **own))
         return planner.plan()
 
     def product(self, step: Step) -> Product | None:
@@ -104,18 +131,21 @@ class StagedMultiply(PanelVariant):
             return super().product(step)
         p, (first, images) = step.operands.problem, step.launch.integers("first", "images")
         rows = (p.depth or 1) * p.height
-        shape = (images, p.groups, -1, rows, p.width, PIECE_BYTES // p.data_type.size)
+        shape = (images, p.groups, rows, p.width, -1)
         size = images * p.groups * self.panels(p).channels * rows * p.width
         values = step.read("staged").view(p.data_type.dtype)[:size].reshape(shape)
-        pixels = values.transpose(0, 3, 4, 1, 2, 5)
+        pixels = values.transpose(0, 2, 3, 1, 4)
         expected = step.operands.images[first : first + images] + offsets_of(p.src_quantization)
         pixels = pixels.reshape(*expected.shape[:-1], -1)
         found = departure(pixels[..., : p.group_in_channels], expected)
-        return Product("staged", "image, group, piece, y, x, channel", values, found)
+        return Product("staged", "image, group, y, x, channel", values, found)
 
-    def _rounds(self, p: ConvProblem, panels: Panels, budget: int) -> tuple[Rounds, int]:
-        image_bytes = _image_bytes(p, panels.channels)
-        return Rounds.within(min(budget, _MOST_BYTES), p.batch, image_bytes), image_bytes
+    def _rounds(self, p: ConvProblem, panels: Panels, budget: int) -> tuple[Rounds, int, int]:
+        """With the bytes of one image's copy, and of its partial sums."""
+        copy = _image_bytes(p, panels.channels)
+        sums = math.prod(p.out_sizes) * p.groups * round_up(p.group_out_channels, 8)
+        partial = self.parts * sums * FLOAT_BYTES if self.parts > 1 else 0
+        return Rounds.within(min(budget, _MOST_BYTES), p.batch, copy + partial), copy, partial
 
 
 def _image_bytes(p: ConvProblem, channels: int) -> int:
@@ -132,4 +162,6 @@ def staged_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         > _MOST_BYTES
     ):
         return []
-    return [StagedMultiply(tile) for tile in tensor_tiles(p, facts, format)]
+    tiles = tensor_tiles(p, facts, format)
+    shared = [StagedMultiply(*each) for each in in_parts(p, facts, tiles)]
+    return [*map(StagedMultiply, tiles), *shared]

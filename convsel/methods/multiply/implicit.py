@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypeVar
 
 from convsel.methods.common import costs
 from convsel.methods.multiply.group_tile import GroupTile, portable_tiles
@@ -27,6 +28,8 @@ from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
 _DEPTH_PARTS = (4, 16)
+
+Tile = TypeVar("Tile", bound=GroupTile)
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,10 @@ class ImplicitMultiply(PanelVariant):
             access["nchw"], access["planar_store"] = loads * p.stride_w, stored * tile.item_rows / 4
             if math.prod(p.out_sizes) % 4:
                 access["ragged_planar_store"] = access["planar_store"]
-        name = "windows_nvidia" if isinstance(tile, TensorTile) else "windows_gpu"
+        name = "windows_gpu"
+        if isinstance(tile, TensorTile):
+            name = "windows_wgmma" if tile.format.warpgroups else "windows_nvidia"
+            access |= tile.fetching(p, facts, -(-blocks // units), depth, p.in_channels * size)
         packed = self.panels(p).size
         work = (*tile.work(blocks, depth, facts), (name, access))
         work += costs.streaming(name, p, facts, packed)
@@ -117,7 +123,7 @@ class ImplicitMultiply(PanelVariant):
         return planner.plan()
 
     def product(self, step: Step) -> Product | None:
-        """`partial` of cl_kernels/multiply/gpu_implicit.h."""
+        """`partial` of cl_kernels/multiply/gpu_parts.h."""
         if step.launch.kernel != "multiply" or self.parts == 1:
             return super().product(step)
         p, filters = step.operands.problem, step.operands.filters
@@ -144,11 +150,16 @@ def implicit_variants(p: ConvProblem, facts: DeviceFacts, pointwise: bool) -> li
     found: list[Variant] = [ImplicitMultiply(tile, 1, pointwise) for tile in tiles]
     # For a plain 1x1, INDIRECT's kernels are GEMM's with needless checks, so a few are enough.
     if pointwise or not is_pointwise(p):
-        blocks = [tile.blocks(p.out_pixels, p.group_out_channels, p.groups) for tile in tiles]
-        found += [
-            ImplicitMultiply(tile, parts, pointwise)
-            for parts in _DEPTH_PARTS
-            for tile, count in zip(tiles, blocks, strict=True)
-            if count * parts <= 8 * facts.compute_units and p.filter_size >= 2 * parts * tile.depth
-        ]
+        found += [ImplicitMultiply(*each, pointwise) for each in in_parts(p, facts, tiles)]
     return found
+
+
+def in_parts(p: ConvProblem, facts: DeviceFacts, tiles: list[Tile]) -> list[tuple[Tile, int]]:
+    """The tiles that would leave the device idle, with each number of parts that is worth a try."""
+    blocks = [tile.blocks(p.out_pixels, p.group_out_channels, p.groups) for tile in tiles]
+    return [
+        (tile, parts)
+        for parts in _DEPTH_PARTS
+        for tile, count in zip(tiles, blocks, strict=True)
+        if count * parts <= 8 * facts.compute_units and p.filter_size >= 2 * parts * tile.depth
+    ]

@@ -24,6 +24,8 @@ from convsel.problem.quantization import offsets_of
 
 _BLOCK_ROWS = 144
 """What a CPU's work-item packs of a panel: whole vectors of a 3x3 kernel, in the first cache."""
+PIECE_BYTES = 16
+"""What tensor cores' operands are copied and packed in."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,13 @@ class PanelFormat:
 FLOATS = PanelFormat("f32", "FLOAT_ROWS", 4, 4)
 DOUBLES = PanelFormat("f64", "FLOAT_ROWS", 8, 8)
 HALVES = PanelFormat("f16", "HALF_FRAGMENTS", 2, 2)
+BFLOATS = PanelFormat("bf16", "HALF_FRAGMENTS", 2, 2)
 BYTES = PanelFormat("int8", "BYTE_FRAGMENTS", 1, 1)
 TF32 = PanelFormat("tf32", "TF32_FRAGMENTS", 4, 4)
 SPLIT = PanelFormat("split", "SPLIT_FRAGMENTS", 4, 8)
 FOR_WARPGROUPS = {
     HALVES: PanelFormat("f16wg", "HALF_FRAGMENTS", 2, 2, warpgroups=True),
+    BFLOATS: PanelFormat("bf16wg", "HALF_FRAGMENTS", 2, 2, warpgroups=True),
     TF32: PanelFormat("tf32wg", "TF32_FRAGMENTS", 4, 4, warpgroups=True),
 }
 
@@ -105,8 +109,10 @@ class Panels(NamedTuple):
             "PACK_CHANNELS": self.channels,
             "PACK_BY_COLUMN": int(self.by_column),
         }
-        program = planner.program("common/pack.cl", PACKING_DEFINES | defines)
-        count = self.size // self.format.weight_bytes
+        path, count = "common/pack.cl", self.size // self.format.weight_bytes
+        if self.format.define != FLOATS.define:
+            path, count = "nvidia/pack.cl", self.size // PIECE_BYTES
+        program = planner.program(path, PACKING_DEFINES | defines)
         planner.prepare.append(planner.each(program, "pack_weights", count))
         return planner
 
@@ -129,6 +135,11 @@ class PanelVariant(Variant):
     @abstractmethod
     def panels(self, p: ConvProblem) -> Panels:
         """Their layout."""
+
+    @property
+    def packer(self) -> str:
+        """Only NVIDIA's variants have formats that are packed in pieces."""
+        return "panels" if self.is_portable else "pieces"
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
         """The format, the sizes and the order."""

@@ -10,16 +10,27 @@ from numpy.typing import NDArray
 from convsel.methods.common import costs
 from convsel.methods.common.planner import Planner
 from convsel.methods.multiply.group_tile import GroupTile
-from convsel.methods.multiply.panels import BYTES, FOR_WARPGROUPS, HALVES, SPLIT, TF32, PanelFormat
+from convsel.methods.multiply.panels import (
+    BFLOATS,
+    BYTES,
+    FOR_WARPGROUPS,
+    HALVES,
+    PIECE_BYTES,
+    SPLIT,
+    TF32,
+    PanelFormat,
+)
 from convsel.plan.plan import Argument, Launch, Program
+from convsel.plan.sizes import round_up
 from convsel.plan.variant import Costs
 from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import offsets_of
 
-PIECE_BYTES = 16
 _PADDING_PIECES = 4096
+_HIDING_PRODUCTS = 300
+"""The products, times a weight's bytes, that `wgmma` does while a byte comes from main memory."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,31 @@ class TensorTile(GroupTile):
         """How the weights are packed."""
         return self.format
 
+    def work(self, blocks: int, depth: int, facts: DeviceFacts) -> Costs:
+        """With what all compute units draw on together: the second-level cache, and power."""
+        each = blocks / facts.compute_units * round_up(depth, self.depth)
+        weights = self.columns * self.format.weight_bytes
+        return super().work(blocks, depth, facts) + costs.family(
+            "tensor_cores",
+            traffic=each * (self.rows * self.format.input_bytes + weights),
+            power=each * self.rows * weights,
+        )
+
+    def fetching(
+        self, p: ConvProblem, facts: DeviceFacts, blocks: int, depth: int, pitch: int
+    ) -> dict[str, float]:
+        """The waits of a compute unit's `blocks`, for pixels that are `pitch` bytes apart."""
+        loads = blocks * self.rows * depth * self.format.input_bytes
+        products = blocks * self.rows * self.columns * depth * self.format.weight_bytes
+        rate = _HIDING_PRODUCTS if self.format.warpgroups else _HIDING_PRODUCTS / 2
+        ragged = p.channels_last and p.out_channels * p.dst_type.size % (2 * costs.SECTOR_BYTES) > 0
+        return {
+            "exposed": costs.exposed(p, facts, products / rate),
+            "off_sector": loads * bool(pitch % costs.SECTOR_BYTES),
+            "off_line": loads * bool(pitch % costs.LINE_BYTES),
+            "off_sector_store": p.tensor_bytes["dst"] / facts.compute_units * ragged,
+        }
+
     @cached_property
     def _prices(self) -> str:
         """Counted in bytes, every format takes the same instructions, but for the split one."""
@@ -67,10 +103,7 @@ class TensorTile(GroupTile):
         return (self._prices, own), ("multiply_nvidia", shared)
 
     def _defines(self) -> dict[str, int | str]:
-        return {
-            "VEC": 4 if self.format.input_bytes == 4 else 8,
-            **self.format.defines,
-            "PADDING_PIECES": _PADDING_PIECES,
+        return format_defines(self.format) | {
             "WARP_M": self.item_rows,
             "WARP_N": self.item_columns,
             "STAGES": self.stages,
@@ -82,10 +115,12 @@ class TensorTile(GroupTile):
 class WarpgroupTile(TensorTile):
     """A tile of cl_kernels/nvidia/warpgroup_tiles.h, whose work-groups stay for many blocks."""
 
+    teams: int
+
     @cached_property
     def threads(self) -> int:
-        """Four warps for each 64 rows, and four that copy."""
-        return 4 * costs.WARP * (self.rows // 64 + 1)
+        """The warps of each team, and four that copy."""
+        return costs.WARP * (self.teams * self.rows // self.item_rows + 4)
 
     def launch(
         self, planner: Planner, program: Program, blocks: int, /, **arguments: Argument
@@ -100,11 +135,16 @@ class WarpgroupTile(TensorTile):
         return f"multiply_wgmma_{self.rows}x{self.columns}"
 
     def _work(self, blocks: int, waves: int, steps: int) -> Costs:
-        return costs.family(self._prices, step=blocks * steps, block=blocks, latency=steps, start=1)
+        own = {"step": blocks * steps, "block": blocks, "latency": steps, "start": 1}
+        # The last block's stores are hidden behind nothing, and floats are twice as many bytes.
+        wide = self.rows * self.columns * (self.format.input_bytes == 4)
+        return costs.family(self._prices, **own) + costs.family(
+            "multiply_wgmma", wide_store=wide * blocks * (self.teams == 1), last_store=wide
+        )
 
     def _defines(self) -> dict[str, int | str]:
         operands = ", ".join(f"%{2 + i}" for i in range(self.columns // 2))
-        return super()._defines() | {"SUM_OPERANDS": f'"{operands}"'}
+        return super()._defines() | {"SUM_OPERANDS": f'"{operands}"', "TEAMS": self.teams}
 
 
 # Rows, columns, bytes of depth, a warp's rows and columns, and stages.
@@ -115,12 +155,25 @@ _SHAPES = (
     (64, 64, 128, 32, 32, 3),
     (64, 64, 64, 32, 32, 4),
     (128, 32, 64, 32, 32, 4),
+    (64, 32, 128, 16, 32, 4),
+    (64, 96, 64, 16, 96, 4),
 )
+# The same, and teams. So many sizes let some number of blocks come near a multiple of the compute
+# units. A tile of over 128 sums for each lane of four warps cannot have a second team.
 _WARPGROUP_SHAPES = (
-    (128, 256, 128, 16, 256, 4),
-    (128, 128, 128, 16, 128, 6),
-    (128, 64, 128, 16, 64, 4),
-    (64, 256, 128, 16, 256, 5),
+    (128, 256, 128, 16, 256, 4, 1),
+    (64, 256, 128, 16, 256, 5, 2),
+    (192, 192, 128, 16, 192, 4, 1),
+    (128, 192, 128, 16, 192, 5, 1),
+    (64, 192, 128, 16, 192, 6, 2),
+    (192, 160, 128, 16, 160, 5, 1),
+    (192, 128, 128, 16, 128, 5, 1),
+    (128, 128, 128, 32, 128, 6, 2),
+    (64, 128, 128, 16, 128, 8, 2),
+    (128, 96, 128, 32, 96, 7, 2),
+    (256, 64, 128, 64, 64, 5, 2),
+    (128, 64, 128, 32, 64, 8, 2),
+    (64, 64, 128, 16, 64, 4, 1),
 )
 _WARPGROUP_DEPTH = 32768
 """These sums are never flushed, so their rounding limits the depth."""
@@ -130,7 +183,17 @@ def input_format(p: ConvProblem) -> PanelFormat:
     """The fastest format for a problem's own data that holds its accuracy."""
     if p.data_type.size >= 4:
         return TF32 if p.enable_fast_math else SPLIT
-    return BYTES if p.data_type.is_quantized else HALVES
+    if p.data_type.is_quantized:
+        return BYTES
+    return BFLOATS if p.data_type is DataType.BF16 else HALVES
+
+
+def format_defines(format: PanelFormat) -> dict[str, int | str]:
+    """What every program with cl_kernels/nvidia/ptx.h needs."""
+    lanes = 4 if format.input_bytes == 4 else 8
+    half = '"bf16"' if format.name.startswith(BFLOATS.name) else '"f16"'
+    own = {"TENSOR_CORES": 1, "VEC": lanes, "PADDING_PIECES": _PADDING_PIECES}
+    return {**own, "HALF_TYPE": half, **format.defines}
 
 
 def padding_table(p: ConvProblem) -> NDArray[Any] | None:
@@ -147,22 +210,33 @@ def is_copyable(p: ConvProblem, format: PanelFormat) -> bool:
     return whole and p.channels_last
 
 
-def tensor_tiles(p: ConvProblem, facts: DeviceFacts, format: PanelFormat) -> list[GroupTile]:
+def tensor_tiles(p: ConvProblem, facts: DeviceFacts, format: PanelFormat) -> list[TensorTile]:
     """The tiles on offer, if the device has tensor cores."""
-    if not facts.tensor_cores or (format is HALVES and p.data_type is DataType.BF16):
+    if not facts.tensor_cores:
         return []
     tiles = _tiles(format)
     if facts.warpgroups and format in FOR_WARPGROUPS and p.filter_size <= _WARPGROUP_DEPTH:
         tiles += _tiles(FOR_WARPGROUPS[format])
-    return [tile for tile in tiles if tile.suits(facts, p.group_out_channels)]
+    filters = p.group_out_channels
+    return [tile for tile in tiles if tile.suits(facts, filters) and _is_worth(tile, filters)]
+
+
+def _is_worth(tile: TensorTile, filters: int) -> bool:
+    """A width that is no power of two is for the channels that it fits well."""
+    if tile.columns.bit_count() == 1:
+        return True
+    return tile.format != BYTES and round_up(filters, tile.columns) <= round_up(filters, 64)
 
 
 @cache
 def _tiles(format: PanelFormat) -> tuple[TensorTile, ...]:
-    kind, shapes = (
-        (WarpgroupTile, _WARPGROUP_SHAPES) if format.warpgroups else (TensorTile, _SHAPES)
-    )
+    size = format.input_bytes
+    if format.warpgroups:
+        return tuple(
+            WarpgroupTile(rows, columns, depth // size, warp_h, warp_w, stages, format, teams)
+            for rows, columns, depth, warp_h, warp_w, stages, teams in _WARPGROUP_SHAPES
+        )
     return tuple(
-        kind(rows, columns, size // format.input_bytes, warp_h, warp_w, stages, format)
-        for rows, columns, size, warp_h, warp_w, stages in shapes
+        TensorTile(rows, columns, depth // size, warp_h, warp_w, stages, format)
+        for rows, columns, depth, warp_h, warp_w, stages in _SHAPES
     )

@@ -1,0 +1,47 @@
+"""Each family of tensor-core kernels, on the forms and the data that take its other paths."""
+
+import numpy as np
+import pytest
+
+from tests.cases import check, data, problem
+
+CASES = {
+    "first layer": ("src=2x3x37x41 filters=40x7x7 stride=2x2 pad=3,3,3,2", "patches"),
+    "bordered": ("src=2x5x19x9 filters=100x3x3 pad=2,1,11,0 border=reflect residual", "nvidia"),
+    "transposed": ("src=2x8x9x11 filters=24x4x4 stride=2x2 pad=1,1,1,1 transposed", "nvidia"),
+    "odd and deep": ("src=2x131x7x6 filters=70x3x3 pad=1,1,1,1 act=relu", "staged"),
+    "long kernel": ("src=1x16x3x90 filters=32x1x41 pad=0,0,20,20", "nvidia"),
+}
+TYPES = {"tf32": ("f32", " fast_math"), "split": ("f32", ""), "bf16": ("bf16", "")}
+TYPES |= {"f16": ("f16", ""), "int8": ("u8*s8", "")}
+
+
+@pytest.mark.parametrize(
+    ("kind", "layout"),
+    [("tf32", "nhwc"), ("split", "nchw"), ("bf16", "nhwc"), ("f16", "nchw"), ("int8", "nhwc")],
+)
+@pytest.mark.parametrize("case", CASES)
+def test_every_family_holds_the_contract(device, case, kind, layout):
+    (text, only), (dtype, flag) = CASES[case], TYPES[kind]
+    text = text.replace(" residual", "") if kind == "int8" else text
+    check(device, problem(text + flag, layout, dtype), only=only)
+
+
+@pytest.mark.parametrize(("layout", "dtype"), [("ndhwc", "bf16"), ("ncdhw", "f32")])
+def test_volumes_hold_the_contract(device, layout, dtype):
+    p = problem("src=2x16x5x6x7 filters=24x3x2x3 pad=1,2,0,1,1,1", layout, dtype)
+    check(device, p, only="nvidia")
+
+
+@pytest.mark.parametrize(
+    ("text", "only"),
+    [
+        ("src=2x3x20x21 filters=32x3x3 pad=1,1,1,1", "patches"),
+        ("src=2x67x7x6 filters=30x3x3 pad=1,1,1,1", r"staged.*64x32.*k4"),
+    ],
+)
+def test_infinities_stay_local_in_the_split_format(device, text, only):
+    p = problem(text)
+    x, w, b = data(p)
+    x[0, 0, 1, 1], x[0, 1, 2, 2], x[1, 2, 4, 3] = np.inf, -np.inf, np.nan
+    check(device, p, x, w, b, only=only, every_tile=True)
