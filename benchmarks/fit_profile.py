@@ -3,6 +3,7 @@
 import argparse
 import lzma
 import statistics
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -11,7 +12,7 @@ from convsel import ConvProblem
 from convsel.problem.device_facts import DeviceFacts
 from convsel.runtime.devices.lookup import find_device
 from convsel.runtime.folders import write_whole
-from convsel.selection.profiles import PROFILES, Profile, load_profile
+from convsel.selection.profiles import CUDA, HOST, PROFILES, Profile, load_profile
 from convsel.tuning.fit import Sample, fit, held_out_regrets, samples_of
 from convsel.tuning.generated import random_layers
 from convsel.tuning.store import profile_json
@@ -93,13 +94,22 @@ def main() -> None:
     timings = Timings.read(options.profile)
     samples, facts, prior = timings.samples(), timings.facts, timings.prior
     path = ROOT / "heuristics" / "profiles" / f"{options.profile}.json"
-    write_whole(path, profile_json(fit(samples, facts, prior)).encode())
-    unseen = sorted(held_out_regrets(samples, facts, prior))
-    print(
-        f"{len(samples)} problems. Cross-validated regret among the variants timed:"
-        f" mean {statistics.geometric_mean(unseen):.3f},"
-        f" 95th percentile {unseen[len(unseen) * 95 // 100]:.2f}, worst {unseen[-1]:.2f}"
-    )
+    profile = fit(samples, facts, prior)
+    if prior and facts.platform == CUDA:
+        # Graphs show the GPU's own time. What a launch takes through OpenCL is the prior's.
+        kept = {k: v for k, v in prior.prices.items() if k.startswith((HOST, "queue."))}
+        profile = Profile(replace(facts, platform=prior.facts.platform), profile.prices | kept)
+    write_whole(path, profile_json(profile).encode())
+    unseen = held_out_regrets(samples, facts, prior)
+    print("Cross-validated regret among the variants timed:")
+    for kind in ("all", *sorted({each.data_type for each in samples})):
+        own = sorted(
+            r for r, s in zip(unseen, samples, strict=True) if kind in ("all", s.data_type)
+        )
+        print(
+            f"{kind}, {len(own)} problems: mean {statistics.geometric_mean(own):.3f},"
+            f" 95th percentile {own[len(own) * 95 // 100]:.2f}, worst {own[-1]:.2f}"
+        )
 
 
 if __name__ == "__main__":

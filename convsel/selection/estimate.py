@@ -7,7 +7,7 @@ from convsel.plan.variant import Costs, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import Gradient
 from convsel.problem.problem import ConvProblem
-from convsel.selection.profiles import HOST, Profile
+from convsel.selection.profiles import CUDA, HOST, Profile
 
 OVERLAP = 6
 """A GPU works while the host prepares the next launch. Their times combine as this norm: nearly
@@ -24,6 +24,8 @@ def counts_of(variant: Variant, demand: Demand, p: ConvProblem, facts: DeviceFac
     if p.dynamic_weights and p.gradient is not Gradient.WEIGHT:
         counts += family("pack", **{variant.packer: demand.packed_bytes / facts.compute_units})
         launches += demand.packings
+    if facts.platform == CUDA:  # the host is ahead of a model's work, and no part of a graph's
+        return (*counts, ("cuda", {"launch": launches}))
     if facts.kind == "gpu":
         return (*counts, ("queue", {"launch": launches}), (HOST, {"run": 1, "launch": launches}))
     return (*counts, (HOST, {"run": 1, "launch": launches}))

@@ -17,8 +17,6 @@ HOST = "host"
 POCL = "Portable Computing Language"
 CUDA = "CUDA"
 """The platform of a GPU whose kernels are launched through CUDA."""
-_CUDA_HOST_SHARE = 0.25
-"""Of the host's time through OpenCL. In a graph it is none at all."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +57,7 @@ def nearest_profile(facts: DeviceFacts) -> Profile:
     if not (facts.clock_mhz and profile.facts.clock_mhz):
         return profile
     slower = profile.facts.clock_mhz / facts.clock_mhz
-    host = _CUDA_HOST_SHARE if facts.platform == CUDA else 1
     prices = {
-        k: price * (host if k.startswith(HOST) else slower) for k, price in profile.prices.items()
+        k: price * (1 if k.startswith(HOST) else slower) for k, price in profile.prices.items()
     }
     return replace(profile, prices=prices)

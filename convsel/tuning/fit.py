@@ -36,6 +36,7 @@ class Sample:
     layer: int
     """Equal for the sizes of one layer, which must not be split between fitting and scoring."""
     variants: list[tuple[Costs, float]]
+    data_type: str = ""
 
 
 def samples_of(observations: Iterable[Observation], facts: DeviceFacts) -> list[Sample]:
@@ -49,7 +50,8 @@ def samples_of(observations: Iterable[Observation], facts: DeviceFacts) -> list[
             if (job := jobs.get(name))
         ]
         layer = zlib.crc32(repr((p.in_channels, p.weights_shape, p.stride_h)).encode())
-        samples += [Sample(layer, timed)] * bool(timed)
+        kind = f"{p.data_type}{' with fast math' * (p.enable_fast_math and p.data_type.size == 4)}"
+        samples += [Sample(layer, timed, kind)] * bool(timed)
     return samples
 
 
@@ -117,9 +119,11 @@ def held_out_regrets(
     samples: Sequence[Sample], facts: DeviceFacts, prior: Profile | None = None
 ) -> list[float]:
     """Each problem's regret under a fit that has not seen its layer."""
-    found = []
+    found = [1.0] * len(samples)
     for fold in range(_FOLDS):
         seen = [each for each in samples if each.layer % _FOLDS != fold]
         profile = fit(seen, facts, prior) if seen else prior or Profile(facts, {})
-        found += regrets((each for each in samples if each.layer % _FOLDS == fold), profile)
+        for number, each in enumerate(samples):
+            if each.layer % _FOLDS == fold:
+                (found[number],) = regrets([each], profile)
     return found

@@ -94,8 +94,8 @@ def _random_layer(rng: random.Random, facts: DeviceFacts) -> ConvProblem:
         enable_fast_math=rng.random() < (0.3 if facts.kind == "gpu" else 0.1),
         dynamic_weights=rng.random() < 0.06,
     )
-    weights = (5, 3, 1) if facts.kind == "gpu" else (8, 1, 1)
-    return typed(layer, rng.choices(("f32", "f16", "int8"), weights)[0])
+    weights = (5, 2.5, 0.8, 1) if facts.kind == "gpu" else (8, 1, 1, 0)
+    return typed(layer, rng.choices(("f32", "f16", "int8", "bf16"), weights)[0])
 
 
 def _resized(rng: random.Random, layer: ConvProblem, facts: DeviceFacts) -> ConvProblem | None:
