@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import replace
 
+from convsel.problem.axis import Axis, axis_fields
 from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import DataLayout
@@ -28,9 +29,9 @@ def typed(problem: ConvProblem, dtype: str) -> ConvProblem:
 
 def random_layers(seed: int, facts: DeviceFacts, count: int = 4) -> Iterator[list[ConvProblem]]:
     """Layers of every kind, each at up to `count` image sizes, which share their kernels."""
-    rng = random.Random(seed)
+    rng, forms = random.Random(seed), random.Random(f"forms {seed}")
     while True:
-        layer = _random_layer(rng, facts)
+        layer = _in_any_form(forms, _random_layer(rng, facts))
         sizes = (_resized(rng, layer, facts) for _ in range(12 * count))
         if fitting := [each for each in dict.fromkeys(sizes) if each][:count]:
             yield fitting
@@ -98,13 +99,39 @@ def _random_layer(rng: random.Random, facts: DeviceFacts) -> ConvProblem:
     return typed(layer, rng.choices(("f32", "f16", "int8", "bf16"), weights)[0])
 
 
+def _in_any_form(rng: random.Random, layer: ConvProblem) -> ConvProblem:
+    """A third of the float layers become gradients, transposed, 3-D or of a rarer type."""
+    if layer.data_type.is_quantized or layer.taps > 121:
+        return layer
+    match rng.choices(range(7), weights=(24, 3, 3, 2, 2, 1, 1))[0]:
+        case 1:
+            return replace(layer.input_gradient(), dynamic_weights=True)
+        case 2:
+            return layer.weight_gradient()
+        case 3:
+            stride = rng.choice((2, 2, 2, 3, 4))
+            side, rows = (
+                rng.choice((stride, 2 * stride, stride + 1)),
+                layer.kernel_h > 1 or layer.taps == 1,
+            )
+            axis = Axis(side, side, stride, 1, (side - stride) // 2, (side - stride) // 2)
+            return replace(layer, transposed=True, **axis_fields((axis,) * (1 + rows)))
+        case 4 if layer.taps <= 49:
+            return replace(layer, depth=rng.choice((4, 8, 16)), kernel_d=3, pad_front=1, pad_back=1)
+        case 5 | 6 as case:
+            return typed(layer, "bf16" if case == 5 else "f64")
+    return layer
+
+
 def _resized(rng: random.Random, layer: ConvProblem, facts: DeviceFacts) -> ConvProblem | None:
     gpu = facts.kind == "gpu"
     side = max(_spread(rng, 5, 2500), layer.kernel_h // 2, layer.stride_h)
     signal = layer.kernel_h == 1 and layer.kernel_w > 7
     height, width = (1, max(side * side, layer.kernel_w)) if signal else (side, side)
-    batch = _spread(rng, 1, 128) if gpu else rng.choice((1, 1, 1, 2))
-    elements = batch * height * width * max(layer.in_channels, layer.out_channels)
+    batch = _spread(rng, 1, 128) if gpu else rng.choice((1, 1, 1, 2)) * (8 if layer.gradient else 1)
+    spread = layer.stride_h * layer.stride_w if layer.transposed else 1
+    pixels = batch * (layer.depth or 1) * height * width
+    elements = pixels * max(layer.in_channels, layer.out_channels * spread)
     if not (4e5 if gpu else 1e4) < elements < (6e7 if gpu else 5e6):
         return None
     problem = replace(layer, batch=batch, height=height, width=width)
