@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from pydantic import SkipValidation
 from pydantic.dataclasses import dataclass
 
-from convsel.problem.axis import Axis, axis_fields, output_pad_fields
+from convsel.problem.axis import AXIS_FIELDS, Axis, axis_fields, output_pad_fields
+from convsel.problem.checks import MAX_ELEMENTS
 from convsel.problem.infos import CLOSED, QuantizationInfo
 from convsel.problem.problem import ConvProblem
 
@@ -90,6 +91,27 @@ def adjoint(p: ConvProblem) -> ConvProblem:
     slack = [(axis.padded - axis.span) % axis.stride for axis in p.axes]
     fields |= axis_fields(tuple(axes)) | output_pad_fields(slack)
     return ConvProblem(**fields, transposed=True)
+
+
+@lru_cache(16)
+def along_depth(p: ConvProblem) -> ConvProblem:
+    """A 3-D problem that only slides through the depth as a 2-D one, each plane being a row.
+
+    Any other is returned as it is.
+    """
+    depth, *plane = p.axes
+    slides = any(axis != Axis(axis.size, 1, 1, axis.dilation) for axis in plane)
+    if (
+        not p.depth
+        or slides
+        or type(p) is not ConvProblem
+        or p.height * p.width > MAX_ELEMENTS // 2
+    ):
+        return p
+    fields = {name: value for name, value in _plain_fields(p).items() if name not in AXIS_FIELDS[0]}
+    fields |= axis_fields((depth, Axis(p.height * p.width, 1)))
+    fields["data_layout"] = p.data_layout.of_rank(2)
+    return ConvProblem(**fields)
 
 
 def _plain_fields(p: ConvProblem) -> dict[str, Any]:

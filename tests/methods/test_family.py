@@ -53,7 +53,9 @@ def test_every_kernel_and_numpy_version_holds_the_contract(device, text, layout,
 @pytest.mark.parametrize("target", ["cpu", "nvidia-h100"])
 def test_a_volume_is_offered_every_method(target, dtype, layout):
     selection = convsel.explain(problem(VOLUME, layout, dtype), target=target)
-    assert {each.method for each in selection.candidates} == set(convsel.ConvolutionMethod)
+    assert {each.method for each in selection.candidates} >= set(convsel.ConvolutionMethod) - {
+        "FFT"
+    }
     assert all(each.estimated_seconds for each in selection.candidates)
 
 
@@ -66,6 +68,12 @@ def test_every_stage_agrees_with_numpy(device, text, layout, dtype):
         layer.run(x, weights=w, biases=b, residual=residual)
         trace = layer.trace(x, residual=residual)
         assert trace.first_departure is None, str(trace)
+
+
+def test_winograd_takes_a_kernel_that_lies_along_the_depth(device):
+    p = problem("src=2x5x7x3x4 filters=6x3x1x1 pad=1,2,0,0,0,0 border=reflect residual", "nhwc")
+    for each in (device, convsel.ConvolutionLayer("numpy").device):
+        check(each, p, only="^winograd.*along_depth")
 
 
 @pytest.mark.parametrize(

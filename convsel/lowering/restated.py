@@ -1,0 +1,125 @@
+"""`Restated`: the variant of another problem, which computes the same on the same memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from convsel.methods.common.in_numpy import HostVariant
+from convsel.methods.common.planner import tensor_buffers
+from convsel.methods.method import Method
+from convsel.plan.plan import Plan, View
+from convsel.plan.steps import Array, Operands, Product, Step
+from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import MethodName
+from convsel.problem.problem import ConvProblem
+
+_SWAP = {"src": View("weights"), "weights": View("src")}
+
+
+class Restatement(NamedTuple):
+    """How a problem becomes the other, and what that adds to a variant's name."""
+
+    suffix: str
+    problem: Callable[[ConvProblem], ConvProblem]
+    swaps: bool = False
+    """Whether the input and the weights change places."""
+
+    def operands(self, given: Operands) -> Operands:
+        """Those of the other problem."""
+        q, (x, w) = self.problem(given.problem), (given.src, given.weights)[:: 1 - 2 * self.swaps]
+        return Operands(q, x.reshape(q.src_shape), w.reshape(q.weights_shape), given.work)
+
+    def of(self, method: Method, p: ConvProblem) -> Method | str:
+        """A method as it takes the problem in that way, or why it does not."""
+        if reason := method.rejection and method.rejection(self.problem(p)):
+            return reason
+
+        def variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
+            kind = NumpyRestated if facts.kind == "numpy" else Restated
+            return [kind(each, self) for each in method.offered(self.problem(p), facts)]
+
+        return Method(method.name, variants)
+
+
+@dataclass(frozen=True)
+class _OfOther(Variant):
+    inner: Variant
+    way: Restatement
+
+    features = EVERY_FEATURE
+
+    @property
+    def method(self) -> MethodName:
+        """The other problem's."""
+        return self.inner.method
+
+    @property
+    def name(self) -> str:
+        """The other problem's, and how it is reached."""
+        return f"{self.inner.name}_{self.way.suffix}"
+
+
+@dataclass(frozen=True)
+class Restated(_OfOther):
+    """The other problem's kernels, on the caller's own tensors."""
+
+    @property
+    def kind(self) -> str:
+        """The other problem's."""
+        return self.inner.kind
+
+    @property
+    def family(self) -> object:
+        """The other problem's."""
+        return self.inner.family
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether the other problem's is."""
+        return self.inner.is_portable
+
+    @property
+    def packer(self) -> str:
+        """The other problem's."""
+        return self.inner.packer
+
+    def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
+        """The other problem's."""
+        return self.inner.packing(self.way.problem(p), facts)
+
+    def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
+        """The other problem's."""
+        return self.inner.demand(self.way.problem(p), facts, budget)
+
+    def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
+        """The other problem's."""
+        return self.inner.loop_rounds(self.way.problem(p), facts, budget)
+
+    def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
+        """The other problem's launches."""
+        plan = self.inner.plan(self.way.problem(p), facts, budget)
+        if not self.way.swaps:
+            return plan
+        tensors = {buffer.name: buffer for buffer in tensor_buffers(p, 0)}
+        return replace(
+            plan,
+            buffers=tuple(tensors.get(buffer.name, buffer) for buffer in plan.buffers),
+            run=tuple(replace(each, arguments={**each.arguments, **_SWAP}) for each in plan.run),
+        )
+
+    def product(self, step: Step) -> Product | None:
+        """The other problem's."""
+        return self.inner.product(replace(step, operands=self.way.operands(step.operands)))
+
+
+@dataclass(frozen=True)
+class NumpyRestated(_OfOther, HostVariant):
+    """The same in NumPy."""
+
+    def all_sums(self, operands: Operands) -> Array:
+        """The other problem's, in this one's shape."""
+        assert isinstance(self.inner, HostVariant)
+        p, sums = operands.problem, self.inner.all_sums(self.way.operands(operands))
+        first, channels, *sizes = p.dst_shape
+        return sums.reshape(p.dst_shape if p.channels_last else (first, *sizes, channels))
