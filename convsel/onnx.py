@@ -1,10 +1,29 @@
-"""ONNX's convolutions on convsel: `ReferenceEvaluator(model, new_ops=convsel.onnx.OPS)`."""
+"""ONNX models on convsel.
 
-try:
-    import onnx  # noqa: F401
-except ImportError as error:
-    raise ImportError("convsel.onnx needs the onnx extra: pip install 'convsel[onnx]'") from error
+`InferenceSession` runs a whole model. `ReferenceEvaluator(model, new_ops=convsel.onnx.OPS)` puts
+only its convolutions on the device.
+"""
 
-from convsel.integrations.onnx.operators import OPS
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["OPS"]
+if find_spec("onnx") is None:
+    raise ImportError("convsel.onnx needs the onnx extra: pip install 'convsel[onnx]'")
+
+from convsel.integrations.onnx.model import NodeArg
+from convsel.integrations.onnx.report import NodeReport, Report
+from convsel.integrations.onnx.session import InferenceSession
+
+if TYPE_CHECKING:
+    from convsel.integrations.onnx.operators import OPS
+
+__all__ = ["OPS", "InferenceSession", "NodeArg", "NodeReport", "Report"]
+
+
+def __getattr__(name: str) -> Any:
+    """Importing ONNX takes a second, and a model that has been run before does without."""
+    if name == "OPS":
+        from convsel.integrations.onnx.operators import OPS
+
+        return OPS
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -25,7 +25,9 @@ def test_demo(device, tmp_path):
 def test_resnet18_sees_the_cat(device, dtype):
     output = run("resnet18.py", "--dtype", dtype)
     top = re.search(r"ImageNet class (\d+)", output)[1]
-    expected, difference = re.search(r"top class is (\d+); logits differ by (\S+)", output).groups()
+    expected, difference = re.search(
+        r"top class is (\d+); the odds differ by (\S+)", output
+    ).groups()
     assert top == expected and 281 <= int(top) <= 285
-    assert len(re.findall(r"_(?:cpu|gpu|nvidia)", output)) == 20
+    assert len(re.findall(r"_(?:cpu|gpu|nvidia)", output)) == 21
     assert dtype != "f32" or float(difference) < 1e-3

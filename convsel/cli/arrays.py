@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from typer import Argument, Exit, Option
 
 from convsel.cli import output
+from convsel.cli.networks import ModelRun, is_model, run_model
 from convsel.cli.options import FastMath, Json, Layout, Limits, Problems, Window
 from convsel.errors import ArgumentError
 from convsel.layer.convolution_layer import configure
@@ -28,11 +29,14 @@ Array = NDArray[Any]
 
 
 def run(
-    src: Annotated[Path, Argument(help="The input, as .npy.")],
-    weights: Annotated[Path, Argument(help="The weights, as .npy.")],
-    out: Annotated[Path, Option("--out", "-o", help="Where to write the result.")],
+    src: Annotated[Path, Argument(help="The input, as .npy; or an .onnx model.")],
     window: Window,
     limits: Limits,
+    model: ModelRun,
+    weights: Annotated[
+        Path | None, Argument(help="The weights, as .npy; or a model's input, as .npy or .npz.")
+    ] = None,
+    out: Annotated[Path | None, Option("--out", "-o", help="Where to write the result.")] = None,
     bias: Annotated[Path | None, Option(help="The biases, as .npy.")] = None,
     residual: Annotated[Path | None, Option(help="A tensor to add to the output, as .npy.")] = None,
     layout: Layout = None,
@@ -44,7 +48,23 @@ def run(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Convolve .npy files."""
+    """Convolve .npy files, or run a whole model."""
+    if is_model(src):
+        if any(
+            (
+                window != Window(),
+                limits != Limits(limits.device),
+                bias,
+                residual,
+                layout,
+                act,
+                problem,
+            )
+        ):
+            raise ArgumentError("a model has its own layers; leave out the options for one")
+        return run_model(src, weights, out, model, limits.device, fast_math, json)
+    if weights is None or out is None or model != ModelRun():
+        raise ArgumentError("give SRC.npy WEIGHTS.npy --out FILE, or MODEL.onnx with its options")
     inputs = [path for path in (src, weights, bias, residual) if path]
     x, w = read_array(src), read_array(weights)
     b, r = (read_array(path) if path else None for path in (bias, residual))

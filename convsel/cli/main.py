@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from convsel.cli import arrays, faults, machine, workloads
+from convsel.cli import arrays, export, faults, machine, workloads
 from convsel.cli.options import with_groups
 from convsel.cli.output import plain
 from convsel.errors import ConvselError
@@ -21,7 +21,7 @@ app = Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    *(workloads.explain, workloads.bench, workloads.tune, arrays.run),
+    *(workloads.explain, workloads.bench, workloads.tune, arrays.run, export.export),
     *(machine.probe, machine.calibrate),
     *(faults.fuzz, faults.diagnose, arrays.inspect, faults.debug),
 ):

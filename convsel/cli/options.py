@@ -42,6 +42,8 @@ Stride = Annotated[str, Option(help="N, HxW or DxHxW.")]
 Pad = Annotated[str, Option(help="N, one for each axis, or [FRONT,BACK,]TOP,BOTTOM,LEFT,RIGHT.")]
 Groups = Annotated[int, Option(min=1)]
 FastMath = Annotated[bool, Option("--fast-math", help="Allow the looser tolerance.")]
+Dims = Annotated[list[str] | None, Option(help="NAME=N, for a model's symbolic size.")]
+Shapes = Annotated[list[str] | None, Option(help="INPUT=NxCxHxW, for a model's input.")]
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -137,8 +139,8 @@ class Problems(Window):
     gradient: Annotated[
         str | None, Option(help="input or weight: that gradient of each convolution.")
     ] = None
-    dim: Annotated[list[str] | None, Option(help="NAME=N, for a model's symbolic size.")] = None
-    shape: Annotated[list[str] | None, Option(help="INPUT=NxCxHxW, for a model's input.")] = None
+    dim: Dims = None
+    shape: Shapes = None
     sample: Annotated[
         list[str] | None,
         Option(help="INPUT=FILE.npy or FILE.npz: run a model on this to find its sizes."),
@@ -146,9 +148,8 @@ class Problems(Window):
 
     def read(self) -> Workload:
         """Every problem given."""
-        dims = {name: numbers("--dim", n, 1)[0] for name, n in _pairs("--dim", self.dim)}
-        shapes = {name: numbers("--shape", n) for name, n in _pairs("--shape", self.shape)}
-        found = read_sources(self.sources or [], Sizes(self.batch, dims, shapes, self._samples()))
+        sizes_given = Sizes(self.batch, *model_sizes(self.dim, self.shape), samples_of(self.sample))
+        found = read_sources(self.sources or [], sizes_given)
         if self.src and self.filters:
             found.entries.append(Entry("", self._from_flags(self.src, self.filters)))
         elif self.src or self.filters or self.is_stated:
@@ -185,14 +186,6 @@ class Problems(Window):
         with argument_errors():
             return ConvProblem(**fields)
 
-    def _samples(self) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for text in self.sample or []:
-            name, _, file = text.partition("=") if "=" in text else ("", "", text)
-            is_archive = not name and file.lower().endswith(".npz")
-            found |= read_arrays(Path(file)) if is_archive else {name: read_array(Path(file))}
-        return found
-
     def _changed(self, p: ConvProblem) -> ConvProblem:
         p = replace(
             typed(p, self.dtype.lower()) if self.dtype else p,
@@ -220,6 +213,24 @@ class Limits:
     def keywords(self) -> dict[str, Any]:
         """For `configure` or `explain`."""
         return vars(self) | {"method": self.method or None}
+
+
+def model_sizes(
+    dim: list[str] | None, shape: list[str] | None
+) -> tuple[dict[str, int], dict[str, list[int]]]:
+    """What --dim and --shape say."""
+    dims = {name: numbers("--dim", n, 1)[0] for name, n in _pairs("--dim", dim)}
+    return dims, {name: numbers("--shape", n) for name, n in _pairs("--shape", shape)}
+
+
+def samples_of(texts: list[str] | None) -> dict[str, Any]:
+    """A model's inputs from files. One that is given no name has the empty one."""
+    found: dict[str, Any] = {}
+    for text in texts or []:
+        name, _, file = text.partition("=") if "=" in text else ("", "", text)
+        is_archive = not name and file.lower().endswith(".npz")
+        found |= read_arrays(Path(file)) if is_archive else {name: read_array(Path(file))}
+    return found
 
 
 def _pairs(flag: str, texts: list[str] | None) -> list[tuple[str, str]]:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from convsel.cli import output
+from convsel.cli.networks import Measured
 from convsel.errors import ArgumentError
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.folders import write_whole
@@ -21,19 +22,31 @@ _HEADER = (
 _OPTIONAL = ("reason", "workspace KiB", "GFLOP/s", "variant")
 
 
-def report(findings: Findings, explainer: Explainer | None, html: Path | None, json: bool) -> None:
+def report(
+    findings: Findings,
+    explainer: Explainer | None,
+    html: Path | None,
+    json: bool,
+    network: Measured | None = None,
+) -> None:
     """All that could be read is shown before what could not is made an error."""
-    (_show_json if json else _show)(findings)
+    if json:
+        _show_json(findings, {"network": network.fields()} if network else {})
+    else:
+        _show(findings)
+        if network:
+            network.show()
     if html:
-        write_whole(html, html_report.render(findings, explainer).encode(errors="backslashreplace"))
+        page = html_report.render(findings, explainer, network.html() if network else "")
+        write_whole(html, page.encode(errors="backslashreplace"))
     if unread := [each for each in findings.skipped if each.unread]:
         more = f" (and {len(unread) - 1} more)" if len(unread) > 1 else ""
         raise ArgumentError(f"could not read {unread[0].name}{more}: {unread[0].reason}")
-    if not findings.rows:
+    if not (findings.rows or network):
         raise ArgumentError(f"none of the convolutions can be run: {findings.skipped[0].reason}")
 
 
-def _show_json(findings: Findings) -> None:
+def _show_json(findings: Findings, more: dict[str, object]) -> None:
     layers = [
         {"name": row.entry.name, "count": row.entry.count, "problem": str(row.entry.problem)}
         | {"workspace_bytes": row.selection.candidates[0].workspace_bytes}
@@ -44,6 +57,7 @@ def _show_json(findings: Findings) -> None:
     output.show_json(
         {"version": 1, "device": findings.device, "checked": findings.checked}
         | {"layers": layers, "unsupported": findings.skipped}
+        | more
     )
 
 

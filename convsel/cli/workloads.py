@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from convsel.cli.cluster import executor_at
+from convsel.cli.networks import bench_model
 from convsel.cli.options import (
     DeviceName,
     Html,
@@ -102,12 +103,16 @@ def bench(
     html: Html = None,
     json: Json = False,
 ) -> None:
-    """Check and time each convolution as it is selected. Nothing is stored."""
+    """Check and time each convolution as it is selected. Nothing is stored.
+
+    One .onnx model is also run as a whole, with the time of each node.
+    """
     workload, device = problems.read(), find_device(limits.device)
     with device_turn(device):
+        network = bench_model(problems, limits)
         rows = _rows(workload, cache(partial(_timed, device, limits, every_method)))
     findings = Findings(rows, workload.skipped, device.name, checked=True)
-    report(findings, partial(queries.explain, **limits.keywords), html, json)
+    report(findings, partial(queries.explain, **limits.keywords), html, json, network)
 
 
 def _timed(device: Device, limits: Limits, every_method: bool, problem: ConvProblem) -> Selection:

@@ -14,8 +14,13 @@ _MAP_SIDE = 56
 _BARS = 8
 
 
-def render(findings: Findings, explain: Callable[[ConvProblem], Selection] | None) -> str:
-    """The page. Its texts are escaped, and it loads and runs nothing. `explain` fills the map."""
+def render(
+    findings: Findings, explain: Callable[[ConvProblem], Selection] | None, network: str = ""
+) -> str:
+    """The page. Its texts are escaped, and it loads and runs nothing. `explain` fills the map.
+
+    `network` is the HTML of a section on a whole model.
+    """
     import jinja2
 
     source = files("convsel.workloads").joinpath("report.html").read_text(encoding="utf-8")
@@ -24,6 +29,7 @@ def render(findings: Findings, explain: Callable[[ConvProblem], Selection] | Non
     rows = findings.rows
     base = _map_problem(rows[0].entry.problem, 1, 1) if rows and explain else None
     return template.from_string(source).render(
+        network=network,
         rows=rows,
         findings=findings,
         longest=max((row.seconds or 0 for row in rows), default=0),

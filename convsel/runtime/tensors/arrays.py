@@ -24,7 +24,7 @@ _LINE_BYTES = 64
 
 
 def empty(info: TensorInfo, device: Device) -> AnyArray:
-    """Uninitialised memory on a device. NumPy's starts on a cache line, as vector stores prefer."""
+    """Uninitialised memory on a device."""
     dtype = info.data_type.dtype
     size = math.prod(info.shape) * dtype.itemsize
     if isinstance(device, CudaDevice):
@@ -33,8 +33,13 @@ def empty(info: TensorInfo, device: Device) -> AnyArray:
         with device_errors(device.name):
             data = allocate(device.queue, size, f"a tensor of shape {info.shape}")
             return DeviceArray(device.queue, info.shape, dtype, data=data)
-    raw = np.empty(size + _LINE_BYTES, np.uint8)
-    return np.ndarray(info.shape, dtype, raw, -raw.ctypes.data % _LINE_BYTES)
+    return aligned(info.shape, dtype)
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An uninitialised NumPy array that starts on a cache line, as vector stores prefer."""
+    raw = np.empty(math.prod(shape) * dtype.itemsize + _LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _LINE_BYTES)
 
 
 def repeating(values: NDArray[Any], info: TensorInfo, device: Device) -> AnyArray:

@@ -1,0 +1,1 @@
+"""Whole networks against their peers: `python -m benchmarks.networks`."""

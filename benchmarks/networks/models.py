@@ -1,0 +1,48 @@
+"""The networks with seeded random weights, and their ONNX files."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from onnxruntime import quantization
+
+from benchmarks.networks.architectures import NETWORKS
+
+
+def module_of(name: str) -> Any:
+    """Its batch norms have seen one input, so values keep a trained network's scale."""
+    torch.manual_seed(0)
+    make, shape = NETWORKS[name]
+    module = make()
+    if norms := [each for each in module.modules() if isinstance(each, torch.nn.BatchNorm2d)]:
+        for norm in norms:
+            norm.momentum = 1.0
+            torch.nn.init.uniform_(norm.weight, 0.3, 0.8)
+            torch.nn.init.normal_(norm.bias, 0.2, 0.2)
+        with torch.no_grad():
+            module(torch.randn(1, *shape))
+    return module.eval()
+
+
+def write(name: str, batch: int, path: Path) -> None:
+    """Export a network. `NAME_int8` is NAME in the QDQ form, by ONNX Runtime's quantizer."""
+    plain = name.removesuffix("_int8")
+    x = torch.randn(batch, *NETWORKS[plain][1], generator=torch.Generator().manual_seed(1))
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(module_of(plain), (x,), path, input_names=["x"], dynamo=False)
+    if name != plain:
+        samples = _Samples([{"x": x.numpy()}])
+        unsigned = quantization.QuantType.QUInt8
+        quantization.quantize_static(
+            path, path, samples, per_channel=True, activation_type=unsigned
+        )
+
+
+class _Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, feeds: list[dict[str, np.ndarray[Any, Any]]]) -> None:
+        self._feeds = iter(feeds)
+
+    def get_next(self) -> Any:
+        return next(self._feeds, None)

@@ -1,0 +1,74 @@
+// Loads and stores of any element type, as floats, and the sharing out of a launch's items.
+//
+// `type` is known at compile time. On a GPU the host picks VEC > 1 only for aligned vectors.
+
+#include "common/vector.h"
+
+#define FLOAT32 0
+#define FLOAT16 1
+#define UINT8 2
+#define INT8 3
+#define INT32 4  // only ever loaded
+
+#if CPU
+#define KERNEL kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(floatV)))
+#define LOAD_AS(type, from, index) LOAD((global const type*)(from) + (index))
+#define STORE_AS(type, value, to, index) STORE(value, (global type*)(to) + (index))
+#else
+#define KERNEL kernel
+#define LOAD_AS(type, from, index) \
+  (*(global const VECTOR(type)*)((global const type*)(from) + (index)))
+#define STORE_AS(type, value, to, index) \
+  (*(global VECTOR(type)*)((global type*)(to) + (index)) = (value))
+#endif
+
+INLINE float load_one(global const void* from, const int type, const int index) {
+  return type == FLOAT32   ? ((global const float*)from)[index]
+         : type == FLOAT16 ? vload_half(index, (global const half*)from)
+         : type == UINT8   ? ((global const uchar*)from)[index]
+         : type == INT8    ? ((global const char*)from)[index]
+                           : ((global const int*)from)[index];
+}
+
+INLINE floatV load_run(global const void* from, const int type, const int index) {
+  if (type == FLOAT32) return LOAD_AS(float, from, index);
+  if (type == FLOAT16) return LOAD_HALVES(0, (global const half*)from + index);
+  if (type == UINT8) return CONVERT(float, CONVERT(int, LOAD_AS(uchar, from, index)));
+  if (type == INT8) return CONVERT(float, CONVERT(int, LOAD_AS(char, from, index)));
+  return CONVERT(float, LOAD_AS(int, from, index));
+}
+
+// Values that go to an 8-bit type are whole and within its range.
+INLINE void store_one(global void* to, const int type, const int index, const float value) {
+  if (type == FLOAT32)
+    ((global float*)to)[index] = value;
+  else if (type == FLOAT16)
+    vstore_half_rte(value, index, (global half*)to);
+  else
+    ((global uchar*)to)[index] = (int)value;
+}
+
+INLINE void store_run(global void* to, const int type, const int index, const floatV value) {
+  if (type == FLOAT32)
+    STORE_AS(float, value, to, index);
+  else if (type == FLOAT16)
+    STORE_HALVES(value, 0, (global half*)to + index);
+  else
+    STORE_AS(uchar, CONVERT(uchar, CONVERT(int, value)), to, index);
+}
+
+// A CPU's work-item takes a stretch of the items, and a GPU's takes one.
+INLINE Share own_items(const int count) {
+  if (CPU) return own_share(count, 0);
+  const Share one = {get_global_id(0), min((int)get_global_id(0) + 1, count)};
+  return one;
+}
+
+// A row is at least VEC long. Its last vector overlaps the one before, so none is partial.
+INLINE int first_column(const int vector, const int columns) {
+  return CPU ? min(vector * VEC, columns - VEC) : vector * VEC;
+}
+
+// These pass NaN on, which fmax and fmin would drop.
+INLINE floatV larger(const floatV a, const floatV b) { return (a > b) | (a != a) ? a : b; }
+INLINE floatV smaller(const floatV a, const floatV b) { return (a < b) | (a != a) ? a : b; }

@@ -1,0 +1,75 @@
+"""The command that writes a model, or one layer, as C."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from convsel.cli import output
+from convsel.cli.networks import is_model, need_onnx
+from convsel.cli.options import DeviceName, Dims, FastMath, Json, Shapes, model_sizes
+from convsel.errors import ArgumentError
+from convsel.export.folder import write_folder
+from convsel.export.layer import layer_network
+from convsel.integrations.onnx.exporting import whole_network
+from convsel.network.target import Target
+from convsel.problem.problem import ConvProblem
+from convsel.runtime.devices.lookup import find_device
+from convsel.selection.targets import target_facts
+from convsel.workloads.array_files import read_array
+
+
+def export(
+    source: Annotated[str, Argument(help="An .onnx model, or a problem string.")],
+    out: Annotated[Path, Option("--out", "-o", help="The folder to write.")],
+    target: Annotated[
+        str | None, Option(help="Hardware that need not be present: mali-g76, nvidia-h100, ...")
+    ] = None,
+    device: DeviceName = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    weights: Annotated[Path | None, Option(help="A problem's weights, as .npy.")] = None,
+    bias: Annotated[Path | None, Option(help="A problem's biases, as .npy.")] = None,
+    fast_math: FastMath = False,
+    portable: Annotated[
+        bool, Option("--portable", help="Only plain OpenCL C, which any driver builds.")
+    ] = False,
+    max_group: Annotated[int | None, Option(min=1, help="The largest work-group.")] = None,
+    json: Json = False,
+) -> None:
+    """Write a model or one layer as C99 that needs only an OpenCL loader."""
+    if target and device:
+        raise ArgumentError("a target need not be present, so it does not go with --device")
+    facts = target_facts(target) if target else find_device(device).facts
+    if facts.kind == "numpy":
+        raise ArgumentError("the NumPy device has no kernels to export; give a --target")
+    # Hopper's wgmma needs its PTX edited after the build, which the C does not do.
+    largest = min(facts.max_group_size, max_group or facts.max_group_size)
+    facts = replace(facts, warpgroups=False, max_group_size=largest)
+    if is_model(Path(source)):
+        if weights or bias:
+            raise ArgumentError("a model has its own weights; leave out --weights and --bias")
+        need_onnx()
+        plan_for = Target(facts, fast_math, not target, portable)
+        network = whole_network(Path(source), *model_sizes(dim, shape), plan_for)
+    else:
+        problem = ConvProblem.parse(source)
+        if weights is None or dim or shape:
+            raise ArgumentError("a problem needs --weights FILE.npy, and takes no --dim or --shape")
+        plan_for = Target(facts, fast_math or problem.enable_fast_math, not target, portable)
+        biases = read_array(bias) if bias else None
+        network = layer_network(problem, read_array(weights), biases, plan_for)
+    write_folder(network, facts, out)
+    ends = {
+        kind: [{"name": n, "dtype": v.dtype.name, "shape": v.shape} for n, v in values.items()]
+        for kind, values in (("inputs", network.inputs), ("outputs", network.outputs))
+    }
+    launches, memory = len(network.plan.run), sum(each.size for each in network.plan.buffers)
+    if json:
+        found = {"out": out, "device": facts.name, "launches": launches, "device_bytes": memory}
+        return output.show_json({"version": 1} | found | ends)
+    output.show(f"wrote {out} for {facts.name}: {launches} launches, {memory / 2**20:,.1f} MiB")
+    for kind, own in ends.items():
+        for each in own:
+            output.show(f"  {kind[:-1]} {each['name']}: {each['dtype']} {each['shape']}")

@@ -1,0 +1,36 @@
+"""One layer in the form that a network is exported in."""
+
+from convsel.errors import ArgumentError
+from convsel.layer.parameters import check_bias_range
+from convsel.network.assemble import Network, Section
+from convsel.network.target import Target
+from convsel.network.values import Array, Value
+from convsel.plan.compose import Part, join
+from convsel.plan.plan import Role
+from convsel.problem.enums import Gradient
+from convsel.problem.infos import TensorInfo
+from convsel.problem.problem import ConvProblem
+from convsel.runtime.tensors.arrays import clean
+from convsel.runtime.tensors.tensor import check_array
+
+
+def layer_network(p: ConvProblem, weights: Array, bias: Array | None, target: Target) -> Network:
+    """Its tensors keep the problem's layout."""
+    if not p.batch:
+        raise ArgumentError("the batch is 0, which leaves nothing to export")
+    if p.gradient is Gradient.WEIGHT:
+        raise ArgumentError("a weight gradient has no weights to export")
+    check_array("--weights", weights, TensorInfo(p.weights_shape, p.weights_type))
+    parameters = {"0.weights": lambda: clean(weights)}
+    if bias is not None:
+        check_array("--bias", bias, TensorInfo(p.bias_shape, p.bias_type))
+        check_bias_range(p, bias)
+        parameters["0.bias"] = lambda: clean(bias)
+    choice = target.choice(p)
+    job, dst = choice.jobs[0], Value(p.dst_shape, p.dst_type.dtype)
+    inputs = {
+        each.name: Value(p.src_shape, p.data_type.dtype) if each.name == "src" else dst
+        for each in job.plan.having(Role.INPUT)
+    }
+    section = Section((), job.name, job.problem, choice.selection, job.variant.is_portable)
+    return Network(join([Part("0", job.plan)]), inputs, {"dst": dst}, (section,), {"0": parameters})

@@ -1,0 +1,60 @@
+"""`Target`: the device that a network is planned for, and the choice of each convolution there."""
+
+from dataclasses import dataclass, field, replace
+
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.problem import ConvProblem
+from convsel.selection.constraints import Constraints
+from convsel.selection.estimate import counts_of, priced
+from convsel.selection.evidence import SHIPPED
+from convsel.selection.profiles import nearest_profile
+from convsel.selection.selector import Choice, select
+from convsel.tuning.recall import recall
+
+# Only the choice of layouts depends on these, so rough figures for one compute unit will do.
+_BYTES_PER_SECOND = {"cpu": 25e9, "gpu": 12e9}
+_OPERATIONS_PER_SECOND = 5e10
+_LAUNCH_SECONDS = 5e-6
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device that is not `present` has no tuning records."""
+
+    facts: DeviceFacts
+    enable_fast_math: bool = False
+    present: bool = True
+    portable: bool = False
+    _choices: dict[ConvProblem, Choice] = field(default_factory=dict, init=False, compare=False)
+
+    @property
+    def loops(self) -> bool:
+        """Whether a work-item is a thread that should take a long stretch of the work."""
+        return self.facts.kind == "cpu" and not self.facts.max_loop_rounds
+
+    def choice(self, problem: ConvProblem) -> Choice:
+        """What `configure` would choose."""
+        if problem not in self._choices:
+            own = replace(problem, enable_fast_math=self.enable_fast_math)
+            evidence = recall(own, self.facts) if self.present else SHIPPED
+            limits = Constraints(portable=self.portable)
+            self._choices[problem] = select(own, self.facts, limits, evidence)
+        return self._choices[problem]
+
+    def conv_seconds(self, problem: ConvProblem) -> float:
+        """An estimate even where one layout has been tuned, so that the two compare."""
+        choice = self.choice(problem)
+        job = choice.jobs[0]
+        return (
+            choice.selection.candidates[0].estimated_seconds
+            or priced(
+                counts_of(job.variant, job.demand, problem, job.facts), nearest_profile(job.facts)
+            )
+            or problem.flops / _OPERATIONS_PER_SECOND / self.facts.compute_units
+        )
+
+    def pass_seconds(self, size: float) -> float:
+        """The time of a launch that moves some bytes in whole vectors."""
+        return (
+            _LAUNCH_SECONDS + size / _BYTES_PER_SECOND[self.facts.kind] / self.facts.compute_units
+        )

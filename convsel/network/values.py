@@ -1,0 +1,93 @@
+"""`Value`: a tensor of a network, and the orders that its axes may have in memory."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+Order: TypeAlias = tuple[int, ...]
+"""The axes as they lie in memory, outermost first. Those of size 1 are left out."""
+
+
+@dataclass(eq=False)
+class Value:
+    """A constant has `data`, which may be something that makes the array only when asked."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    data: ArrayLike | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, data: ArrayLike) -> "Value":
+        """A constant."""
+        array = np.asarray(data)
+        return cls(array.shape, array.dtype, array)
+
+    @property
+    def rank(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it takes."""
+        return self.size * self.dtype.itemsize
+
+    @property
+    def planar(self) -> Order:
+        """The order of a C array."""
+        return self.order(range(self.rank))
+
+    @property
+    def channels_last(self) -> Order:
+        """With the second axis innermost."""
+        return self.order(sorted(range(self.rank), key=lambda axis: axis == 1))
+
+    def order(self, axes: Iterable[int]) -> Order:
+        """Those of some axes that matter to this value."""
+        return tuple(axis for axis in axes if self.shape[axis] > 1)
+
+    def completed(self, order: Order) -> Order:
+        """Another value's order, with the axes that only this one has next to their neighbours."""
+        axes = list(order)
+        for axis in self.planar:
+            if axis not in axes:
+                later = [each for each in axes if each > axis]
+                axes.insert(axes.index(min(later)) if later else len(axes), axis)
+        return self.order(axes)
+
+    def strides(self, order: Order) -> list[int]:
+        """The step of each axis in elements, which is 0 where the size is 1."""
+        strides, step = [0] * self.rank, 1
+        for axis in reversed(order):
+            strides[axis], step = step, step * self.shape[axis]
+        return strides
+
+    def arranged(self, order: Order) -> Array:
+        """A constant's elements in an order."""
+        units = [axis for axis in range(self.rank) if axis not in order]
+        return np.ascontiguousarray(np.asarray(self.data).transpose(*units, *order))
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """Real values as integers. The scales and zero points broadcast against them."""
+
+    stored: Value
+    scale: Array
+    zero: Array
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        """Those of a constant."""
+        steps = np.asarray(self.stored.data).astype(np.int64) - self.zero
+        return np.asarray((steps * self.scale.astype(np.float64)).astype(self.scale.dtype), dtype)

@@ -1,0 +1,95 @@
+import os
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+import convsel
+from tests.integrations.onnx.graphs import assert_close, block, expected, model_of
+
+SANITIZERS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
+STRICT = f"CFLAGS=-g -Wall -Wextra -pedantic -Werror {SANITIZERS}"
+NAME = 'x"*/ ??/\n#error 名前 %n\\'
+X = np.random.default_rng(0).standard_normal((1, 8, 6, 6), np.float32)
+
+
+def run(folder, *files, device="pocl"):
+    # The drivers keep memory until the process ends.
+    variables = os.environ | {"CONVSEL_DEVICE": device, "ASAN_OPTIONS": "detect_leaks=0"}
+    return subprocess.run([folder / "run", *files], env=variables, capture_output=True, text=True)
+
+
+@pytest.fixture
+def export(cli, tmp_path, cache):
+    def compiled(source, *options):
+        if not isinstance(source, str):
+            onnx.save(source, source := tmp_path / "model.onnx")
+        status, _, errors = cli("export", source, "--out", tmp_path / "c", *options)
+        assert (status, errors) == (0, "")
+        subprocess.run(["make", "-sC", tmp_path / "c", STRICT], check=True)
+        X.tofile(tmp_path / "x.bin")
+        return tmp_path / "c"
+
+    return compiled
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [("--device", "pocl"), ("--target", "mali-g76")])
+def test_the_c_agrees_with_onnx_runtime_whatever_the_names(export, tmp_path, options):
+    model = block()
+    model.graph.input[0].name = model.graph.node[0].input[0] = model.graph.node[2].input[1] = NAME
+    files = [tmp_path / f"{name}.bin" for name in ("x", "y", "scores")]
+    result = run(export(model, "--dim", "N=1", *options), *files)
+    assert (result.returncode, "Portable" in result.stdout) == (0, True), result.stderr
+    wanted = expected(model, {NAME: X})
+    assert_close([np.fromfile(file, "f") for file in files[1:]], [y.ravel() for y in wanted])
+
+
+@pytest.mark.slow
+def test_one_layer_and_every_way_to_fail(export, tmp_path):
+    problem = convsel.ConvProblem.parse("src=1x8x6x6 filters=8x1x1")
+    w, b = X.ravel()[:64].reshape(8, 8, 1, 1), X.ravel()[:8]
+    np.save(tmp_path / "w.npy", w), np.save(tmp_path / "b.npy", b)
+    options = "--weights", tmp_path / "w.npy", "--bias", tmp_path / "b.npy", "--device", "pocl"
+    folder, x, y = export(str(problem), *options), tmp_path / "x.bin", tmp_path / "y.bin"
+    assert run(folder, x, y).returncode == 0
+    wanted = convsel.testing.reference(problem, X, w, b).astype("f")
+    assert_close([np.fromfile(y, "f")], [wanted.ravel()])
+
+    def fails(message, *files, **device):
+        result = run(folder, *files, **device)
+        assert result.returncode in (1, 2) and message in result.stderr
+        assert "Sanitizer" not in result.stderr
+
+    fails("input src: float32 1x8x6x6, 1152 bytes")
+    fails("exactly 1152 bytes", tmp_path / "w.npy", y)
+    fails("no OpenCL device has 'abacus'", x, y, device="abacus")
+    weights = (folder / "weights.bin").read_bytes()
+    (folder / "weights.bin").write_bytes(weights[::-1])
+    fails("weights.bin is damaged", x, y)
+    (folder / "weights.bin").write_bytes(weights[:-1])
+    fails(f"should have {len(weights)}", x, y)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (model_of("(float[4] x) => (float[4] y) { r = Relu (x) y = Asinh (r) }"), "Asinh node 'y'"),
+        (model_of("(float[4] x, int64[2] s) => (float y) { y = Reshape (x, s) }"), "Reshape node"),
+        (block(), "give --dim N=N"),
+    ],
+)
+def test_what_cannot_be_exported_is_named(cli, tmp_path, cache, model, message):
+    onnx.save(model, path := tmp_path / "model.onnx")
+    status, _, errors = cli("export", path, "--out", tmp_path / "c", "--target", "mali-g76")
+    assert status == 2 and message in errors and not (tmp_path / "c").exists()
+
+
+def test_only_an_earlier_export_is_written_over(cli, tmp_path, cache):
+    onnx.save(block(1), path := tmp_path / "model.onnx")
+    arguments = "export", path, "--target", "mali-g76", "--out"
+    assert [cli(*arguments, tmp_path / "c")[0] for _ in range(2)] == [0, 0]
+    (tmp_path / "main.c").write_text("precious")
+    assert cli(*arguments, tmp_path)[0] == 2
+    assert (tmp_path / "main.c").read_text() == "precious"
