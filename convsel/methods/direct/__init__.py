@@ -10,6 +10,7 @@ from convsel.methods.direct.grouped import grouped_variants
 from convsel.methods.direct.in_numpy import NumpyDirect
 from convsel.methods.direct.rows import rows_variants
 from convsel.methods.direct.strips import strip_variants
+from convsel.methods.gradient.methods import DIRECT_GRADIENT
 from convsel.methods.method import Method
 from convsel.plan.variant import Variant
 from convsel.problem.device_facts import DeviceFacts
@@ -26,4 +27,4 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     return [*depthwise, *grouped_variants(p, facts), *rows_variants(p, facts), *dense]
 
 
-METHOD = Method(ConvolutionMethod.DIRECT, _variants)
+METHOD = Method(ConvolutionMethod.DIRECT, _variants, weight_gradient=DIRECT_GRADIENT)

@@ -40,8 +40,7 @@ class TiledGradient(GradientVariant):
         """The method's and the tile's."""
         return f"gemm_gradient_{self.tile.name}"
 
-    @property
-    def threads(self) -> int:
+    def threads(self, p: ConvProblem, facts: DeviceFacts) -> int:
         """The tile's."""
         return self.tile.threads
 

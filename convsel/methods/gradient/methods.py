@@ -2,7 +2,8 @@
 
 from convsel.methods.gradient.cpu import StagedGradient
 from convsel.methods.gradient.gpu import tiled_variants
-from convsel.methods.gradient.in_numpy import NumpyGemmGradient
+from convsel.methods.gradient.in_numpy import NumpyDirectGradient, NumpyGemmGradient
+from convsel.methods.gradient.strips import strip_variants
 from convsel.methods.method import Method
 from convsel.methods.multiply.cpu import register_tiles
 from convsel.plan.variant import Variant
@@ -19,4 +20,9 @@ def _gemm_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     return [*tiled_variants(p, facts)]
 
 
+def _direct_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
+    return [NumpyDirectGradient()] if facts.kind == "numpy" else strip_variants(p, facts)
+
+
+DIRECT_GRADIENT = Method(ConvolutionMethod.DIRECT, _direct_variants)
 GEMM_GRADIENT = Method(ConvolutionMethod.GEMM, _gemm_variants)

@@ -54,10 +54,13 @@ class Sums(NamedTuple):
     longest: float
     """The most terms that a task should have."""
     multiple: int = 1
+    strict: bool = False
+    """Whether accuracy depends on `longest`, which then comes before the limit on parts."""
 
     def cut(self, most_parts: int) -> Cut:
         """The cut whose last task ends soonest."""
-        least = math.ceil(self.terms / self.longest)
+        least = math.ceil(self.terms / max(self.longest, 1))
+        most_parts = max(most_parts, least) if self.strict else most_parts
         before = (least * self.blocks - 1) // self.slots
         wishes = {least, *(max((before + n) * self.slots // self.blocks, least) for n in _WAVES)}
         spans = (ceil_div(self.terms, min(parts, most_parts)) for parts in sorted(wishes))
@@ -86,10 +89,13 @@ class GradientVariant(Variant):
     def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
         """The file of the kernels, and their own defines."""
 
-    @property
-    def threads(self) -> int:
+    def threads(self, p: ConvProblem, facts: DeviceFacts) -> int:
         """The work-items of a task."""
         return 1
+
+    def lanes(self, facts: DeviceFacts) -> int:
+        """Those of the kernels' vectors."""
+        return facts.vector_width if self.kind == "cpu" else GPU_LANES
 
     def own_workspace(self, p: ConvProblem, facts: DeviceFacts) -> int:
         """The bytes that it needs beside the parts."""
@@ -99,7 +105,8 @@ class GradientVariant(Variant):
         self, planner: Planner, program: Program, cut: Cut, arguments: dict[str, Argument]
     ) -> Launch:
         """A work-group for each task."""
-        return planner.groups(program, "sum_products", cut.tasks, self.threads, **arguments)
+        threads = self.threads(planner.problem, planner.facts)
+        return planner.groups(program, "sum_products", cut.tasks, threads, **arguments)
 
     def cut(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Cut:
         """The best whose parts fit. A single one needs no room."""
@@ -123,8 +130,8 @@ class GradientVariant(Variant):
         planner, cut, cpu = Planner(p, facts), self.cut(p, facts, budget), self.kind == "cpu"
         adders = 1 << min(_ADDERS, facts.max_group_size).bit_length() - 1
         path, defines = self.source(p, facts)
-        shape = {"VEC": facts.vector_width} if cpu else {"VEC": GPU_LANES, "ADDERS": adders}
-        program = planner.program(path, {"CPU": int(cpu), **shape, **defines})
+        shape = {"CPU": int(cpu), "VEC": self.lanes(facts), "ADDERS": adders}
+        program = planner.program(path, {**shape, **defines})
         partials = planner.scratch("partials", (cut.parts > 1) * cut.parts * _part_bytes(p))
         own: dict[str, Argument] = {"partials": partials, "parts": cut.parts, "span": cut.span}
         planner.run.append(self.launch(planner, program, cut, own))

@@ -19,6 +19,7 @@ from convsel.methods.winograd.gpu import StagedWinograd
 from convsel.methods.winograd.in_numpy import NumpyWinograd
 from convsel.methods.winograd.tiling import Tiling, tilings
 from convsel.methods.winograd.toom_cook import POINT_COUNTS
+from convsel.methods.winograd.weight_gradient import gradient_variants
 from convsel.plan.variant import Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod
@@ -59,4 +60,14 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     return [StagedWinograd(tiling, tile) for tiling in _tilings(p) for tile in offered]
 
 
-METHOD = Method(ConvolutionMethod.WINOGRAD, _variants, _rejection, error_follows="tile")
+def _gradient_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
+    return gradient_variants(p, facts, _tilings(p))
+
+
+METHOD = Method(
+    ConvolutionMethod.WINOGRAD,
+    _variants,
+    _rejection,
+    error_follows="tile",
+    weight_gradient=Method(ConvolutionMethod.WINOGRAD, _gradient_variants, _rejection),
+)

@@ -1,0 +1,191 @@
+"""DIRECT's weight gradient; see cl_kernels/gradient/strips.h."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from convsel.methods.common import costs
+from convsel.methods.gradient.cpu import LONGEST_TASK
+from convsel.methods.gradient.parts import GPU_LANES, Cut, GradientVariant, Sums, operand_bytes
+from convsel.plan.plan import Defines
+from convsel.plan.sizes import FLOAT_BYTES, ceil_div, even_piece, round_up
+from convsel.plan.variant import Costs, Variant
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.problem import ConvProblem
+
+_MOST_TAPS, _MOST_COLUMNS = 9, 8
+"""Of a unit. More taps load less for each product, but need more registers."""
+_CPU_TOTALS = 2560
+"""The vectors of totals in a CPU's block."""
+_BAND_BYTES, _BAND_OUTPUTS = 2**17, 448
+"""A CPU's band stays in its second-level cache, and is short enough to be summed in floats."""
+_GPU_THREADS, _GPU_RESIDENT = 128, 512
+_LONGEST_STRIPS = 256
+"""Of a GPU's work-item."""
+
+
+@dataclass(frozen=True)
+class _Strips(GradientVariant):
+    strip: int
+    filter_lanes: int
+
+    method = ConvolutionMethod.DIRECT
+
+    @property
+    def name(self) -> str:
+        """The method's, and the outputs by the filters of a strip."""
+        return f"direct_gradient_{self.kind}_{self.strip}x{self.filter_lanes}"
+
+    def tap_tile(self, p: ConvProblem) -> tuple[int, int]:
+        """A unit's rows and columns of taps."""
+        shares_input = p.dilation_w == 1 and p.stride_w <= 2
+        columns = even_piece(p.kernel_w, _MOST_COLUMNS) if shares_input else 1
+        return even_piece(p.taps // p.kernel_w, min(_MOST_TAPS // columns, 3)), columns
+
+    def units(self, p: ConvProblem) -> tuple[int, int]:
+        """The pairs of filters and a channel, and the tiles of taps."""
+        rows, columns = self.tap_tile(p)
+        return (
+            ceil_div(p.out_channels, self.filter_lanes) * p.group_in_channels,
+            ceil_div(p.taps // p.kernel_w, rows) * ceil_div(p.kernel_w, columns),
+        )
+
+    def strips(self, p: ConvProblem) -> int:
+        """Those of the whole batch."""
+        return p.out_planes * p.out_height * ceil_div(p.out_width, self.strip)
+
+    def strip_work(self, p: ConvProblem) -> tuple[int, int]:
+        """The loads and the multiply-adds of a unit's strip."""
+        rows, columns = self.tap_tile(p)
+        inputs = (self.strip - 1) * p.stride_w + columns if columns > 1 else self.strip
+        return self.strip + rows * inputs, self.strip * rows * columns
+
+    def defines(self, p: ConvProblem) -> dict[str, int | str]:
+        """Those of strips.h."""
+        rows, columns = self.tap_tile(p)
+        sizes = {"STRIP": self.strip, "FILTER_LANES": self.filter_lanes}
+        return {"TAP_ROWS": rows, "TAP_COLUMNS": columns, **sizes}
+
+
+@dataclass(frozen=True)
+class CpuStrips(_Strips):
+    """cl_kernels/gradient/cpu_strips.cl."""
+
+    kind = "cpu"
+
+    def sums(self, p: ConvProblem, facts: DeviceFacts) -> Sums:
+        """Over strips."""
+        (pairs, tiles), units = self.units(p), self._block(p, facts)
+        longest = LONGEST_TASK / (units * sum(self.strip_work(p)))
+        return Sums(ceil_div(pairs * tiles, units), self.strips(p), facts.compute_units, 8, longest)
+
+    def work(self, p: ConvProblem, facts: DeviceFacts, cut: Cut) -> Costs:
+        """Lanes along a row load once for each tap."""
+        units = costs.per_unit(cut.tasks, facts) * self._block(p, facts)
+        strips, (loads, fmas) = units * cut.span, self.strip_work(p)
+        taps, size = fmas // self.strip, operand_bytes(p)
+        if self.filter_lanes > 1:
+            shuffled = strips * loads * (p.groups < p.out_channels)
+            own = {"load": strips * loads, "fma": strips * fmas, "shuffled": shuffled}
+        else:
+            in_lines = not p.channels_last and p.stride_w in (1, 2, 4)
+            own = {"line" if in_lines else "gathered": strips * (taps + 1)}
+        memory = size / facts.compute_units * costs.shared_misses(size)
+        return costs.family(
+            "gradient_strips_cpu", strip=strips, store=units * taps, memory=memory, **own
+        )
+
+    def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
+        """The block and the band."""
+        pixel = (p.in_channels * p.stride_h * p.stride_w + p.out_channels) * p.data_type.size
+        outputs = min(_BAND_OUTPUTS, _BAND_BYTES // pixel) if p.channels_last else _BAND_OUTPUTS
+        own = {"UNITS": self._block(p, facts), "BAND": max(outputs // self.strip, 4)}
+        return "gradient/cpu_strips.cl", self.defines(p) | own
+
+    def _block(self, p: ConvProblem, facts: DeviceFacts) -> int:
+        """All the units that read the same cache lines, if their totals fit."""
+        (pairs, tiles), (rows, columns) = self.units(p), self.tap_tile(p)
+        together = pairs if p.channels_last else p.group_in_channels
+        return even_piece(together * tiles, _CPU_TOTALS // (rows * columns))
+
+
+class _Group(NamedTuple):
+    pairs: int
+    tiles: int
+    workers: int
+
+
+@dataclass(frozen=True)
+class GpuStrips(_Strips):
+    """cl_kernels/gradient/gpu_strips.cl."""
+
+    kind = "gpu"
+
+    def lanes(self, facts: DeviceFacts) -> int:
+        """Those across filters."""
+        return self.filter_lanes
+
+    def threads(self, p: ConvProblem, facts: DeviceFacts) -> int:
+        """Each unit's workers."""
+        pairs, tiles, workers = self._group(p, facts)
+        return pairs * tiles * workers
+
+    def sums(self, p: ConvProblem, facts: DeviceFacts) -> Sums:
+        """Over strips."""
+        (pairs, tiles), group = self.units(p), self._group(p, facts)
+        blocks = ceil_div(pairs, group.pairs) * ceil_div(tiles, group.tiles)
+        resident = (
+            _GPU_RESIDENT
+            * (1 + (self.filter_lanes == 1))
+            // round_up(self.threads(p, facts), costs.WARP)
+        )
+        slots, workers = resident * facts.compute_units, group.workers
+        return Sums(blocks, self.strips(p), slots, 2 * workers, _LONGEST_STRIPS * workers, workers)
+
+    def work(self, p: ConvProblem, facts: DeviceFacts, cut: Cut) -> Costs:
+        """Counted in warps."""
+        tasks, rounds = costs.per_unit(cut.tasks, facts), cut.span // self._group(p, facts).workers
+        strips = tasks * rounds * ceil_div(self.threads(p, facts), costs.WARP)
+        loads, fmas = self.strip_work(p)
+        apart = 0 if p.channels_last else self.strip * p.stride_w * p.data_type.size
+        return costs.family(
+            "gradient_strips_gpu",
+            load=strips * loads * self.filter_lanes,
+            line=strips * loads * min(apart, costs.LINE_BYTES) / costs.LINE_BYTES,
+            fma=strips * fmas * self.filter_lanes,
+            latency=ceil_div(cut.tasks, self.sums(p, facts).slots) * rounds,
+            block=tasks,
+            memory=operand_bytes(p) / facts.compute_units,
+        )
+
+    def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
+        """The shape of a work-group."""
+        own = zip(("GROUP_PAIRS", "GROUP_TILES", "WORKERS"), self._group(p, facts), strict=True)
+        return "gradient/gpu_strips.cl", self.defines(p) | dict(own)
+
+    def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
+        """Those of the longer launch."""
+        cut, workers = self.cut(p, facts, budget), self._group(p, facts).workers
+        return max(cut.span // workers + (_MOST_TAPS + 1) * (workers + 1), self.adding_rounds(cut))
+
+    def _group(self, p: ConvProblem, facts: DeviceFacts) -> _Group:
+        (pairs, tiles), (rows, columns) = self.units(p), self.tap_tile(p)
+        room = facts.local_bytes // (rows * columns * self.filter_lanes * FLOAT_BYTES)
+        most = min(2 * _GPU_THREADS, facts.max_group_size, room)
+        pairs = even_piece(pairs, min(16, most)) if p.channels_last else 1
+        tiles = even_piece(tiles, min(8, most // pairs))
+        workers = min(ceil_div(_GPU_THREADS, pairs * tiles), most // (pairs * tiles))
+        return _Group(pairs, tiles, workers)
+
+
+def strip_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
+    """Lanes run across filters where the input's channels allow that."""
+    filters, channels, lanes = p.group_out_channels, p.group_in_channels, facts.vector_width
+    if facts.kind == "cpu":
+        if p.channels_last and channels <= filters and lanes % filters == 0 and p.out_channels > 2:
+            return [CpuStrips(strip, lanes) for strip in (7, 8)]
+        return [CpuStrips(lanes, 1)]
+    if facts.local_bytes < _MOST_TAPS * GPU_LANES * FLOAT_BYTES:
+        return []
+    in_vectors = p.channels_last and filters == channels == 1 and p.groups % GPU_LANES == 0
+    return [GpuStrips(strip, GPU_LANES if in_vectors else 1) for strip in (4, 7)]

@@ -1,0 +1,184 @@
+"""WINOGRAD's weight gradient: the forward tiling, with two of its transforms transposed.
+
+Transposed, a tiling magnifies rounding as the forward one with taps and outputs exchanged does. So
+those that hold a tolerance forwards hold it here too.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from convsel.methods.common import costs
+from convsel.methods.common.in_numpy import HostVariant
+from convsel.methods.common.planner import Planner
+from convsel.methods.gradient.cpu import LONGEST_TASK
+from convsel.methods.gradient.in_numpy import (
+    NumpyGemmGradient,
+    as_weights,
+    output_gradient,
+    zero_totals,
+)
+from convsel.methods.gradient.parts import Cut, GradientVariant, Sums, operand_bytes
+from convsel.methods.multiply.cpu import RegisterTile, register_tiles
+from convsel.methods.winograd.tiling import Tiling
+from convsel.plan.plan import Argument, Defines, Launch, Program
+from convsel.plan.sizes import ceil_div, even_piece, round_up
+from convsel.plan.steps import Array, Operands
+from convsel.plan.variant import Costs, Variant
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.problem import ConvProblem
+
+_TILES = 64
+"""More tiles at a time touch the totals less often; fewer keep the transforms in cache."""
+_BLOCK_BYTES = 512
+"""Of a block's side. A longer one transforms less often; a shorter one needs less cache."""
+_OVERHEAD_TILES = 16
+
+
+class _Block(NamedTuple):
+    """Its filters and panels, how many there are along each, and its sizes in vectors."""
+
+    filters: int
+    panels: int
+    filter_blocks: int
+    channel_blocks: int
+    totals: int
+    filter_pitch: int
+    point_pitch: int
+
+
+@dataclass(frozen=True)
+class WinogradGradient(GradientVariant):
+    """cl_kernels/gradient/cpu_winograd.cl. The register tile's rows are filters."""
+
+    tiling: Tiling
+    tile: RegisterTile
+
+    method = ConvolutionMethod.WINOGRAD
+    kind = "cpu"
+
+    @property
+    def name(self) -> str:
+        """The method's, the tiling's and the tile's."""
+        return f"winograd_gradient_{self.tiling.name}_cpu_{self.tile}"
+
+    def sums(self, p: ConvProblem, facts: DeviceFacts) -> Sums:
+        """Over tiles."""
+        block = self._block(p)
+        blocks = p.groups * block.filter_blocks * block.channel_blocks
+        longest = 2 * LONGEST_TASK / (self.tiling.points * block.totals)
+        return Sums(blocks, self.tiling.tiles(p), facts.compute_units, _OVERHEAD_TILES, longest)
+
+    def work(self, p: ConvProblem, facts: DeviceFacts, cut: Cut) -> Costs:
+        """Each operand is transformed once for each block along the other."""
+        tile, block, size = self.tile, self._block(p), operand_bytes(p)
+        share = costs.per_unit(cut.tasks, facts) / cut.blocks * p.groups * self.tiling.points
+        rows = block.filter_blocks * ceil_div(block.filters, tile.rows)
+        tiles = share * rows * ceil_div(self._channels(p), tile.width)
+        inputs = block.filter_blocks * self._channels(p) // tile.lanes
+        gradients = block.channel_blocks * ceil_div(p.group_out_channels, tile.lanes)
+        transformed = share * cut.span * (inputs + gradients)
+        return costs.family(
+            "gradient_winograd_cpu",
+            fma=tiles * cut.span * tile.rows * tile.vectors,
+            load=tiles * cut.span * (tile.rows + tile.vectors),
+            transform=transformed,
+            planar=transformed * (not p.channels_last),
+            store=tiles * tile.rows * tile.vectors,
+            memory=size / facts.compute_units * costs.shared_misses(size),
+        )
+
+    def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
+        """The transforms, the tile and the block."""
+        block = self._block(p)
+        return "gradient/cpu_winograd.cl", self.tiling.defines | self.tile.defines | {
+            "PLANE_CIN": self._channels(p) // p.kernel_d,
+            "TILES": _TILES,
+            "BLOCK_FILTERS": block.filters,
+            "BLOCK_TILES": ceil_div(block.filters, self.tile.rows),
+            "BLOCK_PANELS": block.panels,
+            "FILTER_PITCH": block.filter_pitch,
+            "POINT_PITCH": block.point_pitch,
+        }
+
+    def own_workspace(self, p: ConvProblem, facts: DeviceFacts) -> int:
+        """Each core's scratch."""
+        block = self._block(p)
+        vectors = self.tiling.points * (block.point_pitch + block.totals)
+        return facts.compute_units * vectors * self.tile.lanes * p.real_bytes
+
+    def launch(
+        self, planner: Planner, program: Program, cut: Cut, arguments: dict[str, Argument]
+    ) -> Launch:
+        """A work-item for each core, as each needs scratch."""
+        scratch = planner.scratch("points", self.own_workspace(planner.problem, planner.facts))
+        grid = (min(cut.tasks, planner.facts.compute_units),)
+        return planner.sharing(program, "sum_products", grid, **arguments, scratch=scratch)
+
+    def _channels(self, p: ConvProblem) -> int:
+        return p.kernel_d * round_up(p.group_in_channels, self.tile.lanes)
+
+    def _block(self, p: ConvProblem) -> _Block:
+        tile, side = self.tile, _BLOCK_BYTES // p.real_bytes
+        filters = even_piece(p.group_out_channels, side, tile.lanes)
+        needed = ceil_div(self._channels(p), tile.width)
+        panels, rows = even_piece(needed, ceil_div(side, tile.width)), round_up(filters, tile.rows)
+        totals, filter_pitch = panels * rows * tile.vectors, ceil_div(rows, tile.lanes) | 1
+        point_pitch = _TILES * (panels * tile.vectors + filter_pitch) + totals | 1
+        blocks = ceil_div(p.group_out_channels, filters), ceil_div(needed, panels)
+        return _Block(filters, panels, *blocks, totals, filter_pitch, point_pitch)
+
+
+@dataclass(frozen=True)
+class NumpyWinogradGradient(HostVariant):
+    """The same steps on a band of tiles at a time."""
+
+    tiling: Tiling
+
+    method = ConvolutionMethod.WINOGRAD
+
+    @property
+    def name(self) -> str:
+        """The method's, the tiling's, and the device."""
+        return f"winograd_{self.tiling.name}_numpy"
+
+    def all_sums(self, operands: Operands) -> Array:
+        """A transform spreads NaN and Inf over the taps; GEMM's sums keep them local."""
+        p, (rows, columns) = operands.problem, self.tiling.axes
+        shape = p.groups, self.tiling.points, p.group_out_channels, p.kernel_d * p.group_in_channels
+        totals, count = zero_totals(operands, *shape), self.tiling.tiles(p)
+        gradients = self._transformed_gradients(operands).astype(operands.work)
+        for first in range(0, count, _TILES):
+            inputs = self.tiling.transformed_inputs(operands, first, min(_TILES, count - first))
+            totals += gradients[..., first : first + _TILES] @ inputs.astype(operands.work)
+        totals = totals.reshape(p.groups, rows.points, columns.points, shape[2], p.kernel_d, -1)
+        sums = np.einsum("iy,gijfzc,jx->gfzyxc", rows.filter, totals, columns.filter, optimize=True)
+        sums = as_weights(p, sums.astype(operands.work))
+        return sums if np.isfinite(sums).all() else NumpyGemmGradient().all_sums(operands)
+
+    def _transformed_gradients(self, operands: Operands) -> Array:
+        """(group, point, filter, tile)"""
+        p, (rows, columns) = operands.problem, self.tiling.axes
+        ys, xs = (
+            np.flatnonzero(np.arange(axis.outputs) % (own.outputs * axis.dilation) < axis.dilation)[
+                :, None
+            ]
+            + axis.dilation * np.arange(own.outputs)
+            for axis, own in zip(p.axes[-2:], self.tiling.axes, strict=True)
+        )
+        values = np.pad(output_gradient(operands), [(0, 0), (0, 1), (0, 1), (0, 0), (0, 0)])
+        tiles = values.take(ys, axis=1, mode="clip").take(xs, axis=3, mode="clip")
+        points = np.einsum(
+            "yi,naybxgf,xj->gijfnab", rows.output, tiles, columns.output, optimize=True
+        )
+        return np.asarray(points.reshape(p.groups, self.tiling.points, p.group_out_channels, -1))
+
+
+def gradient_variants(p: ConvProblem, facts: DeviceFacts, tilings: list[Tiling]) -> list[Variant]:
+    """A GPU has none."""
+    if facts.kind == "numpy":
+        return [NumpyWinogradGradient(tiling) for tiling in tilings]
+    tiles = register_tiles(facts, p.kernel_d * p.group_in_channels) if facts.kind == "cpu" else []
+    return [WinogradGradient(tiling, tile) for tiling in tilings for tile in tiles]
