@@ -11,8 +11,7 @@
 #include "gradient/winograd_transforms.h"
 #include "multiply/register_tile.h"
 
-#define CHANNELS (KD * PLANE_CIN)
-#define CHANNEL_BLOCKS CEIL_DIV(CHANNELS, BLOCK_PANELS* NR)
+#define CHANNEL_BLOCKS CEIL_DIV(STACKED, BLOCK_PANELS* NR)
 #define FILTER_BLOCKS CEIL_DIV(COUT, BLOCK_FILTERS)
 #define BLOCKS (GROUPS * CHANNEL_BLOCKS * FILTER_BLOCKS)
 
@@ -33,7 +32,7 @@ INLINE Block block_at(const int number) {
   const int channel = number % CHANNEL_BLOCKS * BLOCK_PANELS * NR;
   const Block block = {number / (CHANNEL_BLOCKS * FILTER_BLOCKS), filter,
                        min(BLOCK_FILTERS, COUT - filter), channel,
-                       min(BLOCK_PANELS * NR, CHANNELS - channel)};
+                       min(BLOCK_PANELS * NR, STACKED - channel)};
   return block;
 }
 
@@ -87,13 +86,13 @@ INLINE void store_block(const Conv* conv, const Part part, const Block block,
     for (int c = 0; c < block.channels; c += VEC) {
       const int filter = block.group * COUT + block.filter + f, k = block.channel + c;
       const int plane = k / PLANE_CIN, channel = k % PLANE_CIN;
-      realV taps[KH * KW];
+      realV taps[PLANE_TAPS];
       if (!transform_sums(points + FIRST_TOTAL + (c / NR * BLOCK_ROWS + f) * NV + c % NR / VEC,
                           POINT_PITCH, taps, CIN - channel))
         recompute_taps(conv, part, filter, k, taps);
       ROLLED
-      for (int tap = 0; tap < KH * KW; ++tap)
-        store_sums(conv, part, weight_index(filter, plane * KH * KW + tap, channel),
+      for (int tap = 0; tap < PLANE_TAPS; ++tap)
+        store_sums(conv, part, weight_index(conv, filter, channel, plane * PLANE_TAPS + tap),
                    NHWC ? 1 : TAPS, taps[tap], CIN - channel, false);
     }
   }

@@ -23,9 +23,6 @@ typedef struct {
 // The tap and the channel of a place in a filter.
 INLINE uint tap_at(const uint k) { return NHWC ? k / CIN : k % TAPS; }
 INLINE uint channel_at(const uint k) { return NHWC ? k % CIN : k / TAPS; }
-INLINE int weight_index(const int filter, const int tap, const int c) {
-  return filter * DEPTH + (NHWC ? tap * CIN + c : c * TAPS + tap);
-}
 
 // Where the output's gradient has a channel of a pixel.
 INLINE int gradient_index(const Conv* conv, const uint pixel, const uint c) {

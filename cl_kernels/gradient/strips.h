@@ -131,6 +131,6 @@ INLINE void store_tap(const Conv* conv, const Part part, const Unit unit, const 
   for (int i = 1; i < VEC; ++i) lanes[0] += lanes[i];
   sums = lanes[0];
 #endif
-  store_sums(conv, part, weight_index(unit.filter, row * KW + column, unit.c), DEPTH, sums,
+  store_sums(conv, part, weight_index(conv, unit.filter, unit.c, row * KW + column), DEPTH, sums,
              min(FILTER_LANES, DST_CHANNELS - unit.filter), false);
 }

@@ -135,7 +135,7 @@ SELDOM void recompute_taps(const Conv* conv, const Part part, const int filter, 
                            realV* taps) {
   const int plane = k / PLANE_CIN, c = k % PLANE_CIN;
   ROLLED
-  for (int tap = 0; tap < KH * KW; ++tap) {
+  for (int tap = 0; tap < PLANE_TAPS; ++tap) {
     realV total = 0.0f, sum = 0.0f;
     for (int t = part.begin; t < part.end && !all(isnan(total)); ++t) {
       const Pixel origin = tile_origin(pixel_at(t, tiles_down(conv), tiles_across(conv)));
@@ -145,7 +145,7 @@ SELDOM void recompute_taps(const Conv* conv, const Part part, const int filter, 
         if (at.y >= conv->layer.out_height || at.x >= conv->layer.out_width) continue;
         int index;
         const bool exists = locate_tap(conv, window_of(conv, at, filter / COUT * CIN),
-                                       plane * KH * KW + tap, c, &index);
+                                       plane * PLANE_TAPS + tap, c, &index);
         sum += load_real(conv->weights + dst_index(conv, at.n, filter, at.y, at.x)) *
                (exists ? load_channels(conv, index, CIN - c, CIN) : 0.0f);
       }
