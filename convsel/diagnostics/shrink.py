@@ -21,6 +21,7 @@ from convsel.problem.quantization import with_scales
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from convsel.selection.job import Job
+from convsel.selection.shapes import shapes_of
 from convsel.tuning.generated import typed
 
 _SIZES = {"batch": 1} | {names[0]: 1 for names in AXIS_FIELDS}
@@ -107,7 +108,9 @@ def _changed(trial: Trial, change: dict[str, Any]) -> Trial | None:
             change = change | {"weights_quantization": None}
         problem = with_scales(replace(trial.problem, **change))
         own, limits = trial.job(), Constraints(max_workspace=trial.max_workspace)
-        jobs = eligible_jobs(problem, own.facts, limits)[0]
+        # Not the job's own facts, which are narrowed to its type.
+        shaped = (each for each in shapes_of(trial.facts) if each.kind == own.facts.kind)
+        jobs = eligible_jobs(problem, next(shaped, trial.facts), limits)[0]
         alike = [
             job.name
             for job in jobs

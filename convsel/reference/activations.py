@@ -20,7 +20,8 @@ def _value(function: str | None, x: NDArray[Any], a: float, b: float) -> Any:
         case "LOGISTIC":
             return scipy.special.expit(x)
         case "SWISH":
-            return x * scipy.special.expit(a * x)
+            tail = np.exp(a * x / 2)  # expit is 0 a little before its product with x is
+            return np.where(a * x < -700, x * tail * tail, x * scipy.special.expit(a * x))
         case "SOFT_RELU":
             return -scipy.special.log_expit(-x)
         case "GELU":

@@ -5,6 +5,7 @@ import math
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -16,7 +17,9 @@ from convsel.diagnostics.trials import Outcome, Trial
 from convsel.errors import Fault
 from convsel.problem.device_facts import NUMPY_FACTS
 from convsel.selection.constraints import Constraints
-from tests.cases import ROOT
+from convsel.selection.selector import select
+from convsel.selection.targets import target_facts
+from tests.cases import ROOT, problem
 
 slow = pytest.mark.slow
 DENSE = {"variant": "direct_gpu_4x4", "data_type": "f32", "data_layout": "nhwc", "form": "plain"}
@@ -90,6 +93,7 @@ def test_the_cases_of_a_layer_keep_the_form_that_is_asked_for(form):
     problems = [case[0] for case in campaign.cases(0, 4, NUMPY_FACTS, simulated=True)]
     word = {"3d": "layout=n(cdhw|dhwc)"}.get(form, form)
     assert all(re.search(word, str(p)) for p in problems) and len(set(problems)) > 1
+    assert convsel.FuzzResult(tried=frozenset(problems)).layers == 1
 
 
 def test_a_failure_sheds_the_forms_that_have_no_part_in_it():
@@ -104,6 +108,21 @@ def test_a_failure_sheds_the_forms_that_have_no_part_in_it():
 
     least = "src=1x1x1x1 filters=1x1x1 pad=0,0,1,0 border=reflect"
     assert shrink(trial, fault, attempt, 10)[0].problem == convsel.ConvProblem.parse(least)
+
+
+def test_a_failure_in_doubles_shrinks_among_the_variants_that_doubles_have():
+    p, facts = (
+        problem("src=1x5x9x9 filters=48x3x3 type=f64"),
+        replace(target_facts("cpu"), doubles=True),
+    )
+    variant = select(p, facts, Constraints(frozenset(["WINOGRAD"]))).selection.variant
+    fault = Fault("wrong-result", "planted")
+
+    def attempt(trial):
+        return Outcome(fault if trial.job().problem.data_type == "F64" else None)
+
+    least = shrink(Trial(p, variant, ("random", 0), facts), fault, attempt, 10)[0].problem
+    assert (least.in_channels, least.out_channels, least.data_type) == (1, 1, "F64")
 
 
 @slow

@@ -43,6 +43,12 @@ def test_oracle_equals_the_definition_in_both_layouts():
     np.testing.assert_allclose(np.moveaxis(last, 3, 1), expected, atol=1e-13)
 
 
+def test_swish_keeps_the_smallest_doubles():
+    p = problem("src=1x1x1x1 filters=1x1x1 type=f64 act=swish,1,0")
+    y = reference(p, np.full(p.src_shape, -712.0), np.ones(p.weights_shape))
+    assert y.item() == pytest.approx(-math.exp(math.log(712) - 712), rel=1e-12, abs=0)
+
+
 def test_the_oracles_way_for_huge_kernels_agrees_with_its_plain_one(monkeypatch):
     p = problem("src=2x4x16x17 filters=6x2x3 stride=2x1 pad=1,2,0,3 dilation=1x2 groups=2")
     plain = reference(p, *data(p))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -74,5 +74,6 @@ def joined(a: FuzzResult, b: FuzzResult) -> FuzzResult:
 
 
 def layer_of(problem: ConvProblem) -> dict[str, Any]:
-    """The fields that are no sizes."""
-    return {name: v for name, v in problem.field_values().items() if name not in SIZE_FIELDS}
+    """The fields that are no sizes, and whether there is a depth."""
+    names = [each.name for each in fields(problem) if each.name not in SIZE_FIELDS]
+    return {name: getattr(problem, name) for name in names + ["depth"] * (not problem.depth)}
