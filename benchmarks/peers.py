@@ -7,10 +7,12 @@ is no part of their convolution, so they are timed without one, while convsel al
 import math
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import scipy.fft
+import scipy.signal
 import torch
 from numpy.typing import NDArray
 
@@ -22,16 +24,20 @@ PEER_BYTES = 6 * 2**30
 """A peer that would need more than this on a CPU is left out."""
 LARGE_KERNEL_TAPS = 81
 """From this many taps on, FFT libraries take ONNX Runtime's place as the second peer."""
+_OVERLAP_ADD_BYTES = 24
+"""What `oaconvolve` holds for each output of each pair of channels: padded spectra, and copies."""
 
 
 def cpu_peers(case: Case) -> Iterator[Side]:
-    """PyTorch (oneDNN), and ONNX Runtime or scipy.fft."""
+    """PyTorch (oneDNN), and ONNX Runtime or the libraries that filter images."""
     p = case.problem
     if p.data_type.size > 1 and p.data_type is not DataType.F16:
         yield from _torch_cpu(case)
     if p.data_type is DataType.F32 and _suits_fft(p):
         if _spectra_bytes(p) <= PEER_BYTES:
             yield _scipy_fft(case)
+        if all(max(axis.pad_before, axis.pad_after) < axis.kernel for axis in p.axes):
+            yield from _filters(case)
     elif (p.data_type is DataType.F32 or p.data_type.is_quantized) and _is_plain(p):
         yield _onnx_runtime(case)
 
@@ -139,6 +145,55 @@ def _scipy_fft(case: Case) -> Side:
             return convolve()
 
     return Side("scipy.fft", "nchw", call, lambda: _biased(call(), case))
+
+
+def _filters(case: Case) -> Iterator[Side]:
+    """Those that take one plane and one filter at a time, and cannot prepare the filter."""
+    p = case.problem
+    full = math.prod(axis.size + axis.kernel - 1 for axis in p.axes)
+    if _OVERLAP_ADD_BYTES * full * p.batch * p.out_channels * p.group_in_channels <= PEER_BYTES:
+        yield _overlap_add(case)
+    if not p.depth and all(axis.outputs <= axis.size for axis in p.axes):
+        yield _opencv(case)
+
+
+def _overlap_add(case: Case) -> Side:
+    p, axes = case.problem, tuple(range(4, case.x.ndim + 2))
+    x = case.x.reshape(p.batch, p.groups, 1, -1, *case.x.shape[2:])
+    w = np.flip(case.w.reshape(1, p.groups, -1, *case.w.shape[1:]), axes).copy()
+    kept = [slice(a.kernel - 1 - a.pad_before, a.size + a.pad_after) for a in p.axes]
+
+    def call() -> Any:
+        with scipy.fft.set_workers(-1):
+            y = scipy.signal.oaconvolve(x, w, axes=axes)[..., *kept]
+        return y.sum(3) if p.group_in_channels > 1 else y
+
+    def result() -> NDArray[Any]:
+        return _biased(call().reshape(p.dst_shape), case)
+
+    return Side("oaconvolve", "nchw", call, result)
+
+
+def _opencv(case: Case) -> Side:
+    """The output's planes are shared between a thread for each core."""
+    import cv2  # GPU machines need not have it
+
+    p, pool = case.problem, ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    y = np.empty((p.batch, p.out_channels, p.height, p.width), np.float32)
+    anchor, border = (p.pad_left, p.pad_top), cv2.BORDER_CONSTANT
+
+    def filter_plane(place: tuple[int, ...]) -> None:
+        image, channel = place
+        planes = case.x[image, channel // p.group_out_channels * p.group_in_channels :]
+        cv2.filter2D(planes[0], -1, case.w[channel, 0], y[place], anchor, borderType=border)
+        for plane, weights in zip(planes[1:], case.w[channel, 1:], strict=False):
+            y[place] += cv2.filter2D(plane, -1, weights, anchor=anchor, borderType=border)
+
+    def call() -> Any:
+        list(pool.map(filter_plane, np.ndindex(y.shape[:2])))
+        return y[:, :, : p.out_height, : p.out_width]
+
+    return Side("opencv", "nchw", call, lambda: _biased(call(), case))
 
 
 def _biased(y: NDArray[Any], case: Case) -> NDArray[Any]:
