@@ -2,32 +2,37 @@
 //
 // A plane is complex and carries two real blocks, one in each part; a real filter keeps them apart.
 // With FOLDED the kernel has one row, and a plane holds FFT_H * FFT_W samples of one image row.
-// Blocks are numbered in the order (image, down, across) and start `step_h` and `step_w` apart.
+// Blocks are numbered in the order (image, deep, down, across) and start `Steps` apart. A block of
+// a volume is FFT_D planes, its slots, which fft/depth.cl transforms across. Otherwise FFT_D is 1.
 
 #include "common/recompute.h"
 #include "fft/butterflies.h"
 
 typedef struct {
-  int step_h, step_w;
+  int step_d, step_h, step_w;
 } Steps;
 
 // Two blocks of one channel, each given by its first output. The second may lie past the batch.
 typedef struct {
   Pixel origin[2];
-  int channel;
+  int channel, slot;
   Steps steps;
 } Pair;
 
-INLINE Pair pair_at(const Conv* conv, const Steps steps, const int number, const int channel) {
+INLINE Pair pair_at(const Conv* conv, const Steps steps, const int number, const int channel,
+                    const int slot) {
+  const uint deep = VOLUME ? CEIL_DIV(conv->layer.out_planes, steps.step_d) : 1;
   const int down = CEIL_DIV(conv->layer.out_height, steps.step_h);
   const int across = CEIL_DIV(conv->layer.out_width, steps.step_w);
   Pair pair;
   pair.channel = channel;
+  pair.slot = slot;
   pair.steps = steps;
   UNROLL
   for (int part = 0; part < 2; ++part) {
     const Pixel block = pixel_at(2 * number + part, down, across);
-    const Pixel origin = {block.n, block.y * steps.step_h, block.x * steps.step_w};
+    const int n = block.n / deep * planes_per_output(conv) + block.n % deep * steps.step_d;
+    const Pixel origin = {n, block.y * steps.step_h, block.x * steps.step_w};
     pair.origin[part] = origin;
   }
   return pair;
@@ -37,33 +42,42 @@ INLINE Pair pair_at(const Conv* conv, const Steps steps, const int number, const
 #define BLOCK_Y(row, column) (FOLDED ? 0 : (row))
 #define BLOCK_X(row, column) (FOLDED ? (row) * FFT_W + (column) : (column))
 
-// Whether a place of the plane is in a row of the input. If so, `index` is that of the row's column
-// 0, and `x` is the place's column, which may lie in the padding.
+// Whether a place of the plane is in a row of the input or of its border. If so, `index` is that of
+// the row's column 0, and `x` is the place's column, which may lie in the padding.
 INLINE bool locate_input(const Conv* conv, const Pair* pair, const int part, const int row,
                          const int column, int* index, int* x) {
   const Pixel origin = pair->origin[part];
+  const int z = window_front(conv, origin.n) + pair->slot;
   const int y = window_top(conv, origin.y) + BLOCK_Y(row, column);
   *x = window_left(conv, origin.x) + BLOCK_X(row, column);
-  *index = src_index(conv, origin.n, pair->channel, y, 0);
-  return origin.n < conv->layer.batch && row_inside(conv, y);
+  *index = src_index(conv, image_of(conv, origin.n), pair->channel, src_row(conv, z, y), 0);
+  return origin.n < output_planes(conv) && has_row(conv, z, y);
+}
+
+// The planes of input under one plane of output are its sources, numbered [channel][kernel plane].
+#define SOURCES (CIN * KD)
+
+INLINE real source_weight(const Conv* conv, const int filter, const uint source, const int tap) {
+  return load_weight(conv, filter, source / KD, source % KD * KH * KW + tap);
 }
 
 #if PACKING
-// The filter `origin[0].n`, scaled so that the round trip has no gain.
+// The source `channel` of the filter `origin[0].n`, scaled so that the round trip has no gain.
 INLINE Complex load_element(const Conv* conv, const Pair* pair, const int row, const int column) {
   const int y = BLOCK_Y(row, column), x = BLOCK_X(row, column);
   if (y % DH || y / DH >= KH || x > (KW - 1) * DW) return complex_of(0.0f, 0.0f);
-  float lanes[VEC];
+  real lanes[VEC];
   ROLLED
   for (int i = 0; i < VEC; ++i)
-    lanes[i] = (x + i) % DW == 0 && (x + i) / DW < KW
-                   ? load_weight(conv, pair->origin[0].n, pair->channel, y / DH * KW + (x + i) / DW)
-                   : 0.0f;
-  return complex_of(LOAD(lanes) * (1.0f / ((float)FFT_H * FFT_W)), 0.0f);
+    lanes[i] =
+        (x + i) % DW == 0 && (x + i) / DW < KW
+            ? source_weight(conv, pair->origin[0].n, pair->channel, y / DH * KW + (x + i) / DW)
+            : 0.0f;
+  return complex_of(LOAD(lanes) * (1.0f / ((real)FFT_D * FFT_H * FFT_W)), 0.0f);
 }
 #else
 INLINE Complex load_element(const Conv* conv, const Pair* pair, const int row, const int column) {
-  floatV parts[2];
+  realV parts[2];
   UNROLL
   for (int part = 0; part < 2; ++part) {
     int index, x;
@@ -83,14 +97,15 @@ INLINE int outputs_from(const Conv* conv, const Pair* pair, const int part, cons
                         part ? second.x : first.x};
   const int rows = min(pair->steps.step_h, conv->layer.out_height - origin.y);
   const int columns = min(pair->steps.step_w, conv->layer.out_width - origin.x);
-  const bool exists = origin.n < conv->layer.batch && BLOCK_Y(row, column) < rows;
+  const bool in_volume = origin.n % planes_per_output(conv) + pair->slot < planes_per_output(conv);
+  const bool exists = origin.n < output_planes(conv) && in_volume && BLOCK_Y(row, column) < rows;
   return exists ? columns - BLOCK_X(row, column) : 0;
 }
 
 INLINE int output_index(const Conv* conv, const Pair* pair, const int part, const int row,
                         const int column) {
   const Pixel origin = pair->origin[part];
-  return dst_index(conv, origin.n, pair->channel, origin.y + BLOCK_Y(row, column),
+  return dst_index(conv, origin.n + pair->slot, pair->channel, origin.y + BLOCK_Y(row, column),
                    origin.x + BLOCK_X(row, column));
 }
 
@@ -104,8 +119,8 @@ INLINE void recompute_elements(const Conv* conv, const Pair* pair, const int fir
     for (int e = first; e < FFT_H * FFT_W; e += stride) {
       const int row = e / FFT_W, column = e % FFT_W;
       if (outputs_from(conv, pair, part, row, column) > 0)
-        recompute_output(conv, origin.n, pair->channel, origin.y + BLOCK_Y(row, column),
-                         origin.x + BLOCK_X(row, column));
+        recompute_output(conv, origin.n + pair->slot, pair->channel,
+                         origin.y + BLOCK_Y(row, column), origin.x + BLOCK_X(row, column));
     }
   }
 }
@@ -115,10 +130,10 @@ INLINE void recompute_elements(const Conv* conv, const Pair* pair, const int fir
 #define ROOTS_H(roots) (roots)
 #define ROOTS_W(roots) ((roots) + FFT_H)
 
-INLINE Complex fold(const Complex z, global const float2* roots, const int row, const int column,
+INLINE Complex fold(const Complex z, global const real2* roots, const int row, const int column,
                     const bool inverse) {
   if (!FOLDED) return z;
-  global const float* parts = (global const float*)(roots + FFT_H + FFT_W) + row * FFT_W + column;
+  global const real* parts = (global const real*)(roots + FFT_H + FFT_W) + row * FFT_W + column;
   const Complex twiddle = complex_of(LOAD(parts), LOAD(parts + FFT_H * FFT_W));
   return inverse ? times_conjugate(z, twiddle) : times(z, twiddle);
 }

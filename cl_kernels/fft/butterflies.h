@@ -5,11 +5,12 @@
 
 #include "common/vector.h"
 
+typedef JOIN(REAL, 2) real2;
 typedef struct __attribute__((aligned(8))) {
-  floatV re, im;
+  realV re, im;
 } Complex;
 
-INLINE Complex complex_of(const floatV re, const floatV im) {
+INLINE Complex complex_of(const realV re, const realV im) {
   const Complex z = {re, im};
   return z;
 }
@@ -53,17 +54,21 @@ INLINE void dft8(Complex* v) {
                           minus(times_minus_i(v[7]), v[7])};
   UNROLL
   for (int k = 0; k < 4; ++k) {
-    const float gain = k % 2 ? M_SQRT1_2_F : 1.0f;
+    const real gain = k % 2 ? LITERAL(0.70710678118654752) : 1.0f;
     v[k] = complex_of(even[k].re + gain * odd[k].re, even[k].im + gain * odd[k].im);
     v[k + 4] = complex_of(even[k].re - gain * odd[k].re, even[k].im - gain * odd[k].im);
   }
 }
 
 // cos and sin of 2 pi k / radix for k from 1 to radix / 2, with radix 3, 5 and 7 as the rows.
-constant float cosines[3][3] = {
-    {-0.5f}, {0.309016994f, -0.809016994f}, {0.623489802f, -0.222520934f, -0.900968868f}};
-constant float sines[3][3] = {
-    {0.866025404f}, {0.951056516f, 0.587785252f}, {0.781831482f, 0.974927912f, 0.433883739f}};
+constant real cosines[3][3] = {
+    {LITERAL(-0.5)},
+    {LITERAL(0.30901699437494745), LITERAL(-0.8090169943749473)},
+    {LITERAL(0.6234898018587336), LITERAL(-0.22252093395631434), LITERAL(-0.900968867902419)}};
+constant real sines[3][3] = {
+    {LITERAL(0.8660254037844387)},
+    {LITERAL(0.9510565162951535), LITERAL(0.5877852522924732)},
+    {LITERAL(0.7818314824680298), LITERAL(0.9749279121818236), LITERAL(0.43388373911755823)}};
 
 // Outputs k and radix - k share the sums and differences of inputs j and radix - j.
 INLINE void dft_odd(Complex* v, const int radix) {
@@ -85,8 +90,8 @@ INLINE void dft_odd(Complex* v, const int radix) {
     for (int j = 0; j < 3; ++j) {
       if (j >= pairs) continue;
       const int turn = (j + 1) * k % radix, near = (turn > pairs ? radix - turn : turn) - 1;
-      const float c = cosines[pairs - 1][near];
-      const float s = turn > pairs ? -sines[pairs - 1][near] : sines[pairs - 1][near];
+      const real c = cosines[pairs - 1][near];
+      const real s = turn > pairs ? -sines[pairs - 1][near] : sines[pairs - 1][near];
       even = complex_of(even.re + c * sums[j].re, even.im + c * sums[j].im);
       odd = complex_of(odd.re + s * differences[j].re, odd.im + s * differences[j].im);
     }
@@ -110,7 +115,7 @@ INLINE void dft(Complex* v, const int radix) {
 // of `size` whose elements are `step` apart. `roots[k]` is exp(-2 pi i k / size). The inverse is
 // the forward butterfly on swapped real and imaginary parts, with the twiddles before it.
 INLINE void butterfly(PLANE_SPACE Complex* line, const int step, const uint which, const int radix,
-                      const uint length, const int size, global const float2* roots,
+                      const uint length, const int size, global const real2* roots,
                       const bool inverse) {
   const uint gap = length / radix, offset = which % gap;
   line += (which / gap * length + offset) * step;
@@ -122,7 +127,7 @@ INLINE void butterfly(PLANE_SPACE Complex* line, const int step, const uint whic
   UNROLL
   for (int q = 1; q < 8; ++q) {
     if (q >= radix || gap == 1) continue;
-    const float2 root = roots[offset * q * (size / length)];
+    const real2 root = roots[offset * q * (size / length)];
     v[q] = times(v[q], complex_of(root.x, root.y));
   }
   if (inverse) dft(v, radix);

@@ -18,11 +18,11 @@
   for (int which = 0; which < size / radix; ++which) \
     butterfly(line, 1, which, radix, length, size, roots, inverse);
 
-#define DEFINE_TRANSFORM(name, SIZE, STAGES, INVERSE)                    \
-  OUTLINED void name(global Complex* line, global const float2* roots) { \
-    const int size = SIZE;                                               \
-    const bool inverse = INVERSE;                                        \
-    STAGES(STAGE)                                                        \
+#define DEFINE_TRANSFORM(name, SIZE, STAGES, INVERSE)                   \
+  OUTLINED void name(global Complex* line, global const real2* roots) { \
+    const int size = SIZE;                                              \
+    const bool inverse = INVERSE;                                       \
+    STAGES(STAGE)                                                       \
   }
 
 DEFINE_TRANSFORM(forward_h, FFT_H, STAGES_H, false)
@@ -34,12 +34,12 @@ DEFINE_TRANSFORM(inverse_w, FFT_W, STAGES_W_BACK, true)
 INLINE void transpose_square(global Complex* to, global const Complex* from) {
   ROLLED
   for (int part = 0; part < 2; ++part) {
-    floatV v[VEC];
+    realV v[VEC];
     UNROLL
-    for (int i = 0; i < VEC; ++i) v[i] = ((global const floatV*)from)[2 * i + part];
+    for (int i = 0; i < VEC; ++i) v[i] = ((global const realV*)from)[2 * i + part];
     deinterleave(v, VEC);
     UNROLL
-    for (int i = 0; i < VEC; ++i) ((global floatV*)to)[2 * i + part] = v[i];
+    for (int i = 0; i < VEC; ++i) ((global realV*)to)[2 * i + part] = v[i];
   }
 }
 
@@ -48,7 +48,7 @@ INLINE void copy_square(global Complex* to, global const Complex* from) {
   for (int i = 0; i < VEC; ++i) to[i] = complex_of(from[i].re, from[i].im);
 }
 
-INLINE void fold_strip(global Complex* strip, global const float2* roots, const int column,
+INLINE void fold_strip(global Complex* strip, global const real2* roots, const int column,
                        const bool inverse) {
   for (int row = 0; FOLDED && row < FFT_H; ++row)
     strip[row] = fold(strip[row], roots, row, column, inverse);
@@ -58,29 +58,29 @@ INLINE void fold_strip(global Complex* strip, global const float2* roots, const 
 #define ROWS_AHEAD 6
 
 // Returns a probe for non-finite inputs.
-INLINE floatV load_row(const Conv* conv, const Pair* pair, const int row, global Complex* to) {
-  floatV probe = 0.0f;
+INLINE realV load_row(const Conv* conv, const Pair* pair, const int row, global Complex* to) {
+  realV probe = 0.0f;
 #if PACKING
   ROLLED
   for (int i = 0; i < STRIPS; ++i) to[i * PITCH] = load_element(conv, pair, row, i * VEC);
 #else
   ROLLED
   for (int part = 0; part < 2; ++part) {
-    global floatV* own = (global floatV*)to + part;
+    global realV* own = (global realV*)to + part;
     int index, x;
     const bool exists = locate_input(conv, pair, part, row, 0, &index, &x);
     if (exists && SRC_X_STEP == 1 && x >= 0 && x + FFT_W <= conv->layer.width) {
       const long ahead = ROWS_AHEAD * (FOLDED ? FFT_W : conv->layer.width);
       for (long i = 0; i < STRIPS; ++i) {
         PREFETCH(conv->src + index + x + i * VEC + ahead);
-        const floatV line = load_lanes(conv, index + x + i * VEC, false);
+        const realV line = load_lanes(conv, index + x + i * VEC, false);
         own[2 * i * PITCH] = line;
         probe += line;
       }
     } else {
       ROLLED
       for (int i = 0; i < STRIPS; ++i) {
-        const floatV line = exists ? load_columns(conv, index, x + i * VEC, 1) : 0.0f;
+        const realV line = exists ? load_columns(conv, index, x + i * VEC, 1) : 0.0f;
         own[2 * i * PITCH] = line;
         probe += line;
       }
@@ -91,20 +91,20 @@ INLINE floatV load_row(const Conv* conv, const Pair* pair, const int row, global
 }
 
 // Returns a probe for non-finite values.
-INLINE floatV store_row(const Conv* conv, const Pair* pair, const int row,
-                        global const Complex* from) {
+INLINE realV store_row(const Conv* conv, const Pair* pair, const int row,
+                       global const Complex* from) {
   const Channels channels = channel_alone(conv, pair->channel);
   const long ahead = ROWS_AHEAD * (FOLDED ? FFT_W : conv->layer.out_width);
-  floatV probe = 0.0f;
+  realV probe = 0.0f;
   ROLLED
   for (int part = 0; part < 2; ++part) {
     const int count = min(outputs_from(conv, pair, part, row, 0), FFT_W);
     const int index = output_index(conv, pair, part, row, 0);
     ROLLED
     for (int i = 0; i * VEC < count; ++i) {
-      const floatV sum = ((global const floatV*)from)[2 * i * PITCH + part];
+      const realV sum = ((global const realV*)from)[2 * i * PITCH + part];
       probe += sum;
-      if (DST_X_STEP == 1) PREFETCH(conv->dst + index + i * VEC + ahead);
+      if (DST_X_STEP == 1) prefetch_output(conv, index + i * VEC + ahead);
       store_columns(conv, index + i * VEC * DST_X_STEP, finish(conv, sum, channels),
                     count - i * VEC);
     }
@@ -114,16 +114,16 @@ INLINE floatV store_row(const Conv* conv, const Pair* pair, const int row,
 
 SELDOM void zero_non_finite(global Complex* plane) {
   for (int i = 0; i < STRIPS; ++i) {
-    global floatV* strip = (global floatV*)(plane + i * PITCH);
+    global realV* strip = (global realV*)(plane + i * PITCH);
     ROLLED
     for (int e = 0; e < 2 * FFT_H; ++e) strip[e] = finite_or_zero(strip[e]);
   }
 }
 
 INLINE void forward_plane(const Conv* conv, const Pair* pair, global Complex* plane,
-                          global const float2* roots) {
+                          global const real2* roots) {
   global Complex* line = plane + STRIPS * PITCH;
-  floatV probe = 0.0f;
+  realV probe = 0.0f;
   ROLLED
   for (int row = 0; row < FFT_H; ++row) probe += load_row(conv, pair, row, plane + row);
   clear_findings(plane);
@@ -146,7 +146,7 @@ INLINE void forward_plane(const Conv* conv, const Pair* pair, global Complex* pl
 }
 
 INLINE void inverse_plane(const Conv* conv, const Pair* pair, global Complex* plane,
-                          global const float2* roots) {
+                          global const real2* roots) {
   global Complex* line = plane + STRIPS * PITCH;
   const int strips = min(STRIPS, CEIL_DIV(pair->steps.step_w, VEC));
   ROLLED
@@ -161,7 +161,7 @@ INLINE void inverse_plane(const Conv* conv, const Pair* pair, global Complex* pl
     fold_strip(plane + i * PITCH, roots, i * VEC, true);
     inverse_h(plane + i * PITCH, ROOTS_H(roots));
   }
-  floatV probe = 0.0f;
+  realV probe = 0.0f;
   ROLLED
   for (int row = 0; row < (FOLDED ? FFT_H : pair->steps.step_h); ++row)
     probe += store_row(conv, pair, row, plane + row);

@@ -21,7 +21,7 @@
             inverse);                                                                      \
   SYNC();
 
-INLINE void fold_plane(PLANE_SPACE Complex* plane, global const float2* roots, const bool inverse) {
+INLINE void fold_plane(PLANE_SPACE Complex* plane, global const real2* roots, const bool inverse) {
 #if FOLDED
   FOR_EACH_OWN(e, ELEMENTS) {
     plane[PLANE_INDEX(e)] = fold(plane[PLANE_INDEX(e)], roots, e / FFT_W, e % FFT_W, inverse);
@@ -31,9 +31,9 @@ INLINE void fold_plane(PLANE_SPACE Complex* plane, global const float2* roots, c
 }
 
 INLINE void forward_plane(const Conv* conv, const Pair* pair, PLANE_SPACE Complex* plane,
-                          global const float2* roots) {
+                          global const real2* roots) {
   const bool inverse = false;
-  float probe = 0.0f;
+  real probe = 0.0f;
   FOR_EACH_OWN(e, ELEMENTS) {
     const Complex z = load_element(conv, pair, e / FFT_W, e % FFT_W);
     plane[PLANE_INDEX(e)] = PACKING ? z : complex_of(finite_or_zero(z.re), finite_or_zero(z.im));
@@ -48,13 +48,13 @@ INLINE void forward_plane(const Conv* conv, const Pair* pair, PLANE_SPACE Comple
 }
 
 INLINE void inverse_plane(const Conv* conv, const Pair* pair, PLANE_SPACE Complex* plane,
-                          global const float2* roots) {
+                          global const real2* roots) {
   const bool inverse = true;
   STAGES_W_BACK(STAGE_W)
   fold_plane(plane, roots, inverse);
   STAGES_H_BACK(STAGE_H)
   const Channels channels = channel_alone(conv, pair->channel);
-  float probe = 0.0f;
+  real probe = 0.0f;
   FOR_EACH_OWN(e, ELEMENTS) {
     const Complex z = plane[PLANE_INDEX(e)];
     probe += z.re + z.im;

@@ -34,7 +34,7 @@ INLINE uint2 weights_at(const Conv* conv, const int filter, const int c, const i
     const int across = distance - ky * ROW_STEP, last = min(across / DW, KW - 1);
     ROLLED
     for (int kx = CEIL_DIV(max(across - 31, 0), DW); kx <= last; ++kx) {
-      const float weight = load_weight(conv, filter, c, ky * KW + kx);
+      const real weight = source_weight(conv, filter, c, ky * KW + kx);
       keeps |= (uint) !(weight < 0.0f) << (across - kx * DW);
       swaps |= (uint) !(weight > 0.0f) << (across - kx * DW);
     }
@@ -46,10 +46,10 @@ INLINE uint2 weights_at(const Conv* conv, const int filter, const int c, const i
 // distance down from FARTHEST.
 #define FARTHEST (32 * CEIL_DIV(REACH, 32) + 31)
 #define TABLE_WORDS (FARTHEST / 32 + 2)
-#define TABLED ((long)CIN * TABLE_WORDS <= 20L * WORDS - 16)
+#define TABLED ((long)SOURCES * TABLE_WORDS <= 20L * WORDS - 16)
 
 SELDOM void tabulate_weights(const Conv* conv, const int filter, PLANE_SPACE uint2* to) {
-  FOR_EACH_OWN(e, CIN * TABLE_WORDS) {
+  FOR_EACH_OWN(e, SOURCES * TABLE_WORDS) {
     to[e] = weights_at(conv, filter, e / TABLE_WORDS, FARTHEST - (int)(e % TABLE_WORDS) * 32);
   }
 }
@@ -76,7 +76,7 @@ INLINE uint2 weigh_word(const Conv* conv, const Sources* sources, const Lookups*
                         uint2 pulls) {
   const uint near = in_reach(input - output, ~(pulls.x & pulls.y));
   ROLLED
-  for (int c = 0; c < CIN && near; ++c) {
+  for (int c = 0; c < SOURCES && near; ++c) {
     const uint2 own = has_marks(sources, c) ? marks_of(sources, c, part)[input] : 0;
     for (uint left = (own.x ^ own.y) & near; left; left &= left - 1) {
       const uint bit = lowest_bit(left), distance = 32 * (input - output) + bit;
@@ -116,7 +116,7 @@ INLINE uint2 weigh_infinities(const Conv* conv, const Sources* sources, const Lo
 }
 
 // For a small filter, a CPU does better to take every tap, eight words at a time.
-#define SWEPT (CPU && WORDS >= 4 && (TAPS <= 64 || DEPTH <= 600))
+#define SWEPT (CPU && WORDS >= 4 && (KH * KW <= 64 || DEPTH <= 600))
 
 #if SWEPT
 // Leaves the pulls in the first WORDS of `room`, and pads a channel's marks in the rest.
@@ -127,7 +127,7 @@ INLINE void sweep_taps(const Conv* conv, const Sources* sources, const int filte
     room[word] = word < WORDS ? ~only_infinite(held[word]) : ~0u;
   for (uint word = WORDS; word < WORDS + REACH / 32 + 9; ++word) padded[word] = 0;
   bool open = true;
-  for (int c = 0; c < CIN && open; ++c) {
+  for (int c = 0; c < SOURCES && open; ++c) {
     if (!has_marks(sources, c)) continue;
     uint2 any_marks = 0;
     for (uint word = 0; word < WORDS; ++word)
@@ -144,7 +144,7 @@ INLINE void sweep_taps(const Conv* conv, const Sources* sources, const int filte
           const uint distance = ky * ROW_STEP + kx * DW;
           global const uint* from = (global uint*)(padded + word + distance / 32);
           const uint16 seen = FUNNEL(vload16(0, from), vload16(0, from + 2), distance % 32);
-          const float weight = load_weight(conv, filter, c, ky * KW + kx);
+          const real weight = source_weight(conv, filter, c, ky * KW + kx);
           kept |= seen & -(uint) !(weight < 0.0f);
           swapped |= seen & -(uint) !(weight > 0.0f);
         }

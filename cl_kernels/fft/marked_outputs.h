@@ -9,7 +9,7 @@ SELDOM void merge_channels(const Sources* sources, PLANE_SPACE uint4* to,
   FOR_EACH_OWN(e, 2 * WORDS) to[e] = 0;
   uint infinite = 0;
   ROLLED
-  for (int c = 0; c < CIN; ++c) {
+  for (int c = 0; c < SOURCES; ++c) {
     if (!has_marks(sources, c)) continue;
     FOR_EACH_OWN(e, 2 * WORDS) {
       const uint2 own = marks_of(sources, c, 0)[e];
@@ -87,7 +87,7 @@ SELDOM void store_pulled(const Conv* conv, const Pair* pair, PLANE_SPACE const u
       const uint2 pulls = words[part * WORDS + place / 32].lo >> place % 32 & every;
       if (!(pulls.x | pulls.y)) continue;
       const intV pull = ((intV)pulls.x >> LANES & 1) | ((intV)pulls.y >> LANES & 1) << 1;
-      const floatV value = finish(conv, pulled_sum(pull), channels);
+      const realV value = finish(conv, pulled_sum(pull), channels);
       const int index = output_index(conv, pair, part, place / FFT_W, place % FFT_W);
       if (VEC == 1 || (pulls.x | pulls.y) == every) {
         store_columns(conv, index, value, VEC);

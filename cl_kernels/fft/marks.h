@@ -45,7 +45,7 @@ INLINE void report(volatile PLANE_SPACE int* to, const int bits) {
 DEFINE_OR_OF_LANES(or_of_lanes, int)
 
 // The pulls up of VEC values in the low half of a word, and their pulls down in the high half.
-INLINE uint pulls_of(const floatV x) {
+INLINE uint pulls_of(const realV x) {
   return or_of_lanes(((pulls_up(x) & 1) | (pulls_down(x) & 0x10000)) << LANES);
 }
 
@@ -63,16 +63,20 @@ SELDOM void find_marks(const Conv* conv, const Pair* pair, MARK_SPACE uint2* to)
   }
 }
 
-// The inputs of one output channel's pair of blocks.
+// The inputs of one output channel's pair of blocks, from its own slot on.
 typedef struct {
   global const uint2* any;
   MARK_SPACE const uint2* marks;
+  int slot;
 } Sources;
 
+INLINE uint input_of(const uint source) { return source / KD * FFT_D + source % KD * DD; }
+
 INLINE bool has_marks(const Sources* sources, const int c) {
-  return LAUNCHES == 1 || sources->any[c].x;
+  if (KD > 1 && sources->slot + c % KD * DD >= FFT_D) return false;  // wraps into the padding
+  return LAUNCHES == 1 || sources->any[input_of(c)].x;
 }
 
-INLINE MARK_SPACE const uint2* marks_of(const Sources* sources, const size_t c, const int part) {
-  return sources->marks + (2 * c + part) * WORDS;
+INLINE MARK_SPACE const uint2* marks_of(const Sources* sources, const int c, const int part) {
+  return sources->marks + (2 * (size_t)input_of(c) + part) * WORDS;
 }

@@ -33,7 +33,7 @@ KERNEL void mix_channels(CONV_PARAMETERS, global const Complex* restrict inputs,
       const int filter = group * COUT + min(first_filter + j, COUT - 1u);
       w[j] = (global const Complex*)packed + spectrum_index(element, filter * CIN, FILTER_SPECTRA);
     }
-    floatV sums[2 * TILE], totals[2 * TILE];
+    realV sums[2 * TILE], totals[2 * TILE];
     CLEAR(sums, 2 * TILE);
     CLEAR(totals, 2 * TILE);
     for (long c = 0; c < CIN; ++c) {

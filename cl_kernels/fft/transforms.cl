@@ -3,21 +3,15 @@
 //
 // LAUNCHES says where the products come from. 1: each channel has one filter, and `inverse` does
 // everything. 2: `forward` stores the inputs' spectra, and `inverse` sums over the few channels.
-// 3: fft/mix.cl runs between them. With PACKING, the program only transforms the filters.
+// 3: fft/mix.cl runs between them, or for a volume fft/depth.cl. With PACKING, the program only
+// transforms the filters.
 //
 // planes: one plane for each work-group, unless LOCAL_PLANE. Spectra: see fft/spectra.h.
 // marks: where the inputs in hand are not finite, as in fft/marks.h.
 
 #include "fft/spectra.h"
 
-#if CPU
-#define FOR_EACH_OWN(e, count) for (uint e = 0; e < (count); ++e)
-#define SYNC()
-#else
-#define FOR_EACH_OWN(e, count) for (uint e = get_local_id(0); e < (count); e += THREADS)
-#define SYNC() barrier(LOCAL_PLANE ? CLK_LOCAL_MEM_FENCE : CLK_GLOBAL_MEM_FENCE)
-#endif
-
+// The others need its definitions.
 #include "fft/marked_outputs.h"
 
 #if CPU
@@ -37,11 +31,10 @@
   for (uint job = own.begin; job < own.end; ++job)
 #endif
 
-#define PLANE_PARAMETERS \
-  CONV_PARAMETERS, global const float2* restrict roots, global Complex* planes
+#define PLANE_PARAMETERS CONV_PARAMETERS, global const real2* restrict roots, global Complex* planes
 #define PAIR_PARAMETERS                                                             \
-  global Complex *restrict spectra, global uint2 *restrict marks, const int step_h, \
-      const int step_w, const int first, const int pairs
+  global Complex *restrict spectra, global uint2 *restrict marks, const int step_d, \
+      const int step_h, const int step_w, const int first, const int pairs
 
 INLINE void store_spectrum(global Complex* to, PLANE_SPACE const Complex* plane, const int spectrum,
                            const int count) {
@@ -53,12 +46,12 @@ INLINE void store_spectrum(global Complex* to, PLANE_SPACE const Complex* plane,
 GROUP_KERNEL void pack_weights(PLANE_PARAMETERS) {
   const Conv conv = BIND_CONV;
   BIND_PLANE;
-  FOR_EACH_PLANE(job, FILTER_SPECTRA) {
+  FOR_EACH_PLANE(job, DST_CHANNELS * SOURCES) {
     Pair filter;
-    filter.origin[0].n = job / CIN;
-    filter.channel = job % CIN;
+    filter.origin[0].n = job / SOURCES;
+    filter.channel = job % SOURCES;
     forward_plane(&conv, &filter, plane, roots);
-    store_spectrum((global Complex*)packed, plane, job, FILTER_SPECTRA);
+    store_spectrum((global Complex*)packed, plane, input_of(job), FILTER_SPECTRA);
   }
 }
 
@@ -66,38 +59,43 @@ GROUP_KERNEL void pack_weights(PLANE_PARAMETERS) {
 #if LAUNCHES > 1
 GROUP_KERNEL void forward(PLANE_PARAMETERS, PAIR_PARAMETERS) {
   const Conv conv = BIND_CONV;
-  const Steps steps = {step_h, step_w};
+  const Steps steps = {step_d, step_h, step_w};
   BIND_PLANE;
-  FOR_EACH_PLANE(job, pairs * SRC_CHANNELS) {
-    const Pair pair = pair_at(&conv, steps, first + job / SRC_CHANNELS, job % SRC_CHANNELS);
+  const int inputs = pairs * SRC_CHANNELS * FFT_D;
+  FOR_EACH_PLANE(job, inputs) {
+    const uint block = job / FFT_D;
+    const Pair pair =
+        pair_at(&conv, steps, first + block / SRC_CHANNELS, block % SRC_CHANNELS, job % FFT_D);
     forward_plane(&conv, &pair, plane, roots);
     const bool marked = *FINDINGS(plane);
     if (get_local_id(0) == 0) marks[job] = (uint2)(marked ? NON_FINITE : 0);
-    if (marked) find_marks(&conv, &pair, marks + pairs * SRC_CHANNELS + (size_t)job * 2 * WORDS);
-    store_spectrum(spectra, plane, job, pairs * SRC_CHANNELS);
+    if (marked) find_marks(&conv, &pair, marks + inputs + (size_t)job * 2 * WORDS);
+    store_spectrum(spectra, plane, job, inputs);
   }
 }
 #endif
 
 GROUP_KERNEL void inverse(PLANE_PARAMETERS, PAIR_PARAMETERS) {
   const Conv conv = BIND_CONV;
-  const Steps steps = {step_h, step_w};
+  const Steps steps = {step_d, step_h, step_w};
   global const Complex* filters = (global const Complex*)packed;
   BIND_PLANE;
-  FOR_EACH_PLANE(job, pairs * DST_CHANNELS) {
+  const uint slots = VOLUME ? step_d : 1;
+  FOR_EACH_PLANE(each, pairs * DST_CHANNELS * slots) {
+    const uint job = each / slots, slot = each % slots;
     // Alone, a channel's pairs go together and share its filter; else a pair's channels do.
     const int number = LAUNCHES == 1 ? job % pairs : job / DST_CHANNELS;
     const int channel = LAUNCHES == 1 ? job / pairs : job % DST_CHANNELS;
-    const Pair pair = pair_at(&conv, steps, first + number, channel);
+    const Pair pair = pair_at(&conv, steps, first + number, channel, slot);
 #if LAUNCHES == 1
-    const Sources sources = {0, 0};
+    const Sources sources = {0, 0, 0};
     forward_plane(&conv, &pair, plane, roots);
 #else
-    const int input = number * SRC_CHANNELS + channel / COUT * CIN;
-    const Sources sources = {marks + input,
-                             marks + pairs * SRC_CHANNELS + (size_t)input * 2 * WORDS};
+    const int input = (number * SRC_CHANNELS + channel / COUT * CIN) * FFT_D + slot;
+    const Sources sources = {
+        marks + input, marks + pairs * SRC_CHANNELS * FFT_D + (size_t)input * 2 * WORDS, slot};
     int found = 0;
-    FOR_EACH_OWN(c, CIN) found |= sources.any[c].x;
+    FOR_EACH_OWN(c, SOURCES) found |= has_marks(&sources, c) ? NON_FINITE : 0;
     clear_findings(plane);
 #endif
     FOR_EACH_OWN(e, ELEMENTS) {
@@ -111,7 +109,8 @@ GROUP_KERNEL void inverse(PLANE_PARAMETERS, PAIR_PARAMETERS) {
         add_product(&z.re, &z.im, spectra[spectrum_index(e, input + c, pairs * SRC_CHANNELS)],
                     filters[spectrum_index(e, channel * CIN + c, FILTER_SPECTRA)]);
 #else
-      const Complex z = spectra[spectrum_index(e, job, pairs * DST_CHANNELS)];
+      const Complex z =
+          spectra[spectrum_index(e, job * FFT_D + slot, pairs * DST_CHANNELS * FFT_D)];
 #endif
       plane[PLANE_INDEX(e)] = z;
     }

@@ -23,7 +23,7 @@ def phases_of(axis: Axis) -> list[Phases]:
 
 
 class PhaseClass(NamedTuple):
-    """Phases with equal kernels, as the channels of one F32 problem with no padding.
+    """Phases with equal kernels, as the channels of one F32 or F64 problem with no padding.
 
     No kernel is filled up with zeros, which would spread a NaN past its own windows.
     """
@@ -32,7 +32,7 @@ class PhaseClass(NamedTuple):
     problem: ConvProblem
 
     def gathered_image(self, p: ConvProblem, image: Array) -> Array:
-        """From a padded (y, x, ..., channel), the like of this class's problem."""
+        """From a padded (*axes, ..., channel), the like of this class's problem."""
         own = self.problem.axes
         room = [(0, a.stride * b.size) for a, b in zip(p.axes, own, strict=True)]
         padded = np.pad(image, room + [(0, 0)] * (image.ndim - len(room)))
@@ -41,7 +41,7 @@ class PhaseClass(NamedTuple):
         )
 
     def gathered_filters(self, filters: Array) -> Array:
-        """From (filter, y, x, channel), the like of this class's problem."""
+        """From (filter, *axes, channel), the like of this class's problem."""
         steps = [(1, each.period, each.taps) for each in self.phases]
         return np.moveaxis(self._stacked(np.moveaxis(filters, 0, -2), steps), -2, 0)
 
@@ -73,6 +73,7 @@ def phase_classes(p: ConvProblem, lanes: int) -> list[PhaseClass]:
             "in_channels": p.in_channels * math.prod(own.number for own in phases),
             "out_channels": p.out_channels,
             "groups": p.groups,
+            "data_type": p.data_type.real,
             **axis_fields(tuple(axes)),
         }
         classes.append(PhaseClass(phases, ConvProblem(**fields)))

@@ -15,12 +15,13 @@ from convsel.methods.common.planner import Planner, tensor_buffers
 from convsel.methods.method import Method, Variants
 from convsel.plan.compose import Part, join
 from convsel.plan.plan import VIEW_ALIGNMENT, Argument, Buffer, Plan, Role, View
-from convsel.plan.sizes import FLOAT_BYTES, round_up
+from convsel.plan.sizes import round_up
 from convsel.plan.steps import Array, Operands, Product, Step
-from convsel.plan.variant import Costs, Demand, Variant
+from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import MethodName
 from convsel.problem.problem import ConvProblem
+from convsel.problem.stand_ins import Phases
 
 _FEWEST_TAPS = 20
 """With fewer in a phase, multiplying them out is about as quick, and a query is spared the work."""
@@ -34,6 +35,8 @@ class ByPhases(Variant):
 
     inner: Variant
     lanes: int
+
+    features = EVERY_FEATURE
 
     @property
     def method(self) -> MethodName:
@@ -66,7 +69,7 @@ class ByPhases(Variant):
         inner = [each.problem for each in phase_classes(p, self.lanes)]
         held, units = self._held(inner), facts.compute_units
         demands = [self.inner.demand(each, facts, self._share(budget, inner)) for each in inner]
-        gathered = sum(each.tensor_bytes["src"] for each in inner) / FLOAT_BYTES / units
+        gathered = sum(each.tensor_bytes["src"] for each in inner) / p.real_bytes / units
         outputs = math.prod(p.dst_shape) / units
         src_step, dst_step = (p.in_channels, p.out_channels) if p.channels_last else (1, 1)
         name = f"phases_{self.kind}"
@@ -128,10 +131,11 @@ class ByPhases(Variant):
             return None
         p, operands = step.operands.problem, step.operands
         own = phase_classes(p, self.lanes)[int(step.launch.part)]
-        y, x, n = np.ogrid[: p.axes[0].padded, : p.axes[1].padded, : p.batch]
-        images = operands.padded(n, np.zeros(1, int), y, x)
-        images = np.moveaxis(own.gathered_image(p, images), (0, 1), (-2, -1))
-        filters = own.gathered_filters(np.concatenate(operands.filters))
+        *places, n = np.indices([*(axis.padded for axis in p.axes), p.batch], sparse=True)
+        images = operands.padded(n, *[np.zeros(1, int), *places][-3:])
+        rank, kernel = len(places), [axis.kernel for axis in p.axes]
+        images = np.moveaxis(own.gathered_image(p, images), range(rank), range(-rank, 0))
+        filters = own.gathered_filters(operands.filters.reshape(p.out_channels, *kernel, -1))
         gathered = Operands(own.problem, images, np.moveaxis(filters, -1, 1))
         found = self.inner.product(replace(step, operands=gathered))
         return found and replace(found, name=f"{found.name}_{step.launch.part}")
@@ -149,7 +153,7 @@ class ByPhases(Variant):
 
     def _gather(self, p: ConvProblem, facts: DeviceFacts, own: PhaseClass) -> Plan:
         q, defines = own.problem, self._defines()
-        for letter, phases in zip("HW", own.phases, strict=True):
+        for letter, phases in zip("DHW", (Phases(0, 1, 1, 1), *own.phases)[-3:], strict=True):
             names = (f"{name}_{letter}" for name in ("FIRST", "PHASES", "TAPS", "PERIOD"))
             defines |= zip(names, phases, strict=True)
         planner = Planner(p, facts, q.tensor_bytes["weights"])
@@ -157,17 +161,15 @@ class ByPhases(Variant):
         planner.prepare.append(planner.each(program, "gather_weights", math.prod(q.weights_shape)))
         items = math.prod(q.src_shape[:-1] if self.kind == "cpu" else q.src_shape)
         phases_buffer = planner.scratch("phases", q.tensor_bytes["src"])
-        planner.run.append(
-            planner.spread(
-                program, "gather_input", items, phases=phases_buffer, height=q.height, width=q.width
-            )
-        )
+        sizes = {"planes": q.depth or 1, "height": q.height, "width": q.width}
+        launch = planner.spread(program, "gather_input", items, phases=phases_buffer, **sizes)
+        planner.run.append(launch)
         return planner.plan()
 
     def _add(self, p: ConvProblem, facts: DeviceFacts, inner: list[ConvProblem]) -> Plan:
         planner, size = Planner(p, facts), inner[0].tensor_bytes["dst"]
         sums: dict[str, Argument] = {
-            f"sums_{n}": planner.scratch(f"sums_{n}", size * (n < len(inner))) for n in range(4)
+            f"sums_{n}": planner.scratch(f"sums_{n}", size * (n < len(inner))) for n in range(8)
         }
         program = planner.program(_PATH, self._defines() | {"CLASSES": len(inner)})
         items = math.prod(inner[0].dst_shape[:-1] if self.kind == "cpu" else p.dst_shape)
@@ -209,8 +211,6 @@ def _aligned(size: int) -> int:
 def _rejection(p: ConvProblem) -> str | None:
     if p.data_type.is_quantized and fft.METHOD.rejection:
         return fft.METHOD.rejection(p)
-    if p.depth:
-        return "it takes a stride by phases only in 2-D"
     if (taps := math.prod(phases_of(axis)[0].taps for axis in p.axes)) < _FEWEST_TAPS:
         return f"it takes a stride by phases from {_FEWEST_TAPS} taps each, and these have {taps}"
     try:

@@ -15,11 +15,11 @@ from convsel.methods.common.planner import Planner
 from convsel.plan.compose import Part, join
 from convsel.plan.plan import Argument, Buffer, Defines, Plan, Program, Role, View
 from convsel.plan.steps import Product, Step
-from convsel.plan.variant import Demand, Variant
+from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
 from convsel.problem.axis import axis_fields
 from convsel.problem.data_types import TYPES
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import DataLayout, MethodName
+from convsel.problem.enums import MethodName
 from convsel.problem.problem import ConvProblem
 
 _MOST_DENSE_BYTES = 2**26
@@ -37,6 +37,8 @@ class Thinned(Variant):
     """`inner` writes every output to workspace, and a last launch copies those of the stride."""
 
     inner: Variant
+
+    features = EVERY_FEATURE
 
     @property
     def method(self) -> MethodName:
@@ -101,7 +103,7 @@ def _copy(p: ConvProblem, facts: DeviceFacts) -> Plan:
     strides = (1, *(axis.stride for axis in p.axes))[-3:]
     defines: Defines = {
         "STORAGE": TYPES[p.dst_type].storage,
-        "INNER": p.out_channels if p.data_layout is DataLayout.NHWC else 1,
+        "INNER": p.out_channels if p.channels_last else 1,
         **dict(zip(("SD", "SH", "SW"), strides, strict=True)),
     }
     arguments: dict[str, Argument] = {"dense": View("dense"), "dst": View("dst"), "count": count}

@@ -32,13 +32,11 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     if facts.kind == "numpy":
         return [NumpyFft()]
     local = 0 if facts.kind == "cpu" else facts.local_bytes // COMPLEX_BYTES
-    if p.depth:
-        return []
     return [OverlapSave(plane, facts.kind == "cpu") for plane in planes(p, _unit(facts), local)]
 
 
 def _unlisted(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
-    if facts.kind != "numpy" and not p.depth:
+    if facts.kind != "numpy":
         yield from (OverlapSave(each, facts.kind == "cpu") for each in all_planes(p, _unit(facts)))
 
 

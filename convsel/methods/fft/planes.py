@@ -4,19 +4,23 @@ import bisect
 import math
 from collections.abc import Iterator
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convsel.plan.sizes import ceil_div
 from convsel.problem.axis import Axis
+from convsel.problem.enums import Border
 from convsel.problem.problem import ConvProblem
 
 # Lengths are the smallest unit times one of these, times any power of two.
 _FACTORS = (4, 5, 6, 7)
 _CACHE_FRIENDLY_LENGTH = 256
 _CHOICES_PER_AXIS = 3
+_DEPTH_CHOICES = 2
+_DEEPEST = 1024
+"""A line across the slots of a block is held in private or local memory."""
 _MOST_WASTE = 4
 _LARGEST = 2**29
 """The complex values of a plane that fills the largest buffer of packed weights."""
@@ -31,12 +35,35 @@ def radices(length: int) -> tuple[int, ...]:
     return tuple(sorted(min(options, key=lambda stages: (len(stages), sum(stages)))))
 
 
+def stage_defines(axis: str, length: int) -> dict[str, int | str]:
+    """An axis's length, and its lists of stages."""
+    own = radices(length)
+    stages = [f"X({r}, {math.prod(own[i:])})" for i, r in enumerate(own)]
+    return {
+        f"FFT_{axis}": length,
+        f"STAGES_{axis}(X)": " ".join(stages),
+        f"STAGES_{axis}_BACK(X)": " ".join(reversed(stages)),
+    }
+
+
+def roots_of_unity(length: int) -> NDArray[np.float64]:
+    """The real and the imaginary part of exp(-2 pi i k / length), for each k."""
+    return np.exp(-2j * np.pi * np.arange(length) / length).view(np.float64)
+
+
+def frequencies(length: int) -> NDArray[np.intp]:
+    """The frequency that a forward transform leaves at each place."""
+    return np.arange(length).reshape(radices(length)[::-1]).T.ravel()
+
+
 class Plane(NamedTuple):
     """A transform of `height` by `width`. If `folded`, it is one long transform along a row."""
 
     height: int
     width: int
     folded: bool
+    depth: int = 0
+    """For a volume, the planes of a block, which are transformed across as well."""
 
     @property
     def size(self) -> int:
@@ -49,50 +76,45 @@ class Plane(NamedTuple):
         return radices(self.height) + radices(self.width)
 
     def __str__(self) -> str:
-        return f"{self.height}x{self.width}"
+        return f"{self.depth}x" * bool(self.depth) + f"{self.height}x{self.width}"
 
-    def steps(self, p: ConvProblem) -> tuple[int, int]:
-        """The rows and columns of outputs that one block gives; not positive if none."""
-        return _steps(self, *_axes(p.axes))
+    def steps(self, p: ConvProblem) -> tuple[int, int, int]:
+        """The planes, rows and columns of outputs that one block gives; not positive if none."""
+        planes, rows, columns = _axes(p.axes, p.border)
+        if self.folded:
+            return 1, 1, columns.step(self.size)
+        return planes.step(self.depth or 1), rows.step(self.height), columns.step(self.width)
 
     def pairs(self, p: ConvProblem) -> int:
-        """How many planes one channel of the whole batch fills, at two blocks a plane, if any."""
-        step_h, step_w = self.steps(p)
-        if step_h <= 0 or step_w <= 0:
+        """How many pairs of blocks one channel of the whole batch makes, if any."""
+        step_d, step_h, step_w = self.steps(p)
+        if step_d <= 0 or step_h <= 0 or step_w <= 0:
             return 0
-        return ceil_div(p.batch * ceil_div(p.out_height, step_h) * ceil_div(p.out_width, step_w), 2)
+        in_plane = ceil_div(p.out_height, step_h) * ceil_div(p.out_width, step_w)
+        return ceil_div(p.batch * ceil_div(p.out_depth, step_d) * in_plane, 2)
 
     def defines(self) -> dict[str, int | str]:
         """What the plane headers in cl_kernels/fft/ need."""
-        defines: dict[str, int | str] = {"FOLDED": int(self.folded)}
-        for axis, length in (("H", self.height), ("W", self.width)):
-            own = radices(length)
-            stages = [f"X({r}, {math.prod(own[i:])})" for i, r in enumerate(own)]
-            defines[f"FFT_{axis}"] = length
-            defines[f"STAGES_{axis}(X)"] = " ".join(stages)
-            defines[f"STAGES_{axis}_BACK(X)"] = " ".join(reversed(stages))
-        return defines
+        sides = stage_defines("H", self.height) | stage_defines("W", self.width)
+        return sides | {"FOLDED": int(self.folded), "FFT_D": self.depth or 1}
 
-    def roots(self) -> NDArray[np.float32]:
+    def roots(self, dtype: np.dtype[Any]) -> NDArray[Any]:
         """The table that cl_kernels/fft/blocks.h describes, computed in float64."""
-        parts = [
-            np.exp(-2j * np.pi * np.arange(length) / length).view(np.float64)
-            for length in (self.height, self.width)
-        ]
+        parts = [roots_of_unity(self.height), roots_of_unity(self.width)]
         if self.folded:
-            digits = radices(self.height)
-            frequency_of_row = np.arange(self.height).reshape(digits[::-1]).T.ravel()
-            turns = np.outer(frequency_of_row, np.arange(self.width)).ravel() / self.size
+            turns = np.outer(frequencies(self.height), np.arange(self.width)).ravel() / self.size
             parts += [np.cos(2 * np.pi * turns), -np.sin(2 * np.pi * turns)]
-        return np.concatenate(parts).astype(np.float32)
+        return np.concatenate(parts).astype(dtype)
 
 
 class _Axis:
-    def __init__(self, axis: Axis) -> None:
+    def __init__(self, axis: Axis, border: Border) -> None:
         size, pad, span, outputs = axis.size, axis.pad_before, axis.span, axis.outputs
         self.span, self.outputs = span, outputs
         self.whole = max(span, outputs, size + pad, outputs + span - 1 - pad)
         """The length that gives all outputs at once: windows that wrap land in the leading pad."""
+        if border is not Border.ZEROS or pad < 0:
+            self.whole = outputs + span - 1
 
     def step(self, length: int) -> int:
         return self.outputs if length >= self.whole else min(self.outputs, length - self.span + 1)
@@ -102,15 +124,19 @@ class _Axis:
 
 
 @lru_cache(8)
-def _axes(axes: tuple[Axis, ...]) -> tuple[_Axis, _Axis]:
-    rows, columns = map(_Axis, axes)
-    return rows, columns
+def _axes(axes: tuple[Axis, ...], border: Border) -> list[_Axis]:
+    return [_Axis(axis, border) for axis in (Axis(1, 1), *axes)[-3:]]
 
 
 @cache
 def _lengths(unit: int) -> list[int]:
     """The lengths on offer, all multiples of `unit`."""
     return sorted({unit, 2 * unit, 3 * unit}.union(*(_doublings(unit * f) for f in _FACTORS)))
+
+
+@cache
+def _depths() -> list[int]:
+    return [length for length in _lengths(1) if length <= _DEEPEST]
 
 
 @cache
@@ -125,16 +151,12 @@ def _useful(axis: _Axis, lengths: list[int], longest: int) -> list[int]:
     return lengths[first : last + 1]
 
 
-def _steps(plane: Plane, rows: _Axis, columns: _Axis) -> tuple[int, int]:
-    if plane.folded:
-        return 1, columns.step(plane.size)
-    return rows.step(plane.height), columns.step(plane.width)
-
-
 def planes(p: ConvProblem, unit: int, local: int = 0) -> list[Plane]:
     """The planes worth comparing. One of up to `local` values fits a GPU's local memory."""
-    rows, columns = _axes(p.axes)
-    folded = p.kernel_h == 1
+    deep, rows, columns = _axes(p.axes, p.border)
+    folded, depths = p.kernel_h == 1 and not p.depth, [0]
+    if p.depth:
+        depths = sorted(_useful(deep, _depths(), _CACHE_FRIENDLY_LENGTH // 2), key=deep.work)
     if folded:
         totals = _useful(columns, _doublings(unit * unit), _CACHE_FRIENDLY_LENGTH**2 // 4)
         heights = [1 << (total.bit_length() - 1) // 2 for total in totals]
@@ -147,8 +169,14 @@ def planes(p: ConvProblem, unit: int, local: int = 0) -> list[Plane]:
         ]
         sizes = [*zip(*best, strict=False), (tall[0], wide[0])]
         sizes += [(min(n, tall[-1]), min(n, wide[-1])) for n in sorted({*tall, *wide})]
-    found = (Plane(*size, folded) for size in dict.fromkeys(sizes))
-    filled = {plane: size for plane in found if (size := plane.pairs(p) * plane.size)}
+    found = (
+        Plane(*size, folded, depth)
+        for depth in depths[:_DEPTH_CHOICES]
+        for size in dict.fromkeys(sizes)
+    )
+    filled = {
+        plane: size for plane in found if (size := plane.pairs(p) * plane.size * (plane.depth or 1))
+    }
     # Small planes have small filter spectra, which can make up for some waste but not for any.
     most = _MOST_WASTE * min(filled.values(), default=0)
     kept = [plane for plane, size in filled.items() if size <= most]
@@ -161,5 +189,6 @@ def all_planes(p: ConvProblem, unit: int) -> Iterator[Plane]:
     """Every plane that can do the job, smallest first. Packed weights may be of any."""
     lengths = _lengths(unit)
     sizes = sorted((h * w, h, w) for h in lengths for w in lengths if h * w <= _LARGEST)
-    found = (Plane(height, width, p.kernel_h == 1) for _, height, width in sizes)
+    folded, depths = p.kernel_h == 1 and not p.depth, _depths() if p.depth else [0]
+    found = (Plane(h, w, folded, d) for size, h, w in sizes for d in depths if d * size <= _LARGEST)
     return (plane for plane in found if plane.pairs(p))

@@ -10,7 +10,8 @@ from convsel.methods.fft.schedule import Schedule
 from convsel.plan.plan import Launch, Plan
 from convsel.plan.sizes import ceil_div
 from convsel.plan.steps import Array, Operands, Product, Step, departure
-from convsel.plan.variant import Demand, Variant
+from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
+from convsel.problem.axis import Axis
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
@@ -25,6 +26,7 @@ class OverlapSave(Variant):
 
     method = ConvolutionMethod.FFT
     packer = "fft"
+    features = EVERY_FEATURE
 
     @property
     def kind(self) -> str:
@@ -51,60 +53,75 @@ class OverlapSave(Variant):
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
         """The plane, the order of its frequencies, and the dilation that it was made with."""
         own = Schedule(p, facts, self.plane, 0)
-        return f"{self.name}_{own.lanes}_{own.run}_dilated_{p.dilation_h}x{p.dilation_w}"
+        dilation = "x".join(str(axis.dilation) for axis in p.axes)
+        return f"{self.name}_{own.lanes}_{own.run}_dilated_{dilation}"
 
     def product(self, step: Step) -> Product | None:
         """The spectra of the filters, of a round's inputs, and of their products."""
-        match step.launch.kernel:
-            case "pack_weights":
-                expected = self._filter_spectra(step.operands)
-                return self._compared(step, "packed", "packed", "group, filter, channel", expected)
+        operands, launch, compared = step.operands, step.launch, self._compared
+        last_packing = "forward_depth" if self.plane.depth else "pack_weights"
+        if launch.kernel == last_packing and launch.program.defines["PACKING"]:
+            expected = np.fft.fft(self._filter_spectra(operands), axis=-2)
+            return compared(step, "packed", "packed", "group, filter, channel", expected)
+        match launch.kernel:
             case "forward":
-                expected = self._input_spectra(step.operands, step.launch)
-                return self._compared(step, "spectra", "inputs", "pair, group, channel", expected)
-            case "mix_channels":
-                inputs = self._input_spectra(step.operands, step.previous)
-                gains = self._filter_spectra(step.operands).conj()
-                expected = np.einsum("pgcf,gocf->pgof", inputs, gains)
-                return self._compared(
-                    step, "products", "products", "pair, group, channel", expected
+                expected = self._input_spectra(operands, launch)
+                return compared(step, "spectra", "inputs", "pair, group, channel", expected)
+            case "mix_channels" | "inverse_depth":
+                inputs = self._input_spectra(
+                    operands, launch if self.plane.depth else step.previous
                 )
+                gains = np.fft.fft(self._filter_spectra(operands), axis=-2).conj()
+                sums = np.einsum("pgczf,goczf->pgozf", np.fft.fft(inputs, axis=-2), gains)
+                expected = np.fft.ifft(sums, axis=-2, norm="forward")
+                expected[..., self.plane.steps(operands.problem)[0] :, :] = np.nan  # not stored
+                return compared(step, "products", "products", "pair, group, channel", expected)
         return None
 
     @property
-    def _extent(self) -> tuple[int, int]:
+    def _extent(self) -> tuple[int, int, int]:
         plane = self.plane
-        return (1, plane.size) if plane.folded else (plane.height, plane.width)
+        return (1, 1, plane.size) if plane.folded else (plane.depth or 1, plane.height, plane.width)
 
     def _filter_spectra(self, operands: Operands) -> Array:
-        """(group, filter, channel, frequency), scaled so that the round trip has no gain."""
-        p, filters = operands.problem, operands.filters
-        planes = np.zeros((*filters.shape[:2], p.group_in_channels, *self._extent))
-        taps = [slice(0, axis.span, axis.dilation) for axis in p.axes]
-        planes[:, :, :, *taps] = np.moveaxis(filters, 4, 2)
-        return np.fft.fft2(planes, norm="forward").reshape(*planes.shape[:3], -1)
+        """(group, filter, channel, slot, frequency), scaled so that the round trip has no gain."""
+        p, filters = operands.problem, np.moveaxis(operands.filters, 4, 2)
+        planes = np.zeros((*filters.shape[:3], *self._extent))
+        taps = [slice(0, axis.span, axis.dilation) for axis in (Axis(1, 1), *p.axes)[-3:]]
+        planes[:, :, :, *taps] = filters.reshape(*filters.shape[:3], p.kernel_d, -1, p.kernel_w)
+        spectra: Array = np.fft.fft2(planes) / math.prod(self._extent)
+        return spectra.reshape(*planes.shape[:4], -1)
 
-    def _input_spectra(self, operands: Operands, forward: Launch) -> Array:
-        """(pair, group, channel, frequency). A pair is two blocks, as real and imaginary part."""
-        p = operands.problem
-        step_h, step_w, first, pairs = forward.integers("step_h", "step_w", "first", "pairs")
-        down, across = ceil_div(p.out_height, step_h), ceil_div(p.out_width, step_w)
-        block = 2 * first + np.arange(2 * pairs)
-        origins = block // (down * across), block // across % down * step_h, block % across * step_w
-        blocks = np.moveaxis(operands.patches(origins, self._extent, (1, 1))[:, 0], (1, 2), (3, 4))
+    def _input_spectra(self, operands: Operands, launch: Launch) -> Array:
+        """(pair, group, channel, slot, frequency). A pair's blocks are real and imaginary part."""
+        p, (first, pairs) = operands.problem, launch.integers("first", "pairs")
+        steps = self.plane.steps(p)
+        counts = list(map(ceil_div, (1, *p.out_sizes)[-3:], steps))
+        image, block = np.divmod(2 * first + np.arange(2 * pairs), math.prod(counts))
+        origins = zip(
+            np.unravel_index(block, counts),
+            steps,
+            np.indices(self._extent, sparse=True),
+            strict=True,
+        )
+        z, y, x = (at[:, None, None, None] * step + within for at, step, within in origins)
+        blocks = np.moveaxis(operands.padded(image[:, None, None, None], z, y, x), (4, 5), (1, 2))
         spectra = np.fft.fft2(blocks[0::2] + 1j * blocks[1::2])
-        return spectra.reshape(*spectra.shape[:3], -1)
+        return spectra.reshape(*spectra.shape[:4], -1)
 
     def _compared(
         self, step: Step, argument: str, name: str, axes: str, expected: Array
     ) -> Product:
         """The kernels never sort their frequencies, so each part is compared in order of value."""
         lanes, run = (int(step.launch.program.defines[each]) for each in ("VEC", "SPECTRUM_RUN"))
-        floats = step.read(argument).view(np.float32)[: 2 * expected.size]
-        parts = floats.reshape(-1, expected.size // self.plane.size, run, 2, lanes)
-        values = np.ascontiguousarray(parts.transpose(1, 0, 2, 4, 3)).view(np.complex64)
-        values = values.reshape(expected.shape)
+        if name == "packed" or not self.plane.depth:
+            expected = expected.reshape(*expected.shape[:3], -1)
+        real = step.operands.problem.data_type.real.dtype
+        reals = step.read(argument).view(real)[: 2 * expected.size]
+        parts = reals.reshape(-1, expected.size // self.plane.size, run, 2, lanes)
+        values = np.ascontiguousarray(parts.transpose(1, 0, 2, 4, 3))
+        values = values.view(np.promote_types(real, np.complex64)).reshape(expected.shape)
         whole = np.isfinite(expected).all(axis=-1, keepdims=True)
         own, other = (np.sort([z.real, z.imag]) for z in (values, expected))
         found = departure(own, np.where(whole, other, np.nan), located=False)
-        return Product(name, f"{axes}, frequency", values, found)
+        return Product(name, f"{axes}{', slot' * (values.ndim > 4)}, frequency", values, found)
