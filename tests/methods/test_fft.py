@@ -1,0 +1,67 @@
+"""FFT on volumes, with borders, in doubles, and as a part of other forms."""
+
+import numpy as np
+import pytest
+
+import convsel
+from convsel.reference.hard_data import hard_data
+from convsel.runtime.trace import trace
+from convsel.selection.profiles import PROFILES
+from tests.cases import check, data, jobs, problem
+
+ALONE = ("src=3x1x20x21x37 filters=1x5x4x7 pad=2,2,1,2,3,3", "nchw", "f32")
+SUMMED = (
+    "src=1x4x9x13x17 filters=6x3x4x3 pad=1,0,1,2,3,3 dilation=2x1x2 groups=2 border=reflect"
+    " residual",
+    "nhwc",
+    "f64",
+)
+OTHERS = [
+    SUMMED,
+    ("src=1x2x31x45 filters=2x11x9 pad=15,14,50,3 groups=2 border=circular", "nchw", "f64"),
+    ("src=2x5x1x300 filters=2x1x40 pad=0,0,39,7 border=replicate", "nchw", "f64"),
+    ("src=1x1x9x11 filters=2x9x8 stride=2x2 pad=9,1,0,8 transposed", "nchw", "f32"),
+    ("src=1x2x5x6x7 filters=2x4x4x4 stride=2x2x2 pad=1,1,0,4,1,1 transposed", "nhwc", "f32"),
+    ("src=1x2x20x22 filters=1x7x6 pad=8,0,2,7 input_gradient", "nchw", "f32"),
+]
+
+
+@pytest.mark.parametrize("case", [ALONE, *(pytest.param(c, marks=pytest.mark.slow) for c in OTHERS)])
+def test_results_hold_the_contract_and_each_stage_agrees_with_numpy(device, case):
+    p = problem(*case)
+    check(device, p, only="^fft")
+    check(device, p, *hard_data(p, "non-finite", 1)[:3], only="^fft")
+    for job in jobs(p, device.facts):
+        if job.name.startswith("fft"):
+            assert trace(device, job, *data(p)).first_departure is None, job.name
+
+
+@pytest.mark.parametrize("case", [ALONE, *OTHERS])
+def test_the_numpy_version_holds_the_contract(case):
+    p, host = problem(*case), convsel.ConvolutionLayer("numpy").device
+    check(host, p, only="^fft")
+    check(host, p, *hard_data(p, "non-finite", 1)[:3], only="^fft")
+
+
+@pytest.mark.parametrize("signs", ["both", "positive"])
+def test_infinities_in_a_volume_reach_only_their_windows(device, signs):
+    p = problem(*ALONE)
+    x, w, b = data(p)
+    x[0, 0, 0, 0, 0], x[1, 0, 19, 7, 30], x[1, 0, 17, 8, 33] = np.nan, np.inf, -np.inf
+    check(device, p, x, np.abs(w) if signs == "positive" else w, b, only="^fft")
+
+
+def test_a_volume_is_cut_into_blocks_along_every_axis(device):
+    own = [job for job in jobs(problem(*ALONE), device.facts) if job.name.startswith("fft")]
+    p = problem(ALONE[0].replace("3x1x20x21x37", "1x1x45x70x90"))
+    x, w, b = data(p)
+    x[0, 0, 23, 30, 50] = np.nan
+    for job in own:
+        layer = convsel.configure(p, variant=job.name, max_workspace=2**20, device=device)
+        convsel.testing.assert_close(layer.run(x, weights=w, biases=b), p, x, w, b)
+
+
+@pytest.mark.parametrize("target", PROFILES)
+def test_a_point_spread_function_goes_to_fft(target):
+    p = problem("src=1x1x96x256x256 filters=1x31x31x31 pad=15,15,15,15,15,15")
+    assert convsel.explain(p, target=target).candidates[0].variant.startswith("fft_")
