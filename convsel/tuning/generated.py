@@ -101,6 +101,10 @@ def _random_layer(rng: random.Random, facts: DeviceFacts) -> ConvProblem:
 
 def _in_any_form(rng: random.Random, layer: ConvProblem) -> ConvProblem:
     """A third of the float layers become gradients, transposed, 3-D or of a rarer type."""
+    few = layer.group_in_channels * layer.out_channels <= 8 and not layer.data_type.is_quantized
+    if few and 7 <= layer.kernel_h <= 21 and rng.random() < 0.5:  # as a point-spread function is
+        side, pad = layer.kernel_h, layer.pad_top
+        return replace(layer, depth=3 * side, kernel_d=side, pad_front=pad, pad_back=pad)
     if layer.data_type.is_quantized or layer.taps > 121:
         return layer
     match rng.choices(range(7), weights=(24, 3, 3, 2, 2, 1, 1))[0]:
@@ -136,5 +140,5 @@ def _resized(rng: random.Random, layer: ConvProblem, facts: DeviceFacts) -> Conv
         return None
     problem = replace(layer, batch=batch, height=height, width=width)
     # FFT makes large kernels quick, and slower variants are seldom tried for them.
-    most = (2e11 if gpu else 2e9) * (4 if layer.kernel_h * layer.kernel_w > 100 else 1)
+    most = (2e11 if gpu else 2e9) * (4 * layer.kernel_d if layer.taps > 100 else 1)
     return problem if problem.flops < most else None

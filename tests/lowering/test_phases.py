@@ -34,6 +34,17 @@ def test_a_gpu_may_thin_out_the_result_of_stride_1(device, case):
     assert trace(device, job, *data(p)).first_departure is None
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("layout", "dtype"), [("nchw", "bf16"), ("nhwc", "f64")])
+def test_phases_of_a_volume_with_a_border_and_a_residual(device, layout, dtype):
+    text = "src=1x2x12x15x19 filters=2x6x6x9 stride=2x2x2 pad=1,2,3,2,1,0 border=symmetric residual"
+    p = problem(text, layout, dtype)
+    check(device, p, only="by_phases")
+    check(convsel.ConvolutionLayer("numpy").device, p, only="by_phases")
+    job = next(each for each in jobs(p, device.facts) if "by_phases" in each.name)
+    assert trace(device, job, *data(p)).first_departure is None
+
+
 def test_a_nan_reaches_only_the_windows_that_hold_it(device):
     p = problem(*CASES["four classes"])
     x, w, b = data(p)

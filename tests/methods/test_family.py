@@ -53,9 +53,7 @@ def test_every_kernel_and_numpy_version_holds_the_contract(device, text, layout,
 @pytest.mark.parametrize("target", ["cpu", "nvidia-h100"])
 def test_a_volume_is_offered_every_method(target, dtype, layout):
     selection = convsel.explain(problem(VOLUME, layout, dtype), target=target)
-    assert {each.method for each in selection.candidates} >= set(convsel.ConvolutionMethod) - {
-        "FFT"
-    }
+    assert {each.method for each in selection.candidates} == set(convsel.ConvolutionMethod)
     assert all(each.estimated_seconds for each in selection.candidates)
 
 

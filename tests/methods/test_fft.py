@@ -26,7 +26,9 @@ OTHERS = [
 ]
 
 
-@pytest.mark.parametrize("case", [ALONE, *(pytest.param(c, marks=pytest.mark.slow) for c in OTHERS)])
+@pytest.mark.parametrize(
+    "case", [ALONE, *(pytest.param(c, marks=pytest.mark.slow) for c in OTHERS)]
+)
 def test_results_hold_the_contract_and_each_stage_agrees_with_numpy(device, case):
     p = problem(*case)
     check(device, p, only="^fft")

@@ -33,6 +33,7 @@ CASES = [
     ("src=2x6x5x7 filters=6x3x3 pad=1,1,1,1 groups=6", "^(direct|fft)"),
     ("src=1x520x1x3 filters=9x1x1", "^gemm"),
     ("src=1x2x1x90 filters=2x1x9", "^fft"),
+    ("src=1x2x3x3x4 filters=1x2x2x2 pad=1,0,0,1,1,0 border=reflect", "^fft"),
 ]
 PLANE_PAST_LOCAL_MEMORY = ("src=1x1x48x48 filters=1x46x46", "^fft_48x48")
 SMALL_DEVICE = """

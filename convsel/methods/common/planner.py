@@ -127,7 +127,7 @@ class Planner:
         return Plan(tuple(self.buffers), tuple(prepare), tuple(self.run))
 
     def _arguments(self, program: Program, own: dict[str, Argument]) -> dict[str, Argument]:
-        residual = {"residual": View("residual")} if program.defines["RESIDUAL"] else {}
+        residual = {"residual": View("residual")} if program.defines.get("RESIDUAL") else {}
         return {**self._common, **residual, **own}
 
     def _terms(self) -> NDArray[np.int32]:
