@@ -8,6 +8,7 @@ from convsel.methods.direct.dense import dense_variants
 from convsel.methods.direct.depthwise import depthwise_variants
 from convsel.methods.direct.grouped import grouped_variants
 from convsel.methods.direct.in_numpy import NumpyDirect
+from convsel.methods.direct.planes import planes_variants
 from convsel.methods.direct.rows import rows_variants
 from convsel.methods.direct.strips import strip_variants
 from convsel.methods.gradient.methods import DIRECT_GRADIENT
@@ -24,7 +25,13 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     depthwise = [*depthwise_variants(p, facts), *strip_variants(p, facts)]
     # Beside the depthwise kernel, a CPU's dense one would use one lane of each vector.
     dense = [] if depthwise and facts.kind == "cpu" else dense_variants(p, facts)
-    return [*depthwise, *grouped_variants(p, facts), *rows_variants(p, facts), *dense]
+    return [
+        *depthwise,
+        *grouped_variants(p, facts),
+        *planes_variants(p, facts),
+        *rows_variants(p, facts),
+        *dense,
+    ]
 
 
 METHOD = Method(ConvolutionMethod.DIRECT, _variants, weight_gradient=DIRECT_GRADIENT)

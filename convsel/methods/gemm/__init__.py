@@ -3,6 +3,7 @@
 from convsel.methods.gemm.cpu import PointwiseGemm, StagedGemm
 from convsel.methods.gemm.gpu import LoweredGemm
 from convsel.methods.gemm.in_numpy import NumpyGemm
+from convsel.methods.gemm.planar import planar_variants
 from convsel.methods.gradient.methods import GEMM_GRADIENT
 from convsel.methods.method import Method
 from convsel.methods.multiply.cpu import (
@@ -23,7 +24,10 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     if facts.kind == "cpu":
         floats = p.channels_last and p.data_type is p.data_type.real
         family = PointwiseGemm if floats and is_pointwise(p) else StagedGemm
-        return [family(tile) for tile in register_tiles(facts, p.group_out_channels)]
+        return [
+            *map(family, register_tiles(facts, p.group_out_channels)),
+            *planar_variants(p, facts),
+        ]
     if is_pointwise(p):
         return implicit_variants(p, facts, pointwise=True)
     return [LoweredGemm(tile) for tile in portable_tiles(p, facts)]

@@ -105,7 +105,7 @@ def split_work(
     tile_rows, tile_vectors, lanes = tile
     tiles, panels = -(-rows // tile_rows), -(-p.group_out_channels // (tile_vectors * lanes))
     best, least, groups = (1, 1, 1), math.inf, p.groups
-    for a, b, c in _factorings(units):
+    for a, b, c in factorings(units):
         height, vectors = -(-tiles // a) * tile_rows, -(-panels // b) * tile_vectors
         fetched = vectors + row_cost * height / lanes
         cost = -(-groups // c) * (height * vectors + _FMAS_PER_FETCHED_VECTOR * fetched)
@@ -117,7 +117,8 @@ def split_work(
 
 
 @cache
-def _factorings(units: int) -> list[tuple[int, int, int]]:
+def factorings(units: int) -> list[tuple[int, int, int]]:
+    """Each grid of three dimensions that has `units` work-items."""
     divisors = [d for d in range(1, units + 1) if units % d == 0]
     return [(units // g // c, c, g) for g in divisors for c in divisors if units // g % c == 0]
 

@@ -1,0 +1,113 @@
+"""GEMM on a CPU for NCHW, with vectors along the pixels."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from convsel.methods.common import costs
+from convsel.methods.multiply.cpu import RegisterTile, factorings
+from convsel.methods.multiply.panels import Panels, PanelVariant
+from convsel.methods.multiply.windows import is_pointwise
+from convsel.plan.plan import Plan
+from convsel.plan.sizes import ceil_div
+from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import Border, ConvolutionMethod
+from convsel.problem.problem import ConvProblem
+
+# Filters by vectors, for each number of registers.
+_TILES = {32: ((8, 3), (6, 4)), 16: ((4, 3), (6, 2))}
+_MAX_STAGED_BYTES = 512 * 1024
+"""A tile's windows are read once for each panel, so they must stay in a core's own cache."""
+_BLOCK_BYTES, _MAX_BLOCK_TILES = 128 * 1024, 16
+"""A larger block reads and writes each channel in longer runs; a smaller stays nearer in cache."""
+_FMAS_PER_STAGED_VECTOR = 6
+_FMAS_PER_WEIGHT = 0.5
+
+
+@dataclass(frozen=True)
+class PlanarGemm(PanelVariant):
+    """cl_kernels/gemm/cpu_planar.cl. The tile's rows are filters, and its lanes pixels."""
+
+    tile: RegisterTile
+
+    features = EVERY_FEATURE
+    method = ConvolutionMethod.GEMM
+    kind = "cpu"
+
+    @property
+    def name(self) -> str:
+        """The kernel's, and the tile."""
+        return f"gemm_planar_cpu_{self.tile}"
+
+    def panels(self, p: ConvProblem) -> Panels:
+        """A filter for each row of the tile."""
+        return Panels.of(p, self.tile.rows)
+
+    def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
+        """One launch, and no workspace."""
+        name, tile, packed = "gemm_planar_cpu", self.tile, self.panels(p).size
+        vectors, panels, groups = map(ceil_div, self._sizes(p), self._grid(p, facts))
+        tiles = ceil_div(vectors, tile.vectors)
+        vectors = groups * max(vectors, tiles * (tile.vectors - 1))
+        stores, steps = vectors * panels * tile.rows, groups * tiles * panels * p.filter_size
+        # A vector takes its lanes from each row that it spans.
+        spanned = 1 + (tile.lanes - math.gcd(tile.lanes, p.out_width)) / p.out_width
+        taps = 0 if is_pointwise(p) else vectors * spanned * p.taps
+        lines = taps * p.group_in_channels
+        edges = min(1, 2 * tile.lanes / p.out_width) * (p.border is not Border.ZEROS)
+        panel_bytes = panels * tile.rows * p.filter_size * p.real_bytes
+        work = costs.family(
+            name,
+            fma=stores * p.filter_size,
+            broadcast=steps * tile.rows,
+            step=steps,
+            copied=vectors * p.filter_size * is_pointwise(p),
+            tap=taps,
+            line=lines,
+            line_vector=lines * min(p.stride_w, costs.MAX_SHUFFLED_STEP),
+            gathered=lines * (1 if p.stride_w > costs.MAX_SHUFFLED_STEP else edges),
+            store=stores,
+            weights=groups * tiles * panel_bytes * costs.core_misses(panel_bytes),
+        )
+        return Demand(work + costs.streaming(name, p, facts, packed), packed)
+
+    def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
+        """A work-item for each core."""
+        planner, (filters, vectors, lanes) = self.panels(p).planner(p, facts), self.tile
+        defines = {"CPU": 1, "NR": filters, "NV": vectors, "VEC": lanes}
+        defines["BLOCK_TILES"] = self._block_tiles(p)
+        program = planner.program("gemm/cpu_planar.cl", defines)
+        planner.run.append(planner.sharing(program, "multiply", self._grid(p, facts)))
+        return planner.plan()
+
+    def _block_tiles(self, p: ConvProblem) -> int:
+        staged = p.filter_size * self.tile.width * p.real_bytes
+        return max(1, min(_BLOCK_BYTES // staged, _MAX_BLOCK_TILES))
+
+    def _sizes(self, p: ConvProblem) -> tuple[int, int, int]:
+        """The vectors, panels and groups that there are."""
+        vectors = p.batch * ceil_div(math.prod(p.out_sizes), self.tile.lanes)
+        return vectors, ceil_div(p.group_out_channels, self.tile.rows), p.groups
+
+    def _grid(self, p: ConvProblem, facts: DeviceFacts) -> tuple[int, ...]:
+        """Work-items that split the panels each stage the same windows."""
+        sizes = self._sizes(p)
+
+        def work(grid: tuple[int, int, int]) -> float:
+            vectors, panels, groups = map(ceil_div, sizes, grid)
+            vectors, filters = max(vectors, self.tile.vectors - 1), panels * self.tile.rows
+            fetched = vectors * _FMAS_PER_STAGED_VECTOR + filters * _FMAS_PER_WEIGHT
+            return groups * (vectors * filters + fetched)
+
+        return tuple(map(min, sizes, min(factorings(facts.compute_units), key=work)))
+
+
+def planar_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
+    """Each tile whose windows stay in cache, if an image's outputs fill a vector."""
+    if p.channels_last or math.prod(p.out_sizes) < facts.vector_width:
+        return
+    for filters, vectors in _TILES[facts.vector_registers]:
+        tile = RegisterTile(filters, vectors, facts.vector_width)
+        if p.filter_size * tile.width * p.real_bytes <= _MAX_STAGED_BYTES:
+            yield PlanarGemm(tile)
