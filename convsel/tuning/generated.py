@@ -49,7 +49,7 @@ def _random_layer(rng: random.Random, facts: DeviceFacts) -> ConvProblem:
     src, dst, groups = channels(700), channels(700), 1
     kernel, stride, dilation = (3, 3), rng.choice((1, 1, 1, 1, 2)), 1
     large = 2 * _spread(rng, 2, 30) + 1
-    match rng.choices(range(8), weights=(4, 5, 2, 2, 3, 3, 2, 1))[0]:
+    match rng.choices(range(8), weights=(4, 5, 2, 2, 3, 3, 2, 2))[0]:
         case 0:
             src, dst, kernel = channels(2500), channels(2500), (1, 1)
         case 1:
@@ -57,9 +57,9 @@ def _random_layer(rng: random.Random, facts: DeviceFacts) -> ConvProblem:
         case 2:
             kernel = rng.choice(((5, 5), (7, 7), (2, 2), (1, 3), (3, 1), (1, 7), (7, 1), (1, 5)))
         case 3:
-            side = rng.choice((3, 3, 4, 5, 7, 11))
+            side = rng.choice((3, 3, 4, 5, 7, 11, 16))
             src, dst, kernel = rng.randint(1, 4), channels(128), (side, side)
-            stride = rng.choice((1, 2, 2, min(side, 4)))
+            stride = rng.choice((1, 2, 2, side))
         case 4:
             side = rng.choice((3, 3, 3, 5, 7, 7, min(large, 33)))
             dst, groups, kernel = src, src, (side, side)
@@ -72,8 +72,8 @@ def _random_layer(rng: random.Random, facts: DeviceFacts) -> ConvProblem:
             src, kernel, stride = _spread(rng, 1, 24), (1, _spread(rng, 5, 3000)), 1
             dst, groups = rng.choice(((src, src), (_spread(rng, 1, 24), 1)))
         case _:
-            groups = rng.choice((2, 8, 32))
-            src = dst = groups * rng.choice((2, 4, 8, 16, 32))
+            groups, each = rng.choice((3, 8, 13, 32)), rng.choice((1, 2, 3, 4, 4, 6, 8, 16, 32))
+            src, dst = groups * each, groups * rng.choice((max(each, 2), max(each, 2), 3))
     pad_h, pad_w = (dilation * (side - 1) // 2 for side in kernel)
     layer = ConvProblem(
         in_channels=src,

@@ -18,7 +18,7 @@ PATHS = {
     "whole vectors": ("src=3x64x9x10 filters=128x3x3 pad=1,1,1,1", "^(?!fft|direct)"),
     "depthwise": (
         "src=2x20x13x37 filters=20x3x5 stride=1x2 pad=1,1,3,1 groups=20",
-        "depthwise|rows",
+        "depthwise|rows|planes",
     ),
     "groups": ("src=2x12x11x19 filters=9x2x3 pad=0,3,2,2 dilation=3x2 groups=3", ""),
     "deep 1x1": ("src=2x600x5x7 filters=72x1x1", "^gemm"),
