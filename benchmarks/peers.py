@@ -165,7 +165,8 @@ def _overlap_add(case: Case) -> Side:
 
     def call() -> Any:
         with scipy.fft.set_workers(-1):
-            y = scipy.signal.oaconvolve(x, w, axes=axes)[..., *kept]
+            y: Any = scipy.signal.oaconvolve(x, w, axes=axes)
+        y = y[..., *kept]
         return y.sum(3) if p.group_in_channels > 1 else y
 
     def result() -> NDArray[Any]:
