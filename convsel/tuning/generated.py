@@ -30,8 +30,9 @@ def typed(problem: ConvProblem, dtype: str) -> ConvProblem:
 def random_layers(seed: int, facts: DeviceFacts, count: int = 4) -> Iterator[list[ConvProblem]]:
     """Layers of every kind, each at up to `count` image sizes, which share their kernels."""
     rng, forms = random.Random(seed), random.Random(f"forms {seed}")
+    shapes = random.Random(f"shapes {seed}")
     while True:
-        layer = _in_any_form(forms, _random_layer(rng, facts))
+        layer = _of_rarer_shape(shapes, _in_any_form(forms, _random_layer(rng, facts)))
         sizes = (_resized(rng, layer, facts) for _ in range(12 * count))
         if fitting := [each for each in dict.fromkeys(sizes) if each][:count]:
             yield fitting
@@ -49,7 +50,7 @@ def _random_layer(rng: random.Random, facts: DeviceFacts) -> ConvProblem:
     src, dst, groups = channels(700), channels(700), 1
     kernel, stride, dilation = (3, 3), rng.choice((1, 1, 1, 1, 2)), 1
     large = 2 * _spread(rng, 2, 30) + 1
-    match rng.choices(range(8), weights=(4, 5, 2, 2, 3, 3, 2, 2))[0]:
+    match rng.choices(range(8), weights=(4, 5, 2, 2, 3, 3, 2, 1))[0]:
         case 0:
             src, dst, kernel = channels(2500), channels(2500), (1, 1)
         case 1:
@@ -57,9 +58,9 @@ def _random_layer(rng: random.Random, facts: DeviceFacts) -> ConvProblem:
         case 2:
             kernel = rng.choice(((5, 5), (7, 7), (2, 2), (1, 3), (3, 1), (1, 7), (7, 1), (1, 5)))
         case 3:
-            side = rng.choice((3, 3, 4, 5, 7, 11, 16))
+            side = rng.choice((3, 3, 4, 5, 7, 11))
             src, dst, kernel = rng.randint(1, 4), channels(128), (side, side)
-            stride = rng.choice((1, 2, 2, side))
+            stride = rng.choice((1, 2, 2, min(side, 4)))
         case 4:
             side = rng.choice((3, 3, 3, 5, 7, 7, min(large, 33)))
             dst, groups, kernel = src, src, (side, side)
@@ -72,8 +73,8 @@ def _random_layer(rng: random.Random, facts: DeviceFacts) -> ConvProblem:
             src, kernel, stride = _spread(rng, 1, 24), (1, _spread(rng, 5, 3000)), 1
             dst, groups = rng.choice(((src, src), (_spread(rng, 1, 24), 1)))
         case _:
-            groups, each = rng.choice((3, 8, 13, 32)), rng.choice((1, 2, 3, 4, 4, 6, 8, 16, 32))
-            src, dst = groups * each, groups * rng.choice((max(each, 2), max(each, 2), 3))
+            groups = rng.choice((2, 8, 32))
+            src = dst = groups * rng.choice((2, 4, 8, 16, 32))
     pad_h, pad_w = (dilation * (side - 1) // 2 for side in kernel)
     layer = ConvProblem(
         in_channels=src,
@@ -125,6 +126,19 @@ def _in_any_form(rng: random.Random, layer: ConvProblem) -> ConvProblem:
         case 5 | 6 as case:
             return typed(layer, "bf16" if case == 5 else "f64")
     return layer
+
+
+def _of_rarer_shape(rng: random.Random, layer: ConvProblem) -> ConvProblem:
+    """Some dense layers get small groups, and some first layers cut their image into patches."""
+    plain = not (layer.gradient or layer.transposed or layer.data_type.is_quantized)
+    if not plain or layer.groups > 1 or not 1 < layer.taps <= 121 or rng.random() > 0.25:
+        return layer
+    if layer.in_channels <= 4 and not layer.depth:
+        side = rng.choice((3, 8, 14, 16))
+        return replace(layer, **axis_fields((Axis(side, side, side),) * 2))
+    groups, each = rng.choice((3, 8, 13, 32)), rng.choice((1, 2, 3, 4, 4, 6, 8, 16))
+    filters = rng.choice((max(each, 2), max(each, 2), 3))
+    return replace(layer, groups=groups, in_channels=groups * each, out_channels=groups * filters)
 
 
 def _resized(rng: random.Random, layer: ConvProblem, facts: DeviceFacts) -> ConvProblem | None:
