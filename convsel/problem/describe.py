@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -52,16 +53,22 @@ def describe(name: str, tensor: object, layout: DataLayout = DataLayout.NCHW) ->
     """Describe a tensor, an array or a shape tuple. `layout` applies to the last two."""
     if info := stated_info(tensor):
         return info
-    with argument_errors():
-        if isinstance(tensor, tuple):
+    if isinstance(tensor, tuple):
+        with argument_errors():
             return TensorInfo(shape=tensor, data_layout=layout)
-        dtype, shape = getattr(tensor, "dtype", None), getattr(tensor, "shape", None)
-        if isinstance(dtype, np.dtype) and isinstance(shape, tuple):
-            return TensorInfo(shape, data_type_of(name, dtype), layout)
+    dtype, shape = getattr(tensor, "dtype", None), getattr(tensor, "shape", None)
+    if isinstance(dtype, np.dtype) and isinstance(shape, tuple):
+        return _array_info(name, shape, dtype, layout)
     raise ArgumentError(
         f"{name} must be a NumPy array, a pyopencl array, a Tensor, a TensorInfo or a shape tuple,"
         f" or have __dlpack__, not {type(tensor).__name__}"
     )
+
+
+@lru_cache(1024)  # checking it anew takes longer than a small layer runs on a GPU
+def _array_info(name: str, shape: tuple[int, ...], dtype: Any, layout: DataLayout) -> TensorInfo:
+    with argument_errors():
+        return TensorInfo(shape, data_type_of(name, dtype), layout)
 
 
 def common_layout(

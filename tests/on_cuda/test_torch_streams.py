@@ -33,6 +33,22 @@ def test_a_residual_is_read_in_place_in_every_type(torch, tensors, dtype):
     torch.testing.assert_close(y, (plain + residual).to(x.dtype), rtol=0.01, atol=0.01)
 
 
+def test_both_gradients_replay_in_a_graph(torch, tensors):
+    (x, w, _), graph = tensors, torch.cuda.CUDAGraph()
+    x, dy = x.to(memory_format=torch.channels_last), torch.randn(4, 24, 16, 15, device="cuda")
+    with torch.cuda.graph(graph):
+        dx = convsel.grad.conv2d_input(x.shape, w, dy)
+        dw = convsel.grad.conv2d_weight(x, w.shape, dy)
+    dy.normal_()
+    graph.replay()
+    x, w, dy = x.double(), w.double(), dy.double()
+    expected = (
+        torch.nn.grad.conv2d_input(x.shape, w, dy),
+        torch.nn.grad.conv2d_weight(x, w.shape, dy),
+    )
+    torch.testing.assert_close((dx.double(), dw.double()), expected, rtol=0, atol=3e-3)
+
+
 def test_views_and_overlaps_go_through_scratch(torch, tensors, close):
     x, w, b = tensors
     shifted = torch.randn(x.numel() + 1, device="cuda")[1:].view(x.shape)

@@ -78,11 +78,11 @@ class CudaExecutor(Executor):
             lent = self._lent
             if self._kept.uncopied:
                 lent = {name: (each, True) for name, each in self._kept.uncopied.items()} | lent
-            read = [*inputs, *(values for values, _ in lent.values())]
+            read = [*inputs, *[values for values, _ in lent.values()]] if lent else inputs
             with Visit(self._device, (*inputs, *outputs, *read[len(inputs) :])) as visit:
                 if not visit.capturing:  # then `addresses` copies what a capture could not
                     lent = self._lent
-                prepares = any(needed for _, needed in lent.values())
+                prepares = bool(lent) and any(needed for _, needed in lent.values())
                 scratch = self._scratch + self._prepared if prepares else self._scratch
                 own = visit.scratch_for(scratch)
                 for name, (values, _) in lent.items():
@@ -93,7 +93,9 @@ class CudaExecutor(Executor):
                     own[buffer.name] = visit.target(array, read)
                 addresses = self._kept.addresses(visit, own) | own
                 self._start(self._prepare * prepares + self._run, addresses, visit.stream)
-                visit.needs(self._run, self._prepare, self._kept, *self._kept.uncopied.values())
+                if visit.capturing:
+                    uncopied = self._kept.uncopied.values()
+                    visit.needs(self._run, self._prepare, self._kept, *uncopied)
 
     def _start_preparing(self, addresses: dict[str, int], stream: int) -> None:
         self._start(self._prepare, addresses, stream)

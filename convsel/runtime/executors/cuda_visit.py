@@ -14,7 +14,7 @@ from convsel.runtime.devices.cuda.graphs import recording
 from convsel.runtime.devices.cuda.memory import Memory
 from convsel.runtime.devices.cuda.streams import order, requested_stream
 from convsel.runtime.tensors.arrays import AnyArray, clean, copy_into, to_host
-from convsel.runtime.tensors.cuda_array import CudaArray, copy
+from convsel.runtime.tensors.cuda_array import CudaArray, Producer, copy
 
 _ALIGNMENT = 32
 """Of the widest vector that a GPU's kernels load from a tensor."""
@@ -29,16 +29,22 @@ class Visit:
     """
 
     def __init__(self, device: CudaDevice, arrays: Sequence[AnyArray]) -> None:
-        self._device, self._producer = device, None
-        self._arrays = [each for each in arrays if isinstance(each, CudaArray)]
+        self._device = device
+        self._producer: Producer | None = None
+        self._arrays = [each for each in arrays if type(each) is CudaArray]
         # Asking a library for its stream takes as long as a launch, so each is asked once.
-        sources = {each.producer or each.ready_on: each for each in self._arrays}
-        self._streams = {key: each.stream for key, each in sources.items()}
-        self.stream = requested_stream.get() or next(iter(self._streams.values()), DEFAULT_STREAM)
-        for key, stream in self._streams.items():
-            order(device.context, stream, self.stream)
-            if stream == self.stream and not isinstance(key, int):
-                self._producer = self._producer or key
+        self._streams: dict[Producer | int, int] = {}
+        self.stream = requested_stream.get() or 0
+        for array in self._arrays:
+            if (key := array.producer or array.ready_on) in self._streams:
+                continue
+            self._streams[key] = own = array.stream
+            self.stream = self.stream or own
+            if own != self.stream:
+                order(device.context, own, self.stream)
+            elif self._producer is None:
+                self._producer = array.producer
+        self.stream = self.stream or DEFAULT_STREAM
         self.capturing = is_capturing(self.stream)
         self._owners: list[object] = []
         self._pooled: list[int] = []
@@ -74,7 +80,7 @@ class Visit:
 
     def source(self, array: AnyArray, size: int = 0) -> int:
         """An address with an input, and then zeros up to `size` bytes."""
-        if _is_usable(array) and size <= array.nbytes:
+        if _is_usable(array) and (not size or size <= array.nbytes):
             assert isinstance(array, CudaArray)
             return array.address
         staged = self._staged(array, size)
@@ -90,8 +96,11 @@ class Visit:
         """An address whose contents are in an output by the end of the visit."""
         if isinstance(array, CudaArray) and _is_usable(array):
             low, high = array.span()
-            spans = (each.span() for each in read if isinstance(each, CudaArray))
-            if not any(start < high and low < end for start, end in spans):
+            for each in read:
+                start, end = each.span() if isinstance(each, CudaArray) else (0, 0)
+                if start < high and low < end:
+                    break
+            else:
                 return array.address
         self._written.append((array, staged := self._staged(array)))
         return staged.address

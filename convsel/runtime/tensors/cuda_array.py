@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -18,6 +19,8 @@ from convsel.runtime.devices.cuda.streams import order, requested_stream
 from convsel.runtime.sources import source_of
 
 _MOST_AXES, _GROUP_SIZE = 8, 256
+_SHAPES_KEPT = 1024
+"""Working out strides anew would take longer than a small layer runs."""
 _ELEMENTS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 
 
@@ -80,10 +83,19 @@ class CudaArray:
         low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
         return self.address + low, self.address + high + item
 
-    def transpose(self, axes: tuple[int, ...]) -> Self:
-        """A view with the axes in another order."""
-        shape, steps = (tuple(own[axis] for axis in axes) for own in (self.shape, self.steps))
-        return replace(self, shape=shape, strides=unless_dense(shape, steps))
+    def with_channels_last(self) -> "CudaArray":
+        """A view with axis 1 last."""
+        shape, strides = _channels_last(self.shape, self.strides)
+        return CudaArray(
+            self.device,
+            self.address,
+            shape,
+            self.dtype,
+            self.owner,
+            strides,
+            self.producer,
+            self.ready_on,
+        )
 
     def __getitem__(self, rows: slice) -> Self:
         first, last, _ = rows.indices(self.shape[0])
@@ -134,6 +146,17 @@ class CudaArray:
         return stream
 
 
+@lru_cache(_SHAPES_KEPT)
+def _channels_last(
+    shape: tuple[int, ...], strides: tuple[int, ...] | None
+) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
+    moved, steps = (
+        own[:1] + own[2:] + own[1:2] for own in (shape, strides or dense_strides(shape))
+    )
+    return moved, unless_dense(moved, steps)
+
+
+@lru_cache(_SHAPES_KEPT)
 def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     """Those of C order, in elements."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

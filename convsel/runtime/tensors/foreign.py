@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -48,22 +49,25 @@ class Foreign:
         """Refuse to make an output of what cannot be one."""
         if not self.writable:
             raise ArgumentError(f"{name} is read-only")
-        steps = zip(self.array.strides or (), self.array.shape, strict=False)
-        if self.array.size and any(size > 1 and not step for step, size in steps):
+        strides, shape = self.array.strides, self.array.shape
+        if (
+            strides
+            and all(shape)
+            and any(n > 1 and not s for n, s in zip(shape, strides, strict=True))
+        ):
             raise ArgumentError(f"{name} is broadcast, so its elements share their memory")
 
     def like(self, info: TensorInfo, device: Device) -> "Foreign":
         """An output of the same library, on the host or the GPU as this one is."""
-        shape, dtype = info.shape, info.data_type.dtype
-        strides = dense_strides(shape)
-        if self.moved:
-            shape, strides = (own[:1] + own[-1:] + own[1:-1] for own in (shape, strides))
-        if self.library and self.library.has_strides:
-            own = self.library.empty(self.source, shape, strides, dtype)
-            result = Foreign(own, self.library, *self.library.read("out", own))
-            return result.with_channels_last() if self.moved else result
-        place = self.array.device if isinstance(self.array, CudaArray) else NUMPY
-        array = arrays.empty(info, place)
+        dtype, library, array = info.data_type.dtype, self.library, self.array
+        if library and library.has_strides:
+            own = library.empty(self.source, *_as_seen(info.shape, self.moved), dtype)
+            if not isinstance(array, CudaArray):
+                result = Foreign(own, library, *library.read("out", own))
+                return result.with_channels_last() if self.moved else result
+            place = library.address(own), info.shape, dtype, own, None, array.producer
+            return Foreign(own, library, CudaArray(array.device, *place), True, self.moved)
+        array = arrays.empty(info, array.device if isinstance(array, CudaArray) else NUMPY)
         if self.library:
             tensor = tensor_around(array, info, device)
             return Foreign(tensor, self.library, array, awaited=True)
@@ -71,19 +75,29 @@ class Foreign:
 
     def with_channels_last(self) -> Self:
         """The same with axis 1 last, if it has the axes of an image or of weights."""
-        rank = len(self.array.shape)
-        if self.moved or rank < _FEWEST_AXES:
+        if self.moved or len(self.array.shape) < _FEWEST_AXES:
             return self
-        array: Any = self.array
-        moved = array.transpose((0, *range(2, rank), 1))
+        own: Any = self.array
+        moved = own.with_channels_last() if type(own) is CudaArray else np.moveaxis(own, 1, -1)
         return type(self)(self.source, self.library, moved, self.writable, True)
 
 
-_OWN = (np.ndarray, Tensor, DeviceArray, Foreign, type(None))
+@lru_cache(1024)
+def _as_seen(shape: tuple[int, ...], moved: bool) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shape and strides that a library has for a dense array whose axis 1 may be `moved`."""
+    strides = dense_strides(shape)
+    if moved:
+        shape, strides = (own[:1] + own[-1:] + own[1:-1] for own in (shape, strides))
+    return shape, strides
+
+
+_OWN = (np.ndarray, Tensor, DeviceArray, Foreign)
 
 
 def adopt(name: str, operand: Any, channels_last: bool = False) -> Any:
     """A `Foreign` for anything with `__dlpack__` that is not already an operand."""
+    if operand is None or (type(operand) is Foreign and operand.moved):
+        return operand
     if not isinstance(operand, _OWN) and hasattr(operand, "__dlpack__"):
         library = library_of(operand)
         operand = Foreign(operand, library, *library.read(name, operand))

@@ -48,6 +48,10 @@ class Library:
         """A new array beside `like`, of a library that `has_strides`."""
         raise NotImplementedError
 
+    def address(self, array: Any) -> int:
+        """That of a CUDA array from `empty`."""
+        raise NotImplementedError
+
     def from_tensor(self, tensor: Tensor) -> object:
         """A result, of a library that has no `empty`."""
         return tensor
@@ -102,6 +106,9 @@ class _Torch(Library):
         )
         return own
 
+    def address(self, array: Any) -> int:
+        return int(array.data_ptr())
+
     def current_stream(self, ordinal: int) -> int:
         return self._torch.cuda.current_stream(ordinal).cuda_stream or DEFAULT_STREAM
 
@@ -134,6 +141,9 @@ class _CuPy(Library):
             )
         return own
 
+    def address(self, array: Any) -> int:
+        return int(array.data.ptr)
+
     def current_stream(self, ordinal: int) -> int:
         return self._cupy.cuda.get_current_stream(ordinal).ptr or DEFAULT_STREAM
 
@@ -146,8 +156,8 @@ _KNOWN = (("torch", "Tensor", _Torch), ("cupy", "ndarray", _CuPy), ("jax", "Arra
 
 def library_of(source: object) -> Library:
     """The library of something that has `__dlpack__`."""
-    for module, kind, library in _KNOWN:
-        if isinstance(source, getattr(sys.modules.get(module), kind, ())):
+    for module, name, library in _KNOWN:
+        if isinstance(source, getattr(sys.modules.get(module), name, ())):
             return _instance(library)
     return _instance(Library)
 

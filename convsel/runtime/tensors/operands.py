@@ -57,7 +57,9 @@ def cuda_device_of(operand: object) -> CudaDevice | None:
 
 def array_of(name: str, operand: object, info: TensorInfo, device: Device) -> AnyArray:
     """The memory of an operand, once it is known to fit the description and the device."""
-    if isinstance(operand, Tensor):
+    if type(operand) is Foreign:
+        array = operand.array
+    elif isinstance(operand, Tensor):
         if operand.info is not info:
             _check_meaning(name, operand.info, info)
         array = array_on(operand, device)
