@@ -100,10 +100,11 @@ def growth(small: ConvProblem, large: ConvProblem) -> float:
 
 
 def query_times() -> list[float]:
-    """The seconds of a first `explain` of shape tuples, for benchmark and random layers."""
+    """The seconds of a first `explain` of shape tuples, for benchmark and random 2-D layers."""
     files = (Path(__file__).parent / "shapes" / f"{n}.csv" for n in ("networks", "large_kernels"))
     shapes = [layer.problem for path in files for layer in read_shapes(path)]
-    generated = islice(random_layers(2000, ConvolutionLayer().device.facts, 1), 100)
+    layers = chain.from_iterable(random_layers(2000, ConvolutionLayer().device.facts, 1))
+    generated = islice((p for p in layers if not (p.depth or p.transposed or p.gradient)), 100)
     problems = [
         replace(p, data_layout=layout)
         for p in shapes
@@ -122,7 +123,7 @@ def query_times() -> list[float]:
         )
 
     query(replace(LAYER, batch=2))  # opens the device and reads its profile
-    return [timeit.timeit(partial(query, p), number=1) for p in chain(problems, *generated)]
+    return [timeit.timeit(partial(query, p), number=1) for p in chain(problems, generated)]
 
 
 def tuning_time() -> float:
@@ -139,7 +140,7 @@ def repair_cost(problem: ConvProblem, method: ConvolutionMethod) -> float:
     race.enter("with", bench.load(job))
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copytree(Path(__file__).parent.parent / "cl_kernels", Path(folder, "kernels"))
-        text, start = (copy / "common/vector.h").read_text(), "saw_non_finite(const floatV probe) {"
+        text, start = (copy / "common/vector.h").read_text(), "saw_non_finite(const realV probe) {"
         assert start in text
         (copy / "common/vector.h").write_text(text.replace(start, f"{start} return false;"))
         with mock.patch.dict(os.environ, CONVSEL_KERNEL_DIR=str(copy)):
