@@ -106,7 +106,9 @@ def convsel_sides(
 def chosen_variant(problem: ConvProblem, device: Device, portable: bool) -> str:
     """The cost model's own choice, whatever the tuning store or the known-config table holds."""
     limits, model_alone = Constraints(portable=portable), Evidence(tables=False)
-    return select(problem, device.facts, limits, model_alone).selection.variant
+    return select(
+        problem, device.facts_for(problem.data_type), limits, model_alone
+    ).selection.variant
 
 
 def _sides(

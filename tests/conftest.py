@@ -19,6 +19,7 @@ def device():
 
     found = convsel.ConvolutionLayer().device
     assert found.name != "numpy", "the tests need an OpenCL device, not NumPy"
+    found.facts_for(convsel.DataType.QASYMM8)
     return found
 
 

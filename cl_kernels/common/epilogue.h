@@ -73,11 +73,13 @@ SELDOM intV rescale_exactly(intV sum, const intV multiplier, intV right) {
   return scaled < 0 ? -magnitude : magnitude;
 }
 
-// The same, clamped. Together the two roundings are one, of a value moved half a unit of the first
-// away from zero. In floats that is off by under 5e-5 and half the work of 64-bit products for a
-// CPU, so only a vector with a lane that near to a tie takes the exact way.
-INLINE intV rescale(const intV sum, const Channels channels, const int low, const int high) {
-#if CPU
+// Together the two roundings are one, of a value moved half a unit of the first away from zero. In
+// floats that is off by under 5e-5 and half the work of 64-bit products for a CPU. So the result is
+// exact, and clamped, unless `doubt` reaches NEAR_TIE: its lanes keep the most that was rounded
+// off.
+#define NEAR_TIE 0.4999f
+INLINE intV rescale_in_floats(const intV sum, const Channels channels, const int low,
+                              const int high, intV* doubt) {
   const intV shift = channels.shift;
   const floatV factor =
       CONVERT(float, channels.multiplier) * REINTERPRET(float, (96 - shift) << 23);
@@ -85,16 +87,11 @@ INLINE intV rescale(const intV sum, const Channels channels, const int low, cons
   const floatV moved = CONVERT(float, sum) * factor + REINTERPRET(float, nudge | (sum & INT_MIN));
   const floatV value = at_most(at_least(moved, low), high);
   const floatV whole = value + 0x1.8p23f;  // rounds, and leaves the integer in the low bits
-  if (all(fabs(value - (whole - 0x1.8p23f)) < 0.4999f))
-    return REINTERPRET(int, whole) - as_int(0x1.8p23f);
-#endif
-  return clamp(rescale_exactly(sum, channels.multiplier, channels.shift), (intV)low, (intV)high);
+  *doubt = max(*doubt, REINTERPRET(int, value - (whole - 0x1.8p23f)) & INT_MAX);
+  return REINTERPRET(int, whole) - as_int(0x1.8p23f);
 }
 
-INLINE intV requantize(const Conv* conv, const intV sum, const Channels channels) {
-  const int offset = conv->layer.dst_offset;
-  const intV result =
-      rescale(sum, channels, conv->layer.low - offset, conv->layer.high - offset) + offset;
+INLINE intV looked_up(const Conv* conv, const intV result) {
 #if HAS_TABLE
   int lanes[VEC];
   STORE(result - conv->layer.low, lanes);
@@ -105,18 +102,53 @@ INLINE intV requantize(const Conv* conv, const intV sum, const Channels channels
   return result;
 #endif
 }
-#endif
 
-INLINE sumV finish(const Conv* conv, const sumV sum, const Channels channels) {
-#if QUANTIZED
-  // A bias on the device is never seen by the host's overflow check, so it saturates here. The
-  // bounds depend on the bias alone, which makes this cheaper in a loop than add_sat.
-  const intV low = INT_MIN - min(channels.bias, (intV)0),
-             high = INT_MAX - max(channels.bias, (intV)0);
-  const intV biased = min(max(sum, low), high) + channels.bias;
-  return REQUANTIZED ? requantize(conv, biased, channels) : biased;
+// A bias on the device is never seen by the host's overflow check, so it saturates here. The bounds
+// depend on the bias alone, which makes this cheaper in a loop than add_sat.
+INLINE intV with_bias(const intV sum, const intV bias) {
+  return min(max(sum, INT_MIN - min(bias, (intV)0)), INT_MAX - max(bias, (intV)0)) + bias;
+}
+
+INLINE intV requantized_exactly(const Conv* conv, const intV sum, const Channels channels) {
+  const int offset = conv->layer.dst_offset;
+  const intV low = conv->layer.low - offset, high = conv->layer.high - offset;
+  return clamp(rescale_exactly(sum, channels.multiplier, channels.shift), low, high) + offset;
+}
+
+// Finishes `count` sums of the same channels in place. `count` is compile-time, and at most 16.
+INLINE void finish_all(const Conv* conv, intV* sums, const int count, const Channels channels) {
+  const int offset = conv->layer.dst_offset;
+  const int low = conv->layer.low - offset, high = conv->layer.high - offset;
+  intV results[16], doubt = 0;
+  UNROLL
+  for (int i = 0; i < count; ++i) {
+    sums[i] = with_bias(sums[i], channels.bias);
+    if (REQUANTIZED) results[i] = rescale_in_floats(sums[i], channels, low, high, &doubt) + offset;
+  }
+  if (!REQUANTIZED) return;
+  if (any(as_int(NEAR_TIE) - 1 - doubt)) {
+    UNROLL
+    for (int i = 0; i < count; ++i) results[i] = requantized_exactly(conv, sums[i], channels);
+  }
+  UNROLL
+  for (int i = 0; i < count; ++i) sums[i] = looked_up(conv, results[i]);
+}
+
+INLINE intV finish(const Conv* conv, intV sum, const Channels channels) {
+  if (REQUANTIZED && !CPU)
+    return looked_up(conv, requantized_exactly(conv, with_bias(sum, channels.bias), channels));
+  finish_all(conv, &sum, 1, channels);
+  return sum;
+}
 #else
+
+INLINE realV finish(const Conv* conv, const realV sum, const Channels channels) {
   const realV biased = sum + channels.bias;
   return RESIDUAL ? biased : activate(biased, conv->layer.a, conv->layer.b);
-#endif
 }
+
+INLINE void finish_all(const Conv* conv, realV* sums, const int count, const Channels channels) {
+  UNROLL
+  for (int i = 0; i < count; ++i) sums[i] = finish(conv, sums[i], channels);
+}
+#endif

@@ -8,11 +8,18 @@
 //   begin_block(conv, operand, group, first pixel, pixels)
 //   begin_chunk(conv, operand, k0, depth)
 //   multiply_tile(conv, operand, tile, row in the block, k0, depth, right, ahead)
+// If a step is not one product, it also defines the STEPS of a sum, PANEL_ROWS and `tileV`.
 
 #include "common/store.h"
 #include "multiply/register_tile.h"
 
-#define CHUNKS CEIL_DIV(DEPTH, KC)
+#ifndef STEPS
+#define STEPS DEPTH
+#define PANEL_ROWS DEPTH
+#define tileV realV
+#endif
+
+#define CHUNKS CEIL_DIV(STEPS, KC)
 // Totals are kept as [panel][vector][row], and NCHW reads up to a transpose past the last row.
 #define TOTALS_PITCH (BLOCK_ROWS + (NHWC ? 1 : VEC + 1))
 #define KEPT_PANELS (CHUNKS > 1 ? BLOCK_PANELS : 1)
@@ -50,7 +57,8 @@ INLINE void store_tile(const Conv* conv, const Block block, const int row, const
     const Channels channels = channels_from(conv, first + j * VEC);
     sumV values[MR];
     UNROLL
-    for (int i = 0; i < MR; ++i) values[i] = finish(conv, in_memory[i * NV + j], channels);
+    for (int i = 0; i < MR; ++i) values[i] = in_memory[i * NV + j];
+    finish_all(conv, values, MR, channels);
     UNROLL
     for (int i = 0; i < MR; ++i)
       if (i < rows)
@@ -72,8 +80,8 @@ INLINE void store_planes(const Conv* conv, const Block block, const int panel, c
       const int count = min(min(VEC, block.pixels - row), plane - at.x);
       sumV values[VEC];
       UNROLL
-      for (int i = 0; i < VEC; ++i)
-        values[i] = finish(conv, totals[j * TOTALS_PITCH + row + i], channels);
+      for (int i = 0; i < VEC; ++i) values[i] = totals[j * TOTALS_PITCH + row + i];
+      finish_all(conv, values, VEC, channels);
       const int index = (at.n * DST_CHANNELS + block.group * COUT + c) * plane + at.x;
       store_pixels(conv, index, values, VEC, count, COUT - c, COUT);
       row += count;
@@ -85,19 +93,19 @@ INLINE void store_planes(const Conv* conv, const Block block, const int panel, c
 INLINE void multiply_block(const Conv* conv, global const realV* panels, const Block block,
                            const Share own, Operand* operand, sumV* all_totals) {
   begin_block(conv, operand, block.group, block.first_pixel, block.pixels);
-  for (int k0 = 0; k0 < DEPTH; k0 += KC) {
-    const int depth = DEPTH % KC ? min(KC, DEPTH - k0) : KC;
-    const bool first = CHUNKS == 1 || k0 == 0, last = CHUNKS == 1 || k0 + KC >= DEPTH;
+  for (int k0 = 0; k0 < STEPS; k0 += KC) {
+    const int depth = STEPS % KC ? min(KC, STEPS - k0) : KC;
+    const bool first = CHUNKS == 1 || k0 == 0, last = CHUNKS == 1 || k0 + KC >= STEPS;
     begin_chunk(conv, operand, k0, depth);
     for (int panel = own.begin; panel < own.end; ++panel) {
-      global const realV* right = panels + ((long)panel * DEPTH + k0) * NV;
+      global const realV* right = panels + ((long)panel * PANEL_ROWS + k0) * NV;
       global const realV* next =
-          panel + 1 < own.end ? right + (long)DEPTH * NV
-                              : panels + ((long)own.begin * DEPTH + (last ? 0 : k0 + KC)) * NV;
+          panel + 1 < own.end ? right + (long)PANEL_ROWS * NV
+                              : panels + ((long)own.begin * PANEL_ROWS + (last ? 0 : k0 + KC)) * NV;
       sumV* totals = all_totals + (CHUNKS > 1 ? panel - own.begin : 0) * NV * TOTALS_PITCH;
       for (int row = 0, turn = 0; row < block.pixels; row += MR, ++turn) {
         if (NHWC && last) prefetch_tile(conv, tile_index(block, row, panel));
-        realV tile[TILE];
+        tileV tile[TILE];
         CLEAR(tile, TILE);
         multiply_tile(conv, operand, tile, row, k0, depth, right,
                       prefetch_target(right, next, turn, depth));
@@ -141,7 +149,7 @@ KERNEL void multiply(CONV_PARAMETERS OPERAND_PARAMETERS) {
   const int row_blocks = CEIL_DIV(tiles.end - tiles.begin, BLOCK_TILES);
   const int panel_blocks = CEIL_DIV(panels.end - panels.begin, BLOCK_PANELS);
   for (int group = groups.begin; group < groups.end; ++group) {
-    global const realV* own = (global const realV*)packed + (long)group * PANELS * DEPTH * NV;
+    global const realV* own = (global const realV*)packed + (long)group * PANELS * PANEL_ROWS * NV;
     for (int j = 0; j < panel_blocks; ++j) {
       const Share columns = part_of(panels, j, panel_blocks);
       for (int i = 0; i < row_blocks; ++i) {

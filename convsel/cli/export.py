@@ -46,7 +46,8 @@ def export(
         raise ArgumentError("the NumPy device has no kernels to export; give a --target")
     # Hopper's wgmma needs its PTX edited after the build, which the C does not do.
     largest = min(facts.max_group_size, max_group or facts.max_group_size)
-    facts = replace(facts, warpgroups=False, max_group_size=largest)
+    # The folder may be built on another CPU, where a dot-product instruction could abort.
+    facts = replace(facts, warpgroups=False, dots=(), max_group_size=largest)
     if is_model(Path(source)):
         if weights or bias:
             raise ArgumentError("a model has its own weights; leave out --weights and --bias")

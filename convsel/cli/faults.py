@@ -94,7 +94,11 @@ def debug(
     problem, place = with_scales(problems.one()), debugger.parse_place(where)
     variants = [each.variant for each in explain(problem, **limits.keywords).candidates]
     trial = Trial(
-        problem, variants[0], (data, seed), find_device(limits.device).facts, limits.max_workspace
+        problem,
+        variants[0],
+        (data, seed),
+        find_device(limits.device).facts_for(problem.data_type),
+        limits.max_workspace,
     )
     trial = debugger.trial_reaching(trial, variants, place, pinned=bool(limits.variant))
     if not json:

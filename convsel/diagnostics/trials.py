@@ -9,6 +9,7 @@ import numpy as np
 
 from convsel.errors import ArgumentError, DeviceError, Fault, KernelFault
 from convsel.methods.registry import method_named
+from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.reference.accuracy import Contract
@@ -63,7 +64,7 @@ class Outcome:
 def facts_of(device: str | None) -> tuple[str, DeviceFacts]:
     """A device's full name and facts, for a process that should not open it itself."""
     found = find_device(device)
-    return found.name, found.facts
+    return found.name, found.facts_for(DataType.QASYMM8)
 
 
 def prepare(trial: Trial) -> None:

@@ -20,7 +20,8 @@ def choose(request: Request, device: Device) -> Choice:
     problem, constraints = request.problem, request.constraints
     if request.tune:
         search(device, problem, constraints, request.tune)
-    return select(problem, device.facts, constraints, recall(problem, device.facts))
+    facts = device.facts_for(problem.data_type)
+    return select(problem, facts, constraints, recall(problem, facts))
 
 
 def build(request: Request, device: Device) -> tuple[Selection, Job, Executor]:
@@ -40,8 +41,9 @@ def build(request: Request, device: Device) -> tuple[Selection, Job, Executor]:
             if constraints.variant or job.variant.is_portable:
                 raise
             constraints = replace(constraints, portable=True)
+            whose = "NVIDIA's" if facts.tensor_cores else "the dot-product"
             notes.append(
-                f"NVIDIA's variants were left out, as {job.name} did not build on this driver"
+                f"{whose} variants were left out, as {job.name} did not build on this driver"
             )
         else:
             reason = "; ".join([choice.selection.reason, *notes])

@@ -1,7 +1,24 @@
 """What methods and selection may know of a device, as plain data."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
+
+
+class Dot(NamedTuple):
+    """A dot-product instruction, in the terms of cl_kernels/dots/instructions.h."""
+
+    kind: str
+    spelling: str
+
+    @property
+    def per_word(self) -> int:
+        """The products that one lane adds at once."""
+        return 4 if self.kind == "BYTES" else 2
+
+    @property
+    def defines(self) -> dict[str, int | str]:
+        """What selects it in a kernel."""
+        return {"DOT": self.kind, "SPELLING": self.spelling}
 
 
 @dataclass(frozen=True)
@@ -32,6 +49,8 @@ class DeviceFacts:
     max_loop_rounds: int | None = None
     """The rounds, over all its loops, after which the driver cuts a work-item's loops short."""
     doubles: bool = True
+    dots: tuple[Dot, ...] = ()
+    """Those of a CPU that are known to work; see `Device.facts_for`."""
 
     @property
     def identity(self) -> str:

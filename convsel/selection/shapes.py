@@ -10,7 +10,8 @@ _PORTABLE_LOCAL = 48 * 1024
 
 def portable(facts: DeviceFacts) -> DeviceFacts:
     """A device as plain OpenCL C sees it."""
-    return replace(facts, tensor_cores=False, local_bytes=min(facts.local_bytes, _PORTABLE_LOCAL))
+    local_bytes = min(facts.local_bytes, _PORTABLE_LOCAL)
+    return replace(facts, tensor_cores=False, local_bytes=local_bytes, dots=())
 
 
 def in_doubles(facts: DeviceFacts) -> DeviceFacts:

@@ -96,7 +96,7 @@ def _random_layer(rng: random.Random, facts: DeviceFacts) -> ConvProblem:
         enable_fast_math=rng.random() < (0.3 if facts.kind == "gpu" else 0.1),
         dynamic_weights=rng.random() < 0.06,
     )
-    weights = (5, 2.5, 0.8, 1) if facts.kind == "gpu" else (8, 1, 1, 0)
+    weights = (5, 2.5, 0.8, 1) if facts.kind == "gpu" else (8, 0.5, 1, 0.5)
     return typed(layer, rng.choices(("f32", "f16", "int8", "bf16"), weights)[0])
 
 

@@ -124,9 +124,10 @@ class _Search:
         self._device, self._mode, self._limits = device, mode, _limits(constraints)
         self._seconds, self._key = min(seconds, self._effort.seconds), problem.timing_key
         self._cut_short = False
-        untuned = replace(recall(problem, device.facts), timings={}, disqualified={})
+        facts = device.facts_for(problem.data_type)
+        untuned = replace(recall(problem, facts), timings={}, disqualified={})
         self._jobs = _shortlist(
-            select(with_scales(problem), device.facts, constraints, untuned), self._effort
+            select(with_scales(problem), facts, constraints, untuned), self._effort
         )
         self._bench = Bench(device, problem)
         self._race = Race(self._bench, _SPAN)

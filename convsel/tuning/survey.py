@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from convsel.errors import DeviceError
+from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.devices.device import Device
@@ -54,7 +55,7 @@ def survey(
     seconds: float,
 ) -> Iterator[Observation]:
     """Time the `variants` most promising of each layer, until the time or the layers run out."""
-    deadline, facts = time.monotonic() + seconds, device.facts
+    deadline, facts = time.monotonic() + seconds, device.facts_for(DataType.QASYMM8)
     batches = (
         [(sizes, _worth_timing(sizes, facts, profile, variants)) for sizes in group]
         for group in iter(lambda: list(islice(layers, 2)), [])

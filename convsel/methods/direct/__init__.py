@@ -6,6 +6,7 @@ per group to fill a vector.
 
 from convsel.methods.direct.dense import dense_variants
 from convsel.methods.direct.depthwise import depthwise_variants
+from convsel.methods.direct.depthwise_dots import dot_depthwise_variants
 from convsel.methods.direct.grouped import grouped_variants
 from convsel.methods.direct.in_numpy import NumpyDirect
 from convsel.methods.direct.planes import planes_variants
@@ -22,7 +23,11 @@ from convsel.problem.problem import ConvProblem
 def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     if facts.kind == "numpy":
         return [NumpyDirect()]
-    depthwise = [*depthwise_variants(p, facts), *strip_variants(p, facts)]
+    depthwise = [
+        *depthwise_variants(p, facts),
+        *dot_depthwise_variants(p, facts),
+        *strip_variants(p, facts),
+    ]
     # Beside the depthwise kernel, a CPU's dense one would use one lane of each vector.
     dense = [] if depthwise and facts.kind == "cpu" else dense_variants(p, facts)
     return [

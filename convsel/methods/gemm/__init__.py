@@ -1,6 +1,7 @@
 """GEMM: lower the windows to a matrix (im2col), and multiply it by the weights."""
 
 from convsel.methods.gemm.cpu import PointwiseGemm, StagedGemm
+from convsel.methods.gemm.cpu_dots import dot_variants
 from convsel.methods.gemm.gpu import LoweredGemm
 from convsel.methods.gemm.in_numpy import NumpyGemm
 from convsel.methods.gemm.planar import planar_variants
@@ -27,6 +28,7 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         return [
             *map(family, register_tiles(facts, p.group_out_channels)),
             *planar_variants(p, facts),
+            *dot_variants(p, facts),
         ]
     if is_pointwise(p):
         return implicit_variants(p, facts, pointwise=True)

@@ -17,6 +17,10 @@ def serve() -> None:
     """Answer each request with a program's binary, or with some data after its kernel has run."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # drivers print
+    with suppress(ImportError):
+        import resource  # Windows has none
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort is an answer, and no fault
     wanted, found = pickle.load(sys.stdin.buffer), []
     for platform in cl.get_platforms():
         with suppress(cl.Error):

@@ -12,7 +12,9 @@ from functools import lru_cache, partial
 import pyopencl as cl
 
 from convsel.errors import DeviceError, Fault
-from convsel.problem.device_facts import NUMPY_FACTS
+from convsel.problem.data_types import DataType
+from convsel.problem.device_facts import NUMPY_FACTS, DeviceFacts
+from convsel.runtime.devices.dots import find_dots, stored_dots
 from convsel.runtime.devices.drivers import facts_of, name_of, starts_unflushed, takes_host_pointers
 from convsel.runtime.devices.environment import driver_settings
 from convsel.runtime.devices.memory import Pool
@@ -79,6 +81,10 @@ class Device:
         """The pyopencl queue, or None for NumPy and CUDA."""
         return None
 
+    def facts_for(self, data_type: DataType) -> DeviceFacts:
+        """Its facts, once they hold all that matters to a type."""
+        return self.facts
+
     def sync(self) -> None:
         """Wait for everything that was started on this device."""
 
@@ -93,7 +99,7 @@ class OpenCLDevice(Device):
         self.name = name_of(device)
         self.facts = facts_of(device)
         self.opencl = device
-        self.proven = False
+        self.proven = self._knows_dots = False
         self.takes_host_pointers = takes_host_pointers(device)
         self.starts_unflushed = starts_unflushed(device)
         self.lock = threading.RLock()
@@ -132,6 +138,13 @@ class OpenCLDevice(Device):
         except cl.Error as error:
             raise self.late_fault(error) from error
 
+    def facts_for(self, data_type: DataType) -> DeviceFacts:
+        """Finding its dot products takes a second, once on a machine, so only their types ask."""
+        if not self._knows_dots and (data_type.is_quantized or data_type is DataType.BF16):
+            dots = find_dots(self.opencl, self.facts)
+            self.facts, self._knows_dots = replace(self.facts, dots=dots), True
+        return self.facts
+
     def late_fault(self, error: Exception) -> DeviceError:
         """A run that is not waited for fails later, and the last one is then the suspect."""
         if self.blame is None:
@@ -142,7 +155,8 @@ class OpenCLDevice(Device):
         """Raise `DeviceError` unless a test kernel is right. The facts gain what it finds."""
         with device_errors(self.name):
             rounds = prove(self.queue.context, self.opencl)
-        self.facts, self.proven = replace(self.facts, max_loop_rounds=rounds), True
+        dots = self.facts.dots or stored_dots(self.opencl, self.facts) or ()
+        self.facts, self.proven = replace(self.facts, max_loop_rounds=rounds, dots=dots), True
 
     def _start(self, context: cl.Context, queue: cl.CommandQueue) -> cl.CommandQueue:
         # Intel's runtime invalidates a queue once Python has collected its context.

@@ -1,0 +1,78 @@
+// x86's dot products. Each lane of a vector is a word of PER_WORD elements, and adds their products
+// to its sum. Integers wrap, and nothing saturates.
+//
+// DOT is BYTES (vpdpbusd: unsigned by signed), PAIRS (pmaddwd) or BFLOATS (vdpbf16ps). SPELLING is
+// how this compiler reaches it; a wrong one may abort, so dots/probe.cl has tried it in a child.
+
+#include "common/vector.h"
+
+#define BYTES 0
+#define PAIRS 1
+#define BFLOATS 2
+
+#define INTRINSIC 0           // LLVM's, on vectors of elements
+#define INTRINSIC_OF_WORDS 1  // as older versions declare it
+#define ASSEMBLY 2
+#define VEX_ASSEMBLY 3  // for VNNI without AVX-512
+
+#define PER_WORD (DOT == BYTES ? 4 : 2)
+#define ELEMENT_BITS (32 / PER_WORD)
+#define EACH_ELEMENT (DOT == BYTES ? 0x01010101u : 0x00010001u)
+#define WIDE(type) type __attribute__((ext_vector_type(PER_WORD * VEC)))
+
+#if VEC == 16
+#define BITS "512"
+#define PMADDWD "llvm.x86.avx512.pmaddw.d.512"
+#else
+#define BITS "256"
+#define PMADDWD "llvm.x86.avx2.pmadd.wd"
+#endif
+
+#if DOT == BFLOATS
+typedef floatV dotV;
+#else
+typedef intV dotV;
+#endif
+
+#if SPELLING >= ASSEMBLY
+INLINE dotV dot_words(dotV sums, const uintV x, const uintV w) {
+#if DOT == PAIRS
+  intV products;
+  __asm__("vpmaddwd %2,%1,%0" : "=v"(products) : "v"(x), "v"(w));
+  sums += products;
+  // Or the compiler would add the products to each other first, and run out of registers.
+  __asm__("" : "+v"(sums));
+#elif DOT == BFLOATS
+  __asm__("vdpbf16ps %2,%1,%0" : "+v"(sums) : "v"(x), "v"(w));
+#elif SPELLING == VEX_ASSEMBLY
+  __asm__("%{vex%} vpdpbusd %2,%1,%0" : "+x"(sums) : "x"(x), "x"(w));
+#else
+  __asm__("vpdpbusd %2,%1,%0" : "+v"(sums) : "v"(x), "v"(w));
+#endif
+  return sums;
+}
+#else
+
+#if SPELLING == INTRINSIC_OF_WORDS
+typedef intV operandV;
+#elif DOT == BYTES
+typedef WIDE(char) operandV;
+#elif DOT == PAIRS
+typedef WIDE(short) operandV;
+#else
+typedef WIDE(__bf16) operandV;
+#endif
+
+#if DOT == PAIRS
+intV multiply_pairs(operandV x, operandV w) __asm(PMADDWD);
+#define instruction(sums, x, w) ((sums) + multiply_pairs(x, w))
+#elif DOT == BYTES
+dotV instruction(dotV sums, operandV x, operandV w) __asm("llvm.x86.avx512.vpdpbusd." BITS);
+#else
+dotV instruction(dotV sums, operandV x, operandV w) __asm("llvm.x86.avx512bf16.dpbf16ps." BITS);
+#endif
+
+INLINE dotV dot_words(const dotV sums, const uintV x, const uintV w) {
+  return instruction(sums, __builtin_astype(x, operandV), __builtin_astype(w, operandV));
+}
+#endif

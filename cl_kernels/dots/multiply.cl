@@ -1,0 +1,72 @@
+// GEMM for CPUs on dot-product instructions: multiply/cpu_blocks.h with a word for each step.
+//
+// packed: as dots/pack.cl leaves it. ROW_SUMS is 1 if the weights there still have an offset, whose
+// product with the sum of each window is then taken off.
+
+#include "multiply/register_tile.h"
+// The operand needs the tile's sizes.
+#include "dots/staging.h"
+
+#define PANEL_ROWS (STEPS + 2)
+#define tileV dotV
+#define OPERAND_PARAMETERS
+#define BIND_OPERAND(operand)
+
+INLINE void add_row_sums(const Conv* conv, Operand* operand, const bool first, const int depth) {
+#if ROW_SUMS
+  const uint* staged = (const uint*)operand->staged;
+  const uint offsets = depth * PER_WORD * padding_element(conv);
+  for (int row = 0; row < operand->pixels; row += NHWC ? 1 : VEC) {
+    intV sums = 0;
+    for (int k = 0; k < depth; k += NHWC ? VEC : 1) {
+      const uintV ones = !NHWC || LANES < depth - k ? (uintV)EACH_ELEMENT : 0;
+      sums = dot_words(sums, LOAD(staged + STAGED(row, k)), ones);
+    }
+    uint* to = operand->row_sums + row;
+    if (NHWC) {
+      const int4 few = VEC == 16 ? ((int4*)&sums)[2] + ((int4*)&sums)[3] : 0;
+      const int4 four = few + ((int4*)&sums)[0] + ((int4*)&sums)[1];
+      *to = (first ? 0 : *to) + four.x + four.y + four.z + four.w - offsets;
+    } else {
+      STORE((first ? 0 : LOAD(to)) + REINTERPRET(uint, sums) - offsets, to);
+    }
+  }
+#endif
+}
+
+INLINE void begin_chunk(const Conv* conv, Operand* operand, const int k0, const int depth) {
+  stage(conv, operand, k0, depth);
+  add_row_sums(conv, operand, k0 == 0, depth);
+}
+
+INLINE void multiply_tile(const Conv* conv, const Operand* operand, dotV* tile, const long row,
+                          const int k0, const int depth, global const realV* panel,
+                          global const realV* ahead) {
+  const uint* staged = (const uint*)operand->staged;
+  global const uintV* right = (global const uintV*)panel;
+#if QUANTIZED
+  if (KC >= STEPS || k0 + depth == STEPS) {
+    UNROLL
+    for (int e = 0; e < TILE; ++e) {
+      global const uintV* filter_sums = right + depth * NV + e % NV;
+      tile[e] = starting_sums(conv, filter_sums);
+      if (ROW_SUMS) tile[e] -= REINTERPRET(int, operand->row_sums[row + e / NV] * filter_sums[NV]);
+    }
+  }
+#endif
+  ROLLED
+  for (long k = 0; k < depth; ++k) {
+    PREFETCH(ahead + k);
+    uintV weights[NV];
+    UNROLL
+    for (int j = 0; j < NV; ++j) weights[j] = right[k * NV + j];
+    UNROLL
+    for (int i = 0; i < MR; ++i) {
+      const uintV word = staged[STAGED(row + i, k)];
+      UNROLL
+      for (int j = 0; j < NV; ++j) tile[i * NV + j] = dot_words(tile[i * NV + j], word, weights[j]);
+    }
+  }
+}
+
+#include "multiply/cpu_blocks.h"

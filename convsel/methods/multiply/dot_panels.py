@@ -1,0 +1,105 @@
+"""Weights packed into the words of x86's dot-product instructions, by cl_kernels/dots/pack.cl."""
+
+from abc import abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from convsel.methods.common.planner import Planner
+from convsel.methods.multiply.cpu_packing import (
+    Indices,
+    WeightPlaces,
+    packing_launch,
+    packing_program,
+)
+from convsel.plan.sizes import round_up
+from convsel.plan.steps import Product, Step, departure
+from convsel.plan.variant import EVERY_FEATURE, Variant
+from convsel.problem.data_types import DataType
+from convsel.problem.device_facts import DeviceFacts, Dot
+from convsel.problem.problem import ConvProblem
+from convsel.problem.quantization import offsets_of
+
+NAMES = {"BYTES": "dot4", "PAIRS": "dot2", "BFLOATS": "dotbf16"}
+_ELEMENTS = {"BYTES": np.dtype("i1"), "PAIRS": np.dtype("i2"), "BFLOATS": DataType.BF16.dtype}
+_EXTRA_ROWS = 2
+
+
+def dots_for(p: ConvProblem, facts: DeviceFacts) -> list[Dot]:
+    """Those of a device that multiply a problem's type, the widest first."""
+    if not (p.data_type.is_quantized or p.data_type is DataType.BF16):
+        return []
+    return [dot for dot in facts.dots if (dot.kind == "BFLOATS") != p.data_type.is_quantized]
+
+
+def kept_offsets(p: ConvProblem, dot: Dot) -> Indices:
+    """The offset that each filter still has in its words, or one for all."""
+    unsigned = p.weights_type is DataType.QASYMM8
+    offsets = offsets_of(p.weights_quantization) - 128 * unsigned
+    return np.asarray(offsets * (dot.kind == "BYTES"), np.int64)
+
+
+class WordPanels(NamedTuple):
+    """Panels of `width` filters by `words`, for each slice of `filters`."""
+
+    filters: int
+    width: int
+    words: int
+    order: str
+    """Names what `DotVariant.places` gives."""
+
+    @property
+    def rows(self) -> int:
+        """With the filters' sums and offsets."""
+        return self.words + _EXTRA_ROWS
+
+    def size(self, p: ConvProblem) -> int:
+        """In bytes."""
+        return p.out_channels // self.filters * round_up(self.filters, self.width) * self.rows * 4
+
+
+class DotVariant(Variant):
+    """A variant that reads such panels."""
+
+    dot: Dot
+
+    features = EVERY_FEATURE
+    kind = "cpu"
+    is_portable = False
+
+    @abstractmethod
+    def panels(self, p: ConvProblem) -> WordPanels:
+        """Their sizes."""
+
+    @abstractmethod
+    def places(self, p: ConvProblem) -> Indices:
+        """The element of a panel's depth that each weight of a filter is, by tap and channel."""
+
+    def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
+        """The elements, the sizes and the order."""
+        own = self.panels(p)
+        return f"words_{NAMES[self.dot.kind]}_{own.width}x{own.words}_of_{own.filters}_{own.order}"
+
+    def planner(self, p: ConvProblem, facts: DeviceFacts) -> Planner:
+        """A plan that so far only packs them."""
+        own, (starts, sources) = self.panels(p), WeightPlaces.of(p)
+        planner, order = Planner(p, facts, own.size(p)), np.argsort(sources, axis=None)
+        rows = np.column_stack([sources.ravel()[order], self.places(p)[order]])
+        program = packing_program(p, facts.vector_width, "dots/pack.cl", self.dot.defines)
+        sizes = {"filters": own.filters, "width": own.width, "depth": len(rows), "block": len(rows)}
+        launch = packing_launch(planner, program, starts, rows, **sizes, words=own.words)
+        planner.prepare.append(launch)
+        return planner
+
+    def product(self, step: Step) -> Product | None:
+        """The weights in the panels, after the launch that packs them."""
+        if step.launch.kernel != "pack_weights":
+            return None
+        p = step.operands.problem
+        own, per_word = self.panels(p), self.dot.per_word
+        elements = step.read("packed")[: own.size(p)].view(_ELEMENTS[self.dot.kind])
+        panels = elements.reshape(-1, own.rows, own.width, per_word).swapaxes(1, 2)
+        slices = panels.reshape(p.out_channels // own.filters, -1, own.rows * per_word)
+        values = slices[:, : own.filters, self.places(p)].reshape(p.out_channels, -1).astype(float)
+        expected = step.operands.filters.reshape(values.shape) + kept_offsets(p, self.dot)[:, None]
+        return Product("packed", "filter, depth", values, departure(values, expected))

@@ -1,0 +1,129 @@
+"""The kernels on x86's dot-product instructions, with each one that the device has."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import convsel
+from convsel.problem.device_facts import Dot
+from convsel.reference.accuracy import Contract
+from convsel.runtime.devices import dots
+from convsel.runtime.trace import trace
+from convsel.selection.constraints import Constraints
+from convsel.selection.selector import select
+from convsel.selection.targets import target_facts
+from tests.cases import data, jobs, problem, run_job
+
+RAGGED = "src=2x19x9x21 filters=21x3x3 pad=1,2,1,0"
+FIRST = "src=1x3x19x41 filters=33x3x5 stride=2x2 pad=1,1,2,2"
+DEEP = "src=2x1101x5x5 filters=70x1x1"
+DEPTHWISE = "src=2x19x19x25 filters=19x3x5 pad=1,1,2,2 groups=19"
+VOLUME = "src=1x10x4x5x19 filters=36x2x2x3 stride=1x1x3 pad=1,0,1,1,4,4 groups=2 border=reflect"
+DEPTHWISE_VOLUME = "src=1x16x3x9x33 filters=16x2x2x7 stride=1x2x2 pad=1,1,1,1,3,3 groups=16"
+TRANSPOSED = "src=1x6x5x7 filters=5x2x2 stride=2x2 transposed"
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def dot_jobs(device, p, kind, lanes=None):
+    facts = replace(device.facts, vector_width=lanes or device.facts.vector_width)
+    if facts.vector_width > device.facts.vector_width:
+        pytest.skip("the CPU has no such vectors")
+    own = tuple(dot for dot in dots.find_dots(device.opencl, facts) if dot.kind == kind)
+    if not own:
+        pytest.skip(f"the device has no instruction for {kind}")
+    found = [job for job in jobs(p, replace(facts, dots=own)) if "_dot" in job.name]
+    assert found
+    return found
+
+
+@pytest.mark.parametrize(
+    ("text", "layout", "dtype", "kind", "lanes"),
+    [
+        (RAGGED, "nhwc", "u8*u8", "BYTES", None),
+        (FIRST, "nchw", "s8*s8", "BYTES", None),
+        (FIRST, "nhwc", "s8*u8", "PAIRS", None),
+        (DEEP, "nchw", "bf16", "BFLOATS", None),
+        (DEPTHWISE, "nhwc", "int8", "BYTES", None),
+        slow(FIRST, "nhwc", "u8*s8", "BYTES", 8),
+        slow(DEEP, "nhwc", "s8*s8", "BYTES", None),
+        slow(DEEP, "nchw", "u8*u8", "BYTES", 8),
+        slow(RAGGED, "nchw", "u8*s8", "PAIRS", 8),
+        slow(DEPTHWISE + " border=circular", "nhwc", "s8*s8", "PAIRS", 8),
+        slow(DEPTHWISE_VOLUME, "nhwc", "s8*u8", "PAIRS", None),
+        slow(VOLUME, "nchw", "s8*u8", "BYTES", None),
+        slow(VOLUME, "nhwc", "bf16", "BFLOATS", 8),
+        slow(TRANSPOSED, "nhwc", "u8*s8", "BYTES", None),
+    ],
+)
+def test_each_instruction_holds_the_contract(device, text, layout, dtype, kind, lanes):
+    p = problem(text, layout, dtype)
+    tensors = data(p)
+    for job in dot_jobs(device, p, kind, lanes):
+        Contract(p, *tensors).check(run_job(device, job, *tensors))
+
+
+@pytest.mark.parametrize("weight", [0, 255])
+def test_the_largest_products_do_not_saturate(device, weight):
+    p = problem(RAGGED, "nhwc", "u8*u8")
+    p = replace(p, dst_quantization=convsel.QuantizationInfo(4.0, 128))
+    x, w, b = data(p)
+    x[...], w[...] = 255, weight
+    contract = Contract(p, x, w, b)
+    assert 0 < contract.expected.min() < contract.expected.max() < 255
+    for job in dot_jobs(device, p, "BYTES"):
+        contract.check(run_job(device, job, x, w, b))
+
+
+def test_a_nan_does_not_leak_through_the_padding_of_a_word(device):
+    p = problem("src=1x3x6x9 filters=8x1x3", "nhwc", "bf16")
+    x, w, b = data(p)
+    x[0, 2, 4, 0] = np.nan
+    for job in dot_jobs(device, p, "BFLOATS"):
+        y = run_job(device, job, x, w, b).astype(np.float32)
+        assert np.argwhere(np.isnan(y).any(axis=3)).tolist() == [[0, 2, 2], [0, 2, 3], [0, 2, 4]]
+
+
+def test_a_trace_reads_the_words_back(device):
+    p = problem(RAGGED, "nhwc", "u8*u8")
+    (job,) = dot_jobs(device, p, "BYTES")
+    packing, multiply = trace(device, job, *data(p)).stages
+    assert packing.buffers["packed"].shape == (p.out_channels, p.filter_size)
+    assert (packing.departure, multiply.departure) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "variant"),
+    [
+        ("src=1x96x30x30 filters=80x3x3", "gemm_dot4"),
+        ("src=1x96x30x30 filters=96x5x5 groups=96", "direct_depthwise_dot4"),
+    ],
+)
+def test_they_are_chosen_unless_the_choice_must_be_portable(text, variant):
+    facts = target_facts("cpu")
+    facts, p = replace(facts, dots=(Dot("BYTES", "INTRINSIC"),)), problem(text, "nhwc", "int8")
+    assert select(p, facts, Constraints()).selection.variant.startswith(variant)
+    assert "dot" not in select(p, facts, Constraints(portable=True)).selection.variant
+
+
+@pytest.mark.slow
+def test_a_spelling_that_fails_ends_only_its_child_and_the_answer_is_stored(
+    device, cache, monkeypatch
+):
+    if not (known := device.facts.dots):
+        pytest.skip("the device has no dot products")
+    ours, others = sorted(
+        (dots._INTRINSICS, dots._ASSEMBLY), key=lambda s: known[0].spelling not in s
+    )
+    for name in ("_INTRINSICS", "_ASSEMBLY"):
+        monkeypatch.setattr(dots, name, (others[0], *ours))
+    monkeypatch.setattr(dots, "_ELEMENTS", {known[0].kind: dots._ELEMENTS[known[0].kind]})
+    assert dots.stored_dots(device.opencl, device.facts) is None
+    found = dots.find_dots(device.opencl, device.facts)
+    assert [dot.kind for dot in found] == [known[0].kind]
+    assert dots.stored_dots(device.opencl, device.facts) == found
+    next(cache.glob("dots/*")).write_text("{")
+    assert dots.stored_dots(device.opencl, device.facts) is None
