@@ -31,3 +31,9 @@ def test_resnet18_sees_the_cat(device, dtype):
     assert top == expected and 281 <= int(top) <= 285
     assert len(re.findall(r"_(?:cpu|gpu|nvidia)", output)) == 21
     assert dtype != "f32" or float(difference) < 1e-3
+
+
+def test_fine_tuning_follows_pytorchs_loss(device, tmp_path):
+    output = run("fine_tune.py", "--steps", "20", "--out", tmp_path / "losses.png")
+    first, last = map(float, re.search(r"convsel: loss (\S+) to (\S+)", output).groups())
+    assert last < first / 2 and float(re.search(r"at most (\S+);", output)[1]) < 1e-2

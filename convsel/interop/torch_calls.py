@@ -1,5 +1,5 @@
-"""Now `convsel.integrations.torch.calls`."""
+"""Now `convsel.integrations.torch.conversion.calls`."""
 
-from convsel.integrations.torch.calls import Intercepted, WholeCall
+from convsel.integrations.torch.conversion.calls import Intercepted, WholeCall
 
 __all__ = ["Intercepted", "WholeCall"]

@@ -1,5 +1,5 @@
-"""Now `convsel.integrations.torch.layers`."""
+"""Now `convsel.integrations.torch.conversion.layers`."""
 
-from convsel.integrations.torch.layers import Layers
+from convsel.integrations.torch.conversion.layers import Layers
 
 __all__ = ["Layers"]

@@ -1,1 +1,1 @@
-"""PyTorch's modules on convsel."""
+"""PyTorch on convsel."""

@@ -1,7 +1,4 @@
-"""These need PyTorch, which `make test` does without; CI and `make test-all` run them."""
-
 import copy
-import inspect
 import pickle
 import subprocess
 import sys
@@ -13,14 +10,6 @@ import convsel
 from tests.cases import DATA
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def torch():
-    import torch
-
-    torch.manual_seed(0)
-    return torch
 
 
 def agree(torch, converted, original, x):
@@ -143,33 +132,70 @@ def test_subclasses_and_parametrizations_keep_their_behaviour(torch):
     model = torch.nn.Sequential(Doubled(3, 3, 2), Causal(3, 3, 2), normed, old_normed, edited)
     converted = convsel.torch.convert(convsel.torch.convert(model), device="numpy")
     agree(torch, converted, model, torch.randn(1, 3, 9))
-    assert all(module._convsel._loaded for module in converted)
+    assert all(entry.method for entry in convsel.torch.report(converted))
 
 
-def test_channels_last_within_a_call_goes_unnoticed(torch):
-    class Viewing(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.conv = torch.nn.Conv2d(3, 16, 3)
-
-        def forward(self, x, gain=1):
-            y = gain * self.conv(x)
-            return {"map": y, "flat": y.view(len(y), -1)}
-
-    converted = convsel.torch.convert(model := Viewing(), device="numpy")
-    assert agree(torch, converted, model, torch.randn(2, 3, 6, 7))["map"].is_contiguous()
-    (layer,) = converted.conv._convsel._loaded
-    assert layer.problem.data_layout == "NHWC"
-    assert list(inspect.signature(converted.forward).parameters) == ["x", "gain"]
-
-
-def test_gradients_and_bad_input_are_clear_errors(torch):
+def test_bad_input_is_a_clear_error(torch):
     converted = convsel.torch.convert(torch.nn.Conv2d(3, 4, 3), device="numpy")
     x = torch.randn(1, 3, 6, 6)
-    with pytest.raises(convsel.StateError, match="requires gradients"):
-        converted(x.clone().requires_grad_())
     for bad, cause in ((x.double(), "float64"), (x[:, :2], "do not fit"), (x[..., :2], "spans")):
         with pytest.raises(convsel.ArgumentError, match=cause):
             converted(bad)
-    with pytest.raises(convsel.StateError, match="requires gradients"):
-        converted.requires_grad_()(x)
+
+
+def test_all_six_modules_train(torch):
+    from tests.integrations.pytorch.models import step
+
+    for rank in (1, 2, 3):
+        plain, transposed = (getattr(torch.nn, f"Conv{t}{rank}d") for t in ("", "Transpose"))
+        model = torch.nn.Sequential(plain(2, 16, 3, padding=1), transposed(16, 2, 3, 2, 1, 1))
+        converted = convsel.torch.convert(model, device="numpy", trainable=True)
+        x = torch.randn(2, 2, *[4] * rank)
+        torch.testing.assert_close(step(converted, x), step(model, x))
+        assert all(entry.method for entry in convsel.torch.report(converted))
+        assert converted[1](model[0](x), output_size=[7] * rank).shape[2:] == (7,) * rank
+
+
+def test_a_step_of_training_on_a_device(torch, device):
+    from tests.integrations.pytorch.models import Block, step
+
+    model, x = Block(), torch.randn(2, 16, 9, 9)
+    converted = convsel.torch.convert(model, trainable=True)
+    torch.testing.assert_close(step(converted, x), step(model, x), atol=1e-4, rtol=1e-4)
+    for each in (model, converted):
+        each.first.weight.data[5, 7, 1, 2] = 9
+    agree(torch, converted, model, x)
+
+
+def test_a_frozen_model_passes_gradients_to_its_input(torch):
+    model, x = torch.nn.Conv2d(3, 4, 3), torch.randn(1, 3, 6, 6, requires_grad=True)
+    model.bias.requires_grad_(False)
+    frozen = convsel.torch.convert(model, device="numpy")
+    torch.testing.assert_close(*(torch.autograd.grad(m(x).sum(), x) for m in (frozen, model)))
+    trainable = convsel.torch.convert(model, device="numpy", trainable=True)
+    assert [p.requires_grad for m in (frozen, trainable) for p in m.parameters()] == [0, 0, 1, 0]
+
+
+def test_sizes_in_turn_are_not_packed_again(torch, device, monkeypatch):
+    from convsel.integrations.torch.running import kernels
+
+    converted = convsel.torch.convert(torch.nn.Conv2d(5, 6, 3, (2, 1), (1, 0)))
+    images = [torch.randn(2, 5, height, 8) for height in range(9, 18)]
+    first = list(map(converted, images))
+    monkeypatch.setattr(kernels, "build", None)
+    monkeypatch.setattr(type(converted._convsel.latest), "keep", None)
+    assert all(map(torch.equal, map(converted, images), first))
+
+
+def test_the_report_has_each_method_or_reason(torch):
+    conv = torch.nn.Conv1d
+    model = torch.nn.ModuleDict(
+        {"real": conv(2, 2, 1), "complex": conv(2, 2, 1, dtype=torch.cfloat), "idle": conv(2, 2, 1)}
+    )
+    converted, x = convsel.torch.convert(model, device="numpy"), torch.randn(1, 2, 3)
+    agree(torch, converted["real"], model["real"], x)
+    agree(torch, converted["complex"], model["complex"], x * 1j)
+    real, other, idle = report = convsel.torch.report(converted)
+    assert real.method in convsel.ConvolutionMethod.__members__ and real.variant in str(report)
+    assert str(other) == "complex: stays on PyTorch: convsel has no torch.complex64"
+    assert idle.method is None and "none yet" in idle.reason

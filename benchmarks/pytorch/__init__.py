@@ -1,0 +1,1 @@
+"""Whole PyTorch models against PyTorch: `python -m benchmarks.pytorch`."""

@@ -1,0 +1,51 @@
+"""`Layers`: how the convolutions of one converted module are run, and how its last one was."""
+
+from typing import Any
+
+import torch
+from torch.overrides import handle_torch_function, has_torch_function_variadic
+
+from convsel.integrations.torch.conversion.threads import use_threads
+from convsel.integrations.torch.operators.calls import Call, convolve, on_pytorch, refusal
+from convsel.integrations.torch.running.kernels import LATEST, Kernel
+from convsel.integrations.torch.running.sites import name_for
+from convsel.runtime.devices.device import Device
+
+
+class Layers:
+    """Unless it is `trainable`, a parameter that needs no gradient is packed once."""
+
+    def __init__(
+        self, device: Device | str | None, enable_fast_math: bool, trainable: bool = False
+    ) -> None:
+        self._device = name_for(device) if isinstance(device, Device) else device or ""
+        self._math, self._trainable = "fast" if enable_fast_math else "conv", trainable
+        self.latest: Kernel | str | None = None
+        """What ran the last call outside a compiler, or why that stayed on PyTorch."""
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), (self._device, self._math == "fast", self._trainable)
+
+    def convolve(self, call: Call, channels_last: bool = False) -> Any:
+        """What PyTorch's function gives."""
+        x, w = call.input, call.weight
+        options: dict[str, Any] = {"math": self._math, "device": self._device}
+        if any(isinstance(each, torch.fx.Proxy) for each in (x, w)):
+            return convolve(*call, **options)
+        eager = not torch.compiler.is_compiling()
+        # As one function, this is spared a mode's look at each of its steps.
+        if eager and has_torch_function_variadic(x) and type(x) is torch.Tensor:
+            return handle_torch_function(Layers.convolve, (x,), self, call)
+        if torch.onnx.is_in_onnx_export():
+            return on_pytorch(call)
+        if reason := refusal(x, w):
+            if eager:
+                self.latest = reason
+            return on_pytorch(call)
+        if not eager:
+            return convolve(*call, **options)
+        frozen = not self._trainable and type(w) is torch.nn.Parameter and not w.requires_grad
+        use_threads(all_of_them=False)
+        y = convolve(*call, channels_last=channels_last, frozen=frozen, **options)
+        self.latest = LATEST.kernel
+        return y

@@ -1,0 +1,1 @@
+"""The operators of `torch.ops.convsel`, and the functions in front of them."""

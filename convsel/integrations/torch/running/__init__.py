@@ -1,0 +1,1 @@
+"""Convolving real tensors, below the dispatcher."""

@@ -1,0 +1,127 @@
+"""`Settings`: all that an operator is told beside its tensors, and the shapes that follow."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from convsel.errors import ArgumentError
+from convsel.problem.axis import Axis, axis_fields, output_pad_fields
+from convsel.problem.data_types import DataType
+from convsel.problem.enums import DataLayout
+from convsel.problem.problem import ConvProblem
+
+TYPES = {
+    torch.float32: DataType.F32,
+    torch.float16: DataType.F16,
+    torch.bfloat16: DataType.BF16,
+    torch.float64: DataType.F64,
+}
+
+Shape = Sequence[int]
+
+
+class Settings(NamedTuple):
+    """Those of the forward convolution, for its gradients too."""
+
+    stride: Sequence[int]
+    padding: Sequence[int]
+    """That before each axis, and then that after each."""
+    dilation: Sequence[int]
+    output_padding: Sequence[int]
+    """Empty unless it is transposed."""
+    groups: int
+    channels_last: bool
+    """The format of the result. Operands in another are copied."""
+    math: str
+    """"fast", or whose setting of PyTorch allows TF32: that for "conv" or for "matmul"."""
+    device: str
+    """Where host tensors are convolved; empty for the default."""
+
+    @classmethod
+    def hashable(cls, values: Sequence[Any]) -> "Settings":
+        """From the dispatcher's arguments, which has lists."""
+        stride, padding, dilation, output_padding, *rest = values
+        return cls(tuple(stride), tuple(padding), tuple(dilation), tuple(output_padding), *rest)
+
+    def axes(self, x: Shape, w: Shape) -> tuple[Axis, ...]:
+        """The spatial axes."""
+        pads = self.padding[: len(self.stride)], self.padding[len(self.stride) :]
+        return tuple(map(Axis, x[2:], w[2:], self.stride, self.dilation, *pads))
+
+    def out_channels(self, w: Shape) -> int:
+        """The filters of all groups."""
+        return w[1] * self.groups if self.output_padding else w[0]
+
+    def output_shape(self, x: Shape, w: Shape) -> tuple[int, ...]:
+        """That of the forward output, once the sizes are known to fit. They may be symbols."""
+        self._check(x, w)
+        axes = self.axes(x, w)
+        if self.output_padding:
+            sizes = list(map(Axis.transposed_outputs, axes, self.output_padding))
+        else:
+            sizes = [axis.outputs for axis in axes]
+        for axis, size in zip(axes, sizes, strict=True):
+            if size < 1 and self.output_padding:
+                raise ArgumentError(f"padding {tuple(self.padding)} leaves no output of {tuple(x)}")
+            if size < 1:
+                raise ArgumentError(
+                    f"the kernel spans {axis.span}, but the padded input has only {axis.padded}"
+                )
+        return (x[0], self.out_channels(w), *sizes)
+
+    def problem(self, x: Shape, w: Shape, dtype: Any, **fields: Any) -> ConvProblem:
+        """The forward problem."""
+        if self.output_padding:
+            fields |= output_pad_fields(self.output_padding) | {"transposed": True}
+        return ConvProblem(
+            batch=x[0],
+            in_channels=x[1],
+            out_channels=self.out_channels(w),
+            groups=self.groups,
+            data_layout=DataLayout.NHWC if self.channels_last else DataLayout.NCHW,
+            data_type=TYPES[dtype],
+            **axis_fields(self.axes(x, w)),
+            **fields,
+        )
+
+    def _check(self, x: Shape, w: Shape) -> None:
+        rank = len(self.stride)
+        counts = len(x) - 2, len(w) - 2, len(self.dilation), len(self.output_padding) or rank
+        if not 1 <= rank <= 3 or set(counts) != {rank} or len(self.padding) != 2 * rank:
+            raise ArgumentError(
+                f"an input of {tuple(x)} and weights of {tuple(w)} do not fit a convolution along"
+                f" {rank} axes with {self}"
+            )
+        if min(*self.stride, *self.dilation, self.groups) < 1:
+            raise ArgumentError(f"stride, dilation and groups must be positive in {self}")
+        if min(*self.padding, *self.output_padding) < 0:
+            raise ArgumentError(f"padding cannot be negative in {self}")
+        for extra, *steps in zip(self.output_padding, self.stride, self.dilation, strict=False):
+            if extra >= max(steps):
+                raise ArgumentError(f"output_padding {extra} must be below the stride or dilation")
+        if x[1] != (w[0] if self.output_padding else w[1] * self.groups) or w[0] % self.groups:
+            raise ArgumentError(
+                f"weights of {tuple(w)} in {self.groups} groups do not fit an input of {x[1]}"
+                " channels"
+            )
+
+
+def strides_of(shape: Shape, channels_last: bool) -> tuple[int, ...]:
+    """Those of a dense tensor."""
+    axes = range(len(shape))
+    strides, step = [0] * len(shape), 1
+    for axis in (1, *axes[:1:-1], 0) if channels_last else axes[::-1]:
+        strides[axis], step = step, step * shape[axis]
+    return tuple(strides)
+
+
+def check_alike(**tensors: Any) -> None:
+    """Refuse tensors of different types or devices. Any but the first may be None."""
+    (first, like), *others = tensors.items()
+    for name, tensor in others:
+        if tensor is not None and (tensor.dtype, tensor.device) != (like.dtype, like.device):
+            raise ArgumentError(
+                f"the {first} is {like.dtype} on {like.device}, but the {name} is {tensor.dtype}"
+                f" on {tensor.device}"
+            )

@@ -1,0 +1,77 @@
+"""Where tensors are convolved, and how work there keeps in step with PyTorch's own."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+
+from convsel.runtime.devices.cuda.device import CudaDevice
+from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM, Current, is_capturing
+from convsel.runtime.devices.device import Device, OpenCLDevice
+from convsel.runtime.devices.lookup import cuda_device, find_device
+from convsel.runtime.executors.addressed import run_on_host
+
+_SOFT_PAUSE = 1
+
+_named: dict[str, Device] = {}
+
+
+def name_for(device: Device) -> str:
+    """What an operator is told for a device. Two of one name, as two queues are, are told apart."""
+    name = device.name
+    while _named.setdefault(name, device) is not device:
+        name += "'"
+    return name
+
+
+def device_of(place: Any, name: str) -> Device:
+    """The device for tensors on `place`."""
+    if place.type == "cuda":
+        return cuda_device(place.index)
+    return _named.get(name) or find_device(name.rstrip("'") or None)
+
+
+def is_fast(math: str, tensor: Any) -> bool:
+    """Whether to use fast math, which on a GPU is TF32."""
+    if math == "fast":
+        return True
+    if not tensor.is_cuda or tensor.dtype is not torch.float32:
+        return False
+    owner = torch.backends.cudnn.conv if math == "conv" else torch.backends.cuda.matmul
+    return bool(owner.fp32_precision == "tf32")
+
+
+def perform(
+    device: Device, scratch_bytes: int, lasting: object, tensors: object, work: Callable[..., None]
+) -> None:
+    """Call `work` with the address of some scratch and a stream, to start kernels on `tensors`.
+
+    `lasting` holds the kernels, and any memory of ours that they use.
+    """
+    if isinstance(device, OpenCLDevice):
+        rest_threads()
+        return run_on_host(device, scratch_bytes, (lasting, tensors), work)
+    assert isinstance(device, CudaDevice)
+    # This is how Inductor asks. The public way makes an object, and takes as long as a launch.
+    stream = torch._C._cuda_getCurrentRawStream(device.ordinal) or DEFAULT_STREAM
+    scratch = None
+    if scratch_bytes:
+        scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device=device.ordinal)
+    with device.lock, Current(device.context):
+        work(0 if scratch is None else scratch.data_ptr(), stream)
+        if is_capturing(stream):
+            device.captured[id(lasting)] = lasting
+
+
+def rest_threads() -> None:
+    """After each operator PyTorch's workers spin for milliseconds, on the cores that we need."""
+    if pause := _pause():
+        pause(_SOFT_PAUSE)
+
+
+@cache
+def _pause() -> Any:
+    """OpenMP 5's call, of the runtime that PyTorch links to."""
+    return getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None)

@@ -1,0 +1,143 @@
+"""Starting a plan on bare addresses, for a caller that owns all its memory and vouches for it.
+
+Nothing is copied or checked and no weights are kept, so one of these serves any number of layers.
+"""
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+from pyopencl import _cl
+
+from convsel.errors import DeviceError, Fault
+from convsel.plan.plan import Launch, Plan, View
+from convsel.runtime.devices.cuda.device import CudaDevice
+from convsel.runtime.devices.cuda.memory import Memory
+from convsel.runtime.devices.cuda.modules import KernelCall
+from convsel.runtime.devices.device import Device, OpenCLDevice, take_back
+from convsel.runtime.executors.executor import Blame
+from convsel.runtime.executors.launches import BoundLaunch, Launcher
+from convsel.runtime.sources import source_of
+
+ALIGNMENT = 512
+"""Of scratch and prepared buffers. It is more than any vector needs."""
+
+_scratch: WeakKeyDictionary[OpenCLDevice, tuple[NDArray[np.uint8], int]] = WeakKeyDictionary()
+
+
+def takes_addresses(device: Device, plan: Plan) -> bool:
+    """Whether a device can run a plan so. One that is paced needs its events."""
+    if isinstance(device, OpenCLDevice):
+        return device.takes_host_pointers and not plan.paced and bool(_pointer_setter())
+    return isinstance(device, CudaDevice)
+
+
+class AddressedPlan:
+    """A plan's kernels. Whoever starts them holds the device's lock, and its CUDA context."""
+
+    def __init__(self, device: Device, plan: Plan, blame: Blame) -> None:
+        assert isinstance(device, OpenCLDevice | CudaDevice)
+        self._device, self._blame = device, blame
+        self.prepare, self.run = self._bind(plan.prepare), self._bind(plan.run)
+        self._memory = {each.name: self._filled(each.data) for each in plan.buffers if each.data}
+        self.tables = {name: address for name, (_, address) in self._memory.items()}
+        """Where the buffers are that came with their contents."""
+
+    def start(
+        self, calls: Sequence["_HostCall | KernelCall"], addresses: Mapping[str, int], stream: int
+    ) -> None:
+        """Start `prepare` or `run`."""
+        self._device.blame = self._blame
+        for call in calls:
+            try:
+                call.start(addresses, stream)
+            except DeviceError as error:
+                raise self._blame(Fault("launch", str(error), call.kernel)) from error
+
+    def _bind(self, launches: Sequence[Launch]) -> list["_HostCall | KernelCall"]:
+        if isinstance(device := self._device, CudaDevice):
+            return [_cuda_call(device, launch) for launch in launches]
+        with device.lock:
+            bound = Launcher(device, self._blame, paced=False).bind(launches, lambda view: 0)
+        return [_HostCall(each) for each in bound]
+
+    def _filled(self, data: bytes) -> tuple[object, int]:
+        values = np.frombuffer(data, np.uint8)
+        if isinstance(self._device, CudaDevice):
+            memory = Memory(self._device.context, len(data))
+            self._device.upload(memory.address, values, self._device.side_stream)
+            return memory, memory.address
+        block, address = _host_block(len(data))
+        block[:] = values
+        return block, address
+
+
+def run_on_host(
+    device: OpenCLDevice, scratch_bytes: int, owners: object, work: Callable[[int, int], None]
+) -> None:
+    """Call `work` with the address of some scratch, and wait for all that it starts.
+
+    The scratch stays with the device, as new pages cost more than a small layer does.
+    """
+    queue = device.queue
+    with device.lock:
+        scratch = _scratch.get(device)
+        if scratch is None or scratch[0].size < scratch_bytes:
+            scratch = _scratch[device] = _host_block(scratch_bytes)
+        try:
+            device.lent.append((owners, scratch))
+            work(scratch[1], 0)
+            device.sync()
+            device.lent.clear()
+        finally:
+            take_back(queue, device.lent)
+
+
+class _HostCall:
+    def __init__(self, bound: BoundLaunch) -> None:
+        self.kernel, self._bound = bound.launch.kernel, bound
+        self._handle, self._set = bound.kernel.int_ptr, _pointer_setter()
+        arguments = enumerate(bound.launch.arguments.values())
+        self._views = [(at, v.buffer, v.offset) for at, v in arguments if isinstance(v, View)]
+        self._last = [0] * len(bound.launch.arguments)
+
+    def start(self, addresses: Mapping[str, int], stream: int) -> None:
+        last = self._last
+        for position, buffer, offset in self._views:
+            if (address := addresses[buffer] + offset) != last[position]:
+                last[position] = 0
+                _check(self._set(self._handle, position, address))
+                last[position] = address
+        _check(self._bound.start_without_event())
+
+
+def _check(status: int) -> None:
+    if status:
+        raise DeviceError(f"OpenCL answered with status {status}")
+
+
+def _cuda_call(device: CudaDevice, launch: Launch) -> KernelCall:
+    """CUDA has no global offset, and no run is waited for, so each launch is started whole."""
+    defines = {name: value for name, value in launch.program.defines.items() if name != "SLICES"}
+    module = device.module(source_of(launch.program.path, defines))
+    arguments = [*launch.arguments.values()]
+    return KernelCall(module, launch.kernel, launch.groups, launch.group_size, arguments)
+
+
+def _host_block(size: int) -> tuple[NDArray[np.uint8], int]:
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    block = raw[-raw.ctypes.data % ALIGNMENT :][:size]
+    return block, block.ctypes.data
+
+
+@cache
+def _pointer_setter() -> Any:
+    """pyopencl takes only an object for a pointer, which takes longer to make than a launch."""
+    setter = getattr(ctypes.PyDLL(_cl.__file__), "clSetKernelArgSVMPointer", None)
+    if setter is not None:
+        setter.argtypes = ctypes.c_void_p, ctypes.c_uint, ctypes.c_void_p
+    return setter

@@ -1,0 +1,87 @@
+import copy
+
+import pytest
+
+import convsel
+from tests.integrations.pytorch.models import Block, agree, step
+
+pytestmark = pytest.mark.filterwarnings("ignore:::torch")
+
+
+@pytest.fixture
+def model(torch, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    torch.compiler.reset()
+    return Block().cuda()
+
+
+@pytest.fixture
+def x(torch):
+    return torch.randn(4, 16, 12, 10, device="cuda")
+
+
+def test_a_converted_model_trains(torch, model, x):
+    converted = convsel.torch.convert(model, trainable=True)
+    torch.testing.assert_close(step(converted, x), step(model, x), atol=1e-4, rtol=1e-4)
+    with torch.autocast("cuda"):
+        torch.testing.assert_close(step(converted, x), step(model, x), atol=2e-2, rtol=2e-2)
+    assert all(entry.method for entry in convsel.torch.report(converted))
+
+
+def test_a_frozen_model_misses_no_edit(torch, model, x):
+    agree(converted := convsel.torch.convert(model.eval()), model, x)
+    for each in (model, converted):
+        each.first.weight.data[5, 7, 1, 2] = 9
+    agree(converted, model, x)
+
+
+def test_tf32_follows_pytorchs_setting(torch, model, x):
+    converted = convsel.torch.convert(model.eval())
+    for allowed in (True, False):
+        torch.backends.cudnn.allow_tf32 = allowed
+        agree(converted, model, x, 1e-2 if allowed else 1e-4)
+        assert converted.first._convsel.latest.task.fast is allowed
+
+
+def test_the_operator_passes_pytorchs_checks(torch, model, x):
+    operands = x.requires_grad_(), model.second.weight, model.second.bias
+    settings = (1, 1), (1, 1, 1, 1), (1, 1), (), 1, True, "conv", "", False
+    verdicts = torch.library.opcheck(torch.ops.convsel.convolution.default, operands + settings)
+    assert set(verdicts.values()) == {"SUCCESS"}
+    doubles = [each.detach().double().requires_grad_() for each in operands]
+    assert torch.autograd.gradgradcheck(convsel.torch.functional.conv2d, doubles, fast_mode=True)
+
+
+def test_the_backend_fuses_and_notices_new_weights(torch, model, x):
+    fast = torch.compile(model.eval(), backend=convsel.torch.backend)
+    agree(fast, model, x)
+    assert convsel.torch.report(fast)[1].fused == ("batch norm", "the residual", "RELU")
+    for edit in (lambda: model.first.weight.data.mul_(2), lambda: (model.train()(x), model.eval())):
+        agree(fast, model, x)
+        edit()
+        agree(fast, model, x)
+
+
+def test_the_backend_trains(torch, model, x):
+    fast = torch.compile(copy.deepcopy(model), backend=convsel.torch.backend)
+    torch.testing.assert_close(step(fast, x), step(model, x), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("way", ["convert", "backend"])
+def test_side_streams_and_graphs(torch, model, x, way):
+    fast = convsel.torch.convert(model.eval())
+    if way == "backend":
+        fast = torch.compile(model, backend=convsel.torch.backend)
+    agree(fast, model, x)
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(50_000_000)
+            y = fast(x.mul_(2))
+        side.synchronize()
+        torch.testing.assert_close(y, model(x), atol=1e-4, rtol=1e-4)
+        with torch.cuda.graph(graph):
+            y = fast(x)
+        x.normal_()
+        graph.replay()
+        torch.testing.assert_close(y, model(x), atol=1e-4, rtol=1e-4)
