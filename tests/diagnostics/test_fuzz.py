@@ -22,6 +22,8 @@ from convsel.selection.targets import target_facts
 from tests.cases import ROOT, problem
 
 slow = pytest.mark.slow
+SEED = 3
+"""Its first layers are small, so they build and shrink quickly."""
 DENSE = {"variant": "direct_gpu_4x4", "data_type": "f32", "data_layout": "nhwc", "form": "plain"}
 BUGS = {
     "wrong border": (
@@ -127,7 +129,7 @@ def test_a_failure_in_doubles_shrinks_among_the_variants_that_doubles_have():
 
 @slow
 def test_a_short_run_finds_nothing(device, cache):
-    result = convsel.fuzz(cases=8, seed=0, device=device)
+    result = convsel.fuzz(cases=8, seed=SEED, device=device)
     assert result and len(result.variants) > 5, str(result)
 
 
@@ -142,7 +144,7 @@ def test_a_short_run_under_oclgrind_finds_nothing(cache):
 def test_a_planted_bug_is_caught_shrunk_and_diagnosed(device, plant, bug):
     file, old, new, only = BUGS[bug]
     line = plant(file, old, new)
-    (failure,) = convsel.fuzz(cases=80, device=device, **only).failures
+    (failure,) = convsel.fuzz(cases=80, seed=SEED, device=device, **only).failures
     assert failure.problem.flops < 5000 and failure.problem.batch == 1
     diagnosis = convsel.diagnose(failure.report)
     assert diagnosis.verdict == "kernel bug", str(diagnosis)
@@ -162,7 +164,7 @@ def test_a_planted_bug_is_caught_shrunk_and_diagnosed(device, plant, bug):
 def test_a_fault_of_the_device_alone_is_the_drivers(device, plant, monkeypatch):
     monkeypatch.setenv("OCLGRIND_BUILD_OPTIONS", "-DSIMULATED")
     plant("direct/dense.cl", "int ky = 0;", "int ky = 1\n#ifdef SIMULATED\n- 1\n#endif\n;")
-    (failure,) = convsel.fuzz(device=device, **DENSE).failures
+    (failure,) = convsel.fuzz(seed=SEED, device=device, **DENSE).failures
     assert convsel.diagnose(failure.report).verdict == "compiler or driver bug"
 
 
@@ -173,15 +175,16 @@ def test_a_fault_of_the_device_alone_is_the_drivers(device, plant, monkeypatch):
         ("dst[(long)layer.batch << 44] = 1;", "crash|launch"),
         # Not every GPU can be interrupted, so there the loop ends by itself, in about a minute.
         (
-            "for (long i = 0; CPU_DEVICE || i < 1 << 28; ++i) *(volatile global dst_t*)dst += 1;",
+            "for (long i = 0; ON_A_CPU || i < 1 << 28; ++i) *(volatile global dst_t*)dst += 1;",
             "hang",
         ),
     ],
 )
 def test_a_crash_or_a_hang_is_a_finding(device, plant, monkeypatch, statement, cause):
     monkeypatch.setattr("convsel.diagnostics.fuzzing.campaign._SHRINKING_SECONDS", 0)
+    statement = statement.replace("ON_A_CPU", str(int(device.facts.kind == "cpu")))
     plant("direct/dense.cl", "    int pending = 0;", f"    int pending = 0; {statement}")
-    (failure,) = convsel.fuzz(device=device, timeout=15, **DENSE).failures
+    (failure,) = convsel.fuzz(seed=SEED, device=device, timeout=15, **DENSE).failures
     assert failure.cause.split()[0] in cause.split("|") and failure.report.exists()
 
 
