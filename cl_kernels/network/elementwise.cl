@@ -50,23 +50,27 @@ KERNEL void elementwise(global void* restrict dst, OPERANDS(PARAMETER) const Box
   const Share own = own_items(box.items);
   for (int item = own.begin; item < own.end;) {
     uint row = RANK == 1 ? 0 : item / vectors;
-    const int first = item - row * vectors,
-              count = CPU ? min(own.end - item, (int)vectors - first) : 1;
-    int starts[TENSORS];
+    int vector = item - row * vectors, rows = 1, starts[TENSORS];
     UNROLL
     for (int t = 0; t < TENSORS; ++t) starts[t] = box.offsets[t];
     UNROLL
     for (int axis = RANK - 2; axis >= 0; --axis) {
       const int place = axis ? row % box.sizes[axis] : row;
+      if (CPU && axis == RANK - 2) rows = box.sizes[axis] - place;
       row /= box.sizes[axis];
       UNROLL
       for (int t = 0; t < TENSORS; ++t) starts[t] += place * box.strides[t][axis];
     }
-    for (int vector = first; vector < first + count; ++vector) {
-      const int column = first_column(vector, columns);
-      OPERANDS(OPERAND)
-      store(dst, starts[0], column, box.strides[0][RANK - 1], FORMULA);
+    // Rows may be a single vector, so a CPU goes from one to the next without dividing.
+    for (; rows && item < own.end; --rows, vector = 0) {
+      const int end = CPU ? min(vector + own.end - item, (int)vectors) : vector + 1;
+      for (item += end - vector; vector < end; ++vector) {
+        const int column = first_column(vector, columns);
+        OPERANDS(OPERAND)
+        store(dst, starts[0], column, box.strides[0][RANK - 1], FORMULA);
+      }
+      UNROLL
+      for (int t = 0; t < TENSORS; ++t) starts[t] += box.strides[t][RANK > 1 ? RANK - 2 : 0];
     }
-    item += count;
   }
 }

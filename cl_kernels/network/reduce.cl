@@ -3,6 +3,7 @@
 // Each outer index has `span` elements, cut into pieces of `length`. A piece is read as rows of
 // `width`, a multiple of `inner`, and an item folds a vector of its columns by FOLD.
 // dst: [outer][piece][width], which a further pass reduces unless that is [outer][inner].
+// With ACROSS, `inner` is 1 and a row is one vector, whose lanes are folded too: [outer][piece].
 // TERM is what is folded; two of its forms subtract centres: [outer][inner], in floats.
 
 #include "network/elements.h"
@@ -41,7 +42,9 @@ KERNEL void reduce(global void* restrict dst, global const void* restrict src,
     const uint end = min(start + pass.length, pass.span);
     float lanes[VEC];
     floatV centre = 0.0f, total = NEUTRAL;
-    if (TERM != PLAIN && pass.width == pass.inner) {
+    if (TERM != PLAIN && ACROSS) {
+      centre = centres[outer];
+    } else if (TERM != PLAIN && pass.width == pass.inner) {
       centre = load_run(centres, FLOAT32, outer * pass.inner + column);
     } else if (TERM != PLAIN) {
       for (int i = 0; i < VEC; ++i)
@@ -55,6 +58,13 @@ KERNEL void reduce(global void* restrict dst, global const void* restrict src,
       for (int i = 0; i < VEC; ++i) lanes[i] = load_one(src, SRC_TYPE, base + min(at + i, end - 1));
       total = LANES < (int)(end - at) ? fold(total, term(LOAD(lanes), centre)) : total;
     }
+#if ACROSS
+    UNROLL
+    for (int apart = VEC / 2; apart; apart /= 2)
+      total = fold(total, shuffle(total, REINTERPRET(uint, LANES ^ apart)));
+    store_one(dst, DST_TYPE, row, total.s0 / pass.divisor);
+#else
     store_run(dst, DST_TYPE, row * pass.width + column, total / pass.divisor);
+#endif
   }
 }

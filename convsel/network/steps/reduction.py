@@ -53,10 +53,12 @@ class Reduce(Step):
         src, full = "src1", target.facts.vector_width if target.loops else _WARP
         while src != "dst":
             ways = full // inner if inner <= full // 2 and count >= 4 * full else 1
+            if across := target.loops and inner == 1 and lanes(count, target) > 1:
+                ways = lanes(count, target)
             span, width = count * inner, ways * inner
             length = even_piece(ceil_div(count, ways), _MOST_ROWS) * width
             pieces, first = ceil_div(span, length), not run
-            count = pieces * ways
+            count = pieces if across else pieces * ways
             dst = f"partial {len(run)}" if count > 1 else "dst"
             if count > 1:
                 buffers.append(Buffer(dst, outer * count * inner * FLOAT_BYTES, Role.SCRATCH))
@@ -64,6 +66,7 @@ class Reduce(Step):
             items = outer * pieces * ceil_div(width, vector)
             defines: dict[str, int | str] = {
                 "VEC": vector,
+                "ACROSS": int(across),
                 "FOLD": self.fold,
                 "TERM": self.term if first else "PLAIN",
                 "SRC_TYPE": ELEMENT_TYPES[self.src.dtype] if first else "FLOAT32",

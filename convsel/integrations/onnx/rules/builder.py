@@ -9,7 +9,7 @@ import numpy as np
 from convsel.errors import ArgumentError
 from convsel.integrations.onnx.model import Node, NotYetKnown
 from convsel.network.formula import Formula, operands, substituted
-from convsel.network.steps.elementwise import Map
+from convsel.network.steps.elementwise import Map, Piece
 from convsel.network.steps.launching import ELEMENT_TYPES
 from convsel.network.steps.step import Step
 from convsel.network.steps.views import Reshape, Transpose
@@ -47,6 +47,7 @@ class Builder:
         # A later rule may read these in place of the value, whose own step is then dropped.
         self.quantized: dict[Value, Quantized] = {}
         self.padded: dict[Value, Padded] = {}
+        self.sliced: dict[Value, Piece] = {}
 
     def get(self, attribute: str, default: Any = None) -> Any:
         """An attribute of the node."""

@@ -19,7 +19,9 @@ def cut(b: Builder, x: Value, ranges: dict[int, range]) -> Value:
         return x
     shape, steps = tuple(map(len, whole)), [r.step if len(r) > 1 else 1 for r in whole]
     piece = Piece(x, shape, [each.start for each in whole], steps, [0] * x.rank)
-    return b.add(Copy(pieces=(piece,), output=Value(shape, x.dtype)))
+    y = b.add(Copy(pieces=(piece,), output=Value(shape, x.dtype)))
+    b.sliced[y] = piece
+    return y
 
 
 def _reshape(b: Builder, x: Value, shape: Value | None = None) -> Value:
@@ -88,9 +90,8 @@ def _concat(b: Builder, *xs: Value) -> Value:
             raise ArgumentError(
                 f"{first.dtype} {first.shape} and {x.dtype} {x.shape} do not join along axis {axis}"
             )
-        pieces.append(
-            Piece(x, x.shape, zeros, [1] * x.rank, [*zeros[:axis], place, *zeros[axis + 1 :]])
-        )
+        piece = b.sliced.get(x) or Piece(x, x.shape, zeros, [1] * x.rank, zeros)
+        pieces.append(piece._replace(place=[*zeros[:axis], place, *zeros[axis + 1 :]]))
         place += x.shape[axis]
     shape = (*first.shape[:axis], place, *first.shape[axis + 1 :])
     return b.add(Copy(pieces=tuple(pieces), output=Value(shape, first.dtype)))
