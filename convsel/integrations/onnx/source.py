@@ -10,6 +10,9 @@ from convsel.integrations.onnx import stored
 from convsel.integrations.onnx.model import NO_KERNEL, Lowered, Model, Node
 from convsel.network.values import Array, Value
 
+_OFTEN_FOLDED = ("Shape", "Size", "ConstantOfShape", "Range")
+"""They have no kernels, but are constant as a rule once the sizes are known."""
+
 
 def signature(values: Mapping[str, Value]) -> dict[str, tuple[object, ...]]:
     """Equal for inputs that one plan serves."""
@@ -54,15 +57,15 @@ class Source:
         self, nodes: Sequence[Node], values: Mapping[str, Value], contents: Mapping[str, Array]
     ) -> Lowered:
         """Some nodes, lowered."""
-        from convsel.integrations.onnx.lowering import lower
+        from convsel.integrations.onnx.translation.lowering import lower
 
         return lower(self._read(), nodes, values, contents, self._has_kernels)
 
     def _read(self) -> Model:
         if self._model is None:
-            from convsel.integrations.onnx.host import HostNode
-            from convsel.integrations.onnx.reading import read
             from convsel.integrations.onnx.rules import RULES
+            from convsel.integrations.onnx.translation.host import HostNode
+            from convsel.integrations.onnx.translation.reading import read
 
             if self._entry and (
                 stored.path_for(self._given).name != self._entry_name
@@ -71,7 +74,7 @@ class Source:
                 raise ArgumentError(f"{self._given} has changed since this session opened it")
             model = read(self._given)
             for node in model.nodes:
-                if node.operator not in (*RULES, "Shape", "Size"):
+                if node.operator not in (*RULES, *_OFTEN_FOLDED):
                     HostNode(node, model)  # refuses what nothing can run
                     self.without_kernels[node.number] = NO_KERNEL
             self._model = model

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from convsel.errors import ArgumentError
-from convsel.integrations.onnx.host import HostNode
 from convsel.integrations.onnx.model import NO_KERNEL, Lowered, Model, Node, NotYetKnown
 from convsel.integrations.onnx.rules import RULES, apply
 from convsel.integrations.onnx.rules.builder import Builder, OnHost
+from convsel.integrations.onnx.translation.host import HostNode
 from convsel.network.fusion import fuse
 from convsel.network.graph import Graph
 from convsel.network.values import Array, Value
