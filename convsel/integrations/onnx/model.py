@@ -66,6 +66,8 @@ class Model:
     constants: Mapping[str, Value]
     opsets: Mapping[str, int]
     external_files: tuple[str, ...]
+    evaluated: dict[Node, "Evaluated"] = field(default_factory=dict)
+    """Shape arithmetic is folded again at each new size, by evaluators that are slow to make."""
 
 
 class Evaluated(Protocol):

@@ -64,7 +64,7 @@ class Source:
     def _read(self) -> Model:
         if self._model is None:
             from convsel.integrations.onnx.rules import RULES
-            from convsel.integrations.onnx.translation.host import HostNode
+            from convsel.integrations.onnx.translation.host import on_host
             from convsel.integrations.onnx.translation.reading import read
 
             if self._entry and (
@@ -75,7 +75,7 @@ class Source:
             model = read(self._given)
             for node in model.nodes:
                 if node.operator not in (*RULES, *_OFTEN_FOLDED):
-                    HostNode(node, model)  # refuses what nothing can run
+                    on_host(node, model)  # refuses what nothing can run
                     self.without_kernels[node.number] = NO_KERNEL
             self._model = model
         return self._model

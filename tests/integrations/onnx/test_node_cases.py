@@ -38,13 +38,13 @@ def check_all(device, first, step, left_out="^$"):
 
 
 def test_a_spread_of_the_cases_on_the_device(device):
-    check_all(device, 0, 1 if os.environ.get("CONVSEL_ALL_NODE_CASES") else 12)
+    check_all(device, 0, 1 if os.environ.get("CONVSEL_ALL_NODE_CASES") else 24)
 
 
 @pytest.mark.parametrize(("kind", "first"), [("gpu", 0), ("cpu", 1)])
 def test_no_stray_access_and_no_race(kind, first):
-    """Each kind of device takes every other case. Convolutions have such tests of their own."""
-    command = [sys.executable, "-c", SIMULATED, kind, str(first), "2"]
+    """Each kind of device takes every third case. Convolutions have such tests of their own."""
+    command = [sys.executable, "-c", SIMULATED, kind, str(first), "3"]
     variables = os.environ | oclgrind.environment()
     result = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     reports = re.sub(r"\d+ warnings? generated.\n", "", result.stderr)

@@ -10,14 +10,21 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from convsel.errors import ArgumentError, UnsupportedError
-from convsel.integrations.onnx.model import Model, Node
+from convsel.integrations.onnx.model import Evaluated, Model, Node
 from convsel.network.values import Value
 
 _TELLING_SIZE = 64
 """A larger constant does not say what shape a result has."""
 
 
-class HostNode:
+def on_host(node: Node, model: Model) -> Evaluated:
+    """Raises `UnsupportedError` if the evaluator lacks the operator."""
+    if node not in model.evaluated:
+        model.evaluated[node] = _HostNode(node, model)
+    return model.evaluated[node]
+
+
+class _HostNode:
     """One node, ready to be evaluated."""
 
     def __init__(self, node: Node, model: Model) -> None:

@@ -8,7 +8,7 @@ from convsel.errors import ArgumentError
 from convsel.integrations.onnx.model import NO_KERNEL, Lowered, Model, Node, NotYetKnown
 from convsel.integrations.onnx.rules import RULES, apply
 from convsel.integrations.onnx.rules.builder import Builder, OnHost
-from convsel.integrations.onnx.translation.host import HostNode
+from convsel.integrations.onnx.translation.host import on_host
 from convsel.network.fusion import fuse
 from convsel.network.graph import Graph
 from convsel.network.values import Array, Value
@@ -30,7 +30,7 @@ def lower(
     makers, hosted = dict[str, int](), set[str]()
 
     def host(node: Node, reason: str) -> None:
-        stage.host.append((HostNode(node, model), reason))
+        stage.host.append((on_host(node, model), reason))
         hosted.update(node.outputs)
 
     for node in nodes:
@@ -114,7 +114,7 @@ def _folded(node: Node, known: Mapping[str, Value], model: Model) -> Sequence[Va
             pass
     if empty := _empty_results(node, known, model):
         return [empty.get(name) for name in node.outputs]
-    results = HostNode(node, model).run({n: np.asarray(known[n].data) for n in node.reads})
+    results = on_host(node, model).run({n: np.asarray(known[n].data) for n in node.reads})
     if not all(isinstance(each, np.ndarray) for each in results.values()):
         return None
     return [Value.of(results[name]) if name else None for name in node.outputs]
@@ -124,7 +124,7 @@ def _empty_results(node: Node, known: Mapping[str, Value], model: Model) -> dict
     """What an empty batch gives needs no computing, and the evaluator fails on some."""
     if all(known[name].size for name in node.reads):
         return {}
-    found = HostNode(node, model).infer(known) or {}
+    found = on_host(node, model).infer(known) or {}
     if any(value.size for value in found.values()):
         return {}
     return {name: Value.of(np.empty(v.shape, v.dtype)) for name, v in found.items()}
