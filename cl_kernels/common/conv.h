@@ -3,10 +3,16 @@
 // Compile-time: NHWC (0 for NCHW), VOLUME (1 for 3-D), GROUPS, CIN and COUT (channels per group),
 // KD, KH and KW (kernel), SD, SH and SW (stride), DD, DH and DW (dilation), BORDER, RESIDUAL, the
 // types of common/types.h, and what common/transposed.h lists. Batch, image size and padding arrive
-// in `LayerArguments`, so a new image size compiles nothing.
+// in `LayerArguments`, so a new image size compiles nothing. With ANY_CHANNELS so do CIN and COUT,
+// which are then multiples of 64, and can be read only where there is a pointer `conv`.
 
 #include "common/types.h"
 
+#ifdef ANY_CHANNELS
+// In this form the compiler still knows their sign and their factor.
+#define CIN (conv->layer.in_channels & 0x3fffc0)
+#define COUT (conv->layer.out_channels & 0x3fffc0)
+#endif
 #define SRC_CHANNELS (GROUPS * CIN)
 #define DST_CHANNELS (GROUPS * COUT)
 #define KERNEL_ROWS (KD * KH)  // those of all its planes
@@ -19,6 +25,9 @@ typedef struct {
   int src_offset, dst_offset, low, high;  // quantized data only
 #if TRANSPOSED
   int whole_size[3], origin[3], multiplier[3], shift[3], first_tap, unused;
+#endif
+#ifdef ANY_CHANNELS
+  int in_channels, out_channels;
 #endif
 } LayerArguments;
 

@@ -76,11 +76,11 @@ INLINE realV load_line(const Conv* conv, const int index, const int step, const 
 }
 
 SELDOM realV gather_bordered(global const src_t* row, const int offset, const int x,
-                             const int stride, const int width) {
+                             const int stride, const int width, const int step) {
   real lanes[VEC];
   UNROLL_ON_GPU
   for (int i = 0; i < VEC; ++i)
-    lanes[i] = to_real(row + bordered(x + i * stride, width) * SRC_X_STEP, offset);
+    lanes[i] = to_real(row + bordered(x + i * stride, width) * step, offset);
   return LOAD(lanes);
 }
 
@@ -91,7 +91,8 @@ INLINE realV load_columns(const Conv* conv, const int row, const int x, const in
   return has_column(conv, x) ? load_one(conv, row + src_column(conv, x) * SRC_X_STEP) : 0.0f;
 #else
   if (BORDER && (x < 0 || x + (VEC - 1) * stride >= conv->layer.width))
-    return gather_bordered(conv->src + row, conv->layer.src_offset, x, stride, conv->layer.width);
+    return gather_bordered(conv->src + row, conv->layer.src_offset, x, stride, conv->layer.width,
+                           SRC_X_STEP);
   return load_line(conv, row + (uint)x * SRC_X_STEP, stride * SRC_X_STEP, CEIL_DIV(-x, stride),
                    CEIL_DIV(conv->layer.width - x, stride));
 #endif

@@ -13,7 +13,11 @@
 #endif
 
 #define LONG_DEPTH 32768
+#ifdef ANY_CHANNELS
+#define LONG_SUMS 0
+#else
 #define LONG_SUMS (!QUANTIZED && DEPTH > LONG_DEPTH)
+#endif
 
 // Adds `sum` to `total`, and leaves in `sum` what rounding dropped. An infinity drops nothing.
 #define CARRY_OVER(type, total, sum)                                    \
@@ -45,6 +49,7 @@
   UNROLL                     \
   for (int i_ = 0; i_ < (count); ++i_) (values)[i_] = 0
 
+#ifndef ANY_CHANNELS
 // Call before adding `terms` more products to each sum; true if the sums must be flushed first.
 INLINE bool chunk_is_full(int* pending, const int terms) {
   if (DEPTH <= CHUNK) return false;
@@ -52,3 +57,4 @@ INLINE bool chunk_is_full(int* pending, const int terms) {
   *pending = terms + (full ? 0 : *pending);
   return full;
 }
+#endif

@@ -12,6 +12,17 @@
 
 #define TILE (NR * NV)
 #define PANELS CEIL_DIV(COUT, NR)
+// DEEP is 1 if a sum has more than one chunk. Otherwise the totals cost no registers.
+#define WHOLE_SUM(e) (DEEP ? totals[e] + TO_SUM(tile[e]) : TO_SUM(tile[e]))
+#ifdef ANY_CHANNELS
+// BLOCK_TILES is then the most that any block has.
+#define UNROLLED_ROW 0
+#define OWN_TILES clamp(BLOCK_VECTORS / (DEPTH * NV), 1, BLOCK_TILES)
+#else
+#define UNROLLED_ROW (KW * CIN <= 24)
+#define OWN_TILES BLOCK_TILES
+#define STAGED_VECTORS (BLOCK_TILES * DEPTH * NV)
+#endif
 
 // Whether output and input line up pixel for pixel.
 INLINE bool is_flat(const Conv* conv) {
@@ -42,7 +53,7 @@ INLINE void stage_row(const Conv* conv, realV* staged, const int c0, const Pixel
         row + left + (CIN - 1) * step + (KW - 1L) * DW + SW * VEC <= src_size(conv) &&
         (!BORDER || (left >= 0 && left + (KW - 1) * DW + (VEC - 1) * SW < conv->layer.width));
     if (whole) {
-#if KW * CIN <= 24
+#if UNROLLED_ROW
       UNROLL
 #else
       ROLLED
@@ -105,7 +116,7 @@ INLINE void multiply_tile(const Conv* conv, const realV* staged, global const re
   CLEAR(tile, TILE);
   CLEAR(totals, TILE);
   ROLLED
-  for (long k0 = 0; k0 < DEPTH; k0 += CHUNK) {
+  for (long k0 = 0; k0 < (DEEP ? DEPTH : 1); k0 += CHUNK) {
     if (k0) FLUSH(totals, tile, TILE)
     _Pragma("unroll 2") for (long k = k0; k < min(k0 + CHUNK, (long)DEPTH); ++k) {
       if (TAPS == 1) PREFETCH(ahead + k * stride);
@@ -123,13 +134,13 @@ INLINE void multiply_tile(const Conv* conv, const realV* staged, global const re
       for (int j = 0; j < NV; ++j)
         if (j < vectors)
           store_lanes(conv, outputs[j] + (first + i) * step,
-                      finish(conv, TOTAL(totals, tile, i * NV + j), channels), VEC, false);
+                      finish(conv, WHOLE_SUM(i * NV + j), channels), VEC, false);
     }
     return;
   }
   sumV sums[TILE];  // a copy, so that `tile` stays in registers
   UNROLL
-  for (int e = 0; e < TILE; ++e) sums[e] = TOTAL(totals, tile, e);
+  for (int e = 0; e < TILE; ++e) sums[e] = WHOLE_SUM(e);
   ROLLED
   for (int i = 0; i < NR && first + i < COUT; ++i) {
     const Channels channels = channel_alone(conv, group * COUT + first + i);
@@ -172,7 +183,7 @@ INLINE void multiply_block(const Conv* conv, const Block* block, const realV* st
     const long stride = is_flat(conv) && turn < NV ? src_channel_step(conv) : 0;
     for (int t = 0; t < block->tiles; ++t) {
       global const src_t* ahead =
-          conv->src + block->sources[t * NV] + (BLOCK_TILES * NV + min(turn, NV) + 1) * VEC - 1;
+          conv->src + block->sources[t * NV] + (OWN_TILES * NV + min(turn, NV) + 1) * VEC - 1;
       const realV* own = staged + t * DEPTH * NV;
       const int* outputs = block->outputs + t * NV;
       if (block->vectors[t] == NV)
@@ -184,17 +195,17 @@ INLINE void multiply_block(const Conv* conv, const Block* block, const realV* st
 }
 
 KERNEL void multiply(CONV_PARAMETERS) {
-  const Conv conv = BIND_CONV;
-  realV staged[BLOCK_TILES * DEPTH * NV];
-  const Share vectors = own_share(layer.batch * CEIL_DIV(pixels_per_output(&conv), VEC), 0);
+  const Conv bound = BIND_CONV, *conv = &bound;
+  realV staged[STAGED_VECTORS];
+  const Share vectors = own_share(layer.batch * CEIL_DIV(pixels_per_output(conv), VEC), 0);
   const Share panels = own_share(PANELS, 1), groups = own_share(GROUPS, 2);
   const int tiles = CEIL_DIV(vectors.end - vectors.begin, NV);
   Block block;
   for (block.group = groups.begin; block.group < groups.end; ++block.group) {
     for (int t = 0; t < tiles;) {
-      for (block.tiles = 0; block.tiles < BLOCK_TILES && t < tiles; ++t)
-        add_tile(&conv, &block, staged, part_of(vectors, t, tiles));
-      multiply_block(&conv, &block, staged, packed, panels);
+      for (block.tiles = 0; block.tiles < OWN_TILES && t < tiles; ++t)
+        add_tile(conv, &block, staged, part_of(vectors, t, tiles));
+      multiply_block(conv, &block, staged, packed, panels);
     }
   }
 }

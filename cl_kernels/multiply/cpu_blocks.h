@@ -22,24 +22,29 @@
 #define CHUNKS CEIL_DIV(STEPS, KC)
 // Totals are kept as [panel][vector][row], and NCHW reads up to a transpose past the last row.
 #define TOTALS_PITCH (BLOCK_ROWS + (NHWC ? 1 : VEC + 1))
+#ifdef ANY_CHANNELS
+#define KEPT_PANELS BLOCK_PANELS
+#else
 #define KEPT_PANELS (CHUNKS > 1 ? BLOCK_PANELS : 1)
+#endif
 #define TOTALS (KEPT_PANELS * NV * TOTALS_PITCH)  // LONG_SUMS keep as many carries after them
 
 typedef struct {
   int group, first_pixel, pixels;
 } Block;
 
-INLINE int tile_index(const Block block, const int row, const int panel) {
+INLINE int tile_index(const Conv* conv, const Block block, const int row, const int panel) {
   return (block.first_pixel + row) * DST_CHANNELS + block.group * COUT + panel * NR;
 }
 
 INLINE void store_tile(const Conv* conv, const Block block, const int row, const int panel,
                        const sumV* sums) {
-  const int index = tile_index(block, row, panel), columns = COUT - panel * NR;
+  const int index = tile_index(conv, block, row, panel), columns = COUT - panel * NR;
   const int rows = min(MR, block.pixels - row), first = block.group * COUT + panel * NR;
   if (CHEAP_EPILOGUE && rows == MR && (COUT % NR == 0 || PANELS == 1 || columns >= NR)) {
     UNROLL
-    for (int j = 0; j < NV && j * VEC < COUT; ++j) {
+    for (int j = 0; j < NV; ++j) {
+      if (j && j * VEC >= COUT) continue;
       const Channels channels = channels_from(conv, first + j * VEC);
       UNROLL
       for (int i = 0; i < MR; ++i)
@@ -104,7 +109,7 @@ INLINE void multiply_block(const Conv* conv, global const realV* panels, const B
                               : panels + ((long)own.begin * PANEL_ROWS + (last ? 0 : k0 + KC)) * NV;
       sumV* totals = all_totals + (CHUNKS > 1 ? panel - own.begin : 0) * NV * TOTALS_PITCH;
       for (int row = 0, turn = 0; row < block.pixels; row += MR, ++turn) {
-        if (NHWC && last) prefetch_tile(conv, tile_index(block, row, panel));
+        if (NHWC && last) prefetch_tile(conv, tile_index(conv, block, row, panel));
         tileV tile[TILE];
         CLEAR(tile, TILE);
         multiply_tile(conv, operand, tile, row, k0, depth, right,
@@ -139,11 +144,11 @@ INLINE void multiply_block(const Conv* conv, global const realV* panels, const B
 }
 
 KERNEL void multiply(CONV_PARAMETERS OPERAND_PARAMETERS) {
-  const Conv conv = BIND_CONV;
+  const Conv bound = BIND_CONV, *conv = &bound;
   Operand operand;
   BIND_OPERAND(operand);
   sumV totals[(LONG_SUMS ? 2 : 1) * TOTALS];
-  const int pixels = output_pixels(&conv);
+  const int pixels = output_pixels(conv);
   const Share tiles = own_share(CEIL_DIV(pixels, MR), 0);
   const Share panels = own_share(PANELS, 1), groups = own_share(GROUPS, 2);
   const int row_blocks = CEIL_DIV(tiles.end - tiles.begin, BLOCK_TILES);
@@ -155,7 +160,7 @@ KERNEL void multiply(CONV_PARAMETERS OPERAND_PARAMETERS) {
       for (int i = 0; i < row_blocks; ++i) {
         const Share rows = part_of(tiles, i, row_blocks);
         const Block block = {group, rows.begin * MR, min(rows.end * MR, pixels) - rows.begin * MR};
-        multiply_block(&conv, own, block, columns, &operand, totals);
+        multiply_block(conv, own, block, columns, &operand, totals);
       }
     }
   }

@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import convsel
 from convsel.reference.accuracy import Contract
-from tests.cases import data, problem
+from convsel.selection.candidates import eligible_jobs
+from convsel.selection.constraints import Constraints
+from tests.cases import data, problem, run_job
 
 TEXT = "src=1x4x6x6 filters=8x1x1"
 
@@ -28,3 +32,24 @@ def test_a_bad_problem_is_named_by_its_number(bad):
 def test_a_lone_problem_is_refused():
     with pytest.raises(convsel.ArgumentError, match="takes a list"):
         convsel.configure_all(TEXT)
+
+
+@pytest.mark.parametrize(
+    ("layout", "kernel", "variant"),
+    [
+        ("nchw", "1x1", "gemm_planar_cpu"),
+        ("nchw", "3x3", "gemm_cpu"),
+        ("nhwc", "1x1", "gemm_pointwise_cpu"),
+        ("nhwc", "3x3", "indirect_cpu"),
+    ],
+)
+def test_wide_layers_share_their_programs_on_a_cpu(device, layout, kernel, variant):
+    programs = []
+    for channels, filters in ((64, 192), (320, 768)):
+        p = problem(f"src=1x{channels}x7x7 filters={filters}x{kernel}", layout)
+        facts = replace(device.facts, vector_width=8, vector_registers=16)
+        offered = eligible_jobs(p, facts, Constraints())[0]
+        job = next(each for each in offered if each.name.startswith(variant))
+        Contract(p, *data(p)).check(run_job(device, job, *data(p)))
+        programs.append([launch.program for launch in job.plan.prepare + job.plan.run])
+    assert programs[0] == programs[1]

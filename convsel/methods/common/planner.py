@@ -31,8 +31,18 @@ PACKING_DEFINES: dict[str, int | str] = {
 }
 """Programs that only pack have no epilogue, so layers that differ there share them."""
 
+_WIDE_CHANNELS, _LONG_DEPTH = 64, 32768
+"""As in cl_kernels/common/conv.h and sums.h."""
 _TENSORS = ("src", "dst", "weights", "packed", "bias")
 _GROUP_SIZES = (128, 64, 32, 16, 8, 4, 2, 1)
+
+
+def has_wide_channels(p: ConvProblem) -> bool:
+    """Whether its loops over channels are so long and even that their lengths need be no defines."""
+    if p.groups > 1 or p.data_type.is_quantized or isinstance(p, Stacked):
+        return False
+    even = p.in_channels % _WIDE_CHANNELS == p.out_channels % _WIDE_CHANNELS == 0
+    return even and max(p.filter_size, p.out_channels) <= _LONG_DEPTH
 
 
 def tensor_buffers(p: ConvProblem, packed_bytes: int) -> list[Buffer]:
@@ -87,6 +97,11 @@ class Planner:
         """A file with the defines that it needs beside the problem's own."""
         return Program(path, {**self._defines, **defines})
 
+    def program_for_any_channels(self, path: str, defines: Defines) -> Program:
+        """The same with the channels as arguments, for a problem that `has_wide_channels`."""
+        own = self.program(path, {**defines, "ANY_CHANNELS": 1}).defines
+        return Program(path, {name: own[name] for name in own if name not in ("CIN", "COUT")})
+
     def groups(
         self, program: Program, kernel: str, count: int, size: int, /, **arguments: Argument
     ) -> Launch:
@@ -128,7 +143,11 @@ class Planner:
 
     def _arguments(self, program: Program, own: dict[str, Argument]) -> dict[str, Argument]:
         residual = {"residual": View("residual")} if program.defines.get("RESIDUAL") else {}
-        return {**self._common, **residual, **own}
+        arguments = {**self._common, **residual, **own}
+        if "ANY_CHANNELS" in program.defines and isinstance(layer := arguments["layer"], bytes):
+            channels = self.problem.in_channels, self.problem.out_channels
+            arguments["layer"] = layer + np.array(channels, np.int32).tobytes()
+        return arguments
 
     def _terms(self) -> NDArray[np.int32]:
         """Multipliers, shifts and weight offsets per channel, then the activation's table."""

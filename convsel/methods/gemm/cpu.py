@@ -21,6 +21,10 @@ class PointwiseGemm(BlockedMultiply):
     method = ConvolutionMethod.GEMM
     kernel, path = "gemm_pointwise_cpu", "gemm/cpu_pointwise.cl"
 
+    def takes_any_channels(self, p: ConvProblem) -> bool:
+        """Each row then needs one of x86's few integer registers."""
+        return super().takes_any_channels(p) and self.tile.rows <= 8
+
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
         """Rows a multiple of 4 KiB apart share a set of the first-level cache, which has 8 ways."""
         read, crowded = passes * p.filter_size, self.tile.rows > 8 and p.in_channels % 512 == 0

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from convsel.methods.common import costs
+from convsel.methods.common.arguments import chunk_length
+from convsel.methods.common.planner import has_wide_channels
 from convsel.methods.multiply.cpu import RegisterTile, factorings
 from convsel.methods.multiply.panels import Panels, PanelVariant
 from convsel.methods.multiply.windows import is_pointwise
@@ -76,8 +78,15 @@ class PlanarGemm(PanelVariant):
         """A work-item for each core."""
         planner, (filters, vectors, lanes) = self.panels(p).planner(p, facts), self.tile
         defines = {"CPU": 1, "NR": filters, "NV": vectors, "VEC": lanes}
-        defines["BLOCK_TILES"] = self._block_tiles(p)
-        program = planner.program("gemm/cpu_planar.cl", defines)
+        defines["DEEP"] = int(p.filter_size > chunk_length(p))
+        if has_wide_channels(p):
+            defines["BLOCK_TILES"] = _MAX_BLOCK_TILES
+            defines["BLOCK_VECTORS"] = _BLOCK_BYTES // (lanes * p.real_bytes)
+            defines["STAGED_VECTORS"] = _MAX_STAGED_BYTES // (lanes * p.real_bytes)
+            program = planner.program_for_any_channels("gemm/cpu_planar.cl", defines)
+        else:
+            defines["BLOCK_TILES"] = self._block_tiles(p)
+            program = planner.program("gemm/cpu_planar.cl", defines)
         planner.run.append(planner.sharing(program, "multiply", self._grid(p, facts)))
         return planner.plan()
 

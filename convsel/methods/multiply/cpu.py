@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from typing import ClassVar, NamedTuple
 
 from convsel.methods.common import costs
-from convsel.methods.common.planner import Planner
+from convsel.methods.common.planner import Planner, has_wide_channels
 from convsel.methods.multiply.panels import (
     Panels,
     PanelVariant,
@@ -196,6 +196,10 @@ class BlockedMultiply(PanelVariant):
         """The share of the steps that are not skipped."""
         return 1.0
 
+    def takes_any_channels(self, p: ConvProblem) -> bool:
+        """Whether layers of other widths can share its program, at no cost in speed."""
+        return has_wide_channels(p) and p.out_channels % self.tile.width == 0
+
     def operand_arguments(self, planner: Planner) -> dict[str, Argument]:
         """What the left operand adds to the kernel's arguments."""
         return {}
@@ -215,7 +219,12 @@ class BlockedMultiply(PanelVariant):
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """A work-item for each core."""
         own, planner = _blocking(p, facts, self.tile), self.panels(p).planner(p, facts)
-        program = planner.program(self.path, self.tile.defines | own.defines)
+        defines = self.tile.defines | own.defines
+        if self.takes_any_channels(p):
+            defines |= {"KC": CHUNK_DEPTH, "BLOCK_PANELS": BLOCK_COLUMNS // self.tile.width}
+            program = planner.program_for_any_channels(self.path, defines)
+        else:
+            program = planner.program(self.path, defines)
         arguments = self.operand_arguments(planner)
         planner.run.append(planner.sharing(program, "multiply", own.grid, **arguments))
         return planner.plan()
