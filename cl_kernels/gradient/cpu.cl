@@ -1,7 +1,8 @@
 // GEMM's weight gradient on a CPU: the lowered windows, transposed, times the output's gradient.
 //
 // A work-item sums one part of the pixels for a block of BLOCK_TILES register tiles along a filter
-// by BLOCK_PANELS panels of filters. It stages PIXELS pixels of both operands at a time.
+// by BLOCK_PANELS panels of filters. It takes PIXELS pixels at a time, and stages each operand that
+// is not read where it lies (WINDOWS_IN_PLACE, GRADIENTS_IN_PLACE).
 // totals: [panel][BLOCK_ROWS][NV], with lanes across filters.
 
 #include "gradient/cpu_ahead.h"
@@ -21,27 +22,51 @@ INLINE Block block_at(const int number) {
   return block;
 }
 
-INLINE void multiply_chunk(const Block block, const real* windows, const realV* gradients,
-                           realV* totals, const int pixels, const Region next_input,
-                           const Region next_gradient) {
+// Where the operands are read from, and their steps from one pixel to the next.
+#if WINDOWS_IN_PLACE
+#define WINDOW_SPACE global
+#define WINDOW_STEP SRC_CHANNELS
+#else
+#define WINDOW_SPACE private
+#define WINDOW_STEP (NHWC ? WINDOW_PITCH : 1)
+#endif
+#if GRADIENTS_IN_PLACE
+#define GRADIENT_SPACE global
+#define GRADIENT_STEP DST_CHANNELS
+#else
+#define GRADIENT_SPACE private
+#define GRADIENT_STEP NR
+#endif
+
+INLINE void multiply_chunk(const Block block, WINDOW_SPACE const real* windows,
+                           GRADIENT_SPACE const real* gradients, realV* totals, const int pixels,
+                           const Region next_input, const Region next_gradient) {
+  const int rows = block.rows.end - block.rows.begin;
   int turn = 0;
   for (int panel = 0; block.filters.begin + panel * NR < block.filters.end; ++panel) {
-    for (int row = 0; block.rows.begin + row < block.rows.end; row += MR, ++turn) {
+    for (int row = 0; row < rows; row += MR, ++turn) {
       Turn input = take_turn(next_input, turn), gradient = take_turn(next_gradient, turn);
-      const real* left = windows + row * (NHWC ? 1 : WINDOW_PITCH);
-      const realV* right = gradients + panel * PIXELS * NV;
+      // The input has nothing to overhang, so there the last tile overlaps its neighbour.
+      const int start = WINDOWS_IN_PLACE && DEPTH % MR ? min(row, rows - MR) : row;
+      WINDOW_SPACE const real* left = windows + start * (NHWC ? 1 : WINDOW_PITCH);
+      GRADIENT_SPACE const real* right = gradients + panel * NR * (GRADIENTS_IN_PLACE ? 1 : PIXELS);
       realV tile[TILE];
       CLEAR(tile, TILE);
       ROLLED
-      for (int k = 0; k < pixels; ++k, left += NHWC ? WINDOW_PITCH : 1, right += NV) {
+      for (int k = 0; k < pixels; ++k, left += WINDOW_STEP, right += GRADIENT_STEP) {
         PREFETCH(input.at);
-        PREFETCH(gradient.at);
+        UNROLL
+        for (int i = 0; i < GRADIENT_LINES; ++i) PREFETCH(gradient.at + i * LINE);
         input.at += input.step, gradient.at += gradient.step;
-        TILE_STEP(tile, left[i * (NHWC ? 1 : WINDOW_PITCH)], right)
+        realV vectors[NV];
+        UNROLL
+        for (int j = 0; j < NV; ++j) vectors[j] = LOAD(right + j * VEC);
+        TILE_STEP(tile, left[i * (NHWC ? 1 : WINDOW_PITCH)], vectors)
       }
-      realV* own = totals + (panel * BLOCK_ROWS + row) * NV;
+      realV* own = totals + (panel * BLOCK_ROWS + start) * NV;
       UNROLL
-      for (int e = 0; e < TILE; ++e) own[e] += tile[e];
+      for (int e = 0; e < TILE; ++e)
+        if (start + e / NV >= row) own[e] += tile[e];
     }
   }
 }
@@ -72,16 +97,29 @@ KERNEL void sum_products(GRADIENT_PARAMETERS) {
   const Block block = block_at(group_index() % BLOCKS);
   realV windows[WINDOW_VECTORS], gradients[BLOCK_PANELS * PIXELS * NV];
   realV totals[TOTALS], carried[TOTALS];
-  CLEAR_MANY(windows, WINDOW_VECTORS);  // a tile may overhang the rows that are staged
+  if (!WINDOWS_IN_PLACE)
+    CLEAR_MANY(windows, WINDOW_VECTORS);  // a tile may overhang the rows that are staged
   CLEAR_MANY(totals, TOTALS);
   const int chunks = CEIL_DIV(part.end - part.begin, PIXELS);
   for (int chunk = 0; chunk < chunks; ++chunk) {
     const int first = part.begin + chunk * PIXELS, pixels = min(PIXELS, part.end - first);
     const int next = min(first + PIXELS, part.end - 1);
     if (chunk) CARRY_TOTALS(carried, totals, TOTALS, chunk)
-    stage_chunk(&conv, (real*)windows, gradients, block, first, pixels);
-    multiply_chunk(block, (const real*)windows, gradients, totals, pixels,
-                   input_ahead(&conv, block, next), gradient_ahead(&conv, block, next));
+#if WINDOWS_IN_PLACE
+    global const real* left = src + first * SRC_CHANNELS + block.group * CIN + block.rows.begin;
+#else
+    const real* left = (const real*)windows;
+    stage_rows(&conv, (real*)windows, block, first, pixels);
+#endif
+#if GRADIENTS_IN_PLACE
+    global const real* right =
+        weights + gradient_index(&conv, first, block.group * COUT + block.filters.begin);
+#else
+    const real* right = (const real*)gradients;
+    stage_gradients(&conv, gradients, block, first, pixels);
+#endif
+    multiply_chunk(block, left, right, totals, pixels, input_ahead(&conv, block, next),
+                   gradient_ahead(&conv, block, next));
   }
   GATHER_TOTALS(carried, totals, TOTALS, chunks)
   store_block(&conv, part, block, totals);

@@ -1,9 +1,11 @@
 // Prefetching what the next chunk will stage. Each register tile takes a turn, and in each of its
-// PIXELS steps asks for one cache line of the input and one of the output's gradient.
+// PIXELS steps asks for a cache line of the input and for some of the output's gradient.
 
 #include "gradient/cpu_staging.h"
 
 #define LINE (LINE_BYTES / (int)sizeof(src_t))
+#define STEPS (BLOCK_PANELS * BLOCK_TILES * PIXELS)
+#define GRADIENT_LINES CEIL_DIV(NR, LINE* BLOCK_TILES)  // for each step
 
 // `rows` that are `pitch` elements apart, each of some cache `lines`.
 typedef struct {
@@ -18,7 +20,8 @@ typedef struct {
 
 INLINE Region region(global const src_t* start, const int rows, const int pitch, const int length) {
   const Region apart = {start, rows, pitch, CEIL_DIV(length, LINE)};
-  const Region joined = {start, CEIL_DIV(rows * length, LINE), LINE, 1};
+  // One stretch is spread over all the steps, as memory cannot follow a line at each.
+  const Region joined = {start, STEPS, CEIL_DIV(rows * length, STEPS), 1};
   return pitch == length ? joined : apart;
 }
 

@@ -128,8 +128,8 @@ INLINE void stage_gradients(const Conv* conv, realV* gradients, const Block bloc
 }
 #endif
 
-INLINE void stage_chunk(const Conv* conv, real* windows, realV* gradients, const Block block,
-                        const int first, const int pixels) {
+INLINE void stage_rows(const Conv* conv, real* windows, const Block block, const int first,
+                       const int pixels) {
   Pixel at = output_pixel(conv, first);
   for (int done = 0; done < pixels;) {
     const int count = min(pixels - done, conv->layer.out_width - at.x);
@@ -137,5 +137,4 @@ INLINE void stage_chunk(const Conv* conv, real* windows, realV* gradients, const
     step_pixel(&at, count, conv->layer.out_height, conv->layer.out_width);
     done += count;
   }
-  stage_gradients(conv, gradients, block, first, pixels);
 }

@@ -3,6 +3,7 @@
 // takes in strips of STRIP outputs along a row, and a loaded input serves every tap that meets it.
 //
 // FILTER_LANES is VEC or 1. With 1, a CPU's lanes run along the strip, which is one vector long.
+// RAGGED is 0 if every row is known to be whole strips.
 
 #include "gradient/parts.h"
 
@@ -66,58 +67,92 @@ INLINE void add_strip(const Conv* conv, const Unit unit, const Pixel at, realV* 
 #define INPUT_STEP (TAP_COLUMNS > 1 ? 1 : SW)
 #define INPUTS ((STRIP - 1) * SW / INPUT_STEP + TAP_COLUMNS)
 
-INLINE realV gradient_lanes(const Conv* conv, const Unit unit, const long index) {
-#if CPU && DST_CHANNELS % VEC
-  return load_gradient(conv, index, DST_CHANNELS - unit.filter);
-#else
-  return load_reals(conv->weights + index, true);
-#endif
+#if CPU
+typedef realV Loaded;
+#define as_reals(loaded) (loaded)
+
+INLINE Loaded gradient_lanes(const Conv* conv, const Unit unit, const long index) {
+  if (DST_CHANNELS % VEC) return load_gradient(conv, index, DST_CHANNELS - unit.filter);
+  return load_reals(conv->weights + index, false);
 }
 
 // From the first channel of the first filter's group, each lane's own channel.
-INLINE realV input_lanes(const Conv* conv, const Unit unit, const long index) {
-#if CPU
+INLINE Loaded input_lanes(const Conv* conv, const Unit unit, const long index) {
   const bool whole = (SRC_CHANNELS % VEC == 0 && CIN == COUT) || index <= src_size(conv) - VEC;
   const realV channels = whole ? load_lanes(conv, index, false)
                                : gather_lanes(conv, index, 1, 0, src_size(conv) - index);
   if (CIN == 1 && COUT == 1) return channels;
   return shuffle(channels, CONVERT(JOIN(u, MASK), LANES / COUT * CIN + unit.c));
+}
 #else
-  return load_lanes(conv, index, true);
+// A vector as it lies in memory. Taking it apart before all are asked for would wait for each.
+#if STORED_AS_REAL || VEC == 1
+typedef srcV Loaded;
+#elif VEC == 2
+typedef uint Loaded;
+#else
+typedef uint2 Loaded;
+#endif
+
+INLINE realV as_reals(const Loaded loaded) {
+#if SRC_TYPE == BF16 && VEC > 1
+  uintV bits = 0;
+  bits.even = loaded << 16;
+  bits.odd = loaded & 0xffff0000u;
+  return REINTERPRET(float, bits);
+#else
+  return widened(REINTERPRET(SRC_STORAGE, loaded));
 #endif
 }
 
-// An output past the row's end is left out, as the input there may be infinite.
+#define gradient_lanes(conv, unit, index) (*(global const Loaded*)((conv)->weights + (index)))
+#define input_lanes(conv, unit, index) (*(global const Loaded*)((conv)->src + (index)))
+#endif
+
+INLINE void load_inputs(const Conv* conv, const Unit unit, const Pixel at, const int i,
+                        Loaded* inputs) {
+  int row;
+  const bool exists = find_row(conv, unit, at, i, &row);
+  const int left = window_left(conv, at.x * STRIP) + unit.column * DW;
+  const long start = row + (BORDER ? 0 : (long)left * SRC_X_STEP);
+  UNROLL
+  for (int e = 0; e < INPUTS; ++e) {
+    const int column = left + e * INPUT_STEP;
+    const long offset = (long)(BORDER ? src_column(conv, column) : e * INPUT_STEP) * SRC_X_STEP;
+    inputs[e] =
+        exists & has_column(conv, column) ? input_lanes(conv, unit, start + offset) : (Loaded)0;
+  }
+}
+
+// Outputs past the row's end are left out, as the input there may be infinite. A GPU asks for
+// all its loads first, and has no branch for them to sink into. A CPU lacks the registers.
 INLINE void add_strip(const Conv* conv, const Unit unit, const Pixel at, realV* sums) {
-  const int x = at.x * STRIP, count = conv->layer.out_width - x;
-  const long index = dst_index(conv, at.n, unit.filter, at.y, x);
-  const int left = window_left(conv, x) + unit.column * DW;
-  realV gradients[STRIP];
+  const int count = RAGGED ? conv->layer.out_width - at.x * STRIP : STRIP;
+  const long index = dst_index(conv, at.n, unit.filter, at.y, at.x * STRIP);
+  Loaded gradients[STRIP], inputs[TAP_ROWS][INPUTS];
   UNROLL
   for (int e = 0; e < STRIP; ++e)
-    gradients[e] = e < count ? gradient_lanes(conv, unit, index + e * DST_X_STEP) : 0.0f;
+    gradients[e] = e < count ? gradient_lanes(conv, unit, index + e * DST_X_STEP) : (Loaded)0;
+  UNROLL
+  for (int i = 0; i < TAP_ROWS; ++i)
+    if (!CPU) load_inputs(conv, unit, at, i, inputs[i]);
   UNROLL
   for (int i = 0; i < TAP_ROWS; ++i) {
-    int row;
-    const bool exists = find_row(conv, unit, at, i, &row);
-    const long start = row + (BORDER ? 0 : (long)left * SRC_X_STEP);
-    realV inputs[INPUTS];
-    UNROLL
-    for (int e = 0; e < INPUTS; ++e) {
-      const int column = left + e * INPUT_STEP;
-      const long offset = (long)(BORDER ? src_column(conv, column) : e * INPUT_STEP) * SRC_X_STEP;
-      inputs[e] =
-          exists & has_column(conv, column) ? input_lanes(conv, unit, start + offset) : 0.0f;
-    }
+    if (CPU) load_inputs(conv, unit, at, i, inputs[i]);
     UNROLL
     for (int e = 0; e < STRIP; ++e) {
-      if (e >= count) continue;
+      if (CPU && e >= count) continue;
       UNROLL
-      for (int j = 0; j < TAP_COLUMNS; ++j)
-        sums[i * TAP_COLUMNS + j] += gradients[e] * inputs[e * SW / INPUT_STEP + j];
+      for (int j = 0; j < TAP_COLUMNS; ++j) {
+        realV* sum = sums + i * TAP_COLUMNS + j;
+        const realV more =
+            *sum + as_reals(gradients[e]) * as_reals(inputs[i][e * SW / INPUT_STEP + j]);
+        *sum = e < count ? more : *sum;
+      }
     }
   }
 }
+
 #endif
 
 // The sums of a unit's `e`-th tap, unless that lies past the kernel.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from convsel.methods.common import costs
 from convsel.methods.gradient.parts import Cut, GradientVariant, Sums, operand_bytes
 from convsel.methods.multiply.cpu import RegisterTile
+from convsel.methods.multiply.windows import is_pointwise
 from convsel.plan.plan import Defines
 from convsel.plan.sizes import ceil_div, even_piece
 from convsel.plan.variant import Costs
@@ -18,6 +19,8 @@ _PIXELS = 128
 """More pixels touch the totals less often; fewer keep what is staged in cache."""
 _BLOCK_BYTES = 1152
 """Of a block's side. A longer one stages less often; a shorter one keeps the totals in cache."""
+_IN_PLACE_BYTES = 1536
+"""Pixels that lie further apart than this crowd a few sets of the caches, and are staged."""
 _OVERHEAD_PIXELS = 48
 
 
@@ -55,8 +58,10 @@ class StagedGradient(GradientVariant):
         if p.channels_last:
             merged = p.groups == p.dilation_w == 1 and p.group_in_channels % tile.lanes
             run = p.group_in_channels * (p.kernel_w if merged else 1)
-            runs = pixels * columns * (p.filter_size // run)
-            staged = {"run": runs, "copied": runs * ceil_div(run, tile.lanes) + gradients}
+            stages_windows, stages_gradients = (not each for each in self._in_place(p))
+            runs = stages_windows * pixels * columns * (p.filter_size // run)
+            copied = runs * ceil_div(run, tile.lanes) + stages_gradients * gradients
+            staged = {"run": runs, "copied": copied}
         else:
             lines = (
                 pixels * columns * p.filter_size * ceil_div(p.out_width, tile.lanes) / p.out_width
@@ -80,7 +85,20 @@ class StagedGradient(GradientVariant):
         """The tile, the block and the chunk."""
         tiles, panels = self._block(p)
         block = {"BLOCK_TILES": tiles, "BLOCK_PANELS": panels, "PIXELS": _PIXELS}
-        return "gradient/cpu.cl", self.tile.defines | block
+        windows, gradients = map(int, self._in_place(p))
+        places = {"WINDOWS_IN_PLACE": windows, "GRADIENTS_IN_PLACE": gradients}
+        return "gradient/cpu.cl", self.tile.defines | block | places
+
+    def _in_place(self, p: ConvProblem) -> tuple[bool, bool]:
+        """Whether the input and the output's gradient can be multiplied where they lie."""
+        reals, most = (
+            p.channels_last and p.data_type is p.data_type.real,
+            _IN_PLACE_BYTES // p.real_bytes,
+        )
+        return (
+            reals and is_pointwise(p) and self.tile.rows <= p.filter_size and p.in_channels <= most,
+            reals and p.group_out_channels % self.tile.width == 0 and p.out_channels <= most,
+        )
 
     def _block(self, p: ConvProblem) -> tuple[int, int]:
         """Its register tiles along a filter, and its panels."""

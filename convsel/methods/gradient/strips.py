@@ -19,7 +19,7 @@ _CPU_TOTALS = 2560
 """The vectors of totals in a CPU's block."""
 _BAND_BYTES, _BAND_OUTPUTS = 2**17, 448
 """A CPU's band stays in its second-level cache, and is short enough to be summed in floats."""
-_GPU_THREADS, _GPU_RESIDENT = 128, 512
+_GPU_THREADS, _GPU_REGISTERS = 128, 64 * 1024
 _LONGEST_STRIPS = 256
 """Of a GPU's work-item."""
 
@@ -64,6 +64,7 @@ class _Strips(GradientVariant):
         """Those of strips.h."""
         rows, columns = self.tap_tile(p)
         sizes = {"STRIP": self.strip, "FILTER_LANES": self.filter_lanes}
+        sizes["RAGGED"] = int(self.kind == "cpu" or p.out_width % self.strip > 0)
         return {"TAP_ROWS": rows, "TAP_COLUMNS": columns, **sizes}
 
 
@@ -134,11 +135,10 @@ class GpuStrips(_Strips):
         """Over strips."""
         (pairs, tiles), group = self.units(p), self._group(p, facts)
         blocks = ceil_div(pairs, group.pairs) * ceil_div(tiles, group.tiles)
-        resident = (
-            _GPU_RESIDENT
-            * (1 + (self.filter_lanes == 1))
-            // round_up(self.threads(p, facts), costs.WARP)
-        )
+        (rows, columns), lanes = self.tap_tile(p), self.filter_lanes
+        loaded = self.strip_work(p)[0] * lanes * p.real_bytes // FLOAT_BYTES
+        registers = min(40 + rows * columns * lanes + loaded * 3 // 4, 255)
+        resident = _GPU_REGISTERS // (registers * round_up(self.threads(p, facts), costs.WARP))
         slots, workers = resident * facts.compute_units, group.workers
         return Sums(blocks, self.strips(p), slots, 2 * workers, _LONGEST_STRIPS * workers, workers)
 
@@ -148,8 +148,11 @@ class GpuStrips(_Strips):
         strips = tasks * rounds * ceil_div(self.threads(p, facts), costs.WARP)
         loads, fmas = self.strip_work(p)
         apart = 0 if p.channels_last else self.strip * p.stride_w * p.data_type.size
+        ragged = strips * fmas * self.filter_lanes * (p.out_width % self.strip > 0)
         return costs.family(
             "gradient_strips_gpu",
+            ragged=ragged,
+            access=strips * loads,
             load=strips * loads * self.filter_lanes,
             line=strips * loads * min(apart, costs.LINE_BYTES) / costs.LINE_BYTES,
             fma=strips * fmas * self.filter_lanes,
@@ -172,7 +175,7 @@ class GpuStrips(_Strips):
         (pairs, tiles), (rows, columns) = self.units(p), self.tap_tile(p)
         room = facts.local_bytes // (rows * columns * self.filter_lanes * FLOAT_BYTES)
         most = min(2 * _GPU_THREADS, facts.max_group_size, room)
-        pairs = even_piece(pairs, min(16, most)) if p.channels_last else 1
+        pairs = even_piece(pairs, min(32, 64 // self.filter_lanes, most)) if p.channels_last else 1
         tiles = even_piece(tiles, min(8, most // pairs))
         workers = min(ceil_div(_GPU_THREADS, pairs * tiles), most // (pairs * tiles))
         return _Group(pairs, tiles, workers)
@@ -187,5 +190,9 @@ def strip_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         return [CpuStrips(lanes, 1)]
     if facts.local_bytes < _MOST_TAPS * GPU_LANES * FLOAT_BYTES:
         return []
-    in_vectors = p.channels_last and filters == channels == 1 and p.groups % GPU_LANES == 0
-    return [GpuStrips(strip, GPU_LANES if in_vectors else 1) for strip in (4, 7)]
+    depthwise = p.channels_last and filters == channels == 1
+    vectors = (GPU_LANES, 2) if p.data_type.size == 2 else (2,)  # wider ones crowd the registers
+    widths = [each for each in vectors if depthwise and p.groups % each == 0] or [1]
+    variants: list[Variant] = [GpuStrips(strip, width) for width in widths for strip in (4, 7)]
+    # A narrow unit with one row of taps has the registers for a longer strip.
+    return variants + [GpuStrips(14, 2)] * (2 in widths and p.kernel_w > 4 and p.stride_w == 1)
