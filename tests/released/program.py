@@ -132,7 +132,7 @@ def layers(x, w, b):
         )
         for y in (*results, layer.trace().buffers["dst"]):
             convsel.testing.assert_close(y, problem, x, w, b)
-        yield f"{method} {layer.selection.source} {layer.trace().stages[0].arguments[:7]}"
+        yield f"{method} {layer.selection.source} {layer.trace().stages[-1].arguments[:7]}"
     yield str(np.rint(convsel.signal.convolve([1, 2, 3], [0, 1, 2])))
     yield convsel.get_convolution_method((1, 64, 56, 56), (64, 64, 3, 3), pads, target="mali-g71")
 
