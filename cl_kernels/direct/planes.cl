@@ -67,28 +67,28 @@ INLINE void sum_tile(const Conv* conv, sumV* sums, global const real* filters, c
   CLEAR(totals, TILE);
   int pending = 0;
   ROLLED
-  for (uint plane = 0; plane < CIN * KD; ++plane) {
-    const int c = group * CIN + plane / KD, z = front + plane % KD * DD;
-    if (!has_plane(conv, z)) continue;
-    const long start = src_index(conv, image, c, src_row(conv, z, 0), 0) + top * width;
+  for (int kx = 0; kx < KW; kx += in_place ? COLUMNS : 1) {
+    const int x = left + kx * DW;
+    VECTOR(MASK) masks[COLUMNS];
+    UNROLL
+    for (int j = 0; j < COLUMNS; ++j) masks[j] = column_mask(conv, x + j * DW);
     ROLLED
-    for (int kx = 0; kx < KW; kx += in_place ? COLUMNS : 1) {
+    for (uint plane = 0; plane < CIN * KD; ++plane) {
+      const int c = group * CIN + plane / KD, z = front + plane % KD * DD;
+      if (!has_plane(conv, z)) continue;
       if (chunk_is_full(&pending, COLUMNS * KH)) FLUSH(totals, tile, TILE)
-      const int x = left + kx * DW;
+      const long start = src_index(conv, image, c, src_row(conv, z, 0), 0) + top * width + x;
       realV lines[PATCH_H], taps[COLUMNS * KH * NR];
       if (!in_place) stage_column(*conv, lines, image, c, z, top, x);
       UNROLL
       for (int e = 0; e < COLUMNS * KH * NR; ++e)
         if (in_place || e < KH * NR) taps[e] = filters[((long)plane * KW + kx) * KH * NR + e];
-      VECTOR(MASK) masks[COLUMNS];
-      UNROLL
-      for (int j = 0; j < COLUMNS; ++j) masks[j] = column_mask(conv, x + j * DW);
       UNROLL
       for (int dy = 0; dy < PATCH_H; ++dy) {
         if (!in_place)
           add_line(tile, lines[dy], taps, dy);
         else if (rows >> dy & 1)
-          add_row(conv, tile, taps, masks, start + dy * width + x, dy);
+          add_row(conv, tile, taps, masks, start + dy * width, dy);
       }
     }
   }

@@ -11,14 +11,16 @@ from convsel.methods.multiply.cpu import RegisterTile, factorings
 from convsel.methods.multiply.panels import Panels, PanelVariant
 from convsel.methods.multiply.windows import is_pointwise
 from convsel.plan.plan import Plan
-from convsel.plan.sizes import ceil_div
+from convsel.plan.sizes import ceil_div, round_up
 from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import Border, ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
-# Filters by vectors, for each number of registers.
-_TILES = {32: ((8, 3), (6, 4)), 16: ((4, 3), (6, 2))}
+# Filters by vectors, for each number of registers. The first two are offered for any filters, and
+# the others where they waste fewer.
+_TILES = {32: ((8, 3), (6, 4), (7, 3), (5, 4), (4, 4)), 16: ((4, 3), (6, 2), (5, 2))}
+_WORTHWHILE, _FEWEST_FILTERS = 0.95, 3
 _MAX_STAGED_BYTES = 512 * 1024
 """A tile's windows are read once for each panel, so they must stay in a core's own cache."""
 _BLOCK_BYTES, _MAX_BLOCK_TILES = 128 * 1024, 16
@@ -63,6 +65,7 @@ class PlanarGemm(PanelVariant):
             name,
             fma=stores * p.filter_size,
             broadcast=steps * tile.rows,
+            load=stores // tile.rows * p.filter_size,
             step=steps,
             copied=vectors * p.filter_size * is_pointwise(p),
             tap=taps,
@@ -113,10 +116,14 @@ class PlanarGemm(PanelVariant):
 
 
 def planar_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
-    """Each tile whose windows stay in cache, if an image's outputs fill a vector."""
+    """Each tile whose windows stay in cache, if there are filters and pixels to fill it."""
     if p.channels_last or math.prod(p.out_sizes) < facts.vector_width:
         return
-    for filters, vectors in _TILES[facts.vector_registers]:
+    shapes, own = _TILES[facts.vector_registers], p.group_out_channels
+    usual = min(round_up(own, filters) for filters, _ in shapes[:2])
+    fitting = [shape for shape in shapes[2:] if round_up(own, shape[0]) < _WORTHWHILE * usual]
+    for filters, vectors in (*shapes[:2], *fitting):
         tile = RegisterTile(filters, vectors, facts.vector_width)
-        if p.filter_size * tile.width * p.real_bytes <= _MAX_STAGED_BYTES:
+        cached = p.filter_size * tile.width * p.real_bytes <= _MAX_STAGED_BYTES
+        if cached and own >= _FEWEST_FILTERS:
             yield PlanarGemm(tile)
