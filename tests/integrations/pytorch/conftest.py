@@ -14,7 +14,7 @@ def torch():
 @pytest.fixture
 def on_numpy(torch, monkeypatch):
     """For tests of PyTorch's machinery, which need not wait for kernels to be built."""
-    from convsel.integrations.torch.running.kernels import kernel_for
+    from convsel.integrations.torch.running.choice import kernel_for
 
     monkeypatch.setenv("CONVSEL_DEVICE", "numpy")
     kernel_for.cache_clear()

@@ -177,12 +177,12 @@ def test_a_frozen_model_passes_gradients_to_its_input(torch):
 
 
 def test_sizes_in_turn_are_not_packed_again(torch, device, monkeypatch):
-    from convsel.integrations.torch.running import kernels
+    from convsel.integrations.torch.running import choice
 
     converted = convsel.torch.convert(torch.nn.Conv2d(5, 6, 3, (2, 1), (1, 0)))
     images = [torch.randn(2, 5, height, 8) for height in range(9, 18)]
     first = list(map(converted, images))
-    monkeypatch.setattr(kernels, "build", None)
+    monkeypatch.setattr(choice, "build", None)
     monkeypatch.setattr(type(converted._convsel.latest), "keep", None)
     assert all(map(torch.equal, map(converted, images), first))
 

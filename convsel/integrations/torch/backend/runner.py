@@ -7,14 +7,16 @@ from typing import Any
 import torch
 
 from convsel.integrations.torch.backend.stretches import Stretch
+from convsel.integrations.torch.running.choice import build_together, kernel_for
 from convsel.integrations.torch.running.frozen import Packings
-from convsel.integrations.torch.running.kernels import InPlace, Kernel, OnPyTorch, Task, kernel_for
+from convsel.integrations.torch.running.kernels import InPlace, Kernel, OnPyTorch, Task
 from convsel.integrations.torch.running.sites import is_fast, perform
 from convsel.plan.sizes import round_up
 from convsel.runtime.executors.addressed import ALIGNMENT
 
 _SIZES_KEPT = 64
 """They share their packed weights, so each is small."""
+_FEWEST_BUILT_TOGETHER = 4
 
 
 class Runner:
@@ -41,15 +43,19 @@ class Runner:
         return call(inputs)
 
     def _prepare(self, inputs: list[Any]) -> Callable[[list[Any]], list[Any]]:
-        shapes, like, ready = [each.shape for each in inputs], inputs[0], []
+        shapes, like, tasks, ready = [each.shape for each in inputs], inputs[0], [], []
         for at, step in enumerate(self._stretch.steps):
-            (weight, bias), x = self._parameters[at], shapes[self._stretch.operands[at][0]]
+            x, w = shapes[self._stretch.operands[at][0]], self._parameters[at][0].shape
             fast, epilogue = is_fast(step.settings.math, like), (step.activation, step.residual)
-            given = x, weight.shape, like.dtype, like.device, step.settings
-            kernel = kernel_for(Task(*given, fast, True, None, *epilogue))
+            given = x, w, like.dtype, like.device, step.settings
+            tasks.append(Task(*given, fast, True, None, *epilogue))
+            shapes.append(step.settings.output_shape(x, w))
+        if not self._calls and len(tasks) >= _FEWEST_BUILT_TOGETHER:  # sizes share programs
+            build_together(tasks)
+        for at, kernel in enumerate(map(kernel_for, tasks)):
+            weight, bias = self._parameters[at]
             ready.append((kernel, weight, bias, self._packings[at].kept_by(kernel, weight)))
-            shapes.append(kernel.shape)
-            self._tell(step, kernel)
+            self._tell(self._stretch.steps[at], kernel)
         joined = all(isinstance(each[0], InPlace) for each in ready)
         call = (_Joined if joined else _OneByOne)(self._stretch, ready, len(inputs))
         if like.is_cuda and not torch.cuda.is_current_stream_capturing():
@@ -88,6 +94,7 @@ class _Joined:
             {"src": src, "dst": inputs + at} | ({} if other is None else {"residual": other})
             for at, (src, other) in enumerate(stretch.operands)
         ]
+        self._seconds = sum(kernel.seconds for kernel in self._kernels)
         self._offsets: dict[int, int] = {}
         self._size = self._lay_out(_last_uses(stretch), inputs)
         self._scratch: int | None = None
@@ -112,7 +119,7 @@ class _Joined:
             for kernel, addresses in zip(self._kernels, self._addresses, strict=True):
                 kernel.plan.start(kernel.plan.run, addresses, stream)
 
-        perform(first.device, self._size, self, tensors, work)
+        perform(first.device, self._size, self, tensors, work, self._seconds)
         return [*outputs.values()]
 
     def _place(self, scratch: int) -> None:

@@ -7,7 +7,9 @@ from torch.overrides import handle_torch_function, has_torch_function_variadic
 
 from convsel.integrations.torch.conversion.threads import use_threads
 from convsel.integrations.torch.operators.calls import Call, convolve, on_pytorch, refusal
-from convsel.integrations.torch.running.kernels import LATEST, Kernel
+from convsel.integrations.torch.operators.transforms import unrecorded
+from convsel.integrations.torch.running.choice import LATEST
+from convsel.integrations.torch.running.kernels import Kernel
 from convsel.integrations.torch.running.sites import name_for
 from convsel.runtime.devices.device import Device
 
@@ -36,7 +38,7 @@ class Layers:
         # As one function, this is spared a mode's look at each of its steps.
         if eager and has_torch_function_variadic(x) and type(x) is torch.Tensor:
             return handle_torch_function(Layers.convolve, (x,), self, call)
-        if torch.onnx.is_in_onnx_export():
+        if (not eager or torch.jit.is_tracing()) and torch.onnx.is_in_onnx_export():
             return on_pytorch(call)
         if reason := refusal(x, w):
             if eager:
@@ -46,6 +48,7 @@ class Layers:
             return convolve(*call, **options)
         frozen = not self._trainable and type(w) is torch.nn.Parameter and not w.requires_grad
         use_threads(all_of_them=False)
-        y = convolve(*call, channels_last=channels_last, frozen=frozen, **options)
+        with unrecorded():
+            y = convolve(*call, channels_last=channels_last, frozen=frozen, **options)
         self.latest = LATEST.kernel
         return y

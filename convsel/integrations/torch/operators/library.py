@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from convsel.errors import ArgumentError
+from convsel.integrations.torch.running.choice import LATEST, kernel_for
 from convsel.integrations.torch.running.frozen import packings_of
-from convsel.integrations.torch.running.kernels import LATEST, Task, kernel_for
+from convsel.integrations.torch.running.kernels import Task
 from convsel.integrations.torch.running.settings import Settings, check_alike, strides_of
 from convsel.integrations.torch.running.sites import is_fast
 from convsel.problem.enums import Gradient

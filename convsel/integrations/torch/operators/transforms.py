@@ -1,5 +1,6 @@
 """The operators under autograd, forward-mode differentiation, `vmap` and autocast."""
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -89,6 +90,14 @@ def _recorded(operator: Any, first: Any, second: Any, third: Any, *settings: Any
             return Convsel.apply(operator, modes, first, second, third, *settings)
     with torch._C._AutoDispatchBelowAutograd():
         return operator(first, second, third, *settings)
+
+
+def unrecorded() -> Any:
+    """Where autograd would have nothing to do, a context that spares an operator the visit."""
+    may_record = torch.is_grad_enabled() or forward_ad._current_level >= 0
+    if may_record or torch._C._are_functorch_transforms_active():
+        return nullcontext()
+    return torch._C._AutoDispatchBelowAutograd()
 
 
 def _has_tangent(*operands: Any) -> bool:

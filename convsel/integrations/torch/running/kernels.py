@@ -1,37 +1,34 @@
 """`Kernel`: one problem, ready to run on PyTorch's tensors. It keeps no weights."""
 
 import math
-import threading
-import warnings
 from collections.abc import Hashable
-from functools import lru_cache, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
 
-from convsel.errors import ArgumentError
-from convsel.integrations.torch.running.settings import TYPES, Settings, Shape, strides_of
-from convsel.integrations.torch.running.sites import device_of, perform, rest_threads
+from convsel.integrations.torch.running.settings import Settings, Shape, strides_of
+from convsel.integrations.torch.running.sites import (
+    HUGE_BYTES,
+    in_huge_pages,
+    perform,
+    rest_threads,
+)
 from convsel.layer.cache import cached_layer
-from convsel.layer.choose import build
 from convsel.layer.convolution_layer import configure
-from convsel.layer.request import Request
 from convsel.plan.plan import Role
 from convsel.plan.sizes import round_up
-from convsel.problem.describe import argument_errors
 from convsel.problem.enums import Gradient
-from convsel.problem.infos import NO_ACTIVATION, ActivationLayerInfo
+from convsel.problem.infos import ActivationLayerInfo
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.device import Device
-from convsel.runtime.executors.addressed import ALIGNMENT, AddressedPlan, takes_addresses
-from convsel.runtime.reports import is_set, kernel_fault
+from convsel.runtime.executors.addressed import ALIGNMENT, AddressedPlan
+from convsel.runtime.reports import kernel_fault
 from convsel.selection.job import Job
 from convsel.selection.result import Selection
 
-_KERNELS_KEPT = 4096
 _LAYERS_KEPT = 256
-"""Fewer, as each has a copy of some weights. A step of training needs three for each shape."""
+"""Each has a copy of some weights. A step of training needs three for each shape."""
 _TENSOR_ALIGNMENT = 64
 
 
@@ -71,9 +68,16 @@ class Kernel:
             dtype=task.dtype,
             device=task.place,
         )
+        if task.place.type == "cpu" and self.result_bytes >= HUGE_BYTES:
+            self.empty = partial(in_huge_pages, self.empty)
         self._order = (0, *range(2, len(task.x)), 1) if last else tuple(range(len(task.x)))
         formats = {4: torch.channels_last, 5: torch.channels_last_3d}
         self._format = formats.get(len(task.x)) if last else torch.contiguous_format
+
+    @cached_property
+    def seconds(self) -> float:
+        """How long a run is expected to take, or 0 if that is not known."""
+        return (self.selection.candidates[0].seconds or 0) if self.selection else 0
 
     def keep(self, weight: Any) -> Any:
         """Weights as `run` can use them again and again."""
@@ -150,7 +154,7 @@ class InPlace(Kernel):
             plan.start(plan.run, addresses, stream)
 
         size = self.scratch_bytes + (self._prepared_bytes if kept is None else 0)
-        perform(self.device, size, self, (tensors, kept), work)
+        perform(self.device, size, self, (tensors, kept), work, self.seconds)
         return tensors["dst"]
 
 
@@ -180,7 +184,7 @@ class ThroughLayer(Kernel):
             "biases": None if bias is None else bias.detach(),
             "residual": None if residual is None else self._arranged(self.dense(residual)),
         }
-        rest_threads()
+        rest_threads(self.seconds)
         kept[0].run(**operands, weights=kept[1], out=self._arranged(result))
         kept[1] = None
         return result
@@ -218,46 +222,6 @@ class OnPyTorch(Kernel):
         return result.copy_(dw if wanted[1] else dx[tuple(map(slice, task.x))])
 
 
-@lru_cache(_KERNELS_KEPT)
-def kernel_for(task: Task) -> Kernel:
-    """Choose and build. What is a convolution, but not one for convsel, is left with a warning."""
-    task.settings.output_shape(task.x, task.w)
-    if not task.x[0]:
-        return OnPyTorch(task, "the batch is empty")
-    device = device_of(task.place, task.settings.device)
-    try:
-        problem = _problem_of(task)
-        selection, job, _ = build(Request.of(problem, None, {}), device)
-    except ArgumentError as error:
-        message = f"convsel leaves a convolution of {tuple(task.x)} to PyTorch: {error}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return OnPyTorch(task, str(error))
-    is_there = isinstance(device, CudaDevice) == (task.place.type == "cuda")
-    if is_there and takes_addresses(device, job.plan) and not is_set("CONVSEL_CHECK"):
-        return InPlace(task, device, selection, job)
-    return ThroughLayer(task, device, selection, problem)
-
-
-def _problem_of(task: Task) -> ConvProblem:
-    if task.dtype not in TYPES:
-        raise ArgumentError(f"convsel has no {task.dtype}")
-    with argument_errors():
-        forward = task.settings.problem(
-            task.x,
-            task.w,
-            task.dtype,
-            enable_fast_math=task.fast,
-            dynamic_weights=not task.frozen,
-            act_info=task.activation or NO_ACTIVATION,
-            residual=task.residual,
-        )
-    if task.gradient is None:
-        return forward
-    return (
-        forward.input_gradient() if task.gradient is Gradient.INPUT else forward.weight_gradient()
-    )
-
-
 def _laid_out(buffers: list[Any]) -> tuple[dict[str, int], int]:
     """The offset of each in one block, and the size of that."""
     offsets, size = {}, 0
@@ -265,11 +229,3 @@ def _laid_out(buffers: list[Any]) -> tuple[dict[str, int], int]:
         offsets[buffer.name] = size
         size += round_up(buffer.size, ALIGNMENT)
     return offsets, size
-
-
-class _Latest(threading.local):
-    kernel: Kernel | None = None
-
-
-LATEST = _Latest()
-"""The kernel of this thread's last forward convolution, for a report."""

@@ -1,6 +1,7 @@
 """Where tensors are convolved, and how work there keeps in step with PyTorch's own."""
 
 import ctypes
+import mmap
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -14,6 +15,10 @@ from convsel.runtime.devices.lookup import cuda_device, find_device
 from convsel.runtime.executors.addressed import run_on_host
 
 _SOFT_PAUSE = 1
+_WORTH_A_PAUSE = 5e-3
+"""Seconds of work. To start PyTorch's workers again takes from 0.5 to 2 ms."""
+HUGE_BYTES = 4 * 2**20
+"""From which a result asks for huge pages, as NumPy's arrays do."""
 
 _named: dict[str, Device] = {}
 
@@ -44,14 +49,19 @@ def is_fast(math: str, tensor: Any) -> bool:
 
 
 def perform(
-    device: Device, scratch_bytes: int, lasting: object, tensors: object, work: Callable[..., None]
+    device: Device,
+    scratch_bytes: int,
+    lasting: object,
+    tensors: object,
+    work: Callable[..., None],
+    seconds: float = 0,
 ) -> None:
     """Call `work` with the address of some scratch and a stream, to start kernels on `tensors`.
 
-    `lasting` holds the kernels, and any memory of ours that they use.
+    `lasting` holds the kernels, and any memory of ours that they use. `seconds` is an estimate.
     """
     if isinstance(device, OpenCLDevice):
-        rest_threads()
+        rest_threads(seconds)
         return run_on_host(device, scratch_bytes, (lasting, tensors), work)
     assert isinstance(device, CudaDevice)
     # This is how Inductor asks. The public way makes an object, and takes as long as a launch.
@@ -65,10 +75,26 @@ def perform(
             device.captured[id(lasting)] = lasting
 
 
-def rest_threads() -> None:
+def rest_threads(seconds: float) -> None:
     """After each operator PyTorch's workers spin for milliseconds, on the cores that we need."""
-    if pause := _pause():
+    if seconds >= _WORTH_A_PAUSE and (pause := _pause()):
         pause(_SOFT_PAUSE)
+
+
+def in_huge_pages(empty: Callable[[], Any]) -> Any:
+    """A new host tensor. Touching small pages for the first time can take longer than a layer."""
+    tensor = empty()
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        skipped = -tensor.data_ptr() % mmap.PAGESIZE
+        length = (tensor.nbytes - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
+        start = ctypes.c_void_p(tensor.data_ptr() + skipped)
+        _libc().madvise(start, ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
+    return tensor
+
+
+@cache
+def _libc() -> Any:
+    return ctypes.CDLL(None)
 
 
 @cache
