@@ -45,9 +45,9 @@ def test_a_block_is_fused_for_any_size_and_the_rest_left_to_inductor(torch, mode
 
 def test_no_compiler_is_needed(torch, models, on_numpy):
     model = models.Block().eval()
-    with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",)}):
+    with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",)}), torch.inference_mode():
         models.agree(torch.compile(model, backend="convsel"), model, torch.randn(1, 16, 5, 5))
-    assert all(fused(model))
+    assert [each[0] for each in fused(model)] == ["batch norm"] * 3
 
 
 def test_new_weights_and_statistics_take_effect(torch, models, compiled, on_numpy):
@@ -103,7 +103,16 @@ def test_views_and_writes_in_place_see_the_original_format(torch, models, compil
         x += second(z).relu()
         w = first(x) + torch.nn.functional.conv2d(x, y[0, :, :4, :4].reshape(16, 16, 1, 1))
         w.flatten()[0] = 100
-        return x, y, z.view(-1), w, second(w) * z, torch.conv2d(x[0], first.weight, padding=[1])
+        matched = torch.conv2d(x, first(x[..., :2, :2])).view(-1)
+        return (
+            x,
+            y,
+            z.view(-1),
+            w,
+            second(w) * z,
+            matched,
+            torch.conv2d(x[0], first.weight, padding=[1]),
+        )
 
     with torch.no_grad():
         x = torch.randn(2, 16, 5, 6)

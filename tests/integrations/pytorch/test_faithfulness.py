@@ -1,6 +1,5 @@
 """A converted model behaves as the original, or the conversion says that it cannot."""
 
-import io
 import threading
 import weakref
 from functools import partial
@@ -79,6 +78,13 @@ def test_channels_last_within_a_call_goes_unnoticed(torch, make, then):
 
 
 def test_hooks_write_to_the_copy(torch, make):
+    class Catcher:
+        def __init__(self, into):
+            self.into = into
+
+        def __call__(self, module, x, y):
+            self.into["y"] = y
+
     def hooks(model):
         seen = model.seen
         return (
@@ -87,9 +93,10 @@ def test_hooks_write_to_the_copy(torch, make):
             lambda module, x, y, into=seen: into.update(y=y),
             lambda module, x, y, update=seen.update: update(y=y),
             partial(lambda into, module, x, y: into.update(y=y), seen),
+            Catcher(seen),
         )
 
-    for kind in range(5):
+    for kind in range(6):
         model = make(lambda self, y: self.seen)
         model.conv.register_forward_hook(hooks(model)[kind])
         behaves_alike(torch, model)
@@ -181,13 +188,14 @@ def test_a_captured_graph_has_the_convolutions(torch, make, tool):
     assert "convsel::convolution" in names and (tool == "fx" or "aten::convolution" not in names)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_onnx_gets_plain_convolutions_and_scripting_is_refused(torch, make):
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_onnx_gets_plain_convolutions_and_scripting_is_refused(torch, make, dynamo, tmp_path):
     import onnx
 
-    converted, file = convsel.torch.convert(make()), io.BytesIO()
-    torch.onnx.export(converted, (torch.ones(1, 3, 5, 5),), file, dynamo=False)
-    assert [n.op_type for n in onnx.load_from_string(file.getvalue()).graph.node] == [
+    converted, file = convsel.torch.convert(make().eval()), str(tmp_path / "model.onnx")
+    torch.onnx.export(converted, (torch.ones(1, 3, 5, 5),), file, dynamo=dynamo)
+    assert [n.op_type for n in onnx.load(file).graph.node] == [
         "Conv",
         "Relu",
     ]

@@ -31,7 +31,7 @@ def compile_graph(
     tensors = [each for each in inputs if torch.is_tensor(each)]
     math = "fast" if options.pop("enable_fast_math", False) else "conv"
     linear, inductor = options.pop("linear", True), options.pop("inductor", True)
-    found = {}
+    found: dict[Any, str] = {}
     for part in module.modules():
         if isinstance(part, torch.fx.GraphModule):
             found |= route(part.graph, math, linear)

@@ -8,7 +8,14 @@ from typing import Any
 import torch
 
 from convsel.integrations.torch.operators.blind import FEWEST_FILTERS, is_blind
-from convsel.integrations.torch.operators.calls import FUNCTIONS, Call, call_of, convolve, refusal
+from convsel.integrations.torch.operators.calls import (
+    FUNCTIONS,
+    Call,
+    call_of,
+    convolve,
+    is_channels_last,
+    refusal,
+)
 from convsel.integrations.torch.operators.library import CONVOLUTION
 from convsel.integrations.torch.running.settings import Settings
 
@@ -60,15 +67,16 @@ def _is_pointwise(input: Any, weight: Any, bias: Any = None) -> bool:
 
 def _keep_channels_last(graph: Any) -> None:
     """The `borrowed` values are channels-last, though the model has them plain."""
-    borrowed = set()
+    borrowed: set[Any] = set()
     for node in list(graph.nodes):
         if node.target in (convolve, CONVOLUTION):
-            x, y = node.args[node.target is convolve], value_of(node)
-            rank = node.args[0] if node.target is convolve else len(node.args[3])
-            if y.dim() != rank + 2 or not _is_plain(y):
+            if not _is_batched(node) or not _is_plain(y := value_of(node)):
                 continue
             is_worth_it = y.shape[1] >= FEWEST_FILTERS and _goes_unnoticed(node)
-            if x not in borrowed and not is_worth_it:
+            operands = node.args[1:3] if node.target is convolve else node.args[:2]
+            if not is_worth_it and not any(
+                each in borrowed or is_channels_last(value_of(each)) for each in operands
+            ):
                 continue
             if node.target is convolve:
                 node.update_kwarg("channels_last", True)
@@ -97,10 +105,14 @@ def _goes_unnoticed(node: Any) -> bool:
 
 def _cannot_tell(node: Any) -> bool:
     if node.target in (convolve, CONVOLUTION):
-        rank = node.args[0] if node.target is convolve else len(node.args[3])
-        return bool(value_of(node).dim() == rank + 2)
+        return _is_batched(node)
     function = getattr(torch.Tensor, node.target, None) if node.op == "call_method" else node.target
     return is_blind(function, node.args, node.kwargs) and _is_plain(value_of(node))
+
+
+def _is_batched(convolution: Any) -> bool:
+    rank = convolution.args[0] if convolution.target is convolve else len(convolution.args[3])
+    return bool(value_of(convolution).dim() == rank + 2)
 
 
 def _is_question(node: Any) -> bool:
@@ -108,9 +120,9 @@ def _is_question(node: Any) -> bool:
 
 
 def _is_plain(value: Any) -> bool:
-    return torch.is_tensor(value) and value.is_contiguous()
+    return bool(torch.is_tensor(value) and value.is_contiguous())
 
 
 def _aliases(node: Any, source: Any) -> bool:
     own, other = value_of(node), value_of(source)
-    return torch.is_tensor(own) and torch._C._is_alias_of(own, other)
+    return bool(torch.is_tensor(own) and torch._C._is_alias_of(own, other))

@@ -31,13 +31,16 @@ class Runner:
         self._stretch, self._parameters, self._tell = stretch, parameters, tell
         self._packings = [Packings() for _ in parameters]
         self._maths = sorted({step.settings.math for step in stretch.steps})
-        self._calls: dict[object, Callable[[list[Any]], list[Any]]] = {}
+        self._calls: dict[object, Any] = {}
         self._lock = threading.Lock()
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         key = *[each.shape for each in inputs], *[is_fast(each, inputs[0]) for each in self._maths]
         with self._lock:
-            call = self._calls[key] = self._calls.pop(key, None) or self._prepare(inputs)
+            call: Callable[[list[Any]], list[Any]] = self._calls.pop(key, None) or self._prepare(
+                inputs
+            )
+            self._calls[key] = call
             if len(self._calls) > _SIZES_KEPT:
                 del self._calls[next(iter(self._calls))]
         return call(inputs)

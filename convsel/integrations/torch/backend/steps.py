@@ -29,6 +29,12 @@ _ACTIVATIONS: dict[Any, Callable[..., tuple[Any, ...] | None]] = {
     aten.elu.default: lambda alpha=1, *scales: ("ELU", alpha) if set(scales) <= {1} else None,
 }
 """From an operator's arguments after the tensor, to those of `ActivationLayerInfo`."""
+_NORMS = {
+    aten._native_batch_norm_legit_no_training.default: False,
+    aten.native_batch_norm.default: True,
+    aten.cudnn_batch_norm.default: True,
+}
+"""Whether each has an argument that says if it is training."""
 _ARITHMETIC = {aten.add.Tensor: "add", aten.sub.Tensor: "sub"}
 _ARITHMETIC |= {aten.mul.Tensor: "mul", aten.div.Tensor: "div"}
 
@@ -106,7 +112,7 @@ class _Fusion:
 
     def __init__(self, node: Any, constants: set[Any]) -> None:
         self._first, self._constants = node, constants
-        self._step = Step(*node.args[1:3], Settings.hashable(node.args[3:-1]))
+        self._step = Step(node.args[1], node.args[2], Settings.hashable(node.args[3:-1]))
         self._residual: tuple[Any, list[int]] | None = None
         self._path, self._order = [node], list(range(node.meta["val"].dim()))
         """`order` has the convolution's axis for each of the last node's."""
@@ -160,7 +166,7 @@ class _Fusion:
 
     def _norm_operands(self, user: Any) -> tuple[Any, ...] | None:
         """The gain, offset, mean, variance and epsilon, if it is a batch norm to be folded."""
-        if user.target is not aten._native_batch_norm_legit_no_training.default:
+        if user.target not in _NORMS or (_NORMS[user.target] and user.args[5]):
             return None
         used = [each for each in user.users if each.users]
         if self._order[1] != 1 or [(u.target, u.args[1]) for u in used] != [(operator.getitem, 0)]:
@@ -168,7 +174,7 @@ class _Fusion:
         if not self._is_laid_out_alike(used[0].meta["val"]):
             return None
         is_known = self._constants.issuperset(user.all_input_nodes[1:])
-        return (*user.args[1:5], user.args[6]) if is_known else None
+        return (*user.args[1:5], user.args[-1]) if is_known else None
 
     def _is_per_channel(self, operand: Any) -> bool:
         if not isinstance(operand, torch.fx.Node):

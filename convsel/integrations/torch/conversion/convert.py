@@ -8,7 +8,7 @@ from convsel.errors import ArgumentError
 from convsel.integrations.torch.conversion.calls import Intercepted, WholeCall
 from convsel.integrations.torch.conversion.copying import copy_of
 from convsel.integrations.torch.conversion.layers import Layers
-from convsel.integrations.torch.conversion.modules import CLASSES, OnConvsel
+from convsel.integrations.torch.conversion.modules import CLASSES, OnConvsel, is_convertible
 from convsel.integrations.torch.conversion.threads import use_all_threads
 from convsel.runtime.devices.lookup import DeviceLike, find_device
 
@@ -38,7 +38,7 @@ def convert(
         converted.requires_grad_(False)
     others = []
     for module in converted.modules():
-        if not isinstance(module, tuple(CLASSES)):
+        if not is_convertible(module):
             others.append(module)
             continue
         module._convsel = Layers(None if device is None else own, enable_fast_math, trainable)

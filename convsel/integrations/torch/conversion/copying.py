@@ -24,9 +24,10 @@ from typing import Any
 import torch
 
 from convsel.errors import ArgumentError
+from convsel.integrations.torch.conversion.layers import Layers
 
 _CALLABLES = (FunctionType, MethodType, BuiltinMethodType, partial)
-_VALUES = (type, ModuleType, str, bytes, int, float, complex, type(None), torch.dtype, torch.device)
+_VALUES = (type, ModuleType, str, bytes, int, float, type(None), torch.dtype, torch.device, Layers)
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
@@ -68,9 +69,11 @@ class _Copier:
         for each in self._owned.values():
             if torch.is_tensor(each) and not each.is_leaf:  # as the old weight_norm leaves
                 self._memo[id(each)] = each.detach().clone()
-            if isinstance(each, weakref.ref) and id(each()) in self._owned and self._is_bare(each):
+            target = each() if isinstance(each, weakref.ref) else None
+            is_part = isinstance(target, torch.nn.Module) and id(target) in self._owned
+            if is_part and self._is_bare(each):
                 raise ArgumentError(
-                    f"the model holds a weak reference to its {type(each()).__name__}, which a"
+                    f"the model holds a weak reference to its {type(target).__name__}, which a"
                     " copy would share with it"
                 )
         held = _reached(self._callables, lambda e: () if id(e) in self._owned else _parts(e))
@@ -79,8 +82,7 @@ class _Copier:
         for key, each in outside.items():
             if isinstance(each, FunctionType):
                 self._share_globals(each)
-            is_wrapper = isinstance(each, (*_CALLABLES, CellType, tuple, dict, list))
-            if key not in leading or not is_wrapper:
+            if key not in leading:
                 self._memo.setdefault(key, each)
         for key in leading:
             if isinstance(each := outside[key], FunctionType):

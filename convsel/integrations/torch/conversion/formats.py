@@ -51,7 +51,8 @@ class BorrowedFormat(TorchFunctionMode):  # type: ignore[misc]
         if is_blind(function, args, kwargs) and all(map(self._is_plain_to_model, tensors)):
             result = function(*args, **kwargs)
             for each in _tensors_in((result,)):
-                self._note(each)
+                if not any(each is given for given in tensors):
+                    self._note(each)
             return result
         for each in borrowed:
             self._restore(each)
@@ -59,13 +60,13 @@ class BorrowedFormat(TorchFunctionMode):  # type: ignore[misc]
 
     def _convolve(self, layers: Layers, call: Any) -> Any:
         x, w = call.input, call.weight
+        if self._has(w):
+            self._restore(w)
         if call.rank > 1 and x.dim() == w.dim() and not is_channels_last(w):
             wanted = self._has(x) or len(w) >= FEWEST_FILTERS
             if wanted and self._is_plain_to_model(x):
                 self._note(result := layers.convolve(call, channels_last=True))
                 return result
-        if self._has(w):
-            self._restore(w)
         return layers.convolve(call)
 
     def _has(self, tensor: Any) -> bool:

@@ -88,3 +88,8 @@ CLASSES = {
     nn.ConvTranspose2d: ConvselConvTranspose2d,
     nn.ConvTranspose3d: ConvselConvTranspose3d,
 }
+
+
+def is_convertible(module: object) -> bool:
+    """Whether it is one of the six, or of a subclass."""
+    return isinstance(module, tuple(CLASSES))

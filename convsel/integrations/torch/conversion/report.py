@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from convsel.errors import ArgumentError
-from convsel.integrations.torch.conversion.modules import CLASSES
+from convsel.integrations.torch.conversion.modules import is_convertible
 from convsel.integrations.torch.operators.calls import refusal
 from convsel.integrations.torch.running.entries import COMPILED, Entry, Report
 
@@ -23,10 +23,11 @@ def report(model: Any) -> Report:
 
 
 def _entry(name: str, module: Any) -> Entry:
-    if not isinstance(module, tuple(CLASSES)):
+    if not is_convertible(module):
         kind = f"{type(module).__module__}.{type(module).__name__}"
         return Entry.stayed(name, f"convsel has no stand-in for {kind}")
-    if compiled := [COMPILED[each] for each in module.parameters() if each in COMPILED]:
+    compiled: list[Entry] = [COMPILED[each] for each in module.parameters() if each in COMPILED]
+    if compiled:
         return replace(compiled[0], name=name)
     if not hasattr(module, "_convsel"):
         return Entry.stayed(name, "it was neither converted nor reached by the backend")
