@@ -35,6 +35,10 @@ CASES = [
     ("src=1x2x1x90 filters=2x1x9", "^fft"),
     ("src=1x2x3x3x4 filters=1x2x2x2 pad=1,0,0,1,1,0 border=reflect", "^fft"),
 ]
+WEIGHT_GRADIENTS = [
+    ("src=3x5x9x10 filters=9x3x3 pad=1,0,1,1 weight_gradient", "^(gemm|winograd)"),
+    ("src=4x12x13x9 filters=12x3x3 pad=1,1,1,1 groups=12 weight_gradient", "^direct"),
+]
 PLANE_PAST_LOCAL_MEMORY = ("src=1x1x48x48 filters=1x46x46", "^fft_48x48")
 SMALL_DEVICE = """
 import sys
@@ -63,7 +67,7 @@ def simulate(script, *arguments, **limits):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gpu", "cpu"])
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize(("text", "only"), CASES)
+@pytest.mark.parametrize(("text", "only"), CASES + WEIGHT_GRADIENTS)
 def test_no_stray_access_and_no_race(text, only, layout, kind):
     simulate(SCRIPT, text, layout, only, kind, OCLGRIND_LOCAL_MEM_SIZE="49152")
 
