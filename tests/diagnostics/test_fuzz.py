@@ -141,7 +141,9 @@ def test_a_short_run_under_oclgrind_finds_nothing(cache):
 
 @slow
 @pytest.mark.parametrize("bug", BUGS)
-def test_a_planted_bug_is_caught_shrunk_and_diagnosed(device, plant, bug):
+def test_a_planted_bug_is_caught_shrunk_and_diagnosed(device, plant, monkeypatch, bug):
+    # How far it shrinks must not depend on how busy the machine is.
+    monkeypatch.setattr("convsel.diagnostics.fuzzing.campaign._SHRINKING_SECONDS", 900)
     file, old, new, only = BUGS[bug]
     line = plant(file, old, new)
     (failure,) = convsel.fuzz(cases=80, seed=SEED, device=device, **only).failures
