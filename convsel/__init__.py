@@ -1,13 +1,13 @@
 """Convolution on any OpenCL device, with a reason for the method it picks.
 
-The public API is the names listed here and in `convsel.grad`, `convsel.testing`, `convsel.signal`,
-`convsel.onnx` and `convsel.torch`. No other submodule is part of it.
+The public API is the names listed here and in `convsel.grad`, `convsel.testing`, `convsel.scipy`,
+`convsel.signal`, `convsel.onnx` and `convsel.torch`. No other submodule is part of it.
 """
 
 from importlib import import_module
 from types import ModuleType
 
-from convsel import grad, signal, testing
+from convsel import grad, scipy, signal, testing
 from convsel.diagnostics.diagnose import Diagnosis, diagnose, replay
 from convsel.diagnostics.fuzz import fuzz
 from convsel.diagnostics.fuzzing.result import FuzzFailure, FuzzResult
@@ -119,6 +119,7 @@ __all__ = [
     "merge_records",
     "quantize",
     "replay",
+    "scipy",
     "signal",
     "testing",
     "tune",

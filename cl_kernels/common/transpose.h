@@ -2,7 +2,7 @@
 // [count][VEC] or [VEC][count] elements. Each perfect shuffle rotates the index by one bit, so
 // log2(count) of them turn one order into the other.
 
-#include "common/types.h"
+#include "common/vector.h"
 
 #if VEC > 1
 // From a vector per row to each lane's `count` values side by side.

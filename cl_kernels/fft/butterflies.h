@@ -111,27 +111,35 @@ INLINE void dft(Complex* v, const int radix) {
     dft_odd(v, radix);
 }
 
-// Butterfly `which` of the stage that splits transforms of `length` by `radix`, within a transform
-// of `size` whose elements are `step` apart. `roots[k]` is exp(-2 pi i k / size). The inverse is
-// the forward butterfly on swapped real and imaginary parts, with the twiddles before it.
-INLINE void butterfly(PLANE_SPACE Complex* line, const int step, const uint which, const int radix,
-                      const uint length, const int size, global const real2* roots,
-                      const bool inverse) {
-  const uint gap = length / radix, offset = which % gap;
-  line += (which / gap * length + offset) * step;
+// One butterfly on elements that are `step` apart. If `twiddled`, output q is turned by
+// `roots[q * turn]`. The inverse is the forward butterfly on swapped real and imaginary parts, with
+// the twiddles before it.
+INLINE void butterfly_at(PLANE_SPACE Complex* line, const int step, const int radix,
+                         const bool twiddled, global const real2* roots, const uint turn,
+                         const bool inverse) {
   Complex v[8];
   UNROLL
   for (int q = 0; q < 8; ++q)
-    if (q < radix) v[q] = inverse ? swapped(line[q * gap * step]) : line[q * gap * step];
+    if (q < radix) v[q] = inverse ? swapped(line[q * step]) : line[q * step];
   if (!inverse) dft(v, radix);
   UNROLL
   for (int q = 1; q < 8; ++q) {
-    if (q >= radix || gap == 1) continue;
-    const real2 root = roots[offset * q * (size / length)];
+    if (q >= radix || !twiddled) continue;
+    const real2 root = roots[q * turn];
     v[q] = times(v[q], complex_of(root.x, root.y));
   }
   if (inverse) dft(v, radix);
   UNROLL
   for (int q = 0; q < 8; ++q)
-    if (q < radix) line[q * gap * step] = inverse ? swapped(v[q]) : v[q];
+    if (q < radix) line[q * step] = inverse ? swapped(v[q]) : v[q];
+}
+
+// Butterfly `which` of the stage that splits transforms of `length` by `radix`, within a transform
+// of `size` whose elements are `step` apart. `roots[k]` is exp(-2 pi i k / size).
+INLINE void butterfly(PLANE_SPACE Complex* line, const int step, const uint which, const int radix,
+                      const uint length, const int size, global const real2* roots,
+                      const bool inverse) {
+  const uint gap = length / radix, offset = which % gap;
+  butterfly_at(line + (which / gap * length + offset) * step, gap * step, radix, gap > 1, roots,
+               offset * (size / length), inverse);
 }

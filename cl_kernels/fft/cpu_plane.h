@@ -7,6 +7,7 @@
 // STAGES_H(X) and STAGES_W(X) call X(radix, length) for each stage; the _BACK lists are reversed.
 
 #include "fft/marks.h"
+#include "fft/squares.h"
 
 #define STRIPS (FFT_W / VEC)
 #define PITCH (FFT_H + 1)
@@ -29,19 +30,6 @@ DEFINE_TRANSFORM(forward_h, FFT_H, STAGES_H, false)
 DEFINE_TRANSFORM(forward_w, FFT_W, STAGES_W, false)
 DEFINE_TRANSFORM(inverse_h, FFT_H, STAGES_H_BACK, true)
 DEFINE_TRANSFORM(inverse_w, FFT_W, STAGES_W_BACK, true)
-
-// Transposes VEC complex vectors: the real parts, and then the imaginary.
-INLINE void transpose_square(global Complex* to, global const Complex* from) {
-  ROLLED
-  for (int part = 0; part < 2; ++part) {
-    realV v[VEC];
-    UNROLL
-    for (int i = 0; i < VEC; ++i) v[i] = ((global const realV*)from)[2 * i + part];
-    deinterleave(v, VEC);
-    UNROLL
-    for (int i = 0; i < VEC; ++i) ((global realV*)to)[2 * i + part] = v[i];
-  }
-}
 
 INLINE void copy_square(global Complex* to, global const Complex* from) {
   UNROLL

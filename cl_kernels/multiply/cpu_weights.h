@@ -7,6 +7,7 @@
 // rows: (source, place) pairs, by rising source within a block. Padding has a source of -1.
 
 #include "common/transpose.h"
+#include "common/types.h"
 
 // One work-item packs `block` rows of one panel of `width` filters.
 #define PACKING_PARAMETERS                                                                  \

@@ -50,7 +50,7 @@ class Operands:
         if p.border is Border.ZEROS:
             for place, size in zip((z, y, x), sizes, strict=True):
                 inside = inside & (place >= 0) & (place < size)
-        places = (_bordered(i, size, p.border) for i, size in zip((z, y, x), sizes, strict=True))
+        places = (bordered(i, size, p.border) for i, size in zip((z, y, x), sizes, strict=True))
         return np.where(inside[..., None, None], self.images[n % p.batch, *places], 0)
 
     def patches(
@@ -71,7 +71,8 @@ class Operands:
         return centred if self.problem.channels_last else np.moveaxis(centred, 1, -1)
 
 
-def _bordered(places: Array, size: int, border: Border) -> Array:
+def bordered(places: Array, size: int, border: Border) -> Array:
+    """The places on an axis whose values a border repeats at others. Zeros wrap around."""
     if border is Border.REPLICATE:
         return np.clip(places, 0, size - 1)
     if border in (Border.ZEROS, Border.CIRCULAR):

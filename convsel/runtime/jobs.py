@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from convsel.errors import Fault, KernelFault
-from convsel.plan.plan import View
+from convsel.plan.plan import Plan, View
 from convsel.problem.enums import Gradient
 from convsel.problem.infos import TensorInfo
 from convsel.problem.problem import ConvProblem
@@ -15,7 +15,7 @@ from convsel.reference.accuracy import Contract
 from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.device import Device, OpenCLDevice
 from convsel.runtime.executors.cuda import CudaExecutor
-from convsel.runtime.executors.executor import Executor
+from convsel.runtime.executors.executor import Blame, Executor, unreported
 from convsel.runtime.executors.guarded import POISONS, GuardedExecutor
 from convsel.runtime.executors.on_host import NumpyExecutor
 from convsel.runtime.executors.opencl import OpenCLExecutor
@@ -32,10 +32,16 @@ def make_executor(device: Device, job: Job, checked: bool = False) -> Executor:
         return NumpyExecutor(job.plan)
     if checked:
         return CheckedExecutor(device, job)
-    blame = partial(kernel_fault, device.facts, job)
+    return plan_executor(device, job.plan, partial(kernel_fault, device.facts, job))
+
+
+def plan_executor(device: Device, plan: Plan, blame: Blame = unreported) -> Executor:
+    """Build the programs and buffers of any plan."""
     if isinstance(device, CudaDevice):
-        return CudaExecutor(device, job.plan, blame)
-    return OpenCLExecutor(device, job.plan, blame)
+        return CudaExecutor(device, plan, blame)
+    if isinstance(device, OpenCLDevice):
+        return OpenCLExecutor(device, plan, blame)
+    return NumpyExecutor(plan)
 
 
 def feed(executor: Executor, p: ConvProblem, x: A, w: A, b: A, *residual: A) -> list[A]:
