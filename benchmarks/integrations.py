@@ -1,4 +1,4 @@
-"""A converted ResNet-50 against PyTorch, and `convsel.signal` against SciPy, on the CPU."""
+"""A converted ResNet-50 against PyTorch on the CPU."""
 
 import statistics
 import timeit
@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import scipy.signal
 import skimage
 import torch
 import transformers
@@ -49,21 +48,5 @@ def show(times: dict[str, float]) -> None:
         print(f"  {name}: {seconds * 1e3:.0f} ms, {seconds / times['convsel']:.2f} times convsel's")
 
 
-def signal() -> None:
-    """A 2048x2048 image and a 31x31 kernel, in float32 on every side."""
-    rng = np.random.default_rng(0)
-    image, kernel = (rng.standard_normal((side, side), np.float32) for side in (2048, 31))
-    functions: dict[str, Callable[..., object]] = {
-        "convsel": convsel.signal.convolve,
-        "fftconvolve": scipy.signal.fftconvolve,
-        "oaconvolve": scipy.signal.oaconvolve,
-    }
-    expected = scipy.signal.fftconvolve(image.astype(float), kernel.astype(float))
-    np.testing.assert_allclose(convsel.signal.convolve(image, kernel), expected, atol=1e-3)
-    print("2048x2048 with 31x31")
-    show(in_turns({n: partial(f, image, kernel) for n, f in functions.items()}, 5, 2))
-
-
 if __name__ == "__main__":
-    signal()
     resnet()

@@ -1,4 +1,4 @@
-"""`scipy.signal`'s calls as correlations. One that is in any way amiss is left to SciPy to refuse."""
+"""`scipy.signal`'s calls as correlations. One that is in any way amiss is left to SciPy."""
 
 import math
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from convsel.problem.enums import Border
 from convsel.runtime.devices.lookup import DeviceLike
 
 _MODES = ("full", "same", "valid")
+_BOOLEANS = "what SciPy makes of two boolean arrays depends on its method"
 _BOUNDARIES = {
     "fill": Border.ZEROS,
     "pad": Border.ZEROS,
@@ -60,9 +61,10 @@ def convolution(
         return AMISS
     if method == "direct" and not np.isfinite(b).all():
         return "the kernel is not finite"
-    dtype = np.result_type(a, b)
+    if (dtype := np.result_type(a, b)).kind == "b":
+        return _BOOLEANS
     if correlates:
-        b = np.flip(b.conj() if b.dtype.kind == "c" else b)
+        b = np.flip(_conjugate(b))
     own = _correlation(a, b, _kept(a.shape, b.shape, mode), dtype)
     return call_of(own, device, peer, None if method == "auto" else method)
 
@@ -123,7 +125,7 @@ def in_plane(
         return AMISS
     dtype, border = np.result_type(a, b), _BOUNDARIES[boundary]
     if dtype.kind == "b":
-        return "SciPy adds booleans as bytes here"
+        return _BOOLEANS
     if not np.isfinite(b).all():
         return "the kernel is not finite"
     fill = _plain_fill(fillvalue, dtype, a.dtype)
@@ -131,7 +133,10 @@ def in_plane(
         return "fillvalue is not a plain number of the arrays' type"
     kept = _kept(a.shape, b.shape, mode)
     if correlates:
-        b = np.flip(b.conj() if b.dtype.kind == "c" else b)
+        if mode == "valid" and b.size > a.size:  # SciPy swaps the two, and conjugates after that
+            a, b = _conjugate(a), np.flip(b)
+        else:
+            b = np.flip(_conjugate(b))
         if mode == "same":
             kept = [(n // 2, m) for m, n in zip(a.shape, b.shape, strict=True)]
     plain = mode == "valid" or (border is Border.ZEROS and not fill)
@@ -152,6 +157,10 @@ def _plain_fill(value: Any, dtype: DType, src: DType) -> complex | None:
     ):
         return None
     return float(value.real)
+
+
+def _conjugate(array: Array) -> Array:
+    return array.conj() if array.dtype.kind == "c" else array
 
 
 def _amiss(a: Array, b: Array, mode: str) -> str | None:
