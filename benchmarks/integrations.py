@@ -5,7 +5,6 @@ import timeit
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 import skimage
 import torch
 import transformers

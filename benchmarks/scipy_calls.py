@@ -31,10 +31,14 @@ class Job(NamedTuple):
     def __str__(self) -> str:
         return " ".join([self.name, *("x".join(map(str, s)) for s in (self.size, self.kernel))])
 
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """For outputs of the input's size."""
+        return {"mode": "same"} if "signal" in self.name else {}
+
     def of(self, library: Any) -> Function:
-        """With outputs of the input's size."""
-        function: Function = attrgetter(self.name)(library)
-        return partial(function, mode="same") if "signal" in self.name else function  # type: ignore[call-arg]
+        """The call, but for its arrays."""
+        return partial(attrgetter(self.name)(library), **self.keywords)
 
 
 def jobs(name: str, size: tuple[int, ...], *sides: int) -> list[Job]:
@@ -54,7 +58,11 @@ def usual_jobs() -> list[Job]:
 def window_jobs() -> list[Job]:
     """Those that SciPy sums directly."""
     found = jobs("ndimage.convolve", (1024, 1024), 5, 9, 15)
-    return found + jobs("ndimage.convolve", (96,) * 3, 5) + jobs("signal.convolve2d", (1024, 1024), 5, 9, 15)
+    return (
+        found
+        + jobs("ndimage.convolve", (96,) * 3, 5)
+        + jobs("signal.convolve2d", (1024, 1024), 5, 9, 15)
+    )
 
 
 def small_jobs() -> Iterator[Job]:
@@ -86,8 +94,10 @@ def ratio(job: Job, dtype: str, peer: Function | None = None) -> float:
                 side(x, kernels[len(own) % 2])
                 own.append(time.perf_counter() - start)
     theirs, ours = map(statistics.median, times)
-    way = convsel.scipy.explain(attrgetter(job.name)(convsel.scipy), x, kernels[0]).method
-    print(f"  {job!s:50}{theirs * 1e3:9.3f}{ours * 1e3:8.3f} ms {theirs / ours:7.2f} {way or 'SciPy'}")
+    way = convsel.scipy.explain(attrgetter(job.name)(scipy), x, kernels[0], **job.keywords).method
+    print(
+        f"  {job!s:50}{theirs * 1e3:9.3f}{ours * 1e3:8.3f} ms {theirs / ours:7.2f} {way or 'SciPy'}"
+    )
     return theirs / ours
 
 

@@ -15,9 +15,13 @@ enum { LOAD_ROWS, DOWN, ACROSS_PLANES, ALONG_ROWS, BACK_ACROSS_PLANES, BACK_UP, 
 typedef struct {
   Axis z, y, x;
   int folded;
-  int packing;                // whether the source is the kernels, whose spectra are the result
   int strips_in, strips_out;  // those that are not all zeros, and those that hold outputs
 } Transform;
+
+typedef struct {
+  Job job;
+  Transform transform;
+} Task;
 
 typedef struct {
   const Job* job;
@@ -27,6 +31,7 @@ typedef struct {
   global Complex *block, *line, *gains;
   global const real2* roots;
   global int* spoilt;
+  bool packing;  // whether the source is the kernels, whose spectra are the result
   Pair pair;
   int pitch, plane_pitch;
 } Work;
@@ -119,7 +124,7 @@ INLINE void along_rows(const Work* w, const int z, const int group) {
   for (long i = 0; i < t->strips_in; ++i) transpose_square(line + i * VEC, squares + i * w->pitch);
   for (long x = t->strips_in * VEC; x < width; ++x) line[x] = complex_of(0.0f, 0.0f);
   forward_line(line, 1, &t->x, w->roots);
-  if (t->packing) {
+  if (w->packing) {
     const real scale = 1 / ((real)t->z.size * t->y.size * width);
     for (long x = 0; x < width; ++x) gains[x] = complex_of(line[x].re * scale, line[x].im * scale);
     return;
@@ -166,21 +171,23 @@ OUTLINED void run_pass(const Work* w, const int pass, const int z, const int beg
   }
 }
 
-// Passes `first_pass` to `last_pass`, for pairs `first` to `first + pairs - 1`. If it is only one
-// pass, all work-items share each pair, which has a slot of its own.
+// Passes `first_pass` to `last_pass` of the first task if `packing`, and else of the second. If it
+// is only one pass, all work-items share each of `pairs` pairs from `first` on, which has a slot of
+// its own.
 KERNEL void run_passes(global const uchar* src, global uchar* dst, global int* spoilt,
                        global Complex* blocks, global Complex* lines, global Complex* gains,
-                       global const real2* roots, const Job given, const Transform transform,
+                       global const real2* roots, global const Task* tasks, const int packing,
                        const int first_pass, const int last_pass, const int first,
                        const int pairs) {
-  const Job job = given;
-  const Transform t = transform;
+  const Job job = tasks[!packing].job;
+  const Transform t = tasks[!packing].transform;
   const bool shared = first_pass == last_pass;
-  Work w = {&job, &t, src, dst, 0, lines + get_group_id(0) * t.x.size, gains, roots, spoilt};
+  Work w = {&job,  &t,    src,    dst,    0, lines + get_group_id(0) * t.x.size,
+            gains, roots, spoilt, packing};
   w.pitch = t.y.size + 1;
   w.plane_pitch = t.x.size / VEC * w.pitch | 1;
-  if (t.packing && get_group_id(0) == 0) *spoilt = 0;
-  const Share all = {0, pairs}, own = shared ? all : own_share(pairs, 0);
+  if (packing && get_group_id(0) == 0) *spoilt = 0;
+  const Share all = {0, pairs}, own = shared ? all : own_share(pairs_of(&job), 0);
   for (int number = own.begin; number < own.end; ++number) {
     w.pair = pair_at(&job, first + number);
     w.block = blocks + (shared ? number : get_group_id(0)) * t.z.size * w.plane_pitch;

@@ -2,6 +2,8 @@
 // butterfly a work-item, so no size is too large for local memory; the transfers take far longer.
 //
 // blocks, gains: [pair or kernel][extent.z][extent.y][extent.x]. The rest: see arrays/pairs.h.
+// given: the job of the kernels, for which alone `load_pairs` gets `spoilt`, and that of the
+// arrays.
 
 #include "arrays/pairs.h"
 
@@ -20,9 +22,9 @@ INLINE real load_part(const Job* job, global const uchar* src, const Block* bloc
 }
 
 kernel void load_pairs(global const uchar* restrict src, global Complex* restrict blocks,
-                       global int* restrict spoilt, const Job given, const int first,
-                       const int pairs) {
-  const Job job = given;
+                       global int* restrict spoilt, global const Job* restrict given,
+                       const int first, const int pairs) {
+  const Job job = given[!spoilt];
   const uint id = get_global_id(0);
   if (id / block_size(&job) >= pairs) return;
   if (spoilt && id == 0) *spoilt = 0;
@@ -44,8 +46,8 @@ kernel void transform(global Complex* restrict blocks, global const real2* restr
 }
 
 kernel void multiply(global Complex* restrict blocks, global const Complex* restrict gains,
-                     const Job given, const int first, const int pairs) {
-  const Job job = given;
+                     global const Job* restrict given, const int first, const int pairs) {
+  const Job job = given[1];
   const uint id = get_global_id(0), size = block_size(&job);
   if (id / size >= pairs) return;
   const Complex gain = gains[pair_at(&job, first + id / size).own_kernel * size + id % size];
@@ -61,9 +63,9 @@ INLINE void store_part(const Job* job, global uchar* dst, const Block* block, co
 }
 
 kernel void store_pairs(global const Complex* restrict blocks, global uchar* restrict dst,
-                        global int* restrict spoilt, const Job given, const int first,
-                        const int pairs) {
-  const Job job = given;
+                        global int* restrict spoilt, global const Job* restrict given,
+                        const int first, const int pairs) {
+  const Job job = given[1];
   const uint id = get_global_id(0);
   if (id / block_size(&job) >= pairs) return;
   const Pair pair = pair_at(&job, first + id / block_size(&job));

@@ -16,9 +16,17 @@ typedef struct {
   int own_kernel;
 } Pair;
 
-INLINE Pair pair_at(const Job* job, const uint number) {
+INLINE uint blocks_per_kernel(const Job* job) {
   const Triple count = blocks_in_image(job);
-  const uint blocks = job->images_per_kernel * count.z * count.y * count.x;
+  return job->images_per_kernel * count.z * count.y * count.x;
+}
+
+INLINE int pairs_of(const Job* job) {
+  return job->images / job->images_per_kernel * CEIL_DIV(blocks_per_kernel(job), 2);
+}
+
+INLINE Pair pair_at(const Job* job, const uint number) {
+  const uint blocks = blocks_per_kernel(job);
   const uint pairs = CEIL_DIV(blocks, 2), own = number % pairs * 2,
              before = number / pairs * blocks;
   const Pair pair = {block_at(job, before + own), block_at(job, before + own + 1), own + 1 < blocks,

@@ -48,3 +48,20 @@ INLINE void store_vector(const Job* job, global uchar* dst, const int index, con
   else
     store_converted(job, dst, index, value, count);
 }
+
+// The first `count` elements of some neighbouring vectors, whose number is compile-time and at
+// most 4.
+INLINE void store_run(const Job* job, global uchar* dst, const int index, const realV* values,
+                      const int vectors, const int count, const long ahead) {
+  const bool plain = job->dst_type == REAL_TYPE && count >= vectors * VEC;
+  UNROLL
+  for (int i = 0; i < 4; ++i) {
+    if (i >= vectors) continue;
+    if (plain) {
+      PREFETCH((global real*)dst + index + i * VEC + ahead);
+      STORE(values[i], (global real*)dst + index + i * VEC);
+    } else if (count > i * VEC) {
+      store_converted(job, dst, index + i * VEC, values[i], count - i * VEC);
+    }
+  }
+}

@@ -3,14 +3,23 @@
 // for block after block. On a GPU an image is one block, and a work-item takes one element.
 //
 // patches: [work-item or image][extent.z][extent.y][extent.x].
-// taps: their number, the order, and then each one's distance; PAIRED adds a second list of those.
+// taps: `Taps`, and after it each tap's distance; PAIRED adds a second list of them.
 // weights: [kernel][tap]; PAIRED adds what each second value is multiplied by.
 
 #include "arrays/loads.h"
 #include "arrays/stores.h"
 
-// FUSED sums may use any instruction. The others give the bits of a plain C loop.
-enum { FUSED, IN_ORDER, PAIRED };
+// IN_ORDER and PAIRED give the bits of a plain C loop, and the others may add in any way. DENSE
+// promises that the taps are all those of `window`, in order.
+enum { FUSED, IN_ORDER, PAIRED, DENSE };
+
+typedef struct {
+  Job job;
+  Triple window;
+  int count, order;
+} Taps;
+#define DISTANCES(taps) (&(taps)->order + 1)
+
 // The most products in a row before they move to a total, as in common/sums.h.
 #define CHUNK 512
 
@@ -70,17 +79,47 @@ INLINE void sum_tile(realV* sums, global const real** runs, global const int* di
   }
 }
 
-#define PARAMETERS                                                                       \
-  global const uchar *restrict src, global const real *restrict weights,                 \
-      global const int *restrict taps, global uchar *restrict dst, global real *patches, \
-      const Job given
+#define PARAMETERS                                                       \
+  global const uchar* restrict src, global const real* restrict weights, \
+      global const Taps* restrict taps, global uchar* restrict dst, global real* patches
 
 #if CPU
-KERNEL void correlate(PARAMETERS, const int blocks) {
-  const Job job = given;
-  const int count = taps[0], order = taps[1], pitch = job.extent.x;
+#include "arrays/tiles.h"
+
+// Run after run of a block's outputs, in the order of memory.
+INLINE void sum_runs(const Job* job, const Block* block, global const real* patch,
+                     global const Taps* taps, global const real* weights, global uchar* dst,
+                     const long ahead) {
+  const Triple own = outputs_of(job, block);
+  for (Triple at = {0, 0, 0}; at.z < own.z;) {
+    global const real* runs[RUNS];
+    int places[RUNS], left[RUNS];
+    UNROLL
+    for (int run = 0; run < RUNS; ++run) {
+      const bool exists = at.z < own.z;
+      runs[run] = patch + (exists ? (at.z * job->extent.y + at.y) * job->extent.x + at.x : 0);
+      places[run] = output_row(job, block, at.z, at.y) + at.x;
+      left[run] = exists ? own.x - at.x : 0;
+      if ((at.x += RUN * VEC) < own.x) continue;
+      at.x = 0;
+      if (++at.y < own.y) continue;
+      at.y = 0;
+      ++at.z;
+    }
+    realV sums[TILE];
+    sum_tile(sums, runs, DISTANCES(taps), weights, taps->count, taps->order);
+    UNROLL
+    for (int run = 0; run < RUNS; ++run)
+      store_run(job, dst, places[run], sums + run * RUN, RUN, left[run], ahead);
+  }
+}
+
+KERNEL void correlate(PARAMETERS) {
+  const Job job = taps->job;
+  const Triple count = blocks_in_image(&job);
+  const int pitch = job.extent.x;
   global real* patch = patches + get_group_id(0) * job.extent.z * job.extent.y * pitch;
-  const Share share = own_share(blocks, 0);
+  const Share share = own_share(job.images * count.z * count.y * count.x, 0);
   for (int number = share.begin; number < share.end; ++number) {
     const Block block = block_at(&job, number);
     const Triple own = outputs_of(&job, &block);
@@ -90,47 +129,17 @@ KERNEL void correlate(PARAMETERS, const int blocks) {
       for (int y = 0; y < own.y + job.extent.y - job.step.y; ++y)
         load_row(&job, src, input_row(&job, &block, z, y), block.at.x - job.before.x, vectors,
                  (global realV*)(patch + (z * job.extent.y + y) * pitch), 1, ahead);
-    global const real* own_weights = weights + block.image / job.images_per_kernel * count;
-    for (Triple at = {0, 0, 0}; at.z < own.z;) {
-      global const real* runs[RUNS];
-      int places[RUNS], left[RUNS];
-      UNROLL
-      for (int run = 0; run < RUNS; ++run) {
-        const bool exists = at.z < own.z;
-        runs[run] = patch + (exists ? (at.z * job.extent.y + at.y) * pitch + at.x : 0);
-        places[run] = output_row(&job, &block, at.z, at.y) + at.x;
-        left[run] = exists ? own.x - at.x : 0;
-        if ((at.x += RUN * VEC) < own.x) continue;
-        at.x = 0;
-        if (++at.y < own.y) continue;
-        at.y = 0;
-        ++at.z;
-      }
-      realV sums[TILE];
-      sum_tile(sums, runs, taps + 2, own_weights, count, order);
-      if (job.dst_type == REAL_TYPE && min(left[0], left[1]) >= RUN * VEC) {
-        FOR_TILE(e) {
-          global real* to = (global real*)dst + places[e / RUN] + e % RUN * VEC;
-          PREFETCH(to + ahead);
-          STORE(sums[e], to);
-        }
-        continue;
-      }
-      realV spilled[TILE];
-      FOR_TILE(e) spilled[e] = sums[e];
-      ROLLED
-      for (int e = 0; e < TILE; ++e) {
-        const int x = e % RUN * VEC, remaining = (e < RUN ? left[0] : left[1]) - x;
-        if (remaining > 0)
-          store_vector(&job, dst, (e < RUN ? places[0] : places[1]) + x, spilled[e], remaining);
-      }
-    }
+    global const real* own_weights = weights + block.image / job.images_per_kernel * taps->count;
+    if (taps->order == DENSE && own.y >= TALL)
+      sum_tall_tiles(&job, &block, patch, taps->window, own_weights, dst);
+    else
+      sum_runs(&job, &block, patch, taps, own_weights, dst, ahead);
   }
 }
 
 #else
 KERNEL void stage(PARAMETERS) {
-  const Job job = given;
+  const Job job = taps->job;
   const uint id = get_global_id(0), row = id / job.extent.x, plane = row / job.extent.y;
   const Block block = {plane / job.extent.z, {0, 0, 0}};
   if (block.image >= job.src_images) return;
@@ -139,7 +148,7 @@ KERNEL void stage(PARAMETERS) {
 }
 
 KERNEL void correlate(PARAMETERS) {
-  const Job job = given;
+  const Job job = taps->job;
   const uint id = get_global_id(0), row = id / job.outputs.x, plane = row / job.outputs.y;
   const uint image = plane / job.outputs.z;
   if (image >= job.images) return;
@@ -147,8 +156,8 @@ KERNEL void correlate(PARAMETERS) {
   global const real* run =
       patches + (z * job.extent.y + row % job.outputs.y) * job.extent.x + id % job.outputs.x;
   real sum;
-  sum_tile(&sum, &run, taps + 2, weights + image / job.images_per_kernel * taps[0], taps[0],
-           taps[1]);
+  weights += image / job.images_per_kernel * taps->count;
+  sum_tile(&sum, &run, DISTANCES(taps), weights, taps->count, taps->order);
   store_vector(&job, dst, id, sum, 1);
 }
 #endif

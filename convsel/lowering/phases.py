@@ -131,7 +131,9 @@ class ByPhases(Variant):
             return None
         p, operands = step.operands.problem, step.operands
         own = phase_classes(p, self.lanes)[int(step.launch.part)]
-        *places, n = np.indices([*(axis.padded for axis in p.axes), p.batch], sparse=True)
+        sizes = [axis.padded for axis in p.axes]
+        sizes[-1] += p.stride_w * self.lanes  # rows are gathered in whole vectors
+        *places, n = np.indices([*sizes, p.batch], sparse=True)
         images = operands.padded(n, *[np.zeros(1, int), *places][-3:])
         rank, kernel = len(places), [axis.kernel for axis in p.axes]
         images = np.moveaxis(own.gathered_image(p, images), range(rank), range(-rank, 0))

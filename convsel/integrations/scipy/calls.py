@@ -9,7 +9,7 @@ from convsel.plan.steps import Array
 from convsel.runtime.devices.lookup import DeviceLike, find_device
 
 AMISS = "SciPy will refuse the arguments, or they are of an unusual kind"
-_LEAST_SECONDS = 1.5 * choice.START_SECONDS
+_LEAST_SECONDS = 1.4 * choice.START_SECONDS
 """Of SciPy's time. Below it, even examining a call would be a noticeable part of that."""
 
 

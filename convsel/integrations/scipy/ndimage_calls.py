@@ -26,7 +26,7 @@ _NEGLIGIBLE = np.finfo(np.float64).eps
 """`correlate` drops weights up to this, though `correlate1d` does not."""
 
 # The least that SciPy takes, in seconds of a current CPU.
-_OUTPUT, _PRODUCT, _PRODUCT_1D = 2.5e-9, 5e-10, 2e-10
+_OUTPUT, _PRODUCT, _PRODUCT_1D = 2e-9, 9e-10, 4e-10
 
 
 def along_axis(

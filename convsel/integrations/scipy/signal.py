@@ -15,6 +15,9 @@ from convsel.integrations.scipy.signal_calls import convolution, in_plane, trans
 from convsel.plan.steps import Array
 from convsel.runtime.devices.lookup import DeviceLike
 
+_SHORT = 10**6
+"""Up to this many products SciPy sums a signal directly, but takes longer to decide that."""
+
 
 def convolve(
     in1: ArrayLike,
@@ -131,6 +134,8 @@ def choose_conv_method(
 
 
 def _by_scipy(function: Callable[..., Any], a: Array, b: Array, mode: str, method: str) -> Any:
+    if method == "auto" and a.ndim == 1 and 0 < b.size <= a.size <= _SHORT // b.size:
+        method = "direct"
     if method == "direct":
         return function(a, b, mode, method)
     return _kept_local(function, a, b, mode, method)

@@ -25,9 +25,9 @@ _BOUNDARIES = {
 }
 
 # The least that SciPy takes, in seconds of a current CPU.
-_FFT_START, _FFT_VALUE = 4e-5, 1e-8
-_PRODUCT_ND, _PRODUCT_2D, _OUTPUT_2D = 6e-9, 1e-9, 8e-9
-_PRODUCT_1D, _OUTPUT_1D, _UNROLLED_PRODUCT_1D, _MOST_UNROLLED = 4e-11, 4e-9, 1.2e-10, 11
+_FFT_START, _FFT_VALUE = 8e-5, 1.5e-8
+_PRODUCT_ND, _PRODUCT_2D, _OUTPUT_2D = 7e-9, 2e-9, 2e-8
+_PRODUCT_1D, _OUTPUT_1D, _UNROLLED_PRODUCT_1D, _MOST_UNROLLED = 1e-10, 8e-9, 4e-10, 11
 
 
 def _by_fft(a: Array, b: Array) -> float:
@@ -37,12 +37,12 @@ def _by_fft(a: Array, b: Array) -> float:
 
 def _directly(a: Array, b: Array, mode: str) -> float:
     many, few = (a.size, b.size) if a.size > b.size else (b.size, a.size)
-    if a.ndim > 1:
+    if a.ndim > 1 or (mode == "same" and a.size < b.size):
         return many * few * _PRODUCT_ND
     outputs = many - few + 1 if mode == "valid" else many
     if few <= _MOST_UNROLLED and a.dtype.kind == "f":
         return outputs * few * _UNROLLED_PRODUCT_1D
-    return outputs * (_OUTPUT_1D + few * _PRODUCT_1D)
+    return outputs * (_OUTPUT_1D + few * _PRODUCT_1D * (1 if a.dtype.kind == "f" else 4))
 
 
 def convolution(

@@ -54,8 +54,8 @@ class NumpyFft(NumpyVariant):
             valid = sums[*(slice(at, at + step) for at, step in zip(origin, steps, strict=True))]
             valid[...] = block[*map(slice, valid.shape)]
         # A transform spreads NaN and Inf over its block; dot products keep them local.
-        windows: Array = sliding_window_view(image, spans, tuple(axes))
-        windows = windows[..., *taps]
+        every = [slice(None)] * image.ndim
+        windows = sliding_window_view(image, spans, tuple(axes))[*every, *taps]
         by_channel = np.moveaxis(filters, -1, 1)
         for at in np.argwhere(~np.isfinite(sums).all(axis=-1)):
             sums[*at] = np.tensordot(by_channel, windows[*at], axes=len(axes) + 1)

@@ -23,7 +23,10 @@ class Draw(random.Random):
         return [self.usually(sizes, 0, *sizes) for _ in range(rank)]
 
     def array(self, shape, dtype=None):
-        dtype, rng = np.dtype(dtype or self.choice(TYPES)), np.random.default_rng(self.getrandbits(32))
+        dtype, rng = (
+            np.dtype(dtype or self.choice(TYPES)),
+            np.random.default_rng(self.getrandbits(32)),
+        )
         values = rng.uniform(-9, 9, shape) * (rng.random(shape) < 0.9)
         if dtype.kind == "c":
             values = values + 9j * rng.random(shape)
@@ -32,10 +35,14 @@ class Draw(random.Random):
 
     def operands(self, ranks):
         rank = self.choice(ranks)
-        sizes = [(1, 2, 5, 40, 131, 700), (1, 3, 6, 19, 70), (1, 2, 3, 7, 18), (1, 2, 3, 5)][rank - 1]
+        sizes = [(1, 2, 5, 40, 131, 700), (1, 3, 6, 19, 70), (1, 2, 3, 7, 18), (1, 2, 3, 5)][
+            rank - 1
+        ]
         x = self.array(self.shape(rank, sizes))
         rank = self.usually([rank], rank + 1)
-        return x, self.array(self.shape(rank, (1, 1, 2, 3, 4, *sizes[:-1])), self.choice([x.dtype, None]))
+        return x, self.array(
+            self.shape(rank, (1, 1, 2, 3, 4, *sizes[:-1])), self.choice([x.dtype, None])
+        )
 
     def mode(self):
         return self.usually(["full", "same", "valid"], "wide", None)
@@ -48,20 +55,34 @@ class Draw(random.Random):
         x, w = self.operands([1, 2, 3, 4])
         axes = self.sample(range(-x.ndim, 0), self.randint(1, x.ndim))
         if self.random() < 0.9 and x.ndim == w.ndim:
-            own = [w.shape[a] if a in axes else self.choice([1, x.shape[a]]) for a in range(-x.ndim, 0)]
+            own = [
+                w.shape[a] if a in axes else self.choice([1, x.shape[a]]) for a in range(-x.ndim, 0)
+            ]
             w = self.array(own, w.dtype)
         if self.random() < 0.3:
             x, w = w, x
-        return x, w, {"mode": self.mode(), "axes": self.usually([axes, axes, None], [], [0, 0], 9, 0.5)}
+        return (
+            x,
+            w,
+            {"mode": self.mode(), "axes": self.usually([axes, axes, None], [], [0, 0], 9, 0.5)},
+        )
 
     def of_convolve2d(self):
         boundary = self.usually(["fill", "wrap", "symm"], "circular", "edge")
         fill = self.usually([0, 0, 3, 2.0], 1j, -1, 0.5, [1, 2])
-        return *self.operands([2] * 30 + [1]), {"mode": self.mode(), "boundary": boundary, "fillvalue": fill}
+        return *self.operands([2] * 30 + [1]), {
+            "mode": self.mode(),
+            "boundary": boundary,
+            "fillvalue": fill,
+        }
 
     def of_ndimage(self, x):
         output = self.usually([None, None, None, "d", np.float32, np.int16, np.uint8], "?", "F")
-        return {"mode": self.usually(MODES, "edge"), "cval": self.usually([0, 2, -1.5], 1j), "output": output}
+        return {
+            "mode": self.usually(MODES, "edge"),
+            "cval": self.usually([0, 2, -1.5], 1j),
+            "output": output,
+        }
 
     def origin(self, taps):
         return self.usually(range(-(taps // 2), (taps + 1) // 2) or [0], taps, -taps)
@@ -72,7 +93,11 @@ class Draw(random.Random):
         # SciPy's own reflection goes wrong several lengths beyond an edge.
         w = self.array([self.randint(1, min(7, 2 * x.shape[a] + 1)) for a in axes])
         origin = self.choice([0, [self.origin(taps) for taps in w.shape]])
-        return x, w, self.of_ndimage(x) | {"origin": origin, "axes": self.usually([axes], None, [7])}
+        return (
+            x,
+            w,
+            self.of_ndimage(x) | {"origin": origin, "axes": self.usually([axes], None, [7])},
+        )
 
     def of_line(self):
         x, _ = self.operands([1, 2, 3, 4])
@@ -141,7 +166,9 @@ def test_random_calls_agree_with_scipys(each_shape, name):
 @pytest.mark.parametrize("method", ["direct", "fft"])
 def test_each_method_agrees_with_scipy_in_pieces(eager, monkeypatch, name, method):
     choose = choice.choose
-    monkeypatch.setattr(choice, "choose", lambda c, device, peer, _: choose(c, device, peer, method))
+    monkeypatch.setattr(
+        choice, "choose", lambda c, device, peer, _: choose(c, device, peer, method)
+    )
     assert compare(name, 1, CALLS // 3) > 0.3
     monkeypatch.setattr(pieces, "MOST_ELEMENTS", 600)
     assert compare(name, 2, CALLS // 5) > 0.3

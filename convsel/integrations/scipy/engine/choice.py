@@ -21,11 +21,11 @@ from convsel.runtime.devices.device import NUMPY, Device
 from convsel.runtime.devices.lookup import DeviceLike, find_device
 from convsel.selection.shapes import shapes_of
 
-START_SECONDS = 1.2e-4
+START_SECONDS = 1.6e-4
 """What any call costs on a device. One that SciPy ends sooner is handed over unexamined."""
-_COPY_SECONDS = 1e-9
+_COPY_SECONDS = 1.5e-9
 """For an element that NumPy rearranges."""
-_BYTE_SECONDS = {"cpu": 4e-11, "gpu": 1.5e-10}
+_BYTE_SECONDS = {"cpu": 2e-11, "gpu": 1.5e-10}
 """For a byte of either array: from memory, or over the bus."""
 _ROUNDS_PER_TAP = 4
 _COMPLEX = {np.dtype(np.complex64): FLOAT32, np.dtype(np.complex128): FLOAT64}

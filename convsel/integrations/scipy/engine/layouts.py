@@ -56,11 +56,7 @@ def layout_of(g: Geometry, method: str) -> Layout:
 
     front, channels = list[int](), list[int]()
     if len(groups) > 1 and groups[-1][0] not in convolved:
-        short = length(g.size, groups[-1]) < _SHORTEST_ROW[method]
-        if short and method == "direct":
-            channels = groups.pop()
-        elif short:
-            front = groups.pop()
+        channels = groups.pop() if length(g.size, groups[-1]) < _SHORTEST_ROW[method] else []
     # FFT would transform a batch axis for nothing, unless it is the first.
     for number, group in enumerate(groups[:]):
         between = method == "fft" and 0 < number < len(groups) - 1

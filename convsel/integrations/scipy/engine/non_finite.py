@@ -1,5 +1,6 @@
 """Keeping NaN and infinities to the outputs that they meet, where a transform would spread them."""
 
+import cmath
 from collections.abc import Callable
 
 import numpy as np
@@ -11,7 +12,7 @@ Pairwise = Callable[[Array, Array], Array]
 
 def seems_finite(array: Array) -> bool:
     """The quickest test there is. Huge values may fail it too."""
-    return array.dtype.kind not in "fc" or bool(abs(np.vdot(array, array)) < np.inf)
+    return array.dtype.kind not in "fc" or cmath.isfinite(np.vdot(array, array))
 
 
 def localized(x: Array, w: Array, sums: Pairwise, meets: Pairwise, skips_zeros: bool) -> Array:

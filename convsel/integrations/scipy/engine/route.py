@@ -1,6 +1,7 @@
 """`Route`: running a correlation on a device, once the method and the arithmetic are settled."""
 
 import math
+import pickle
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -25,10 +26,17 @@ _TAPS_COUNTED_IN_FLOATS = 2**16
 
 
 @lru_cache(PLANS_KEPT)
-def _executor(
+def _executor(device: Device, plan: bytes) -> Executor:
+    """A plan has no hash, so it comes pickled."""
+    return plan_executor(device, pickle.loads(plan))
+
+
+@lru_cache(PLANS_KEPT)
+def _prepared(
     device: Device, facts: DeviceFacts, method: str, s: Shape, values: Values
-) -> Executor:
-    return plan_executor(device, (transforms if method == "fft" else taps).plan(s, values, facts))
+) -> tuple[Executor, list[Array]]:
+    plan, tables = (transforms if method == "fft" else taps).plan(s, values, facts)
+    return _executor(device, pickle.dumps(plan)), tables
 
 
 class Route(NamedTuple):
@@ -123,14 +131,13 @@ class Route(NamedTuple):
         )
         rounds = self.order is Order.FUSED
         values = Values(real, x.dtype, c.dtype, c.border, float(c.fill.real), rounds)
-        executor = _executor(self.device, self.facts, self.method, layout.shape, values)
+        executor, tables = _prepared(self.device, self.facts, self.method, layout.shape, values)
         spoilt = np.zeros(1, np.int32)
         if self.method == "fft":
-            executor.run([x, weights], [y, spoilt])
+            executor.run([x, transforms.spread(layout.shape, weights), *tables], [y, spoilt])
         else:
-            one_axis = not c.skips_zeros
             lists = taps.listed(
-                layout.shape, self.facts, weights, self.order, c.skips_zeros, one_axis
+                layout.shape, self.facts, tables[0], weights, self.order, c.skips_zeros
             )
             executor.run([x, *lists], [y])
         if y is not out:

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ STORED = {np.dtype(code): number for number, code in enumerate("fdBbHhIiQq?")}
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _BORDERS = (Border.ZEROS, Border.REFLECT, Border.SYMMETRIC, Border.REPLICATE, Border.CIRCULAR)
 _GROUP_SIZE = 64
+_LEAST_SCRATCH = 2**22
 
 
 class Shape(NamedTuple):
@@ -41,6 +43,11 @@ class Shape(NamedTuple):
     def halo(self) -> Triple:
         """The elements of input that a block needs beyond its outputs."""
         return self.elements(tuple([taps - 1 for taps in self.kernel]))
+
+    @property
+    def spans(self) -> Triple:
+        """The elements that a window covers."""
+        return tuple([extra + 1 for extra in self.halo])
 
     def blocks(self, step: Triple) -> int:
         """How many an image has, at `step` elements of output each."""
@@ -86,12 +93,18 @@ def job(s: Shape, values: Values, step: Triple, extent: Triple) -> bytes:
     )
 
 
-def ends(s: Shape, values: Values) -> tuple[Buffer, Buffer]:
-    """The buffers `src` and `dst`."""
-    src, dst = s.src_images * math.prod(s.size), s.images * math.prod(s.outputs)
+def buffers(
+    inputs: Iterable[str], outputs: Iterable[str], scratch: dict[str, int], facts: DeviceFacts
+) -> tuple[Buffer, ...]:
+    """The arrays' sizes are left open and scratch is rounded up, so many shapes have one plan."""
+
+    def ample(size: int) -> int:
+        return max(min(1 << (size - 1).bit_length(), facts.max_buffer_bytes), size, _LEAST_SCRATCH)
+
     return (
-        Buffer("src", src * s.channels * values.src.itemsize, Role.INPUT),
-        Buffer("dst", dst * s.channels * values.dst.itemsize, Role.OUTPUT),
+        *(Buffer(name, 0, Role.INPUT) for name in inputs),
+        *(Buffer(name, 0, Role.OUTPUT) for name in outputs),
+        *(Buffer(name, ample(size), Role.SCRATCH) for name, size in scratch.items()),
     )
 
 

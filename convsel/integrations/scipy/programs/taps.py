@@ -1,6 +1,7 @@
 """Direct sums: cl_kernels/arrays/taps.cl."""
 
 import math
+import struct
 from enum import IntEnum
 from functools import lru_cache
 from operator import add
@@ -9,12 +10,13 @@ import numpy as np
 
 from convsel.integrations.scipy.programs import shape
 from convsel.integrations.scipy.programs.shape import DType, Shape, Triple, Values
-from convsel.plan.plan import Argument, Buffer, Launch, Plan, Role, View
+from convsel.plan.plan import Argument, Launch, Plan, View
 from convsel.plan.sizes import ceil_div, even_piece, round_up
 from convsel.plan.steps import Array
 from convsel.problem.device_facts import DeviceFacts
 
-_RUN = 4
+_RUN, _TALL, _CHUNK = 4, 8, 512
+"""As in the kernels."""
 _WIDEST_BYTES = 8192
 """Of a block's rows. Long ones stream from memory best."""
 _PATCH_BYTES = 2**17
@@ -22,16 +24,19 @@ _PATCH_BYTES = 2**17
 _BLOCKS_PER_CORE = 4
 
 # Seconds of one core of a current CPU, and of a whole GPU.
-_VECTOR_TAP, _VECTOR_MOVED, _ROW = 0.45e-9, 3e-9, 25e-9
+_VECTOR_TAP, _VECTOR_MOVED, _ROW = 1e-9, 8e-9, 50e-9
 _GPU_TAP = 1e-12
+_DENSE_SHARE = 0.55
+"""Of a tap's time, where loads are shared."""
 
 
 class Order(IntEnum):
-    """How products are added. All but the first give the bits of SciPy's loops."""
+    """How products are added. IN_ORDER and PAIRED give the bits of SciPy's loops."""
 
     FUSED = 0
     IN_ORDER = 1
     PAIRED = 2
+    DENSE = 3
 
 
 @lru_cache(64)
@@ -45,11 +50,16 @@ def _block(s: Shape, facts: DeviceFacts, real: DType) -> tuple[Triple, Triple]:
     room = max(min(_PATCH_BYTES // real.itemsize, share), 1)
     width = even_piece(outputs[2], min(_WIDEST_BYTES // real.itemsize, room), _RUN * lanes)
     rows = max(room // width, 1)
-    height = even_piece(outputs[1], max(math.isqrt(4 * rows) if halo[0] else rows, 2 * halo[1], 1))
+    tallest = max(math.isqrt(4 * rows) if halo[0] else rows, 2 * halo[1], 1)
+    height = even_piece(outputs[1], tallest, _TALL if halo[1] else 1)
     depth = even_piece(outputs[0], max(rows // height, 2 * halo[0], 1))
     # An odd number of vectors spreads a column of taps over the cache's sets.
     pitch = (round_up(width + halo[2], lanes) // lanes | 1) * lanes
     return (depth, height, width), (depth + halo[0], height + halo[1], pitch)
+
+
+def _shares_loads(s: Shape) -> bool:
+    return s.kernel[1] > 1 and s.outputs[1] >= _TALL and math.prod(s.kernel) <= _CHUNK
 
 
 def seconds(s: Shape, facts: DeviceFacts, real: DType, taps: int) -> float:
@@ -57,33 +67,27 @@ def seconds(s: Shape, facts: DeviceFacts, real: DType, taps: int) -> float:
     if facts.kind != "cpu":
         return s.images * math.prod(s.elements(s.outputs)) * taps * _GPU_TAP
     (step, extent), lanes = _block(s, facts, real), shape.lanes_of(facts, real)
-    block = math.prod(step) / lanes * taps * _VECTOR_TAP
+    dense = taps == math.prod(s.kernel) and _shares_loads(s)
+    vectors = step[0] * min(step[1], s.outputs[1]) * step[2] / lanes
+    block = vectors * taps * _VECTOR_TAP * (_DENSE_SHARE if dense else 1)
     block += extent[0] * extent[1] * (_ROW + extent[2] / lanes * _VECTOR_MOVED)
     return ceil_div(s.images * s.blocks(step), facts.compute_units) * block
 
 
-def plan(s: Shape, values: Values, facts: DeviceFacts) -> Plan:
-    """Its inputs are the source and both lists of `listed`."""
+def plan(s: Shape, values: Values, facts: DeviceFacts) -> tuple[Plan, list[Array]]:
+    """And the start of its `taps`. Its inputs are the source and both lists of `listed`."""
     (step, extent), cpu = _block(s, facts, values.real), facts.kind == "cpu"
-    blocks, real_bytes = s.images * s.blocks(step), values.real.itemsize
-    slots = min(blocks, facts.compute_units) if cpu else s.src_images
-    (src, dst), most = shape.ends(s, values), 2 * math.prod(s.kernel)
-    buffers = (
-        src,
-        Buffer("weights", s.kernels * most * real_bytes, Role.INPUT),
-        Buffer("taps", 4 * (2 + most), Role.INPUT),
-        dst,
-        Buffer("patches", slots * math.prod(extent) * real_bytes, Role.SCRATCH),
-    )
+    slots = min(s.images * s.blocks(step), facts.compute_units) if cpu else s.src_images
+    patches = {"patches": slots * math.prod(extent) * values.real.itemsize}
+    buffers = shape.buffers(("src", "weights", "taps"), ("dst",), patches, facts)
     own = shape.program("taps", facts, values.real)
     arguments: dict[str, Argument] = {each.name: View(each.name) for each in buffers}
-    arguments["given"] = shape.job(s, values, step, extent)
-    if cpu:
-        launch = Launch(own, "correlate", arguments | {"blocks": blocks}, (slots,), shares=True)
-        return Plan(buffers, (), (launch,))
     counts = {"stage": slots * math.prod(extent), "correlate": s.images * math.prod(step)}
-    launches = (shape.each(own, name, facts, n, **arguments) for name, n in counts.items())
-    return Plan(buffers, (), tuple(launches))
+    launches = [Launch(own, "correlate", arguments, (slots,), shares=True)]
+    if not cpu:
+        launches = [shape.each(own, name, facts, n, **arguments) for name, n in counts.items()]
+    head = shape.job(s, values, step, extent) + struct.pack("=3i", *s.kernel)
+    return Plan(buffers, (), tuple(launches)), [np.frombuffer(head, np.int32)]
 
 
 @lru_cache(8)
@@ -93,12 +97,14 @@ def _distances(s: Shape, facts: DeviceFacts, real: DType) -> Array:
 
 
 def listed(
-    s: Shape, facts: DeviceFacts, weights: Array, order: Order, skips_zeros: bool, one_axis: bool
+    s: Shape, facts: DeviceFacts, head: Array, weights: Array, order: Order, skips_zeros: bool
 ) -> tuple[Array, Array]:
-    """The buffers `weights` and `taps`. `one_axis` asks for the order of `correlate1d`."""
+    """The buffers `weights` and `taps`. The order is `correlate`'s if zeros are skipped, and
+    otherwise `correlate1d`'s.
+    """
     distances, weights = _distances(s, facts, weights.dtype), weights.ravel()
     count = len(distances)
-    if order is not Order.FUSED and one_axis:
+    if order is not Order.FUSED and not skips_zeros:
         middle, sign = count // 2, _symmetry(weights)
         taps = np.roll(np.arange(middle + 1 if sign else count), 1)
         if sign:
@@ -113,9 +119,9 @@ def listed(
         count = len(taps)
         if count:  # a buffer cannot be empty
             weights, distances = weights[taps], distances[taps]
-    table = np.empty(2 + len(distances), np.int32)
-    table[0], table[1], table[2:] = count, order, distances
-    return weights, table
+    elif order is Order.FUSED and _shares_loads(s):
+        order = Order.DENSE
+    return weights, np.concatenate([head, (count, order), distances], dtype=np.int32)
 
 
 def _symmetry(weights: Array) -> int:

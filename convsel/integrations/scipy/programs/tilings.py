@@ -21,8 +21,8 @@ _MOST_HELD = 2**29
 """The bytes of the blocks that a CPU's cores work in."""
 
 # Seconds of one core of a current CPU, for a complex vector unless the name says otherwise.
-_STAGE, _PASSES, _FOLD, _BEYOND_CORE, _BEYOND_CACHE = 1.5e-9, 9e-9, 2e-9, 9e-9, 25e-9
-_ROW, _LAUNCH = 60e-9, 12e-6
+_STAGE, _PASSES, _FOLD, _BEYOND_CORE, _BEYOND_CACHE = 3e-9, 40e-9, 6e-9, 25e-9, 40e-9
+_ROW, _LAUNCH = 150e-9, 25e-6
 _GPU_BYTE, _GPU_LAUNCH = 2e-12, 5e-6
 
 
@@ -67,8 +67,8 @@ def _useful(taps: int, outputs: int, unit: int) -> list[int]:
 
 def _extents(s: Shape, lanes: int) -> Iterator[tuple[Triple, bool]]:
     if lanes > 1 and s.kernel[:2] == (1, 1):
-        size = max(lanes * lanes, 1 << (s.kernel[2] - 1).bit_length())
-        enough = min(s.outputs[2] + s.kernel[2] - 1, max(16 * s.kernel[2], 8192))
+        size = max(lanes * lanes, 1 << (s.spans[2] - 1).bit_length())
+        enough = min(s.elements(s.outputs)[2] + s.spans[2] - 1, max(16 * s.spans[2], 8192))
         while True:
             height = 1 << (size.bit_length() - 1) // 2
             yield (1, height, size // height), True
@@ -77,7 +77,9 @@ def _extents(s: Shape, lanes: int) -> Iterator[tuple[Triple, bool]]:
             size *= 2
     sides = (
         [1] if taps == unit == 1 else _useful(taps, outputs, unit)
-        for taps, outputs, unit in zip(s.kernel, s.outputs, (1, lanes, lanes), strict=True)
+        for taps, outputs, unit in zip(
+            s.spans, s.elements(s.outputs), (1, lanes, lanes), strict=True
+        )
     )
     yield from (
         (each, False) for each in product(*sides) if lanes == 1 or max(each) <= _LONGEST_SIDE
@@ -88,16 +90,17 @@ def _extents(s: Shape, lanes: int) -> Iterator[tuple[Triple, bool]]:
 def best_tiling(s: Shape, facts: DeviceFacts, real: DType) -> Tiling | None:
     """The one with the least estimate, if a buffer holds any."""
     lanes, units, found = lanes_of(facts, real), facts.compute_units, []
+    spans, outputs = s.spans, s.elements(s.outputs)
     for extent, folded in _extents(s, lanes):
         size = extent[0] * extent[1] * extent[2]
         held = 2 * size * real.itemsize
         if 2 * held * s.kernels > facts.max_buffer_bytes:
             continue
         sides = (1, 1, size) if folded else extent
-        step = tuple(
-            [min(n - k + 1, o) for n, k, o in zip(sides, s.kernel, s.outputs, strict=True)]
+        step = tuple([min(n - k + 1, o) for n, k, o in zip(sides, spans, outputs, strict=True)])
+        pairs = s.kernels * ceil_div(
+            s.images // s.kernels * math.prod(map(ceil_div, outputs, step)), 2
         )
-        pairs = s.kernels * ceil_div(s.images // s.kernels * s.blocks(step), 2)
         stages = _stages(extent[0]) + _stages(extent[1]) + _stages(extent[2])
         if facts.kind != "cpu":
             moved = (2 * pairs + s.kernels) * held * (stages + 1)

@@ -12,40 +12,53 @@ from convsel.integrations.scipy.programs import shape
 from convsel.integrations.scipy.programs.shape import DType, Shape, Triple, Values
 from convsel.integrations.scipy.programs.tilings import Tiling, best_tiling
 from convsel.methods.fft.planes import frequencies, radices, roots_of_unity
-from convsel.plan.plan import Argument, Buffer, Launch, Plan, Role, View
+from convsel.plan.plan import Argument, Launch, Plan, View
 from convsel.plan.sizes import Rounds, ceil_div
+from convsel.plan.steps import Array
 from convsel.problem.device_facts import DeviceFacts
 
 _CPU_ROUND_BYTES, _GPU_ROUND_BYTES = 2**24, 2**27
 _ACROSS_PLANES, _ALONG_ROWS, _STORE_ROWS = (2, 4), 3, 6
 
 
-def plan(s: Shape, values: Values, facts: DeviceFacts) -> Plan:
-    """Its inputs are the source and the kernels, and its outputs `dst` and the flag `spoilt`."""
+def plan(s: Shape, values: Values, facts: DeviceFacts) -> tuple[Plan, list[Array]]:
+    """And the tables that are its last inputs, after the source and the `spread` kernels.
+
+    Its outputs are `dst` and the flag `spoilt`.
+    """
     real, tiling = values.real, best_tiling(s, facts, values.real)
-    assert tiling and s.channels == 1
-    kernels = Shape(s.kernel, (1, 1, 1), (0, 0, 0), s.kernel, 1, *[s.kernels] * 3)
-    jobs = (
-        shape.job(kernels, Values(real, real, real), s.kernel, tiling.extent),
+    assert tiling
+    kernels = Shape(s.spans, (1, 1, 1), (0, 0, 0), s.spans, 1, *[s.kernels] * 3)
+    jobs = [
+        shape.job(kernels, Values(real, real, real), s.spans, tiling.extent),
         shape.job(s, values, tiling.step, tiling.extent),
-    )
-    launches, scratch = (_on_cpu if facts.kind == "cpu" else _on_gpu)(s, tiling, jobs, facts, real)
+    ]
+    if facts.kind == "cpu":
+        lanes = shape.lanes_of(facts, real)
+        jobs[0] += _transform(tiling, s.spans[2], lanes)
+        jobs[1] += _transform(tiling, tiling.extent[2], lanes)
+    launches, scratch = (_on_cpu if facts.kind == "cpu" else _on_gpu)(s, tiling, facts, real)
     scratch["gains"] = s.kernels * math.prod(tiling.extent)
-    src, dst = shape.ends(s, values)
+    scratch = {name: 2 * real.itemsize * count for name, count in scratch.items()}
+    buffers = shape.buffers(("src", "kernels", "jobs", "roots"), ("dst", "spoilt"), scratch, facts)
     roots = _roots(tiling.extent, tiling.folded * shape.lanes_of(facts, real), real)
-    buffers = (
-        src,
-        Buffer("kernels", s.kernels * math.prod(s.kernel) * real.itemsize, Role.INPUT),
-        dst,
-        Buffer("spoilt", 4, Role.OUTPUT),
-        Buffer("roots", len(roots), Role.CONSTANT, roots),
-        *(Buffer(name, 2 * real.itemsize * n, Role.SCRATCH) for name, n in scratch.items()),
-    )
-    return Plan(buffers, (), tuple(launches))
+    return Plan(buffers, (), tuple(launches)), [
+        np.frombuffer(b"".join(jobs), np.uint8).copy(),
+        roots,
+    ]
+
+
+def spread(s: Shape, weights: Array) -> Array:
+    """The kernels with zeros between their columns, where the other channels lie."""
+    if s.channels == 1:
+        return weights
+    wide = np.zeros((s.kernels, *s.spans), weights.dtype)
+    wide[..., :: s.channels] = weights.reshape(s.kernels, *s.kernel)
+    return wide
 
 
 @lru_cache(16)
-def _roots(extent: Triple, folded_lanes: int, real: DType) -> bytes:
+def _roots(extent: Triple, folded_lanes: int, real: DType) -> Array:
     parts = [roots_of_unity(length) for length in extent]
     if folded_lanes:
         _, height, width = extent
@@ -53,7 +66,7 @@ def _roots(extent: Triple, folded_lanes: int, real: DType) -> bytes:
         coarse = np.exp(1j * np.outer(np.arange(0, width, folded_lanes), angles))
         fine = np.outer(angles, np.arange(folded_lanes))
         parts += [coarse.view(np.float64).ravel(), np.hstack([np.cos(fine), np.sin(fine)]).ravel()]
-    return np.concatenate(parts).astype(real).tobytes()
+    return np.concatenate(parts).astype(real)
 
 
 def _axes(extent: Triple) -> Iterator[tuple[int, int]]:
@@ -61,29 +74,32 @@ def _axes(extent: Triple) -> Iterator[tuple[int, int]]:
     return zip(extent, accumulate(extent, initial=0), strict=False)
 
 
-def _on_cpu(
-    s: Shape, tiling: Tiling, jobs: tuple[bytes, bytes], facts: DeviceFacts, real: DType
-) -> tuple[list[Launch], dict[str, int]]:
-    """The launches, and the complex values of their scratch."""
-    own, lanes = shape.program("fft_cpu", facts, real), shape.lanes_of(facts, real)
-    (depth, height, width), units = tiling.extent, facts.compute_units
-    block = depth * (width // lanes * (height + 1) | 1) * lanes
+def _transform(tiling: Tiling, columns: int, lanes: int) -> bytes:
+    """The kernel's `Transform`, for a source that has values in the first `columns` of a block."""
     axes = [
         value
         for size, first_root in _axes(tiling.extent)
         for value in (size, sum(r << 4 * i for i, r in enumerate(radices(size))), first_root)
     ]
+    held = [tiling.extent[2]] * 2 if tiling.folded else [columns, tiling.step[2]]
+    return struct.pack("=12i", *axes, tiling.folded, *(ceil_div(count, lanes) for count in held))
+
+
+def _on_cpu(
+    s: Shape, tiling: Tiling, facts: DeviceFacts, real: DType
+) -> tuple[list[Launch], dict[str, int]]:
+    """The launches, and the complex values of their scratch."""
+    own, lanes = shape.program("fft_cpu", facts, real), shape.lanes_of(facts, real)
+    (depth, height, width), units = tiling.extent, facts.compute_units
+    block = depth * (width // lanes * (height + 1) | 1) * lanes
     launches, slots = [], 1
-    for packing, given, total, shared in (
-        (True, jobs[0], s.kernels, tiling.shared_kernels),
-        (False, jobs[1], tiling.pairs, tiling.shared),
+    for packing, total, shared in (
+        (1, s.kernels, tiling.shared_kernels),
+        (0, tiling.pairs, tiling.shared),
     ):
-        columns = (s.kernel[2] if packing else width, tiling.step[2])
-        strips = [ceil_div(width if tiling.folded else count, lanes) for count in columns]
         common: dict[str, Argument] = {"src": View("kernels" if packing else "src")}
         common |= {n: View(n) for n in ("dst", "spoilt", "blocks", "lines", "gains", "roots")}
-        transform = struct.pack("=3i3i3i4i", *axes, tiling.folded, packing, *strips)
-        common |= {"given": given, "transform": transform}
+        common |= {"tasks": View("jobs"), "packing": packing}
         last = _ALONG_ROWS if packing else _STORE_ROWS
         passes, rounds = [(0, last)], Rounds(total, total)
         if shared:
@@ -94,13 +110,13 @@ def _on_cpu(
         for first, pairs in rounds.spans():
             for first_pass, last_pass in passes:
                 span = {"first_pass": first_pass, "last_pass": last_pass}
-                arguments = common | span | {"first": first, "pairs": pairs}
+                arguments = common | span | {"first": first, "pairs": pairs * shared}
                 launches.append(Launch(own, "run_passes", arguments, (cores,), shares=True))
     return launches, {"blocks": slots * block, "lines": units * width * lanes}
 
 
 def _on_gpu(
-    s: Shape, tiling: Tiling, jobs: tuple[bytes, bytes], facts: DeviceFacts, real: DType
+    s: Shape, tiling: Tiling, facts: DeviceFacts, real: DType
 ) -> tuple[list[Launch], dict[str, int]]:
     own, size = shape.program("fft_gpu", facts, real), math.prod(tiling.extent)
     blocks, gains, spoilt = View("blocks"), View("gains"), View("spoilt")
@@ -118,20 +134,18 @@ def _on_gpu(
             ends |= {"butterflies": count, **stage, "inverse": int(inverse)}
             yield shape.each(own, "transform", facts, count, **ends)
 
-    def on_pairs(kernel: str, job: bytes, first: int, pairs: int, **ends: Argument) -> Launch:
-        ends |= {"given": job, "first": first, "pairs": pairs}
+    def on_pairs(kernel: str, first: int, pairs: int, **ends: Argument) -> Launch:
+        ends |= {"given": View("jobs"), "first": first, "pairs": pairs}
         return shape.each(own, kernel, facts, pairs * size, **ends)
 
     launches = [
-        on_pairs(
-            "load_pairs", jobs[0], 0, s.kernels, src=View("kernels"), blocks=gains, spoilt=spoilt
-        ),
+        on_pairs("load_pairs", 0, s.kernels, src=View("kernels"), blocks=gains, spoilt=spoilt),
         *transform(gains, s.kernels, False),
     ]
     room = min(_GPU_ROUND_BYTES, facts.max_buffer_bytes)
     rounds = Rounds.within(room, tiling.pairs, 2 * real.itemsize * size)
     for first, pairs in rounds.spans():
-        span = jobs[1], first, pairs
+        span = first, pairs
         launches += [
             on_pairs("load_pairs", *span, src=View("src"), blocks=blocks, spoilt=None),
             *transform(blocks, pairs, False),
