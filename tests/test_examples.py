@@ -37,3 +37,10 @@ def test_fine_tuning_follows_pytorchs_loss(device, tmp_path):
     output = run("fine_tune.py", "--steps", "20", "--out", tmp_path / "losses.png")
     first, last = map(float, re.search(r"convsel: loss (\S+) to (\S+)", output).groups())
     assert last < first / 2 and float(re.search(r"at most (\S+);", output)[1]) < 1e-2
+
+
+def test_deblur(device, tmp_path):
+    output = run("deblur.py", "--rounds", "10", "--out", tmp_path / "deblur.png")
+    _, blurred, by_scipy, by_convsel = map(float, re.findall(r"RMS error (\S+)", output))
+    assert by_convsel < 0.9 * blurred and by_convsel == pytest.approx(by_scipy, abs=2e-4)
+    assert device.name in output and (tmp_path / "deblur.png").stat().st_size > 100_000

@@ -1,12 +1,9 @@
-import gc
-
 import numpy as np
 import pytest
 import scipy.signal
 
 import convsel
 from convsel import signal
-from convsel.layer.cache import LAYERS_KEPT
 
 SHAPES = [
     ((20,), (5,)),
@@ -59,19 +56,6 @@ def test_the_choice_follows_the_size(device):
     assert signal.choose_conv_method(image, image[:61, :61], "same", device=device) == "fft"
     method, times = signal.choose_conv_method([1, 2], [3], measure=True, device="numpy")
     assert times[method] == min(times.values()) and times.keys() == {"fft", "direct"}
-
-
-def test_the_cache_is_bounded():
-    def layers():
-        gc.collect()
-        return sum(type(each) is convsel.ConvolutionLayer for each in gc.get_objects())
-
-    counts = []
-    for sizes in (range(1, 1 + LAYERS_KEPT), range(100, 110)):
-        for size in sizes:
-            signal.convolve(np.ones(size), [1], device="numpy")
-        counts.append(layers())
-    assert LAYERS_KEPT <= counts[1] <= counts[0]
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def best_tiling(s: Shape, facts: DeviceFacts, real: DType) -> Tiling | None:
         element += passes / 3 * _BEYOND_CORE * core_misses(1.5 * held)
         element += passes / 3 * _BEYOND_CACHE * shared_misses((units + 1) * held)
         alone = size / lanes * element + extent[0] * extent[1] * _ROW
-        together = (alone + size / lanes * _BEYOND_CORE) / units
+        together = (1.2 * alone + size / lanes * _BEYOND_CORE) / units
         own = []
         for count, share, launches in ((pairs, 1, 2 * passes - 1), (s.kernels, 0.5, passes)):
             apart = share * alone * ceil_div(count, units)
