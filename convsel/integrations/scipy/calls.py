@@ -35,6 +35,6 @@ def too_small(seconds: float, device: DeviceLike) -> str | None:
 
 
 def call_of(c: Correlation, device: DeviceLike, peer: float, only: str | None = None) -> Call | str:
-    """The call, or why it is left to SciPy."""
-    route = choice.choose(c, device, peer, only)
+    """The call, or why it is left to SciPy, which would take `peer` seconds on real values."""
+    route = choice.choose(c, device, peer * (2 if c.dtype.kind == "c" else 1), only)
     return route if isinstance(route, str) else Call(c, route)

@@ -86,8 +86,7 @@ def _is_integer(value: Any) -> bool:
 def _call(c: Correlation | str, output: Any, device: DeviceLike, peer: float) -> Call | str:
     if isinstance(c, str):
         return c
-    parts = (1 + (c.x.dtype.kind == "c")) * (1 + (c.w.dtype.kind == "c"))
-    call = call_of(c, device, parts * peer)
+    call = call_of(c, device, peer)
     return (
         call._replace(out=output) if isinstance(call, Call) and type(output) is np.ndarray else call
     )

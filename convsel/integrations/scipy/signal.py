@@ -117,7 +117,7 @@ def choose_conv_method(
     in1: ArrayLike,
     in2: ArrayLike,
     mode: Any = "full",
-    measure: bool = False,
+    measure: Any = False,
     *,
     device: DeviceLike = None,
 ) -> Any:

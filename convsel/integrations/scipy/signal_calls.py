@@ -31,8 +31,13 @@ _PRODUCT_1D, _OUTPUT_1D, _UNROLLED_PRODUCT_1D, _MOST_UNROLLED = 1e-10, 8e-9, 4e-
 
 
 def _by_fft(a: Array, b: Array) -> float:
-    full = math.prod([m + n - 1 for m, n in zip(a.shape, b.shape, strict=False)])
-    return _FFT_START + full * _FFT_VALUE
+    return _transforming([m + n - 1 for m, n in zip(a.shape, b.shape, strict=False)], a, b)
+
+
+def _transforming(sizes: list[int], a: Array, b: Array) -> float:
+    single = a.dtype.char in "fF" and b.dtype.char in "fF"
+    dearer = (0.6 + 0.4 * min(len(sizes), 3)) * (1 if single else 1.5)
+    return _FFT_START + math.prod(sizes) * _FFT_VALUE * dearer
 
 
 def _directly(a: Array, b: Array, mode: str) -> float:
@@ -97,7 +102,7 @@ def transformed(a: Array, b: Array, mode: str, axes: Any, device: DeviceLike) ->
         kept[axis] = 0, max(a.shape[axis], b.shape[axis])
     kinds = (each.dtype if each.dtype.kind in "fc" else np.float64 for each in (a, b))
     own = _correlation(a, b, kept, np.result_type(*kinds, np.float32), convolved)
-    return call_of(own, device, _FFT_START + math.prod(_spans(own)) * _FFT_VALUE)
+    return call_of(own, device, _transforming(_spans(own), a, b))
 
 
 def _spans(c: Correlation) -> list[int]:
@@ -148,15 +153,15 @@ def in_plane(
 
 def _plain_fill(value: Any, dtype: DType, src: DType) -> complex | None:
     """The value as the result's type holds it, unless SciPy would refuse or wrap it."""
-    if not isinstance(value, int | float | complex | np.number) or not abs(value) < 2**53:
+    if not isinstance(value, int | float | complex | np.number):
         return None
-    if np.iscomplexobj(value):
-        return complex(value) if src.kind == "c" else None
-    if dtype.kind in "iu" and not (
-        value % 1 == 0 and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
-    ):
+    fill = complex(value)
+    if not abs(fill) < 2**53 or (np.iscomplexobj(value) and src.kind != "c"):
         return None
-    return float(value.real)
+    if dtype.kind not in "iu":
+        return fill
+    fits = np.iinfo(dtype).min <= fill.real <= np.iinfo(dtype).max
+    return fill if fits and fill.real % 1 == 0 else None
 
 
 def _conjugate(array: Array) -> Array:

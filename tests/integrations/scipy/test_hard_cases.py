@@ -58,7 +58,7 @@ def test_counts_by_fft_are_exact(device):
     assert_array_equal(signal.convolve(mask, window), expected, strict=True)
 
 
-def test_integers_too_large_for_fft_stay_exact(device):
+def test_integers_too_large_for_fft_stay_exact(eager):
     x, w = ((random(n) * 2**20).astype(np.int64) for n in (30_000, 500))
     assert explain(signal.convolve, x, w, method="fft").method == "direct"
     assert_array_equal(signal.convolve(x, w, method="fft"), np.convolve(x, w), strict=True)

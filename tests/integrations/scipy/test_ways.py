@@ -13,7 +13,7 @@ from convsel.scipy import explain, ndimage, signal
 IMAGE, VOLUME = (600, 800), (64, 64, 64)
 USUAL = [
     (signal.convolve, (10**6,), (301,), {}),
-    (signal.correlate, IMAGE, IMAGE, {}),
+    (signal.correlate, IMAGE, (200, 300), {}),
     (signal.fftconvolve, (*IMAGE, 3), (5, 5, 1), {"mode": "same"}),
     (signal.fftconvolve, (1, 50_000), (16, 101), {"axes": -1}),
     (signal.fftconvolve, (4, 1, 100, 100), (1, 5, 9, 9), {"axes": (2, 3)}),

@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 import numpy as np
 import scipy
 
+from convsel.errors import DeviceError
 from convsel.integrations.scipy.engine import pieces
 from convsel.integrations.scipy.engine.arithmetic import arithmetic_of
 from convsel.integrations.scipy.engine.correlation import Correlation, Geometry
@@ -43,7 +44,13 @@ def choose(c: Correlation, device: DeviceLike, peer: float, only: str | None = N
         return f"no device gives {c.dtype}"
     if len(c.geometry.size) > MOST_AXES and len(convolved_axes(c.geometry)) > MOST_AXES:
         return f"more than {MOST_AXES} axes are convolved"
-    if (found := find_device(device)) is NUMPY:
+    try:
+        found = find_device(device)
+    except DeviceError as error:
+        if device is not None:
+            raise
+        return str(error)  # as in a worker that was forked, where SciPy still runs
+    if found is NUMPY:
         return "the device is numpy"
     if isinstance(arithmetic := arithmetic_of(c), str):
         return arithmetic
@@ -55,7 +62,7 @@ def choose(c: Correlation, device: DeviceLike, peer: float, only: str | None = N
     most = min(pieces.MOST_ELEMENTS, facts.max_buffer_bytes // 16)
     used = int(np.count_nonzero(c.w)) if c.skips_zeros else math.prod(c.geometry.taps)
     seconds, method, first = min(
-        _estimate(c.geometry, method, facts, real, used * (1 + order), most)
+        _estimate(c.geometry, method, facts, real, used * (1 + order), most, c.among_zeros)
         for method, real in reals.items()
         if method == only or only not in reals
     )
@@ -65,7 +72,8 @@ def choose(c: Correlation, device: DeviceLike, peer: float, only: str | None = N
     outputs = math.prod(c.geometry.outputs)
     seconds = parts * (seconds + START_SECONDS) + (parts - 1) * outputs * _COPY_SECONDS
     seconds += (c.x.nbytes + outputs * c.dtype.itemsize) * _BYTE_SECONDS[facts.kind]
-    if seconds > peer:
+    bounds_memory = math.prod(c.geometry.size) > most or outputs > most
+    if seconds > peer and not bounds_memory:
         return f"SciPy is as quick: about {peer * 1e3:.2g} ms against {seconds * 1e3:.2g}"
     if order and not _adds_as_scipy_does(found):
         return f"SciPy and {found.name} round a sum of products differently"
@@ -79,10 +87,10 @@ def _facts_of(device: Device) -> DeviceFacts:
 
 @lru_cache(128)
 def _estimate(
-    g: Geometry, method: str, facts: DeviceFacts, real: DType, products: int, most: int
+    g: Geometry, method: str, facts: DeviceFacts, real: DType, products: int, most: int, zeros: bool
 ) -> tuple[float, str, Geometry]:
     first = pieces.first_piece(g, method, most)
-    layout, terms = layout_of(first, method), math.prod(map(ceil_div, g.taps, first.taps))
+    layout, terms = layout_of(first, method, zeros), math.prod(map(ceil_div, g.taps, first.taps))
     if method == "fft":
         tiling = best_tiling(layout.shape, facts, real)
         seconds = tiling.seconds if tiling else math.inf

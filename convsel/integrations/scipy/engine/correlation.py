@@ -26,6 +26,12 @@ class Geometry(NamedTuple):
             return self.kernel
         return tuple([1 if axis in self.bank else n for axis, n in enumerate(self.kernel)])
 
+    @property
+    def is_beside_input(self) -> bool:
+        """Whether every window lies wholly in the border."""
+        axes = zip(self.size, self.taps, self.before, self.outputs, strict=True)
+        return any(not -size < before < n + taps - 1 for size, taps, before, n in axes)
+
     def is_batch(self, axis: int) -> bool:
         """Whether an axis only repeats the same work."""
         same = self.size[axis] == self.outputs[axis] and not self.before[axis]
@@ -47,3 +53,8 @@ class Correlation(NamedTuple):
     """Whether an integer result is a truncated sum of doubles, as in `scipy.ndimage`."""
     skips_zeros: bool = False
     """Whether a weight of zero hides a NaN, as in `scipy.ndimage.correlate`."""
+
+    @property
+    def among_zeros(self) -> bool:
+        """Whether the input is zero beyond its edges."""
+        return self.border is Border.ZEROS and not self.fill

@@ -41,7 +41,7 @@ def convolved_axes(g: Geometry) -> list[int]:
 
 
 @lru_cache(64)
-def layout_of(g: Geometry, method: str) -> Layout:
+def layout_of(g: Geometry, method: str, zeros: bool) -> Layout:
     """Axes move, which costs a copy, only where the kernels cannot take them in place."""
     convolved = convolved_axes(g)
     groups: list[list[int]] = []  # neighbouring batch axes count as one
@@ -83,7 +83,7 @@ def layout_of(g: Geometry, method: str) -> Layout:
     order += [axis for axis in range(len(g.size)) if axis not in order]
     stretched = tuple([g.kernel[a] if a in g.bank else n for a, n in enumerate(g.size)])
     return Layout(
-        shape,
+        shape._replace(zeros=zeros),
         tuple(order) if moving != sorted(moving) else None,
         stretched if 1 < own < kernels else None,
     )

@@ -51,7 +51,7 @@ def first_piece(g: Geometry, method: str, most: int) -> Geometry:
         else:
             break
     kernel = tuple([outputs[axis] if axis in g.bank else taps[axis] for axis in axes])
-    if (kernel, tuple(outputs)) == (g.kernel, g.outputs):
+    if (kernel, tuple(outputs)) == (g.kernel, g.outputs) and math.prod(g.size) <= most:
         return g
     size = tuple(map(min, g.size, spans(most)))
     return Geometry(size, kernel, g.before, tuple(outputs), g.bank)

@@ -70,6 +70,8 @@ class Route(NamedTuple):
             )
             term = np.empty_like(total)
             for each in terms:
+                if c.among_zeros and each.geometry.is_beside_input:
+                    continue
                 self._by_parts(each._replace(dtype=total.dtype), term)
                 with np.errstate(invalid="ignore"):
                     total += term
@@ -116,12 +118,12 @@ class Route(NamedTuple):
 
     def _once(self, c: Correlation, out: Array) -> bool:
         """One run of a plan. False if a transform gave values that are not finite."""
-        layout, real = layout_of(c.geometry, self.method), self.real
+        layout, real = layout_of(c.geometry, self.method, c.among_zeros), self.real
         x, weights = layout.source(c.x), np.asarray(layout.arranged(c.w), real, order="C")
         if x.dtype == _BOOL:
             x = x.view(np.uint8)
         elif x.dtype not in STORED or x.dtype.itemsize > real.itemsize:
-            x = x.astype(x.dtype.newbyteorder("=") if x.dtype.kind in "iu" else real)
+            x = x.astype(x.dtype.newbyteorder("=") if x.dtype.kind in "iu" else real, copy=False)
         flags = out.flags
         in_place = flags.c_contiguous and flags.aligned and not layout.order
         y = (

@@ -34,6 +34,8 @@ class Shape(NamedTuple):
     images: int = 1
     src_images: int = 1
     kernels: int = 1
+    zeros: bool = False
+    """Whether the input is zero beyond its edges."""
 
     def elements(self, sizes: Triple) -> Triple:
         """Some sizes, with x in elements."""

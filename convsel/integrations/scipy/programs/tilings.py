@@ -51,53 +51,68 @@ def _stages(length: int) -> float:
     return sum(1.3 if radix in (5, 7) else 1 if radix == 8 else 0.8 for radix in radices(length))
 
 
-def _useful(taps: int, outputs: int, unit: int) -> list[int]:
-    """The lengths that waste least, among those that are not far longer than the kernel."""
-    lengths = _lengths(unit)
-    first = bisect.bisect_left(lengths, taps)
-    last = bisect.bisect_left(lengths, min(outputs + taps - 1, max(8 * taps, 16 * unit)))
+class _Side(NamedTuple):
+    """An axis, in elements."""
 
-    def work(length: int) -> float:
-        return ceil_div(outputs, length - taps + 1) * length * math.sqrt(length + 8 * taps)
+    span: int
+    outputs: int
+    whole: int
+    """The length that gives all outputs at once."""
 
-    own = lengths[first : last + 1]
-    least = min(own, key=lambda length: ceil_div(outputs, length - taps + 1) * length)
-    return list({*sorted(own, key=work)[:_CHOICES_PER_AXIS], least, own[-1]})
+    def step(self, length: int) -> int:
+        return self.outputs if length >= self.whole else length - self.span + 1
+
+    def useful(self, unit: int) -> list[int]:
+        """The lengths that waste least, among those that are not far longer than the kernel."""
+        lengths = _lengths(unit)
+        first = bisect.bisect_left(lengths, self.span)
+        last = bisect.bisect_left(lengths, min(self.whole, max(8 * self.span, 16 * unit)))
+        filled = {n: ceil_div(self.outputs, self.step(n)) * n for n in lengths[first : last + 1]}
+        best = sorted(filled, key=lambda n: filled[n] * math.sqrt(n + 8 * self.span))
+        return list({*best[:_CHOICES_PER_AXIS], min(filled, key=filled.__getitem__), lengths[last]})
 
 
-def _extents(s: Shape, lanes: int) -> Iterator[tuple[Triple, bool]]:
-    if lanes > 1 and s.kernel[:2] == (1, 1):
-        size = max(lanes * lanes, 1 << (s.spans[2] - 1).bit_length())
-        enough = min(s.elements(s.outputs)[2] + s.spans[2] - 1, max(16 * s.spans[2], 8192))
+def _sides(s: Shape) -> list[_Side]:
+    """Among zeros, a window that wraps around a block may land in its leading border."""
+    sides = []
+    for span, size, before, outputs in zip(
+        s.spans, *map(s.elements, (s.size, s.before, s.outputs)), strict=True
+    ):
+        plain = outputs + span - 1
+        wrapping = max(span, outputs, size + before, plain - before)
+        sides.append(_Side(span, outputs, min(plain, wrapping) if s.zeros else plain))
+    return sides
+
+
+def _extents(sides: list[_Side], lanes: int) -> Iterator[tuple[Triple, bool]]:
+    deep, tall, wide = sides
+    if lanes > 1 and deep.span == tall.span == 1:
+        size = max(lanes * lanes, 1 << (wide.span - 1).bit_length())
         while True:
             height = 1 << (size.bit_length() - 1) // 2
             yield (1, height, size // height), True
-            if size >= enough:
+            if size >= min(wide.whole, max(16 * wide.span, 8192)):
                 return
             size *= 2
-    sides = (
-        [1] if taps == unit == 1 else _useful(taps, outputs, unit)
-        for taps, outputs, unit in zip(
-            s.spans, s.elements(s.outputs), (1, lanes, lanes), strict=True
-        )
-    )
-    yield from (
-        (each, False) for each in product(*sides) if lanes == 1 or max(each) <= _LONGEST_SIDE
-    )
+    units = zip(sides, (1, lanes, lanes), strict=True)
+    for each in product(
+        *([1] if side.span == unit == 1 else side.useful(unit) for side, unit in units)
+    ):
+        if lanes == 1 or max(each) <= _LONGEST_SIDE:
+            yield each, False
 
 
 @lru_cache(64)
 def best_tiling(s: Shape, facts: DeviceFacts, real: DType) -> Tiling | None:
     """The one with the least estimate, if a buffer holds any."""
     lanes, units, found = lanes_of(facts, real), facts.compute_units, []
-    spans, outputs = s.spans, s.elements(s.outputs)
-    for extent, folded in _extents(s, lanes):
+    sides, outputs = _sides(s), s.elements(s.outputs)
+    for extent, folded in _extents(sides, lanes):
         size = extent[0] * extent[1] * extent[2]
         held = 2 * size * real.itemsize
         if 2 * held * s.kernels > facts.max_buffer_bytes:
             continue
-        sides = (1, 1, size) if folded else extent
-        step = tuple([min(n - k + 1, o) for n, k, o in zip(sides, spans, outputs, strict=True)])
+        step = tuple(map(_Side.step, sides, (1, 1, size) if folded else extent))
         pairs = s.kernels * ceil_div(
             s.images // s.kernels * math.prod(map(ceil_div, outputs, step)), 2
         )

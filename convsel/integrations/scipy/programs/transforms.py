@@ -28,7 +28,7 @@ def plan(s: Shape, values: Values, facts: DeviceFacts) -> tuple[Plan, list[Array
     """
     real, tiling = values.real, best_tiling(s, facts, values.real)
     assert tiling
-    kernels = Shape(s.spans, (1, 1, 1), (0, 0, 0), s.spans, 1, *[s.kernels] * 3)
+    kernels = Shape(s.spans, (1, 1, 1), (0, 0, 0), s.spans, 1, s.kernels, s.kernels, s.kernels)
     jobs = [
         shape.job(kernels, Values(real, real, real), s.spans, tiling.extent),
         shape.job(s, values, tiling.step, tiling.extent),
