@@ -10,6 +10,6 @@ __all__ = ["convolve", "convolve1d", "correlate", "correlate1d"]
 
 
 def __getattr__(name: str) -> Any:
-    if name.startswith("_"):
+    if name.startswith("__"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(scipy.ndimage, name)

@@ -8,7 +8,9 @@ import convsel
 from convsel.integrations.scipy.calls import Call
 from tests.integrations.scipy.eager import make_eager
 
-EXCLUDED = {}
+EXCLUDED = {
+    "test_fft_nan": "it expects the warning that a NaN has spread, and here it stays local",
+}
 """The tests that are not run, each with the reason."""
 
 OURS = {}

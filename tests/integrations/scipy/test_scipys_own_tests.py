@@ -10,16 +10,18 @@ import pytest
 from tests.cases import ROOT
 
 SUITES = {
-    "scipy.signal.tests.test_signaltools": "onvolve or orrelate or choose_conv",
-    "scipy.ndimage.tests.test_filters": "convolve or correlate",
+    "scipy.signal.tests.test_signaltools": "Test*Convolve* TestCorrelate*",
+    "scipy.ndimage.tests.test_filters": "TestNdimageFilters TestThreading",
 }
+"""The classes to collect. Collecting the others would take longer than running these."""
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("module", SUITES)
 def test_they_pass_and_use_the_device(device, module, tmp_path):
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--pyargs", module]
-    command += ["-k", f"({SUITES[module]}) and not deconvolve", "-m", "not slow and not xslow"]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=line", "--pyargs", module]
+    command += ["-k", "convolve or correlate or choose_conv", "-m", "not slow and not xslow"]
+    command += ["-o", f"python_classes={SUITES[module]}"]
     command += ["-p", "tests.integrations.scipy.in_place_of_scipy", "-p", "no:cacheprovider"]
     variables = os.environ | {"PYTHONPATH": str(ROOT)}
     result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
