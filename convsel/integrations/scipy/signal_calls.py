@@ -25,12 +25,15 @@ _BOUNDARIES = {
 }
 
 # The least that SciPy takes, in seconds of a current CPU.
+_NEGLIGIBLE_PRODUCTS = 3000
 _FFT_START, _FFT_VALUE = 8e-5, 1.5e-8
 _PRODUCT_ND, _PRODUCT_2D, _OUTPUT_2D = 7e-9, 2e-9, 2e-8
 _PRODUCT_1D, _OUTPUT_1D, _UNROLLED_PRODUCT_1D, _MOST_UNROLLED = 1e-10, 8e-9, 4e-10, 11
 
 
 def _by_fft(a: Array, b: Array) -> float:
+    if a.size * b.size < _NEGLIGIBLE_PRODUCTS:
+        return _FFT_START
     return _transforming([m + n - 1 for m, n in zip(a.shape, b.shape, strict=False)], a, b)
 
 
