@@ -24,7 +24,22 @@
 INLINE realV at_least(const realV x, const realV low) { return x < low ? low : x; }
 INLINE realV at_most(const realV x, const realV high) { return x > high ? high : x; }
 
-#if CHEAP_ACTIVATION
+// Networks put SWISH after every layer. A CPU's `exp` is a call, which spills every register and
+// lets no two vectors overlap; this one, for x <= 0, is within 3e-7.
+#define INLINE_SWISH (ACTIVATION == SWISH && CPU && !DOUBLES)
+#if INLINE_SWISH
+INLINE floatV decay(const floatV x) {
+  const floatV whole = x * M_LOG2E_F + 0x1.8p23f, n = whole - 0x1.8p23f;
+  const floatV r = x - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2, in two parts
+  const floatV high = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720));
+  const floatV series = 1.0f + r * (1.0f + r * (0.5f + r * (1.0f / 6 + r * high)));
+  return x < -87.0f ? 0.0f : series * REINTERPRET(float, (REINTERPRET(int, whole) + 127) << 23);
+}
+#else
+#define decay exp
+#endif
+
+#if CHEAP_ACTIVATION || INLINE_SWISH
 INLINE
 #else
 OUTLINED
@@ -58,7 +73,7 @@ realV activate(const realV x, const real a, const real b) {
   return x < 0.0f ? a * expm1(x) : x;
 #elif ACTIVATION == SWISH
   // In two factors, as exp(a x) alone leaves the range of floats before the result does.
-  const realV root = exp(-0.5f * fabs(a * x));
+  const realV root = decay(-0.5f * fabs(a * x));
   return (a * x < 0.0f ? x * root * root : x) / (1.0f + root * root);
 #elif ACTIVATION == GELU
   return 0.5f * x * erfc(-LITERAL(0.70710678118654752) * x);
