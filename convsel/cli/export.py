@@ -41,7 +41,8 @@ def export(
     """Write a model or one layer as C99 that needs only an OpenCL loader."""
     if target and device:
         raise ArgumentError("a target need not be present, so it does not go with --device")
-    facts = target_facts(target) if target else find_device(device).facts
+    present = None if target else find_device(device)
+    facts = present.facts if present else target_facts(target or "")
     if facts.kind == "numpy":
         raise ArgumentError("the NumPy device has no kernels to export; give a --target")
     # Hopper's wgmma needs its PTX edited after the build, which the C does not do.
@@ -52,13 +53,13 @@ def export(
         if weights or bias:
             raise ArgumentError("a model has its own weights; leave out --weights and --bias")
         need_onnx()
-        plan_for = Target(facts, fast_math, not target, portable)
+        plan_for = Target(facts, fast_math, present, portable)
         network = whole_network(Path(source), *model_sizes(dim, shape), plan_for)
     else:
         problem = ConvProblem.parse(source)
         if weights is None or dim or shape:
             raise ArgumentError("a problem needs --weights FILE.npy, and takes no --dim or --shape")
-        plan_for = Target(facts, fast_math or problem.enable_fast_math, not target, portable)
+        plan_for = Target(facts, fast_math or problem.enable_fast_math, present, portable)
         biases = read_array(bias) if bias else None
         network = layer_network(problem, read_array(weights), biases, plan_for)
     write_folder(network, facts, out)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
+from convsel.runtime.devices.device import Device
 from convsel.selection.constraints import Constraints
 from convsel.selection.estimate import counts_of, priced
 from convsel.selection.evidence import SHIPPED
@@ -19,11 +20,11 @@ _LAUNCH_SECONDS = 5e-6
 
 @dataclass(frozen=True)
 class Target:
-    """A device that is not `present` has no tuning records."""
+    """Without a `device` that is present, there are no tuning records."""
 
     facts: DeviceFacts
     enable_fast_math: bool = False
-    present: bool = True
+    device: Device | None = None
     portable: bool = False
     _choices: dict[ConvProblem, Choice] = field(default_factory=dict, init=False, compare=False)
 
@@ -36,9 +37,12 @@ class Target:
         """What `configure` would choose."""
         if problem not in self._choices:
             own = replace(problem, enable_fast_math=self.enable_fast_math)
-            evidence = recall(own, self.facts) if self.present else SHIPPED
+            facts, evidence = self.facts, SHIPPED
+            if self.device:
+                facts = replace(facts, dots=self.device.facts_for(own.data_type).dots)
+                evidence = recall(own, facts)
             limits = Constraints(portable=self.portable)
-            self._choices[problem] = select(own, self.facts, limits, evidence)
+            self._choices[problem] = select(own, facts, limits, evidence)
         return self._choices[problem]
 
     def conv_seconds(self, problem: ConvProblem) -> float:

@@ -3,7 +3,6 @@
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from convsel.problem.enums import NamedEnum
@@ -24,12 +23,17 @@ class DataType(NamedEnum):
     @cached_property
     def dtype(self) -> np.dtype[Any]:
         """The NumPy type of one element."""
+        if self is DataType.BF16:
+            import ml_dtypes  # it takes most of a second, so only those who need it wait
+
+            found: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return found
         return np.dtype(TYPES[self].numpy)
 
     @cached_property
     def size(self) -> int:
         """The bytes of one element."""
-        return self.dtype.itemsize
+        return 2 if self is DataType.BF16 else self.dtype.itemsize
 
     @cached_property
     def is_quantized(self) -> bool:
@@ -45,7 +49,7 @@ class DataType(NamedEnum):
 class TypeRow(NamedTuple):
     """A row of the table."""
 
-    numpy: type
+    numpy: str
     tag: str
     """What kernels compare SRC_TYPE and its like with; see cl_kernels/common/types.h."""
     storage: str
@@ -57,12 +61,12 @@ class TypeRow(NamedTuple):
 
 
 TYPES = {
-    DataType.F32: TypeRow(np.float32, "F32", "float", DataType.F32, 2e-5, 2e-3),
-    DataType.F16: TypeRow(np.float16, "F16", "ushort", DataType.F32, 2e-3, 1e-2),
-    DataType.BF16: TypeRow(ml_dtypes.bfloat16, "BF16", "ushort", DataType.F32, 1.6e-2, 5e-2),
-    DataType.F64: TypeRow(np.float64, "F64", "double", DataType.F64, 1e-13, 1e-13),
-    DataType.QASYMM8: TypeRow(np.uint8, "U8", "uchar", DataType.S32),
-    DataType.QASYMM8_SIGNED: TypeRow(np.int8, "S8", "char", DataType.S32),
-    DataType.QSYMM8_PER_CHANNEL: TypeRow(np.int8, "S8", "char", DataType.S32),
-    DataType.S32: TypeRow(np.int32, "S32", "int", DataType.S32),
+    DataType.F32: TypeRow("float32", "F32", "float", DataType.F32, 2e-5, 2e-3),
+    DataType.F16: TypeRow("float16", "F16", "ushort", DataType.F32, 2e-3, 1e-2),
+    DataType.BF16: TypeRow("bfloat16", "BF16", "ushort", DataType.F32, 1.6e-2, 5e-2),
+    DataType.F64: TypeRow("float64", "F64", "double", DataType.F64, 1e-13, 1e-13),
+    DataType.QASYMM8: TypeRow("uint8", "U8", "uchar", DataType.S32),
+    DataType.QASYMM8_SIGNED: TypeRow("int8", "S8", "char", DataType.S32),
+    DataType.QSYMM8_PER_CHANNEL: TypeRow("int8", "S8", "char", DataType.S32),
+    DataType.S32: TypeRow("int32", "S32", "int", DataType.S32),
 }

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from convsel.errors import ArgumentError
-from convsel.problem.data_types import DataType
+from convsel.problem.data_types import TYPES, DataType
 from convsel.problem.enums import DataLayout
 from convsel.problem.infos import QuantizationInfo, TensorInfo
 
@@ -35,7 +35,7 @@ def data_type_of(name: str, dtype: Any, quantization: QuantizationInfo | None = 
     if native == np.int8 and per_channel:
         return DataType.QSYMM8_PER_CHANNEL
     for data_type in DataType:
-        if data_type.dtype == native:
+        if TYPES[data_type].numpy == native.name:
             return data_type
     raise ArgumentError(
         f"{name} has dtype {native}, which is not supported; cast it with .astype('float32')"

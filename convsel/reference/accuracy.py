@@ -98,9 +98,7 @@ class Contract:
         expected = self.expected
         if y.shape != expected.shape:
             return f"the result has shape {y.shape}, but should have {expected.shape}"
-        y = (
-            y.astype(np.float32) if y.dtype == DataType.BF16.dtype else y
-        )  # which NumPy compares best
+        y = y.astype(np.float32) if y.dtype.name == "bfloat16" else y  # which NumPy compares best
         inside = (self._low <= y) & (y <= self._high)
         wrong = ~(inside | (y == expected) | (np.isnan(y) & self._nan_allowed))
         if not wrong.any():

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from convsel.runtime.devices import environment
@@ -48,3 +51,9 @@ def test_nvidias_library_is_found_without_its_icd_file(run, tmp_path):
     script = "import convsel, pyopencl as cl; convsel.devices(); print(cl.get_platforms())"
     folders = {"OCL_ICD_VENDORS": str(tmp_path), "LD_LIBRARY_PATH": str(tmp_path)}
     assert "Portable Computing Language" in run(script, **folders, OCL_ICD_FILENAMES="").stdout
+
+
+def test_only_bf16_waits_for_ml_dtypes_to_load():
+    script = "import sys, convsel; convsel.explain((1, 4, 8, 8), (4, 4, 3, 3), target='mali-g76')"
+    script += "; sys.exit('ml_dtypes' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -76,9 +76,11 @@ convsel_status convsel_check_device(const Device *device, convsel_error *error) 
     return convsel_fail(error, CONVSEL_DEVICE_LIMIT, "%s is big-endian", device->label);
   /* llvmpipe ends long loops without a word. */
   if ((mentions(device->name, "llvmpipe") && !plan->for_short_loops) ||
-      (plan->needs_its_platform && strcmp(device->platform, plan->platform)))
+      (plan->needs_its_platform &&
+       (strcmp(device->platform, plan->platform) || !mentions(device->name, plan->device))))
     return convsel_fail(error, CONVSEL_DEVICE_LIMIT,
-                        "the kernels are for %s (%s), and do not run on %s; export for that device",
+                        "the kernels are for %s (%s), and do not run on %s; export for that device,"
+                        " or with --portable",
                         plan->device, plan->platform, device->label);
   for (size_t i = 0; i < plan->buffer_count; ++i) {
     const Buffer *buffer = plan->buffers + i;

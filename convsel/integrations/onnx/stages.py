@@ -129,7 +129,7 @@ class Stages:
             lowered = self._source.stage(own.later, {**own.constants, **values}, contents)
         else:
             lowered = self._source.first_stage(values, contents)
-        target = Target(self._device.facts, self._fast)
+        target = Target(self._device.facts, self._fast, self._device)
         planned.append((parent, key, Stage(lowered, self._source.interface, self._device, target)))
         return planned[-1][2]
 

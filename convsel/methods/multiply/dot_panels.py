@@ -21,7 +21,7 @@ from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import offsets_of
 
 NAMES = {"BYTES": "dot4", "PAIRS": "dot2", "BFLOATS": "dotbf16"}
-_ELEMENTS = {"BYTES": np.dtype("i1"), "PAIRS": np.dtype("i2"), "BFLOATS": DataType.BF16.dtype}
+_INTEGERS = {"BYTES": "i1", "PAIRS": "i2"}
 _EXTRA_ROWS = 2
 
 
@@ -97,7 +97,8 @@ class DotVariant(Variant):
             return None
         p = step.operands.problem
         own, per_word = self.panels(p), self.dot.per_word
-        elements = step.read("packed")[: own.size(p)].view(_ELEMENTS[self.dot.kind])
+        dtype = np.dtype(_INTEGERS.get(self.dot.kind) or DataType.BF16.dtype)
+        elements = step.read("packed")[: own.size(p)].view(dtype)
         panels = elements.reshape(-1, own.rows, own.width, per_word).swapaxes(1, 2)
         slices = panels.reshape(p.out_channels // own.filters, -1, own.rows * per_word)
         values = slices[:, : own.filters, self.places(p)].reshape(p.out_channels, -1).astype(float)

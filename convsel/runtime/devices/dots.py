@@ -9,11 +9,11 @@ import platform
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import pyopencl as cl
 from pydantic import BaseModel, ValidationError
 
+from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts, Dot
 from convsel.runtime.devices.child import Child
 from convsel.runtime.devices.drivers import has_prefetch_builtin
@@ -24,11 +24,7 @@ from convsel.selection.profiles import POCL
 
 _PROBE = "dots/probe.cl"
 _INTRINSICS, _ASSEMBLY = ("INTRINSIC", "INTRINSIC_OF_WORDS"), ("ASSEMBLY", "VEX_ASSEMBLY")
-_ELEMENTS = {
-    "BYTES": (np.uint8, np.int8),
-    "PAIRS": (np.int16, np.int16),
-    "BFLOATS": (ml_dtypes.bfloat16, ml_dtypes.bfloat16),
-}
+_INTEGERS = {"BYTES": (np.uint8, np.int8), "PAIRS": (np.int16, np.int16)}
 
 
 class _Answer(BaseModel):
@@ -71,7 +67,7 @@ def _path(facts: DeviceFacts) -> Path:
 def _probe(device: cl.Device, facts: DeviceFacts) -> tuple[Dot, ...]:
     found, child = list[Dot](), None
     with ExitStack() as stack:
-        for kind in _ELEMENTS:
+        for kind in (*_INTEGERS, "BFLOATS"):
             for spelling in _ASSEMBLY if facts.platform == POCL else _INTRINSICS:
                 if child is None:
                     child = stack.enter_context(Child(device))
@@ -87,7 +83,7 @@ def _probe(device: cl.Device, facts: DeviceFacts) -> tuple[Dot, ...]:
 
 def _is_right(child: Child, device: cl.Device, dot: Dot, lanes: int) -> bool:
     """Whole numbers up to a byte's ends, whose pairs would saturate 16 bits."""
-    left, right = _ELEMENTS[dot.kind]
+    left, right = (DataType.BF16.dtype,) * 2 if dot.kind == "BFLOATS" else _INTEGERS[dot.kind]
     counts = np.arange(4 * lanes // np.dtype(left).itemsize)
     x, w = (255 - counts).astype(left), np.where(counts % 8 < 4, counts - 128, 127).astype(right)
     sums = np.arange(lanes, dtype=np.float32 if dot.kind == "BFLOATS" else np.int32)

@@ -5,18 +5,17 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from convsel.errors import ArgumentError
+from convsel.problem.data_types import DataType
 
 HOST, CUDA, PINNED_HOST, MANAGED = 1, 2, 3, 13
 """Kinds of device."""
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 5: "complex"}
 _BFLOAT = 4
-_BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
 _READ_ONLY = 1
 _MAJOR_VERSION = 1
 
@@ -117,7 +116,7 @@ def export(array: NDArray[Any], device: tuple[int, int], max_version: object) ->
     NumPy makes it and never reads the values. Its deleter, unlike one in Python, is safe to call
     from any thread and at exit.
     """
-    is_bfloat = array.dtype == _BFLOAT16
+    is_bfloat = array.dtype.name == "bfloat16"
     plain: Any = array.view(np.uint16) if is_bfloat else array
     capsule = plain.__dlpack__(max_version=max_version) if max_version else plain.__dlpack__()
     tensor, _ = _open(capsule)
@@ -142,7 +141,7 @@ def _open(capsule: object) -> tuple[_Tensor, int]:
 
 def _dtype_of(name: str, tensor: _Tensor) -> np.dtype[Any]:
     if (tensor.code, tensor.bits, tensor.lanes) == (_BFLOAT, 16, 1):
-        return _BFLOAT16
+        return DataType.BF16.dtype
     known = f"{_KINDS.get(tensor.code)}{tensor.bits}"
     if tensor.lanes != 1 or tensor.bits < 8 or known not in np.sctypeDict or known == "complex32":
         raise ArgumentError(

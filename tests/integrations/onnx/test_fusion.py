@@ -19,7 +19,7 @@ def plan(tmp_path, cache):
 
     def planned(model):
         onnx.save(model, path := tmp_path / "model.onnx")
-        return whole_network(path, {}, {}, Target(target_facts("mali-g76"), present=False))
+        return whole_network(path, {}, {}, Target(target_facts("mali-g76")))
 
     return planned
 
