@@ -177,7 +177,7 @@ class OpenCLExecutor(Executor):
         return cl.Buffer(self._device.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
 
     def _staged(self, slot: str, size: int) -> cl.Buffer:
-        if slot not in self._staging:
+        if slot not in self._staging or self._staging[slot].buffer.size < size:
             self._staging[slot] = self._device.pool.take(slot, size, slot)
         return self._staging[slot].buffer
 

@@ -163,3 +163,13 @@ def test_large_arrays_run_in_pieces_of_bounded_memory(device, monkeypatch, secon
     tracemalloc.stop()
     assert_allclose(found, expected, atol=1e-13 * expected.max())
     assert peak < found.nbytes + 3 * 8 * pieces.MOST_ELEMENTS
+
+
+@pytest.mark.parametrize("method", ["direct", "fft"])
+def test_one_plan_takes_ever_larger_arrays_that_must_be_copied(eager, method):
+    """A GPU copies every array, and a CPU those that start between two vectors."""
+    for length in (100, 5000, 400_000):
+        x, w = random(length + 1)[1:], random(9)
+        assert_allclose(
+            on_device(signal.convolve, x, w, "full", method), np.convolve(x, w), 0, 1e-12
+        )
