@@ -22,6 +22,8 @@ kernel void pack_weights(CONV_PARAMETERS) {
   real value = 0.0f;
   if (own < PACK_FILTERS && tap < TAPS && c < CIN) {
     value = load_weight(&conv, filter, c, tap);
+    if (FORMAT == WORD_ROWS)
+      value += terms[WEIGHT_OFFSETS + filter] - (WEIGHTS_TYPE == U8 ? 128 : 0);
   }
   put_weight(packed, panel, NR, k, column, value);
 }

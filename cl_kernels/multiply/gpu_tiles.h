@@ -14,6 +14,20 @@
 
 #include "common/sums.h"
 
+#ifdef DOT_EXTENSION  // BK, and `k` of `load_left`, then count the words of multiply/gpu_words.h
+typedef uint unit;
+typedef uint4 unit4;
+#define PER_UNIT 4
+#define PRODUCTS dot_words
+#define HAS_TOTALS 0
+#else
+typedef real unit;
+typedef real4 unit4;
+#define PER_UNIT 1
+#define PRODUCTS(one, each) ((one) * (each))
+#define HAS_TOTALS (STEPS * BK > CHUNK)
+#endif
+
 #define ROW_THREADS (BM / TM)
 #define COLUMN_THREADS (BN / TN)
 #define THREADS (ROW_THREADS * COLUMN_THREADS)
@@ -23,7 +37,7 @@
 #define LEFT_LOADS CEIL_DIV(LEFT_VECTORS, THREADS)
 #define RIGHT_LOADS CEIL_DIV(RIGHT_VECTORS, THREADS)
 #define LEFT_PITCH (BM / 4 + 1)  // the extra vector spreads transposing stores over the banks
-#define STEPS (PACK_DEPTH / BK / PARTS)
+#define STEPS (PACK_DEPTH / PER_UNIT / BK / PARTS)
 #define SQUARES (TM * TN / 4)
 
 // Neighbouring work-items fetch what is neighbouring in memory: the depth in NHWC, rows in NCHW.
@@ -36,19 +50,19 @@
 #define FAST_VECTORS ((NHWC ? TN : TM) / 4)
 #define SLOW_VECTORS ((NHWC ? TM : TN) / 4)
 
-INLINE void add_products(real4* sums, local const real4* fast_side, local const real4* slow_side) {
-  real4 fast[FAST_VECTORS];
+INLINE void add_products(unit4* sums, local const unit4* fast_side, local const unit4* slow_side) {
+  unit4 fast[FAST_VECTORS];
   UNROLL
   for (int j = 0; j < FAST_VECTORS; ++j) fast[j] = fast_side[j * FAST_THREADS];
   UNROLL
   for (int i = 0; i < SLOW_VECTORS; ++i) {
-    const real4 slow = slow_side[i * SLOW_THREADS];
+    const unit4 slow = slow_side[i * SLOW_THREADS];
     UNROLL
     for (int j = 0; j < FAST_VECTORS; ++j) {
-      sums[(4 * i + 0) * FAST_VECTORS + j] += slow.x * fast[j];
-      sums[(4 * i + 1) * FAST_VECTORS + j] += slow.y * fast[j];
-      sums[(4 * i + 2) * FAST_VECTORS + j] += slow.z * fast[j];
-      sums[(4 * i + 3) * FAST_VECTORS + j] += slow.w * fast[j];
+      sums[(4 * i + 0) * FAST_VECTORS + j] += PRODUCTS(slow.x, fast[j]);
+      sums[(4 * i + 1) * FAST_VECTORS + j] += PRODUCTS(slow.y, fast[j]);
+      sums[(4 * i + 2) * FAST_VECTORS + j] += PRODUCTS(slow.z, fast[j]);
+      sums[(4 * i + 3) * FAST_VECTORS + j] += PRODUCTS(slow.w, fast[j]);
     }
   }
 }
@@ -56,7 +70,7 @@ INLINE void add_products(real4* sums, local const real4* fast_side, local const 
 GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   const Conv conv = BIND_CONV;
   const Matrices matrices = BIND_MATRICES;
-  local real4 left_tiles[2][BK * LEFT_PITCH], right_tiles[2][RIGHT_VECTORS];
+  local unit4 left_tiles[2][BK * LEFT_PITCH], right_tiles[2][RIGHT_VECTORS];
 
   const uint id = get_local_id(0), row_blocks = CEIL_DIV(matrices.rows, BM);
   const uint block = group_index(), panel = block % PANELS;
@@ -71,12 +85,18 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   for (int i = 0; i < LEFT_LOADS; ++i)
     rows[i] = row_at(&conv, &matrices, slice / PARTS, first_row + FETCHED_ROW(id + i * THREADS));
   const size_t piece = (slice / PARTS * PANELS + panel) * PARTS + slice % PARTS;
-  global const real4* right = (global const real4*)packed + piece * STEPS * RIGHT_VECTORS + id;
+  global const unit4* right = (global const unit4*)packed + piece * STEPS * RIGHT_VECTORS + id;
   const int first_k = slice % PARTS * STEPS * BK;
 
-  real4 sums[SQUARES], next_left[LEFT_LOADS], next_right[RIGHT_LOADS];
+  unit4 sums[SQUARES], next_left[LEFT_LOADS], next_right[RIGHT_LOADS];
   CLEAR(sums, SQUARES);
-#if STEPS * BK > CHUNK
+#ifdef DOT_EXTENSION
+  uint4 row_sums[TM / 4], column_sums[TN / 4];
+  CLEAR(row_sums, TM / 4);
+  CLEAR(column_sums, TN / 4);
+  const uint padding_words = padding_word(&conv), ones = 0x01010101u;
+#endif
+#if HAS_TOTALS
   volatile sumV totals[SQUARES];  // seldom touched, so kept out of the registers
   CLEAR(totals, SQUARES);
 #endif
@@ -96,14 +116,19 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
           next_right[i] = right[step * RIGHT_VECTORS + i * THREADS];
     }
     if (step > 0) {
-      local const real4* left_tile = left_tiles[~step & 1] + (NHWC ? slow : fast);
-      local const real4* right_tile = right_tiles[~step & 1] + (NHWC ? fast : slow);
+      local const unit4* left_tile = left_tiles[~step & 1] + (NHWC ? slow : fast);
+      local const unit4* right_tile = right_tiles[~step & 1] + (NHWC ? fast : slow);
       UNROLL
       for (int k = 0; k < BK; ++k) {
-        local const real4 *a = left_tile + k * LEFT_PITCH, *b = right_tile + k * (BN / 4);
+        local const unit4 *a = left_tile + k * LEFT_PITCH, *b = right_tile + k * (BN / 4);
         add_products(sums, NHWC ? b : a, NHWC ? a : b);
+#ifdef DOT_EXTENSION
+        add_side(column_sums, b, TN / 4, COLUMN_THREADS, padding_words, 0);
+        if (ROW_SUMS)
+          add_side(row_sums, a, TM / 4, ROW_THREADS, ones, dot_word(ones, padding_words));
+#endif
       }
-#if STEPS * BK > CHUNK
+#if HAS_TOTALS
       if (step % (CHUNK / BK) == 0) FLUSH(totals, sums, SQUARES)
 #endif
     }
@@ -112,8 +137,8 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
       for (int i = 0; i < LEFT_LOADS; ++i) {
         const uint e = id + i * THREADS;
         if (LEFT_VECTORS % THREADS && e >= LEFT_VECTORS) continue;
-        local real* to =
-            (local real*)(left_tiles[step & 1] + FETCHED_K(e) * LEFT_PITCH) + FETCHED_ROW(e);
+        local unit* to =
+            (local unit*)(left_tiles[step & 1] + FETCHED_K(e) * LEFT_PITCH) + FETCHED_ROW(e);
         to[0] = next_left[i].x;
         to[4 * LEFT_PITCH] = next_left[i].y;
         to[8 * LEFT_PITCH] = next_left[i].z;
@@ -134,8 +159,15 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
     const int along_fast = 4 * (fast + j * FAST_THREADS);
     const int row = first_row + (NHWC ? along_slow : along_fast);
     const int c = panel * BN + (NHWC ? along_fast : along_slow);
+#ifdef DOT_EXTENSION
+    const uint4 of_rows = NHWC ? (uint4)(((uint*)row_sums)[i]) : row_sums[j];
+    const uint4 of_columns = NHWC ? column_sums[j] : (uint4)(((uint*)column_sums)[i]);
+    const uint4 offsets = ROW_SUMS ? kept_offsets(&conv, slice / PARTS, c) : 0;
+    const sumV total = as_int4(sums[e] - of_columns - offsets * of_rows);
+#else
     sumV total = TO_SUM(sums[e]);
-#if STEPS * BK > CHUNK
+#endif
+#if HAS_TOTALS
     total += totals[e];
 #endif
     if (row < matrices.rows && (COUT % BN == 0 || c < COUT))

@@ -1,6 +1,8 @@
 // The forms that a panel of NR filters by PACK_DEPTH can take; FORMAT names one.
 //
-// FLOAT_ROWS is [depth][NR] reals. The others are for tensor cores, in the order that a warp's
+// FLOAT_ROWS is [depth][NR] reals, and WORD_ROWS is [depth / 4][NR][4] signed bytes.
+//
+// The others are for tensor cores, in the order that a warp's
 // lanes want them: [32 bytes of depth][8 filters][lane][2 words], two such tiles to a 16-byte
 // load. The filters are permuted so that each lane ends up with OUT_VEC neighbouring channels.
 // With WARPGROUPS the order is that of shared memory instead: [128 bytes of depth][filter][piece],
@@ -17,6 +19,7 @@
 #define BYTE_FRAGMENTS 2
 #define TF32_FRAGMENTS 3
 #define SPLIT_FRAGMENTS 4
+#define WORD_ROWS 5
 
 #define ELEMENT_BYTES (FORMAT == HALF_FRAGMENTS ? 2 : FORMAT == BYTE_FRAGMENTS ? 1 : 4)
 #define TILES_PER_LOAD (FORMAT == SPLIT_FRAGMENTS ? 1 : 2)
@@ -34,11 +37,13 @@ INLINE uint split_pair(const float value) {
   return rounded_to_bits(value, 16) >> 16 | rounded_to_bits(low, 16);
 }
 
-// For the formats of four bytes. nvidia/pack.cl copies the bits of the others.
+// For rows, and fragments of four bytes. nvidia/pack.cl copies the bits of the others.
 INLINE void put_weight(global real* packed, const size_t panel, const int width, const int k,
                        const int filter, const real value) {
 #if FORMAT == FLOAT_ROWS
   packed[(panel * PACK_DEPTH + k) * width + filter] = value;
+#elif FORMAT == WORD_ROWS
+  ((global char*)packed)[((panel * PACK_DEPTH + k) / 4 * width + filter) * 4 + k % 4] = value;
 #else
   const int byte = k * ELEMENT_BYTES, place = filter % (4 * OUT_VEC);
   const int tile = filter / (4 * OUT_VEC) * (OUT_VEC / 2) + place % OUT_VEC / 2;

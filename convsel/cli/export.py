@@ -47,8 +47,9 @@ def export(
         raise ArgumentError("the NumPy device has no kernels to export; give a --target")
     # Hopper's wgmma needs its PTX edited after the build, which the C does not do.
     largest = min(facts.max_group_size, max_group or facts.max_group_size)
-    # The folder may be built on another CPU, where a dot-product instruction could abort.
-    facts = replace(facts, warpgroups=False, dots=(), max_group_size=largest)
+    # The folder may be built on another CPU, where a dot-product instruction could abort, and
+    # it builds OpenCL C 1.2.
+    facts = replace(facts, warpgroups=False, dots=(), dot_extension="", max_group_size=largest)
     if is_model(Path(source)):
         if weights or bias:
             raise ArgumentError("a model has its own weights; leave out --weights and --bias")

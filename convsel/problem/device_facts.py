@@ -49,6 +49,8 @@ class DeviceFacts:
     max_loop_rounds: int | None = None
     """The rounds, over all its loops, after which the driver cuts a work-item's loops short."""
     doubles: bool = True
+    dot_extension: Literal["", "KHR", "ARM"] = ""
+    """Whose extension for the dot product of four bytes the GPU variants can use."""
     dots: tuple[Dot, ...] = ()
     """Those of a CPU that are known to work; see `Device.facts_for`."""
 

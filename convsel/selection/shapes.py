@@ -11,7 +11,7 @@ _PORTABLE_LOCAL = 48 * 1024
 def portable(facts: DeviceFacts) -> DeviceFacts:
     """A device as plain OpenCL C sees it."""
     local_bytes = min(facts.local_bytes, _PORTABLE_LOCAL)
-    return replace(facts, tensor_cores=False, local_bytes=local_bytes, dots=())
+    return replace(facts, tensor_cores=False, local_bytes=local_bytes, dots=(), dot_extension="")
 
 
 def in_doubles(facts: DeviceFacts) -> DeviceFacts:
@@ -35,6 +35,7 @@ def gpu_shaped(facts: DeviceFacts) -> DeviceFacts:
     return replace(
         portable(facts),
         kind="gpu",
+        dot_extension=facts.dot_extension,
         compute_units=max(facts.compute_units, 32),
         max_group_size=min(facts.max_group_size, 256),
     )

@@ -1,4 +1,4 @@
-"""The kernels on x86's dot-product instructions, with each one that the device has."""
+"""The kernels on dot-product instructions, with each one that the device has."""
 
 from dataclasses import replace
 
@@ -35,7 +35,9 @@ def dot_jobs(device, p, kind, lanes=None):
     own = tuple(dot for dot in dots.find_dots(device.opencl, facts) if dot.kind == kind)
     if not own:
         pytest.skip(f"the device has no instruction for {kind}")
-    found = [job for job in jobs(p, replace(facts, dots=own)) if "_dot" in job.name]
+    found = [
+        job for job in jobs(p, replace(facts, dots=own)) if "_dot" in job.name and "cpu" in job.name
+    ]
     assert found
     return found
 
@@ -64,6 +66,23 @@ def test_each_instruction_holds_the_contract(device, text, layout, dtype, kind, 
     tensors = data(p)
     for job in dot_jobs(device, p, kind, lanes):
         Contract(p, *tensors).check(run_job(device, job, *tensors))
+
+
+@pytest.mark.parametrize(
+    ("text", "layout", "dtype"),
+    [
+        ("src=2x20x9x21 filters=21x3x3 pad=1,2,1,0", "nhwc", "u8*u8"),
+        ("src=1x262x5x5 filters=34x1x1 groups=2", "nchw", "s8*s8"),
+    ],
+)
+def test_the_gpu_multiply_uses_an_extensions_dot_product(device, text, layout, dtype):
+    if not device.facts.dot_extension:
+        pytest.skip("the device has no such extension")
+    p = problem(text, layout, dtype)
+    job = [job for job in jobs(p, device.facts, every_tile=True) if "gpu_dot4" in job.name][-1]
+    tensors = data(p)
+    Contract(p, *tensors).check(run_job(device, job, *tensors))
+    assert not any(stage.departure for stage in trace(device, job, *tensors).stages)
 
 
 @pytest.mark.parametrize("weight", [0, 255])

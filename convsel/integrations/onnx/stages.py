@@ -17,6 +17,7 @@ from convsel.integrations.onnx.model import Interface, Lowered, NotYetKnown
 from convsel.integrations.onnx.source import Source, signature
 from convsel.network.assemble import assemble
 from convsel.network.loading import Loaded
+from convsel.network.steps.convolution import Convolution
 from convsel.network.steps.step import Step
 from convsel.network.target import Target
 from convsel.network.values import Array, Value
@@ -129,6 +130,9 @@ class Stages:
             lowered = self._source.stage(own.later, {**own.constants, **values}, contents)
         else:
             lowered = self._source.first_stage(values, contents)
+        for step in lowered.graph.steps:
+            if isinstance(step, Convolution):
+                self._device.facts_for(step.problem.data_type)
         target = Target(self._device.facts, self._fast, self._device)
         planned.append((parent, key, Stage(lowered, self._source.interface, self._device, target)))
         return planned[-1][2]

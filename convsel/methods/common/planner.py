@@ -38,7 +38,7 @@ _GROUP_SIZES = (128, 64, 32, 16, 8, 4, 2, 1)
 
 
 def has_wide_channels(p: ConvProblem) -> bool:
-    """Whether its loops over channels are so long and even that their lengths need be no defines."""
+    """Whether its loops over channels are so long and even that defines would gain nothing."""
     if p.groups > 1 or p.data_type.is_quantized or isinstance(p, Stacked):
         return False
     even = p.in_channels % _WIDE_CHANNELS == p.out_channels % _WIDE_CHANNELS == 0

@@ -12,13 +12,13 @@ from convsel.methods.multiply.cpu_packing import (
     packing_launch,
     packing_program,
 )
+from convsel.methods.multiply.panels import signed_offsets
 from convsel.plan.sizes import round_up
 from convsel.plan.steps import Product, Step, departure
 from convsel.plan.variant import EVERY_FEATURE, Variant
 from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts, Dot
 from convsel.problem.problem import ConvProblem
-from convsel.problem.quantization import offsets_of
 
 NAMES = {"BYTES": "dot4", "PAIRS": "dot2", "BFLOATS": "dotbf16"}
 _INTEGERS = {"BYTES": "i1", "PAIRS": "i2"}
@@ -34,9 +34,7 @@ def dots_for(p: ConvProblem, facts: DeviceFacts) -> list[Dot]:
 
 def kept_offsets(p: ConvProblem, dot: Dot) -> Indices:
     """The offset that each filter still has in its words, or one for all."""
-    unsigned = p.weights_type is DataType.QASYMM8
-    offsets = offsets_of(p.weights_quantization) - 128 * unsigned
-    return np.asarray(offsets * (dot.kind == "BYTES"), np.int64)
+    return np.asarray(signed_offsets(p) * (dot.kind == "BYTES"), np.int64)
 
 
 class WordPanels(NamedTuple):

@@ -18,6 +18,7 @@ from convsel.methods.multiply.tensor_cores import (
     tensor_tiles,
 )
 from convsel.methods.multiply.windows import is_pointwise, lowered
+from convsel.methods.multiply.word_tile import word_tiles
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import round_up
 from convsel.plan.steps import Product, Step, departure
@@ -65,6 +66,11 @@ class ImplicitMultiply(PanelVariant):
         """The tile's."""
         return self.tile.is_portable
 
+    @property
+    def packer(self) -> str:
+        """Words are packed a weight at a time, as floats are."""
+        return "pieces" if isinstance(self.tile, TensorTile) else "panels"
+
     def panels(self, p: ConvProblem) -> Panels:
         """As wide as the tile, and a whole number of steps deep in each part."""
         tile = self.tile
@@ -109,10 +115,11 @@ class ImplicitMultiply(PanelVariant):
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """The multiply, and then the sum of its parts."""
         tile, parts, planner = self.tile, self.parts, self.panels(p).planner(p, facts)
-        path = "indirect/gpu.cl" if tile.is_portable else "nvidia/implicit.cl"
+        nvidia = isinstance(tile, TensorTile)
+        path = "nvidia/implicit.cl" if nvidia else "indirect/gpu.cl"
         program = tile.program(planner, path, p.filter_size, parts, POINTWISE=int(self.pointwise))
         arguments = {
-            "padding": planner.constant("padding", None if tile.is_portable else padding_table(p)),
+            "padding": planner.constant("padding", padding_table(p) if nvidia else None),
             "partial": planner.scratch("partial", self.demand(p, facts, budget).workspace_bytes),
         }
         blocks = tile.blocks(p.out_pixels, p.group_out_channels, p.groups * parts)
@@ -144,7 +151,7 @@ def _padded_outputs(p: ConvProblem) -> int:
 
 def implicit_variants(p: ConvProblem, facts: DeviceFacts, pointwise: bool) -> list[Variant]:
     """Each tile that suits, and in parts those that would leave the device idle."""
-    tiles, format = portable_tiles(p, facts), input_format(p)
+    tiles, format = portable_tiles(p, facts) + word_tiles(p, facts), input_format(p)
     if is_copyable(p, format):
         tiles += tensor_tiles(p, facts, format)
     found: list[Variant] = [ImplicitMultiply(tile, 1, pointwise) for tile in tiles]

@@ -18,6 +18,7 @@ from convsel.plan.plan import Launch
 from convsel.plan.sizes import round_up
 from convsel.plan.steps import Array, Product, Step, departure
 from convsel.plan.variant import Variant
+from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import offsets_of
@@ -50,6 +51,7 @@ class PanelFormat:
 
 FLOATS = PanelFormat("f32", "FLOAT_ROWS", 4, 4)
 DOUBLES = PanelFormat("f64", "FLOAT_ROWS", 8, 8)
+WORDS = PanelFormat("dot4", "WORD_ROWS", 1, 1)
 HALVES = PanelFormat("f16", "HALF_FRAGMENTS", 2, 2)
 BFLOATS = PanelFormat("bf16", "HALF_FRAGMENTS", 2, 2)
 BYTES = PanelFormat("int8", "BYTE_FRAGMENTS", 1, 1)
@@ -60,6 +62,11 @@ FOR_WARPGROUPS = {
     BFLOATS: PanelFormat("bf16wg", "HALF_FRAGMENTS", 2, 2, warpgroups=True),
     TF32: PanelFormat("tf32wg", "TF32_FRAGMENTS", 4, 4, warpgroups=True),
 }
+
+
+def signed_offsets(p: ConvProblem) -> Array:
+    """The weights' offsets, once unsigned ones have been moved to the range of a signed byte."""
+    return offsets_of(p.weights_quantization) - 128 * (p.weights_type is DataType.QASYMM8)
 
 
 class Panels(NamedTuple):
@@ -110,7 +117,7 @@ class Panels(NamedTuple):
             "PACK_BY_COLUMN": int(self.by_column),
         }
         path, count = "common/pack.cl", self.size // self.format.weight_bytes
-        if self.format.define != FLOATS.define:
+        if self.format.define not in (FLOATS.define, WORDS.define):
             path, count = "nvidia/pack.cl", self.size // PIECE_BYTES
         program = planner.program(path, PACKING_DEFINES | defines)
         planner.prepare.append(planner.each(program, "pack_weights", count))
@@ -154,8 +161,9 @@ class PanelVariant(Variant):
             return None
         p, filters = step.operands.problem, step.operands.filters
         own = self.panels(p)
-        if own.format == BYTES:
-            offsets = np.broadcast_to(offsets_of(p.weights_quantization), p.out_channels)
+        if own.format in (BYTES, WORDS):
+            kept = signed_offsets(p) if own.format == WORDS else offsets_of(p.weights_quantization)
+            offsets = np.broadcast_to(kept, p.out_channels)
             filters = filters + offsets.reshape(p.groups, -1, 1, 1, 1)
         filters = np.pad(filters, [(0, 0)] * 4 + [(0, own.channels - filters.shape[4])])
         if own.by_column:
@@ -185,6 +193,9 @@ def _read_panels(raw: Array, defines: Mapping[str, Any], p: ConvProblem) -> Arra
     format, width, depth = defines["FORMAT"], defines["NR"], defines["PACK_DEPTH"]
     if format == "FLOAT_ROWS":
         return raw.view(p.data_type.real.dtype).reshape(-1, depth, width)
+    if format == "WORD_ROWS":
+        words = raw.view(np.int8).reshape(-1, depth // 4, width, 4)
+        return words.swapaxes(2, 3).reshape(-1, depth, width)
     split = format == "SPLIT_FRAGMENTS"
     dtype = np.dtype(np.float32) if split else p.weights_type.dtype
     run, per_load = 4 if dtype.itemsize == 4 else 8, 1 if split else 2

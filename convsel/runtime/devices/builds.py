@@ -69,7 +69,8 @@ def _start_child(
             for entry in _taken(waiting):
                 with entry.claimed():
                     if not entry.exists():
-                        entry.write(child.build(entry.source, options_of(device), entry.is_binary))
+                        options = options_of(device, entry.source)
+                        entry.write(child.build(entry.source, options, entry.is_binary))
                 advance()
 
     child, thread = stack.enter_context(Child(device)), threading.Thread(target=feed, daemon=True)

@@ -89,5 +89,5 @@ def _is_right(child: Child, device: cl.Device, dot: Dot, lanes: int) -> bool:
     sums = np.arange(lanes, dtype=np.float32 if dot.kind == "BFLOATS" else np.int32)
     expected = sums + (x.astype(float) * w.astype(float)).reshape(lanes, -1).sum(axis=1)
     source = source_of(_PROBE, {"CPU": 1, "VEC": lanes, **dot.defines})
-    data = child.run(source, options_of(device), sums.tobytes() + x.tobytes() + w.tobytes())
+    data = child.run(source, options_of(device, source), sums.tobytes() + x.tobytes() + w.tobytes())
     return np.array_equal(np.frombuffer(data, sums.dtype, lanes), expected)

@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import suppress
+from typing import Literal
 
 import pyopencl as cl
 
@@ -110,7 +111,17 @@ def facts_of(device: cl.Device) -> DeviceFacts:
         memory_bytes=device.global_mem_size,
         mali_target=mali_target_of(device.name),
         doubles="cl_khr_fp64" in device.extensions,
+        dot_extension=_dot_extension(device),
     )
+
+
+def _dot_extension(device: cl.Device) -> Literal["", "KHR", "ARM"]:
+    """Arm's first, as it needs no later OpenCL C than 1.2."""
+    names = device.extensions.split()
+    if "cl_arm_integer_dot_product_int8" in names:
+        return "ARM"
+    takes_3 = not device.version.startswith(("OpenCL 1", "OpenCL 2"))
+    return "KHR" if "cl_khr_integer_dot_product" in names and takes_3 else ""
 
 
 def is_cpu(device: cl.Device) -> bool:

@@ -33,7 +33,7 @@ class Entry:
     def __init__(self, device: cl.Device, source: str) -> None:
         self.source, self.is_binary = source, not has_src_build_cache(device)
         driver = device.platform.name, device.version, device.driver_version
-        options = options_of(device), os.environ.get("PYOPENCL_BUILD_OPTIONS")
+        options = options_of(device, source), os.environ.get("PYOPENCL_BUILD_OPTIONS")
         key = repr((device.name, device.max_compute_units, driver, options, source))
         folder = cache_folder() / ("programs" if self.is_binary else "built")
         self._path = folder / hashlib.sha256(key.encode()).hexdigest()
@@ -89,9 +89,10 @@ def build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
         return program
 
 
-def options_of(device: cl.Device) -> list[str]:
-    """Those that every program is built with."""
-    return ["-w", *["-DHAS_PREFETCH_BUILTIN"] * has_prefetch_builtin(device)]
+def options_of(device: cl.Device, source: str) -> list[str]:
+    """What a program is built with. OpenCL C 1.2 does not declare Khronos's dot products."""
+    standard = ["-cl-std=CL3.0"] * ("#define DOT_EXTENSION KHR" in source)
+    return ["-w", *["-DHAS_PREFETCH_BUILTIN"] * has_prefetch_builtin(device), *standard]
 
 
 @contextmanager
@@ -117,7 +118,7 @@ def ptx_of(context: cl.Context, device: cl.Device, source: str) -> str:
 def _from_source(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
     program = cl.Program(context, source)
     program.get_info(cl.program_info.NUM_DEVICES)  # any question turns pyopencl's cache off
-    program.build(options_of(device), [device])
+    program.build(options_of(device, source), [device])
     return program
 
 
