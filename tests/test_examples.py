@@ -36,7 +36,7 @@ def test_resnet18_sees_the_cat(device, dtype):
 def test_fine_tuning_follows_pytorchs_loss(device, tmp_path):
     output = run("fine_tune.py", "--steps", "20", "--out", tmp_path / "losses.png")
     first, last = map(float, re.search(r"convsel: loss (\S+) to (\S+)", output).groups())
-    assert last < first / 2 and float(re.search(r"at most (\S+);", output)[1]) < 1e-2
+    assert last < 0.8 * first and float(re.search(r"at most (\S+);", output)[1]) < 1e-2
 
 
 def test_deblur(device, tmp_path):

@@ -13,7 +13,7 @@ from convsel.integrations.torch.conversion.convert import convert
 # Models that 0.1.0 pickled look for these three here.
 from convsel.integrations.torch.conversion.modules import ConvselConv1d, ConvselConv2d  # noqa: F401
 from convsel.integrations.torch.conversion.report import report
-from convsel.integrations.torch.conversion.threads import (
+from convsel.integrations.torch.running.threads import (
     use_all_threads as _use_all_threads,  # noqa: F401
 )
 from convsel.torch import functional

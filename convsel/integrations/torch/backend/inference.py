@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from convsel.integrations.torch.backend.runner import Runner
 from convsel.integrations.torch.backend.steps import Step, fuse
@@ -14,6 +15,11 @@ from convsel.integrations.torch.backend.stretches import RUNNERS, gather
 from convsel.integrations.torch.backend.watch import Watch
 from convsel.integrations.torch.running.entries import COMPILED, Entry
 from convsel.integrations.torch.running.kernels import Kernel
+from convsel.integrations.torch.running.threads import THREADS, use_threads
+
+_MOST_LIGHT_VALUES, _MOST_LIGHT_PRODUCTS = 2**20, 2**24
+"""What one thread does in about the time that it takes to hand the cores over and back."""
+_PRODUCTS = (torch.ops.aten.mm.default, torch.ops.aten.addmm.default, torch.ops.aten.bmm.default)
 
 
 class _Folded(NamedTuple):
@@ -53,6 +59,7 @@ class Inference:
             if not node.users:
                 graph.erase_node(node)
         module.recompile()
+        self._threads = 1 if self._stretches and all(map(_is_light, graph.nodes)) else None
         self._rest = compile_rest(module, [examples[at] for at in self._needed])
         self._folded: dict[tuple[int, ...], _Folded] = {}
 
@@ -76,7 +83,10 @@ class Inference:
     def _run(self, folded: _Folded, arguments: list[Any]) -> Any:
         token = RUNNERS.set(folded.runners)
         try:
-            return self._rest(*[arguments[at] for at in self._needed])
+            with THREADS.lent(self._threads):
+                if self._threads:
+                    use_threads(all_of_them=False)
+                return self._rest(*[arguments[at] for at in self._needed])
         finally:
             RUNNERS.reset(token)
 
@@ -129,6 +139,22 @@ def _constants_of(graph: Any, parameters: list[Any]) -> set[Any]:
         if (is_pure or node.target is operator.getitem) and found.issuperset(node.all_input_nodes):
             found.add(node)
     return found
+
+
+def _is_light(node: Any) -> bool:
+    """Whether it is on the host, and too small for PyTorch's workers to be worth waking."""
+    if node.op != "call_function":
+        return True
+    if any(kind in str(node.target) for kind in ("attention", "convolution", "rnn")):
+        return False
+    values = [each for each in tree_leaves(node.meta.get("val")) if torch.is_tensor(each)]
+    sizes = [each.numel() for each in values]
+    if not all(each.is_cpu for each in values) or not all(type(size) is int for size in sizes):
+        return False
+    if node.target in _PRODUCTS:
+        products = sizes[0] * node.args[-1].meta["val"].shape[-2]
+        return type(products) is int and products <= _MOST_LIGHT_PRODUCTS
+    return all(size <= _MOST_LIGHT_VALUES for size in sizes)
 
 
 def _tell(owners: dict[int, list[Any]], step: Step, kernel: Kernel) -> None:

@@ -11,8 +11,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from convsel.integrations.torch.conversion.formats import BorrowedFormat
-from convsel.integrations.torch.conversion.threads import THREADS
 from convsel.integrations.torch.operators.calls import FUNCTIONS, call_of, is_channels_last
+from convsel.integrations.torch.running.threads import THREADS
 
 
 class _Call(threading.local):

@@ -9,7 +9,7 @@ from convsel.integrations.torch.conversion.calls import Intercepted, WholeCall
 from convsel.integrations.torch.conversion.copying import copy_of
 from convsel.integrations.torch.conversion.layers import Layers
 from convsel.integrations.torch.conversion.modules import CLASSES, OnConvsel, is_convertible
-from convsel.integrations.torch.conversion.threads import use_all_threads
+from convsel.integrations.torch.running.threads import use_all_threads
 from convsel.runtime.devices.lookup import DeviceLike, find_device
 
 

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
-from convsel.integrations.torch.conversion.threads import use_threads
 from convsel.integrations.torch.operators.calls import Call, convolve, on_pytorch, refusal
 from convsel.integrations.torch.operators.transforms import unrecorded
 from convsel.integrations.torch.running.choice import LATEST
 from convsel.integrations.torch.running.kernels import Kernel
 from convsel.integrations.torch.running.sites import name_for
+from convsel.integrations.torch.running.threads import use_threads
 from convsel.runtime.devices.device import Device
 
 

@@ -1,4 +1,4 @@
-"""How many threads PyTorch has during a call of a converted model."""
+"""How many threads PyTorch has during a call of a model."""
 
 import threading
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ class _UsualThreads:
     @contextmanager
     def lent(self, few: int | None) -> Iterator[None]:
         """Let `use_threads` change PyTorch's threads, and give them back at the end."""
-        if few is None:
+        if few is None or _LENT.threads:
             yield
             return
         with self._lock:
