@@ -6,8 +6,9 @@
 // filters: [vector][start, offset][VEC]. A filter that only pads a panel starts at -1.
 // rows: (source, place) pairs, by rising source within a block. Padding has a source of -1.
 
-#include "common/transpose.h"
 #include "common/types.h"
+// This works on the sumV that types.h defines.
+#include "common/transpose.h"
 
 // One work-item packs `block` rows of one panel of `width` filters.
 #define PACKING_PARAMETERS                                                                  \
