@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from convsel.errors import ArgumentError
+from convsel.problem.data_types import DataType
 from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM
 from convsel.runtime.devices.cuda.streams import requested_stream
 from convsel.runtime.devices.lookup import cuda_device
@@ -72,8 +73,8 @@ class _Torch(Library):
 
     def __init__(self) -> None:
         self._torch = torch = sys.modules["torch"]
-        names = ("float32", "float16", "bfloat16", "float64", "uint8", "int8", "int32")
-        self._to_numpy = {getattr(torch, name): np.dtype(name) for name in names}
+        dtypes = [each.dtype for each in DataType]
+        self._to_numpy = {getattr(torch, dtype.name): dtype for dtype in dtypes}
         self._to_torch = {dtype: own for own, dtype in self._to_numpy.items()}
 
     def read(self, name: str, source: Any) -> tuple[AnyArray, bool]:
