@@ -33,4 +33,5 @@ print("checked")
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gpu", "cpu"])
 def test_no_stray_access_and_no_race(kind):
-    simulate(SCRIPT, kind)
+    # Optimised, the CPU's transforms of several stages come out wrong in Oclgrind alone.
+    simulate(SCRIPT, kind, OCLGRIND_BUILD_OPTIONS="-cl-opt-disable" * (kind == "cpu"))
