@@ -76,13 +76,27 @@ INLINE Loaded gradient_lanes(const Conv* conv, const Unit unit, const long index
   return load_reals(conv->weights + index, false);
 }
 
+// The vectors of channels that the groups of a unit's filters can reach.
+#define SPANNED CEIL_DIV((VEC % COUT ? (VEC - 2) / COUT + 2 : VEC / COUT) * CIN, VEC)
+
+INLINE realV channel_lanes(const Conv* conv, const long index) {
+  const bool aligned = SRC_CHANNELS % VEC == 0 && CIN == COUT && VEC % COUT == 0;
+  return aligned || index <= src_size(conv) - VEC
+             ? load_lanes(conv, index, false)
+             : gather_lanes(conv, index, 1, 0, src_size(conv) - index);
+}
+
 // From the first channel of the first filter's group, each lane's own channel.
 INLINE Loaded input_lanes(const Conv* conv, const Unit unit, const long index) {
-  const bool whole = (SRC_CHANNELS % VEC == 0 && CIN == COUT) || index <= src_size(conv) - VEC;
-  const realV channels = whole ? load_lanes(conv, index, false)
-                               : gather_lanes(conv, index, 1, 0, src_size(conv) - index);
-  if (CIN == 1 && COUT == 1) return channels;
-  return shuffle(channels, CONVERT(JOIN(u, MASK), LANES / COUT * CIN + unit.c));
+  if (CIN == 1 && COUT == 1) return channel_lanes(conv, index);
+  const intV own = (LANES + (VEC % COUT ? unit.filter % COUT : 0)) / COUT * CIN + unit.c;
+  realV lanes = 0.0f;
+  UNROLL
+  for (int i = 0; i < SPANNED; ++i) {
+    const realV more = shuffle(channel_lanes(conv, index + i * VEC), CONVERT(JOIN(u, MASK), own));
+    lanes = i ? select(lanes, more, CONVERT(MASK, own >= i * VEC)) : more;
+  }
+  return lanes;
 }
 #else
 // A vector as it lies in memory. Taking it apart before all are asked for would wait for each.

@@ -21,6 +21,8 @@ FORMS = [
     ("src=2x72x5x6 filters=64x1x1", "nhwc", "f32", "^gemm"),
     ("src=2x3x19x21 filters=7x5x4 stride=2x3 pad=2,1,0,3", "nhwc", "bf16", "^gemm"),
     ("src=2x8x1x40 filters=16x1x9 stride=1x2 pad=0,0,4,4 groups=4", "nhwc", "f16", "^direct"),
+    ("src=2x38x5x9 filters=19x3x3 pad=1,1,1,1 groups=19", "nhwc", "f32", "^direct"),
+    ("src=2x65x4x9 filters=39x2x3 pad=0,1,1,1 groups=13", "nhwc", "f64", "^direct"),
     (
         "src=2x6x3x5x9 filters=4x2x3x3 pad=1,0,1,1,2,2 dilation=1x1x2 groups=2 border=reflect",
         "nchw",

@@ -19,6 +19,8 @@ _CPU_TOTALS = 2560
 """The vectors of totals in a CPU's block."""
 _BAND_BYTES, _BAND_OUTPUTS = 2**17, 448
 """A CPU's band stays in its second-level cache, and is short enough to be summed in floats."""
+_MOST_SPANNED = 6
+"""Vectors of channels that a CPU picks one vector's lanes from. Past that, GEMM is quicker."""
 _GPU_THREADS, _GPU_REGISTERS = 128, 64 * 1024
 _LONGEST_STRIPS = 256
 """Of a GPU's work-item."""
@@ -86,7 +88,8 @@ class CpuStrips(_Strips):
         strips, (loads, fmas) = units * cut.span, self.strip_work(p)
         taps, size = fmas // self.strip, operand_bytes(p)
         if self.filter_lanes > 1:
-            shuffled = strips * loads * (p.groups < p.out_channels)
+            mixed = p.groups < max(p.in_channels, p.out_channels)
+            shuffled = strips * loads * mixed * _spanned(p, self.filter_lanes)
             own = {"load": strips * loads, "fma": strips * fmas, "shuffled": shuffled}
         else:
             in_lines = not p.channels_last and p.stride_w in (1, 2, 4)
@@ -181,11 +184,19 @@ class GpuStrips(_Strips):
         return _Group(pairs, tiles, workers)
 
 
+def _spanned(p: ConvProblem, lanes: int) -> int:
+    """The vectors of channels that the groups of `lanes` neighbouring filters can reach."""
+    filters = p.group_out_channels
+    groups = (lanes - 2) // filters + 2 if lanes % filters else lanes // filters
+    return ceil_div(groups * p.group_in_channels, lanes)
+
+
 def strip_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """Lanes run across filters where the input's channels allow that."""
     filters, channels, lanes = p.group_out_channels, p.group_in_channels, facts.vector_width
     if facts.kind == "cpu":
-        if p.channels_last and channels <= filters and lanes % filters == 0 and p.out_channels > 2:
+        few = filters <= lanes and _spanned(p, lanes) <= _MOST_SPANNED
+        if p.channels_last and few and p.out_channels > 2:
             return [CpuStrips(strip, lanes) for strip in (7, 8)]
         return [CpuStrips(lanes, 1)]
     if facts.local_bytes < _MOST_TAPS * GPU_LANES * FLOAT_BYTES:
