@@ -2,8 +2,9 @@
 
 from functools import lru_cache
 
-from convsel.lowering import phases, transposed
+from convsel.lowering import phases, transposed, widening
 from convsel.lowering.restated import Restatement
+from convsel.methods.gradient.methods import GEMM_GRADIENT
 from convsel.methods.method import Method
 from convsel.problem.enums import Gradient
 from convsel.problem.problem import ConvProblem
@@ -28,6 +29,7 @@ def way_to(method: Method, p: ConvProblem) -> Method | str:
     if p.gradient is Gradient.WEIGHT:
         if not (own := method.weight_gradient):
             return "it has no form for a weight gradient"
+        own = widening.GEMM_GRADIENT_WIDENED if own is GEMM_GRADIENT else own
         return _SWAPPED.of(own, p) if p.transposed else _first_that_takes([own], p)
     if p.transposed or p.gradient:
         return transposed.lowering(method, p, way_to)

@@ -1,7 +1,6 @@
 """A small change to a problem never costs a large factor."""
 
 from dataclasses import replace
-from itertools import islice
 
 import pytest
 from hypothesis import assume, given, settings
@@ -54,13 +53,19 @@ def seconds(p, target, **keywords):
 
 
 @pytest.mark.parametrize("target", PROFILES)
-@settings(max_examples=150)
-@given(drawn=st.data())
-def test_neighbouring_problems_have_neighbouring_estimates(target, drawn):
-    layers = st.integers(0, 999).map(
-        lambda seed: next(islice(random_layers(5000 + seed, target_facts(target), 1), 1))[0]
-    )
-    p = drawn.draw(layers | large_kernels())
+def test_neighbouring_layers_have_neighbouring_estimates(target):
+    for seed in range(5000, 5150):
+        check_neighbours(next(random_layers(seed, target_facts(target), 1))[0], target)
+
+
+@pytest.mark.parametrize("target", PROFILES)
+@settings(max_examples=75)
+@given(p=large_kernels())
+def test_neighbouring_large_kernels_have_neighbouring_estimates(target, p):
+    check_neighbours(p, target)
+
+
+def check_neighbours(p, target):
     own = seconds(p, target)
     for name, change in NEIGHBOURS.items():
         try:
