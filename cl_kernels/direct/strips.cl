@@ -1,14 +1,18 @@
-// DIRECT on a GPU for NHWC with one filter per channel. A work-item keeps the filters of one vector
+// DIRECT on a GPU for NHWC with groups of few channels. A work-item keeps the filters of one vector
 // of channels in registers, and walks down `rows` rows of TILE_W outputs. Each turn it reads SH
 // rows of input, adds them to the LIVE rows of outputs that see them, and stores the oldest. The
 // rows of the next AHEAD turns are on their way meanwhile.
 //
-// packed: [tap][channel]. GROUPS is a multiple of VEC, DH is 1 unless KH is, and TAPS is at most
-// CHUNK.
+// With one filter for each channel, the lanes are groups, and GROUPS is a multiple of VEC.
+// Otherwise they are the CIN channels of one filter, and are added up at the end.
+//
+// packed: [tap][channel][filter]. DH is 1 unless KH is, and DEPTH is at most CHUNK.
 
 #include "common/store.h"
 
-#define VECTORS (GROUPS / VEC)
+#define GROUPED (CIN > 1 || COUT > 1)
+#define VECTORS (SRC_CHANNELS / VEC)
+#define ACROSS (GROUPED ? DST_CHANNELS : VECTORS)  // the work-items of a pixel
 #define LIVE CEIL_DIV(KH, SH)
 #define TURN_ROWS (SH < KH ? SH : KH)
 #define PATCH_W ((TILE_W - 1) * SW + (KW - 1) * DW + 1)
@@ -81,13 +85,36 @@ INLINE void add_turn(realV* sums, const realV* filter, const realV* pixels, cons
   }
 }
 
+// One tap's weights, from filter `f` on.
+INLINE realV load_tap(global const real* packed, const int f, const int tap) {
+  if (!GROUPED) return ((global const realV*)(packed + f))[tap * VECTORS];
+  real lanes[VEC];
+  UNROLL
+  for (int i = 0; i < VEC; ++i) lanes[i] = packed[(tap * VEC + i) * DST_CHANNELS + f];
+  return LOAD(lanes);
+}
+
+INLINE void store_pixel(const Conv* conv, const int index, const realV sums,
+                        const Channels channels) {
+#if GROUPED
+  real lanes[VEC];
+  STORE(sums, lanes);
+  UNROLL
+  for (int i = 1; i < VEC; ++i) lanes[0] += lanes[i];
+  store_lanes(conv, index, finish(conv, TO_SUM((realV)lanes[0]), channels), 1, false);
+#else
+  store_channels(conv, index, finish(conv, TO_SUM(sums), channels), VEC, GROUPS);
+#endif
+}
+
 kernel void convolve(CONV_PARAMETERS, const int rows) {
   const Conv conv = BIND_CONV;
   const uint id = get_global_id(0);
   const Pixel at =
-      pixel_at(id / VECTORS, CEIL_DIV(layer.out_height, rows), CEIL_DIV(layer.out_width, TILE_W));
+      pixel_at(id / ACROSS, CEIL_DIV(layer.out_height, rows), CEIL_DIV(layer.out_width, TILE_W));
   if (at.n >= layer.batch) return;
-  const int c = id % VECTORS * VEC, y = at.y * rows, x = at.x * TILE_W;
+  const int f = id % ACROSS * (GROUPED ? 1 : VEC), c = f / COUT * CIN;
+  const int y = at.y * rows, x = at.x * TILE_W;
   const int height = min(rows, layer.out_height - y), turns = height + LIVE - 1;
   const int top = window_top(&conv, y);
   const Strip strip = {at.n, c, top, clamp(top + (height - 1) * SH + KH, 0, layer.height),
@@ -99,10 +126,9 @@ kernel void convolve(CONV_PARAMETERS, const int rows) {
   for (int a = 0; a < AHEAD; ++a) fetch(&conv, strip, first + a, coming[a]);
   realV filter[TAPS], sums[LIVE * TILE_W];
   UNROLL
-  for (int tap = 0; tap < TAPS; ++tap)
-    filter[tap] = ((global const realV*)(packed + c))[tap * VECTORS];
+  for (int tap = 0; tap < TAPS; ++tap) filter[tap] = load_tap((global const real*)packed, f, tap);
   CLEAR(sums, LIVE * TILE_W);
-  const Channels channels = channels_from(&conv, c);
+  const Channels channels = GROUPED ? channel_alone(&conv, f) : channels_from(&conv, f);
 
   ROLLED
   for (int lap = first; lap < turns; lap += AHEAD) {
@@ -119,12 +145,11 @@ kernel void convolve(CONV_PARAMETERS, const int rows) {
       else
         add_turn(sums, filter, pixels, false);
       if (turn < LIVE - 1 || turn >= turns) continue;
-      const int index = dst_index(&conv, at.n, c, y + turn - (LIVE - 1), x);
+      const int index = dst_index(&conv, at.n, f, y + turn - (LIVE - 1), x);
       UNROLL
       for (int j = 0; j < TILE_W; ++j)
         if (x + j < layer.out_width)
-          store_channels(&conv, index + j * GROUPS, finish(&conv, TO_SUM(sums[j]), channels), VEC,
-                         GROUPS);
+          store_pixel(&conv, index + j * DST_CHANNELS, sums[j], channels);
     }
   }
 }

@@ -1,4 +1,4 @@
-"""DIRECT's GPU kernel for NHWC with one small filter for each channel."""
+"""DIRECT's GPU kernel for NHWC with small filters of one, two or four channels."""
 
 import math
 from collections.abc import Iterator
@@ -33,11 +33,14 @@ class Strips(DirectVariant):
     lanes: int
     columns: int
     ahead: int
+    grouped: bool = False
+    """Whether the lanes are one filter's channels, and not each a group of its own."""
 
     @property
     def name(self) -> str:
         """The kernel's and the strip's."""
-        return f"direct_depthwise_strips_gpu_{self.rows}x{self.columns}x{self.lanes}"
+        form = "grouped" if self.grouped else "depthwise"
+        return f"direct_{form}_strips_gpu_{self.rows}x{self.columns}x{self.lanes}"
 
     def values(self, p: ConvProblem) -> int:
         """The words that a work-item holds: filters, sums, and the pixels of each turn."""
@@ -47,7 +50,7 @@ class Strips(DirectVariant):
 
     def panels(self, p: ConvProblem) -> Panels:
         """One, so that neighbouring work-items read neighbouring weights."""
-        return Panels.of(p, p.groups, across_groups=True)
+        return Panels.of(p, p.out_channels, across_groups=True)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """The instructions of every turn, and the waiting that too few work-items leave."""
@@ -63,7 +66,7 @@ class Strips(DirectVariant):
         loads, size = own * turns * self._turn_pixels(p), lanes * p.data_type.size
         stream = costs.shared_misses(p.tensor_bytes["src"] + p.tensor_bytes["dst"])
         # With few channels a warp has several strips, and each access touches the lines of all.
-        pixel, shape = p.groups * p.data_type.size, f"{self.columns}x{lanes}"
+        pixel, shape = p.in_channels * p.data_type.size, f"{self.columns}x{lanes}"
         lines = costs.WARP * size / max(pixel, costs.LINE_BYTES / (self.columns * p.stride_w))
         work = costs.family(
             "direct_strips_gpu",
@@ -103,18 +106,19 @@ class Strips(DirectVariant):
 
     def _items(self, p: ConvProblem) -> int:
         places = ceil_div(p.out_height, self.rows) * ceil_div(p.out_width, self.columns)
-        return p.batch * places * p.groups // self.lanes
+        return p.batch * places * p.out_channels // (1 if self.grouped else self.lanes)
 
 
 def strip_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
     """Each shape that fits the registers, at each length that cuts the image differently."""
-    depthwise = p.groups == p.in_channels == p.out_channels > 1
-    if not (depthwise and facts.kind == "gpu" and p.channels_last):
+    if not (p.groups > 1 and facts.kind == "gpu" and p.channels_last):
         return
     if facts.mali_target or (p.dilation_h > 1 and p.kernel_h > 1):
         return
     most = _MOST_VALUES if facts.tensor_cores else _MOST_VALUES_ELSEWHERE
     lengths = {ceil_div(p.out_height, rows): rows for rows in reversed(_ROWS)}.values()
+    grouped = p.groups < max(p.in_channels, p.out_channels)
     for shape in _SHAPES:
-        if p.groups % shape[0] == 0 and Strips(False, 1, *shape).values(p) <= most:
-            yield from (Strips(False, rows, *shape) for rows in lengths)
+        suits = p.group_in_channels == shape[0] if grouped else p.groups % shape[0] == 0
+        if suits and Strips(False, 1, *shape).values(p) <= most:
+            yield from (Strips(False, rows, *shape, grouped) for rows in lengths)
