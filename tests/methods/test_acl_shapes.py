@@ -1,16 +1,16 @@
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pytest
 
 import convsel
 from convsel import ConvolutionMethod, ConvProblem
-from convsel.workloads.shape_files import OPTIONAL, REQUIRED
 from tests.cases import LAYOUTS, METHODS, acl_rows, check_methods, problem
 
 ROWS = acl_rows("acl_shapes.csv")
+FIELDS = {field.name for field in fields(ConvProblem)}
 TEXTS = {}
 for row in ROWS:
-    text = str(ConvProblem(**{name: row[name] for name in REQUIRED + OPTIONAL if name in row}))
+    text = str(ConvProblem(**{name: row[name] for name in FIELDS & row.keys()}))
     TEXTS.setdefault(text.partition(" layout")[0], row["set"])
 SMALL = [text for text, name in TEXTS.items() if name.startswith(("small", "tiny"))]
 
@@ -26,7 +26,7 @@ def check_every_method(device, p):
 def test_output_sizes_are_acls():
     assert len(ROWS) == 147
     for row in ROWS:
-        p = ConvProblem(**{name: row[name] for name in REQUIRED + OPTIONAL if name in row})
+        p = ConvProblem(**{name: row[name] for name in FIELDS & row.keys()})
         assert (p.out_height, p.out_width) == (int(row["out_h"]), int(row["out_w"]))
 
 

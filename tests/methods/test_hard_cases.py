@@ -1,6 +1,7 @@
 """Kinds of input on which other convolution libraries have failed."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -110,8 +111,14 @@ def test_a_lowered_matrix_past_2_to_the_31_needs_only_bounded_workspace():
     p = convsel.ConvProblem.from_args((1, 64, 1167, 1167), (64, 64, 5, 5), dilation=2)
     for facts in (find_device(None).facts, *map(target_facts, ("nvidia-h100", "mali-g76"))):
         for method in METHODS:
-            (job, *_) = select(p, facts, Constraints(frozenset([method]))).jobs
-            assert job.plan.workspace_bytes < 256 * 2**20, job.name
+            limits = Constraints(frozenset([method]))
+            (job, *_) = select(p, facts, replace(limits, max_workspace=2**28)).jobs
+            assert job.plan.workspace_bytes <= 2**28, job.name
+            # Left free, a method may copy the input where that is far faster, and then says so.
+            choice = select(p, facts, limits)
+            size = choice.jobs[0].plan.workspace_bytes
+            assert size <= p.tensor_bytes["src"], job.name
+            assert size < 2**28 or "MiB of workspace" in choice.selection.reason
 
 
 @pytest.mark.slow

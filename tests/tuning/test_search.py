@@ -47,7 +47,11 @@ def test_a_tuned_variant_is_right_on_other_shapes(device):
 
 
 def test_a_fast_variant_with_wrong_results_is_disqualified(device, plant):
-    plant("direct/dense.cl", "for (int ky = 0; ky < KH; ++ky)", "for (int ky = 0; ky < 1; ++ky)")
+    plant(
+        "direct/dense.cl",
+        "for (int ky = 0; ky < KERNEL_ROWS; ++ky)",
+        "for (int ky = 0; ky < 1; ++ky)",
+    )
     p = problem("src=1x16x9x8 filters=16x3x3", "nhwc")
     only = {"method": {"direct", "indirect"}, "device": device}
     convsel.tune(p, mode="exhaustive", **only)
