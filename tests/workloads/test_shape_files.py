@@ -125,3 +125,10 @@ def test_a_direction_that_names_no_single_pass_is_unread():
 def test_ceil_rounding_adds_trailing_pads():
     (entry,) = read_table(f"rounding,{CLEAN.splitlines()[0]}\nceil,{ROW}", "shapes.csv").entries
     assert (entry.problem.pad_bottom, entry.problem.pad_right) == (1, 0)
+
+
+@pytest.mark.parametrize("name", ["畳み込み", "Δ→Ω", "größe"])
+def test_utf_8_is_never_taken_for_a_code_page(tmp_path, name):
+    rows = "".join(f"{name}{k},4,8,8,64,{k},{k}\n" for k in (1, 3, 5))
+    shapes = read(tmp_path, "name,in_channels,height,width,out_channels,kernel_h,kernel_w\n" + rows)
+    assert [shape.name for shape in shapes] == [f"{name}{k}" for k in (1, 3, 5)]
