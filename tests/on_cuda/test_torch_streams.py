@@ -49,6 +49,19 @@ def test_both_gradients_replay_in_a_graph(torch, tensors):
     torch.testing.assert_close((dx.double(), dw.double()), expected, rtol=0, atol=3e-3)
 
 
+def test_a_layer_may_go_during_a_capture(torch, tensors, close):
+    (x, w, b), graph = tensors, torch.cuda.CUDAGraph()
+    dropped = convsel.configure(x, w, b, dilation=2)
+    dropped.run()
+    dropped.device.module.cache_clear()
+    with torch.cuda.graph(graph):
+        del dropped
+        gc.collect()
+        y = convsel.conv2d(x, w, b)
+    graph.replay()
+    close(y, x, w, b)
+
+
 def test_views_and_overlaps_go_through_scratch(torch, tensors, close):
     x, w, b = tensors
     shifted = torch.randn(x.numel() + 1, device="cuda")[1:].view(x.shape)

@@ -14,6 +14,7 @@ from convsel.errors import ArgumentError, DeviceError
 from convsel.runtime.devices import drivers
 from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.device import NUMPY, Device, OpenCLDevice, claim_process
+from convsel.runtime.devices.environment import driver_settings
 from convsel.selection.profiles import POCL
 
 DeviceLike: TypeAlias = Device | cl.Device | cl.CommandQueue | str | None
@@ -68,7 +69,7 @@ def cuda_device(ordinal: int) -> CudaDevice:
     """A GPU by CUDA's number for it, proven."""
     claim_process()
     if ordinal not in _by_ordinal:
-        with _lock:
+        with _lock, driver_settings():
             if ordinal not in _by_ordinal:
                 _by_ordinal[ordinal] = CudaDevice(ordinal, _listed())
     return _by_ordinal[ordinal]

@@ -11,7 +11,7 @@ from convsel.plan.sizes import round_up
 from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM, aside, call, is_capturing
 from convsel.runtime.devices.cuda.graphs import recording
-from convsel.runtime.devices.cuda.memory import Memory
+from convsel.runtime.devices.cuda.memory import Memory, release_postponed
 from convsel.runtime.devices.cuda.streams import order, requested_stream
 from convsel.runtime.tensors.arrays import AnyArray, clean, copy_into, to_host
 from convsel.runtime.tensors.cuda_array import CudaArray, Producer, copy
@@ -46,6 +46,8 @@ class Visit:
                 self._producer = array.producer
         self.stream = self.stream or DEFAULT_STREAM
         self.capturing = is_capturing(self.stream)
+        if arrays and not self.capturing:
+            release_postponed()
         self._owners: list[object] = []
         self._pooled: list[int] = []
         self._written: list[tuple[AnyArray, CudaArray]] = []

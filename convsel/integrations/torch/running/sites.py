@@ -10,6 +10,7 @@ import torch
 
 from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM, Current, is_capturing
+from convsel.runtime.devices.cuda.memory import release_postponed
 from convsel.runtime.devices.device import Device, OpenCLDevice
 from convsel.runtime.devices.lookup import cuda_device, find_device
 from convsel.runtime.executors.addressed import run_on_host
@@ -73,6 +74,8 @@ def perform(
         work(0 if scratch is None else scratch.data_ptr(), stream)
         if is_capturing(stream):
             device.captured[id(lasting)] = lasting
+        else:
+            release_postponed()
 
 
 def rest_threads(seconds: float) -> None:

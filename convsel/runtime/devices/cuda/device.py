@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from convsel.errors import ArgumentError, DeviceError, Fault
 from convsel.plan.plan import View
 from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM, CudaError, api, aside, call
-from convsel.runtime.devices.cuda.memory import Memory, make_pool
+from convsel.runtime.devices.cuda.memory import Memory, make_pool, release_postponed
 from convsel.runtime.devices.cuda.modules import KernelCall, Module
 from convsel.runtime.devices.cuda.streams import Event
 from convsel.runtime.devices.device import Device, OpenCLDevice, claim_process
@@ -58,6 +58,7 @@ class CudaDevice(Device):
         with self.waiting():
             call("cuCtxSynchronize")
         self.hold(None, DEFAULT_STREAM)
+        release_postponed()
 
     @contextmanager
     def waiting(self) -> Iterator[None]:

@@ -2,7 +2,10 @@
 
 import os
 import weakref
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from convsel.errors import DeviceError
 from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM, api, aside, call
@@ -11,8 +14,16 @@ _POOL_KEEPS = 2**30
 """Unused bytes that a pool holds on to. Asking the system for them again takes milliseconds."""
 
 
+_WAITING = ("cuMemFree", "cuModuleUnload")
+"""These wait for the whole device, which spoils any graph that is being captured."""
+_postponed: deque[Callable[[], None]] = deque()
+
+
 def release_with(owner: object, context: int, function: str, *arguments: object) -> None:
-    """Call a function of the driver when `owner` goes, unless the whole process does."""
+    """Call a function of the driver when `owner` goes, unless the whole process does.
+
+    An owner may go in the middle of a capture, so a call that waits is left to `release_postponed`.
+    """
     process = os.getpid()
 
     def release() -> None:
@@ -20,7 +31,15 @@ def release_with(owner: object, context: int, function: str, *arguments: object)
             with suppress(DeviceError), aside(context):  # a dead context has freed everything
                 call(function, *arguments)
 
-    weakref.finalize(owner, release).atexit = False
+    action = partial(_postponed.append, release) if function in _WAITING else release
+    weakref.finalize(owner, action).atexit = False
+
+
+def release_postponed() -> None:
+    """For a caller that knows of no capture."""
+    with suppress(IndexError):  # another thread took the last
+        while _postponed:
+            _postponed.popleft()()
 
 
 def make_pool(ordinal: int) -> object:
