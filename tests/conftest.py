@@ -12,6 +12,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(config, items):
+    if os.environ.get("CONVSEL_DEVICE", "").startswith("cuda:"):
+        config.hook.pytest_deselected(items=[t for t in items if t.get_closest_marker("opencl")])
+        items[:] = [each for each in items if not each.get_closest_marker("opencl")]
+
+
 @pytest.fixture(scope="session")
 def device():
     """The OpenCL device under test. Without one, kernel tests fail."""

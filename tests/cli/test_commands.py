@@ -115,6 +115,7 @@ def test_inspect_prints_stages_and_windows(cli, device):
     assert "runs past" in cli(*arguments, "--buffer", "dst", "--offset", 9999)[2]
 
 
+@pytest.mark.opencl
 def test_probe_says_why_a_device_is_unusable(cli, device, monkeypatch, cache):
     monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-Dtouch=1")
     status, out, errors = cli("probe", "--device", device.name)

@@ -47,6 +47,7 @@ def test_a_failed_build_leaves_a_whole_report(device, plant):
 
 
 @pytest.mark.parametrize("resident", [False, True])
+@pytest.mark.opencl
 def test_a_failed_launch_leaves_a_report(device, cache, monkeypatch, resident):
     x = data(P)[0]
     src = convsel.Tensor.from_numpy(x, data_layout="nhwc", device=device) if resident else x

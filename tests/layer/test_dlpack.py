@@ -60,6 +60,7 @@ def test_memory_that_cannot_be_used_is_named():
     assert not y.any()
 
 
+@pytest.mark.opencl
 def test_an_opencl_tensor_is_exported_as_a_copy(device):
     tensor = Tensor.from_numpy(values := np.arange(6, dtype="f").reshape(1, 2, 3), device=device)
     np.testing.assert_array_equal(np.from_dlpack(tensor), values)

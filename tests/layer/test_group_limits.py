@@ -9,6 +9,8 @@ from convsel.runtime.executors import launches
 from convsel.selection.shapes import gpu_shaped
 from tests.cases import data, problem
 
+pytestmark = pytest.mark.opencl
+
 TEXT = "src=1x9x12x13 filters=40x3x3"
 
 

@@ -16,6 +16,8 @@ import pytest
 import convsel
 from tests.cases import data, problem
 
+pytestmark = pytest.mark.opencl
+
 SLOW = problem("src=1x64x128x128 filters=64x3x3 pad=1,1,1,1")
 ENDLESS = "src=1x1x4000x4000 filters=1x1501x1501"
 

@@ -70,6 +70,7 @@ def test_leading_axes_are_batch_and_are_kept(case, leading):
     convsel.testing.assert_close(layer.run(), layer.problem, x, case.w, case.b)
 
 
+@pytest.mark.opencl
 def test_the_result_is_of_the_inputs_kind(case, device):
     layer = case.layer()
     for x in (
@@ -88,6 +89,7 @@ def test_host_and_device_operands_mix(opencl_case):
     case.check(case.layer().run(case.tensor(case.x), out=np.empty(shape, "f")))
 
 
+@pytest.mark.opencl
 def test_device_arrays_may_have_an_offset(opencl_case):
     def shifted(values):
         whole = cla.to_device(opencl_case.device.queue, np.append(np.float32([7, 7, 7]), values))
@@ -100,6 +102,7 @@ def test_device_arrays_may_have_an_offset(opencl_case):
     assert whole.get()[:3].tolist() == [7, 7, 7]
 
 
+@pytest.mark.opencl
 def test_events_of_other_queues_are_waited_for_and_added_to(opencl_case):
     case, queue = opencl_case, opencl_case.device.queue
     layer, other, gate = case.layer(), cl.CommandQueue(queue.context), cl.UserEvent(queue.context)
@@ -116,6 +119,7 @@ def test_events_of_other_queues_are_waited_for_and_added_to(opencl_case):
     case.check(y.get(other))
 
 
+@pytest.mark.opencl
 def test_device_operands_that_cannot_be_used_are_refused(opencl_case):
     case, queue = opencl_case, opencl_case.device.queue
     context = cl.Context([queue.device])
@@ -160,6 +164,7 @@ def test_a_tensors_type_follows_from_its_array(case, dtype, info, expected):
         tensor.copy_from(values.astype("f"))
 
 
+@pytest.mark.opencl
 def test_a_tensor_gets_events_once_its_array_is_taken(device, monkeypatch):
     p = problem("src=1x5x9x8 filters=6x3x3")
     x, w, b = data(p)
@@ -188,6 +193,7 @@ def test_runs_go_through_pyopencl_where_the_loader_is_out_of_reach(device, monke
 
 
 @pytest.mark.parametrize("offset", [0, 1])
+@pytest.mark.opencl
 def test_pyopencl_arrays_may_be_in_svm(opencl_case, offset):
     case, queue = opencl_case, opencl_case.device.queue
     allocator = pyopencl.tools.SVMAllocator(queue.context, queue=queue)

@@ -102,6 +102,7 @@ def test_changing_one_field_at_a_time_reuses_nothing_wrongly(device):
 
 
 @pytest.mark.parametrize("method", convsel.ConvolutionMethod)
+@pytest.mark.opencl
 def test_a_new_image_size_compiles_nothing(opencl_case, method):
     variant = opencl_case.layer(method=method).selection.variant
     built = opencl_case.device.program.cache_info().misses
@@ -112,6 +113,7 @@ def test_a_new_image_size_compiles_nothing(opencl_case, method):
     convsel.testing.assert_close(y, p, x, w, b)
 
 
+@pytest.mark.opencl
 def test_layers_share_their_workspace_and_it_goes_with_them(opencl_case):
     import pyopencl as cl
 
@@ -134,6 +136,7 @@ def test_layers_share_their_workspace_and_it_goes_with_them(opencl_case):
     assert not device.pool._slots
 
 
+@pytest.mark.opencl
 def test_a_vendor_variant_that_does_not_build_gives_way(device, monkeypatch, cache):
     real = device.program
 

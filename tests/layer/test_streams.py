@@ -18,6 +18,7 @@ def streamed(request, opencl_case):
     return layer
 
 
+@pytest.mark.opencl
 def test_map_keeps_order_and_a_bounded_number_of_batches(opencl_case, streamed):
     taken, reused = [], np.empty_like(opencl_case.x)
 
@@ -35,6 +36,7 @@ def test_map_keeps_order_and_a_bounded_number_of_batches(opencl_case, streamed):
         opencl_case.check(y, x=opencl_case.x * factor)
 
 
+@pytest.mark.opencl
 def test_map_gives_the_results_before_a_bad_batch_and_can_be_abandoned(opencl_case, streamed):
     x = opencl_case.x
     stream = streamed.map([x, -x, x[:1]])

@@ -44,6 +44,8 @@ def test_a_lone_problem_is_refused():
     ],
 )
 def test_wide_layers_share_their_programs_on_a_cpu(device, layout, kernel, variant):
+    if device.facts.kind != "cpu":
+        pytest.skip("only a CPU runs these kernels")
     programs = []
     for channels, filters in ((64, 192), (320, 768)):
         p = problem(f"src=1x{channels}x7x7 filters={filters}x{kernel}", layout)

@@ -65,6 +65,7 @@ def test_dynamic_weights_are_read_on_every_run_and_stay_on_the_device(
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.opencl
 def test_reshaped_weights_skip_the_packing_and_steer_selection(opencl_case, method, packings):
     case = opencl_case
     packed, info = case.layer(method=method).reshaped_weights()
@@ -76,6 +77,7 @@ def test_reshaped_weights_skip_the_packing_and_steer_selection(opencl_case, meth
     assert layer.method is method or method in METHODS[:3]
 
 
+@pytest.mark.opencl
 def test_a_packing_that_nothing_reads_is_redone(opencl_case, packings):
     case = opencl_case
     packed, info = case.layer(method="winograd").reshaped_weights()
@@ -167,6 +169,7 @@ def test_retained_weights_and_biases_serve_a_new_size(case, prepared):
     assert layer.device is case.device
 
 
+@pytest.mark.opencl
 def test_retaining_keeps_the_packing_or_redoes_it_for_another_method(opencl_case, packings):
     case = opencl_case
     layer = case.layer(method="winograd")

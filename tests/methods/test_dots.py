@@ -29,6 +29,8 @@ def slow(*values):
 
 
 def dot_jobs(device, p, kind, lanes=None):
+    if device.facts.kind != "cpu":
+        pytest.skip("these are a CPU's instructions")
     facts = replace(device.facts, vector_width=lanes or device.facts.vector_width)
     if facts.vector_width > device.facts.vector_width:
         pytest.skip("the CPU has no such vectors")

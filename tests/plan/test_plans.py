@@ -32,6 +32,7 @@ def two_layers(facts):
 
 
 @pytest.mark.parametrize("kind", ["opencl", "guarded", "numpy"])
+@pytest.mark.opencl
 def test_two_layers_are_joined_pickled_and_run(device, kind):
     own = convsel.ConvolutionLayer("numpy").device if kind == "numpy" else device
     joined = two_layers(own.facts)[0]

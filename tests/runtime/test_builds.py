@@ -36,6 +36,7 @@ def entries(device, plan):
     return [programs.Entry(device.opencl, source) for source in sources]
 
 
+@pytest.mark.opencl
 def test_a_child_builds_while_this_process_does(device, plan, monkeypatch, compiled):
     own, build = entries(device, plan), device.program
 
@@ -58,6 +59,7 @@ def test_what_a_child_cannot_build_is_built_here(device, plan, monkeypatch, comp
     assert len(compiled) == 4
 
 
+@pytest.mark.opencl
 def test_a_build_waits_for_whoever_has_claimed_it(device, plan, compiled):
     entry = entries(device, plan)[0]
     with ThreadPoolExecutor(1) as pool, Child(device.opencl) as child:

@@ -9,12 +9,14 @@ RUN = (
 )
 
 
+@pytest.mark.opencl
 def test_devices_are_listed_once_with_numpy_last(device):
     found = convsel.devices()
     assert device in found and found == convsel.devices()
     assert (found[-1].name, found[-1].queue) == ("numpy", None)
 
 
+@pytest.mark.opencl
 def test_a_device_can_be_named_in_every_way(device):
     for name in (device, device.name.upper(), device.queue, device.queue.device):
         assert ConvolutionLayer(name).device is device
@@ -22,6 +24,7 @@ def test_a_device_can_be_named_in_every_way(device):
         _ = ConvolutionLayer("abacus").device
 
 
+@pytest.mark.opencl
 def test_an_out_of_order_queue_is_refused(device):
     unordered = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
     with pytest.raises(ArgumentError, match="in-order"):

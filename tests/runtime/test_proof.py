@@ -5,6 +5,8 @@ from convsel import DeviceError
 from convsel.runtime.devices import lookup
 from convsel.runtime.devices.device import OpenCLDevice
 
+pytestmark = pytest.mark.opencl
+
 EVERY_NAME = """
 import os, warnings
 import convsel, pyopencl as cl

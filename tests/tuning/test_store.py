@@ -135,7 +135,7 @@ def test_older_timings_fill_gaps_at_the_newer_pace(device, cache):
 def test_a_calibration_is_used_on_its_own_driver_only(device, cache, monkeypatch):
     shipped = nearest_profile(device.facts)
     prices = {
-        k: price * (1 if k.startswith(("fft", "host", "queue")) else 1e4)
+        k: price * (1 if k.startswith(("fft", "host", "queue", "cuda")) else 1e4)
         for k, price in shipped.prices.items()
     }
     Store(cache).save_profile(replace(shipped, facts=device.facts, prices=prices))

@@ -9,6 +9,8 @@ from convsel.onnx import InferenceSession
 from convsel.selection.targets import target_facts
 from tests.integrations.onnx.graphs import assert_close, block, checked, expected, feed_of, model_of
 
+pytestmark = pytest.mark.opencl
+
 NUMBERS = {"zero": 0, "half": 0.5, "one": 1, "three": 3, "six": 6, "root": 2**0.5}
 CONSTANTS = {name: np.float32(value) for name, value in NUMBERS.items()}
 

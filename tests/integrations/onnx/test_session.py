@@ -13,6 +13,8 @@ from convsel import ArgumentError, UnsupportedError
 from convsel.onnx import InferenceSession
 from tests.integrations.onnx.graphs import assert_close, block, checked, expected, feed_of, model_of
 
+pytestmark = pytest.mark.opencl
+
 X = np.ones((1, 8, 6, 6), np.float32)
 
 
