@@ -1,5 +1,6 @@
 """These tests need an NVIDIA GPU, PyTorch, CuPy and JAX: `pytest tests/on_cuda`."""
 
+import gc
 import os
 
 import pytest
@@ -11,6 +12,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 def torch():
     import torch
 
+    gc.collect()  # an earlier test's torch.cuda.CUDAGraph would spoil a capture during which it went
     torch.manual_seed(0)
     return torch
 
