@@ -12,7 +12,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 def torch():
     import torch
 
-    gc.collect()  # an earlier test's torch.cuda.CUDAGraph would spoil a capture during which it went
+    gc.collect()  # freeing an earlier test's CUDAGraph during a capture would spoil it
     torch.manual_seed(0)
     return torch
 
