@@ -77,7 +77,8 @@ INLINE int bordered(const int i, const int size) {
   if (BORDER == ZEROS || (uint)i < size) return i;
   if (BORDER == CIRCULAR) return i < 0 ? size - 1 - (uint)~i % size : (uint)i % size;
   const uint period = BORDER == REFLECT ? max(2u * size - 2, 1u) : 2u * size;
-  const uint place = (i >= 0 ? i : BORDER == REFLECT ? -i : ~i) % period;
+  // A choice between i and -i would compile to an `abs` that Oclgrind lacks.
+  const uint place = (i >= 0 ? i : ~i) % period + (BORDER == REFLECT && i < 0);
   return place < size ? place : period - place - (BORDER == SYMMETRIC);
 }
 
