@@ -99,6 +99,8 @@ def main() -> None:
         # Graphs show the GPU's own time. What a launch takes through OpenCL is the prior's.
         kept = {k: v for k, v in prior.prices.items() if k.startswith((HOST, "queue."))}
         profile = Profile(replace(facts, platform=prior.facts.platform), profile.prices | kept)
+    untimed = load_profile(options.profile).prices  # work that no timing has keeps its price
+    profile = Profile(profile.facts, dict(sorted((untimed | profile.prices).items())))
     write_whole(path, profile_json(profile).encode())
     unseen = held_out_regrets(samples, facts, prior)
     print("Cross-validated regret among the variants timed:")
