@@ -14,6 +14,7 @@ from convsel import (
     Tensor,
     TensorInfo,
 )
+from convsel.runtime.devices.memory import Pool
 from convsel.selection.profiles import GPU_PROFILE, load_profile
 from tests.cases import check_methods, data, problem
 
@@ -158,7 +159,7 @@ def test_a_vendor_variant_that_does_not_build_gives_way(device, monkeypatch, cac
 
 
 @pytest.mark.slow
-def test_ten_thousand_layers_leave_memory_flat(opencl_case):
+def test_ten_thousand_layers_leave_memory_flat(opencl_case, monkeypatch):
     import psutil
 
     def used_after(cycles):
@@ -167,5 +168,7 @@ def test_ten_thousand_layers_leave_memory_flat(opencl_case):
         gc.collect()
         return psutil.Process().memory_info().rss
 
+    pool = Pool(opencl_case.device.queue)  # other tests' cached layers hold the device's own
+    monkeypatch.setattr(opencl_case.device, "pool", pool)
     before = used_after(1000)
-    assert used_after(10_000) - before < 4 * 2**20 and not opencl_case.device.pool._slots
+    assert used_after(10_000) - before < 4 * 2**20 and not pool._slots

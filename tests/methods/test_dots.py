@@ -141,10 +141,9 @@ def test_a_spelling_that_fails_ends_only_its_child_and_the_answer_is_stored(
     )
     for name in ("_INTRINSICS", "_ASSEMBLY"):
         monkeypatch.setattr(dots, name, (others[0], *ours))
-    monkeypatch.setattr(dots, "_ELEMENTS", {known[0].kind: dots._ELEMENTS[known[0].kind]})
     assert dots.stored_dots(device.opencl, device.facts) is None
     found = dots.find_dots(device.opencl, device.facts)
-    assert [dot.kind for dot in found] == [known[0].kind]
+    assert [dot.kind for dot in found] == [dot.kind for dot in known]
     assert dots.stored_dots(device.opencl, device.facts) == found
     next(cache.glob("dots/*")).write_text("{")
     assert dots.stored_dots(device.opencl, device.facts) is None

@@ -32,6 +32,8 @@ def test_a_wrong_device_is_refused_however_it_is_named(device, run):
 
 
 def test_a_compiler_that_assumes_there_is_no_nan_is_refused(device, monkeypatch):
+    if device.facts.kind != "cpu":
+        pytest.skip("the option lets a compiler assume that, and only those for CPUs are known to")
     monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-cl-fast-relaxed-math")
     with pytest.raises(DeviceError, match="infinity and NaN"):
         OpenCLDevice(device.opencl).prove()

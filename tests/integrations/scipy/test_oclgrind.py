@@ -23,15 +23,17 @@ for size, kernel, dtype, mode, border in [
     x, w = rng.integers(0, 9, size).astype(dtype), rng.integers(1, 3, kernel).astype(dtype)
     geometry = Geometry(size, kernel, tuple(n // 2 for n in kernel), size)
     c = Correlation(x, w, geometry, x.dtype, border)
-    for method in ("direct", "fft"):
-        found = choice.choose(c, device, np.inf, method).run(c)
-        np.testing.assert_allclose(found, scipy.ndimage.correlate(x, w, mode=mode), atol=1e-3)
+    found = choice.choose(c, device, np.inf, sys.argv[2]).run(c)
+    np.testing.assert_allclose(found, scipy.ndimage.correlate(x, w, mode=mode), atol=1e-3)
 print("checked")
 """
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gpu", "cpu"])
-def test_no_stray_access_and_no_race(kind):
+@pytest.mark.parametrize("method", ["direct", "fft"])
+def test_no_stray_access_and_no_race(kind, method):
     # Optimised, the CPU's transforms of several stages come out wrong in Oclgrind alone.
-    simulate(SCRIPT, kind, OCLGRIND_BUILD_OPTIONS="-cl-opt-disable" * (kind == "cpu"))
+    # Unoptimised, inlining leaves an intrinsic that it lacks.
+    options = "-cl-opt-disable -Dalways_inline=" * ((kind, method) == ("cpu", "fft"))
+    simulate(SCRIPT, kind, method, OCLGRIND_BUILD_OPTIONS=options)
