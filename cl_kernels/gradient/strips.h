@@ -80,16 +80,18 @@ INLINE Loaded gradient_lanes(const Conv* conv, const Unit unit, const long index
 #define SPANNED CEIL_DIV((VEC % COUT ? (VEC - 2) / COUT + 2 : VEC / COUT) * CIN, VEC)
 
 INLINE realV channel_lanes(const Conv* conv, const long index) {
-  const bool aligned = SRC_CHANNELS % VEC == 0 && CIN == COUT && VEC % COUT == 0;
+  const bool aligned = SRC_CHANNELS % VEC == 0 && CIN == 1 && COUT == 1;
   return aligned || index <= src_size(conv) - VEC
              ? load_lanes(conv, index, false)
              : gather_lanes(conv, index, 1, 0, src_size(conv) - index);
 }
 
-// From the first channel of the first filter's group, each lane's own channel.
-INLINE Loaded input_lanes(const Conv* conv, const Unit unit, const long index) {
+// From the first channel of the first filter's group, each lane's own channel. The loads start at
+// the unit's channel, as only a shuffle that is known at compile time is one instruction.
+INLINE Loaded input_lanes(const Conv* conv, const Unit unit, long index) {
   if (CIN == 1 && COUT == 1) return channel_lanes(conv, index);
-  const intV own = (LANES + (VEC % COUT ? unit.filter % COUT : 0)) / COUT * CIN + unit.c;
+  const intV own = (LANES + (VEC % COUT ? unit.filter % COUT : 0)) / COUT * CIN;
+  index += unit.c;
   realV lanes = 0.0f;
   UNROLL
   for (int i = 0; i < SPANNED; ++i) {
