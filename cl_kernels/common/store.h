@@ -143,12 +143,39 @@ INLINE void store_lanes(const Conv* conv, const int index, const sumV value, con
     put_lanes(conv, index, value, count, aligned);
 }
 
+// A CPU stores a phase's lanes at a known spacing where it can, as `store_at` takes far longer.
+#define BY_SPACING (CPU && PLACED && !RESIDUAL)
+
+#if BY_SPACING
+OUTLINED void store_phase_columns(const Conv* conv, const int index, const sumV value,
+                                  const int count) {
+  const int first = place_of(conv, index), last = index + (min(count, VEC) - 1) * DST_X_STEP;
+  if (count < 1 || (STACK > 1 && (first < 0 || (int)place_of(conv, last) < 0))) {
+    store_spaced(conv, index, DST_X_STEP, value, count);
+    return;
+  }
+  const long step = (long)STEP_W * (NHWC ? GROUPS * WHOLE_COUT : 1);
+  dst_t lanes[VEC];
+  STORE(to_stored(value), lanes);
+  global dst_t* to = conv->dst + first;
+  UNROLL
+  for (int i = 0; i < VEC; ++i) {
+    if (i == count) break;
+    to[i * step] = lanes[i];
+  }
+}
+#endif
+
 // Lanes that run along a row.
 INLINE void store_columns(const Conv* conv, const int index, const sumV value, const int count) {
+#if BY_SPACING
+  store_phase_columns(conv, index, value, count);
+#else
   if (DST_X_STEP == 1)
     store_lanes(conv, index, value, count, false);
   else
     store_spaced(conv, index, DST_X_STEP, value, count);
+#endif
 }
 
 // Lanes that run across channels. `total` is the compile-time length of the run of channels that

@@ -124,8 +124,8 @@ INLINE void store_tile(const Conv* conv, const sumV* sums, const int channel, co
     ROLLED
     for (int i = 0; i < rows; ++i) {
       const bool spills = !PLACED && (rows - i) * width >= VEC;
-      store_lanes(conv, index + f * step + i * width, finish(conv, in_memory[i * NR + f], channels),
-                  spills ? VEC : width, false);
+      store_columns(conv, index + f * step + i * width,
+                    finish(conv, in_memory[i * NR + f], channels), spills ? VEC : width);
     }
   }
 }

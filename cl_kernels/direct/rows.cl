@@ -130,7 +130,7 @@ INLINE void convolve_block(const Conv* conv, PATCH_SPACE realV* patch, global co
       for (int e = 0; e < TILE_H * TILE_W; ++e) {
         const int own = index + e / TILE_W * width + e % TILE_W * VEC;
         prefetch_output(conv, (long)own + BLOCK_W);
-        store_lanes(conv, own, finish(conv, sums[e * NR + filter], channels), VEC, false);
+        store_columns(conv, own, finish(conv, sums[e * NR + filter], channels), VEC);
       }
       continue;
     }

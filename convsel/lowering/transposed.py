@@ -96,7 +96,7 @@ class Transposed(_OfParts):
         for number, times in alike:
             q = parts.parts_of(p, self.stacked)[number]
             own = self.inner[number].demand(q, facts, budget // len(alike))
-            work += costs.scaled(own.costs + _placing(q, facts), times)
+            work += costs.scaled(own.costs + _placing(self.inner[number], q, facts), times)
             packed += times * self._room(own.packed_bytes, p)
             workspace += own.workspace_bytes
             launches += times * own.launches
@@ -173,7 +173,7 @@ def _fill(p: ConvProblem, facts: DeviceFacts) -> Plan:
     return planner.plan()
 
 
-def _placing(q: ConvProblem, facts: DeviceFacts) -> Costs:
+def _placing(variant: Variant, q: ConvProblem, facts: DeviceFacts) -> Costs:
     """What common/store.h adds to a part's stores."""
     if not (isinstance(q, Stacked) and q.is_placed):
         return ()
@@ -183,6 +183,8 @@ def _placing(q: ConvProblem, facts: DeviceFacts) -> Costs:
     )
     together = q.channels_last and (q.out_channels == q.whole.out_channels or filters % lanes == 0)
     outputs = q.out_pixels * q.out_channels / facts.compute_units
+    if variant.stores_rows and facts.kind == "cpu" and not q.residual:
+        return costs.family("placed_cpu", spaced=outputs)
     if together and q.out_channels > 1:
         return costs.family(f"placed_{facts.kind}", vector=outputs / min(lanes, q.out_channels))
     return costs.family(f"placed_{facts.kind}", lane=outputs)

@@ -39,6 +39,8 @@ class Variant(ABC):
 
     features: ClassVar[frozenset[Feature]] = frozenset()
     """Those that its kernels are written for. It is offered no problem that needs another."""
+    stores_rows: ClassVar[bool] = False
+    """Whether the lanes of its stores run along a row of the output, and not across channels."""
 
     @property
     @abstractmethod

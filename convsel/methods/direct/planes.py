@@ -29,6 +29,7 @@ class Planes(DirectVariant):
     filters: int
 
     features = EVERY_FEATURE
+    stores_rows = True
 
     @property
     def name(self) -> str:

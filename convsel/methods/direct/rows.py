@@ -31,6 +31,7 @@ class Rows(DirectVariant):
     lanes: int
 
     features = EVERY_FEATURE
+    stores_rows = True
 
     @cached_property
     def height(self) -> int:

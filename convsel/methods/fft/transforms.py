@@ -27,6 +27,7 @@ class OverlapSave(Variant):
     method = ConvolutionMethod.FFT
     packer = "fft"
     features = EVERY_FEATURE
+    stores_rows = True
 
     @property
     def kind(self) -> str:
