@@ -1,4 +1,4 @@
-"""convsel's F16 and 8-bit speed as a share of its own F32 speed, each at its best layout."""
+"""convsel's speed in other types as a share of its own F32 speed, each at its best layout."""
 
 import argparse
 import statistics
@@ -11,7 +11,7 @@ from convsel import ConvolutionLayer
 from convsel.tuning.generated import typed
 from convsel.workloads.shape_files import read_shapes
 
-DTYPES = ("f32", "f16", "int8")
+DTYPES = ("f32", "f16", "bf16", "f64", "int8")
 
 
 def main() -> None:
