@@ -3,6 +3,8 @@
 from typing import NamedTuple, Self
 
 FLOAT_BYTES = 4
+LINE_BYTES = 64
+"""Of a CPU's cache."""
 
 
 def ceil_div(count: int, size: int) -> int:

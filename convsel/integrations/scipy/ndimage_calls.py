@@ -27,6 +27,8 @@ _NEGLIGIBLE = np.finfo(np.float64).eps
 
 # The least that SciPy takes, in seconds of a current CPU.
 _OUTPUT, _PRODUCT, _PRODUCT_1D = 2e-9, 9e-10, 4e-10
+_BOTH_COMPLEX = 1.5
+"""SciPy then filters four pairs of real arrays, where one complex array gives two."""
 
 
 def along_axis(
@@ -86,7 +88,8 @@ def _is_integer(value: Any) -> bool:
 def _call(c: Correlation | str, output: Any, device: DeviceLike, peer: float) -> Call | str:
     if isinstance(c, str):
         return c
-    call = call_of(c, device, peer)
+    both_complex = c.x.dtype.kind == c.w.dtype.kind == "c"
+    call = call_of(c, device, peer * (_BOTH_COMPLEX if both_complex else 1))
     return (
         call._replace(out=output) if isinstance(call, Call) and type(output) is np.ndarray else call
     )

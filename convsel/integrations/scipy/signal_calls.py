@@ -26,7 +26,7 @@ _BOUNDARIES = {
 
 # The least that SciPy takes, in seconds of a current CPU.
 _NEGLIGIBLE_PRODUCTS = 3000
-_FFT_START, _FFT_VALUE = 8e-5, 1.5e-8
+_FFT_START, _FFT_VALUE = 8e-5, 5e-9
 _PRODUCT_ND, _PRODUCT_2D, _OUTPUT_2D = 7e-9, 2e-9, 2e-8
 _PRODUCT_1D, _OUTPUT_1D, _UNROLLED_PRODUCT_1D, _MOST_UNROLLED = 1e-10, 8e-9, 4e-10, 11
 
@@ -34,13 +34,19 @@ _PRODUCT_1D, _OUTPUT_1D, _UNROLLED_PRODUCT_1D, _MOST_UNROLLED = 1e-10, 8e-9, 4e-
 def _by_fft(a: Array, b: Array) -> float:
     if a.size * b.size < _NEGLIGIBLE_PRODUCTS:
         return _FFT_START
-    return _transforming([m + n - 1 for m, n in zip(a.shape, b.shape, strict=False)], a, b)
+    sizes = [m + n - 1 for m, n in zip(a.shape, b.shape, strict=False)]
+    return _transforming(sizes, range(len(sizes)), a, b)
 
 
-def _transforming(sizes: list[int], a: Array, b: Array) -> float:
+def _transforming(sizes: list[int], axes: Sequence[int], a: Array, b: Array) -> float:
+    """The two arrays along `axes`, each before it is broadcast, and then their product."""
     single = a.dtype.char in "fF" and b.dtype.char in "fF"
-    dearer = (0.6 + 0.4 * min(len(sizes), 3)) * (1 if single else 1.5)
-    return _FFT_START + math.prod(sizes) * _FFT_VALUE * dearer
+    dearer = (0.6 + 0.4 * min(len(axes), 3)) * (1 if single else 1.5)
+    values = sum(
+        math.prod([sizes[axis] if axis in axes else n for axis, n in enumerate(shape)])
+        for shape in (a.shape, b.shape, sizes)
+    )
+    return _FFT_START + values * _FFT_VALUE * dearer
 
 
 def _directly(a: Array, b: Array, mode: str) -> float:
@@ -105,7 +111,7 @@ def transformed(a: Array, b: Array, mode: str, axes: Any, device: DeviceLike) ->
         kept[axis] = 0, max(a.shape[axis], b.shape[axis])
     kinds = (each.dtype if each.dtype.kind in "fc" else np.float64 for each in (a, b))
     own = _correlation(a, b, kept, np.result_type(*kinds, np.float32), convolved)
-    return call_of(own, device, _transforming(_spans(own), a, b))
+    return call_of(own, device, _transforming(_spans(own), convolved, a, b))
 
 
 def _spans(c: Correlation) -> list[int]:

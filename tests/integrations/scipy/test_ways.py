@@ -16,7 +16,6 @@ USUAL = [
     (signal.correlate, IMAGE, (200, 300), {}),
     (signal.fftconvolve, (*IMAGE, 3), (5, 5, 1), {"mode": "same"}),
     (signal.fftconvolve, (1, 50_000), (16, 101), {"axes": -1}),
-    (signal.fftconvolve, (4, 1, 100, 100), (1, 5, 9, 9), {"axes": (2, 3)}),
     (signal.oaconvolve, VOLUME, (15, 15, 15), {}),
     (signal.convolve2d, IMAGE, (5, 5), {"boundary": "symm"}),
     (signal.correlate2d, (200, 300), (11, 11), {"mode": "valid"}),
@@ -25,10 +24,16 @@ USUAL = [
     (ndimage.convolve1d, IMAGE, (31,), {"axis": 0}),
     (ndimage.correlate1d, VOLUME, (9,), {"axis": 1}),
 ]
+# SciPy transforms each array before it broadcasts them, and is the quicker on complex values.
+EVERY_PAIR = (signal.fftconvolve, (4, 1, 100, 100), (1, 5, 9, 9), {"axes": (2, 3)})
+REALS = ["float32", "float64", "int16"]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "int16"])
-@pytest.mark.parametrize(("function", "first", "second", "keywords"), USUAL)
+@pytest.mark.parametrize(
+    ("function", "first", "second", "keywords", "dtype"),
+    [(*call, dtype) for call in USUAL for dtype in [*REALS, "complex64"]]
+    + [(*EVERY_PAIR, dtype) for dtype in REALS],
+)
 def test_the_usual_calls_run_on_the_device(device, function, first, second, keywords, dtype):
     rng = np.random.default_rng(0)
     x, w = (rng.uniform(-9, 9, shape).astype(dtype) for shape in (first, second))

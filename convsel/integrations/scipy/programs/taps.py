@@ -24,7 +24,7 @@ _PATCH_BYTES = 2**17
 _BLOCKS_PER_CORE = 4
 
 # Seconds of one core of a current CPU, and of a whole GPU.
-_VECTOR_TAP, _VECTOR_MOVED, _ROW = 1e-9, 8e-9, 50e-9
+_VECTOR_TAP, _LINE_MOVED, _ROW = 1e-9, 8e-9, 50e-9
 _GPU_TAP = 1e-12
 _DENSE_SHARE = 0.55
 """Of a tap's time, where loads are shared."""
@@ -70,7 +70,8 @@ def seconds(s: Shape, facts: DeviceFacts, real: DType, taps: int) -> float:
     dense = taps == math.prod(s.kernel) and _shares_loads(s)
     vectors = step[0] * min(step[1], s.outputs[1]) * step[2] / lanes
     block = vectors * taps * _VECTOR_TAP * (_DENSE_SHARE if dense else 1)
-    block += extent[0] * extent[1] * (_ROW + extent[2] / lanes * _VECTOR_MOVED)
+    lines = extent[2] / lanes * shape.lines_of(facts, real)
+    block += extent[0] * extent[1] * (_ROW + lines * _LINE_MOVED)
     return ceil_div(s.images * s.blocks(step), facts.compute_units) * block
 
 

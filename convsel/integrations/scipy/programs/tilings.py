@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from convsel.integrations.scipy.programs.shape import DType, Shape, Triple, lanes_of
+from convsel.integrations.scipy.programs.shape import DType, Shape, Triple, lanes_of, lines_of
 from convsel.methods.common.costs import core_misses, shared_misses
 from convsel.methods.fft.planes import radices
 from convsel.plan.sizes import ceil_div
@@ -20,8 +20,9 @@ _LONGEST_SIDE = 2**20
 _MOST_HELD = 2**29
 """The bytes of the blocks that a CPU's cores work in."""
 
-# Seconds of one core of a current CPU, for a complex vector unless the name says otherwise.
-_STAGE, _PASSES, _FOLD, _BEYOND_CORE, _BEYOND_CACHE = 3e-9, 40e-9, 6e-9, 25e-9, 40e-9
+# Seconds of one core of a current CPU: for a complex vector, for a complex cache line, and once.
+_STAGE, _FOLD = 3e-9, 6e-9
+_PASSES, _BEYOND_CORE, _BEYOND_CACHE = 40e-9, 25e-9, 40e-9
 _ROW, _LAUNCH = 150e-9, 25e-6
 _GPU_BYTE, _GPU_LAUNCH = 2e-12, 5e-6
 
@@ -106,7 +107,7 @@ def _extents(sides: list[_Side], lanes: int) -> Iterator[tuple[Triple, bool]]:
 def best_tiling(s: Shape, facts: DeviceFacts, real: DType) -> Tiling | None:
     """The one with the least estimate, if a buffer holds any."""
     lanes, units, found = lanes_of(facts, real), facts.compute_units, []
-    sides, outputs = _sides(s), s.elements(s.outputs)
+    sides, outputs, lines = _sides(s), s.elements(s.outputs), lines_of(facts, real)
     for extent, folded in _extents(sides, lanes):
         size = extent[0] * extent[1] * extent[2]
         held = 2 * size * real.itemsize
@@ -122,11 +123,11 @@ def best_tiling(s: Shape, facts: DeviceFacts, real: DType) -> Tiling | None:
             found.append(Tiling(moved * _GPU_BYTE + 3 * stages * _GPU_LAUNCH, extent, step, pairs))
             continue
         passes = 4 if extent[0] > 1 else 3
-        element = _PASSES + 2 * stages * _STAGE + folded * _FOLD
-        element += passes / 3 * _BEYOND_CORE * core_misses(1.5 * held)
-        element += passes / 3 * _BEYOND_CACHE * shared_misses((units + 1) * held)
+        moving = _PASSES + passes / 3 * _BEYOND_CORE * core_misses(1.5 * held)
+        moving += passes / 3 * _BEYOND_CACHE * shared_misses((units + 1) * held)
+        element = 2 * stages * _STAGE + folded * _FOLD + lines * moving
         alone = size / lanes * element + extent[0] * extent[1] * _ROW
-        together = (1.2 * alone + size / lanes * _BEYOND_CORE) / units
+        together = (1.2 * alone + size / lanes * lines * _BEYOND_CORE) / units
         own = []
         for count, share, launches in ((pairs, 1, 2 * passes - 1), (s.kernels, 0.5, passes)):
             apart = share * alone * ceil_div(count, units)
