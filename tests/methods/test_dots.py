@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import convsel
+from convsel.methods.gemm.cpu_dots import dot_variants
 from convsel.problem.device_facts import Dot
 from convsel.reference.accuracy import Contract
 from convsel.runtime.devices import dots
@@ -128,6 +129,14 @@ def test_they_are_chosen_unless_the_choice_must_be_portable(text, variant):
     facts, p = replace(facts, dots=(Dot("BYTES", "INTRINSIC"),)), problem(text, "nhwc", "int8")
     assert select(p, facts, Constraints()).selection.variant.startswith(variant)
     assert "dot" not in select(p, facts, Constraints(portable=True)).selection.variant
+
+
+@pytest.mark.parametrize(("lanes", "registers"), [(8, 16), (8, 32), (16, 32)])
+def test_every_width_of_layer_has_a_tile_for_pmaddwd(lanes, registers):
+    vectors = {"vector_width": lanes, "vector_registers": registers}
+    facts = replace(target_facts("cpu"), dots=(Dot("PAIRS", "INTRINSIC"),), **vectors)
+    for filters in range(1, 100, 4):
+        assert dot_variants(problem(f"src=1x32x9x9 filters={filters}x3x3", "nhwc", "int8"), facts)
 
 
 @pytest.mark.slow

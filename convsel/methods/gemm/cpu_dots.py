@@ -151,9 +151,13 @@ def _run_taps(p: ConvProblem) -> int:
 def dot_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """Each tile, on the widest instruction that the device has for the problem's type."""
     return [
-        DotGemm(dot, tile)
+        DotGemm(dot, _fitted(tile, dot, facts))
         for dot in dots_for(p, facts)[:1]
         for tile in register_tiles(facts, p.group_out_channels)
-        # pmaddwd needs a register for its products.
-        if dot.kind != "PAIRS" or (tile.rows + 1) * tile.vectors + 2 <= facts.vector_registers
     ]
+
+
+def _fitted(tile: RegisterTile, dot: Dot, facts: DeviceFacts) -> RegisterTile:
+    """pmaddwd needs a register for its products, beside the broadcast and the weights."""
+    most = (facts.vector_registers - 2) // tile.vectors - 1
+    return tile._replace(rows=min(tile.rows, most)) if dot.kind == "PAIRS" else tile
