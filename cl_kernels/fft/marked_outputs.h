@@ -84,12 +84,15 @@ SELDOM void store_pulled(const Conv* conv, const Pair* pair, PLANE_SPACE const u
   for (int part = 0; part < 2; ++part) {
     FOR_EACH_OWN(e, ELEMENTS) {
       const uint place = e * VEC, every = (1u << VEC) - 1;
-      const uint2 pulls = words[part * WORDS + place / 32].lo >> place % 32 & every;
-      if (!(pulls.x | pulls.y)) continue;
-      const intV pull = ((intV)pulls.x >> LANES & 1) | ((intV)pulls.y >> LANES & 1) << 1;
+      // Not as a uint2, for which LLVM takes AMD's `extrq`, at twenty times the loop's own cost.
+      PLANE_SPACE const uint* word = (PLANE_SPACE const uint*)(words + part * WORDS + place / 32);
+      const uint reached = (word[0] | word[1]) >> place % 32 & every;
+      if (!reached) continue;
+      const intV shifts = LANES + (int)(place % 32);
+      const intV pull = ((intV)word[0] >> shifts & 1) | ((intV)word[1] >> shifts & 1) << 1;
       const realV value = finish(conv, pulled_sum(pull), channels);
       const int index = output_index(conv, pair, part, place / FFT_W, place % FFT_W);
-      if (VEC == 1 || (pulls.x | pulls.y) == every) {
+      if (VEC == 1 || reached == every) {
         store_columns(conv, index, value, VEC);
         continue;
       }
