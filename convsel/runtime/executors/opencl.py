@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product, starmap
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,8 @@ class OpenCLExecutor(Executor):
         events: list[cl.Event] = []
         try:
             with self._device.lock:
+                if type(outputs[0]) is np.ndarray and (own := self._addresses(inputs, outputs)):
+                    return self._run_at(own)
                 for array in (*inputs, *outputs):
                     data = getattr(array, "base_data", None)
                     if not isinstance(data, cl.MemoryObjectHolder) or array.offset or data in ends:
@@ -94,6 +97,31 @@ class OpenCLExecutor(Executor):
                     self._queue.flush()
         except cl.Error as error:
             raise self._blame(Fault("launch", str(error))) from error
+
+    def _addresses(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+        """The arrays as kernel arguments, or none unless a CPU can use every one where it is."""
+        if not self._device.takes_host_pointers:
+            return []
+        ends = []
+        for array in (*inputs, *outputs):
+            if not (type(array) is np.ndarray and array.flags.carray and array.dtype.isnative):
+                return []
+            ends.append(end := cl.SVM(array))
+            if end.svm_ptr % _VECTOR_ALIGNMENT:
+                return []
+        return [] if any(starmap(np.may_share_memory, product(inputs, outputs))) else ends
+
+    def _run_at(self, ends: list[Any]) -> None:
+        """The usual call on NumPy arrays, where Python's time rivals a small layer's own."""
+        lent = self._device.lent
+        try:
+            lent.append(ends)
+            done = self._launcher.start(self._run, ends, wants_event=True)
+            assert done is not None
+            done.wait()
+            lent.clear()
+        finally:
+            take_back(self._queue, lent)
 
     def _run_indirectly(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray]) -> None:
         """For arrays that are on the host, in SVM, at an offset, or in one buffer with another."""
