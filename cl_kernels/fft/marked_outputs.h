@@ -84,7 +84,7 @@ SELDOM void store_pulled(const Conv* conv, const Pair* pair, PLANE_SPACE const u
   for (int part = 0; part < 2; ++part) {
     FOR_EACH_OWN(e, ELEMENTS) {
       const uint place = e * VEC, every = (1u << VEC) - 1;
-      // Not as a uint2, for which LLVM takes AMD's `extrq`, at twenty times the loop's own cost.
+      // Not as a uint2, for which LLVM takes AMD's `extrq`, which is very slow on a Zen 3.
       PLANE_SPACE const uint* word = (PLANE_SPACE const uint*)(words + part * WORDS + place / 32);
       const uint reached = (word[0] | word[1]) >> place % 32 & every;
       if (!reached) continue;

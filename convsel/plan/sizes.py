@@ -3,8 +3,7 @@
 from typing import NamedTuple, Self
 
 FLOAT_BYTES = 4
-LINE_BYTES = 64
-"""Of a CPU's cache."""
+CPU_LINE_BYTES = 64
 
 
 def ceil_div(count: int, size: int) -> int:

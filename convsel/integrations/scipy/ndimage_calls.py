@@ -28,7 +28,7 @@ _NEGLIGIBLE = np.finfo(np.float64).eps
 # The least that SciPy takes, in seconds of a current CPU.
 _OUTPUT, _PRODUCT, _PRODUCT_1D = 2e-9, 9e-10, 4e-10
 _BOTH_COMPLEX = 1.5
-"""SciPy then filters four pairs of real arrays, where one complex array gives two."""
+"""Beyond what `call_of` allows for complex values: four real filters take SciPy three times one."""
 
 
 def along_axis(

@@ -35,17 +35,13 @@ def _by_fft(a: Array, b: Array) -> float:
     if a.size * b.size < _NEGLIGIBLE_PRODUCTS:
         return _FFT_START
     sizes = [m + n - 1 for m, n in zip(a.shape, b.shape, strict=False)]
-    return _transforming(sizes, range(len(sizes)), a, b)
+    return _transforming(3 * math.prod(sizes), len(sizes), a, b)
 
 
-def _transforming(sizes: list[int], axes: Sequence[int], a: Array, b: Array) -> float:
-    """The two arrays along `axes`, each before it is broadcast, and then their product."""
+def _transforming(values: int, rank: int, a: Array, b: Array) -> float:
+    """`values` counts those of all three transforms: of each array, and of their product."""
     single = a.dtype.char in "fF" and b.dtype.char in "fF"
-    dearer = (0.6 + 0.4 * min(len(axes), 3)) * (1 if single else 1.5)
-    values = sum(
-        math.prod([sizes[axis] if axis in axes else n for axis, n in enumerate(shape)])
-        for shape in (a.shape, b.shape, sizes)
-    )
+    dearer = (0.6 + 0.4 * min(rank, 3)) * (1 if single else 1.5)
     return _FFT_START + values * _FFT_VALUE * dearer
 
 
@@ -111,7 +107,12 @@ def transformed(a: Array, b: Array, mode: str, axes: Any, device: DeviceLike) ->
         kept[axis] = 0, max(a.shape[axis], b.shape[axis])
     kinds = (each.dtype if each.dtype.kind in "fc" else np.float64 for each in (a, b))
     own = _correlation(a, b, kept, np.result_type(*kinds, np.float32), convolved)
-    return call_of(own, device, _transforming(_spans(own), convolved, a, b))
+    spans = _spans(own)
+    values = sum(  # SciPy transforms each array before it broadcasts them
+        math.prod([spans[axis] if axis in convolved else n for axis, n in enumerate(shape)])
+        for shape in (a.shape, b.shape, spans)
+    )
+    return call_of(own, device, _transforming(values, len(convolved), a, b))
 
 
 def _spans(c: Correlation) -> list[int]:

@@ -25,7 +25,7 @@ from convsel.methods.multiply.dot_panels import (
 )
 from convsel.methods.multiply.windows import is_pointwise
 from convsel.plan.plan import Plan
-from convsel.plan.sizes import LINE_BYTES, ceil_div, even_piece
+from convsel.plan.sizes import CPU_LINE_BYTES, ceil_div, even_piece
 from convsel.plan.variant import Demand, Variant
 from convsel.problem.device_facts import DeviceFacts, Dot
 from convsel.problem.enums import ConvolutionMethod
@@ -104,7 +104,7 @@ class DotGemm(DotVariant):
 
     def _split(self, p: ConvProblem, facts: DeviceFacts) -> Split:
         """Cores that share out the panels may write to the same cache lines."""
-        aligned = math.gcd(p.out_channels, self.tile.width) * p.dst_type.size % LINE_BYTES == 0
+        aligned = math.gcd(p.out_channels, self.tile.width) * p.dst_type.size % CPU_LINE_BYTES == 0
         shared = _SHARED_LINE_STEPS / self.panels(p).words * (p.channels_last and not aligned)
         return split_work(p.out_pixels, p, self.tile, facts.compute_units, 1 + shared)
 

@@ -9,6 +9,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 from pyopencl.array import Array as DeviceArray
 
+from convsel.plan.sizes import CPU_LINE_BYTES
 from convsel.problem.infos import TensorInfo
 from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM
@@ -19,8 +20,6 @@ from convsel.runtime.tensors.cuda_array import CudaArray, copy
 __all__ = ["DeviceArray"]
 
 AnyArray: TypeAlias = NDArray[Any] | DeviceArray | CudaArray
-
-_LINE_BYTES = 64
 
 
 def empty(info: TensorInfo, device: Device) -> AnyArray:
@@ -38,8 +37,8 @@ def empty(info: TensorInfo, device: Device) -> AnyArray:
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """An uninitialised NumPy array that starts on a cache line, as vector stores prefer."""
-    raw = np.empty(math.prod(shape) * dtype.itemsize + _LINE_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _LINE_BYTES)
+    raw = np.empty(math.prod(shape) * dtype.itemsize + CPU_LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CPU_LINE_BYTES)
 
 
 def repeating(values: NDArray[Any], info: TensorInfo, device: Device) -> AnyArray:

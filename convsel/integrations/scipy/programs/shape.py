@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convsel.plan.plan import Argument, Buffer, Launch, Program, Role
-from convsel.plan.sizes import LINE_BYTES, ceil_div
+from convsel.plan.sizes import ceil_div
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import Border
 
@@ -71,11 +71,6 @@ class Values(NamedTuple):
 def lanes_of(facts: DeviceFacts, real: DType) -> int:
     """The reals in a vector."""
     return max(facts.vector_width * 4 // real.itemsize, 4) if facts.kind == "cpu" else 1
-
-
-def lines_of(facts: DeviceFacts, real: DType) -> float:
-    """The cache lines that a CPU's vector fills. Moving one costs in proportion to that."""
-    return lanes_of(facts, real) * real.itemsize / LINE_BYTES
 
 
 def program(name: str, facts: DeviceFacts, real: DType) -> Program:

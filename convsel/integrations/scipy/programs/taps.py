@@ -11,7 +11,7 @@ import numpy as np
 from convsel.integrations.scipy.programs import shape
 from convsel.integrations.scipy.programs.shape import DType, Shape, Triple, Values
 from convsel.plan.plan import Argument, Launch, Plan, View
-from convsel.plan.sizes import ceil_div, even_piece, round_up
+from convsel.plan.sizes import CPU_LINE_BYTES, ceil_div, even_piece, round_up
 from convsel.plan.steps import Array
 from convsel.problem.device_facts import DeviceFacts
 
@@ -70,7 +70,7 @@ def seconds(s: Shape, facts: DeviceFacts, real: DType, taps: int) -> float:
     dense = taps == math.prod(s.kernel) and _shares_loads(s)
     vectors = step[0] * min(step[1], s.outputs[1]) * step[2] / lanes
     block = vectors * taps * _VECTOR_TAP * (_DENSE_SHARE if dense else 1)
-    lines = extent[2] / lanes * shape.lines_of(facts, real)
+    lines = extent[2] * real.itemsize / CPU_LINE_BYTES
     block += extent[0] * extent[1] * (_ROW + lines * _LINE_MOVED)
     return ceil_div(s.images * s.blocks(step), facts.compute_units) * block
 

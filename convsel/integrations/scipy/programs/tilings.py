@@ -7,10 +7,10 @@ from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from convsel.integrations.scipy.programs.shape import DType, Shape, Triple, lanes_of, lines_of
+from convsel.integrations.scipy.programs.shape import DType, Shape, Triple, lanes_of
 from convsel.methods.common.costs import core_misses, shared_misses
 from convsel.methods.fft.planes import radices
-from convsel.plan.sizes import ceil_div
+from convsel.plan.sizes import CPU_LINE_BYTES, ceil_div
 from convsel.problem.device_facts import DeviceFacts
 
 _FACTORS = (1, 2, 3, 4, 5, 6, 7, 9, 15)
@@ -107,7 +107,7 @@ def _extents(sides: list[_Side], lanes: int) -> Iterator[tuple[Triple, bool]]:
 def best_tiling(s: Shape, facts: DeviceFacts, real: DType) -> Tiling | None:
     """The one with the least estimate, if a buffer holds any."""
     lanes, units, found = lanes_of(facts, real), facts.compute_units, []
-    sides, outputs, lines = _sides(s), s.elements(s.outputs), lines_of(facts, real)
+    sides, outputs = _sides(s), s.elements(s.outputs)
     for extent, folded in _extents(sides, lanes):
         size = extent[0] * extent[1] * extent[2]
         held = 2 * size * real.itemsize
@@ -125,9 +125,10 @@ def best_tiling(s: Shape, facts: DeviceFacts, real: DType) -> Tiling | None:
         passes = 4 if extent[0] > 1 else 3
         moving = _PASSES + passes / 3 * _BEYOND_CORE * core_misses(1.5 * held)
         moving += passes / 3 * _BEYOND_CACHE * shared_misses((units + 1) * held)
-        element = 2 * stages * _STAGE + folded * _FOLD + lines * moving
-        alone = size / lanes * element + extent[0] * extent[1] * _ROW
-        together = (1.2 * alone + size / lanes * lines * _BEYOND_CORE) / units
+        vectors, lines = size / lanes, size * real.itemsize / CPU_LINE_BYTES
+        computing = 2 * stages * _STAGE + folded * _FOLD
+        alone = vectors * computing + lines * moving + extent[0] * extent[1] * _ROW
+        together = (1.2 * alone + lines * _BEYOND_CORE) / units
         own = []
         for count, share, launches in ((pairs, 1, 2 * passes - 1), (s.kernels, 0.5, passes)):
             apart = share * alone * ceil_div(count, units)
