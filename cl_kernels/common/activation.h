@@ -24,22 +24,39 @@
 INLINE realV at_least(const realV x, const realV low) { return x < low ? low : x; }
 INLINE realV at_most(const realV x, const realV high) { return x > high ? high : x; }
 
-// Networks put SWISH after every layer. A CPU's `exp` is a call, which spills every register and
-// lets no two vectors overlap; this one, for x <= 0, is within 3e-7.
-#define INLINE_SWISH (ACTIVATION == SWISH && CPU && !DOUBLES)
-#if INLINE_SWISH
+// Networks put these after every layer. A call spills every register, lets no two vectors overlap,
+// and keeps tensor cores waiting. The library's functions are calls on a CPU, and long for doubles.
+#define OWN_EXPONENTIAL (ACTIVATION == LOGISTIC || ACTIVATION == SWISH || ACTIVATION == GELU)
+#define INLINE_ACTIVATION (CHEAP_ACTIVATION || (!DOUBLES && (OWN_EXPONENTIAL || !CPU)))
+
+#define LOG2_E LITERAL(1.44269504088896341)
+
+// 2 to the power of x <= 0.
+#if CPU && !DOUBLES
 INLINE floatV decay(const floatV x) {
-  const floatV whole = x * M_LOG2E_F + 0x1.8p23f, n = whole - 0x1.8p23f;
-  const floatV r = x - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2, in two parts
-  const floatV high = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720));
-  const floatV series = 1.0f + r * (1.0f + r * (0.5f + r * (1.0f / 6 + r * high)));
-  return x < -87.0f ? 0.0f : series * REINTERPRET(float, (REINTERPRET(int, whole) + 127) << 23);
+  const floatV whole = x + 0x1.8p23f, r = x - (whole - 0x1.8p23f);
+  const floatV high = 9.67151264e-3f + r * 1.32647291e-3f;
+  const floatV series =
+      1.0f + r * (0.693146978f + r * (0.240222421f + r * (5.55073374e-2f + r * high)));
+  return x < -126.0f ? 0.0f : series * REINTERPRET(float, (REINTERPRET(int, whole) + 127) << 23);
 }
 #else
-#define decay exp
+#define decay exp2
 #endif
 
-#if CHEAP_ACTIVATION || INLINE_SWISH
+#if ACTIVATION == GELU && !DOUBLES
+// The square root of the chance that a standard normal value is above t >= 0. The polynomial is a
+// minimax fit up to 13.6, where floats end, and keeps falling from there.
+INLINE floatV root_of_tail(const floatV t) {
+  floatV sum = -3.84432538e-12f * t + 2.99450774e-10f;
+  sum = ((sum * t - 1.01246453e-8f) * t + 1.93736987e-7f) * t - 2.27349251e-6f;
+  sum = ((sum * t + 1.60550619e-5f) * t - 5.09297775e-5f) * t - 2.13333321e-4f;
+  sum = ((sum * t + 3.77300497e-3f) * t - 2.64493564e-2f) * t - 0.229529016f;
+  return decay((sum * t - 0.575561467f) * t - 0.5f);
+}
+#endif
+
+#if INLINE_ACTIVATION
 INLINE
 #else
 OUTLINED
@@ -64,7 +81,8 @@ realV activate(const realV x, const real a, const real b) {
 #elif ACTIVATION == SQRT
   return sqrt(x);
 #elif ACTIVATION == LOGISTIC
-  return 1.0f / (1.0f + exp(-x));
+  const realV small = decay(-LOG2_E * fabs(x));
+  return (x < 0.0f ? small : 1.0f) / (1.0f + small);
 #elif ACTIVATION == TANH
   return a * tanh(b * x);
 #elif ACTIVATION == SOFT_RELU
@@ -73,8 +91,11 @@ realV activate(const realV x, const real a, const real b) {
   return x < 0.0f ? a * expm1(x) : x;
 #elif ACTIVATION == SWISH
   // In two factors, as exp(a x) alone leaves the range of floats before the result does.
-  const realV root = decay(-0.5f * fabs(a * x));
+  const realV root = decay(-0.5f * LOG2_E * fabs(a * x));
   return (a * x < 0.0f ? x * root * root : x) / (1.0f + root * root);
+#elif ACTIVATION == GELU && !DOUBLES
+  const realV root = root_of_tail(fabs(x));
+  return x < 0.0f ? x * root * root : x * (1.0f - root * root);
 #elif ACTIVATION == GELU
   return 0.5f * x * erfc(-LITERAL(0.70710678118654752) * x);
 #else

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import convsel
+from convsel.reference.activations import activate
 from convsel.runtime.devices.lookup import find_device
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
@@ -98,6 +99,19 @@ def test_every_activation_is_fused_and_keeps_nan(device, function):
     y = convsel.configure(p, method=method, device=device).run(x, weights=w, biases=b)
     assert np.isnan(y[0, 0, 3:5, 3:5]).all()
     convsel.testing.assert_close(y, p, x, w, b)
+
+
+@pytest.mark.parametrize("function", ["logistic", "swish", "gelu"])
+def test_fitted_activations_are_close_over_the_whole_range(device, function):
+    sizes = np.r_[np.geomspace(1e-30, 1e30, 4000), np.linspace(0, 110, 60000), np.inf]
+    x = np.float32([sizes, -sizes])[None, None]
+    act = convsel.ActivationLayerInfo(function, 1)
+    y = convsel.conv2d(x, np.ones((1, 1, 1, 1), "f"), act_info=act, method="direct", device=device)
+    with np.errstate(all="ignore"):
+        right, moved = (activate(np.float64(x) * factor, act) for factor in (1, 1 + 2e-6))
+        allowed = abs(moved - right) + 1e-6 * abs(right) + np.finfo("f").tiny
+        assert np.all((abs(y - right) <= allowed) | ~np.isfinite(right))
+    np.testing.assert_array_equal(y[..., -1], right[..., -1])
 
 
 @pytest.mark.slow
