@@ -85,3 +85,24 @@ def test_side_streams_and_graphs(torch, model, x, way):
         x.normal_()
         graph.replay()
         torch.testing.assert_close(y, model(x), atol=1e-4, rtol=1e-4)
+
+
+def test_weights_that_were_folded_in_a_capture_are_folded_again(torch, model, x):
+    agree(torch.compile(model.eval(), backend=convsel.torch.backend), model, x)
+    other, graph = Block().cuda().eval(), torch.cuda.CUDAGraph()
+    fast = torch.compile(other, backend=convsel.torch.backend)
+    with torch.no_grad(), torch.cuda.graph(graph):
+        y = fast(x)
+    agree(fast, other, x)
+    graph.replay()
+    torch.testing.assert_close(y, other(x), atol=1e-4, rtol=1e-4)
+
+
+def test_training_is_replayed_from_inductors_own_graphs(torch, model, x):
+    fast = torch.compile(
+        copy.deepcopy(model), backend=convsel.torch.backend, mode="reduce-overhead"
+    )
+    for _ in range(4):
+        torch.compiler.cudagraph_mark_step_begin()
+        x = torch.randn_like(x)
+        torch.testing.assert_close(step(fast, x), step(model, x), atol=1e-4, rtol=1e-4)

@@ -6,7 +6,7 @@ Nothing is copied or checked and no weights are kept, so one of these serves any
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,6 +16,7 @@ from pyopencl import _cl
 from convsel.errors import DeviceError, Fault
 from convsel.plan.plan import Launch, Plan, View
 from convsel.runtime.devices.cuda.device import CudaDevice
+from convsel.runtime.devices.cuda.driver import call
 from convsel.runtime.devices.cuda.memory import Memory
 from convsel.runtime.devices.cuda.modules import KernelCall
 from convsel.runtime.devices.device import Device, OpenCLDevice, take_back
@@ -26,6 +27,7 @@ from convsel.runtime.sources import source_of
 ALIGNMENT = 512
 """Of scratch and prepared buffers. It is more than any vector needs."""
 
+_Result = TypeVar("_Result")
 _scratch: WeakKeyDictionary[OpenCLDevice, tuple[NDArray[np.uint8], int]] = WeakKeyDictionary()
 
 
@@ -52,11 +54,18 @@ class AddressedPlan:
     ) -> None:
         """Start `prepare` or `run`."""
         self._device.blame = self._blame
-        for call in calls:
+        for each in calls:
             try:
-                call.start(addresses, stream)
+                each.start(addresses, stream)
             except DeviceError as error:
-                raise self._blame(Fault("launch", str(error), call.kernel)) from error
+                raise self._blame(Fault("launch", str(error), each.kernel)) from error
+
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        """Copy bytes for the kernels that are started next. On the host, none may be running."""
+        if isinstance(self._device, CudaDevice):
+            call("cuMemcpyDtoDAsync", target, source, size, stream)
+        else:
+            ctypes.memmove(target, source, size)
 
     def _bind(self, launches: Sequence[Launch]) -> list["_HostCall | KernelCall"]:
         if isinstance(device := self._device, CudaDevice):
@@ -77,8 +86,8 @@ class AddressedPlan:
 
 
 def run_on_host(
-    device: OpenCLDevice, scratch_bytes: int, owners: object, work: Callable[[int, int], None]
-) -> None:
+    device: OpenCLDevice, scratch_bytes: int, owners: object, work: Callable[[int, int], _Result]
+) -> _Result:
     """Call `work` with the address of some scratch, and wait for all that it starts.
 
     The scratch stays with the device, as new pages cost more than a small layer does.
@@ -90,11 +99,12 @@ def run_on_host(
             scratch = _scratch[device] = _host_block(scratch_bytes)
         try:
             device.lent.append((owners, scratch))
-            work(scratch[1], 0)
+            result = work(scratch[1], 0)
             device.sync()
             device.lent.clear()
         finally:
             take_back(queue, device.lent)
+    return result
 
 
 class _HostCall:

@@ -136,3 +136,17 @@ def test_it_trains(torch, models, compiled, on_numpy):
     torch.testing.assert_close(found, models.step(model, x), atol=1e-4, rtol=1e-4)
     assert "convsel::weight_gradient" in {event.name for event in profile.events()}
     models.agree(fast.eval(), model.eval(), x)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_inductors_graphs_train_without_a_second_visit_to_autograd(torch, models, device, dynamic):
+    model, x = models.Block(), torch.randn(2, 16, 5, 6)
+    fast = torch.compile(copy.deepcopy(model), backend="convsel", dynamic=dynamic)
+    torch.testing.assert_close(models.step(fast, x), models.step(model, x), atol=1e-4, rtol=1e-4)
+    x = torch.randn(3, 16, 7, 4) if dynamic else x + 1
+    with torch.profiler.profile(acc_events=True) as profile:
+        found = models.step(fast, x)
+    torch.testing.assert_close(found, models.step(model, x), atol=1e-4, rtol=1e-4)
+    assert {event.name for event in profile.events() if event.name.startswith("convsel")} == {
+        f"convsel::compiled_{name}" for name in ("convolution", "input_gradient", "weight_gradient")
+    }

@@ -9,14 +9,15 @@ import torch
 from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
-from torch._inductor import cpp_builder, exc, list_mode_options
+from torch._inductor import config, cpp_builder, exc, list_mode_options
 from torch.utils._triton import has_triton
 
+from convsel.integrations.torch.backend.compiled_calls import CompiledCalls
 from convsel.integrations.torch.backend.inference import Inference
 from convsel.integrations.torch.backend.routing import route
 from convsel.integrations.torch.running.entries import COMPILED, Entry
 
-_GRAPHS = "triton.cudagraphs"
+_GRAPHS, _LAST_PASS = "triton.cudagraphs", "post_grad_custom_post_pass"
 
 
 def compile_graph(
@@ -60,7 +61,10 @@ def compile_graph(
 
 
 def _compile_rest(inductor: bool, options: dict[str, Any], module: Any, inputs: Any) -> Any:
-    return torch._inductor.compile(module, list(inputs), options) if inductor else module.forward
+    if not inductor:
+        return module.forward
+    options = {_LAST_PASS: getattr(config, _LAST_PASS) or CompiledCalls(), **options}
+    return torch._inductor.compile(module, list(inputs), options)
 
 
 def _has_compiler(tensors: list[Any]) -> bool:

@@ -106,6 +106,8 @@ class InPlace(Kernel):
         self.prepared, self._prepared_bytes = _laid_out(plan.having(Role.PREPARED))
         self.scratch, self.scratch_bytes = _laid_out(plan.having(Role.SCRATCH))
         self._spare = plan.buffer("bias").size // task.dtype.itemsize - self.forward_shape[1]
+        self._bias_end = self.scratch_bytes + round_up(plan.buffer("bias").size, ALIGNMENT)
+        self._changing = self.scratch | {n: self._bias_end + at for n, at in self.prepared.items()}
         if list(self.prepared) == ["packed"] and not task.settings.output_padding:
             self.packing = job.packing, self._prepared_bytes, task.settings, task.fast
 
@@ -132,30 +134,31 @@ class InPlace(Kernel):
         return self.plan.tables | {name: scratch + at for name, at in self.scratch.items()}
 
     def run(self, src: Any, other: Any, bias: Any, residual: Any = None, kept: Any = None) -> Any:
-        """Unless they are `kept`, the weights are packed into scratch."""
-        tensors = {"src": self.dense(src), "dst": self.empty()}
-        if kept is None:
-            tensors["weights"] = self.dense(other)
-        if bias is not None:
-            tensors["bias"] = self.padded(bias)
-        if residual is not None:
-            tensors["residual"] = self.dense(residual)
+        """Unless they are `kept`, the weights are packed into scratch. Biases are copied there."""
+        src, dst, plan = self.dense(src), self.empty(), self.plan
+        other = self.dense(other) if kept is None else kept
+        bias = None if bias is None else bias.contiguous()
+        residual = None if residual is None else self.dense(residual)
 
         def work(scratch: int, stream: int) -> None:
-            addresses, plan = self.addresses(scratch), self.plan
-            for name, tensor in tensors.items():
-                addresses[name] = tensor.data_ptr()
+            addresses = {"src": src.data_ptr(), "dst": dst.data_ptr(), **plan.tables}
+            for name, at in self._changing.items():
+                addresses[name] = scratch + at
+            if bias is not None:
+                addresses["bias"] = scratch + self.scratch_bytes
+                plan.copy(addresses["bias"], bias.data_ptr(), bias.nbytes, stream)
+            if residual is not None:
+                addresses["residual"] = residual.data_ptr()
             if kept is None:
-                for name, at in self.prepared.items():
-                    addresses[name] = scratch + self.scratch_bytes + at
+                addresses["weights"] = other.data_ptr()
                 plan.start(plan.prepare, addresses, stream)
             else:
                 addresses |= kept[1]
             plan.start(plan.run, addresses, stream)
 
-        size = self.scratch_bytes + (self._prepared_bytes if kept is None else 0)
-        perform(self.device, size, self, (tensors, kept), work, self.seconds)
-        return tensors["dst"]
+        size = self._bias_end + (self._prepared_bytes if kept is None else 0)
+        perform(self.device, size, self, (src, dst, other, residual), work, self.seconds)
+        return dst
 
 
 class ThroughLayer(Kernel):

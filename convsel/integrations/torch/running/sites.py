@@ -4,7 +4,7 @@ import ctypes
 import mmap
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -21,6 +21,7 @@ _WORTH_A_PAUSE = 5e-3
 HUGE_BYTES = 4 * 2**20
 """From which a result asks for huge pages, as NumPy's arrays do."""
 
+_Result = TypeVar("_Result")
 _named: dict[str, Device] = {}
 
 
@@ -54,9 +55,9 @@ def perform(
     scratch_bytes: int,
     lasting: object,
     tensors: object,
-    work: Callable[..., None],
+    work: Callable[[int, int], _Result],
     seconds: float = 0,
-) -> None:
+) -> _Result:
     """Call `work` with the address of some scratch and a stream, to start kernels on `tensors`.
 
     `lasting` holds the kernels, and any memory of ours that they use. `seconds` is an estimate.
@@ -65,17 +66,22 @@ def perform(
         rest_threads(seconds)
         return run_on_host(device, scratch_bytes, (lasting, tensors), work)
     assert isinstance(device, CudaDevice)
-    # This is how Inductor asks. The public way makes an object, and takes as long as a launch.
-    stream = torch._C._cuda_getCurrentRawStream(device.ordinal) or DEFAULT_STREAM
-    scratch = None
-    if scratch_bytes:
-        scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device=device.ordinal)
+    # The public ways to a stream and to the allocator make objects, and take as long as a launch.
+    own = torch._C._cuda_getCurrentRawStream(device.ordinal)
     with device.lock, Current(device.context):
-        work(0 if scratch is None else scratch.data_ptr(), stream)
-        if is_capturing(stream):
+        scratch = scratch_bytes and torch._C._cuda_cudaCachingAllocator_raw_alloc(
+            scratch_bytes, own
+        )
+        try:
+            result = work(scratch, own or DEFAULT_STREAM)
+        finally:
+            if scratch:
+                torch._C._cuda_cudaCachingAllocator_raw_delete(scratch)
+        if own and is_capturing(own):
             device.captured[id(lasting)] = lasting
         else:
             release_postponed()
+    return result
 
 
 def rest_threads(seconds: float) -> None:

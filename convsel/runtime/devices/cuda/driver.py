@@ -37,8 +37,13 @@ def call(name: str, *arguments: object) -> Any:
     """The first result of one of the driver's functions, if it has any."""
     status, *results = getattr(api(), name)(*arguments)
     if status:
-        raise CudaError(f"{name} failed: {status.name}")
+        raise failure(name, status)
     return results[0] if results else None
+
+
+def failure(name: str, status: Any) -> CudaError:
+    """The error for a function's status."""
+    return CudaError(f"{name} failed: {status.name}")
 
 
 def is_capturing(stream: int) -> bool:

@@ -37,8 +37,8 @@ def release_with(owner: object, context: int, function: str, *arguments: object)
 
 def release_postponed() -> None:
     """For a caller that knows of no capture."""
-    with suppress(IndexError):  # another thread took the last
-        while _postponed:
+    while _postponed:
+        with suppress(IndexError):  # another thread took the last
             _postponed.popleft()()
 
 

@@ -2,9 +2,10 @@
 
 import ctypes
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from convsel.plan.plan import Argument, View
-from convsel.runtime.devices.cuda.driver import api, aside, call
+from convsel.runtime.devices.cuda.driver import api, aside, call, failure
 from convsel.runtime.devices.cuda.memory import release_with
 from convsel.runtime.devices.cuda.ptx import for_cuda, overlaps
 
@@ -51,6 +52,8 @@ class KernelCall:
         config.gridDimX, config.gridDimY, config.gridDimZ = (*groups, 1, 1)[:3]
         config.blockDimX, config.blockDimY, config.blockDimZ = group_size, 1, 1
         self._stream = 0
+        given = config, self._function, ctypes.addressof(self._pointers), 0
+        self._launch = partial(api().cuLaunchKernelEx, *given)
         if module.overlaps:
             early, kinds = api().CUlaunchAttribute(), api().CUlaunchAttributeID
             early.id = kinds.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
@@ -63,4 +66,5 @@ class KernelCall:
             value.value = addresses[buffer] + offset
         if stream != self._stream:
             self._config.hStream = self._stream = stream
-        call("cuLaunchKernelEx", self._config, self._function, ctypes.addressof(self._pointers), 0)
+        if status := self._launch()[0]:
+            raise failure("cuLaunchKernelEx", status)
