@@ -8,12 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from convsel.integrations.torch.running.settings import Settings, Shape, strides_of
-from convsel.integrations.torch.running.sites import (
-    HUGE_BYTES,
-    in_huge_pages,
-    perform,
-    rest_threads,
-)
+from convsel.integrations.torch.running.sites import maker_of, perform, rest_threads
 from convsel.layer.cache import cached_layer
 from convsel.layer.convolution_layer import configure
 from convsel.plan.plan import Role
@@ -61,15 +56,7 @@ class Kernel:
         self.forward_shape, self.result_bytes = output, math.prod(self.shape) * task.dtype.itemsize
         self.packing: Hashable = task
         """Kernels that agree in this can share what either `keep`s."""
-        self.empty = partial(
-            torch.empty_strided,
-            self.shape,
-            strides_of(self.shape, last),
-            dtype=task.dtype,
-            device=task.place,
-        )
-        if task.place.type == "cpu" and self.result_bytes >= HUGE_BYTES:
-            self.empty = partial(in_huge_pages, self.empty)
+        self.empty = maker_of(self.shape, strides_of(self.shape, last), task.dtype, task.place)
         self._order = (0, *range(2, len(task.x)), 1) if last else tuple(range(len(task.x)))
         formats = {4: torch.channels_last, 5: torch.channels_last_3d}
         self._format = formats.get(len(task.x)) if last else torch.contiguous_format

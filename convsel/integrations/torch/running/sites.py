@@ -1,13 +1,15 @@
 """Where tensors are convolved, and how work there keeps in step with PyTorch's own."""
 
 import ctypes
+import math
 import mmap
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import torch
 
+from convsel.integrations.torch.running.settings import Shape
 from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM, Current, is_capturing
 from convsel.runtime.devices.cuda.memory import release_postponed
@@ -18,8 +20,10 @@ from convsel.runtime.executors.addressed import run_on_host
 _SOFT_PAUSE = 1
 _WORTH_A_PAUSE = 5e-3
 """Seconds of work. To start PyTorch's workers again takes from 0.5 to 2 ms."""
-HUGE_BYTES = 4 * 2**20
+_HUGE_BYTES = 4 * 2**20
 """From which a result asks for huge pages, as NumPy's arrays do."""
+
+_PRECISIONS = {"conv": torch.backends.cudnn.conv, "matmul": torch.backends.cuda.matmul}
 
 _Result = TypeVar("_Result")
 _named: dict[str, Device] = {}
@@ -46,8 +50,7 @@ def is_fast(math: str, tensor: Any) -> bool:
         return True
     if not tensor.is_cuda or tensor.dtype is not torch.float32:
         return False
-    owner = torch.backends.cudnn.conv if math == "conv" else torch.backends.cuda.matmul
-    return bool(owner.fp32_precision == "tf32")
+    return bool(_PRECISIONS[math].fp32_precision == "tf32")
 
 
 def perform(
@@ -90,7 +93,19 @@ def rest_threads(seconds: float) -> None:
         pause(_SOFT_PAUSE)
 
 
-def in_huge_pages(empty: Callable[[], Any]) -> Any:
+def maker_of(shape: Shape, strides: Shape, dtype: Any, place: Any) -> Callable[[], Any]:
+    """What gives new tensors of one kind."""
+    empty = partial(torch.empty_strided, shape, strides, dtype=dtype, device=place)
+    if place.type == "cpu":
+        is_huge = math.prod(shape) * dtype.itemsize >= _HUGE_BYTES
+        return partial(_in_huge_pages, empty) if is_huge else empty
+    # Inductor's way leaves out the dispatcher, and serves the current GPU.
+    quick = partial(torch._C._dynamo.guards._empty_strided_cuda, (*shape,), (*strides,), dtype)
+    current, own = torch._C._cuda_getDevice, place.index
+    return lambda: quick() if current() == own else empty()
+
+
+def _in_huge_pages(empty: Callable[[], Any]) -> Any:
     """A new host tensor. Touching small pages for the first time can take longer than a layer."""
     tensor = empty()
     if hasattr(mmap, "MADV_HUGEPAGE"):
