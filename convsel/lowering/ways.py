@@ -29,7 +29,7 @@ def way_to(method: Method, p: ConvProblem) -> Method | str:
     if p.gradient is Gradient.WEIGHT:
         if not (own := method.weight_gradient):
             return "it has no form for a weight gradient"
-        own = widening.GEMM_GRADIENT_WIDENED if own is GEMM_GRADIENT else own
+        own = widening.GEMM_GRADIENT_WIDENED if own == GEMM_GRADIENT else own
         return _SWAPPED.of(own, p) if p.transposed else _first_that_takes([own], p)
     if p.transposed or p.gradient:
         return transposed.lowering(method, p, way_to)

@@ -1,10 +1,13 @@
+import pickle
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import convsel
+from convsel.lowering.ways import way_to
 from convsel.lowering.widening import Widened
+from convsel.methods.registry import METHODS
 from convsel.reference.accuracy import Contract
 from tests.cases import data, jobs, problem, run_job
 
@@ -32,3 +35,9 @@ def test_an_odd_channel_keeps_a_gpu_on_its_fastest_kernels():
     p = problem("src=3x97x160x160 filters=288x5x5 pad=2,2,2,2", "nhwc", "f16").weight_gradient()
     variant = convsel.explain(p, target="nvidia-h100").variant
     assert "wgmma" in variant and variant.endswith("_widened")
+
+
+def test_a_method_that_was_sent_to_another_process_keeps_its_ways():
+    p = problem("src=1x5x9x9 filters=3x3x3", "nhwc").weight_gradient()
+    copies = pickle.loads(pickle.dumps(METHODS))
+    assert [way_to(each, p) for each in copies] == [way_to(each, p) for each in METHODS]
