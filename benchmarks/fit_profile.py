@@ -104,10 +104,8 @@ def main() -> None:
     write_whole(path, profile_json(profile).encode())
     unseen = held_out_regrets(samples, facts, prior)
     print("Cross-validated regret among the variants timed:")
-    for kind in ("all", *sorted({each.data_type for each in samples})):
-        own = sorted(
-            r for r, s in zip(unseen, samples, strict=True) if kind in ("all", s.data_type)
-        )
+    for kind in ("all", *sorted({kind for each in samples for kind in each.kinds})):
+        own = sorted(r for r, s in zip(unseen, samples, strict=True) if kind in ("all", *s.kinds))
         print(
             f"{kind}, {len(own)} problems: mean {statistics.geometric_mean(own):.3f},"
             f" 95th percentile {own[len(own) * 95 // 100]:.2f}, worst {own[-1]:.2f}"

@@ -24,7 +24,7 @@ from convsel.plan.sizes import ceil_div, round_up
 from convsel.plan.steps import Array, Operands, Product, Step
 from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import MethodName
+from convsel.problem.enums import ConvolutionMethod, MethodName
 from convsel.problem.problem import ConvProblem
 from convsel.problem.stand_ins import Stacked
 
@@ -186,8 +186,26 @@ def _placing(variant: Variant, q: ConvProblem, facts: DeviceFacts) -> Costs:
     if variant.stores_rows and facts.kind == "cpu" and not q.residual:
         return costs.family("placed_cpu", spaced=outputs)
     if together and q.out_channels > 1:
-        return costs.family(f"placed_{facts.kind}", vector=outputs / min(lanes, q.out_channels))
-    return costs.family(f"placed_{facts.kind}", lane=outputs)
+        work = {"vector": outputs / min(lanes, q.out_channels)}
+    else:
+        work = {
+            "lane": outputs,
+            "tile_lane": outputs * (variant.method is ConvolutionMethod.WINOGRAD),
+        }
+    if facts.kind == "gpu":
+        work |= _scattering(variant, q, outputs)
+    return costs.family(f"placed_{facts.kind}", **work)
+
+
+def _scattering(variant: Variant, q: Stacked, outputs: float) -> dict[str, float]:
+    """A GPU writes whole sectors, which the phases of a row may have to share."""
+    whole, size = q.whole, q.dst_type.size
+    run = whole.out_channels if q.channels_last else 1
+    if run * size % costs.SECTOR_BYTES == 0:
+        return {}
+    shared = outputs / run * size * min(whole.stride_w, costs.SECTOR_BYTES)
+    own = "rows" if variant.stores_rows else "tiles" if variant.is_portable else "fragments"
+    return {f"shared_{own}": shared, "far": shared * costs.shared_misses(whole.tensor_bytes["dst"])}
 
 
 def _shape_of(q: ConvProblem) -> object:

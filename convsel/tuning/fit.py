@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from convsel.methods.common.costs import flattened
 from convsel.plan.variant import Costs
 from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.problem import ConvProblem
 from convsel.selection.estimate import OVERLAP, counts_of, priced
 from convsel.selection.profiles import HOST, Profile
 from convsel.tuning.survey import Observation, jobs_of
@@ -26,6 +27,10 @@ _SQUARED_BELOW = 0.05
 _USUAL_SHARE = 0.05
 _FREE_PULL, _PRIOR_PULL = 0.02, 1.5
 """How hard a price is held to its usual share of a run's time, or to a profile's price."""
+_REGRET, _SOFTNESS = 10.0, 0.04
+"""What a wrong choice weighs against an error, and the gap, as a log, at which one is in doubt."""
+_MOST_LOST = 0.2
+"""As a log. A variant that seems further behind may have been interrupted."""
 _FOLDS = 4
 
 
@@ -36,7 +41,8 @@ class Sample:
     layer: int
     """Equal for the sizes of one layer, which must not be split between fitting and scoring."""
     variants: list[tuple[Costs, float]]
-    data_type: str = ""
+    kinds: tuple[str, ...] = ()
+    """What its regret is reported under."""
 
 
 def samples_of(observations: Iterable[Observation], facts: DeviceFacts) -> list[Sample]:
@@ -50,13 +56,21 @@ def samples_of(observations: Iterable[Observation], facts: DeviceFacts) -> list[
             if (job := jobs.get(name))
         ]
         layer = zlib.crc32(repr((p.in_channels, p.weights_shape, p.stride_h)).encode())
-        kind = f"{p.data_type}{' with fast math' * (p.enable_fast_math and p.data_type.size == 4)}"
-        samples += [Sample(layer, timed, kind)] * bool(timed)
+        samples += [Sample(layer, timed, _kinds_of(p))] * bool(timed)
     return samples
 
 
+def _kinds_of(p: ConvProblem) -> tuple[str, ...]:
+    if p.gradient:
+        return "other forms", f"other forms: {p.gradient.lower()} gradient"
+    if p.transposed or p.depth:
+        return "other forms", f"other forms: {'transposed' if p.transposed else '3-D'}"
+    fast = " with fast math" * (p.enable_fast_math and p.data_type.size == 4)
+    return "forward", f"forward: {p.data_type}{fast}"
+
+
 def fit(samples: Sequence[Sample], facts: DeviceFacts, prior: Profile | None = None) -> Profile:
-    """The prices with the least relative error, most of all near each problem's best.
+    """The prices with the least relative error, most of all near each problem's best, and regret.
 
     With a `prior`, prices move together freely, and apart only as far as the timings warrant.
     """
@@ -72,6 +86,7 @@ def fit(samples: Sequence[Sample], facts: DeviceFacts, prior: Profile | None = N
     shares = scipy.sparse.csr_array((rate * np.array(start)[j], (i, j)))
     owner = np.array([n for n, _, _ in rows])
     nearness = np.array([min(s for _, s in samples[n].variants) / t for n, _, t in rows])
+    lost = np.minimum(-np.log(nearness), _MOST_LOST)
     on_host = np.char.startswith(kinds, HOST)
     pull = np.where([k in known for k in kinds] & ~on_host, _PRIOR_PULL, _FREE_PULL)
     power = OVERLAP if facts.kind == "gpu" else 1
@@ -87,12 +102,14 @@ def fit(samples: Sequence[Sample], facts: DeviceFacts, prior: Profile | None = N
         error = np.log(total) - _DRIFT * without_drift(nearness * np.log(total))
         size = np.hypot(error, _SQUARED_BELOW)
         slope = nearness * error / size
-        slope = (slope - _DRIFT * nearness * without_drift(slope)) / total
+        regret, by_log = _soft_regret(np.log(total / nearness), lost, owner)
+        slope = (slope - _DRIFT * nearness * without_drift(slope) + _REGRET * by_log) / total
         by_host, by_device = (
             shares.T @ (slope * (t / total) ** (power - 1)) for t in (host, device)
         )
         gradient = factors * np.where(on_host, by_host, by_device)
-        return nearness @ size + pull @ own**2, np.append(gradient + 2 * pull * own, gradient.sum())
+        value = nearness @ size + _REGRET * regret + pull @ own**2
+        return value, np.append(gradient + 2 * pull * own, gradient.sum())
 
     logs = scipy.optimize.minimize(
         loss,
@@ -104,6 +121,18 @@ def fit(samples: Sequence[Sample], facts: DeviceFacts, prior: Profile | None = N
     ).x
     prices = known | dict(zip(kinds, start * np.exp(logs[:-1]), strict=True))
     return Profile(facts, {k: float(f"{prices[k] * np.exp(logs[-1]):.4g}") for k in sorted(prices)})
+
+
+def _soft_regret(estimates: Array, losses: Array, owner: Array) -> tuple[float, Array]:
+    """The `losses` of a choice that only leans to low `estimates`, and the slope by each of those.
+
+    Both are logs. The variants of one problem, their `owner`, are neighbours.
+    """
+    starts = np.flatnonzero(np.diff(owner, prepend=-1))
+    odds = np.exp((np.minimum.reduceat(estimates, starts)[owner] - estimates) / _SOFTNESS)
+    chances = odds / np.bincount(owner, odds)[owner]
+    expected = np.bincount(owner, chances * losses)
+    return expected.sum(), chances * (expected[owner] - losses) / _SOFTNESS
 
 
 def regrets(samples: Iterable[Sample], profile: Profile) -> list[float]:

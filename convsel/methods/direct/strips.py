@@ -82,6 +82,14 @@ class Strips(DirectVariant):
             wait=waves * turns,
             far_wait=waves * turns * stream / self.ahead,
             far_rows=own * turns * self.columns * size * stream * math.log2(rows),
+            far_long=own
+            * rows
+            * self.columns
+            * size
+            * stream
+            * p.stride_h
+            * p.stride_w
+            * (rows > 4),
             latency=waves * chain,
             exposed=costs.exposed(p, facts, groups / facts.compute_units * chain * _BYTES_HIDDEN),
             **{
