@@ -68,6 +68,7 @@ class Strips(DirectVariant):
         # With few channels a warp has several strips, and each access touches the lines of all.
         pixel, shape = p.in_channels * p.data_type.size, f"{self.columns}x{lanes}"
         lines = costs.WARP * size / max(pixel, costs.LINE_BYTES / (self.columns * p.stride_w))
+        exposed = costs.exposed(p, facts, groups / facts.compute_units * chain * _BYTES_HIDDEN)
         work = costs.family(
             "direct_strips_gpu",
             loaded=loads * size,
@@ -82,16 +83,9 @@ class Strips(DirectVariant):
             wait=waves * turns,
             far_wait=waves * turns * stream / self.ahead,
             far_rows=own * turns * self.columns * size * stream * math.log2(rows),
-            far_long=own
-            * rows
-            * self.columns
-            * size
-            * stream
-            * p.stride_h
-            * p.stride_w
-            * (rows > 4),
+            far_long=exposed * stream * (rows > _ROWS[0]),
             latency=waves * chain,
-            exposed=costs.exposed(p, facts, groups / facts.compute_units * chain * _BYTES_HIDDEN),
+            exposed=exposed,
             **{
                 f"fma_{shape}": own * chain,
                 f"load_{shape}": loads,
