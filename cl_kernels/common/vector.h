@@ -30,12 +30,14 @@
 #define LOAD_HALVES vload_half
 #define STORE_HALVES vstore_half_rte
 #define LANES 0
+#define ALL(truth) (truth)
 #else
 #define VECTOR(type) JOIN(type, VEC)
 #define LOAD(pointer) JOIN(vload, VEC)(0, pointer)
 #define STORE(value, pointer) JOIN(vstore, VEC)(value, 0, pointer)
 #define LOAD_HALVES JOIN(vload_half, VEC)
 #define STORE_HALVES JOIN(JOIN(vstore_half, VEC), _rte)
+#define ALL all
 #define LANES JOIN(LANES_, VEC)
 #define LANES_2 ((int2)(0, 1))
 #define LANES_4 ((int4)(0, 1, 2, 3))
@@ -75,13 +77,7 @@ typedef VECTOR(uint) uintV;
 
 // `probe` is a sum of values, which is not finite if any of them is not. Do not test with
 // `value * 0`: Mesa's compilers fold that to zero.
-INLINE bool saw_non_finite(const realV probe) {
-#if VEC == 1
-  return !isfinite(probe);
-#else
-  return !all(isfinite(probe));
-#endif
-}
+INLINE bool saw_non_finite(const realV probe) { return !ALL(isfinite(probe)); }
 
 // A range of indices that one work-item, or one of its blocks, is to handle.
 typedef struct {

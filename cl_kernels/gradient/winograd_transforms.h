@@ -1,4 +1,4 @@
-// The transposes of Winograd's output and filter transforms, on a CPU's vectors of channels.
+// The transposes of Winograd's output and filter transforms, on vectors of channels.
 // FILTER_H and FILTER_W list the filter transform's matrices, as in winograd/transforms.h.
 
 #include "gradient/parts.h"
@@ -71,7 +71,9 @@ INLINE void load_gradient_row(const Conv* conv, realV* row, const int index, con
     const int own = index + j * DW * DST_X_STEP;
     row[j] = j >= columns ? 0.0f
              : !NHWC      ? gather_gradient(conv, own, step, filters)
+#if CPU
              : COUT % VEC ? load_gradient(conv, own, filters)
+#endif
                           : load_reals(conv->weights + own, false);
   }
 }
@@ -81,7 +83,7 @@ INLINE void transform_gradient(const Conv* conv, const Pixel origin, const int g
                                const int filter, global realV* to, const long step) {
   const int columns = CEIL_DIV(conv->layer.out_width - origin.x, DW);
   realV v[TILE_H * POINTS_W];
-  ROLLED
+  UNROLL_ON_GPU
   for (int i = 0; i < TILE_H; ++i) {
     const int y = origin.y + i * DH;
     realV row[POINTS_W];
@@ -93,7 +95,7 @@ INLINE void transform_gradient(const Conv* conv, const Pixel origin, const int g
     UNROLL
     for (int j = 0; j < POINTS_W; ++j) v[i * POINTS_W + j] = row[j];
   }
-  ROLLED
+  UNROLL_ON_GPU
   for (int j = 0; j < POINTS_W; ++j) {
     realV column[POINTS_H];
     UNROLL
@@ -108,7 +110,7 @@ INLINE void transform_gradient(const Conv* conv, const Pixel origin, const int g
 INLINE bool transform_sums(global const realV* from, const long step, realV* taps,
                            const int lanes) {
   realV m[KH * POINTS_W], probe = 0.0f;
-  ROLLED
+  UNROLL_ON_GPU
   for (int j = 0; j < POINTS_W; ++j) {
     realV column[POINTS_H];
     UNROLL
@@ -117,7 +119,7 @@ INLINE bool transform_sums(global const realV* from, const long step, realV* tap
     UNROLL
     for (int i = 0; i < KH; ++i) m[i * POINTS_W + j] = column[i];
   }
-  ROLLED
+  UNROLL_ON_GPU
   for (int i = 0; i < KH; ++i) {
     realV row[POINTS_W];
     UNROLL
@@ -134,23 +136,31 @@ INLINE bool transform_sums(global const realV* from, const long step, realV* tap
 SELDOM void recompute_taps(const Conv* conv, const Part part, const int filter, const int k,
                            realV* taps) {
   const int plane = k / PLANE_CIN, c = k % PLANE_CIN;
+  realV sums[PLANE_TAPS];
+  UNROLL_ON_GPU
+  for (int tap = 0; tap < PLANE_TAPS; ++tap) taps[tap] = sums[tap] = 0.0f;
+  bool settled = false;
   ROLLED
-  for (int tap = 0; tap < PLANE_TAPS; ++tap) {
-    realV total = 0.0f, sum = 0.0f;
-    for (int t = part.begin; t < part.end && !all(isnan(total)); ++t) {
-      const Pixel origin = tile_origin(pixel_at(t, tiles_down(conv), tiles_across(conv)));
-      ROLLED
-      for (int e = 0; e < TILE_H * TILE_W; ++e) {
-        const Pixel at = {origin.n, origin.y + e / TILE_W * DH, origin.x + e % TILE_W * DW};
-        if (at.y >= conv->layer.out_height || at.x >= conv->layer.out_width) continue;
+  for (int t = part.begin; t < part.end && !settled; ++t) {
+    const Pixel origin = tile_origin(pixel_at(t, tiles_down(conv), tiles_across(conv)));
+    ROLLED
+    for (int e = 0; e < TILE_H * TILE_W; ++e) {
+      const Pixel at = {origin.n, origin.y + e / TILE_W * DH, origin.x + e % TILE_W * DW};
+      if (at.y >= conv->layer.out_height || at.x >= conv->layer.out_width) continue;
+      const Window window = window_of(conv, at, filter / COUT * CIN);
+      const real gradient = load_real(conv->weights + dst_index(conv, at.n, filter, at.y, at.x));
+      UNROLL_ON_GPU
+      for (int tap = 0; tap < PLANE_TAPS; ++tap) {
         int index;
-        const bool exists = locate_tap(conv, window_of(conv, at, filter / COUT * CIN),
-                                       plane * PLANE_TAPS + tap, c, &index);
-        sum += load_real(conv->weights + dst_index(conv, at.n, filter, at.y, at.x)) *
-               (exists ? load_channels(conv, index, CIN - c, CIN) : 0.0f);
+        const bool exists = locate_tap(conv, window, plane * PLANE_TAPS + tap, c, &index);
+        sums[tap] += gradient * (exists ? load_channels(conv, index, CIN - c, CIN) : 0.0f);
       }
-      CARRY_OVER(realV, total, sum)
     }
-    taps[tap] = total;
+    settled = true;
+    UNROLL_ON_GPU
+    for (int tap = 0; tap < PLANE_TAPS; ++tap) {
+      CARRY_OVER(realV, taps[tap], sums[tap])
+      settled &= ALL(isnan(taps[tap]));
+    }
   }
 }

@@ -35,6 +35,13 @@ FORMS = [
         "f64",
         "^gemm",
     ),
+    (
+        "src=2x10x3x6x9 filters=18x2x3x3 pad=1,0,1,1,2,2 dilation=1x1x2 groups=2 border=reflect",
+        "nchw",
+        "f32",
+        "^winograd",
+    ),
+    ("src=2x9x7x11 filters=12x1x5 pad=0,0,2,1", "nhwc", "f64", "^winograd"),
 ]
 LAYERS = [
     (DENSE, "nhwc", "^(gemm|winograd)"),

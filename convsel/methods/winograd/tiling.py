@@ -8,6 +8,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from convsel.methods.common.planner import PACKING_DEFINES, Planner
+from convsel.methods.gradient.in_numpy import output_gradient
 from convsel.methods.multiply.panels import (
     PanelFormat,
     compared_panels,
@@ -93,6 +94,23 @@ class Tiling:
         tiles = operands.patches((n, ys[y], xs[x]), size, spacing)
         values = np.einsum("iy,tzyxgc,jx->gijtzc", rows.input, tiles, columns.input, optimize=True)
         return np.asarray(values.reshape(p.groups, self.points, count, -1))
+
+    def transformed_gradients(self, operands: Operands) -> Array:
+        """Those of the output's gradient: (group, point, filter, tile)."""
+        p, (rows, columns) = operands.problem, self.axes
+        ys, xs = (
+            np.flatnonzero(np.arange(axis.outputs) % (own.outputs * axis.dilation) < axis.dilation)[
+                :, None
+            ]
+            + axis.dilation * np.arange(own.outputs)
+            for axis, own in zip(p.axes[-2:], self.axes, strict=True)
+        )
+        values = np.pad(output_gradient(operands), [(0, 0), (0, 1), (0, 1), (0, 0), (0, 0)])
+        tiles = values.take(ys, axis=1, mode="clip").take(xs, axis=3, mode="clip")
+        points = np.einsum(
+            "yi,naybxgf,xj->gijfnab", rows.output, tiles, columns.output, optimize=True
+        )
+        return np.asarray(points.reshape(p.groups, self.points, p.group_out_channels, -1))
 
 
 @cache

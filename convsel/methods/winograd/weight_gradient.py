@@ -16,11 +16,11 @@ from convsel.methods.gradient.cpu import LONGEST_TASK
 from convsel.methods.gradient.in_numpy import (
     NumpyGemmGradient,
     as_weights,
-    output_gradient,
     zero_totals,
 )
 from convsel.methods.gradient.parts import Cut, GradientVariant, Sums, operand_bytes
 from convsel.methods.multiply.cpu import RegisterTile, register_tiles
+from convsel.methods.winograd.gpu_gradient import staged_variants
 from convsel.methods.winograd.tiling import Tiling
 from convsel.plan.plan import Argument, Defines, Launch, Program
 from convsel.plan.sizes import ceil_div, even_piece, round_up
@@ -149,7 +149,7 @@ class NumpyWinogradGradient(HostVariant):
         p, (rows, columns) = operands.problem, self.tiling.axes
         shape = p.groups, self.tiling.points, p.group_out_channels, p.kernel_d * p.group_in_channels
         totals, count = zero_totals(operands, *shape), self.tiling.tiles(p)
-        gradients = self._transformed_gradients(operands).astype(operands.work)
+        gradients = self.tiling.transformed_gradients(operands).astype(operands.work)
         for first in range(0, count, _TILES):
             inputs = self.tiling.transformed_inputs(operands, first, min(_TILES, count - first))
             totals += gradients[..., first : first + _TILES] @ inputs.astype(operands.work)
@@ -158,27 +158,12 @@ class NumpyWinogradGradient(HostVariant):
         sums = as_weights(p, sums.astype(operands.work))
         return sums if np.isfinite(sums).all() else NumpyGemmGradient().all_sums(operands)
 
-    def _transformed_gradients(self, operands: Operands) -> Array:
-        """(group, point, filter, tile)"""
-        p, (rows, columns) = operands.problem, self.tiling.axes
-        ys, xs = (
-            np.flatnonzero(np.arange(axis.outputs) % (own.outputs * axis.dilation) < axis.dilation)[
-                :, None
-            ]
-            + axis.dilation * np.arange(own.outputs)
-            for axis, own in zip(p.axes[-2:], self.tiling.axes, strict=True)
-        )
-        values = np.pad(output_gradient(operands), [(0, 0), (0, 1), (0, 1), (0, 0), (0, 0)])
-        tiles = values.take(ys, axis=1, mode="clip").take(xs, axis=3, mode="clip")
-        points = np.einsum(
-            "yi,naybxgf,xj->gijfnab", rows.output, tiles, columns.output, optimize=True
-        )
-        return np.asarray(points.reshape(p.groups, self.tiling.points, p.group_out_channels, -1))
-
 
 def gradient_variants(p: ConvProblem, facts: DeviceFacts, tilings: list[Tiling]) -> list[Variant]:
-    """A GPU has none."""
+    """Those of a kind of device."""
     if facts.kind == "numpy":
         return [NumpyWinogradGradient(tiling) for tiling in tilings]
-    tiles = register_tiles(facts, p.kernel_d * p.group_in_channels) if facts.kind == "cpu" else []
+    if facts.kind == "gpu":
+        return staged_variants(p, facts, tilings)
+    tiles = register_tiles(facts, p.kernel_d * p.group_in_channels)
     return [WinogradGradient(tiling, tile) for tiling in tilings for tile in tiles]
