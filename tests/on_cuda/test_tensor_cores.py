@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from convsel.reference.hard_data import KINDS, hard_data
 from tests.cases import check, data, problem
 
 CASES = {
@@ -45,3 +46,9 @@ def test_infinities_stay_local_in_the_split_format(device, text, only):
     x, w, b = data(p)
     x[0, 0, 1, 1], x[0, 1, 2, 2], x[1, 2, 4, 3] = np.inf, -np.inf, np.nan
     check(device, p, x, w, b, only=only, every_tile=True)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_winograds_gradient_holds_the_contract_in_the_split_format(device, kind):
+    p = problem("src=24x72x27x30 filters=68x3x3 pad=1,1,1,1", "nhwc").weight_gradient()
+    check(device, p, *hard_data(p, kind, 0), only="^winograd.*64x64", every_tile=True)
