@@ -7,14 +7,14 @@ from typing import NamedTuple
 from convsel.methods.common.in_numpy import HostVariant
 from convsel.methods.common.planner import tensor_buffers
 from convsel.methods.method import Method
-from convsel.plan.plan import Plan, View
+from convsel.plan.plan import Launch, Plan, View
 from convsel.plan.steps import Array, Operands, Product, Step
 from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import MethodName
 from convsel.problem.problem import ConvProblem
 
-_SWAP = {"src": View("weights"), "weights": View("src")}
+_SWAP = {"src": "weights", "weights": "src"}
 
 
 class Restatement(NamedTuple):
@@ -105,12 +105,22 @@ class Restated(_OfOther):
         return replace(
             plan,
             buffers=tuple(tensors.get(buffer.name, buffer) for buffer in plan.buffers),
-            run=tuple(replace(each, arguments={**each.arguments, **_SWAP}) for each in plan.run),
+            run=tuple(map(_swapped, plan.run)),
         )
 
     def product(self, step: Step) -> Product | None:
         """The other problem's."""
         return self.inner.product(replace(step, operands=self.way.operands(step.operands)))
+
+
+def _swapped(launch: Launch) -> Launch:
+    """By buffer and not by argument, as a launch's `src` may be a copy in workspace."""
+    moved = {
+        name: replace(view, buffer=_SWAP[view.buffer])
+        for name, view in launch.arguments.items()
+        if isinstance(view, View) and view.buffer in _SWAP
+    }
+    return replace(launch, arguments={**launch.arguments, **moved})
 
 
 @dataclass(frozen=True)

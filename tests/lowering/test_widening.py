@@ -41,3 +41,12 @@ def test_a_method_that_was_sent_to_another_process_keeps_its_ways():
     p = problem("src=1x5x9x9 filters=3x3x3", "nhwc").weight_gradient()
     copies = pickle.loads(pickle.dumps(METHODS))
     assert [way_to(each, p) for each in copies] == [way_to(each, p) for each in METHODS]
+
+
+def test_a_transposed_layer_swaps_only_the_callers_operands(device):
+    p = problem("src=2x5x4x6 filters=3x3x3 stride=2x2 transposed", "nhwc").weight_gradient()
+    x, dy, b = data(p)
+    job = next(each for each in jobs(p, device.facts, True) if "gemm_gradient_gpu" in each.name)
+    variant = replace(job.variant, inner=Widened(job.variant.inner))
+    wrapped = replace(job, variant=variant).with_budget(job.budget)
+    Contract(p, x, dy, b).check(run_job(device, wrapped, x, dy, b))

@@ -42,6 +42,7 @@ FORMS = [
         "^winograd",
     ),
     ("src=2x9x7x11 filters=12x1x5 pad=0,0,2,1", "nhwc", "f64", "^winograd"),
+    ("src=2x8x5x6 filters=10x2x3 pad=0,1,1,0 transposed", "nhwc", "f32", "^winograd"),
 ]
 LAYERS = [
     (DENSE, "nhwc", "^(gemm|winograd)"),
