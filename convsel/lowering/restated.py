@@ -101,7 +101,7 @@ class Restated(_OfOther):
         plan = self.inner.plan(self.way.problem(p), facts, budget)
         if not self.way.swaps:
             return plan
-        tensors = {buffer.name: buffer for buffer in tensor_buffers(p, 0)}
+        tensors = {each.name: each for each in tensor_buffers(p, 0) if each.name in _SWAP}
         return replace(
             plan,
             buffers=tuple(tensors.get(buffer.name, buffer) for buffer in plan.buffers),
