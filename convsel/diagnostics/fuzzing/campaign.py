@@ -138,13 +138,13 @@ def _failure(trial: Trial, fault: Fault, sandbox: Sandbox) -> FuzzFailure:
     trial, fault = shrink(trial, fault, sandbox.attempt, _SHRINKING_SECONDS)
     assert not isinstance(trial.data, Path)
     report = write_report(trial.facts, trial.job(), fault, data=trial.data)
-    if fault.kind == "wrong-result" and trial.facts.kind == "gpu" and not sandbox.simulated:
+    if fault.kind == "wrong-result" and trial.job().facts.kind == "gpu" and not sandbox.simulated:
         trial, fault = _shrunk_in_simulator(trial, sandbox.timeout) or (trial, fault)
     return FuzzFailure(trial.problem, trial.variant, str(fault), report)
 
 
 def _shrunk_in_simulator(trial: Trial, timeout: float) -> tuple[Trial, Fault] | None:
-    """A race spoils a GPU's result only with enough work in flight, but Oclgrind sees any."""
+    """A race spoils a result only at times, on a CPU as on a GPU, but Oclgrind always sees it."""
     with suppress(ConvselError):
         trial.check_simulable()
         with Sandbox(oclgrind.NAME, timeout) as simulator:
