@@ -70,7 +70,7 @@ def jobs(p, facts, every_tile=False):
             own = job.variant.inner[0] if hasattr(job.variant, "stacked") else job.variant
             last, tile = job.plan.run[-1], getattr(own, "tile", None)
             kernel = (last.program.path, last.kernel, job.method, job.variant.kind)
-            kernel += (getattr(job.variant, "stacked", None),)
+            kernel += (getattr(job.variant, "stacked", None), "_tall" in job.name)
             kernels.setdefault((kernel, getattr(tile, "panel_format", None)), []).append(job)
     if every_tile:
         return [job for own in kernels.values() for job in own]

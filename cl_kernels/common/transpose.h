@@ -2,11 +2,18 @@
 // [count][VEC] or [VEC][count] elements. Each perfect shuffle rotates the index by one bit, so
 // log2(count) of them turn one order into the other.
 
-#include "common/vector.h"
+#include "common/quads.h"
 
 #if VEC > 1
-// From a vector per row to each lane's `count` values side by side.
+// From a vector per row to each lane's `count` values side by side. For `count` equal to VEC this
+// is the square transpose.
 INLINE void interleave(sumV* v, const int count) {
+#if BY_QUADS
+  if (count == VEC) {
+    transpose_by_quads(v, VEC);
+    return;
+  }
+#endif
   UNROLL
   for (int pass = 1; pass < 16; pass *= 2) {
     if (pass >= count) continue;
@@ -21,24 +28,6 @@ INLINE void interleave(sumV* v, const int count) {
       high.odd = v[i + count / 2].hi;
       next[2 * i] = low;
       next[2 * i + 1] = high;
-    }
-    UNROLL
-    for (int i = 0; i < 16; ++i)
-      if (i < count) v[i] = next[i];
-  }
-}
-
-// The inverse of `interleave`. For `count` equal to VEC both are the square transpose.
-INLINE void deinterleave(sumV* v, const int count) {
-  UNROLL
-  for (int pass = 1; pass < 16; pass *= 2) {
-    if (pass >= count) continue;
-    sumV next[16];
-    UNROLL
-    for (int i = 0; i < 8; ++i) {
-      if (i >= count / 2) continue;
-      next[i] = (sumV)(v[2 * i].even, v[2 * i + 1].even);
-      next[i + count / 2] = (sumV)(v[2 * i].odd, v[2 * i + 1].odd);
     }
     UNROLL
     for (int i = 0; i < 16; ++i)

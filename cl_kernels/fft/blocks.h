@@ -1,12 +1,16 @@
 // Overlap-save: which input goes into an FFT_H by FFT_W plane, and which outputs come out of it.
 //
 // A plane is complex and carries two real blocks, one in each part; a real filter keeps them apart.
+// With TALL it carries one block of twice its height, whose lower half is the imaginary part; see
+// `twist`. Such a pair has one origin twice, and part 0 may be asked for any row of the block.
 // With FOLDED the kernel has one row, and a plane holds FFT_H * FFT_W samples of one image row.
 // Blocks are numbered in the order (image, deep, down, across) and start `Steps` apart. A block of
 // a volume is FFT_D planes, its slots, which fft/depth.cl transforms across. Otherwise FFT_D is 1.
 
 #include "common/recompute.h"
 #include "fft/butterflies.h"
+
+#define BLOCKS (TALL ? 1 : 2)
 
 typedef struct {
   int step_d, step_h, step_w;
@@ -30,7 +34,7 @@ INLINE Pair pair_at(const Conv* conv, const Steps steps, const int number, const
   pair.steps = steps;
   UNROLL
   for (int part = 0; part < 2; ++part) {
-    const Pixel block = pixel_at(2 * number + part, down, across);
+    const Pixel block = pixel_at(TALL ? number : 2 * number + part, down, across);
     const int n = block.n / deep * planes_per_output(conv) + block.n % deep * steps.step_d;
     const Pixel origin = {n, block.y * steps.step_h, block.x * steps.step_w};
     pair.origin[part] = origin;
@@ -39,7 +43,7 @@ INLINE Pair pair_at(const Conv* conv, const Steps steps, const int number, const
 }
 
 // From a place in the plane to a place in the block.
-#define BLOCK_Y(row, column) (FOLDED ? 0 : (row))
+#define BLOCK_Y(part, row) (FOLDED ? 0 : (row) + (TALL ? (part) * FFT_H : 0))
 #define BLOCK_X(row, column) (FOLDED ? (row) * FFT_W + (column) : (column))
 
 // Whether a place of the plane is in a row of the input or of its border. If so, `index` is that of
@@ -48,7 +52,7 @@ INLINE bool locate_input(const Conv* conv, const Pair* pair, const int part, con
                          const int column, int* index, int* x) {
   const Pixel origin = pair->origin[part];
   const int z = window_front(conv, origin.n) + pair->slot;
-  const int y = window_top(conv, origin.y) + BLOCK_Y(row, column);
+  const int y = window_top(conv, origin.y) + BLOCK_Y(part, row);
   *x = window_left(conv, origin.x) + BLOCK_X(row, column);
   *index = src_index(conv, image_of(conv, origin.n), pair->channel, src_row(conv, z, y), 0);
   return origin.n < output_planes(conv) && has_row(conv, z, y);
@@ -63,9 +67,8 @@ INLINE real source_weight(const Conv* conv, const int filter, const uint source,
 
 #if PACKING
 // The source `channel` of the filter `origin[0].n`, scaled so that the round trip has no gain.
-INLINE Complex load_element(const Conv* conv, const Pair* pair, const int row, const int column) {
-  const int y = BLOCK_Y(row, column), x = BLOCK_X(row, column);
-  if (y % DH || y / DH >= KH || x > (KW - 1) * DW) return complex_of(0.0f, 0.0f);
+INLINE realV load_taps(const Conv* conv, const Pair* pair, const int y, const int x) {
+  if (y % DH || y / DH >= KH || x > (KW - 1) * DW) return 0.0f;
   real lanes[VEC];
   ROLLED
   for (int i = 0; i < VEC; ++i)
@@ -73,7 +76,11 @@ INLINE Complex load_element(const Conv* conv, const Pair* pair, const int row, c
         (x + i) % DW == 0 && (x + i) / DW < KW
             ? source_weight(conv, pair->origin[0].n, pair->channel, y / DH * KW + (x + i) / DW)
             : 0.0f;
-  return complex_of(LOAD(lanes) * (1.0f / ((real)FFT_D * FFT_H * FFT_W)), 0.0f);
+  return LOAD(lanes) * (1.0f / ((real)FFT_D * FFT_H * FFT_W));
+}
+
+INLINE Complex load_element(const Conv* conv, const Pair* pair, const int row, const int column) {
+  return complex_of(load_taps(conv, pair, BLOCK_Y(0, row), BLOCK_X(row, column)), 0.0f);
 }
 #else
 INLINE Complex load_element(const Conv* conv, const Pair* pair, const int row, const int column) {
@@ -98,14 +105,14 @@ INLINE int outputs_from(const Conv* conv, const Pair* pair, const int part, cons
   const int rows = min(pair->steps.step_h, conv->layer.out_height - origin.y);
   const int columns = min(pair->steps.step_w, conv->layer.out_width - origin.x);
   const bool in_volume = origin.n % planes_per_output(conv) + pair->slot < planes_per_output(conv);
-  const bool exists = origin.n < output_planes(conv) && in_volume && BLOCK_Y(row, column) < rows;
+  const bool exists = origin.n < output_planes(conv) && in_volume && BLOCK_Y(part, row) < rows;
   return exists ? columns - BLOCK_X(row, column) : 0;
 }
 
 INLINE int output_index(const Conv* conv, const Pair* pair, const int part, const int row,
                         const int column) {
   const Pixel origin = pair->origin[part];
-  return dst_index(conv, origin.n + pair->slot, pair->channel, origin.y + BLOCK_Y(row, column),
+  return dst_index(conv, origin.n + pair->slot, pair->channel, origin.y + BLOCK_Y(part, row),
                    origin.x + BLOCK_X(row, column));
 }
 
@@ -119,14 +126,15 @@ INLINE void recompute_elements(const Conv* conv, const Pair* pair, const int fir
     for (int e = first; e < FFT_H * FFT_W; e += stride) {
       const int row = e / FFT_W, column = e % FFT_W;
       if (outputs_from(conv, pair, part, row, column) > 0)
-        recompute_output(conv, origin.n + pair->slot, pair->channel,
-                         origin.y + BLOCK_Y(row, column), origin.x + BLOCK_X(row, column));
+        recompute_output(conv, origin.n + pair->slot, pair->channel, origin.y + BLOCK_Y(part, row),
+                         origin.x + BLOCK_X(row, column));
     }
   }
 }
 
 // roots: FFT_H roots of unity, then FFT_W of them. With FOLDED, the real and then the imaginary
 // parts of the twiddles that join the two axes into one long transform follow, each [row][column].
+// With TALL, the factors of `twist` follow, one for each row.
 #define ROOTS_H(roots) (roots)
 #define ROOTS_W(roots) ((roots) + FFT_H)
 
@@ -136,4 +144,14 @@ INLINE Complex fold(const Complex z, global const real2* roots, const int row, c
   global const real* parts = (global const real*)(roots + FFT_H + FFT_W) + row * FFT_W + column;
   const Complex twiddle = complex_of(LOAD(parts), LOAD(parts + FFT_H * FFT_W));
   return inverse ? times_conjugate(z, twiddle) : times(z, twiddle);
+}
+
+// With x^FFT_H = i, a real polynomial modulo x^(2 FFT_H) + 1 is a complex one of half the length,
+// and turning row k by exp(i pi k / (2 FFT_H)) makes its products cyclic. Rows that wrap change
+// their sign, which is harmless: they are padding, or reach no output.
+INLINE Complex twist(const Complex z, global const real2* roots, const int row,
+                     const bool inverse) {
+  if (!TALL) return z;
+  const Complex factor = root_at(roots, FFT_H + FFT_W + row);
+  return inverse ? times_conjugate(z, factor) : times(z, factor);
 }

@@ -29,6 +29,16 @@ INLINE Complex times_conjugate(const Complex a, const Complex b) {
 INLINE Complex times_minus_i(const Complex a) { return complex_of(a.im, -a.re); }
 INLINE Complex swapped(const Complex a) { return complex_of(a.im, a.re); }
 
+// A CPU broadcasts a scalar as it loads it, but needs three shuffles for a pair.
+INLINE Complex root_at(global const real2* roots, const uint k) {
+#if CPU
+  return complex_of(((global const real*)(roots + k))[0], ((global const real*)(roots + k))[1]);
+#else
+  const real2 root = roots[k];
+  return complex_of(root.x, root.y);
+#endif
+}
+
 INLINE void dft2(Complex* a, Complex* b) {
   const Complex difference = minus(*a, *b);
   *a = plus(*a, *b);
@@ -125,8 +135,7 @@ INLINE void butterfly_at(PLANE_SPACE Complex* line, const int step, const int ra
   UNROLL
   for (int q = 1; q < 8; ++q) {
     if (q >= radix || !twiddled) continue;
-    const real2 root = roots[q * turn];
-    v[q] = times(v[q], complex_of(root.x, root.y));
+    v[q] = times(v[q], root_at(roots, q * turn));
   }
   if (inverse) dft(v, radix);
   UNROLL

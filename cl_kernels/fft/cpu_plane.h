@@ -2,8 +2,9 @@
 // which fit the first-level cache; tensors are read and written a whole row at a time, as memory
 // is many times slower down a column.
 //
-// plane: [FFT_W / VEC][PITCH] strips of VEC columns, followed by a line [FFT_W] whose lanes are VEC
-// rows. A spectrum stays in the transposed squares that its rows were taken from.
+// plane: [FFT_W / VEC][PITCH] strips of VEC columns, followed by a band [FFT_W] whose lanes are VEC
+// rows. A spectrum's elements are numbered as the transposed squares would lie in the strips.
+// `forward_plane` ends, and `inverse_plane` begins, with the transforms down.
 // STAGES_H(X) and STAGES_W(X) call X(radix, length) for each stage; the _BACK lists are reversed.
 
 #include "fft/marks.h"
@@ -12,7 +13,11 @@
 #define STRIPS (FFT_W / VEC)
 #define PITCH (FFT_H + 1)
 #define PLANE_SIZE (STRIPS * PITCH + FFT_W)
-#define PLANE_INDEX(element) ((element) + (element) / FFT_H)
+
+#define BANDS (FFT_H / VEC)
+#define FOR_EACH_IN_BAND(k) FOR_EACH_OWN(k, FFT_W)
+#define ELEMENT(band, k) ((k) / VEC * FFT_H + (band) * VEC + (k) % VEC)
+#define IN_BAND(k) (STRIPS * PITCH + (k))
 
 #define STAGE(radix, length)                         \
   ROLLED                                             \
@@ -31,74 +36,70 @@ DEFINE_TRANSFORM(forward_w, FFT_W, STAGES_W, false)
 DEFINE_TRANSFORM(inverse_h, FFT_H, STAGES_H_BACK, true)
 DEFINE_TRANSFORM(inverse_w, FFT_W, STAGES_W_BACK, true)
 
-INLINE void copy_square(global Complex* to, global const Complex* from) {
-  UNROLL
-  for (int i = 0; i < VEC; ++i) to[i] = complex_of(from[i].re, from[i].im);
-}
-
 INLINE void fold_strip(global Complex* strip, global const real2* roots, const int column,
                        const bool inverse) {
   for (int row = 0; FOLDED && row < FFT_H; ++row)
     strip[row] = fold(strip[row], roots, row, column, inverse);
 }
 
-// Rows of a block are too short for the hardware's prefetcher, so this many are asked for ahead.
-#define ROWS_AHEAD 6
+INLINE void twist_strip(global Complex* strip, global const real2* roots, const bool inverse) {
+  for (int row = 0; TALL && row < FFT_H; ++row) strip[row] = twist(strip[row], roots, row, inverse);
+}
 
-// Returns a probe for non-finite inputs.
-INLINE realV load_row(const Conv* conv, const Pair* pair, const int row, global Complex* to) {
+// From one row of a plane to the next in a tensor of this width.
+#define ROW_PITCH(width) (FOLDED ? FFT_W : (long)(width))
+
+// One part of a row, to every other vector of `to`. Returns a probe for non-finite inputs.
+INLINE realV load_row(const Conv* conv, const Pair* pair, const int part, const int row,
+                      global realV* to) {
   realV probe = 0.0f;
 #if PACKING
   ROLLED
-  for (int i = 0; i < STRIPS; ++i) to[i * PITCH] = load_element(conv, pair, row, i * VEC);
+  for (int i = 0; i < STRIPS; ++i)
+    to[2 * i * PITCH] =
+        TALL || !part ? load_taps(conv, pair, BLOCK_Y(part, row), BLOCK_X(row, i * VEC)) : 0.0f;
 #else
-  ROLLED
-  for (int part = 0; part < 2; ++part) {
-    global realV* own = (global realV*)to + part;
-    int index, x;
-    const bool exists = locate_input(conv, pair, part, row, 0, &index, &x);
-    if (exists && SRC_X_STEP == 1 && x >= 0 && x + FFT_W <= conv->layer.width) {
-      const long ahead = ROWS_AHEAD * (FOLDED ? FFT_W : conv->layer.width);
-      for (long i = 0; i < STRIPS; ++i) {
-        PREFETCH(conv->src + index + x + i * VEC + ahead);
-        const realV line = load_lanes(conv, index + x + i * VEC, false);
-        own[2 * i * PITCH] = line;
-        probe += line;
-      }
-    } else {
-      ROLLED
-      for (int i = 0; i < STRIPS; ++i) {
-        const realV line = exists ? load_columns(conv, index, x + i * VEC, 1) : 0.0f;
-        own[2 * i * PITCH] = line;
-        probe += line;
-      }
-    }
+  int index, x;
+  if (!locate_input(conv, pair, part, row, 0, &index, &x)) {
+    for (long i = 0; i < STRIPS; ++i) to[2 * i * PITCH] = 0.0f;
+  } else if (SRC_X_STEP == 1 && x >= 0 && x + FFT_W <= conv->layer.width) {
+    for (long i = 0; i < STRIPS; ++i)
+      probe += to[2 * i * PITCH] = load_lanes(conv, index + x + i * VEC, false);
+  } else {
+    ROLLED
+    for (int i = 0; i < STRIPS; ++i)
+      probe += to[2 * i * PITCH] = load_columns(conv, index, x + i * VEC, 1);
   }
 #endif
   return probe;
 }
 
-// Returns a probe for non-finite values.
-INLINE realV store_row(const Conv* conv, const Pair* pair, const int row,
-                       global const Complex* from) {
+// Rows of a block are too short for the hardware's prefetcher, so this many are asked for ahead.
+#define ROWS_AHEAD 6
+
+// The reverse of `load_row`.
+INLINE realV store_row(const Conv* conv, const Pair* pair, const int part, const int row,
+                       global const realV* from) {
   const Channels channels = channel_alone(conv, pair->channel);
-  const long ahead = ROWS_AHEAD * (FOLDED ? FFT_W : conv->layer.out_width);
+  const long ahead = ROWS_AHEAD * ROW_PITCH(conv->layer.out_width);
+  const int count = min(outputs_from(conv, pair, part, row, 0), FFT_W);
+  const int index = output_index(conv, pair, part, row, 0);
   realV probe = 0.0f;
   ROLLED
-  for (int part = 0; part < 2; ++part) {
-    const int count = min(outputs_from(conv, pair, part, row, 0), FFT_W);
-    const int index = output_index(conv, pair, part, row, 0);
-    ROLLED
-    for (int i = 0; i * VEC < count; ++i) {
-      const realV sum = ((global const realV*)from)[2 * i * PITCH + part];
-      probe += sum;
-      if (DST_X_STEP == 1) prefetch_output(conv, index + i * VEC + ahead);
-      store_columns(conv, index + i * VEC * DST_X_STEP, finish(conv, sum, channels),
-                    count - i * VEC);
-    }
+  for (int i = 0; i * VEC < count; ++i) {
+    const realV sum = from[2 * i * PITCH];
+    probe += sum;
+    if (DST_X_STEP == 1) prefetch_output(conv, index + i * VEC + ahead);
+    store_columns(conv, index + i * VEC * DST_X_STEP, finish(conv, sum, channels), count - i * VEC);
   }
   return probe;
 }
+
+// The parts take turns by bands, so that what a part's rows share is worked out seldom.
+#define FOR_EACH_ROW(part, row)                                             \
+  ROLLED                                                                    \
+  for (uint turn = 0, part = 0; turn < 2 * BANDS; part = ++turn % 2) ROLLED \
+  for (int row = turn / 2 * VEC; row < turn / 2 * VEC + VEC; ++row)
 
 SELDOM void zero_non_finite(global Complex* plane) {
   for (int i = 0; i < STRIPS; ++i) {
@@ -110,48 +111,67 @@ SELDOM void zero_non_finite(global Complex* plane) {
 
 INLINE void forward_plane(const Conv* conv, const Pair* pair, global Complex* plane,
                           global const real2* roots) {
-  global Complex* line = plane + STRIPS * PITCH;
   realV probe = 0.0f;
-  ROLLED
-  for (int row = 0; row < FFT_H; ++row) probe += load_row(conv, pair, row, plane + row);
+  FOR_EACH_ROW(part, row)
+  probe += load_row(conv, pair, part, row, (global realV*)(plane + row) + part);
   clear_findings(plane);
   if (!PACKING && saw_non_finite(probe)) {
     report(FINDINGS(plane), NON_FINITE);
     zero_non_finite(plane);
   }
   for (int i = 0; i < STRIPS; ++i) {
+    twist_strip(plane + i * PITCH, roots, false);
     forward_h(plane + i * PITCH, ROOTS_H(roots));
     fold_strip(plane + i * PITCH, roots, i * VEC, false);
   }
-  ROLLED
-  for (int row = 0; row < FFT_H; row += VEC) {
-    ROLLED
-    for (int i = 0; i < STRIPS; ++i) transpose_square(line + i * VEC, plane + i * PITCH + row);
-    forward_w(line, ROOTS_W(roots));
-    ROLLED
-    for (int i = 0; i < STRIPS; ++i) copy_square(plane + i * PITCH + row, line + i * VEC);
+}
+
+// Meanwhile it asks for the same rows of the `next` pair, which memory then has time to bring.
+INLINE void forward_band(const Conv* conv, const Pair* next, global Complex* plane,
+                         global const real2* roots, const uint band) {
+  const long pitch = ROW_PITCH(conv->layer.width);
+  long ahead[2];
+  UNROLL
+  for (int part = 0; part < 2 * !PACKING; ++part) {
+    int index, x;
+    locate_input(conv, next, part, band * VEC, 0, &index, &x);
+    ahead[part] = (long)index + x;
   }
+  ROLLED
+  for (int i = 0, row = 0; i < STRIPS; ++i) {
+    transpose_square(plane + IN_BAND(i * VEC), plane + i * PITCH + band * VEC);
+    ROLLED
+    for (; !PACKING && SRC_X_STEP == 1 && row * STRIPS < (i + 1) * VEC; ++row) {
+      for (long x = 0; x <= FFT_W; x += LINE_BYTES / sizeof(src_t)) {
+        PREFETCH(conv->src + ahead[0] + row * pitch + x);
+        PREFETCH(conv->src + ahead[1] + row * pitch + x);
+      }
+    }
+  }
+  forward_w(plane + IN_BAND(0), ROOTS_W(roots));
+}
+
+INLINE int strips_with_outputs(const Steps steps) {
+  return min(STRIPS, CEIL_DIV(steps.step_w, VEC));
+}
+
+INLINE void inverse_band(global Complex* plane, global const real2* roots, const Steps steps,
+                         const uint band) {
+  inverse_w(plane + IN_BAND(0), ROOTS_W(roots));
+  ROLLED
+  for (int i = 0; i < strips_with_outputs(steps); ++i)
+    transpose_square(plane + i * PITCH + band * VEC, plane + IN_BAND(i * VEC));
 }
 
 INLINE void inverse_plane(const Conv* conv, const Pair* pair, global Complex* plane,
                           global const real2* roots) {
-  global Complex* line = plane + STRIPS * PITCH;
-  const int strips = min(STRIPS, CEIL_DIV(pair->steps.step_w, VEC));
-  ROLLED
-  for (int row = 0; row < FFT_H; row += VEC) {
-    ROLLED
-    for (int i = 0; i < STRIPS; ++i) copy_square(line + i * VEC, plane + i * PITCH + row);
-    inverse_w(line, ROOTS_W(roots));
-    ROLLED
-    for (int i = 0; i < strips; ++i) transpose_square(plane + i * PITCH + row, line + i * VEC);
-  }
-  for (int i = 0; i < strips; ++i) {
+  for (int i = 0; i < strips_with_outputs(pair->steps); ++i) {
     fold_strip(plane + i * PITCH, roots, i * VEC, true);
     inverse_h(plane + i * PITCH, ROOTS_H(roots));
+    twist_strip(plane + i * PITCH, roots, true);
   }
   realV probe = 0.0f;
-  ROLLED
-  for (int row = 0; row < (FOLDED ? FFT_H : pair->steps.step_h); ++row)
-    probe += store_row(conv, pair, row, plane + row);
+  FOR_EACH_ROW(part, row)
+  probe += store_row(conv, pair, part, row, (global realV*)(plane + row) + part);
   if (saw_non_finite(probe)) recompute_elements(conv, pair, 0, 1);
 }

@@ -10,6 +10,14 @@
 #define PLANE_SIZE (FFT_H * PITCH)
 #define PLANE_INDEX(element) ((element) / FFT_W * PITCH + (element) % FFT_W)
 
+// The whole plane is one band, which `forward_plane` and `inverse_plane` transform themselves.
+#define BANDS 1
+#define FOR_EACH_IN_BAND(k) FOR_EACH_OWN(k, ELEMENTS)
+#define ELEMENT(band, k) (k)
+#define IN_BAND PLANE_INDEX
+#define forward_band(conv, next, plane, roots, band)
+#define inverse_band(plane, roots, steps, band)
+
 #define STAGE_H(radix, length)                                                                   \
   FOR_EACH_OWN(e, ELEMENTS / radix)                                                              \
   butterfly(plane + e % FFT_W, PITCH, e / FFT_W, radix, length, FFT_H, ROOTS_H(roots), inverse); \

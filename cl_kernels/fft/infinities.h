@@ -6,11 +6,11 @@
 // Of the places of (NaN, +Inf, -Inf).
 INLINE uint only_infinite(const uint4 held) { return (held.y | held.z) & ~held.x; }
 
-// A bit for each of the merged words that holds an infinity, as [part][SUMMARY_WORDS].
+// A bit for each of the merged words that holds an infinity, as [block][SUMMARY_WORDS].
 #define SUMMARY_WORDS CEIL_DIV(WORDS, 32)
 
 SELDOM void summarize(PLANE_SPACE uint* to, PLANE_SPACE const uint4* merged) {
-  FOR_EACH_OWN(e, 2 * SUMMARY_WORDS) {
+  FOR_EACH_OWN(e, BLOCKS * SUMMARY_WORDS) {
     const uint first = e % SUMMARY_WORDS * 32;
     uint bits = 0;
     ROLLED
@@ -46,7 +46,7 @@ INLINE uint2 weights_at(const Conv* conv, const int filter, const int c, const i
 // distance down from FARTHEST.
 #define FARTHEST (32 * CEIL_DIV(REACH, 32) + 31)
 #define TABLE_WORDS (FARTHEST / 32 + 2)
-#define TABLED ((long)SOURCES * TABLE_WORDS <= 20L * WORDS - 16)
+#define TABLED ((long)SOURCES * TABLE_WORDS <= 20L * PART_WORDS - 16)
 
 SELDOM void tabulate_weights(const Conv* conv, const int filter, PLANE_SPACE uint2* to) {
   FOR_EACH_OWN(e, SOURCES * TABLE_WORDS) {

@@ -3,15 +3,15 @@
 
 #include "fft/infinities.h"
 
-// The places of (NaN, +Inf, -Inf) in any channel, as [part][WORDS].
+// The places of (NaN, +Inf, -Inf) in any channel, as [block][WORDS].
 SELDOM void merge_channels(const Sources* sources, PLANE_SPACE uint4* to,
                            PLANE_SPACE Complex* plane) {
-  FOR_EACH_OWN(e, 2 * WORDS) to[e] = 0;
+  FOR_EACH_OWN(e, BLOCKS * WORDS) to[e] = 0;
   uint infinite = 0;
   ROLLED
   for (int c = 0; c < SOURCES; ++c) {
     if (!has_marks(sources, c)) continue;
-    FOR_EACH_OWN(e, 2 * WORDS) {
+    FOR_EACH_OWN(e, BLOCKS * WORDS) {
       const uint2 own = marks_of(sources, c, 0)[e];
       to[e] |= (uint4)(own.x & own.y, own, 0);
       infinite |= own.x ^ own.y;
@@ -28,7 +28,7 @@ SELDOM void widen(PLANE_SPACE uint4* to, PLANE_SPACE const uint4* from, const in
   const bool across = pass < PASSES_ACROSS;
   const uint covered = 1u << 3 * (across ? pass : pass - PASSES_ACROSS);
   const uint next = min(8L * covered, across ? (long)KW : KH), step = across ? DW : ROW_STEP;
-  FOR_EACH_OWN(e, 2 * WORDS) {
+  FOR_EACH_OWN(e, BLOCKS * WORDS) {
     PLANE_SPACE const uint4* words = from + e / WORDS * WORDS;
     uint4 bits = from[e];
     ROLLED
@@ -46,7 +46,7 @@ SELDOM void widen(PLANE_SPACE uint4* to, PLANE_SPACE const uint4* from, const in
 INLINE uint outputs_in(const Conv* conv, const Pair* pair, const int part, const uint word) {
   uint outputs = 0;
   ROLLED
-  for (uint bit = 0, run; bit < 32 && 32 * word + bit < FFT_H * FFT_W; bit += run) {
+  for (uint bit = 0, run; bit < 32 && 32 * word + bit < PLACES; bit += run) {
     const uint row = (32 * word + bit) / FFT_W, column = (32 * word + bit) % FFT_W;
     run = min(32 - bit, FFT_W - column);
     outputs |= ((1UL << clamp(outputs_from(conv, pair, part, row, column), 0, (int)run)) - 1)
@@ -59,7 +59,7 @@ INLINE uint outputs_in(const Conv* conv, const Pair* pair, const int part, const
 SELDOM void settle_pulls(const Conv* conv, const Pair* pair, const Sources* sources,
                          const Lookups* lookups, PLANE_SPACE uint4* words, const int pull) {
   ROLLED
-  for (int part = 0; part < 2; ++part, words += WORDS) {
+  for (int part = 0; part < BLOCKS; ++part, words += WORDS) {
     FOR_EACH_OWN(word, WORDS) words[word] &= outputs_in(conv, pair, part, word);
 #if SWEPT
     if (pull == BOTH) sweep_taps(conv, sources, pair->channel, part, words, lookups->table);
@@ -81,8 +81,8 @@ SELDOM void settle_pulls(const Conv* conv, const Pair* pair, const Sources* sour
 SELDOM void store_pulled(const Conv* conv, const Pair* pair, PLANE_SPACE const uint4* words) {
   const Channels channels = channel_alone(conv, pair->channel);
   UNROLL
-  for (int part = 0; part < 2; ++part) {
-    FOR_EACH_OWN(e, ELEMENTS) {
+  for (int part = 0; part < BLOCKS; ++part) {
+    FOR_EACH_OWN(e, PLACES / VEC) {
       const uint place = e * VEC, every = (1u << VEC) - 1;
       // Not as a uint2, for which LLVM takes AMD's `extrq`, which is very slow on a Zen 3.
       PLANE_SPACE const uint* word = (PLANE_SPACE const uint*)(words + part * WORDS + place / 32);
@@ -109,9 +109,10 @@ INLINE void mark_outputs(const Conv conv, const Pair pair, Sources sources,
 #if !CPU
   barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);  // others store the same outputs again
 #endif
-  PLANE_SPACE uint4 *words = (PLANE_SPACE uint4*)plane, *other = words + 2 * WORDS;
-  PLANE_SPACE uint2* own = (PLANE_SPACE uint2*)(other + 2 * WORDS);
-  const Lookups lookups = {(PLANE_SPACE uint*)(own + 2 * WORDS), own + 2 * WORDS + SUMMARY_WORDS};
+  PLANE_SPACE uint4 *words = (PLANE_SPACE uint4*)plane, *other = words + BLOCKS * WORDS;
+  PLANE_SPACE uint2* own = (PLANE_SPACE uint2*)(other + BLOCKS * WORDS);
+  const Lookups lookups = {(PLANE_SPACE uint*)(own + BLOCKS * WORDS),
+                           own + BLOCKS * WORDS + SUMMARY_WORDS};
 #if LAUNCHES == 1
   if (marked) find_marks(&conv, &pair, own);
   sources.marks = own;

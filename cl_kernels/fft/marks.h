@@ -2,13 +2,16 @@
 // plane's row-major order, so a tap is a shift. A window that wraps lands in the leading padding of
 // the next row, as harmless.
 //
-// An input's marks are [part][WORDS] of (pulls up, pulls down). `marks`, for `count` inputs, holds
+// An input's marks are [block][WORDS] of (pulls up, pulls down). `marks`, for `count` inputs, holds
 // [count] entries whose x says whether the input has any, and then the marks of those that do.
 
 #include "common/non_finite.h"
 #include "fft/blocks.h"
 
-#define WORDS CEIL_DIV(FFT_H* FFT_W, 32)
+// The parts of a TALL plane fill whole words, and make one string.
+#define PART_WORDS CEIL_DIV(FFT_H* FFT_W, 32)
+#define WORDS (2 / BLOCKS * PART_WORDS)
+#define PLACES (2 / BLOCKS * FFT_H * FFT_W)
 #define ROW_STEP (FOLDED ? 0 : DH * FFT_W)
 
 // The 32 bits from `shift` on of two neighbouring words.
@@ -50,7 +53,7 @@ INLINE uint pulls_of(const realV x) {
 }
 
 SELDOM void find_marks(const Conv* conv, const Pair* pair, MARK_SPACE uint2* to) {
-  FOR_EACH_OWN(word, WORDS) {
+  FOR_EACH_OWN(word, PART_WORDS) {
     uint4 found = 0;
     ROLLED
     for (uint e = 32 * word; e < min(32 * word + 32, (uint)(FFT_H * FFT_W)); e += VEC) {
@@ -59,7 +62,7 @@ SELDOM void find_marks(const Conv* conv, const Pair* pair, MARK_SPACE uint2* to)
       found |= (uint4)(first & 0xffff, first >> 16, second & 0xffff, second >> 16) << e % 32;
     }
     to[word] = found.lo;
-    to[WORDS + word] = found.hi;
+    to[PART_WORDS + word] = found.hi;
   }
 }
 
@@ -78,5 +81,5 @@ INLINE bool has_marks(const Sources* sources, const int c) {
 }
 
 INLINE MARK_SPACE const uint2* marks_of(const Sources* sources, const int c, const int part) {
-  return sources->marks + (2 * (size_t)input_of(c) + part) * WORDS;
+  return sources->marks + (BLOCKS * (size_t)input_of(c) + part) * WORDS;
 }

@@ -10,7 +10,7 @@ INLINE void transpose_square(global Complex* to, global const Complex* from) {
     realV v[VEC];
     UNROLL
     for (int i = 0; i < VEC; ++i) v[i] = ((global const realV*)from)[2 * i + part];
-    deinterleave(v, VEC);
+    interleave(v, VEC);
     UNROLL
     for (int i = 0; i < VEC; ++i) ((global realV*)to)[2 * i + part] = v[i];
   }

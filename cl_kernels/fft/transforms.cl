@@ -6,6 +6,9 @@
 // 3: fft/mix.cl runs between them, or for a volume fft/depth.cl. With PACKING, the program only
 // transforms the filters.
 //
+// A plane's header cuts it into BANDS, whose products are taken one after another. A CPU does the
+// transforms across with them, while the band is in its first cache.
+//
 // planes: one plane for each work-group, unless LOCAL_PLANE. Spectra: see fft/spectra.h.
 // marks: where the inputs in hand are not finite, as in fft/marks.h.
 
@@ -36,9 +39,26 @@
   global Complex *restrict spectra, global uint2 *restrict marks, const int step_d, \
       const int step_h, const int step_w, const int first, const int pairs
 
-INLINE void store_spectrum(global Complex* to, PLANE_SPACE const Complex* plane, const int spectrum,
-                           const int count) {
-  FOR_EACH_OWN(e, ELEMENTS) to[spectrum_index(e, spectrum, count)] = plane[PLANE_INDEX(e)];
+// No hardware foresees a spectrum that lies in short runs. After its last band comes the next's.
+INLINE void prefetch_next_band(global const Complex* spectra, const uint band, const uint k,
+                               const size_t spectrum, const size_t count) {
+  if (SPECTRUM_RUN == ELEMENTS) return;
+  spectra += spectrum_index(ELEMENT((band + 1) % BANDS, k), spectrum + (band + 1) / BANDS, count);
+  PREFETCH(&spectra->re);
+  PREFETCH(&spectra->im);
+}
+
+INLINE void store_spectrum(const Conv* conv, const Pair* next, global Complex* to,
+                           PLANE_SPACE Complex* plane, global const real2* roots,
+                           const int spectrum, const int count) {
+  ROLLED
+  for (uint band = 0; band < BANDS; ++band) {
+    forward_band(conv, next, plane, roots, band);
+    FOR_EACH_IN_BAND(k) {
+      prefetch_next_band(to, band, k, spectrum, count);
+      to[spectrum_index(ELEMENT(band, k), spectrum, count)] = plane[IN_BAND(k)];
+    }
+  }
   SYNC();
 }
 
@@ -51,26 +71,31 @@ GROUP_KERNEL void pack_weights(PLANE_PARAMETERS) {
     filter.origin[0].n = job / SOURCES;
     filter.channel = job % SOURCES;
     forward_plane(&conv, &filter, plane, roots);
-    store_spectrum((global Complex*)packed, plane, input_of(job), FILTER_SPECTRA);
+    store_spectrum(&conv, &filter, (global Complex*)packed, plane, roots, input_of(job),
+                   FILTER_SPECTRA);
   }
 }
 
 #else
 #if LAUNCHES > 1
+INLINE Pair input_pair(const Conv* conv, const Steps steps, const int first, const uint job) {
+  const uint block = job / FFT_D;
+  return pair_at(conv, steps, first + block / SRC_CHANNELS, block % SRC_CHANNELS, job % FFT_D);
+}
+
 GROUP_KERNEL void forward(PLANE_PARAMETERS, PAIR_PARAMETERS) {
   const Conv conv = BIND_CONV;
   const Steps steps = {step_d, step_h, step_w};
   BIND_PLANE;
   const int inputs = pairs * SRC_CHANNELS * FFT_D;
   FOR_EACH_PLANE(job, inputs) {
-    const uint block = job / FFT_D;
-    const Pair pair =
-        pair_at(&conv, steps, first + block / SRC_CHANNELS, block % SRC_CHANNELS, job % FFT_D);
+    const Pair pair = input_pair(&conv, steps, first, job);
     forward_plane(&conv, &pair, plane, roots);
     const bool marked = *FINDINGS(plane);
     if (get_local_id(0) == 0) marks[job] = (uint2)(marked ? NON_FINITE : 0);
-    if (marked) find_marks(&conv, &pair, marks + inputs + (size_t)job * 2 * WORDS);
-    store_spectrum(spectra, plane, job, inputs);
+    if (marked) find_marks(&conv, &pair, marks + inputs + (size_t)job * BLOCKS * WORDS);
+    const Pair next = input_pair(&conv, steps, first, min(job + 1, inputs - 1u));
+    store_spectrum(&conv, &next, spectra, plane, roots, job, inputs);
   }
 }
 #endif
@@ -88,31 +113,42 @@ GROUP_KERNEL void inverse(PLANE_PARAMETERS, PAIR_PARAMETERS) {
     const int channel = LAUNCHES == 1 ? job / pairs : job % DST_CHANNELS;
     const Pair pair = pair_at(&conv, steps, first + number, channel, slot);
 #if LAUNCHES == 1
+    const uint after = min(job + 1, pairs * DST_CHANNELS - 1u);
+    const Pair next = pair_at(&conv, steps, first + after % pairs, after / pairs, slot);
     const Sources sources = {0, 0, 0};
     forward_plane(&conv, &pair, plane, roots);
 #else
     const int input = (number * SRC_CHANNELS + channel / COUT * CIN) * FFT_D + slot;
     const Sources sources = {
-        marks + input, marks + pairs * SRC_CHANNELS * FFT_D + (size_t)input * 2 * WORDS, slot};
+        marks + input, marks + pairs * SRC_CHANNELS * FFT_D + (size_t)input * BLOCKS * WORDS, slot};
     int found = 0;
     FOR_EACH_OWN(c, SOURCES) found |= has_marks(&sources, c) ? NON_FINITE : 0;
     clear_findings(plane);
 #endif
-    FOR_EACH_OWN(e, ELEMENTS) {
+    ROLLED
+    for (uint band = 0; band < BANDS; ++band) {
 #if LAUNCHES == 1
-      const Complex z = times_conjugate(plane[PLANE_INDEX(e)],
-                                        filters[spectrum_index(e, channel, FILTER_SPECTRA)]);
-#elif LAUNCHES == 2
-      Complex z = complex_of(0.0f, 0.0f);
-      UNROLL
-      for (int c = 0; c < CIN; ++c)
-        add_product(&z.re, &z.im, spectra[spectrum_index(e, input + c, pairs * SRC_CHANNELS)],
-                    filters[spectrum_index(e, channel * CIN + c, FILTER_SPECTRA)]);
-#else
-      const Complex z =
-          spectra[spectrum_index(e, job * FFT_D + slot, pairs * DST_CHANNELS * FFT_D)];
+      forward_band(&conv, &next, plane, roots, band);
 #endif
-      plane[PLANE_INDEX(e)] = z;
+      FOR_EACH_IN_BAND(k) {
+        const uint e = ELEMENT(band, k);
+#if LAUNCHES == 1
+        const Complex z =
+            times_conjugate(plane[IN_BAND(k)], filters[spectrum_index(e, channel, FILTER_SPECTRA)]);
+#elif LAUNCHES == 2
+        Complex z = complex_of(0.0f, 0.0f);
+        UNROLL
+        for (int c = 0; c < CIN; ++c)
+          add_product(&z.re, &z.im, spectra[spectrum_index(e, input + c, pairs * SRC_CHANNELS)],
+                      filters[spectrum_index(e, channel * CIN + c, FILTER_SPECTRA)]);
+#else
+        const uint product = job * FFT_D + slot, products = pairs * DST_CHANNELS * FFT_D;
+        prefetch_next_band(spectra, band, k, product, products);
+        const Complex z = spectra[spectrum_index(e, product, products)];
+#endif
+        plane[IN_BAND(k)] = z;
+      }
+      inverse_band(plane, roots, pair.steps, band);
     }
     SYNC();
 #if LAUNCHES > 1

@@ -82,7 +82,7 @@ INLINE void store_block(const Conv* conv, const Part part, const Block block, co
       realV square[VEC];
       UNROLL
       for (int i = 0; i < VEC; ++i) square[i] = own[min(start + i, rows - 1) * NV];
-      deinterleave(square, VEC);
+      interleave(square, VEC);
       const int index = (block.group * COUT + filter) * DEPTH + block.rows.begin + start;
       ROLLED
       for (int i = 0; i < min(VEC, block.filters.end - filter); ++i)

@@ -117,7 +117,7 @@ INLINE void stage_gradients(const Conv* conv, realV* gradients, const Block bloc
         UNROLL
         for (int j = 0; j < VEC; ++j)
           square[j] = load_gradient(conv, index + min(c + j, filters - 1) * plane + i, run - i);
-        deinterleave(square, VEC);
+        interleave(square, VEC);
         UNROLL
         for (int j = 0; j < VEC; ++j)
           if (done + i + j < pixels) to[(done + i + j) * NV] = square[j];

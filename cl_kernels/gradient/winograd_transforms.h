@@ -49,18 +49,11 @@ INLINE void taps_axis(realV* v, constant real* matrix, const int points, const i
 INLINE void load_gradient_row(const Conv* conv, realV* row, const int index, const int columns,
                               const int filters) {
   const int step = dst_channel_step(conv);
-#if !NHWC && DW == 1 && TILE_W > 1 && VEC >= 8
+#if BY_QUADS && !NHWC && DW == 1 && TILE_W > 1
   // Eight columns of each filter, transposed, are far cheaper than a gather per pixel.
   if (filters >= VEC && index <= output_pixels(conv) * DST_CHANNELS - (VEC - 1) * step - VEC) {
     realV lines[8];
-    UNROLL
-    for (int i = 0; i < 8; ++i) {
-      lines[i] = load_reals(conv->weights + index + (long)i * (VEC / 8) * step, false);
-#if VEC == 16
-      lines[i].hi = load_reals(conv->weights + index + (2L * i + 1) * step, false).lo;
-#endif
-    }
-    deinterleave(lines, 8);
+    LOAD_EIGHT_COLUMNS(lines, load_reals(conv->weights + index + c * step, false))
     UNROLL
     for (int j = 0; j < TILE_W; ++j) row[j] = j < columns ? lines[j] : 0.0f;
     return;

@@ -86,7 +86,7 @@ OUTLINED void move_window(Reader* reader, const int source) {
     UNROLL
     for (int i = 0; i < VEC; ++i) window[i] = reader->window[i];
   }
-  deinterleave(window, VEC);
+  interleave(window, VEC);
   UNROLL
   for (int i = 0; i < VEC; ++i) reader->window[i] = window[i];
   reader->first = source;

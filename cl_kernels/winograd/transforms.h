@@ -101,20 +101,13 @@ INLINE TileInput tile_input(const Conv* conv, const Pixel origin, const int grou
 
 INLINE void load_pixels(const Conv* conv, realV* row, const int index, const int left,
                         const int channels, const bool checked) {
-#if CPU && !NHWC && DW == 1 && POINTS_W > 1 && VEC >= 8
+#if BY_QUADS && !NHWC && DW == 1 && POINTS_W > 1
   // Eight columns of each channel, transposed, are far cheaper than a gather per pixel.
   const int step = src_channel_step(conv);
   if ((!BORDER || (left >= 0 && left + POINTS_W <= conv->layer.width)) && channels >= VEC &&
       index >= 0 && index <= src_size(conv) - (VEC - 1) * step - VEC) {
     realV lines[8];
-    UNROLL
-    for (int i = 0; i < 8; ++i) {
-      lines[i] = load_lanes(conv, index + (long)i * (VEC / 8) * step, false);
-#if VEC == 16
-      lines[i].hi = load_lanes(conv, index + (2L * i + 1) * step, false).lo;
-#endif
-    }
-    deinterleave(lines, 8);
+    LOAD_EIGHT_COLUMNS(lines, load_lanes(conv, index + c * step, false))
     UNROLL
     for (int j = 0; j < POINTS_W; ++j) row[j] = column_inside(conv, left + j) ? lines[j] : 0.0f;
     return;

@@ -1,4 +1,6 @@
-"""FFT on volumes, with borders, in doubles, and as a part of other forms."""
+"""FFT on volumes, in tall blocks, with borders, in doubles, and as a part of other forms."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,8 +8,10 @@ import pytest
 import convsel
 from convsel.reference.hard_data import hard_data
 from convsel.runtime.trace import trace
+from convsel.selection.candidates import eligible_jobs
+from convsel.selection.constraints import Constraints
 from convsel.selection.profiles import PROFILES
-from tests.cases import check, data, jobs, problem
+from tests.cases import check, data, jobs, problem, run_job
 
 ALONE = ("src=3x1x20x21x37 filters=1x5x4x7 pad=2,2,1,2,3,3", "nchw", "f32")
 SUMMED = (
@@ -67,3 +71,39 @@ def test_a_volume_is_cut_into_blocks_along_every_axis(device):
 def test_a_point_spread_function_goes_to_fft(target):
     p = problem("src=1x1x96x256x256 filters=1x31x31x31 pad=15,15,15,15,15,15")
     assert convsel.explain(p, target=target).candidates[0].variant.startswith("fft_")
+
+
+TALL = [
+    ("src=2x2x70x45 filters=2x27x25 pad=13,13,12,12 groups=2", "nchw", "f32", 16, "32x48"),
+    (
+        "src=1x2x75x40 filters=3x5x4 pad=4,0,1,2 dilation=2x1 border=reflect",
+        "nhwc",
+        "f32",
+        8,
+        "48x24",
+    ),
+    ("src=1x6x14x14 filters=2x27x9 pad=13,13,4,4 residual", "nchw", "f16", 8, "32x24"),
+    ("src=1x1x7x30x11 filters=2x3x6x3 pad=1,1,2,3,1,1", "nchw", "f64", 4, "4x24x8"),
+]
+
+
+@pytest.mark.parametrize(("text", "layout", "dtype", "lanes", "block"), TALL)
+def test_a_tall_block_holds_the_contract_across_its_halves(
+    device, text, layout, dtype, lanes, block
+):
+    p = problem(text, layout, dtype)
+    facts = replace(device.facts, kind="cpu", vector_width=lanes * p.real_bytes // 4)
+    (job,), _ = eligible_jobs(p, facts, Constraints(variant=f"fft_{block}_tall_cpu"))
+    x, w, *rest = data(p)
+    assert trace(device, job, x, w, *rest).first_departure is None
+    rng, marked = np.random.default_rng(0), x.copy()
+    marked.flat[rng.choice(x.size, 4)] = np.nan, np.inf, -np.inf, np.inf
+    few = np.where(np.arange(x.size).reshape(x.shape) == x.size // 2 + 7, np.inf, x)
+    for src, weights in [(x, w), (marked, w), (marked, abs(w)), (few, w)]:
+        y = run_job(device, job, src, weights, *rest)
+        convsel.testing.assert_close(y, p, src, weights, *rest)
+
+
+def test_a_lone_small_image_leaves_no_half_of_a_plane_empty():
+    p = problem("src=1x96x40x40 filters=96x25x25 pad=12,12,12,12 groups=96")
+    assert convsel.explain(p, target="cpu").candidates[0].variant == "fft_64x64_tall_cpu"

@@ -226,4 +226,4 @@ def test_a_method_stays_if_only_its_smallest_size_fits_the_memory():
 
     least = min(spectra(facts))
     assert least < spectra(facts)[0]
-    assert spectra(replace(facts, max_buffer_bytes=least)) == [least]
+    assert spectra(replace(facts, max_buffer_bytes=least)) == [least] * spectra(facts).count(least)

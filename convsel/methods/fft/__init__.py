@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from convsel.methods.fft.in_numpy import NumpyFft
-from convsel.methods.fft.planes import all_planes, planes
+from convsel.methods.fft.planes import all_planes, planes, tall_planes
 from convsel.methods.fft.schedule import COMPLEX_BYTES
 from convsel.methods.fft.transforms import OverlapSave
 from convsel.methods.method import Method
@@ -31,13 +31,17 @@ def _unit(facts: DeviceFacts) -> int:
 def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     if facts.kind == "numpy":
         return [NumpyFft()]
-    local = 0 if facts.kind == "cpu" else facts.local_bytes // COMPLEX_BYTES
-    return [OverlapSave(plane, facts.kind == "cpu") for plane in planes(p, _unit(facts), local)]
+    cpu, unit = facts.kind == "cpu", _unit(facts)
+    found = planes(p, unit, 0 if cpu else facts.local_bytes // COMPLEX_BYTES)
+    found += tall_planes(p, unit, found) if cpu else []
+    return [OverlapSave(plane, cpu) for plane in found]
 
 
 def _unlisted(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
     if facts.kind != "numpy":
         yield from (OverlapSave(each, facts.kind == "cpu") for each in all_planes(p, _unit(facts)))
+    if facts.kind == "cpu":
+        yield from (OverlapSave(each, True) for each in all_planes(p, _unit(facts), tall=True))
 
 
 METHOD = Method(ConvolutionMethod.FFT, _variants, _rejection, _unlisted, error_follows="block")

@@ -22,6 +22,8 @@ _DEPTH_CHOICES = 2
 _DEEPEST = 1024
 """A line across the slots of a block is held in private or local memory."""
 _MOST_WASTE = 4
+_TALL_SHARE = 0.9
+"""A tall plane that saves less than a tenth loses it again in turning its rows."""
 _LARGEST = 2**29
 """The complex values of a plane that fills the largest buffer of packed weights."""
 
@@ -64,6 +66,18 @@ class Plane(NamedTuple):
     folded: bool
     depth: int = 0
     """For a volume, the planes of a block, which are transformed across as well."""
+    tall: bool = False
+    """It carries one real block of twice its height, and not two of its own size."""
+
+    @property
+    def rows(self) -> int:
+        """Those of a block."""
+        return self.height * (1 + self.tall)
+
+    @property
+    def blocks(self) -> int:
+        """How many it carries."""
+        return 2 - self.tall
 
     @property
     def size(self) -> int:
@@ -76,27 +90,37 @@ class Plane(NamedTuple):
         return radices(self.height) + radices(self.width)
 
     def __str__(self) -> str:
-        return f"{self.depth}x" * bool(self.depth) + f"{self.height}x{self.width}"
+        return (
+            f"{self.depth}x" * bool(self.depth) + f"{self.rows}x{self.width}" + "_tall" * self.tall
+        )
 
     def steps(self, p: ConvProblem) -> tuple[int, int, int]:
         """The planes, rows and columns of outputs that one block gives; not positive if none."""
         planes, rows, columns = _axes(p.axes, p.border)
         if self.folded:
             return 1, 1, columns.step(self.size)
-        return planes.step(self.depth or 1), rows.step(self.height), columns.step(self.width)
+        return planes.step(self.depth or 1), rows.step(self.rows), columns.step(self.width)
 
     def pairs(self, p: ConvProblem) -> int:
-        """How many pairs of blocks one channel of the whole batch makes, if any."""
+        """How many pairs of blocks, or tall ones, one channel of the batch makes, if any."""
         step_d, step_h, step_w = self.steps(p)
         if step_d <= 0 or step_h <= 0 or step_w <= 0:
             return 0
         in_plane = ceil_div(p.out_height, step_h) * ceil_div(p.out_width, step_w)
-        return ceil_div(p.batch * ceil_div(p.out_depth, step_d) * in_plane, 2)
+        return ceil_div(p.batch * ceil_div(p.out_depth, step_d) * in_plane, self.blocks)
 
     def defines(self) -> dict[str, int | str]:
         """What the plane headers in cl_kernels/fft/ need."""
         sides = stage_defines("H", self.height) | stage_defines("W", self.width)
-        return sides | {"FOLDED": int(self.folded), "FFT_D": self.depth or 1}
+        return sides | {
+            "FOLDED": int(self.folded),
+            "TALL": int(self.tall),
+            "FFT_D": self.depth or 1,
+        }
+
+    def twists(self) -> NDArray[np.complex128]:
+        """What each row of a tall plane is turned by."""
+        return np.exp(1j * np.pi * np.arange(self.height) / self.rows)
 
     def roots(self, dtype: np.dtype[Any]) -> NDArray[Any]:
         """The table that cl_kernels/fft/blocks.h describes, computed in float64."""
@@ -104,6 +128,8 @@ class Plane(NamedTuple):
         if self.folded:
             turns = np.outer(frequencies(self.height), np.arange(self.width)).ravel() / self.size
             parts += [np.cos(2 * np.pi * turns), -np.sin(2 * np.pi * turns)]
+        if self.tall:
+            parts.append(self.twists().view(np.float64))
         return np.concatenate(parts).astype(dtype)
 
 
@@ -185,10 +211,32 @@ def planes(p: ConvProblem, unit: int, local: int = 0) -> list[Plane]:
     return list(dict.fromkeys(kept + sorted(fitting, key=filled.__getitem__)[:1]))
 
 
-def all_planes(p: ConvProblem, unit: int) -> Iterator[Plane]:
+def tall_planes(p: ConvProblem, unit: int, plain: list[Plane]) -> list[Plane]:
+    """A tall plane for each of the others, no larger than it, where that has less to transform."""
+    rows = _axes(p.axes, p.border)[1]
+    best = min(_useful(rows, _lengths(2 * unit), 2 * _CACHE_FRIENDLY_LENGTH), key=rows.work) // 2
+    found: dict[Plane, None] = {}
+    for plane in plain:
+        tall = plane._replace(height=min(plane.height, best), tall=True)
+        if (
+            _can_be_tall(tall)
+            and tall.pairs(p) * tall.size <= _TALL_SHARE * plane.pairs(p) * plane.size
+        ):
+            found[tall] = None
+    return list(found)
+
+
+def _can_be_tall(plane: Plane) -> bool:
+    """Each half has to fill whole words of cl_kernels/fft/marks.h."""
+    return not plane.folded and plane.size % 32 == 0
+
+
+def all_planes(p: ConvProblem, unit: int, tall: bool = False) -> Iterator[Plane]:
     """Every plane that can do the job, smallest first. Packed weights may be of any."""
     lengths = _lengths(unit)
     sizes = sorted((h * w, h, w) for h in lengths for w in lengths if h * w <= _LARGEST)
     folded, depths = p.kernel_h == 1 and not p.depth, _depths() if p.depth else [0]
-    found = (Plane(h, w, folded, d) for size, h, w in sizes for d in depths if d * size <= _LARGEST)
-    return (plane for plane in found if plane.pairs(p))
+    found = (
+        Plane(h, w, folded, d, tall) for size, h, w in sizes for d in depths if d * size <= _LARGEST
+    )
+    return (plane for plane in found if (not tall or _can_be_tall(plane)) and plane.pairs(p))

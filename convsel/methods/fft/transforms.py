@@ -82,7 +82,14 @@ class OverlapSave(Variant):
     @property
     def _extent(self) -> tuple[int, int, int]:
         plane = self.plane
-        return (1, 1, plane.size) if plane.folded else (plane.depth or 1, plane.height, plane.width)
+        return (1, 1, plane.size) if plane.folded else (plane.depth or 1, plane.rows, plane.width)
+
+    def _transformed(self, blocks: Array) -> Array:
+        """Along the last two axes. A tall block's lower half is its imaginary part."""
+        if self.plane.tall:
+            upper, lower = np.split(blocks, 2, axis=-2)
+            blocks = (upper + 1j * lower) * self.plane.twists()[:, None]
+        return np.fft.fft2(blocks)
 
     def _filter_spectra(self, operands: Operands) -> Array:
         """(group, filter, channel, slot, frequency), scaled so that the round trip has no gain."""
@@ -90,15 +97,15 @@ class OverlapSave(Variant):
         planes = np.zeros((*filters.shape[:3], *self._extent))
         taps = [slice(0, axis.span, axis.dilation) for axis in (Axis(1, 1), *p.axes)[-3:]]
         planes[:, :, :, *taps] = filters.reshape(*filters.shape[:3], p.kernel_d, -1, p.kernel_w)
-        spectra: Array = np.fft.fft2(planes) / math.prod(self._extent)
+        spectra: Array = self._transformed(planes) / (self._extent[0] * self.plane.size)
         return spectra.reshape(*planes.shape[:4], -1)
 
     def _input_spectra(self, operands: Operands, launch: Launch) -> Array:
-        """(pair, group, channel, slot, frequency). A pair's blocks are real and imaginary part."""
+        """(pair, group, channel, slot, frequency). Two blocks are real and imaginary part."""
         p, (first, pairs) = operands.problem, launch.integers("first", "pairs")
-        steps = self.plane.steps(p)
+        steps, each = self.plane.steps(p), self.plane.blocks
         counts = list(map(ceil_div, (1, *p.out_sizes)[-3:], steps))
-        image, block = np.divmod(2 * first + np.arange(2 * pairs), math.prod(counts))
+        image, block = np.divmod(each * first + np.arange(each * pairs), math.prod(counts))
         origins = zip(
             np.unravel_index(block, counts),
             steps,
@@ -107,7 +114,7 @@ class OverlapSave(Variant):
         )
         z, y, x = (at[:, None, None, None] * step + within for at, step, within in origins)
         blocks = np.moveaxis(operands.padded(image[:, None, None, None], z, y, x), (4, 5), (1, 2))
-        spectra = np.fft.fft2(blocks[0::2] + 1j * blocks[1::2])
+        spectra = self._transformed(blocks if self.plane.tall else blocks[0::2] + 1j * blocks[1::2])
         return spectra.reshape(*spectra.shape[:4], -1)
 
     def _compared(
