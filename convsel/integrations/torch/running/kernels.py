@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import torch
 
 from convsel.integrations.torch.running.settings import Settings, Shape, strides_of
-from convsel.integrations.torch.running.sites import maker_of, perform, rest_threads
+from convsel.integrations.torch.running.sites import maker_of, perform
+from convsel.integrations.torch.running.workers import with_workers_asleep
 from convsel.layer.cache import cached_layer
 from convsel.layer.convolution_layer import configure
 from convsel.plan.plan import Role
@@ -16,7 +17,7 @@ from convsel.plan.sizes import round_up
 from convsel.problem.enums import Gradient
 from convsel.problem.infos import ActivationLayerInfo
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.devices.device import Device
+from convsel.runtime.devices.device import Device, OpenCLDevice
 from convsel.runtime.executors.addressed import ALIGNMENT, AddressedPlan
 from convsel.runtime.reports import kernel_fault
 from convsel.selection.job import Job
@@ -156,6 +157,7 @@ class ThroughLayer(Kernel):
     ) -> None:
         super().__init__(task)
         self.selection, self._configure = selection, partial(configure, problem, device=device)
+        self._needs_cores = isinstance(device, OpenCLDevice) and device.facts.kind == "cpu"
 
     def keep(self, weight: Any) -> list[Any]:
         """A layer of their own, and what it has still to read."""
@@ -174,8 +176,8 @@ class ThroughLayer(Kernel):
             "biases": None if bias is None else bias.detach(),
             "residual": None if residual is None else self._arranged(self.dense(residual)),
         }
-        rest_threads(self.seconds)
-        kept[0].run(**operands, weights=kept[1], out=self._arranged(result))
+        run = partial(kept[0].run, **operands, weights=kept[1], out=self._arranged(result))
+        with_workers_asleep(self.seconds if self._needs_cores else 0, run)
         kept[1] = None
         return result
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from convsel.integrations.torch.running.settings import Shape
+from convsel.integrations.torch.running.workers import with_workers_asleep
 from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM, Current, is_capturing
 from convsel.runtime.devices.cuda.memory import release_postponed
@@ -17,9 +18,6 @@ from convsel.runtime.devices.device import Device, OpenCLDevice
 from convsel.runtime.devices.lookup import cuda_device, find_device
 from convsel.runtime.executors.addressed import run_on_host
 
-_SOFT_PAUSE = 1
-_WORTH_A_PAUSE = 5e-3
-"""Seconds of work. To start PyTorch's workers again takes from 0.5 to 2 ms."""
 _HUGE_BYTES = 4 * 2**20
 """From which a result asks for huge pages, as NumPy's arrays do."""
 
@@ -66,8 +64,8 @@ def perform(
     `lasting` holds the kernels, and any memory of ours that they use. `seconds` is an estimate.
     """
     if isinstance(device, OpenCLDevice):
-        rest_threads(seconds)
-        return run_on_host(device, scratch_bytes, (lasting, tensors), work)
+        run = partial(run_on_host, device, scratch_bytes, (lasting, tensors), work)
+        return with_workers_asleep(seconds, run)
     assert isinstance(device, CudaDevice)
     # The public ways to a stream and to the allocator make objects, and take as long as a launch.
     own = torch._C._cuda_getCurrentRawStream(device.ordinal)
@@ -85,12 +83,6 @@ def perform(
         else:
             release_postponed()
     return result
-
-
-def rest_threads(seconds: float) -> None:
-    """After each operator PyTorch's workers spin for milliseconds, on the cores that we need."""
-    if seconds >= _WORTH_A_PAUSE and (pause := _pause()):
-        pause(_SOFT_PAUSE)
 
 
 def maker_of(shape: Shape, strides: Shape, dtype: Any, place: Any) -> Callable[[], Any]:
@@ -119,9 +111,3 @@ def _in_huge_pages(empty: Callable[[], Any]) -> Any:
 @cache
 def _libc() -> Any:
     return ctypes.CDLL(None)
-
-
-@cache
-def _pause() -> Any:
-    """OpenMP 5's call, of the runtime that PyTorch links to."""
-    return getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None)

@@ -6,10 +6,15 @@ from contextlib import contextmanager
 
 import torch
 
+_LONG_WORK = 5e-3
+"""Seconds. Workers spin for about as long after an operator from before the call."""
+
 
 class _Lent(threading.local):
     threads: tuple[int, int] | None = None
     """PyTorch's few, and its usual number, while this thread is in such a call."""
+    awake = False
+    """Whether that call has given the usual number anything to do."""
 
 
 _LENT = _Lent()
@@ -34,7 +39,7 @@ class _UsualThreads:
             own = torch.get_num_threads()
             self._usual = max(self._usual, own) if self._calls else own
             self._calls += 1
-            _LENT.threads = min(few, self._usual), self._usual
+            _LENT.threads, _LENT.awake = (min(few, self._usual), self._usual), False
         try:
             yield
         finally:
@@ -45,6 +50,17 @@ class _UsualThreads:
 
 
 THREADS = _UsualThreads()
+
+
+def spinning_threads(seconds: float) -> int:
+    """How many of PyTorch's may be in the way of some work. Those that are told to sleep spin next.
+
+    While a call has taken them away, only long work is worth the doubt.
+    """
+    if _LENT.threads:
+        _LENT.awake |= seconds >= _LONG_WORK
+        return _LENT.threads[_LENT.awake]
+    return int(torch.get_num_threads())
 
 
 def use_threads(all_of_them: bool) -> None:
@@ -60,3 +76,4 @@ def use_all_threads(*call: object) -> None:
     """The hook of a module with a matrix."""
     if not torch.compiler.is_compiling():
         use_threads(all_of_them=True)
+        _LENT.awake = True
