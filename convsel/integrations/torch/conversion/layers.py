@@ -5,9 +5,11 @@ from typing import Any
 import torch
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
+from convsel.integrations.torch.conversion.shortcut import Shortcut, can_repeat, signature_of
 from convsel.integrations.torch.operators.calls import Call, convolve, on_pytorch, refusal
 from convsel.integrations.torch.operators.transforms import unrecorded
 from convsel.integrations.torch.running.choice import LATEST
+from convsel.integrations.torch.running.frozen import run_forward
 from convsel.integrations.torch.running.kernels import Kernel
 from convsel.integrations.torch.running.sites import name_for
 from convsel.integrations.torch.running.threads import use_threads
@@ -24,12 +26,27 @@ class Layers:
         self._math, self._trainable = "fast" if enable_fast_math else "conv", trainable
         self.latest: Kernel | str | None = None
         """What ran the last call outside a compiler, or why that stayed on PyTorch."""
+        self._shortcut: Shortcut | None = None
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return type(self), (self._device, self._math == "fast", self._trainable)
 
     def convolve(self, call: Call, channels_last: bool = False) -> Any:
         """What PyTorch's function gives."""
+        if torch.compiler.is_compiling() or (own := signature_of(call)) is None:
+            return self._dispatched(call, channels_last)
+        signature, known = (own, channels_last), self._shortcut
+        if known is not None and known.signature == signature:
+            use_threads(all_of_them=False)
+            self.latest = known.kernel
+            return run_forward(known.kernel, *call[1:4])
+        LATEST.kernel = None
+        y = self._dispatched(call, channels_last)
+        if LATEST.kernel is not None and can_repeat(call):
+            self._shortcut = Shortcut(signature, LATEST.kernel)
+        return y
+
+    def _dispatched(self, call: Call, channels_last: bool) -> Any:
         x, w = call.input, call.weight
         options: dict[str, Any] = {"math": self._math, "device": self._device}
         if any(isinstance(each, torch.fx.Proxy) for each in (x, w)):

@@ -11,7 +11,7 @@ import torch
 
 from convsel.errors import ArgumentError
 from convsel.integrations.torch.running.choice import LATEST, kernel_for
-from convsel.integrations.torch.running.frozen import packings_of
+from convsel.integrations.torch.running.frozen import run_forward
 from convsel.integrations.torch.running.kernels import Task
 from convsel.integrations.torch.running.settings import Settings, check_alike, strides_of
 from convsel.integrations.torch.running.sites import is_fast
@@ -31,7 +31,7 @@ def _convolution(x: Any, w: Any, bias: Any, *settings: Any) -> Any:
     frozen = settings[-1] and w.is_cpu and not w.is_inference()
     task = Task(x.shape, w.shape, x.dtype, x.device, own, is_fast(own.math, x), frozen)
     LATEST.kernel = kernel = kernel_for(task)
-    return kernel.run(x, w, bias, None, packings_of(w).kept_by(kernel, w) if frozen else None)
+    return run_forward(kernel, x, w, bias)
 
 
 def _input_gradient(dy: Any, w: Any, size: list[int], *settings: Any) -> Any:

@@ -32,13 +32,17 @@ class Packings:
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, Any] = {}
+        self._latest: tuple[Kernel | None, Any] = None, None
         self._lock = threading.Lock()
 
     def kept_by(self, kernel: Kernel, weight: Any) -> Any:
         """What `kernel.keep` gives."""
+        latest, kept = self._latest
+        if latest is kernel:
+            return kept
         with self._lock:
             kept = self._kept.pop(kernel.packing, None) or kernel.keep(weight)
-            self._kept[kernel.packing] = kept
+            self._kept[kernel.packing], self._latest = kept, (kernel, kept)
             if len(self._kept) > _PACKINGS_KEPT:
                 del self._kept[next(iter(self._kept))]
         return kept
@@ -58,7 +62,13 @@ class _Watched(Packings):
 _watched: dict[int, _Watched] = {}
 
 
-def packings_of(weight: Any) -> Packings:
+def run_forward(kernel: Kernel, x: Any, w: Any, bias: Any) -> Any:
+    """Its result, from packed weights if its task's are frozen."""
+    kept = _packings_of(w).kept_by(kernel, w) if kernel.task.frozen else None
+    return kernel.run(x, w, bias, None, kept)
+
+
+def _packings_of(weight: Any) -> Packings:
     """Those of a host tensor as it is now. They go when it does."""
     own = _watched.get(id(weight))
     if own is None:
