@@ -51,7 +51,7 @@ INLINE void prefetch_next_band(global const Complex* spectra, const uint band, c
 INLINE void store_spectrum(const Conv* conv, const Pair* next, global Complex* to,
                            PLANE_SPACE Complex* plane, global const real2* roots,
                            const int spectrum, const int count) {
-  ROLLED
+  UNROLL_ON_GPU
   for (uint band = 0; band < BANDS; ++band) {
     forward_band(conv, next, plane, roots, band);
     FOR_EACH_IN_BAND(k) {
@@ -108,9 +108,11 @@ GROUP_KERNEL void inverse(PLANE_PARAMETERS, PAIR_PARAMETERS) {
   const uint slots = VOLUME ? step_d : 1;
   FOR_EACH_PLANE(each, pairs * DST_CHANNELS * slots) {
     const uint job = each / slots, slot = each % slots;
-    // Alone, a channel's pairs go together and share its filter; else a pair's channels do.
-    const int number = LAUNCHES == 1 ? job % pairs : job / DST_CHANNELS;
-    const int channel = LAUNCHES == 1 ? job / pairs : job % DST_CHANNELS;
+    // Alone, a channel's pairs go together and share its filter. Otherwise a pair's channels do, as
+    // they must on a GPU in NHWC, where they share each sector of the input and the output.
+    const bool by_channel = LAUNCHES == 1 && (CPU || !NHWC);
+    const int number = by_channel ? job % pairs : job / DST_CHANNELS;
+    const int channel = by_channel ? job / pairs : job % DST_CHANNELS;
     const Pair pair = pair_at(&conv, steps, first + number, channel, slot);
 #if LAUNCHES == 1
     const uint after = min(job + 1, pairs * DST_CHANNELS - 1u);
@@ -125,7 +127,7 @@ GROUP_KERNEL void inverse(PLANE_PARAMETERS, PAIR_PARAMETERS) {
     FOR_EACH_OWN(c, SOURCES) found |= has_marks(&sources, c) ? NON_FINITE : 0;
     clear_findings(plane);
 #endif
-    ROLLED
+    UNROLL_ON_GPU
     for (uint band = 0; band < BANDS; ++band) {
 #if LAUNCHES == 1
       forward_band(&conv, &next, plane, roots, band);

@@ -11,6 +11,7 @@
 // SPLIT_FRAGMENTS gives near-F32 products from two multiplies. With x = xh + xl and w = wh + wl,
 // where the h parts are TF32, the first is xh wh. The second adds xl w + xh wl in bfloat16, whose
 // error on terms that small is about 2^-19. So the second tile of a load holds the pairs (w, wl).
+// With WARPGROUPS, each 128 bytes of depth have the pairs of all filters after their TF32 parts.
 
 #include "common/conv.h"
 
@@ -25,16 +26,16 @@
 #define TILES_PER_LOAD (FORMAT == SPLIT_FRAGMENTS ? 1 : 2)
 #define OUT_VEC (ELEMENT_BYTES == 4 ? 4 : 8)
 
-// A float with only its upper `bits` bits, rounded to nearest.
+// A float with only its upper `bits` bits, rounded to nearest unless that could overflow.
 INLINE uint rounded_to_bits(const float value, const int bits) {
   const uint dropped = 0xffffffffu >> bits;
-  return (as_uint(value) + (isfinite(value) ? dropped / 2 + 1 : 0)) & ~dropped;
+  return (as_uint(value) + (fabs(value) < 0x1.fep127f ? dropped / 2 + 1 : 0)) & ~dropped;
 }
 
-// The pair (w, wl) of SPLIT_FRAGMENTS.
+// The pair (w, wl) of SPLIT_FRAGMENTS. An infinity is all in its TF32 part.
 INLINE uint split_pair(const float value) {
   const float low = value - as_float(rounded_to_bits(value, 19));
-  return rounded_to_bits(value, 16) >> 16 | rounded_to_bits(low, 16);
+  return isinf(value) ? 0 : rounded_to_bits(value, 16) >> 16 | rounded_to_bits(low, 16);
 }
 
 // For rows, and fragments of four bytes. nvidia/pack.cl copies the bits of the others.
@@ -50,7 +51,8 @@ INLINE void put_weight(global real* packed, const size_t panel, const int width,
   const int lane = (place / OUT_VEC * 2 + place % 2) * 4 + byte % 16 / 4;
 #if WARPGROUPS
   const size_t step = panel * (PACK_DEPTH * ELEMENT_BYTES / 128) + byte / 128;
-  const size_t piece = (step * width + tile * 8 + lane / 4) * 8 + (byte % 128 / 16 ^ lane / 4);
+  const size_t row = step * (2 / TILES_PER_LOAD) * width + tile * 8 + lane / 4;
+  const size_t piece = row * 8 + (byte % 128 / 16 ^ lane / 4);
   global uint* word = (global uint*)packed + 4 * piece + lane % 4;
 #else
   const size_t step = panel * (PACK_DEPTH * ELEMENT_BYTES / 32) + byte / 32;
@@ -58,6 +60,6 @@ INLINE void put_weight(global real* packed, const size_t panel, const int width,
   global uint* word = (global uint*)packed + 4 * load + tile % TILES_PER_LOAD * 2 + byte % 32 / 16;
 #endif
   word[0] = rounded_to_bits(value, 19);
-  if (FORMAT == SPLIT_FRAGMENTS) word[2] = split_pair(value);
+  if (FORMAT == SPLIT_FRAGMENTS) word[WARPGROUPS ? 32 * width : 2] = split_pair(value);
 #endif
 }

@@ -40,16 +40,18 @@ kernel void pack_weights(CONV_PARAMETERS) {
   for (int i = 0; i < 4; ++i) {
 #if WARPGROUPS
     const uint row = piece / 8 % NR, column = filter_at(row / 8, row % 8);
-    const uint word = piece / 8 / NR * 32 + (piece ^ row) % 8 * 4 + i;
+    const uint word = piece / 8 / NR / (2 / TILES_PER_LOAD) * 32 + (piece ^ row) % 8 * 4 + i;
+    const bool is_pair = piece / 8 / NR % 2;
 #else
     const uint lane = piece % 32, tile = piece / 32 * TILES_PER_LOAD + i / 2 % TILES_PER_LOAD;
     const uint column = filter_at(tile % (NR / 8), lane / 4);
     const uint word = tile / (NR / 8) * 8 + i % 2 * 4 + lane % 4;
+    const bool is_pair = i >= 2;
 #endif
     words[i] = word_of(&conv, panel, column, word);
     const float value = as_float(words[i]);
     if (ELEMENT_BYTES == 4) words[i] = rounded_to_bits(value, 19);
-    if (FORMAT == SPLIT_FRAGMENTS && i >= 2) words[i] = split_pair(value);
+    if (FORMAT == SPLIT_FRAGMENTS && is_pair) words[i] = split_pair(value);
   }
   ((global uint4*)packed)[get_global_id(0)] = (uint4)(words[0], words[1], words[2], words[3]);
 }

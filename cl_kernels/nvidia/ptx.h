@@ -13,6 +13,20 @@ INLINE void copy_async(const uint to, global const void* from, const bool exists
       "l"(from), "r"((uint)exists));
 }
 
+// The same for 4 bytes, through the first-level cache.
+INLINE void copy_word_async(const uint to, global const void* from, const bool exists) {
+  __asm__ volatile(
+      "{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], 4, p; }" ::"r"(
+          to),
+      "l"(from), "r"((uint)exists));
+}
+
+INLINE void store_piece(const uint to, const uint4 words) {
+  __asm__ volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(words.x), "r"(words.y),
+                   "r"(words.z), "r"(words.w)
+                   : "memory");
+}
+
 // The value that another lane of the warp has.
 INLINE uint of_lane(const uint value, const uint lane) {
   uint other;

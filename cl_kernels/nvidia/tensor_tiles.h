@@ -2,39 +2,18 @@
 // of its warps WARP_M by WARP_N of a block. STAGES slices of STAGE_BYTES of depth are in shared
 // memory at once: one is multiplied while asynchronous copies fill the others.
 //
-// A stage is the left operand as [BM][STAGE_BYTES], its 16-byte pieces swizzled so that eight rows
-// fall in different banks, and then the panel as in multiply/panel_formats.h.
+// A stage is the left operand as [BM][STAGE_BYTES], and then the panel as in
+// multiply/panel_formats.h.
 //
 // The including file provides what multiply/gpu_tiles.h asks for, but in place of `load_left`:
 //   bool locate_left(conv, matrices, row, k, &address)   16 bytes; false where they are zeros
 //   ROWS_ARE_WINDOWS                                      1 if `Row` is a `Window` with padding
 //   recompute_result(conv, matrices, slice, row, c)       see `repair` in nvidia/fragments.h
 
-#include "nvidia/lane_sums.h"
+#include "nvidia/blocks.h"
 
-#define PIECES (STAGE_BYTES / 16)
-#define STAGE_DEPTH (STAGE_BYTES / ELEMENT_BYTES)
-#define STEPS (PACK_DEPTH / STAGE_DEPTH / PARTS)
 #define LEFT_PIECES (BM * PIECES)
-#define RIGHT_PIECES (BN * PIECES * 2 / TILES_PER_LOAD)
 #define STAGE_PIECES (LEFT_PIECES + RIGHT_PIECES)
-#define SWIZZLED(row, piece) ((row) * PIECES + ((piece) ^ (row) / (8 / PIECES) % PIECES))
-
-typedef struct {
-  uint slice, first_row, panel;
-} Block;
-
-// Neighbouring blocks share their rows, and so find them in the cache.
-INLINE Block block_at(const Matrices* matrices, const uint index) {
-  const uint row_blocks = CEIL_DIV(matrices->rows, BM), row_block = index / PANELS;
-  const Block block = {row_block / row_blocks, row_block % row_blocks * BM, index % PANELS};
-  return block;
-}
-
-INLINE global const uint4* panel_of(global const float* packed, const Block block) {
-  const size_t panel = (block.slice / PARTS * PANELS + block.panel) * PARTS + block.slice % PARTS;
-  return (global const uint4*)packed + panel * STEPS * RIGHT_PIECES;
-}
 
 // The left operand is copied by `copiers` work-items, which each keep to one piece of their rows.
 // Finding a window takes two divisions, so the PIECES lanes that have the same rows share them out.

@@ -8,11 +8,6 @@
 #define KEPT_STAGES (STEPS < STAGES ? STEPS : STAGES)
 #define AHEAD (STAGES - 1)
 
-// Tensor cores round their sums towards zero, so the error grows with every step. Only the split
-// format is accurate enough for that to matter soon, and integers are exact.
-#define TENSOR_CHUNK (FORMAT == SPLIT_FRAGMENTS ? 256 : 16384)
-#define FLUSHES (!QUANTIZED && STEPS * STAGE_DEPTH > TENSOR_CHUNK)
-
 // WINOGRAD's transforms look after their own.
 #if FORMAT == SPLIT_FRAGMENTS && !defined(TRANSFORMED_OPERANDS)
 #include "nvidia/non_finite.h"

@@ -5,7 +5,7 @@
 // that start with the marker below, and the host uncomments them in the PTX and builds it for
 // sm_90a. SUM_OPERANDS lists the operands of a lane's BN / 2 sums, from %2 on.
 
-#include "nvidia/ptx.h"
+#include "nvidia/signals.h"
 
 #define WARPGROUP 128
 #define SM_90A "//sm_90a "
@@ -37,45 +37,6 @@ INLINE ulong describe_operand(const uint address) {
 // Makes what this work-item has seen of shared memory visible to `wgmma` and to bulk copies.
 INLINE void order_asynchronous_units(void) {
   __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-// A signal is an `mbarrier`: 8 bytes of shared memory, whose phase ends with the last of
-// `arrivals`.
-INLINE void reset_signal(const uint signal, const uint arrivals) {
-  __asm__ volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(signal), "r"(arrivals)
-                   : "memory");
-}
-
-INLINE void arrive(const uint signal) {
-  __asm__ volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(signal) : "memory");
-}
-
-// Arrives once all that this work-item has asked of `copy_async` is there.
-INLINE void arrive_with_copies(const uint signal) {
-  __asm__ volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(signal) : "memory");
-}
-
-// Has the copy engine bring a run of bytes to shared memory, and arrive when it has.
-INLINE void copy_bulk(const uint to, global const void* from, const uint bytes, const uint signal) {
-  __asm__ volatile(
-      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(to),
-      "l"(from), "r"(bytes), "r"(signal)
-      : "memory");
-}
-
-// Waits for the end of a phase, which is named by its parity.
-INLINE void wait_for_signal(const uint signal, const uint phase) {
-  uint ended;
-  do {
-    __asm__ volatile(
-        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
-        " selp.u32 %0, 1, 0, p; }"
-        : "=r"(ended)
-        : "r"(signal), "r"(phase)
-        : "memory");
-  } while (!ended);
 }
 
 // Starts the multiply of one stage, for M_TILES times 64 rows.

@@ -28,6 +28,34 @@ def test_every_family_holds_the_contract(device, case, kind, layout):
     check(device, problem(text + flag, layout, dtype), only=only)
 
 
+HALOS = {
+    "many blocks": "src=9x80x61x59 filters=72x3x3 pad=1,1,1,1 act=relu residual",
+    "a row of taps at a time": "src=2x32x9x301 filters=40x3x3 pad=2,2,0,2 dilation=2x2",
+    "no padding": "src=5x19x23x21 filters=150x5x2",
+    "one column": "src=3x96x17x17 filters=192x7x1 pad=3,3,0,0 groups=2",
+    "volume": "src=2x24x7x20x22 filters=33x3x3x3 pad=1,1,0,2,1,0",
+    "input gradient": "src=2x48x30x28 filters=64x3x3 stride=2x2 pad=1,1,1,1 input_gradient",
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "last"),
+    [("split", True), ("split", False), ("f16", True), ("bf16", False), ("tf32", True)],
+)
+@pytest.mark.parametrize("case", HALOS)
+def test_windows_that_share_a_patch_hold_the_contract(device, case, kind, last):
+    dtype, flag = TYPES[kind]
+    layout = (("nchw", "nhwc"), ("ncdhw", "ndhwc"))[case == "volume"][last]
+    p = problem(HALOS[case] + flag, layout, dtype)
+    check(device, p, only="halo", every_tile=last and kind != "tf32")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_deep_sums_of_split_floats_hold_the_contract_on_wgmma(device, kind):
+    p = problem("src=3x456x13x12 filters=72x3x3 pad=1,1,1,1", "nhwc")
+    check(device, p, *hard_data(p, kind, 0), only="splitwg_128x96x32$", every_tile=True)
+
+
 @pytest.mark.parametrize(("layout", "dtype"), [("ndhwc", "bf16"), ("ncdhw", "f32")])
 def test_volumes_hold_the_contract(device, layout, dtype):
     p = problem("src=2x16x5x6x7 filters=24x3x2x3 pad=1,2,0,1,1,1", layout, dtype)
@@ -39,6 +67,7 @@ def test_volumes_hold_the_contract(device, layout, dtype):
     [
         ("src=2x3x20x21 filters=32x3x3 pad=1,1,1,1", "patches"),
         ("src=2x67x7x6 filters=30x3x3 pad=1,1,1,1", r"staged.*64x32.*k4"),
+        ("src=2x67x7x6 filters=70x3x3 pad=1,1,1,1", r"splitwg_128x96"),
     ],
 )
 def test_infinities_stay_local_in_the_split_format(device, text, only):

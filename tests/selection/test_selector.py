@@ -116,8 +116,9 @@ def test_vendor_variants_are_offered_only_with_tensor_cores():
         )
         return {name.partition("_")[0] for name in names if name}
 
-    assert formats(p, facts) == {"split"}
-    assert formats(replace(p, enable_fast_math=True), facts) == {"split", "tf32", "tf32wg"}
+    assert formats(p, facts) == {"split", "splitwg"}
+    fast = formats(replace(p, enable_fast_math=True), facts)
+    assert fast == {"split", "splitwg", "tf32", "tf32wg"}
     assert not formats(p, replace(facts, tensor_cores=False))
 
 

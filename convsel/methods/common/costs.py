@@ -50,6 +50,8 @@ core_misses = partial(_ramp, *_CORE_CACHE)
 """The share of a working set, in bytes, that does not stay in a core's own cache."""
 shared_misses = partial(_ramp, *_SHARED_CACHE)
 """The share of a working set, in bytes, that comes from main memory."""
+streamed_misses = partial(_ramp, 30 * MIB, 44 * MIB)
+"""The same on a GPU where each line is used by one compute unit, so no cache holds it twice."""
 
 
 def streaming(name: str, p: ConvProblem, facts: DeviceFacts, other_bytes: float = 0) -> Costs:

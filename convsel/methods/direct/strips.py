@@ -64,7 +64,7 @@ class Strips(DirectVariant):
         turns = rows + (ceil_div(p.kernel_h, p.stride_h) - 1) * (1 - rows / p.out_height)
         chain, stores = turns * self.columns * p.taps * lanes, own * rows * self.columns
         loads, size = own * turns * self._turn_pixels(p), lanes * p.data_type.size
-        stream = costs.shared_misses(p.tensor_bytes["src"] + p.tensor_bytes["dst"])
+        stream = costs.streamed_misses(p.tensor_bytes["src"] + p.tensor_bytes["dst"])
         # With few channels a warp has several strips, and each access touches the lines of all.
         pixel, shape = p.in_channels * p.data_type.size, f"{self.columns}x{lanes}"
         lines = costs.WARP * size / max(pixel, costs.LINE_BYTES / (self.columns * p.stride_w))
@@ -75,6 +75,7 @@ class Strips(DirectVariant):
             converted=loads * lanes * (p.data_type.size < 4),
             load_lines=loads * lines,
             off_sector=loads * size * bool(pixel % costs.SECTOR_BYTES),
+            far_off_line=loads * size * stream * bool(pixel % costs.LINE_BYTES),
             store=stores,
             store_lines=stores * lines,
             filter=own * p.taps * lanes,

@@ -11,8 +11,8 @@ from convsel.methods.multiply.tensor_cores import (
     input_format,
     is_copyable,
     padding_table,
-    tensor_tiles,
 )
+from convsel.methods.multiply.warpgroups import tensor_tiles
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import FLOAT_BYTES, Rounds, ceil_div, round_up
 from convsel.plan.steps import Product, Step, departure
@@ -71,7 +71,7 @@ class StagedMultiply(PanelVariant):
             for count, times in rows.lengths()
         )
         outputs, planar = p.out_pixels * p.out_channels / units, not p.channels_last
-        name = "staged_wgmma" if tile.format.warpgroups else "staged_nvidia"
+        name = f"staged_{tile.pace}"
         loads = blocks * tile.rows * depth * size
         work = (
             tile.work_in_rounds(rows, p.group_out_channels, slices, depth, facts)
@@ -157,11 +157,9 @@ def staged_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     format = input_format(p)
     if is_copyable(p, format) or p.group_out_channels < _FEWEST_FILTERS:
         return []
-    if (
-        _image_bytes(p, round_up(p.group_in_channels, PIECE_BYTES // p.data_type.size))
-        > _MOST_BYTES
-    ):
+    channels = round_up(p.group_in_channels, PIECE_BYTES // p.data_type.size)
+    if _image_bytes(p, channels) > _MOST_BYTES:
         return []
-    tiles = tensor_tiles(p, facts, format)
+    tiles = tensor_tiles(p, facts, format, channels * p.taps)
     shared = [StagedMultiply(*each) for each in in_parts(p, facts, tiles)]
     return [*map(StagedMultiply, tiles), *shared]

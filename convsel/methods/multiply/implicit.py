@@ -15,8 +15,8 @@ from convsel.methods.multiply.tensor_cores import (
     input_format,
     is_copyable,
     padding_table,
-    tensor_tiles,
 )
+from convsel.methods.multiply.warpgroups import tensor_tiles
 from convsel.methods.multiply.windows import is_pointwise, lowered
 from convsel.methods.multiply.word_tile import word_tiles
 from convsel.plan.plan import Plan
@@ -98,7 +98,7 @@ class ImplicitMultiply(PanelVariant):
                 access["ragged_planar_store"] = access["planar_store"]
         name = "windows_gpu"
         if isinstance(tile, TensorTile):
-            name = "windows_wgmma" if tile.format.warpgroups else "windows_nvidia"
+            name = f"windows_{tile.pace}"
             access |= tile.fetching(p, facts, -(-blocks // units), depth, p.in_channels * size)
         packed = self.panels(p).size
         work = (*tile.work(blocks, depth, facts), (name, access))
@@ -153,7 +153,7 @@ def implicit_variants(p: ConvProblem, facts: DeviceFacts, pointwise: bool) -> li
     """Each tile that suits, and in parts those that would leave the device idle."""
     tiles, format = portable_tiles(p, facts) + word_tiles(p, facts), input_format(p)
     if is_copyable(p, format):
-        tiles += tensor_tiles(p, facts, format)
+        tiles += tensor_tiles(p, facts, format, p.filter_size)
     found: list[Variant] = [ImplicitMultiply(tile, 1, pointwise) for tile in tiles]
     # For a plain 1x1, INDIRECT's kernels are GEMM's with needless checks, so a few are enough.
     if pointwise or not is_pointwise(p):

@@ -44,6 +44,11 @@ class PanelFormat:
         """What selects the format in a kernel."""
         return {"FORMAT": self.define, "WARPGROUPS": int(self.warpgroups)}
 
+    @property
+    def is_split(self) -> bool:
+        """Whether each product of floats is made of two."""
+        return self.define == "SPLIT_FRAGMENTS"
+
     def holding(self, p: ConvProblem) -> "PanelFormat":
         """Itself, or for F64 the like of `FLOATS`."""
         return DOUBLES if p.real_bytes > self.input_bytes == 4 else self
@@ -61,6 +66,7 @@ FOR_WARPGROUPS = {
     HALVES: PanelFormat("f16wg", "HALF_FRAGMENTS", 2, 2, warpgroups=True),
     BFLOATS: PanelFormat("bf16wg", "HALF_FRAGMENTS", 2, 2, warpgroups=True),
     TF32: PanelFormat("tf32wg", "TF32_FRAGMENTS", 4, 4, warpgroups=True),
+    SPLIT: PanelFormat("splitwg", "SPLIT_FRAGMENTS", 4, 8, warpgroups=True),
 }
 
 
@@ -204,8 +210,8 @@ def _read_panels(raw: Array, defines: Mapping[str, Any], p: ConvProblem) -> Arra
     tile = column // (4 * run) * (run // 2) + place % run // 2
     lane = (place // run * 2 + place % 2) * 4 + byte % 16 // 4
     if defines["WARPGROUPS"]:
-        piece = (byte // 128 * width + tile * 8 + lane // 4) * 8 + (byte % 128 // 16 ^ lane // 4)
-        word = 4 * piece + lane % 4
+        row = byte // 128 * (1 + split) * width + tile * 8 + lane // 4
+        word = 4 * (row * 8 + (byte % 128 // 16 ^ lane // 4)) + lane % 4
     else:
         load = (byte // 32 * (width // 8) + tile) // per_load * 32 + lane
         word = 4 * load + tile % per_load * 2 + byte % 32 // 16

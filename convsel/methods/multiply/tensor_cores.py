@@ -8,19 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convsel.methods.common import costs
-from convsel.methods.common.planner import Planner
 from convsel.methods.multiply.group_tile import GroupTile
 from convsel.methods.multiply.panels import (
     BFLOATS,
     BYTES,
-    FOR_WARPGROUPS,
     HALVES,
     PIECE_BYTES,
     SPLIT,
     TF32,
     PanelFormat,
 )
-from convsel.plan.plan import Argument, Launch, Program
 from convsel.plan.sizes import round_up
 from convsel.plan.variant import Costs
 from convsel.problem.data_types import DataType
@@ -60,6 +57,13 @@ class TensorTile(GroupTile):
     def panel_format(self) -> PanelFormat:
         """How the weights are packed."""
         return self.format
+
+    @cached_property
+    def pace(self) -> str:
+        """Names the tiles that hide as much of their fetching, which then has the same prices."""
+        if not self.format.warpgroups:
+            return "nvidia"
+        return "splitwg" if self.format.is_split else "wgmma"
 
     def work(self, blocks: int, depth: int, facts: DeviceFacts) -> Costs:
         """With what all compute units draw on together: the second-level cache, and power."""
@@ -111,42 +115,6 @@ class TensorTile(GroupTile):
         }
 
 
-@dataclass(frozen=True)
-class WarpgroupTile(TensorTile):
-    """A tile of cl_kernels/nvidia/warpgroup_tiles.h, whose work-groups stay for many blocks."""
-
-    teams: int
-
-    @cached_property
-    def threads(self) -> int:
-        """The warps of each team, and four that copy."""
-        return costs.WARP * (self.teams * self.rows // self.item_rows + 4)
-
-    def launch(
-        self, planner: Planner, program: Program, blocks: int, /, **arguments: Argument
-    ) -> Launch:
-        """The launch of as many work-groups as the device holds at once."""
-        facts = planner.facts
-        grid = (min(blocks, facts.compute_units * (facts.local_bytes // self.local_bytes)),)
-        return planner.sharing(program, "multiply", grid, self.threads, **arguments)
-
-    @cached_property
-    def _prices(self) -> str:
-        return f"multiply_wgmma_{self.rows}x{self.columns}"
-
-    def _work(self, blocks: int, waves: int, steps: int) -> Costs:
-        own = {"step": blocks * steps, "block": blocks, "latency": steps, "start": 1}
-        # The last block's stores are hidden behind nothing, and floats are twice as many bytes.
-        wide = self.rows * self.columns * (self.format.input_bytes == 4)
-        return costs.family(self._prices, **own) + costs.family(
-            "multiply_wgmma", wide_store=wide * blocks * (self.teams == 1), last_store=wide
-        )
-
-    def _defines(self) -> dict[str, int | str]:
-        operands = ", ".join(f"%{2 + i}" for i in range(self.columns // 2))
-        return super()._defines() | {"SUM_OPERANDS": f'"{operands}"', "TEAMS": self.teams}
-
-
 # Rows, columns, bytes of depth, a warp's rows and columns, and stages.
 _SHAPES = (
     (128, 128, 128, 64, 64, 3),
@@ -158,25 +126,6 @@ _SHAPES = (
     (64, 32, 128, 16, 32, 4),
     (64, 96, 64, 16, 96, 4),
 )
-# The same, and teams. So many sizes let some number of blocks come near a multiple of the compute
-# units. A tile of over 128 sums for each lane of four warps cannot have a second team.
-_WARPGROUP_SHAPES = (
-    (128, 256, 128, 16, 256, 4, 1),
-    (64, 256, 128, 16, 256, 5, 2),
-    (192, 192, 128, 16, 192, 4, 1),
-    (128, 192, 128, 16, 192, 5, 1),
-    (64, 192, 128, 16, 192, 6, 2),
-    (192, 160, 128, 16, 160, 5, 1),
-    (192, 128, 128, 16, 128, 5, 1),
-    (128, 128, 128, 32, 128, 6, 2),
-    (64, 128, 128, 16, 128, 8, 2),
-    (128, 96, 128, 32, 96, 7, 2),
-    (256, 64, 128, 64, 64, 5, 2),
-    (128, 64, 128, 32, 64, 8, 2),
-    (64, 64, 128, 16, 64, 4, 1),
-)
-_WARPGROUP_DEPTH = 32768
-"""These sums are never flushed, so their rounding limits the depth."""
 
 
 def input_format(p: ConvProblem) -> PanelFormat:
@@ -210,33 +159,19 @@ def is_copyable(p: ConvProblem, format: PanelFormat) -> bool:
     return whole and p.channels_last
 
 
-def tensor_tiles(p: ConvProblem, facts: DeviceFacts, format: PanelFormat) -> list[TensorTile]:
-    """The tiles on offer, if the device has tensor cores."""
-    if not facts.tensor_cores:
-        return []
-    tiles = _tiles(format)
-    if facts.warpgroups and format in FOR_WARPGROUPS and p.filter_size <= _WARPGROUP_DEPTH:
-        tiles += _tiles(FOR_WARPGROUPS[format])
-    filters = p.group_out_channels
-    return [tile for tile in tiles if tile.suits(facts, filters) and _is_worth(tile, filters)]
-
-
-def _is_worth(tile: TensorTile, filters: int) -> bool:
-    """A width that is no power of two is for the channels that it fits well."""
+def is_worth(tile: TensorTile, facts: DeviceFacts, filters: int) -> bool:
+    """Whether it suits. A width that is no power of two is for the channels that it fits well."""
+    if not tile.suits(facts, filters):
+        return False
     if tile.columns.bit_count() == 1:
         return True
     return tile.format != BYTES and round_up(filters, tile.columns) <= round_up(filters, 64)
 
 
 @cache
-def _tiles(format: PanelFormat) -> tuple[TensorTile, ...]:
-    size = format.input_bytes
-    if format.warpgroups:
-        return tuple(
-            WarpgroupTile(rows, columns, depth // size, warp_h, warp_w, stages, format, teams)
-            for rows, columns, depth, warp_h, warp_w, stages, teams in _WARPGROUP_SHAPES
-        )
+def warp_tiles(format: PanelFormat) -> tuple[TensorTile, ...]:
+    """Those on `mma.sync`."""
     return tuple(
-        TensorTile(rows, columns, depth // size, warp_h, warp_w, stages, format)
+        TensorTile(rows, columns, depth // format.input_bytes, warp_h, warp_w, stages, format)
         for rows, columns, depth, warp_h, warp_w, stages in _SHAPES
     )

@@ -12,8 +12,8 @@ from convsel.methods.multiply.panels import (
 )
 from convsel.methods.multiply.tensor_cores import (
     is_copyable,
-    tensor_tiles,
 )
+from convsel.methods.multiply.warpgroups import tensor_tiles
 from convsel.methods.winograd.cpu import FusedWinograd
 from convsel.methods.winograd.gpu import StagedWinograd
 from convsel.methods.winograd.in_numpy import NumpyWinograd
@@ -54,9 +54,9 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     if facts.kind == "cpu":
         tiles = register_tiles(facts, p.group_out_channels)
         return [FusedWinograd(tiling, tile) for tiling in _tilings(p) for tile in tiles]
-    offered = portable_tiles(p, facts) + (
-        tensor_tiles(p, facts, SPLIT) if is_copyable(p, SPLIT) else []
-    )
+    offered = portable_tiles(p, facts)
+    if is_copyable(p, SPLIT):
+        offered += tensor_tiles(p, facts, SPLIT, p.kernel_d * p.group_in_channels)
     return [StagedWinograd(tiling, tile) for tiling in _tilings(p) for tile in offered]
 
 

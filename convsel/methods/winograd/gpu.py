@@ -80,10 +80,12 @@ class StagedWinograd(WinogradVariant):
         defines = self.defines(p) | {"CPU": 0, "VEC": 1, "PACK_DEPTH": self.panel(p)[1]}
         outer = planner.program("winograd/gpu_transforms.cl", defines)
         path = "winograd/gpu_multiply.cl" if tile.is_portable else "nvidia/winograd_multiply.cl"
-        multiply = tile.program(planner, path, self.depth(p), PLANE_CIN=p.group_in_channels)
+        sizes, slices = {"PLANE_CIN": p.group_in_channels}, p.groups * self.tiling.points
+        sizes |= {"PRODUCTS": slices} if tile.panel_format.warpgroups else {}
+        multiply = tile.program(planner, path, self.depth(p), **sizes)
         for first, count in rounds.spans():
             rows = {"count": count, "capacity": rounds.capacity}
-            blocks = tile.blocks(count, p.group_out_channels, p.groups * self.tiling.points)
+            blocks = tile.blocks(count, p.group_out_channels, slices)
             ins, outs = count * p.groups * self.depth(p), count * p.out_channels
             shared = {**inputs, **notes, "first": first, **rows}
             planner.run += [

@@ -21,6 +21,8 @@ from convsel.runtime.folders import cache_folder, write_whole
 
 _SM_90A = b"//sm_90a "
 """Marks instructions that the compiler would refuse; see cl_kernels/nvidia/warpgroup.h."""
+_REGISTER_BOUND = b".maxnreg 168"
+"""What 384 work-items start with, to trade as in cl_kernels/nvidia/from_registers.h."""
 _DIGEST_BYTES = 32
 _PATIENCE_SECONDS = 30
 """With another process's build, which may have been stopped. One that dies frees its lock."""
@@ -125,6 +127,8 @@ def _from_source(context: cl.Context, device: cl.Device, source: str) -> cl.Prog
 def _with_warpgroups(ptx: bytes) -> bytes:
     if _SM_90A not in ptx:
         return ptx
+    if b"setmaxnreg" in ptx:
+        ptx = re.sub(rb"\.entry multiply\([^)]*\)", rb"\g<0>\n" + _REGISTER_BOUND, ptx)
     return re.sub(rb"\.target sm_90\b", b".target sm_90a", ptx).replace(_SM_90A, b"")
 
 

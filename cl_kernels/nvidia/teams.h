@@ -1,0 +1,100 @@
+// How the warps of a work-group that stays for many blocks share the work, on Hopper. The last four
+// only copy, and run ahead into the next block while the others store this one. Of those, each four
+// multiply 4 * WARP_M rows. With two TEAMS of them the blocks alternate, and one team stores while
+// the other multiplies.
+//
+// Operands pass through rings of stages. Each stage has two signals: `filled` for its copies, and
+// `freed` for the warps that read it. A signal tells only this lap from the next, so a team must
+// not look ahead: it waits for its turn.
+
+#include "nvidia/blocks.h"
+#include "nvidia/warpgroup.h"
+
+#define TEAM (BM / WARP_M * 32)
+#define FIRST_COPIER (TEAMS * TEAM)
+#define THREADS (FIRST_COPIER + WARPGROUP)
+
+// `count` stages of `bytes` each in shared memory, and a place among them. The phase flips with
+// each lap.
+typedef struct {
+  uint start, bytes, count, signals, stage, phase;
+} Ring;
+
+INLINE uint stage_of(const Ring ring) { return ring.start + ring.stage * ring.bytes; }
+INLINE uint filled(const Ring ring) { return ring.signals + 16 * ring.stage; }
+INLINE uint freed(const Ring ring) { return filled(ring) + 8; }
+
+// For all work-items to call. A stage is filled when `copiers` have arrived.
+INLINE void reset_ring(Ring ring, const uint copiers) {
+  ring.stage = get_local_id(0);
+  if (ring.stage >= ring.count) return;
+  reset_signal(filled(ring), copiers);
+  reset_signal(freed(ring), TEAM / 32);
+  order_asynchronous_units();
+}
+
+// By one stage or none, without a branch.
+INLINE void advance_by(Ring* ring, const uint count) {
+  const bool wraps = ring->stage + count == ring->count;
+  ring->stage = wraps ? 0 : ring->stage + count;
+  ring->phase ^= wraps;
+}
+
+INLINE void advance(Ring* ring) { advance_by(ring, 1); }
+
+INLINE void pass_stages(Ring* ring, const uint count) {
+  const uint stage = ring->stage + count;
+  ring->stage = stage % ring->count;
+  ring->phase ^= stage / ring->count % 2;
+}
+
+// The first lap passes at once.
+INLINE void wait_until_free(const Ring ring) { wait_for_signal(freed(ring), ring.phase ^ 1); }
+INLINE void wait_until_filled(const Ring ring) { wait_for_signal(filled(ring), ring.phase); }
+
+// A warp that multiplies: its team, its place in that, and the signals of the turns.
+typedef struct {
+  uint team, warp, turns, phase;
+} Member;
+
+INLINE void reset_turns(const uint turns) {
+  if (get_local_id(0) < TEAMS) reset_signal(turns + 8 * get_local_id(0), TEAM / 32);
+}
+
+INLINE Member own_member(const uint turns) {
+  // The same in all lanes, as the compiler then knows, and so keeps the rings in uniform registers.
+  const uint id = of_lane(get_local_id(0), 0), team = id / TEAM;
+  const Member member = {team, id % TEAM / 32, turns, team == 0};  // whose first turn comes at once
+  return member;
+}
+
+INLINE void arrive_as_warp(const uint signal) {
+  if (get_local_id(0) % 32 == 0) arrive(signal);
+}
+
+INLINE void wait_for_turn(Member* member) {
+  if (TEAMS > 1) wait_for_signal(member->turns + 8 * member->team, member->phase);
+  member->phase ^= 1;
+}
+
+INLINE void end_turn(const Member* member) {
+  if (TEAMS > 1) arrive_as_warp(member->turns + 8 * ((member->team + 1) % TEAMS));
+}
+
+// The first of a warp's rows in a block. Its tiles of 16 rows are 64 apart.
+INLINE uint first_row_of(const Member* member) {
+  return member->warp / 4 * 4 * WARP_M + member->warp % 4 * 16;
+}
+
+INLINE void prefetch_biases(const Conv* conv, const Block block) {
+  const uint first = block.slice / PARTS % GROUPS * COUT + block.panel * BN;
+  prefetch_line(conv->bias +
+                min(first + (uint)get_local_id(0) % 32 * (BN / 32), DST_CHANNELS - 1u));
+}
+
+INLINE void store_block(const Conv* conv, const Matrices* matrices, const Sums* sums,
+                        const Block block, const Member* member) {
+  const uint lane = get_local_id(0) % 32;
+  store_sums(conv, matrices, sums, block.slice, block.first_row + first_row_of(member) + lane / 4,
+             block.panel * BN + lane % 4 * VEC);
+}
