@@ -184,7 +184,7 @@ def _tiles(format: PanelFormat) -> list[HaloTile]:
 def halo_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """Each tile whose patch fits shared memory. No axis may have more outputs than inputs."""
     format, filters = FOR_WARPGROUPS.get(input_format(p)), p.group_out_channels
-    if not (facts.warpgroups and format and p.taps > 1 and p.filter_size <= WARPGROUP_DEPTH):
+    if not (facts.tensor_cores and facts.warpgroups and format) or p.filter_size > WARPGROUP_DEPTH:
         return []
     if p.taps == 1 or min(p.group_in_channels, filters) < _FEWEST_CHANNELS:
         return []
