@@ -107,6 +107,15 @@ INLINE int src_size(const Conv* conv) {
   return conv->layer.batch * SRC_CHANNELS * src_rows(conv) * conv->layer.width;
 }
 
+#if CPU
+// Whether a tensor is likely to come from main memory. To prefetch a smaller one costs a tenth.
+#define NEAR_BYTES (6 << 20)
+INLINE bool src_is_far(const Conv* conv) { return src_size(conv) > NEAR_BYTES / sizeof(src_t); }
+INLINE bool dst_is_far(const Conv* conv) {
+  return (long)output_pixels(conv) * DST_CHANNELS > NEAR_BYTES / sizeof(dst_t);
+}
+#endif
+
 // Unsigned, as a position far out in the padding may wrap before an offset brings it back.
 INLINE int src_index(const Conv* conv, const uint image, const uint c, const uint row,
                      const uint x) {

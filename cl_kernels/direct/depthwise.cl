@@ -49,11 +49,39 @@ INLINE void add_patch(const Conv* conv, realV* tile, sumV* totals, int* pending,
   }
 }
 
+#if CPU
+// The tiles of one place go through its pixels a vector at a time, which the hardware's prefetcher
+// does not follow. So each asks for its share of the next place, in the rows that are new.
+INLINE void prefetch_place(const Conv* conv, const Cursor at) {
+  if (src_is_far(conv)) {
+    const int z = window_front(conv, at.n) + (KD - 1) * DD;
+    const long pitch = (long)conv->layer.width * GROUPS;
+    const long next = src_index(conv, image_of(conv, at.n), 0, src_row(conv, z, 0), 0) +
+                      (window_top(conv, at.y) + (KH - 1L) * DH) * pitch +
+                      ((long)window_left(conv, at.x) + PATCH_W) * GROUPS +
+                      (long)at.part * TILE_W * SW * VEC;
+    for (long dy = 1 - min(SH, KH); dy <= (TILE_H - 1) * SH; ++dy)
+      for (long i = 0; i < TILE_W * SW * VEC; i += LINE_BYTES / sizeof(src_t))
+        PREFETCH(conv->src + next + dy * pitch + i);
+  }
+  if (dst_is_far(conv)) {
+    const long next =
+        dst_index(conv, at.n, 0, at.y, at.x) + (GROUPS + at.part * (long)VEC) * TILE_W;
+    for (long dy = 0; dy < TILE_H; ++dy)
+      for (long i = 0; i < TILE_W * VEC; i += LINE_BYTES / sizeof(dst_t))
+        prefetch_output(conv, next + dy * conv->layer.out_width * GROUPS + i);
+  }
+}
+#endif
+
 KERNEL void convolve(CONV_PARAMETERS) {
   const Conv conv = BIND_CONV;
   FOR_EACH_TILE(at, &conv, TILE_H, TILE_W, CEIL_DIV(GROUPS, VEC)) {
     const int c = at.part * VEC;
     global const real* filter = packed + (long)at.part * TAPS * VEC;
+#if CPU
+    prefetch_place(&conv, at);
+#endif
     realV tile[TILE];
     sumV totals[TILE];
     CLEAR(tile, TILE);

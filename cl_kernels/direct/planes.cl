@@ -130,6 +130,32 @@ INLINE void store_tile(const Conv* conv, const sumV* sums, const int channel, co
   }
 }
 
+// A tile touches more rows than the hardware's prefetcher follows. So in a tensor that is too large
+// for the caches, each asks for its share of the next band, which is one stretch of every plane.
+INLINE void prefetch_band(const Conv* conv, const int group, const int panel, const Pixel at,
+                          const int column) {
+  const int width = conv->layer.width, image = image_of(conv, at.n);
+  if (width <= VEC) return;  // the rows are one stream
+  if (panel == 0 && src_is_far(conv)) {
+    const int z = window_front(conv, at.n) + (KD - 1) * DD;
+    const long next = src_index(conv, image, group * CIN, src_row(conv, z, 0), 0) +
+                      ((long)window_top(conv, at.y) + PATCH_H) * width;
+    ROLLED
+    for (long c = 0; c < CIN; ++c) {
+      const long own = next + c * src_channel_step(conv) + (long)column * TILE_H * SH * SW * VEC;
+      for (long i = 0; i < TILE_H * SH * SW * VEC; i += LINE_BYTES / sizeof(src_t))
+        PREFETCH(conv->src + own + i);
+    }
+  }
+  if (!PLACED && dst_is_far(conv)) {
+    const long next = dst_index(conv, at.n, group * COUT + panel * NR, at.y, 0) +
+                      ((long)conv->layer.out_width + column * VEC) * TILE_H;
+    for (long f = 0; f < NR; ++f)
+      for (long i = 0; i < TILE_H * VEC; i += LINE_BYTES / sizeof(dst_t))
+        prefetch_output(conv, next + f * dst_channel_step(conv) + i);
+  }
+}
+
 KERNEL void convolve(CONV_PARAMETERS) {
   const Conv conv = BIND_CONV;
   const int down = CEIL_DIV(layer.out_height, TILE_H), across = CEIL_DIV(layer.out_width, VEC);
@@ -155,6 +181,7 @@ KERNEL void convolve(CONV_PARAMETERS) {
         const Pixel at = {image * planes + band.y, y,
                           max(min(column * VEC, layer.out_width - VEC), 0)};
         const long left = window_left(&conv, at.x), right = left + (KW - 1L) * DW + SW * VEC;
+        prefetch_band(&conv, group, panel, at, column);
         sumV sums[TILE];
         if (lowest + left >= 0 && highest + right <= src_size(&conv) &&
             (!BORDER || (last - first == PATCH_H && left >= 0 && right - SW < layer.width)))

@@ -22,6 +22,13 @@ INLINE void multiply_tile(const Conv* conv, const Operand* operand, realV* tile,
                           const int k0, const int depth, global const realV* right,
                           global const realV* ahead) {
   global const real* rows = operand->rows + row * SRC_CHANNELS + k0;
+  // With few filters, the products of a tile do not hide the wait for its rows.
+  if (PANELS <= 2 && src_is_far(conv)) {
+    for (long k = 0; k < depth; k += LINE_BYTES / sizeof(real)) {
+      UNROLL
+      for (long i = MR; i < 2 * MR; ++i) PREFETCH(rows + i * SRC_CHANNELS + k);
+    }
+  }
   if (row + MR <= operand->pixels) {
     TILE_STEPS(tile, rows[i * SRC_CHANNELS + k], right, depth, ahead)
   } else {
