@@ -8,21 +8,27 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from convsel import ConvProblem
+from convsel import ConvolutionMethod, ConvProblem
+from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.runtime.devices.lookup import find_device
 from convsel.runtime.folders import write_whole
+from convsel.selection.constraints import Constraints
+from convsel.selection.estimate import priced
 from convsel.selection.profiles import CUDA, HOST, PROFILES, Profile, load_profile
+from convsel.selection.result import leaders
+from convsel.selection.selector import select
 from convsel.tuning.fit import Sample, fit, held_out_regrets, samples_of
 from convsel.tuning.generated import random_layers
 from convsel.tuning.store import profile_json
 from convsel.tuning.survey import Observation, survey
 
 ROOT = Path(__file__).parent.parent
+_CONTENDING = 2.5
 
 
 class Timings(BaseModel):
-    """All that one profile is fitted to. It is stored as JSON, compressed by xz."""
+    """What one machine gives a profile to be fitted to. It is stored as JSON, compressed by xz."""
 
     facts: DeviceFacts
     prior: Profile | None = None
@@ -34,6 +40,12 @@ class Timings(BaseModel):
     def path(name: str) -> Path:
         """Where a profile's are kept."""
         return ROOT / "benchmarks" / "timings" / f"{name}.json.xz"
+
+    @classmethod
+    def machines(cls, name: str) -> list[str]:
+        """The other machines that a profile has timings of."""
+        paths = cls.path(name).parent.glob(cls.path(f"{name}.*").name)
+        return sorted(path.name.split(".")[1] for path in paths)
 
     @classmethod
     def read(cls, name: str) -> "Timings":
@@ -60,18 +72,49 @@ class Timings(BaseModel):
         return samples_of(observations, self.facts)
 
 
+def samples_for(name: str) -> list[Sample]:
+    """Those of a profile's own machine, and of any others at the pace of that one."""
+    timings = Timings.read(name)
+    samples = timings.samples()
+    for machine in Timings.machines(name):
+        own = fit(samples, timings.facts, timings.prior)
+        found = Timings.read(f"{name}.{machine}").samples()
+        ratios = ((priced(c, own) or 0) / t for each in found for c, t in each.variants)
+        pace = statistics.median(filter(None, ratios))
+        samples += [
+            Sample(each.layer, [(c, t * pace) for c, t in each.variants], (*each.kinds, machine))
+            for each in found
+        ]
+    return samples
+
+
+def contends(method: str, sizes: list[ConvProblem], facts: DeviceFacts) -> bool:
+    """Whether a method is estimated near the best at some size of a layer."""
+    for problem in sizes:
+        ranked = select(problem, facts, Constraints()).selection.candidates
+        own, limit = leaders(ranked).get(method), _CONTENDING * (ranked[0].estimated_seconds or 0)
+        if own and (own.estimated_seconds or 0) <= limit:
+            return True
+    return False
+
+
 def measure(options: argparse.Namespace) -> None:
     """Add timings of random layers until the time is up. An interrupt keeps those so far."""
-    name, device = options.profile, find_device(options.device)
+    name = ".".join(filter(None, (options.profile, options.machine)))
+    device = find_device(options.device)
     fresh = options.fresh or not Timings.path(name).exists()
-    timings = Timings(facts=device.facts) if fresh else Timings.read(name)
+    timings = Timings(facts=device.facts_for(DataType.QASYMM8)) if fresh else Timings.read(name)
     if timings.facts.identity != device.facts.identity:
-        raise SystemExit(f"the timings are of {timings.facts.identity}; --fresh replaces them")
-    if options.prior:
-        timings.prior = load_profile(options.prior)
+        raise SystemExit(
+            f"the timings are of {timings.facts.identity}; --fresh replaces them, and --machine"
+            " keeps another's beside them"
+        )
     layers = random_layers(options.seed, device.facts, options.sizes)
+    if options.method:
+        layers = (each for each in layers if contends(options.method, each, device.facts))
+    profile = load_profile(options.profile)
     try:
-        for each in survey(device, layers, load_profile(name), options.variants, options.seconds):
+        for each in survey(device, layers, profile, options.variants, options.seconds):
             timings.add(each)
     finally:
         timings.write(name)
@@ -86,13 +129,18 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="under 1000; change it for new layers")
     parser.add_argument("--sizes", type=int, default=6, help="image sizes of each layer")
     parser.add_argument("--variants", type=int, default=12, help="timed for each layer")
-    parser.add_argument("--prior", choices=PROFILES, help="kept with the new timings, to stay near")
+    parser.add_argument("--prior", choices=PROFILES, help="kept with the timings, to stay near")
+    parser.add_argument("--machine", help="a name for this one, if the profile is another's")
+    parser.add_argument("--method", type=ConvolutionMethod, help="only layers that it might win")
     parser.add_argument("--device", help="part of a device's name")
     options = parser.parse_args()
     if options.seconds:
         measure(options)
     timings = Timings.read(options.profile)
-    samples, facts, prior = timings.samples(), timings.facts, timings.prior
+    if options.prior:
+        timings.prior = load_profile(options.prior)
+        timings.write(options.profile)
+    samples, facts, prior = samples_for(options.profile), timings.facts, timings.prior
     path = ROOT / "heuristics" / "profiles" / f"{options.profile}.json"
     profile = fit(samples, facts, prior)
     if prior and facts.platform == CUDA:

@@ -144,6 +144,8 @@ def _of_rarer_shape(rng: random.Random, layer: ConvProblem) -> ConvProblem:
 def _resized(rng: random.Random, layer: ConvProblem, facts: DeviceFacts) -> ConvProblem | None:
     gpu = facts.kind == "gpu"
     side = max(_spread(rng, 5, 2500), layer.kernel_h // 2, layer.stride_h)
+    if not gpu and side > 100 and side % 4 == 0:  # such rows meet in the same sets of a cache
+        side = 2 ** round(math.log2(side))
     signal = layer.kernel_h == 1 and layer.kernel_w > 7
     height, width = (1, max(side * side, layer.kernel_w)) if signal else (side, side)
     batch = _spread(rng, 1, 128) if gpu else rng.choice((1, 1, 1, 2)) * (8 if layer.gradient else 1)

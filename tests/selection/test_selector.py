@@ -228,3 +228,12 @@ def test_a_method_stays_if_only_its_smallest_size_fits_the_memory():
     least = min(spectra(facts))
     assert least < spectra(facts)[0]
     assert spectra(replace(facts, max_buffer_bytes=least)) == [least] * spectra(facts).count(least)
+
+
+@pytest.mark.parametrize("variant", ["direct_planes_cpu_14x16x1", "direct_rows_cpu_14x16x1"])
+def test_rows_that_meet_in_a_few_sets_of_the_cache_cost_more_than_longer_ones(variant):
+    def seconds(width):
+        p = problem(f"src=1x1x300x{width} filters=1x7x7")
+        return convsel.explain(p, target="cpu", variant=variant).candidates[0].seconds
+
+    assert seconds(1024) > seconds(1040)

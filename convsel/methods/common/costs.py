@@ -3,6 +3,7 @@
 The `prices.toml` of each folder says what its counts mean.
 """
 
+from collections import Counter
 from functools import lru_cache, partial
 
 from convsel.plan.variant import Costs
@@ -15,6 +16,7 @@ MIB = 2**20
 # different level on each runtime, so these are typical of current cores and GPUs instead.
 _CORE_CACHE = (MIB // 2, 3 * MIB // 2)
 _SHARED_CACHE = (12 * MIB, 40 * MIB)
+_SETS, _CPU_LINE_BYTES, _WAYS = 64, 64, (4, 12)
 WARP, LINE_BYTES, SECTOR_BYTES = 32, 128, 32
 MAX_SHUFFLED_STEP = 8
 """A CPU loads elements up to this far apart as whole vectors; see cl_kernels/common/load.h."""
@@ -52,6 +54,19 @@ shared_misses = partial(_ramp, *_SHARED_CACHE)
 """The share of a working set, in bytes, that comes from main memory."""
 streamed_misses = partial(_ramp, 30 * MIB, 44 * MIB)
 """The same on a GPU where each line is used by one compute unit, so no cache holds it twice."""
+
+
+def set_misses(rows: int, pitch: int) -> float:
+    """The share of some rows, `pitch` bytes apart, that push each other out of a CPU's L1 cache."""
+    if pitch < _CPU_LINE_BYTES:  # they share their lines
+        return 0.0
+    return _set_misses(min(rows, _SETS), pitch % (_SETS * _CPU_LINE_BYTES))
+
+
+@lru_cache(256)
+def _set_misses(rows: int, pitch: int) -> float:
+    sets = Counter(row * pitch // _CPU_LINE_BYTES % _SETS for row in range(rows))
+    return sum(count * _ramp(*_WAYS, count) for count in sets.values()) / rows
 
 
 def streaming(name: str, p: ConvProblem, facts: DeviceFacts, other_bytes: float = 0) -> Costs:

@@ -83,7 +83,11 @@ class Rows(DirectVariant):
                 block=own * _planes(p),
                 latency=p.filter_size * tile,
             )
-            + (() if self.cpu else _scattering(p, facts, self.threads, patch, own))
+            + (
+                costs.family(name, evicted=staged * self._set_misses(p))
+                if self.cpu
+                else _scattering(p, facts, self.threads, patch, own)
+            )
             + costs.streaming(name, p, facts)
         )
         return Demand(work, self.panels(p).size)
@@ -117,6 +121,11 @@ class Rows(DirectVariant):
         if self.cpu:
             return 1 if step > MAX_SHUFFLED_STEP else (step - 1) / (4 * MAX_SHUFFLED_STEP)
         return 0 if step in (1, 2, 4) else min(step, 8)
+
+    def _set_misses(self, p: ConvProblem) -> float:
+        """A CPU stages a patch column by column."""
+        pitch = p.width * (p.in_channels if p.channels_last else 1) * p.data_type.size
+        return costs.set_misses((self.height - 1) * p.stride_h + p.span_h, pitch)
 
     def _blocks(self, p: ConvProblem) -> int:
         places = ceil_div(p.out_height, self.height) * ceil_div(p.out_width, self.width)
