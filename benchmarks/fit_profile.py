@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from convsel import ConvolutionMethod, ConvProblem
+from convsel import ConvProblem
+from convsel.methods.common.costs import flattened
 from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.runtime.devices.lookup import find_device
@@ -16,7 +17,6 @@ from convsel.runtime.folders import write_whole
 from convsel.selection.constraints import Constraints
 from convsel.selection.estimate import priced
 from convsel.selection.profiles import CUDA, HOST, PROFILES, Profile, load_profile
-from convsel.selection.result import leaders
 from convsel.selection.selector import select
 from convsel.tuning.fit import Sample, fit, held_out_regrets, samples_of
 from convsel.tuning.generated import random_layers
@@ -88,12 +88,14 @@ def samples_for(name: str) -> list[Sample]:
     return samples
 
 
-def contends(method: str, sizes: list[ConvProblem], facts: DeviceFacts) -> bool:
-    """Whether a method is estimated near the best at some size of a layer."""
+def rests_on(work: str, sizes: list[ConvProblem], facts: DeviceFacts) -> bool:
+    """Whether at some size of a layer, a variant near the best has a count whose name starts so."""
     for problem in sizes:
-        ranked = select(problem, facts, Constraints()).selection.candidates
-        own, limit = leaders(ranked).get(method), _CONTENDING * (ranked[0].estimated_seconds or 0)
-        if own and (own.estimated_seconds or 0) <= limit:
+        choice = select(problem, facts, Constraints())
+        seconds = {each.variant: each.seconds or 0 for each in choice.selection.candidates}
+        limit = _CONTENDING * min(seconds.values())
+        near = (job.demand.costs for job in choice.jobs if seconds[job.name] <= limit)
+        if any(n and name.startswith(work) for own in near for name, n in flattened(own).items()):
             return True
     return False
 
@@ -110,8 +112,8 @@ def measure(options: argparse.Namespace) -> None:
             " keeps another's beside them"
         )
     layers = random_layers(options.seed, device.facts, options.sizes)
-    if options.method:
-        layers = (each for each in layers if contends(options.method, each, device.facts))
+    if options.work:
+        layers = (each for each in layers if rests_on(options.work, each, device.facts))
     profile = load_profile(options.profile)
     try:
         for each in survey(device, layers, profile, options.variants, options.seconds):
@@ -131,7 +133,7 @@ def main() -> None:
     parser.add_argument("--variants", type=int, default=12, help="timed for each layer")
     parser.add_argument("--prior", choices=PROFILES, help="kept with the timings, to stay near")
     parser.add_argument("--machine", help="a name for this one, if the profile is another's")
-    parser.add_argument("--method", type=ConvolutionMethod, help="only layers that it might win")
+    parser.add_argument("--work", help="only layers whose choice rests on prices that start so")
     parser.add_argument("--device", help="part of a device's name")
     options = parser.parse_args()
     if options.seconds:

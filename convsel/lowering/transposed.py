@@ -184,7 +184,8 @@ def _placing(variant: Variant, q: ConvProblem, facts: DeviceFacts) -> Costs:
     together = q.channels_last and (q.out_channels == q.whole.out_channels or filters % lanes == 0)
     outputs = q.out_pixels * q.out_channels / facts.compute_units
     if variant.stores_rows and facts.kind == "cpu" and not q.residual:
-        return costs.family("placed_cpu", spaced=outputs)
+        stores = outputs / q.out_width * ceil_div(q.out_width, lanes)
+        return costs.family("placed_cpu", spaced=outputs, spaced_start=stores)
     if together and q.out_channels > 1:
         work = {"vector": outputs / min(lanes, q.out_channels)}
     else:
