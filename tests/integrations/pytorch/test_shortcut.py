@@ -51,6 +51,7 @@ def test_changed_settings_and_parameters_take_effect(torch, warm):
             torch.testing.assert_close(converted(x), original(x))
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script`")  # forward mode loads rules with it
 def test_derivatives_and_transforms_still_see_the_call(torch, warm):
     converted, original, x = warm
     dual = torch.autograd.forward_ad
