@@ -60,6 +60,7 @@ class Planes(DirectVariant):
             name,
             fma=stores * p.filter_size * self.lanes / facts.vector_width,
             load=lines * p.stride_w,
+            converted=lines * p.stride_w * (p.data_type is not p.data_type.real),
             evicted=lines * costs.set_misses(self.patch_rows(p), p.width * p.data_type.size),
             filter=columns * p.kernel_h * self.filters,
             column=columns / self._columns(p, facts),
