@@ -7,10 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import convsel
 from convsel import ConvProblem, QuantizationInfo
 from convsel.reference.accuracy import Contract
+from convsel.runtime.devices.dots import find_dots
 from convsel.runtime.executors.guarded import POISONS
 from convsel.runtime.jobs import GuardedJob, feed, make_executor
 from convsel.runtime.measuring.measure import random_values
@@ -71,10 +73,27 @@ def jobs(p, facts, every_tile=False):
             last, tile = job.plan.run[-1], getattr(own, "tile", None)
             kernel = (last.program.path, last.kernel, job.method, job.variant.kind)
             kernel += (getattr(job.variant, "stacked", None), "_tall" in job.name)
+            kernel += ("_dot2x" in job.name,)
             kernels.setdefault((kernel, getattr(tile, "panel_format", None)), []).append(job)
     if every_tile:
         return [job for own in kernels.values() for job in own]
     return [own[turn % len(own)] for own in kernels.values()]
+
+
+def dot_jobs(device, p, kind, lanes=None, every_tile=False):
+    """Those on one of a CPU's dot-product instructions, as if it had no other."""
+    if device.facts.kind != "cpu":
+        pytest.skip("these are a CPU's instructions")
+    facts = replace(device.facts, vector_width=lanes or device.facts.vector_width)
+    if facts.vector_width > device.facts.vector_width:
+        pytest.skip("the CPU has no such vectors")
+    own = tuple(dot for dot in find_dots(device.opencl, facts) if dot.kind == kind)
+    if not own:
+        pytest.skip(f"the device has no instruction for {kind}")
+    offered = jobs(p, replace(facts, dots=own), every_tile)
+    found = [job for job in offered if "_dot" in job.name and "cpu" in job.name]
+    assert found
+    return found
 
 
 def run_job(device, job, *tensors):

@@ -1,11 +1,16 @@
 // GEMM for CPUs on dot-product instructions: multiply/cpu_blocks.h with a word for each step.
 //
 // packed: as dots/pack.cl leaves it. ROW_SUMS is 1 if the weights there still have an offset, whose
-// product with the sum of each window is then taken off.
+// product with the sum of each window is then taken off. CROSSED is 1 for dots/crossed.h, and then
+// KC is even.
 
 #include "multiply/register_tile.h"
 // The operand needs the tile's sizes.
 #include "dots/staging.h"
+#if CROSSED
+#define LEFT_SPACE private
+#include "dots/crossed.h"
+#endif
 
 #define PANEL_ROWS (STEPS + 2)
 #define tileV dotV
@@ -13,8 +18,26 @@
 #define BIND_OPERAND(operand)
 
 INLINE void add_row_sums(const Conv* conv, Operand* operand, const bool first, const int depth) {
-#if ROW_SUMS
   const uint* staged = (const uint*)operand->staged;
+#if CROSSED
+  const int paired = depth & ~1;
+  for (int row = 0; row < operand->pixels; row += NHWC ? 1 : VEC) {
+    uint* to = operand->row_sums + row;
+    intV sums = 0;
+    if (NHWC) {
+      for (int k = 0; k < paired; k += VEC) {
+        const uintV words = LOAD(staged + STAGED(row, k));
+        const bool whole = KC % VEC == 0 && STEPS % VEC == 0;
+        sums = add_own_products(sums, whole ? words : LANES < paired - k ? words : 0);
+      }
+      *to = (first ? 0 : *to) + sum_of_lanes(sums);
+    } else {
+      for (int k = 0; k < paired; k += 2)
+        sums = dot_words(sums, LOAD(staged + STAGED(row, k)), LOAD(staged + STAGED(row, k + 1)));
+      STORE((first ? 0 : LOAD(to)) + REINTERPRET(uint, sums), to);
+    }
+  }
+#elif ROW_SUMS
   const uint offsets = depth * PER_WORD * padding_element(conv);
   for (int row = 0; row < operand->pixels; row += NHWC ? 1 : VEC) {
     intV sums = 0;
@@ -51,11 +74,17 @@ INLINE void multiply_tile(const Conv* conv, const Operand* operand, dotV* tile, 
       global const uintV* filter_sums = right + depth * NV + e % NV;
       tile[e] = starting_sums(conv, filter_sums);
       if (ROW_SUMS) tile[e] -= REINTERPRET(int, operand->row_sums[row + e / NV] * filter_sums[NV]);
+      if (CROSSED) tile[e] -= REINTERPRET(int, operand->row_sums[row + e / NV] + filter_sums[NV]);
     }
   }
 #endif
+  const int paired = CROSSED ? depth & ~1 : 0;
+#if CROSSED
+  crossed_steps(tile, staged + STAGED(row, 0), STAGED(0, 1), STAGED(1, 0), right, paired, ahead);
+  if (STEPS % 2 == 0) return;
+#endif
   ROLLED
-  for (long k = 0; k < depth; ++k) {
+  for (long k = paired; k < depth; ++k) {
     PREFETCH(ahead + k);
     uintV weights[NV];
     UNROLL

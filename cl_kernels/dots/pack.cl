@@ -2,7 +2,8 @@
 //
 // packed: [panel][words + 2][width]. The last two rows are for integers: the sum of each filter's
 // elements, and the offset that they still have. That is 0 for PAIRS, which have room to lose it,
-// while BYTES are only made signed. A row's place counts elements, and all others are zero.
+// while BYTES are only made signed. If CROSSED, that row has the sum of dots/crossed.h's w0 w1.
+// A row's place counts elements, and all others are zero.
 
 #include "dots/instructions.h"
 #include "multiply/cpu_weights.h"
@@ -26,6 +27,11 @@ PACKING_KERNEL void pack_weights(PACKING_PARAMETERS, const int words) {
                                              << place % PER_WORD * ELEMENT_BITS;
     }
     own[words * vectors + j] = sum;
-    own[(words + 1) * vectors + j] = REINTERPRET(uint, offset);
+    intV last = offset;
+#if CROSSED
+    for (long k = 0; k + 1 < words; k += 2)
+      last = dot_words(last, own[k * vectors + j], own[(k + 1) * vectors + j]);
+#endif
+    own[(words + 1) * vectors + j] = REINTERPRET(uint, last);
   }
 }

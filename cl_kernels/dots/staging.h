@@ -13,7 +13,7 @@
 typedef struct {
   uintV staged[(NHWC ? BLOCK_ROWS : KC) * PITCH / VEC];
   Window windows[NHWC ? BLOCK_ROWS : 1];
-  uint row_sums[ROUND_UP(BLOCK_ROWS, VEC)];  // of the elements so far, less their offset
+  uint row_sums[ROUND_UP(BLOCK_ROWS, VEC)];  // what dots/multiply.cl sums for each row
   int first, group, pixels;
   bool flat;  // whether output and input line up pixel for pixel
 } Operand;

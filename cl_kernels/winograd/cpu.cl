@@ -179,9 +179,7 @@ KERNEL void convolve(CONV_PARAMETERS, global realV* restrict scratch, const int 
   Block block;
   block.input_step = block_tiles * MR * INPUT_PITCH | 1;
   block.product_step = block_tiles * MR * block_panels * NV | 1;
-  block.inputs = scratch + slot * ((get_global_id(2) * get_global_size(1) + get_global_id(1)) *
-                                       get_global_size(0) +
-                                   get_group_id(0));
+  block.inputs = scratch + slot * own_slot();
   block.products = block.inputs + POINTS * block.input_step;
   block.marks = (global Marks*)(block.products + POINTS * block.product_step);
   block.channel_marks = (global ulong*)(block.marks + block_tiles * MR);

@@ -1,35 +1,14 @@
-// Winograd's tiles and its input and output transforms, on vectors of channels.
+// Winograd's input and output transforms, on vectors of channels.
 //
 // An axis has POINTS_H or POINTS_W points (1, 4, 6 or 8), in the order 0, +p, -p, ..., infinity.
 // INPUT_H, INPUT_W, OUTPUT_H and OUTPUT_W list the matrices row by row. They are constants, so the
 // unrolled loops below lose their zero terms at compile time.
-//
-// With dilation, a tile takes every DH-th row and DW-th column; DH by DW such tiles interleave.
 
 #include "common/recompute.h"
-#include "winograd/stacked.h"
-
-#define POINTS (POINTS_H * POINTS_W)
-#define TILE_H (POINTS_H - KH + 1)
-#define TILE_W (POINTS_W - KW + 1)
-#define MAX_POINTS 8
+#include "winograd/tiles.h"
 
 constant real input_h[] = {INPUT_H}, input_w[] = {INPUT_W};
 constant real output_h[] = {OUTPUT_H}, output_w[] = {OUTPUT_W};
-
-INLINE int tiles_along(const int size, const int tile, const int dilation) {
-  const int rest = size % (tile * dilation);
-  return size / (tile * dilation) * dilation + min(rest, dilation);
-}
-INLINE int tiles_down(const Conv* conv) { return tiles_along(conv->layer.out_height, TILE_H, DH); }
-INLINE int tiles_across(const Conv* conv) { return tiles_along(conv->layer.out_width, TILE_W, DW); }
-
-// From a tile's place among the tiles to its first output.
-INLINE Pixel tile_origin(const Pixel tile) {
-  const Pixel origin = {tile.n, tile.y / DH * (TILE_H * DH) + tile.y % DH,
-                        tile.x / DW * (TILE_W * DW) + tile.x % DW};
-  return origin;
-}
 
 // The sum of `row[i] * v[i]` over i = top, top - 2, ..., divided by `row[top]`.
 INLINE realV alternate_terms(const realV* v, constant real* row, const int top) {
@@ -80,23 +59,6 @@ INLINE void output_axis(realV* v, constant real* matrix, const int points, const
   UNROLL
   for (int j = 0; j < MAX_POINTS; ++j)
     if (j < outputs) v[j] = result[j];
-}
-
-// Where a tile's input lies, for the stacked channels from some `k` on.
-typedef struct {
-  int image, c, z, top, left;
-  int channels;  // those that are left in the plane
-} TileInput;
-
-INLINE TileInput tile_input(const Conv* conv, const Pixel origin, const int group, const uint k) {
-  const int plane = KD > 1 ? k / PLANE_CIN : 0, c = k - plane * PLANE_CIN;
-  const TileInput input = {image_of(conv, origin.n),
-                           group * CIN + c,
-                           window_front(conv, origin.n) + plane * DD,
-                           window_top(conv, origin.y),
-                           window_left(conv, origin.x),
-                           CIN - c};
-  return input;
 }
 
 INLINE void load_pixels(const Conv* conv, realV* row, const int index, const int left,
@@ -174,8 +136,6 @@ INLINE void recompute_tile(const Conv* conv, const Pixel origin, const int chann
   }
 }
 
-#define RUN (TILE_W > 4 ? 8 : TILE_W > 2 ? 4 : TILE_W)
-
 // The reverse of `transform_input`: from the products at `from[p * step]` to finished outputs.
 // False if one of their sums was not finite.
 INLINE bool transform_output(const Conv* conv, const Pixel origin, const int group, const int c,
@@ -190,9 +150,7 @@ INLINE bool transform_output(const Conv* conv, const Pixel origin, const int gro
     UNROLL
     for (int i = 0; i < TILE_H; ++i) m[i * POINTS_W + j] = column[i];
   }
-  const int channel = group * COUT + c;
-  const int columns = min(TILE_W, CEIL_DIV(conv->layer.out_width - origin.x, DW));
-  const Channels channels = channels_from(conv, channel);
+  const Channels channels = channels_from(conv, group * COUT + c);
   UNROLL_ON_GPU
   for (int i = 0; i < TILE_H; ++i) {
     if (origin.y + i * DH >= conv->layer.out_height) continue;
@@ -207,14 +165,7 @@ INLINE bool transform_output(const Conv* conv, const Pixel origin, const int gro
       values[j] = finish(conv, row[j], channels);
     }
     probe += row_sum;
-    const int index = dst_index(conv, origin.n, channel, origin.y + i * DH, origin.x);
-#if DW == 1
-    store_pixels(conv, index, values, RUN, columns, COUT - c, COUT);
-#else
-    UNROLL
-    for (int j = 0; j < TILE_W; ++j)
-      if (j < columns) store_channels(conv, index + j * DW * DST_X_STEP, values[j], COUT - c, COUT);
-#endif
+    store_tile_row(conv, origin, i, group, c, values);
   }
   return !saw_non_finite(probe);
 }

@@ -26,6 +26,8 @@ class Method:
     """The piece of data whose magnitude its error follows, if that is more than a window."""
     weight_gradient: "Method | None" = None
     """The same algorithm for the gradient of the weights of a problem that is not transposed."""
+    absence: Callable[[ConvProblem], str | None] | None = None
+    """Why a device may have no variant for a problem, if that is not the device's size."""
 
     def offered(self, p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         """Its variants whose kernels are written for all that a problem needs."""

@@ -121,7 +121,8 @@ def _method_jobs(
     if not variants and any(way.variants(p, shaped)):
         return f"none of its kernels for this is written for {' with '.join(sorted(p.features))}"
     if not variants:
-        return "none of its variants fits the device's work-groups and local memory"
+        absence = method.absence and method.absence(p)
+        return absence or "none of its variants fits the device's work-groups and local memory"
 
     budget, limit, emulated = memory.budget, memory.limit, shaped.kind != facts.kind
     if facts.max_loop_rounds:

@@ -80,8 +80,8 @@ class Selection:
         lines += [f"    {each.method:<9}rejected: {each.reason}" for each in self.rejections]
         if unit := {each.name: each.error_follows for each in METHODS}.get(self.method):
             lines.append(
-                f"  {self.method}'s error follows the magnitude of a {unit}, so tiny values beside"
-                " huge ones lose digits."
+                f"  In floats, {self.method}'s error follows the magnitude of a {unit}, so tiny"
+                " values beside huge ones lose digits."
             )
         return "\n".join(lines)
 

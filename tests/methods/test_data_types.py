@@ -99,6 +99,6 @@ def test_quantized_tensors_carry_their_scales_through_a_layer(device):
 
 
 @pytest.mark.parametrize("method", ["winograd", "fft"])
-def test_transforms_reject_quantized_data(method):
+def test_transforms_in_floats_reject_quantized_data(method):
     with pytest.raises(convsel.UnsupportedError, match="no quantized data"):
-        convsel.configure(problem(DENSE, dtype="int8"), method=method)
+        convsel.configure(problem(DENSE, dtype="int8"), method=method, device="numpy")

@@ -14,7 +14,7 @@ from convsel.runtime.trace import trace
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.selection.targets import target_facts
-from tests.cases import data, jobs, problem, run_job
+from tests.cases import data, dot_jobs, jobs, problem, run_job
 
 RAGGED = "src=2x19x9x21 filters=21x3x3 pad=1,2,1,0"
 FIRST = "src=1x3x19x41 filters=33x3x5 stride=2x2 pad=1,1,2,2"
@@ -29,22 +29,6 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-def dot_jobs(device, p, kind, lanes=None):
-    if device.facts.kind != "cpu":
-        pytest.skip("these are a CPU's instructions")
-    facts = replace(device.facts, vector_width=lanes or device.facts.vector_width)
-    if facts.vector_width > device.facts.vector_width:
-        pytest.skip("the CPU has no such vectors")
-    own = tuple(dot for dot in dots.find_dots(device.opencl, facts) if dot.kind == kind)
-    if not own:
-        pytest.skip(f"the device has no instruction for {kind}")
-    found = [
-        job for job in jobs(p, replace(facts, dots=own)) if "_dot" in job.name and "cpu" in job.name
-    ]
-    assert found
-    return found
-
-
 @pytest.mark.parametrize(
     ("text", "layout", "dtype", "kind", "lanes"),
     [
@@ -57,6 +41,9 @@ def dot_jobs(device, p, kind, lanes=None):
         slow(DEEP, "nhwc", "s8*s8", "BYTES", None),
         slow(DEEP, "nchw", "u8*u8", "BYTES", 8),
         slow(RAGGED, "nchw", "u8*s8", "PAIRS", 8),
+        slow(DEEP, "nhwc", "u8*u8", "PAIRS", 8),
+        slow("src=1x6x20x20 filters=7x11x11", "nchw", "s8*u8", "PAIRS", 8),
+        slow("src=1x30x9x9 filters=7x5x5", "nhwc", "s8*s8", "PAIRS", 8),
         slow(DEPTHWISE + " border=circular", "nhwc", "s8*s8", "PAIRS", 8),
         slow(DEPTHWISE_VOLUME, "nhwc", "s8*u8", "PAIRS", None),
         slow(VOLUME, "nchw", "s8*u8", "BYTES", None),

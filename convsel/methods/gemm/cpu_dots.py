@@ -20,12 +20,13 @@ from convsel.methods.multiply.dot_panels import (
     NAMES,
     DotVariant,
     WordPanels,
+    crossed_tiles,
     dots_for,
     kept_offsets,
 )
 from convsel.methods.multiply.windows import is_pointwise
 from convsel.plan.plan import Plan
-from convsel.plan.sizes import CPU_LINE_BYTES, ceil_div, even_piece
+from convsel.plan.sizes import CPU_LINE_BYTES, ceil_div, even_piece, round_up
 from convsel.plan.variant import Demand, Variant
 from convsel.problem.device_facts import DeviceFacts, Dot
 from convsel.problem.enums import ConvolutionMethod
@@ -49,7 +50,7 @@ class DotGemm(DotVariant):
     @property
     def name(self) -> str:
         """The instruction's and the tile's."""
-        return f"gemm_{NAMES[self.dot.kind]}_cpu_{self.tile}"
+        return f"gemm_{self.product_name}_cpu_{self.tile}"
 
     def panels(self, p: ConvProblem) -> WordPanels:
         """As wide as the tile."""
@@ -75,7 +76,7 @@ class DotGemm(DotVariant):
         work = costs.family(
             "gemm_dot_cpu",
             **{NAMES[self.dot.kind]: sums * own.words},
-            step=steps,
+            step=steps / (1 + self.crossed),
             broadcast=steps * tile.rows,
             tile=tiles,
             flush=sums * (ceil_div(own.words, self._chunk(p)) - 1),
@@ -98,7 +99,7 @@ class DotGemm(DotVariant):
             "RUN_TAPS": _run_taps(p),
             "ROW_SUMS": int(kept_offsets(p, self.dot).any()),
         }
-        program = planner.program("dots/multiply.cl", tile.defines | self.dot.defines | defines)
+        program = planner.program("dots/multiply.cl", tile.defines | self.dot_defines | defines)
         planner.run.append(planner.sharing(program, "multiply", self._split(p, facts).grid))
         return planner.plan()
 
@@ -142,6 +143,17 @@ class DotGemm(DotVariant):
         }
 
 
+@dataclass(frozen=True)
+class CrossedGemm(DotGemm):
+    """The same with half of the multiplies."""
+
+    crossed = True
+
+    def _chunk(self, p: ConvProblem) -> int:
+        """No pair of words is cut."""
+        return round_up(super()._chunk(p), 2)
+
+
 def _run_taps(p: ConvProblem) -> int:
     """RUN_TAPS of cl_kernels/dots/staging.h."""
     together = p.channels_last and p.groups == p.dilation_w == 1
@@ -150,11 +162,12 @@ def _run_taps(p: ConvProblem) -> int:
 
 def dot_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """Each tile, on the widest instruction that the device has for the problem's type."""
-    return [
+    plain = (
         DotGemm(dot, _fitted(tile, dot, facts))
         for dot in dots_for(p, facts)[:1]
         for tile in register_tiles(facts, p.group_out_channels)
-    ]
+    )
+    return [*plain, *(CrossedGemm(*each) for each in crossed_tiles(p, facts))]
 
 
 def _fitted(tile: RegisterTile, dot: Dot, facts: DeviceFacts) -> RegisterTile:

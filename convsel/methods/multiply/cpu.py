@@ -73,12 +73,15 @@ def register_tiles(facts: DeviceFacts, columns: int, max_rows: int = 16) -> list
     A wider tile reads the left operand less often, so a narrower one must waste fewer lanes.
     """
     needed = ceil_div(columns, facts.vector_width)
-    return _register_tiles(facts.vector_width, facts.vector_registers, needed, max_rows)
+    return tiles_among(_TILE_SHAPES[facts.vector_registers], facts.vector_width, needed, max_rows)
 
 
 @lru_cache(512)
-def _register_tiles(lanes: int, registers: int, needed: int, max_rows: int) -> list[RegisterTile]:
-    shapes = [shape for shape in _TILE_SHAPES[registers] if shape[1] <= needed]
+def tiles_among(
+    offered: tuple[tuple[int, int], ...], lanes: int, needed: int, max_rows: int = 16
+) -> list[RegisterTile]:
+    """The same among some shapes, for `needed` vectors of channels."""
+    shapes = [shape for shape in offered if shape[1] <= needed]
     tiles = (
         RegisterTile(min(rows, max_rows), v, lanes)
         for rows, v in shapes

@@ -1,11 +1,12 @@
 """Weights packed into the words of x86's dot-product instructions, by cl_kernels/dots/pack.cl."""
 
 from abc import abstractmethod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from convsel.methods.common.planner import Planner
+from convsel.methods.multiply.cpu import RegisterTile, tiles_among
 from convsel.methods.multiply.cpu_packing import (
     Indices,
     WeightPlaces,
@@ -13,7 +14,7 @@ from convsel.methods.multiply.cpu_packing import (
     packing_program,
 )
 from convsel.methods.multiply.panels import signed_offsets
-from convsel.plan.sizes import round_up
+from convsel.plan.sizes import ceil_div, round_up
 from convsel.plan.steps import Product, Step, departure
 from convsel.plan.variant import EVERY_FEATURE, Variant
 from convsel.problem.data_types import DataType
@@ -23,6 +24,9 @@ from convsel.problem.problem import ConvProblem
 NAMES = {"BYTES": "dot4", "PAIRS": "dot2", "BFLOATS": "dotbf16"}
 _INTEGERS = {"BYTES": "i1", "PAIRS": "i2"}
 _EXTRA_ROWS = 2
+CROSSED_NAME, CROSSED_LANES = "dot2x", 8
+_CROSSED_SHAPES = (4, 2), (8, 1)
+"""Two words of each operand, and their two sums, must fit in 16 registers beside the tile."""
 
 
 def dots_for(p: ConvProblem, facts: DeviceFacts) -> list[Dot]:
@@ -30,6 +34,15 @@ def dots_for(p: ConvProblem, facts: DeviceFacts) -> list[Dot]:
     if not (p.data_type.is_quantized or p.data_type is DataType.BF16):
         return []
     return [dot for dot in facts.dots if (dot.kind == "BFLOATS") != p.data_type.is_quantized]
+
+
+def crossed_tiles(p: ConvProblem, facts: DeviceFacts) -> list[tuple[Dot, RegisterTile]]:
+    """Those for cl_kernels/dots/crossed.h, where pmaddwd of 256 bits is the best that there is."""
+    dots = dots_for(p, facts)
+    if not dots or dots[0].kind != "PAIRS" or facts.vector_width != CROSSED_LANES:
+        return []
+    needed = ceil_div(p.group_out_channels, CROSSED_LANES)
+    return [(dots[0], tile) for tile in tiles_among(_CROSSED_SHAPES, CROSSED_LANES, needed)]
 
 
 def kept_offsets(p: ConvProblem, dot: Dot) -> Indices:
@@ -64,6 +77,18 @@ class DotVariant(Variant):
     features = EVERY_FEATURE
     kind = "cpu"
     is_portable = False
+    crossed: ClassVar[bool] = False
+    """Whether it multiplies as cl_kernels/dots/crossed.h does."""
+
+    @property
+    def product_name(self) -> str:
+        """How it multiplies, for its own name and its packing's."""
+        return CROSSED_NAME if self.crossed else NAMES[self.dot.kind]
+
+    @property
+    def dot_defines(self) -> dict[str, int | str]:
+        """The same for a kernel."""
+        return self.dot.defines | {"CROSSED": int(self.crossed)}
 
     @abstractmethod
     def panels(self, p: ConvProblem) -> WordPanels:
@@ -76,14 +101,14 @@ class DotVariant(Variant):
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
         """The elements, the sizes and the order."""
         own = self.panels(p)
-        return f"words_{NAMES[self.dot.kind]}_{own.width}x{own.words}_of_{own.filters}_{own.order}"
+        return f"words_{self.product_name}_{own.width}x{own.words}_of_{own.filters}_{own.order}"
 
     def planner(self, p: ConvProblem, facts: DeviceFacts) -> Planner:
         """A plan that so far only packs them."""
         own, (starts, sources) = self.panels(p), WeightPlaces.of(p)
         planner, order = Planner(p, facts, own.size(p)), np.argsort(sources, axis=None)
         rows = np.column_stack([sources.ravel()[order], self.places(p)[order]])
-        program = packing_program(p, facts.vector_width, "dots/pack.cl", self.dot.defines)
+        program = packing_program(p, facts.vector_width, "dots/pack.cl", self.dot_defines)
         sizes = {"filters": own.filters, "width": own.width, "depth": len(rows), "block": len(rows)}
         launch = packing_launch(planner, program, starts, rows, **sizes, words=own.words)
         planner.prepare.append(launch)

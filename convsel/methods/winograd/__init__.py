@@ -15,6 +15,8 @@ from convsel.methods.multiply.tensor_cores import (
 )
 from convsel.methods.multiply.warpgroups import tensor_tiles
 from convsel.methods.winograd.cpu import FusedWinograd
+from convsel.methods.winograd.exact import exact_variants
+from convsel.methods.winograd.exact_tiling import exact_tilings
 from convsel.methods.winograd.gpu import StagedWinograd
 from convsel.methods.winograd.in_numpy import NumpyWinograd
 from convsel.methods.winograd.tiling import Tiling, tilings
@@ -27,12 +29,13 @@ from convsel.problem.problem import ConvProblem
 
 
 def _rejection(p: ConvProblem) -> str | None:
-    if p.data_type.is_quantized:
-        return "its transforms are not exact, so it takes no quantized data"
     if p.stride_h > 1 or p.stride_w > 1:
         return f"it needs stride 1, not {p.stride_h}x{p.stride_w}"
     if not 1 < max(p.kernel_h, p.kernel_w) < max(POINT_COUNTS):
         return f"it takes kernels from 1x2 to 7x7, not {p.kernel_h}x{p.kernel_w}"
+    if p.data_type.is_quantized:
+        cause = f"a {p.kernel_h}x{p.kernel_w} kernel's transforms of quantized data"
+        return None if exact_tilings(p) else f"{cause} are not exact in 16 bits"
     if not _tilings(p):
         cause = f"a {p.kernel_h}x{p.kernel_w} kernel cannot hold the default accuracy"
         return (
@@ -43,12 +46,23 @@ def _rejection(p: ConvProblem) -> str | None:
     return None
 
 
+def _absence(p: ConvProblem) -> str | None:
+    if p.data_type.is_quantized:
+        return (
+            "its transforms in floats are not exact, and those in integers are only for a CPU with"
+            " AVX2 and no VNNI, so here it takes no quantized data"
+        )
+    return None
+
+
 def _tilings(p: ConvProblem) -> list[Tiling]:
     finer = np.finfo(np.float32).eps / np.finfo(p.data_type.real.dtype).eps
     return tilings((p.kernel_h, p.kernel_w), p.tolerance * float(finer))
 
 
 def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
+    if p.data_type.is_quantized:
+        return exact_variants(p, facts)
     if facts.kind == "numpy":
         return [NumpyWinograd(tiling) for tiling in _tilings(p)]
     if facts.kind == "cpu":
@@ -69,5 +83,6 @@ METHOD = Method(
     _variants,
     _rejection,
     error_follows="tile",
+    absence=_absence,
     weight_gradient=Method(ConvolutionMethod.WINOGRAD, _gradient_variants, _rejection),
 )

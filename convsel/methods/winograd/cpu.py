@@ -37,7 +37,7 @@ CACHED_BLOCK_BYTES = 512 * 1024
 STREAMED_BLOCK_ROWS = 32
 """Tiles in a block for the multiply to hide the fetch of weights from the shared cache; from main
 memory, twice as many."""
-_TRANSFORM_COST = 8
+TRANSFORM_COST = 8
 _STAGED_VECTORS = 576
 """Of weights, on their way to be transformed: 16 channels of the widest 3x3 panel."""
 
@@ -162,7 +162,7 @@ class FusedWinograd(WinogradVariant):
     def _blocks(self, p: ConvProblem, facts: DeviceFacts, budget: int, far: float) -> _Blocks:
         """`far` is the share of the weights that comes from main memory."""
         tile, points, channels = self.tile, self.tiling.points, self.depth(p)
-        split = split_work(self.tiling.tiles(p), p, tile, facts.compute_units, _TRANSFORM_COST)
+        split = split_work(self.tiling.tiles(p), p, tile, facts.compute_units, TRANSFORM_COST)
         block_panels, vector_bytes = (
             even_piece(split.panels, 512 // tile.width),
             tile.lanes * p.real_bytes,

@@ -56,13 +56,15 @@ class Tiling:
     @cached_property
     def defines(self) -> dict[str, int | str]:
         """What cl_kernels/winograd/transforms.h needs."""
+        return self.matrices("LITERAL({:.17e})")
+
+    def matrices(self, literal: str) -> dict[str, int | str]:
+        """The points and the matrices as defines, with each entry in a format."""
         defines: dict[str, int | str] = {}
         for axis, t in zip("HW", self.axes, strict=True):
             defines[f"POINTS_{axis}"] = t.points
             for name, matrix in (("INPUT", t.input), ("FILTER", t.filter), ("OUTPUT", t.output)):
-                defines[f"{name}_{axis}"] = ", ".join(
-                    f"LITERAL({value:.17e})" for value in matrix.flat
-                )
+                defines[f"{name}_{axis}"] = ", ".join(map(literal.format, matrix.flat))
         return defines
 
     def tiles(self, p: ConvProblem) -> int:

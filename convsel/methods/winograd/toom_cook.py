@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache, cached_property
-from math import prod
+from math import lcm, prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +16,13 @@ _POSITIVE_POINTS = {
     8: (Fraction(1), Fraction(1, 2), Fraction(2)),
 }
 POINT_COUNTS = tuple(_POSITIVE_POINTS)
+_WHOLE_POINTS = {4: (Fraction(1),), 6: (Fraction(1), Fraction(2))}
+WHOLE_POINT_COUNTS = tuple(_WHOLE_POINTS)
 
 
 @dataclass(frozen=True)
 class Transforms:
-    """F(outputs, taps) on one axis: y = output @ ((filter @ w) * (input @ x)).
+    """F(outputs, taps) on one axis: scale * y = output @ ((filter @ w) * (input @ x)).
 
     The points are in the order 0, +p, -p, +q, -q, ..., infinity.
     """
@@ -28,6 +30,7 @@ class Transforms:
     input: NDArray[np.float64]
     filter: NDArray[np.float64]
     output: NDArray[np.float64]
+    scale: int = 1
     amplification: float = field(init=False)
     """How much the worst output magnifies rounding in the products, on random data."""
 
@@ -50,16 +53,31 @@ class Transforms:
 @cache
 def transforms(points: int, taps: int) -> Transforms:
     """The transforms with this many points. An axis of one tap has one point and no work."""
+    return _at(_POSITIVE_POINTS[points], taps)
+
+
+@cache
+def whole_transforms(points: int, taps: int) -> Transforms:
+    """Such transforms in integers. The filter's denominators go to the output, which is scaled."""
+    own = _at(_WHOLE_POINTS[points], taps)
+    denominators = np.rint(1 / np.append(own.filter[:-1, 0], 1))
+    scale = lcm(*map(int, denominators))
+    filters = np.rint(own.filter * denominators[:, None])
+    return Transforms(own.input, filters, own.output * (scale / denominators), scale)
+
+
+def _at(positive: tuple[Fraction, ...], taps: int) -> Transforms:
     if taps == 1:
-        return Transforms(*np.ones((3, 1, 1)))
-    finite = [Fraction(0)] + [sign * p for p in _POSITIVE_POINTS[points] for sign in (1, -1)]
+        one = np.ones((1, 1))
+        return Transforms(one, one, one)
+    finite = [Fraction(0)] + [sign * p for p in positive for sign in (1, -1)]
     others = [[q for q in finite if q != p] for p in finite]
     input_rows = [[*_polynomial(roots), 0] for roots in others] + [_polynomial(finite)]
     filter_rows = [
         [p**k / prod(p - q for q in roots) for k in range(taps)]
         for p, roots in zip(finite, others, strict=True)
     ]
-    outputs = points - taps + 1
+    outputs = len(finite) - taps + 2
     output_rows = [[p**j for p in finite] + [j == outputs - 1] for j in range(outputs)]
     return Transforms(
         np.array(input_rows, np.float64),

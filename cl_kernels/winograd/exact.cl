@@ -1,0 +1,140 @@
+// WINOGRAD of 8-bit data for CPUs, exact and fused as winograd/cpu.cl is. It multiplies by
+// dots/crossed.h, KC words of channels at a time: as many as leave a sum room for the scale.
+//
+// The launch's three dimensions share out the tiles, the panels and the groups. A block is at most
+// `block_tiles` register tiles of MR Winograd tiles each.
+// packed: [group][panel][chunk][point][KC + 1][NV], where the last row has the sum of w0 w1.
+// scratch: for each work-item, `slot` vectors. They hold the transformed input as
+// [chunk][point][tile][KC], one panel's products as [point][tile][NV], its sums as
+// [tile][NV][output], and the sums of x0 x1 as [chunk][point][tile].
+
+#include "multiply/register_tile.h"
+#include "winograd/exact_transforms.h"
+#define LEFT_SPACE global
+#include "dots/crossed.h"
+
+#define WORDS (STACKED / 2)
+#define CHUNKS CEIL_DIV(WORDS, KC)
+#define PIECE ((KC + 1) * NV)  // the vectors of weights for one chunk and point
+#define OUTPUTS (TILE_H * TILE_W)
+
+typedef struct {
+  int group, tiles, rows;  // `rows` is `tiles` rounded up to whole register tiles
+  Pixel first;
+  global uintV *inputs, *products;
+  global intV* sums;
+  global uint* own_products;
+  long input_step, product_step;  // from one point to the next
+} Block;
+
+INLINE int words_in(const int chunk) { return WORDS % KC ? min(KC, WORDS - chunk * KC) : KC; }
+
+// The rows that only fill a register tile keep whatever they hold; nothing of theirs is stored.
+INLINE void transform_inputs(const Conv* conv, const Block* block) {
+  const int down = tiles_down(conv), across = tiles_across(conv);
+  Pixel at = block->first;
+  for (long tile = 0; tile < block->tiles; ++tile, step_pixel(&at, 1, down, across)) {
+    ROLLED
+    for (long chunk = 0; chunk < CHUNKS; ++chunk) {
+      global uintV* to = block->inputs + chunk * POINTS * block->input_step + tile * (KC / VEC);
+      const int vectors = words_in(chunk) / VEC;
+      ROLLED
+      for (int v = 0; v < vectors; ++v)
+        transform_input(conv, tile_origin(at), block->group, 2 * (chunk * KC + v * VEC), to + v,
+                        block->input_step);
+      ROLLED
+      for (int point = 0; point < POINTS; ++point, to += block->input_step) {
+        intV sums = 0;
+        for (int v = 0; v < vectors; ++v) sums = add_own_products(sums, to[v]);
+        block->own_products[(chunk * POINTS + point) * block->rows + tile] = sum_of_lanes(sums);
+      }
+    }
+  }
+}
+
+INLINE void multiply_chunk(const Block* block, const long chunk, global const uintV* right) {
+  const int words = words_in(chunk);
+  for (long point = 0; point < POINTS; ++point, right += PIECE) {
+    const long piece = chunk * POINTS + point;
+    global const uint* left = (global const uint*)(block->inputs + piece * block->input_step);
+    global const uint* own = block->own_products + piece * block->rows;
+    global uintV* to = block->products + point * block->product_step;
+    for (long row = 0, turn = 0; row < block->rows; row += MR, ++turn) {
+      intV tile[TILE];
+      UNROLL
+      for (int e = 0; e < TILE; ++e)
+        tile[e] = as_int8(-right[KC * NV + e % NV] - own[row + e / NV]);
+      global const realV* weights = (global const realV*)right;
+      crossed_steps(tile, left + row * KC, 1, KC, right, words,
+                    prefetch_target(weights, weights + PIECE, turn, words));
+      UNROLL
+      for (int e = 0; e < TILE; ++e) to[row * NV + e] = as_uint8(tile[e]);
+    }
+  }
+}
+
+INLINE void transform_outputs(const Conv* conv, const Block* block, const int panel,
+                              const int chunk) {
+  const int down = tiles_down(conv), across = tiles_across(conv);
+  ROLLED
+  for (int j = 0; j < NV && panel * NR + j * VEC < COUT; ++j) {
+    const int c = panel * NR + j * VEC;
+    const Channels channels = channels_from(conv, block->group * COUT + c);
+    Pixel at = block->first;
+    for (long tile = 0; tile < block->tiles; ++tile, step_pixel(&at, 1, down, across)) {
+      const Pixel origin = tile_origin(at);
+      uintV rows[TILE_H * POINTS_W];
+      transform_columns(rows, block->products + tile * NV + j, block->product_step);
+      global intV* sums = block->sums + (tile * NV + j) * OUTPUTS;
+      ROLLED
+      for (int i = 0; i < TILE_H && origin.y + i * DH < conv->layer.out_height; ++i) {
+        intV values[RUN];
+        CLEAR(values, RUN);
+        UNROLL
+        for (int x = 0; x < TILE_W; ++x) {
+          values[x] = sum_in_row(rows + i * POINTS_W, x);
+          if (CHUNKS > 1 && chunk > 0) values[x] += sums[i * TILE_W + x];
+          if (chunk + 1 < CHUNKS) sums[i * TILE_W + x] = values[x];
+        }
+        if (chunk + 1 < CHUNKS) continue;
+        finish_all(conv, values, TILE_W, channels);
+        store_tile_row(conv, origin, i, block->group, c, values);
+      }
+    }
+  }
+}
+
+KERNEL void convolve(CONV_PARAMETERS, global uintV* restrict scratch, const int slot,
+                     const int block_tiles) {
+  const Conv conv = BIND_CONV;
+  const int down = tiles_down(&conv), across = tiles_across(&conv);
+  const int tiles = output_planes(&conv) * down * across, most = block_tiles * MR;
+  const Share rows = own_share(CEIL_DIV(tiles, MR), 0);
+  const Share panels = own_share(PANELS, 1), groups = own_share(GROUPS, 2);
+  const int blocks = CEIL_DIV(rows.end - rows.begin, block_tiles);
+
+  Block block;
+  block.input_step = most * (KC / VEC) + 2;  // a line more, to spread the points over cache sets
+  block.product_step = most * NV + 2;
+  block.inputs = scratch + slot * own_slot();
+  block.products = block.inputs + CHUNKS * POINTS * block.input_step;
+  block.sums = (global intV*)(block.products + POINTS * block.product_step);
+  block.own_products = (global uint*)(block.sums + most * NV * OUTPUTS);
+  for (block.group = groups.begin; block.group < groups.end; ++block.group) {
+    for (int i = 0; i < blocks; ++i) {
+      const Share own = part_of(rows, i, blocks);
+      block.rows = (own.end - own.begin) * MR;
+      block.tiles = min(block.rows, tiles - own.begin * MR);
+      block.first = pixel_at(own.begin * MR, down, across);
+      transform_inputs(&conv, &block);
+      for (long panel = panels.begin; panel < panels.end; ++panel) {
+        ROLLED
+        for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+          const long piece = (((long)block.group * PANELS + panel) * CHUNKS + chunk) * POINTS;
+          multiply_chunk(&block, chunk, (global const uintV*)packed + piece * PIECE);
+          transform_outputs(&conv, &block, panel, chunk);
+        }
+      }
+    }
+  }
+}
