@@ -31,14 +31,14 @@ INLINE void spread_axis(realV* v, constant real* matrix, const int points, const
 INLINE void taps_axis(realV* v, constant real* matrix, const int points, const int taps) {
   if (points == 1) return;
   realV result[MAX_POINTS];
+  start_with_ends(result, matrix[0] * v[0], v[points - 1], taps);
   UNROLL
-  for (int k = 0; k < MAX_POINTS; ++k) {
-    if (k >= taps) continue;
-    realV sum = k == 0 ? matrix[0] * v[0] : k == taps - 1 ? v[points - 1] : -0.0f;
+  for (int i = 1; i < MAX_POINTS - 1; i += 2) {
+    if (i >= points - 1) continue;
+    const realV pair[2] = {v[i] + v[i + 1], v[i] - v[i + 1]};
     UNROLL
-    for (int i = 1; i < MAX_POINTS - 1; i += 2)
-      if (i < points - 1) sum += matrix[i * taps + k] * (k % 2 ? v[i] - v[i + 1] : v[i] + v[i + 1]);
-    result[k] = sum;
+    for (int k = 0; k < MAX_POINTS; ++k)
+      if (k < taps) result[k] += matrix[i * taps + k] * pair[k % 2];
   }
   UNROLL
   for (int k = 0; k < MAX_POINTS; ++k)

@@ -40,21 +40,28 @@ INLINE void input_axis(realV* v, constant real* matrix, const int points) {
     if (i < points) v[i] = result[i];
 }
 
+// The terms of the points 0 and infinity, which reach only the first and the last of `count` sums.
+// A loop that chose them by its index would lose its UNROLL in Intel's compiler.
+INLINE void start_with_ends(realV sums[MAX_POINTS], const realV first, const realV last,
+                            const int count) {
+  UNROLL
+  for (int j = 1; j < MAX_POINTS; ++j) sums[j] = -0.0f;
+  sums[count - 1] = last;
+  sums[0] = first;
+}
+
 // In place; the outputs take the first places. Even outputs see a pair's sum, odd its difference.
 INLINE void output_axis(realV* v, constant real* matrix, const int points, const int outputs) {
   if (points == 1) return;
   realV result[MAX_POINTS];
+  start_with_ends(result, v[0], v[points - 1], outputs);
   UNROLL
-  for (int j = 0; j < MAX_POINTS; ++j) {
-    if (j >= outputs) continue;
-    realV sum = j == 0 ? v[0] : j == outputs - 1 ? v[points - 1] : -0.0f;
+  for (int i = 1; i < MAX_POINTS - 1; i += 2) {
+    if (i >= points - 1) continue;
+    const realV pair[2] = {v[i] + v[i + 1], v[i] - v[i + 1]};
     UNROLL
-    for (int i = 1; i < MAX_POINTS - 1; i += 2) {
-      if (i >= points - 1) continue;
-      const realV plus = v[i], minus = v[i + 1];
-      sum += matrix[j * points + i] * (j % 2 ? plus - minus : plus + minus);
-    }
-    result[j] = sum;
+    for (int j = 0; j < MAX_POINTS; ++j)
+      if (j < outputs) result[j] += matrix[j * points + i] * pair[j % 2];
   }
   UNROLL
   for (int j = 0; j < MAX_POINTS; ++j)
