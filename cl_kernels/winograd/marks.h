@@ -1,11 +1,14 @@
 // WINOGRAD's part of common/non_finite.h. A tile's pixels, and its outputs, are the bits of a ulong
-// with MAX_POINTS to a row, so a tap is a shift.
+// with MARK_ROW to a row, so a tap is a shift.
 //
 // The including file defines the type `Sources`, and for one channel of the tile:
 //   ulong2 marks_of(sources, c)   the pixels that pull up, and those that pull down
 
 #include "common/non_finite.h"
 #include "winograd/transforms.h"
+
+// A tile with ten points is one row or one column.
+#define MARK_ROW (POINTS_H > 8 ? 1 : MAX_POINTS)
 
 typedef VECTOR(ulong) ulongV;
 DEFINE_OR_OF_LANES(or_of_lanes, ulong)
@@ -32,8 +35,8 @@ SELDOM void transform_finite_input(const Conv* conv, const Pixel origin, const i
       row_down |= pulls_down(row[j]) & 1 << j;
       row[j] = finite_or_zero(row[j]);
     }
-    *up |= CONVERT(ulong, row_up) << i * MAX_POINTS;
-    *down |= CONVERT(ulong, row_down) << i * MAX_POINTS;
+    *up |= CONVERT(ulong, row_up) << i * MARK_ROW;
+    *down |= CONVERT(ulong, row_down) << i * MARK_ROW;
     input_axis(row, input_w, POINTS_W);
     UNROLL
     for (int j = 0; j < POINTS_W; ++j) to[(i * POINTS_W + j) * step] = row[j];
@@ -53,7 +56,8 @@ SELDOM void transform_finite_input(const Conv* conv, const Pixel origin, const i
 INLINE ulong outputs_of(const Conv* conv, const Pixel origin) {
   const int rows = min(TILE_H, CEIL_DIV(conv->layer.out_height - origin.y, DH));
   const int columns = min(TILE_W, CEIL_DIV(conv->layer.out_width - origin.x, DW));
-  return (0x0101010101010101UL >> (MAX_POINTS - rows) * MAX_POINTS) * ((1 << columns) - 1);
+  if (MAX_POINTS > 8) return (1 << rows * columns) - 1;
+  return (0x0101010101010101UL >> (8 - rows) * 8) * ((1 << columns) - 1);
 }
 
 // The outputs whose windows hold one of `pixels`, among bits that are no outputs.
@@ -62,7 +66,7 @@ INLINE ulong reached(const ulong pixels) {
   UNROLL
   for (int kx = 0; kx < KW; ++kx) across |= pixels >> kx;
   UNROLL
-  for (int ky = 0; ky < KH; ++ky) outputs |= across >> ky * MAX_POINTS;
+  for (int ky = 0; ky < KH; ++ky) outputs |= across >> ky * MARK_ROW;
   return outputs;
 }
 
@@ -90,7 +94,7 @@ SELDOM void mark_outputs(const Conv* conv, const Pixel origin, const int group, 
     if (own.x == own.y || !(reached(own.x ^ own.y) & open)) continue;
     ROLLED
     for (int tap = 0; tap < PLANE_TAPS; ++tap) {
-      const ulong2 seen = own >> (tap / KW * MAX_POINTS + tap % KW);
+      const ulong2 seen = own >> (tap / KW * MARK_ROW + tap % KW);
       if (!((seen.x | seen.y) & open)) continue;
       real lanes[VEC];
       UNROLL
@@ -107,8 +111,8 @@ SELDOM void mark_outputs(const Conv* conv, const Pixel origin, const int group, 
   for (ulong left = outputs; left; left &= left - 1) {
     const int bit = 63 - clz(left & -left);
     const intV own = CONVERT(int, (up >> bit & 1) | (down >> bit & 1) << 1);
-    const int index = dst_index(conv, origin.n, group * COUT + c, origin.y + bit / MAX_POINTS * DH,
-                                origin.x + bit % MAX_POINTS * DW);
+    const int index = dst_index(conv, origin.n, group * COUT + c, origin.y + bit / MARK_ROW * DH,
+                                origin.x + bit % MARK_ROW * DW);
     store_channels(conv, index, finish(conv, pulled_sum(own), channels), COUT - c, COUT);
   }
 }

@@ -8,7 +8,7 @@
 #define POINTS (POINTS_H * POINTS_W)
 #define TILE_H (POINTS_H - KH + 1)
 #define TILE_W (POINTS_W - KW + 1)
-#define MAX_POINTS 8
+#define MAX_POINTS (POINTS_H > 8 || POINTS_W > 8 ? 10 : 8)
 
 INLINE int tiles_along(const int size, const int tile, const int dilation) {
   const int rest = size % (tile * dilation);

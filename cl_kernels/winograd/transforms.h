@@ -1,8 +1,8 @@
 // Winograd's input and output transforms, on vectors of channels.
 //
-// An axis has POINTS_H or POINTS_W points (1, 4, 6 or 8), in the order 0, +p, -p, ..., infinity.
-// INPUT_H, INPUT_W, OUTPUT_H and OUTPUT_W list the matrices row by row. They are constants, so the
-// unrolled loops below lose their zero terms at compile time.
+// An axis has POINTS_H or POINTS_W points (1, 4, 6, 8 or 10), in the order 0, +p, -p, ...,
+// infinity. INPUT_H, INPUT_W, OUTPUT_H and OUTPUT_W list the matrices row by row. They are
+// constants, so the unrolled loops below lose their zero terms at compile time.
 
 #include "common/recompute.h"
 #include "winograd/tiles.h"
@@ -74,8 +74,11 @@ INLINE void load_pixels(const Conv* conv, realV* row, const int index, const int
   // Eight columns of each channel, transposed, are far cheaper than a gather per pixel.
   const int step = src_channel_step(conv);
   if ((!BORDER || (left >= 0 && left + POINTS_W <= conv->layer.width)) && channels >= VEC &&
-      index >= 0 && index <= src_size(conv) - (VEC - 1) * step - VEC) {
-    realV lines[8];
+      index >= 0 && index <= src_size(conv) - (VEC - 1) * step - VEC - (MAX_POINTS - 8)) {
+    realV lines[MAX_POINTS];
+#if POINTS_W > 8
+    LOAD_EIGHT_COLUMNS(lines + 2, load_lanes(conv, index + 2 + c * step, false))
+#endif
     LOAD_EIGHT_COLUMNS(lines, load_lanes(conv, index + c * step, false))
     UNROLL
     for (int j = 0; j < POINTS_W; ++j) row[j] = column_inside(conv, left + j) ? lines[j] : 0.0f;

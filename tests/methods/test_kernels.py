@@ -1,5 +1,6 @@
 """Each kernel on problems that take it down its different paths."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.selection.shapes import gpu_shaped, shapes_of
-from tests.cases import LAYOUTS, check, data, problem, results, run_job
+from tests.cases import LAYOUTS, check, data, jobs, problem, results, run_job
 
 MULTIPLIES = "^(gemm|indirect)"
 PATHS = {
@@ -70,6 +71,25 @@ def test_kernels_for_avx2_and_neon(device, lanes, registers, layout):
     assert len(last) == 5
     for job in last.values():
         convsel.testing.assert_close(run_job(device, job, x, w, b), p, x, w, b)
+
+
+@pytest.mark.parametrize(
+    ("text", "layout"),
+    [
+        ("src=2x83x3x31 filters=8x1x7 pad=0,0,3,2", "nchw"),
+        ("src=2x83x29x3 filters=8x5x1 pad=2,4,0,0 dilation=2x1", "nhwc"),
+    ],
+)
+def test_winograd_has_ten_points_for_a_kernel_of_one_row_or_column(device, text, layout):
+    p = problem(text, layout)
+    facts = replace(device.facts, kind="cpu")
+    job = next(job for job in jobs(p, facts, True) if re.search("f4x7|f6x5", job.name))
+    x, w, b = data(p)
+    convsel.testing.assert_close(run_job(device, job, x, w, b), p, x, w, b)
+    x.flat[[0, 2500, 2700, 9001, x.size - 1]] = np.inf, np.nan, -np.inf, np.inf, -np.inf
+    convsel.testing.assert_close(run_job(device, job, x, w, b), p, x, w, b)
+    deep = replace(p, in_channels=4000)
+    assert not any(re.search("f4x7|f6x5", job.name) for job in jobs(deep, facts, True))
 
 
 @pytest.mark.parametrize("size", ["16x48", "80x112"])

@@ -4,11 +4,13 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 import convsel
-from convsel.methods.winograd.toom_cook import POINT_COUNTS, transforms
+from convsel.methods.winograd.toom_cook import LINE_POINTS, POINT_COUNTS, transforms
 from tests.cases import LAYOUTS, check, problem
 
 
-@pytest.mark.parametrize(("points", "taps"), [(n, k) for n in POINT_COUNTS for k in range(2, n)])
+@pytest.mark.parametrize(
+    ("points", "taps"), [(n, k) for n in (*POINT_COUNTS, LINE_POINTS) for k in range(2, n)]
+)
 def test_winograd_matrices_give_a_correlation(points, taps):
     rng, t = np.random.default_rng(0), transforms(points, taps)
     x, w = rng.standard_normal(points), rng.standard_normal(taps)

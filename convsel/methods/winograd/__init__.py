@@ -14,7 +14,7 @@ from convsel.methods.multiply.tensor_cores import (
     is_copyable,
 )
 from convsel.methods.multiply.warpgroups import tensor_tiles
-from convsel.methods.winograd.cpu import FusedWinograd
+from convsel.methods.winograd.cpu import LINE_DEPTH, FusedWinograd
 from convsel.methods.winograd.exact import exact_variants
 from convsel.methods.winograd.exact_tiling import exact_tilings
 from convsel.methods.winograd.gpu import StagedWinograd
@@ -55,9 +55,9 @@ def _absence(p: ConvProblem) -> str | None:
     return None
 
 
-def _tilings(p: ConvProblem) -> list[Tiling]:
+def _tilings(p: ConvProblem, long_lines: bool = False) -> list[Tiling]:
     finer = np.finfo(np.float32).eps / np.finfo(p.data_type.real.dtype).eps
-    return tilings((p.kernel_h, p.kernel_w), p.tolerance * float(finer))
+    return tilings((p.kernel_h, p.kernel_w), p.tolerance * float(finer), long_lines)
 
 
 def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
@@ -67,7 +67,8 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         return [NumpyWinograd(tiling) for tiling in _tilings(p)]
     if facts.kind == "cpu":
         tiles = register_tiles(facts, p.group_out_channels)
-        return [FusedWinograd(tiling, tile) for tiling in _tilings(p) for tile in tiles]
+        own = _tilings(p, long_lines=p.kernel_d * p.group_in_channels <= LINE_DEPTH)
+        return [FusedWinograd(tiling, tile) for tiling in own for tile in tiles]
     offered = portable_tiles(p, facts)
     if is_copyable(p, SPLIT):
         offered += tensor_tiles(p, facts, SPLIT, p.kernel_d * p.group_in_channels)

@@ -25,6 +25,7 @@ from convsel.methods.multiply.panels import (
     PanelFormat,
 )
 from convsel.methods.winograd.tiling import WinogradVariant
+from convsel.methods.winograd.toom_cook import LINE_POINTS
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div, even_piece, round_up
 from convsel.plan.steps import Product, Step
@@ -38,6 +39,9 @@ STREAMED_BLOCK_ROWS = 32
 """Tiles in a block for the multiply to hide the fetch of weights from the shared cache; from main
 memory, twice as many."""
 TRANSFORM_COST = 8
+_LINE_CHUNK, LINE_DEPTH = 64, 2048
+"""LINE_POINTS magnify the sums' rounding twice as much as any other tiling of default accuracy.
+Short chunks halve it, as long as they are few."""
 _STAGED_VECTORS = 576
 """Of weights, on their way to be transformed: 16 channels of the widest 3x3 panel."""
 
@@ -140,7 +144,8 @@ class FusedWinograd(WinogradVariant):
         """A work-item for each core, each with a slot of the scratch."""
         planner, tile = self.planner(p, facts), self.tile
         own = self._blocks(p, facts, budget, costs.shared_misses(self.packed_bytes(p)))
-        defines = {"CPU": 1, "KC": even_piece(self.depth(p), CHUNK_DEPTH)}
+        chunk = _LINE_CHUNK if self.tiling.axis_points == LINE_POINTS else CHUNK_DEPTH
+        defines = {"CPU": 1, "KC": even_piece(self.depth(p), chunk)}
         program = planner.program("winograd/cpu.cl", self.defines(p) | tile.defines | defines)
         scratch = planner.scratch("blocks", self.demand(p, facts, budget).workspace_bytes)
         sizes = {"slot": own.slot + own.marks, "block_tiles": own.tiles, "block_panels": own.panels}

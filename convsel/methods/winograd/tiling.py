@@ -13,7 +13,7 @@ from convsel.methods.multiply.panels import (
     PanelFormat,
     compared_panels,
 )
-from convsel.methods.winograd.toom_cook import POINT_COUNTS, Transforms, transforms
+from convsel.methods.winograd.toom_cook import LINE_POINTS, POINT_COUNTS, Transforms, transforms
 from convsel.plan.sizes import round_up
 from convsel.plan.steps import Array, Operands, Product, Step
 from convsel.plan.variant import EVERY_FEATURE, Variant
@@ -23,6 +23,8 @@ from convsel.problem.problem import ConvProblem
 
 _ERROR_PER_AMPLIFICATION = 1.2e-6
 """In floats. Over twice the worst measured on random data, to leave room for unlucky tiles."""
+_LINE_TAPS = 5, 6, 7
+"""Fewer gain little from LINE_POINTS."""
 
 
 @dataclass(frozen=True)
@@ -118,13 +120,17 @@ class Tiling:
 @cache
 def _all_transforms() -> dict[tuple[int, int], Transforms]:
     """All at once, so that no later query waits for exact arithmetic."""
-    return {(n, taps): transforms(n, taps) for n in POINT_COUNTS for taps in range(1, n)}
+    sizes = [(n, taps) for n in POINT_COUNTS for taps in range(1, n)]
+    sizes += [(LINE_POINTS, taps) for taps in (1, *_LINE_TAPS)]
+    return {size: transforms(*size) for size in sizes}
 
 
 @cache
-def tilings(kernel: tuple[int, ...], tolerance: float) -> list[Tiling]:
-    """Those of a kernel that hold a tolerance."""
-    found = (Tiling(points, kernel) for points in POINT_COUNTS if points > max(kernel))
+def tilings(kernel: tuple[int, ...], tolerance: float, long_lines: bool) -> list[Tiling]:
+    """Those of a kernel that hold a tolerance. With `long_lines`, LINE_POINTS are among them."""
+    found = [Tiling(points, kernel) for points in POINT_COUNTS if points > max(kernel)]
+    if long_lines and min(kernel) == 1 and max(kernel) in _LINE_TAPS:
+        found.append(Tiling(LINE_POINTS, kernel))
     return [tiling for tiling in found if tiling.error <= tolerance]
 
 

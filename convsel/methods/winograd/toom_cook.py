@@ -14,8 +14,11 @@ _POSITIVE_POINTS = {
     4: (Fraction(1),),
     6: (Fraction(2, 3), Fraction(3, 2)),
     8: (Fraction(1), Fraction(1, 2), Fraction(2)),
+    10: (Fraction(5, 6), Fraction(6, 5), Fraction(4, 9), Fraction(9, 4)),
 }
-POINT_COUNTS = tuple(_POSITIVE_POINTS)
+POINT_COUNTS = 4, 6, 8
+LINE_POINTS = 10
+"""These magnify rounding too much for two axes, but hold the default accuracy on one."""
 _WHOLE_POINTS = {4: (Fraction(1),), 6: (Fraction(1), Fraction(2))}
 WHOLE_POINT_COUNTS = tuple(_WHOLE_POINTS)
 
