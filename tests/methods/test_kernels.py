@@ -74,15 +74,15 @@ def test_kernels_for_avx2_and_neon(device, lanes, registers, layout):
 
 
 @pytest.mark.parametrize(
-    ("text", "layout"),
+    ("text", "layout", "lanes"),
     [
-        ("src=2x83x3x31 filters=8x1x7 pad=0,0,3,2", "nchw"),
-        ("src=2x83x29x3 filters=8x5x1 pad=2,4,0,0 dilation=2x1", "nhwc"),
+        ("src=2x83x3x31 filters=8x1x7 pad=0,0,3,2", "nchw", 16),
+        ("src=2x83x29x3 filters=8x5x1 pad=2,4,0,0 dilation=2x1", "nhwc", 8),
     ],
 )
-def test_winograd_has_ten_points_for_a_kernel_of_one_row_or_column(device, text, layout):
+def test_winograd_has_ten_points_for_a_kernel_of_one_row_or_column(device, text, layout, lanes):
     p = problem(text, layout)
-    facts = replace(device.facts, kind="cpu")
+    facts = replace(device.facts, kind="cpu", vector_width=lanes, compute_units=3)
     job = next(job for job in jobs(p, facts, True) if re.search("f4x7|f6x5", job.name))
     x, w, b = data(p)
     convsel.testing.assert_close(run_job(device, job, x, w, b), p, x, w, b)
