@@ -125,9 +125,11 @@ class ExactWinograd(Variant):
         return planner.plan()
 
     def product(self, step: Step) -> Product | None:
-        """The transformed filters, after the launch that packs them."""
-        if step.launch.kernel != "pack_weights":
-            return None
+        """The transformed filters, after the launch that packs them; later, the last blocks."""
+        if step.launch.kernel == "convolve":
+            shape = (-1, *step.launch.integers("slot"), self.tile.lanes)
+            blocks = step.read("scratch").view(np.int32).reshape(shape)
+            return Product("blocks", "work-item, vector, lane", blocks)
         p, points = step.operands.problem, self.tiling.points
         plane, chunk, chunks = self._depth(p)
         elements = step.read("packed")[: self._packed_bytes(p)].view(np.int16)
