@@ -98,7 +98,7 @@ def test_quantized_tensors_carry_their_scales_through_a_layer(device):
         layer.run(other)
 
 
-@pytest.mark.parametrize("method", ["winograd", "fft"])
-def test_transforms_in_floats_reject_quantized_data(method):
+@pytest.mark.parametrize(("method", "name"), [("winograd", "numpy"), ("fft", None)])
+def test_transforms_in_floats_reject_quantized_data(method, name):
     with pytest.raises(convsel.UnsupportedError, match="no quantized data"):
-        convsel.configure(problem(DENSE, dtype="int8"), method=method, device="numpy")
+        convsel.configure(problem(DENSE, dtype="int8"), method=method, device=name)
