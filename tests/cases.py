@@ -27,6 +27,10 @@ LAYOUTS = ["nchw", "nhwc"]
 METHODS = list(convsel.ConvolutionMethod)
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def problem(text, layout="nchw", dtype=None):
     """A problem string in a layout and type. The 8-bit types get awkward offsets."""
     p = ConvProblem.parse(f"{text} layout={layout}")

@@ -19,11 +19,6 @@ INLINE intV add_own_products(const intV sums, const uintV words) {
   return dot_words(sums, words, as_uint8(as_ulong4(words) >> 32));
 }
 
-INLINE uint sum_of_lanes(const intV sums) {
-  const uint4 four = as_uint4(sums.lo) + as_uint4(sums.hi);
-  return four.x + four.y + four.z + four.w;
-}
-
 // As TILE_STEPS of multiply/register_tile.h, for an even `count` of words. The words of `left` are
 // `step` apart, and its rows `pitch`. Unrolled, the loop spills.
 INLINE void crossed_steps(intV* tile, LEFT_SPACE const uint* left, const int step, const int pitch,

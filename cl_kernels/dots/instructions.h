@@ -34,6 +34,12 @@ typedef floatV dotV;
 typedef intV dotV;
 #endif
 
+INLINE uint sum_of_lanes(const intV sums) {
+  const uint4* quads = (const uint4*)&sums;
+  const uint4 four = quads[0] + quads[1] + (VEC == 16 ? quads[2] + quads[3] : 0);
+  return four.x + four.y + four.z + four.w;
+}
+
 #if SPELLING >= ASSEMBLY
 INLINE dotV dot_words(dotV sums, const uintV x, const uintV w) {
 #if DOT == PAIRS

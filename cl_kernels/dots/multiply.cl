@@ -47,9 +47,7 @@ INLINE void add_row_sums(const Conv* conv, Operand* operand, const bool first, c
     }
     uint* to = operand->row_sums + row;
     if (NHWC) {
-      const int4 few = VEC == 16 ? ((int4*)&sums)[2] + ((int4*)&sums)[3] : 0;
-      const int4 four = few + ((int4*)&sums)[0] + ((int4*)&sums)[1];
-      *to = (first ? 0 : *to) + four.x + four.y + four.z + four.w - offsets;
+      *to = (first ? 0 : *to) + sum_of_lanes(sums) - offsets;
     } else {
       STORE((first ? 0 : LOAD(to)) + REINTERPRET(uint, sums) - offsets, to);
     }

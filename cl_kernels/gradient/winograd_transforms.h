@@ -27,22 +27,9 @@ INLINE void spread_axis(realV* v, constant real* matrix, const int points, const
     if (i < points) v[i] = result[i];
 }
 
-// In place, from `points` to `taps`. Even taps see a pair's sum, odd its difference.
+// In place, from `points` to `taps`.
 INLINE void taps_axis(realV* v, constant real* matrix, const int points, const int taps) {
-  if (points == 1) return;
-  realV result[MAX_POINTS];
-  start_with_ends(result, matrix[0] * v[0], v[points - 1], taps);
-  UNROLL
-  for (int i = 1; i < MAX_POINTS - 1; i += 2) {
-    if (i >= points - 1) continue;
-    const realV pair[2] = {v[i] + v[i + 1], v[i] - v[i + 1]};
-    UNROLL
-    for (int k = 0; k < MAX_POINTS; ++k)
-      if (k < taps) result[k] += matrix[i * taps + k] * pair[k % 2];
-  }
-  UNROLL
-  for (int k = 0; k < MAX_POINTS; ++k)
-    if (k < taps) v[k] = result[k];
+  sum_points(v, matrix, points, taps, taps, 1);
 }
 
 // A tile's row of the output's gradient, of which `columns` and `filters` exist.

@@ -40,32 +40,33 @@ INLINE void input_axis(realV* v, constant real* matrix, const int points) {
     if (i < points) v[i] = result[i];
 }
 
-// The terms of the points 0 and infinity, which reach only the first and the last of `count` sums.
-// A loop that chose them by its index would lose its UNROLL in Intel's compiler.
-INLINE void start_with_ends(realV sums[MAX_POINTS], const realV first, const realV last,
-                            const int count) {
-  UNROLL
-  for (int j = 1; j < MAX_POINTS; ++j) sums[j] = -0.0f;
-  sums[count - 1] = last;
-  sums[0] = first;
-}
-
-// In place; the outputs take the first places. Even outputs see a pair's sum, odd its difference.
-INLINE void output_axis(realV* v, constant real* matrix, const int points, const int outputs) {
+// In place, from `points` to `count` sums, which take the first places. Point i of sum j has the
+// factor `matrix[i * point_step + j * sum_step]`. Even sums see a pair's sum, odd its difference.
+INLINE void sum_points(realV* v, constant real* matrix, const int points, const int count,
+                       const int point_step, const int sum_step) {
   if (points == 1) return;
   realV result[MAX_POINTS];
-  start_with_ends(result, v[0], v[points - 1], outputs);
+  // The points 0 and infinity reach only the first and the last sum. A loop that chose them by its
+  // index would lose its UNROLL in Intel's compiler.
+  UNROLL
+  for (int j = 1; j < MAX_POINTS; ++j) result[j] = -0.0f;
+  result[count - 1] = v[points - 1];
+  result[0] = matrix[0] * v[0];
   UNROLL
   for (int i = 1; i < MAX_POINTS - 1; i += 2) {
     if (i >= points - 1) continue;
     const realV pair[2] = {v[i] + v[i + 1], v[i] - v[i + 1]};
     UNROLL
     for (int j = 0; j < MAX_POINTS; ++j)
-      if (j < outputs) result[j] += matrix[j * points + i] * pair[j % 2];
+      if (j < count) result[j] += matrix[i * point_step + j * sum_step] * pair[j % 2];
   }
   UNROLL
   for (int j = 0; j < MAX_POINTS; ++j)
-    if (j < outputs) v[j] = result[j];
+    if (j < count) v[j] = result[j];
+}
+
+INLINE void output_axis(realV* v, constant real* matrix, const int points, const int outputs) {
+  sum_points(v, matrix, points, outputs, 1, points);
 }
 
 INLINE void load_pixels(const Conv* conv, realV* row, const int index, const int left,

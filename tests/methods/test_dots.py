@@ -14,7 +14,7 @@ from convsel.runtime.trace import trace
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.selection.targets import target_facts
-from tests.cases import data, dot_jobs, jobs, problem, run_job
+from tests.cases import data, dot_jobs, jobs, problem, run_job, slow
 
 RAGGED = "src=2x19x9x21 filters=21x3x3 pad=1,2,1,0"
 FIRST = "src=1x3x19x41 filters=33x3x5 stride=2x2 pad=1,1,2,2"
@@ -23,10 +23,6 @@ DEPTHWISE = "src=2x19x19x25 filters=19x3x5 pad=1,1,2,2 groups=19"
 VOLUME = "src=1x10x4x5x19 filters=36x2x2x3 stride=1x1x3 pad=1,0,1,1,4,4 groups=2 border=reflect"
 DEPTHWISE_VOLUME = "src=1x16x3x9x33 filters=16x2x2x7 stride=1x2x2 pad=1,1,1,1,3,3 groups=16"
 TRANSPOSED = "src=1x6x5x7 filters=5x2x2 stride=2x2 transposed"
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(

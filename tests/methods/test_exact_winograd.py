@@ -15,15 +15,11 @@ from convsel.runtime.trace import trace
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.selection.targets import target_facts
-from tests.cases import data, dot_jobs, problem, run_job
+from tests.cases import data, dot_jobs, problem, run_job, slow
 
 AVX2 = replace(
     target_facts("cpu"), vector_width=8, vector_registers=16, dots=(Dot("PAIRS", "INTRINSIC"),)
 )
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def winograd_jobs(device, p):

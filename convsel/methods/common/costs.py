@@ -6,6 +6,7 @@ The `prices.toml` of each folder says what its counts mean.
 from collections import Counter
 from functools import lru_cache, partial
 
+from convsel.plan.sizes import CPU_LINE_BYTES
 from convsel.plan.variant import Costs
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
@@ -16,7 +17,7 @@ MIB = 2**20
 # different level on each runtime, so these are typical of current cores and GPUs instead.
 _CORE_CACHE = (MIB // 2, 3 * MIB // 2)
 _SHARED_CACHE = (12 * MIB, 40 * MIB)
-_SETS, _CPU_LINE_BYTES, _WAYS = 64, 64, (4, 12)
+_SETS, _WAYS = 64, (4, 12)
 WARP, LINE_BYTES, SECTOR_BYTES = 32, 128, 32
 MAX_SHUFFLED_STEP = 8
 """A CPU loads elements up to this far apart as whole vectors; see cl_kernels/common/load.h."""
@@ -58,14 +59,14 @@ streamed_misses = partial(_ramp, 30 * MIB, 44 * MIB)
 
 def set_misses(rows: int, pitch: int) -> float:
     """The share of some rows, `pitch` bytes apart, that push each other out of a CPU's L1 cache."""
-    if pitch < _CPU_LINE_BYTES:  # they share their lines
+    if pitch < CPU_LINE_BYTES:  # they share their lines
         return 0.0
-    return _set_misses(min(rows, _SETS), pitch % (_SETS * _CPU_LINE_BYTES))
+    return _set_misses(min(rows, _SETS), pitch % (_SETS * CPU_LINE_BYTES))
 
 
 @lru_cache(256)
 def _set_misses(rows: int, pitch: int) -> float:
-    sets = Counter(row * pitch // _CPU_LINE_BYTES % _SETS for row in range(rows))
+    sets = Counter(row * pitch // CPU_LINE_BYTES % _SETS for row in range(rows))
     return sum(count * _ramp(*_WAYS, count) for count in sets.values()) / rows
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from convsel.methods.common import costs
 from convsel.methods.multiply.panels import FOR_WARPGROUPS, PanelFormat, Panels, PanelVariant
 from convsel.methods.multiply.tensor_cores import input_format, is_copyable, is_worth
-from convsel.methods.multiply.warpgroups import STEP_BYTES, WARPGROUP_DEPTH, RegisterTile
+from convsel.methods.multiply.warpgroups import STEP_BYTES, WARPGROUP_DEPTH, FromRegistersTile
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div, round_up
 from convsel.plan.variant import Demand, Variant
@@ -47,7 +47,7 @@ _SPLIT_SHAPES = (
 
 
 @dataclass(frozen=True)
-class HaloTile(RegisterTile):
+class HaloTile(FromRegistersTile):
     """A tile of cl_kernels/nvidia/halo.cl. Its stages hold only weights."""
 
     @cached_property

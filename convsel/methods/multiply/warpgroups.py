@@ -80,9 +80,12 @@ class WarpgroupTile(TensorTile):
 
     def _work(self, blocks: int, waves: int, steps: int) -> Costs:
         own = {"step": blocks * steps, "block": blocks, "latency": steps, "start": 1}
+        return costs.family(self._prices, **own) + self._waits(blocks, steps)
+
+    def _waits(self, blocks: int, steps: int) -> Costs:
         # The last block's stores are hidden behind nothing, and floats are twice as many bytes.
         wide = self.rows * self.columns * (self.format.input_bytes == 4)
-        return costs.family(self._prices, **own) + costs.family(
+        return costs.family(
             "multiply_wgmma", wide_store=wide * blocks * (self.teams == 1), last_store=wide
         )
 
@@ -92,7 +95,7 @@ class WarpgroupTile(TensorTile):
 
 
 @dataclass(frozen=True)
-class RegisterTile(WarpgroupTile):
+class FromRegistersTile(WarpgroupTile):
     """One whose left operand passes through registers: see cl_kernels/nvidia/from_registers.h."""
 
     @cached_property
@@ -109,10 +112,9 @@ class RegisterTile(WarpgroupTile):
     def _prices(self) -> str:
         return f"multiply_splitwg_{self.shape}"
 
-    def _work(self, blocks: int, waves: int, steps: int) -> Costs:
-        own = {"step": blocks * steps, "block": blocks, "latency": steps, "start": 1}
+    def _waits(self, blocks: int, steps: int) -> Costs:
         flushes = blocks * (steps * self.depth // _SPLIT_CHUNK) * self.rows * self.columns
-        return costs.family(self._prices, **own) + costs.family("multiply_splitwg", flush=flushes)
+        return costs.family("multiply_splitwg", flush=flushes)
 
     def _defines(self) -> dict[str, int | str]:
         sums = self.columns // 2
@@ -138,7 +140,9 @@ def tensor_tiles(
 
 @cache
 def _tiles(format: PanelFormat) -> list[WarpgroupTile]:
-    kind, shapes = (RegisterTile, _SPLIT_SHAPES) if format.is_split else (WarpgroupTile, _SHAPES)
+    kind, shapes = (
+        (FromRegistersTile, _SPLIT_SHAPES) if format.is_split else (WarpgroupTile, _SHAPES)
+    )
     depth = STEP_BYTES // format.input_bytes
     return [
         kind(rows, columns, depth, warp_rows, columns, stages, format, teams)

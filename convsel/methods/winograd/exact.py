@@ -82,8 +82,9 @@ class ExactWinograd(Variant):
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """At the prices of GEMM's loop on words, and of the transforms in floats."""
-        tile, depth, packed = self.tile, self._depth(p), self._packed_bytes(p)
-        split, block_tiles, slot = self._blocks(p, facts, budget)
+        tile, depth = self.tile, self._depth(p)
+        split, block_tiles, slot = self._blocks(p, depth, facts, budget)
+        packed = self._packed_bytes(p, depth)
         words, planar = p.kernel_d * depth.plane // 2, not p.channels_last
         points = split.groups * split.tiles * tile.rows * self.tiling.points
         tiles = points // tile.rows * split.panels
@@ -112,8 +113,9 @@ class ExactWinograd(Variant):
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """A work-item for each core, each with a slot of the scratch."""
-        planner, depth = self._planner(p, facts), self._depth(p)
-        split, block_tiles, slot = self._blocks(p, facts, budget)
+        depth = self._depth(p)
+        planner = self._planner(p, depth, facts)
+        split, block_tiles, slot = self._blocks(p, depth, facts, budget)
         defines = self.tiling.defines | self.tile.defines | self.dot.defines
         defines |= {"CPU": 1, "KC": depth.chunk // 2, "PLANE_CIN": depth.plane}
         program = planner.program("winograd/exact.cl", defines)
@@ -131,8 +133,8 @@ class ExactWinograd(Variant):
             blocks = step.read("scratch").view(np.int32).reshape(shape)
             return Product("blocks", "work-item, vector, lane", blocks)
         p, points = step.operands.problem, self.tiling.points
-        plane, chunk, chunks = self._depth(p)
-        elements = step.read("packed")[: self._packed_bytes(p)].view(np.int16)
+        plane, chunk, chunks = depth = self._depth(p)
+        elements = step.read("packed")[: self._packed_bytes(p, depth)].view(np.int16)
         panels = elements.reshape(p.groups, -1, chunks, points, chunk // 2 + 1, self.tile.width, 2)
         values = panels[..., :-1, :, :].transpose(0, 3, 2, 4, 6, 1, 5)
         values = values.reshape(p.groups, points, chunks * chunk, -1).astype(float)
@@ -141,9 +143,9 @@ class ExactWinograd(Variant):
         axes = "group, point, channel, filter"
         return Product("packed", axes, values, departure(values, expected))
 
-    def _planner(self, p: ConvProblem, facts: DeviceFacts) -> Planner:
+    def _planner(self, p: ConvProblem, depth: _Depth, facts: DeviceFacts) -> Planner:
         """A plan that so far only packs the panels, by cl_kernels/winograd/exact_pack.cl."""
-        planner, (plane, chunk, chunks) = Planner(p, facts, self._packed_bytes(p)), self._depth(p)
+        planner, (plane, chunk, chunks) = Planner(p, facts, self._packed_bytes(p, depth)), depth
         taps, (starts, sources) = p.kernel_h * p.kernel_w, WeightPlaces.of(p)
         sources = padded(sources, plane).transpose(0, 3, 1, 2).ravel()
         staged = padded(sources, chunks * chunk * taps).reshape(-1, VECTOR_CHANNELS * taps)
@@ -161,10 +163,9 @@ class ExactWinograd(Variant):
         chunk = even_piece(p.kernel_d * plane, most, VECTOR_CHANNELS)
         return _Depth(plane, chunk, ceil_div(p.kernel_d * plane, chunk))
 
-    def _packed_bytes(self, p: ConvProblem) -> int:
-        _, chunk, chunks = self._depth(p)
+    def _packed_bytes(self, p: ConvProblem, depth: _Depth) -> int:
         filters = p.groups * round_up(p.group_out_channels, self.tile.width)
-        return filters * chunks * self.tiling.points * (2 * chunk + 4)
+        return filters * depth.chunks * self.tiling.points * (2 * depth.chunk + 4)
 
     def _gathered(self, p: ConvProblem) -> float:
         """The share of the rows that `gather_row` loads."""
@@ -175,14 +176,14 @@ class ExactWinograd(Variant):
         vectors = p.batch * p.groups * ceil_div(p.group_in_channels, VECTOR_CHANNELS)
         return bool(p.group_in_channels % VECTOR_CHANNELS) / vectors
 
-    def _blocks(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> _Blocks:
-        tile, points, (_, chunk, chunks) = self.tile, self.tiling.points, self._depth(p)
+    def _blocks(self, p: ConvProblem, depth: _Depth, facts: DeviceFacts, budget: int) -> _Blocks:
+        tile, points, (_, chunk, chunks) = self.tile, self.tiling.points, depth
         split = split_work(self.tiling.tiles(p), p, tile, facts.compute_units, TRANSFORM_COST)
         outputs = math.prod(axis.outputs for axis in self.tiling.axes)
         row = points * chunks * chunk // VECTOR_CHANNELS + (points + outputs) * tile.vectors
         row += ceil_div(chunks * points, tile.lanes)
         spare, rows = 2 * points * (chunks + 1), _CACHED_BLOCK_BYTES // (row * _VECTOR_BYTES)
-        if self._packed_bytes(p) > p.groups * _CACHED_BLOCK_BYTES:
+        if self._packed_bytes(p, depth) > p.groups * _CACHED_BLOCK_BYTES:
             rows = max(rows, STREAMED_BLOCK_ROWS)
         rows = min(rows, (budget // (math.prod(split.grid) * _VECTOR_BYTES) - spare) // row)
         block_tiles = even_piece(split.tiles, rows // tile.rows)
