@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-import convsel
+import convsel.torch
 from tests.integrations.pytorch.models import Block, agree, step
 
 pytestmark = pytest.mark.filterwarnings("ignore:::torch")

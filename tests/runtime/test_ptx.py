@@ -32,6 +32,19 @@ def test_every_kernel_that_may_start_early_first_waits():
     assert re.findall(r"\n\{\s*(\S+)", for_cuda(two)) == ["griddepcontrol.wait;"] * 2
 
 
+def test_a_kernel_waits_at_its_mark_only_if_it_touches_no_global_memory_before():
+    def steps(ptx):
+        return re.findall(r"griddepcontrol\.\w+|st\.global", for_cuda(ptx))
+
+    wait, others = "griddepcontrol.wait", PTX[PTX.index(".entry") :]
+    stores = re.findall(r"st\.global", PTX)
+    early = PTX.replace("st.global", "//set_up\n\tst.global", 1)
+    later = [wait, "griddepcontrol.launch_dependents", *stores]
+    assert stores and steps(early + others) == [*later, wait, *stores]
+    late = PTX.replace("ret;", "//set_up\n\tret;", 1)
+    assert steps(late) == steps(early.replace("ret;", "//set_up\n\tret;", 1)) == [wait, *stores]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [

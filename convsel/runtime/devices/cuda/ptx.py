@@ -20,12 +20,17 @@ _OPENCL_ONLY = {
 }
 _FIRST_OVERLAPPING = 90
 _WAIT_FOR_EARLIER = "\n\tgriddepcontrol.wait;"
+_LET_LATER_START = "\n\tgriddepcontrol.launch_dependents;"
+_SET_UP = "//set_up"
+"""Marks the end of a kernel's setting up; see cl_kernels/nvidia/teams.h."""
+_ENTRY_AND_BODY = re.compile(rf"({_ENTRY.pattern})(.*?)(?=^[^\n]*\.entry |\Z)", re.M | re.S)
+_GLOBAL_ACCESS = re.compile(r"\b(?:ld|ldu|st|cp|atom|red|prefetch)\.\S*global|\bcall\b")
 
 
 def overlaps(ptx: str) -> bool:
     """Whether `for_cuda` makes kernels that may be started before the last one has ended.
 
-    Such a kernel first waits for that end, so only the latency of its launch is hidden.
+    Such a kernel waits for that end before it touches global memory.
     """
     target = _TARGET.search(ptx)
     return target is not None and int(target[1]) >= _FIRST_OVERLAPPING
@@ -44,7 +49,16 @@ def for_cuda(ptx: str) -> str:
     if unknown := [n for n in map(int, _REGISTER.findall(ptx)) if n >= len(_REGISTERS)]:
         raise _refusal(f"reads %envreg{unknown[0]}, whose meaning is not known")
     ptx = _REGISTER.sub(lambda found: _REGISTERS[int(found[1])], ptx)
-    return _ENTRY.sub(lambda found: found[0] + _WAIT_FOR_EARLIER, ptx) if overlaps(ptx) else ptx
+    return _ENTRY_AND_BODY.sub(_waiting, ptx) if overlaps(ptx) else ptx
+
+
+def _waiting(kernel: re.Match[str]) -> str:
+    """With the wait at its mark, unless it has none or the compiler moved an access before it."""
+    entry, body = kernel.groups()
+    before, *after = body.split(_SET_UP)
+    if len(after) != 1 or _GLOBAL_ACCESS.search(before):
+        return f"{entry}{_WAIT_FOR_EARLIER}{body}"
+    return f"{entry}{before}{_WAIT_FOR_EARLIER}{_LET_LATER_START}{after[0]}"
 
 
 def _refusal(cause: str) -> DeviceError:
