@@ -8,6 +8,8 @@
 #define STAGE_DEPTH (STAGE_BYTES / ELEMENT_BYTES)
 #define STEPS (PACK_DEPTH / STAGE_DEPTH / PARTS)
 #define RIGHT_PIECES (BN * PIECES * 2 / TILES_PER_LOAD)
+#define LEFT_PIECES (BM * PIECES)
+#define STAGE_PIECES (LEFT_PIECES + RIGHT_PIECES)
 #define SWIZZLED(row, piece) ((row) * PIECES + ((piece) ^ (row) / (8 / PIECES) % PIECES))
 
 // Tensor cores round their sums towards zero, so the error grows with every step. Only the split

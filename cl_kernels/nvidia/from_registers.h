@@ -79,19 +79,23 @@ INLINE void start_steps(Running* running) {
   running->steps = running->reading = 0;
 }
 
-// One of the `parts` of 32 bytes that a step has; both are compile-time. `rows` has for each tile
-// the address of this lane's first 16 bytes, as `load_fragment` wants them.
+#ifndef PLANAR
+// `rows` has for each tile the address of this lane's first 16 bytes, as `load_fragment` wants
+// them.
+INLINE void load_part(uint4* left, const uint* rows, const int part) {
+  UNROLL
+  for (int i = 0; i < M_TILES; ++i) left[i] = load_fragment(rows[i] ^ 32 * part);
+}
+#endif
+
+// One of the `parts` of 32 bytes that a step has; both are compile-time. `rows` is for `load_part`.
 INLINE void multiply_part(Running* running, const uint* rows, const Ring weights, const int part,
                           const int parts) {
   // Fragments are loaded a part ahead, into registers that no multiply may still be reading.
   const bool overlaps = parts > 2;
   UNROLL
-  for (int next = 0; next < PIECES / 2; ++next) {
-    UNROLL
-    for (int i = 0; i < M_TILES; ++i)
-      if (next < parts && max(next - 1, 0) == part)
-        running->left[next][i] = load_fragment(rows[i] ^ 32 * next);
-  }
+  for (int next = 0; next < PIECES / 2; ++next)
+    if (next < parts && max(next - 1, 0) == part) load_part(running->left[next], rows, next);
   start_part(running->sums.products, running->left[part],
              describe_operand(stage_of(weights)) + 2 * part);
   if (overlaps) WAIT_FOR_MULTIPLIES(1);

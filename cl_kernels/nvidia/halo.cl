@@ -194,7 +194,7 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS, const uint patch_taps, const uint pa
   reset_ring(patches, PATCH_COPIERS);
   reset_turns(SHARED_ADDRESS(turns));
   if (id < PIECES) store_piece(zeros + 16 * id, 0);
-  barrier(CLK_LOCAL_MEM_FENCE);
+  finish_setting_up(sizeof(stages));
 
   if (id < FIRST_COPIER) {
     take_registers();

@@ -24,6 +24,7 @@ typedef struct {
 #endif
 } Sums;
 
+#ifndef PLANAR
 // A lane's `v`-th vector of channels, which starts at `channel`, in its `r`-th row.
 INLINE sumV own_vector(const Conv* conv, const Sums* sums, const int r, const int v,
                        const int channel) {
@@ -61,3 +62,4 @@ INLINE void store_sums(const Conv* conv, const Matrices* matrices, const Sums* s
     }
   }
 }
+#endif

@@ -13,13 +13,16 @@ INLINE void copy_async(const uint to, global const void* from, const bool exists
       "l"(from), "r"((uint)exists));
 }
 
-// The same for 4 bytes, through the first-level cache.
-INLINE void copy_word_async(const uint to, global const void* from, const bool exists) {
-  __asm__ volatile(
-      "{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], 4, p; }" ::"r"(
-          to),
-      "l"(from), "r"((uint)exists));
-}
+// The same for 4 or 8 bytes, through the first-level cache.
+#define DEFINE_COPY(name, bytes)                                                \
+  INLINE void name(const uint to, global const void* from, const bool exists) { \
+    __asm__ volatile(                                                           \
+        "{ .reg .pred p; setp.eq.u32 p, %2, 0;"                                 \
+        " cp.async.ca.shared.global [%0], [%1], " #bytes ", p; }" ::"r"(to),    \
+        "l"(from), "r"((uint)exists));                                          \
+  }
+DEFINE_COPY(copy_word_async, 4)
+DEFINE_COPY(copy_pair_async, 8)
 
 INLINE void store_piece(const uint to, const uint4 words) {
   __asm__ volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(words.x), "r"(words.y),

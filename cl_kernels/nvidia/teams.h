@@ -13,6 +13,7 @@
 #define TEAM (BM / WARP_M * 32)
 #define FIRST_COPIER (TEAMS * TEAM)
 #define THREADS (FIRST_COPIER + WARPGROUP)
+#define HALF_OF_SHARED_BYTES (114 * 1024)
 
 // `count` stages of `bytes` each in shared memory, and a place among them. The phase flips with
 // each lap.
@@ -61,6 +62,14 @@ INLINE void reset_turns(const uint turns) {
   if (get_local_id(0) < TEAMS) reset_signal(turns + 8 * get_local_id(0), TEAM / 32);
 }
 
+// Ends the setting up of `bytes` of shared memory. Through CUDA the host makes the mark the place
+// where a kernel waits for the one before it, and lets the next one start to set up. Work-groups
+// that could share a compute unit would then crowd onto the first that are free.
+INLINE void finish_setting_up(const size_t bytes) {
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (bytes > HALF_OF_SHARED_BYTES) __asm__ volatile("//set_up" ::: "memory");
+}
+
 INLINE Member own_member(const uint turns) {
   // The same in all lanes, as the compiler then knows, and so keeps the rings in uniform registers.
   const uint id = of_lane(get_local_id(0), 0), team = id / TEAM;
@@ -92,9 +101,11 @@ INLINE void prefetch_biases(const Conv* conv, const Block block) {
                 min(first + (uint)get_local_id(0) % 32 * (BN / 32), DST_CHANNELS - 1u));
 }
 
+#ifndef PLANAR
 INLINE void store_block(const Conv* conv, const Matrices* matrices, const Sums* sums,
                         const Block block, const Member* member) {
   const uint lane = get_local_id(0) % 32;
   store_sums(conv, matrices, sums, block.slice, block.first_row + first_row_of(member) + lane / 4,
              block.panel * BN + lane % 4 * VEC);
 }
+#endif

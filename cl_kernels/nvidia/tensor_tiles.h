@@ -12,9 +12,6 @@
 
 #include "nvidia/blocks.h"
 
-#define LEFT_PIECES (BM * PIECES)
-#define STAGE_PIECES (LEFT_PIECES + RIGHT_PIECES)
-
 // The left operand is copied by `copiers` work-items, which each keep to one piece of their rows.
 // Finding a window takes two divisions, so the PIECES lanes that have the same rows share them out.
 INLINE void find_rows(const Conv* conv, const Matrices* matrices, const Block block, const uint id,

@@ -3,9 +3,9 @@
 #ifndef PRODUCTS
 #define PRODUCTS GROUPS  // of whole matrices, in one launch
 #endif
-#define SPLITS (FORMAT == SPLIT_FRAGMENTS)
 #include "nvidia/teams.h"
-#if SPLITS
+#if FORMAT == SPLIT_FRAGMENTS || defined(PLANAR)
+#define FROM_REGISTERS
 #include "nvidia/from_registers.h"
 #else
 #define give_registers()
@@ -28,22 +28,30 @@ INLINE void copy_block(const Conv* conv, const Matrices* matrices, global const 
   }
 }
 
-#if SPLITS
-INLINE Sums multiply_block(const Member* member, Ring* ring) {
+#ifdef FROM_REGISTERS
+#ifndef PLANAR
+#define STEP_PARTS (PIECES / 2)
+// Where the addresses of `load_part` are in a stage.
+#define OWN_PLACES M_TILES
+INLINE uint own_place(const Member* member, const int tile) {
   const uint lane = get_local_id(0) % 32;
-  const uint own = 16 * SWIZZLED(first_row_of(member) + lane % 16, lane / 16);
+  return 16 * SWIZZLED(first_row_of(member) + lane % 16, lane / 16) + tile * 64 * STAGE_BYTES;
+}
+#endif
+
+INLINE Sums multiply_block(const Member* member, Ring* ring) {
   Running running;
   start_steps(&running);
   ROLLED
   for (int step = 0; step < STEPS; ++step, advance(ring)) {
-    uint rows[M_TILES];
+    uint rows[OWN_PLACES];
     UNROLL
-    for (int i = 0; i < M_TILES; ++i) rows[i] = stage_of(*ring) + own + i * 64 * STAGE_BYTES;
+    for (int i = 0; i < OWN_PLACES; ++i) rows[i] = stage_of(*ring) + own_place(member, i);
     Ring weights = *ring;
     weights.start += 16 * LEFT_PIECES;
     wait_until_filled(*ring);
-    multiply_part(&running, rows, weights, 0, PIECES / 2);
-    finish_step(&running, rows, weights, PIECES / 2);
+    multiply_part(&running, rows, weights, 0, STEP_PARTS);
+    finish_step(&running, rows, weights, STEP_PARTS);
   }
   end_turn(member);
   finish_steps(&running);
@@ -80,7 +88,7 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   const uint id = get_local_id(0), blocks = PRODUCTS * PARTS * CEIL_DIV(matrices.rows, BM) * PANELS;
   reset_ring(ring, WARPGROUP + 1);  // each copier, and the bulk copy
   reset_turns(SHARED_ADDRESS(turns));
-  barrier(CLK_LOCAL_MEM_FENCE);
+  finish_setting_up(sizeof(stages));
 
   if (id < FIRST_COPIER) {
     take_registers();

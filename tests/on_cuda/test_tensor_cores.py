@@ -68,6 +68,7 @@ def test_volumes_hold_the_contract(device, layout, dtype):
         ("src=2x3x20x21 filters=32x3x3 pad=1,1,1,1", "patches"),
         ("src=2x67x7x6 filters=30x3x3 pad=1,1,1,1", r"staged.*64x32.*k4"),
         ("src=2x67x7x6 filters=70x3x3 pad=1,1,1,1", r"splitwg_128x96"),
+        ("src=2x67x7x6 filters=70x1x1", r"planar.*128x96"),
     ],
 )
 def test_infinities_stay_local_in_the_split_format(device, text, only):
@@ -81,3 +82,29 @@ def test_infinities_stay_local_in_the_split_format(device, text, only):
 def test_winograds_gradient_holds_the_contract_in_the_split_format(device, kind):
     p = problem("src=24x72x27x30 filters=68x3x3 pad=1,1,1,1", "nhwc").weight_gradient()
     check(device, p, *hard_data(p, kind, 0), only="^winograd.*64x64", every_tile=True)
+
+
+PLANES = {
+    "many blocks": "src=37x200x28x30 filters=136x1x1 act=relu residual",
+    "fours": "src=5x72x14x14 filters=250x1x1",
+    "pairs of one part": "src=3x9x5x6 filters=20x1x1",
+    "groups": "src=3x80x8x9 filters=180x1x1 groups=2",
+    "volume": "src=2x24x3x4x10 filters=33x1x1x1",
+    "transposed": "src=3x48x10x12 filters=24x2x2 stride=2x2 transposed",
+    "input gradient": "src=2x48x6x10 filters=330x1x1 input_gradient",
+}
+
+
+@pytest.mark.parametrize("kind", ["split", "tf32", "f16", "bf16"])
+@pytest.mark.parametrize("case", PLANES)
+def test_planes_that_are_read_where_they_lie_hold_the_contract(device, case, kind):
+    dtype, flag = TYPES[kind]
+    p = problem(PLANES[case] + flag, "ncdhw" if case == "volume" else "nchw", dtype)
+    check(device, p, only="planar_nvidia", every_tile=case != "transposed" and kind != "bf16")
+
+
+@pytest.mark.parametrize("shape", ["src=9x300x7x7", "src=3x40x15x12 stride=2x3"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_planes_of_floats_may_be_odd_or_strided(device, shape, kind):
+    p = problem(f"{shape} filters=72x1x1")
+    check(device, p, *hard_data(p, kind, 0), only="planar_nvidia", every_tile=True)

@@ -73,6 +73,7 @@ class Strips(DirectVariant):
             "direct_strips_gpu",
             loaded=loads * size,
             converted=loads * lanes * (p.data_type.size < 4),
+            byte_pairs=loads * (lanes == 2 and p.data_type.is_quantized),
             load_lines=loads * lines,
             off_sector=loads * size * bool(pixel % costs.SECTOR_BYTES),
             far_off_line=loads * size * stream * bool(pixel % costs.LINE_BYTES),
@@ -90,7 +91,7 @@ class Strips(DirectVariant):
             **{
                 f"fma_{shape}": own * chain,
                 f"load_{shape}": loads,
-                f"requantized_{shape}": stores * p.data_type.is_quantized,
+                f"requantized_{lanes}": stores * p.data_type.is_quantized,
             },
         )
         return Demand(work + costs.streaming("direct_strips_gpu", p, facts), self.panels(p).size)

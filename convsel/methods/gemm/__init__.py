@@ -5,6 +5,7 @@ from convsel.methods.gemm.cpu_dots import dot_variants
 from convsel.methods.gemm.gpu import LoweredGemm
 from convsel.methods.gemm.in_numpy import NumpyGemm
 from convsel.methods.gemm.planar import planar_variants
+from convsel.methods.gemm.tensor_planar import tensor_planar_variants
 from convsel.methods.gradient.methods import GEMM_GRADIENT
 from convsel.methods.method import Method
 from convsel.methods.multiply.cpu import (
@@ -30,9 +31,10 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
             *planar_variants(p, facts),
             *dot_variants(p, facts),
         ]
+    planar = tensor_planar_variants(p, facts)
     if is_pointwise(p):
-        return implicit_variants(p, facts, pointwise=True)
-    return [LoweredGemm(tile) for tile in portable_tiles(p, facts)]
+        return [*implicit_variants(p, facts, pointwise=True), *planar]
+    return [*map(LoweredGemm, portable_tiles(p, facts)), *planar]
 
 
 METHOD = Method(ConvolutionMethod.GEMM, _variants, weight_gradient=GEMM_GRADIENT)
