@@ -178,7 +178,9 @@ class Schedule:
         filter_bytes = self.packed_bytes
         streamed = count * filter_bytes / facts.compute_units
         mixed = count * costs.per_unit(self._mix_tiles(pairs), facts) * p.group_in_channels
-        spilled = costs.core_misses(2 * self.plane_bytes) if self.cpu else float(not self.local)
+        # Most cores without AVX-512 have at most half as large a cache of their own.
+        tight = 2 if self.cpu and facts.vector_width < 16 else 1
+        spilled = costs.core_misses(2 * tight * self.plane_bytes) if self.cpu else 1 - self.local
         return (
             costs.family(
                 name,
@@ -204,7 +206,7 @@ class Schedule:
                 scattered=both * mixes,
                 summed=inverse * p.group_in_channels * (self.launches == 2),
                 mixed=mixed * self.mix_pairs * self.mix_filters * mixes,
-                filters=streamed * costs.core_misses(filter_bytes / facts.compute_units),
+                filters=streamed * costs.core_misses(tight * filter_bytes / facts.compute_units),
                 far_filters=streamed * costs.shared_misses(filter_bytes),
             )
             + costs.streaming(name, p, facts)
