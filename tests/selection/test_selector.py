@@ -237,3 +237,15 @@ def test_rows_that_meet_in_a_few_sets_of_the_cache_cost_more_than_longer_ones(va
         return convsel.explain(p, target="cpu", variant=variant).candidates[0].seconds
 
     assert seconds(1024) > seconds(1040)
+
+
+def test_a_core_without_avx512_gets_a_plane_that_fits_a_smaller_cache():
+    p = convsel.ConvProblem.parse("src=1x1x512x512 filters=15x15x15 pad=7,7,7,7")
+    wide = target_facts("cpu")
+
+    def spilled(facts):
+        job = select(p, facts, Constraints(variant="fft_192x192_cpu")).jobs[0]
+        counts = dict(job.demand.costs[:1])["fft_cpu"]
+        return counts["spilled"] / counts["butterfly"]
+
+    assert spilled(replace(wide, vector_width=8, vector_registers=16)) > 0.5 > spilled(wide)
