@@ -1,21 +1,22 @@
 // Walks over the output in tiles of `rows` by `columns` pixels by one of `parts` sets of channels.
-// A CPU's work-item gets a long stretch of tiles, and a GPU's gets one.
+// A CPU's work-item claims long stretches of tiles, and a GPU's gets one.
 
+#include "common/claims.h"
 #include "common/conv.h"
 
 typedef struct {
   int n, y, x, part, left;
 } Cursor;
 
-INLINE Cursor first_tile(const Conv* conv, const int rows, const int columns, const uint parts) {
+INLINE int tile_count(const Conv* conv, const int rows, const int columns, const uint parts) {
+  return output_planes(conv) * CEIL_DIV(conv->layer.out_height, rows) *
+         CEIL_DIV(conv->layer.out_width, columns) * parts;
+}
+
+INLINE Cursor first_tile(const Conv* conv, const Share own, const int rows, const int columns,
+                         const uint parts) {
   const int down = CEIL_DIV(conv->layer.out_height, rows);
   const int across = CEIL_DIV(conv->layer.out_width, columns);
-  const int tiles = output_planes(conv) * down * across * parts;
-#if CPU
-  const Share own = own_share(tiles, 0);
-#else
-  const Share own = {get_global_id(0), get_global_id(0) + (get_global_id(0) < tiles)};
-#endif
   const Pixel tile = pixel_at(own.begin / parts, down, across);
   const Cursor at = {tile.n, tile.y * rows, tile.x * columns, own.begin % parts,
                      own.end - own.begin};
@@ -34,6 +35,17 @@ INLINE void next_tile(const Conv* conv, Cursor* at, const int rows, const int co
   ++at->n;
 }
 
-#define FOR_EACH_TILE(at, conv, rows, columns, parts)                   \
-  for (Cursor at = first_tile(conv, rows, columns, parts); at.left > 0; \
+#define FOR_TILES_IN(own, at, conv, rows, columns, parts)                    \
+  for (Cursor at = first_tile(conv, own, rows, columns, parts); at.left > 0; \
        next_tile(conv, &at, rows, columns, parts))
+#if CPU
+#define FOR_EACH_TILE(at, conv, rows, columns, parts)                \
+  FOR_EACH_CLAIM(work, tile_count(conv, rows, columns, parts), 1, 1) \
+  FOR_TILES_IN(work.along[0], at, conv, rows, columns, parts)
+#else
+#define FOR_EACH_TILE(at, conv, rows, columns, parts)                                  \
+  const Share own_tile = {                                                             \
+      get_global_id(0),                                                                \
+      get_global_id(0) + (get_global_id(0) < tile_count(conv, rows, columns, parts))}; \
+  FOR_TILES_IN(own_tile, at, conv, rows, columns, parts)
+#endif

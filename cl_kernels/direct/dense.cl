@@ -30,7 +30,7 @@ INLINE void add_tap(const Conv* conv, realV* tile, sumV* totals, int* pending, c
   }
 }
 
-KERNEL void convolve(CONV_PARAMETERS) {
+KERNEL void convolve(CONV_PARAMETERS CLAIM_PARAMETERS) {
   const Conv conv = BIND_CONV;
   FOR_EACH_TILE(at, &conv, 1, MR, GROUPS * PANELS) {
     const int group = at.part / PANELS, first = at.part % PANELS * NR;

@@ -74,7 +74,7 @@ INLINE void prefetch_place(const Conv* conv, const Cursor at) {
 }
 #endif
 
-KERNEL void convolve(CONV_PARAMETERS) {
+KERNEL void convolve(CONV_PARAMETERS CLAIM_PARAMETERS) {
   const Conv conv = BIND_CONV;
   FOR_EACH_TILE(at, &conv, TILE_H, TILE_W, CEIL_DIV(GROUPS, VEC)) {
     const int c = at.part * VEC;

@@ -80,7 +80,7 @@ INLINE void add_channel(realV* tile, sumV* totals, int* pending, const real* pat
   }
 }
 
-KERNEL void convolve(CONV_PARAMETERS) {
+KERNEL void convolve(CONV_PARAMETERS CLAIM_PARAMETERS) {
   const Conv conv = BIND_CONV;
   realV patch[(ROWS * PATCH_W + 1) * PIXEL_VECTORS];
   CLEAR(patch + ROWS * PATCH_W * PIXEL_VECTORS, PIXEL_VECTORS);

@@ -6,6 +6,7 @@
 //
 // packed: [group][panel][channel][kernel plane][kernel column][kernel row][NR].
 
+#include "common/claims.h"
 #include "common/load.h"
 #include "common/store.h"
 
@@ -156,39 +157,41 @@ INLINE void prefetch_band(const Conv* conv, const int group, const int panel, co
   }
 }
 
-KERNEL void convolve(CONV_PARAMETERS) {
+KERNEL void convolve(CONV_PARAMETERS CLAIM_PARAMETERS) {
   const Conv conv = BIND_CONV;
   const int down = CEIL_DIV(layer.out_height, TILE_H), across = CEIL_DIV(layer.out_width, VEC);
   const uint planes = planes_per_output(&conv);
   // Bands of tiles go in the order of memory, but the panels of one group stay together.
-  const Share own = own_share(output_planes(&conv) * GROUPS * down, 0);
-  const int limit = COUT > 1 ? 0
-                             : own.end / down * layer.out_height * layer.out_width +
-                                   own.end % down * TILE_H * layer.out_width;
-  Pixel band = pixel_at(own.begin, planes, down);  // (image and group, plane, band)
-  for (int todo = own.end - own.begin; todo > 0; --todo, step_pixel(&band, 1, planes, down)) {
-    const uint image = (uint)band.n / GROUPS, group = (uint)band.n % GROUPS;
-    const int y = band.x * TILE_H, top = window_top(&conv, y);
-    const int first = clamp(-top, 0, PATCH_H), last = clamp(layer.height - top, first, PATCH_H);
-    const ulong rows = (1ul << last) - (1ul << first);
-    const long lowest =
-        src_index(&conv, image, group * CIN, 0, 0) + (long)(top + first) * layer.width;
-    const long highest = lowest + (last - first - 1L) * layer.width +
-                         (long)CIN * src_channel_step(&conv) - layer.height * layer.width;
-    for (int panel = 0; panel < PANELS; ++panel) {
-      global const real* filters = packed + ((long)group * PANELS + panel) * DEPTH * NR;
-      for (int column = 0; column < across; ++column) {
-        const Pixel at = {image * planes + band.y, y,
-                          max(min(column * VEC, layer.out_width - VEC), 0)};
-        const long left = window_left(&conv, at.x), right = left + (KW - 1L) * DW + SW * VEC;
-        prefetch_band(&conv, group, panel, at, column);
-        sumV sums[TILE];
-        if (lowest + left >= 0 && highest + right <= src_size(&conv) &&
-            (!BORDER || (last - first == PATCH_H && left >= 0 && right - SW < layer.width)))
-          sum_tile(&conv, sums, filters, group, at, rows, true);
-        else
-          sum_tile(&conv, sums, filters, group, at, rows, false);
-        store_tile(&conv, sums, group * COUT + panel * NR, COUT - panel * NR, at, limit);
+  FOR_EACH_CLAIM(work, output_planes(&conv) * GROUPS * down, 1, 1) {
+    const Share own = work.along[0];
+    const int limit = COUT > 1 ? 0
+                               : own.end / down * layer.out_height * layer.out_width +
+                                     own.end % down * TILE_H * layer.out_width;
+    Pixel band = pixel_at(own.begin, planes, down);  // (image and group, plane, band)
+    for (int todo = own.end - own.begin; todo > 0; --todo, step_pixel(&band, 1, planes, down)) {
+      const uint image = (uint)band.n / GROUPS, group = (uint)band.n % GROUPS;
+      const int y = band.x * TILE_H, top = window_top(&conv, y);
+      const int first = clamp(-top, 0, PATCH_H), last = clamp(layer.height - top, first, PATCH_H);
+      const ulong rows = (1ul << last) - (1ul << first);
+      const long lowest =
+          src_index(&conv, image, group * CIN, 0, 0) + (long)(top + first) * layer.width;
+      const long highest = lowest + (last - first - 1L) * layer.width +
+                           (long)CIN * src_channel_step(&conv) - layer.height * layer.width;
+      for (int panel = 0; panel < PANELS; ++panel) {
+        global const real* filters = packed + ((long)group * PANELS + panel) * DEPTH * NR;
+        for (int column = 0; column < across; ++column) {
+          const Pixel at = {image * planes + band.y, y,
+                            max(min(column * VEC, layer.out_width - VEC), 0)};
+          const long left = window_left(&conv, at.x), right = left + (KW - 1L) * DW + SW * VEC;
+          prefetch_band(&conv, group, panel, at, column);
+          sumV sums[TILE];
+          if (lowest + left >= 0 && highest + right <= src_size(&conv) &&
+              (!BORDER || (last - first == PATCH_H && left >= 0 && right - SW < layer.width)))
+            sum_tile(&conv, sums, filters, group, at, rows, true);
+          else
+            sum_tile(&conv, sums, filters, group, at, rows, false);
+          store_tile(&conv, sums, group * COUT + panel * NR, COUT - panel * NR, at, limit);
+        }
       }
     }
   }

@@ -7,6 +7,7 @@
 // patch: [row][column % SW][column / SW], so that a stride leaves loads contiguous.
 // packed: [group][panel][channel][kernel plane][kernel column][kernel row][NR].
 
+#include "common/claims.h"
 #include "common/load.h"
 #include "common/store.h"
 
@@ -144,21 +145,24 @@ INLINE void convolve_block(const Conv* conv, PATCH_SPACE realV* patch, global co
   }
 }
 
-GROUP_KERNEL void convolve(CONV_PARAMETERS) {
+GROUP_KERNEL void convolve(CONV_PARAMETERS CLAIM_PARAMETERS) {
   const Conv conv = BIND_CONV;
   PATCH_SPACE realV patch[PATCH_H * ROW_VECTORS];
   const int down = CEIL_DIV(layer.out_height, BLOCK_H), across = CEIL_DIV(layer.out_width, BLOCK_W);
   // Blocks go in the order of NCHW memory, but the panels of one group stay together.
 #if CPU
-  const Share own = own_share(output_planes(&conv) * GROUPS * down * across * PANELS, 0);
+  FOR_EACH_CLAIM(work, output_planes(&conv) * GROUPS * down * across * PANELS, 1, 1) {
+    const Share own = work.along[0];
 #else
-  const Share own = {group_index(), group_index() + 1};
+  {
+    const Share own = {group_index(), group_index() + 1};
 #endif
-  Pixel at = pixel_at((uint)own.begin / PANELS, down, across);
-  for (uint block = own.begin; CPU ? block < own.end : block == own.begin; ++block) {
-    const uint planes = planes_per_output(&conv), channel = at.n / planes;
-    convolve_block(&conv, patch, packed, channel / GROUPS * planes + at.n % planes,
-                   channel % GROUPS * PANELS + block % PANELS, at.y * BLOCK_H, at.x * BLOCK_W);
-    if (block % PANELS == PANELS - 1) step_pixel(&at, 1, down, across);
+    Pixel at = pixel_at((uint)own.begin / PANELS, down, across);
+    for (uint block = own.begin; CPU ? block < own.end : block == own.begin; ++block) {
+      const uint planes = planes_per_output(&conv), channel = at.n / planes;
+      convolve_block(&conv, patch, packed, channel / GROUPS * planes + at.n % planes,
+                     channel % GROUPS * PANELS + block % PANELS, at.y * BLOCK_H, at.x * BLOCK_W);
+      if (block % PANELS == PANELS - 1) step_pixel(&at, 1, down, across);
+    }
   }
 }

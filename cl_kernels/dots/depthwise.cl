@@ -64,7 +64,7 @@ INLINE void add_patch(const Conv* conv, intV* tile, global const uintV* filter, 
   }
 }
 
-KERNEL void convolve(CONV_PARAMETERS, global const uchar* restrict padding) {
+KERNEL void convolve(CONV_PARAMETERS, global const uchar* restrict padding CLAIM_PARAMETERS) {
   const Conv conv = BIND_CONV;
   FOR_EACH_TILE(at, &conv, TILE_H, TILE_W, CEIL_DIV(GROUPS, VEC)) {
     const int c = at.part * VEC, top = window_top(&conv, at.y), left = window_left(&conv, at.x);

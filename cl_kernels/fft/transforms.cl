@@ -12,6 +12,7 @@
 // planes: one plane for each work-group, unless LOCAL_PLANE. Spectra: see fft/spectra.h.
 // marks: where the inputs in hand are not finite, as in fft/marks.h.
 
+#include "common/claims.h"
 #include "fft/spectra.h"
 
 // The others need its definitions.
@@ -28,16 +29,22 @@
 #define FOR_EACH_PLANE(job, count) const uint job = group_index();
 #else
 #define BIND_PLANE global Complex* plane = planes + get_group_id(0) * PLANE_SIZE
+#if CPU && !PACKING
+#define FOR_EACH_PLANE(job, count)  \
+  FOR_EACH_CLAIM(work, count, 1, 1) \
+  for (uint job = work.along[0].begin; job < work.along[0].end; ++job)
+#else
 #define FOR_EACH_PLANE(job, count)                              \
   const Share all = {0, count};                                 \
   const Share own = part_of(all, group_index(), group_count()); \
   for (uint job = own.begin; job < own.end; ++job)
 #endif
+#endif
 
 #define PLANE_PARAMETERS CONV_PARAMETERS, global const real2* restrict roots, global Complex* planes
 #define PAIR_PARAMETERS                                                             \
   global Complex *restrict spectra, global uint2 *restrict marks, const int step_d, \
-      const int step_h, const int step_w, const int first, const int pairs
+      const int step_h, const int step_w, const int first, const int pairs CLAIM_PARAMETERS
 
 // No hardware foresees a spectrum that lies in short runs. After its last band comes the next's.
 INLINE void prefetch_next_band(global const Complex* spectra, const uint band, const uint k,

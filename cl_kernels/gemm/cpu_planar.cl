@@ -4,9 +4,10 @@
 // end with it. A tile is NR filters by NV vectors, or by one fewer. A work-item lowers the windows
 // of a block of tiles in private memory, and then takes each of its panels over them.
 //
-// The launch's three dimensions share out the vectors, the panels and the groups.
+// The launch's three dimensions share out the tiles, the panels and the groups.
 // staged: [tile][DEPTH][NV]. packed: [group][panel][DEPTH][NR]. The depth runs over (tap, channel).
 
+#include "common/claims.h"
 #include "common/load.h"
 #include "common/store.h"
 
@@ -194,18 +195,25 @@ INLINE void multiply_block(const Conv* conv, const Block* block, const realV* st
   }
 }
 
-KERNEL void multiply(CONV_PARAMETERS) {
+KERNEL void multiply(CONV_PARAMETERS CLAIM_PARAMETERS) {
   const Conv bound = BIND_CONV, *conv = &bound;
   realV staged[STAGED_VECTORS];
-  const Share vectors = own_share(layer.batch * CEIL_DIV(pixels_per_output(conv), VEC), 0);
-  const Share panels = own_share(PANELS, 1), groups = own_share(GROUPS, 2);
-  const int tiles = CEIL_DIV(vectors.end - vectors.begin, NV);
+  // Each work-item gets as many tiles, and the short ones are spread among them.
+  const uint vectors = layer.batch * CEIL_DIV(pixels_per_output(conv), VEC);
+  const uint tiles = min(ROUND_UP(CEIL_DIV(vectors, NV), (uint)get_global_size(0)), vectors);
   Block block;
-  for (block.group = groups.begin; block.group < groups.end; ++block.group) {
-    for (int t = 0; t < tiles;) {
-      for (block.tiles = 0; block.tiles < OWN_TILES && t < tiles; ++t)
-        add_tile(conv, &block, staged, part_of(vectors, t, tiles));
-      multiply_block(conv, &block, staged, packed, panels);
+  int3 held = -1;
+  FOR_EACH_CLAIM(work, tiles, PANELS, GROUPS) {
+    for (block.group = work.along[2].begin; block.group < work.along[2].end; ++block.group) {
+      for (int first = work.along[0].begin; first < work.along[0].end; first += OWN_TILES) {
+        const Share own = {first, min(first + OWN_TILES, work.along[0].end)};
+        if (replaces(&held, block.group, own)) {
+          block.tiles = 0;
+          for (ulong t = own.begin; t < own.end; ++t)
+            add_tile(conv, &block, staged, (Share){t * vectors / tiles, (t + 1) * vectors / tiles});
+        }
+        multiply_block(conv, &block, staged, packed, work.along[1]);
+      }
     }
   }
 }

@@ -7,6 +7,7 @@
 //   inputs [panel][tile][NR], gradients [tile][FILTER_PITCH] and totals [panel][filter][NR],
 // and after all those, what gradient/cpu_totals.h carries.
 
+#include "common/claims.h"
 #include "gradient/cpu_totals.h"
 #include "gradient/winograd_transforms.h"
 #include "multiply/register_tile.h"
@@ -98,28 +99,29 @@ INLINE void store_block(const Conv* conv, const Part part, const Block block,
   }
 }
 
-KERNEL void sum_products(GRADIENT_PARAMETERS, global realV* restrict scratch) {
+KERNEL void sum_products(GRADIENT_PARAMETERS, global realV* restrict scratch CLAIM_PARAMETERS) {
   const Conv conv = BIND_CONV;
   global realV* points = scratch + get_group_id(0) * (long)POINTS * (POINT_PITCH + TOTALS);
   global realV* carried = points + POINTS * POINT_PITCH;
   const int count = output_planes(&conv) * tiles_down(&conv) * tiles_across(&conv);
-  const Share own = own_share(BLOCKS * parts, 0);
-  for (int task = own.begin; task < own.end; ++task) {
-    const Part part = BIND_PART(task / BLOCKS, count);
-    const Block block = block_at(task % BLOCKS);
-    const int chunks = CEIL_DIV(part.end - part.begin, TILES);
-    for (int chunk = 0; chunk < chunks; ++chunk) {
-      const Share tiles = part_of((Share){part.begin, part.end}, chunk, chunks);
-      transform_tiles(&conv, block, tiles.begin, tiles.end - tiles.begin, points);
-      ROLLED
-      for (int p = 0; p < POINTS; ++p) {
-        global realV* point = points + p * POINT_PITCH;
-        if (chunk) CARRY_TOTALS(carried + p * TOTALS, point + FIRST_TOTAL, TOTALS, chunk)
-        multiply_point(block, point, tiles.end - tiles.begin, chunk == 0);
-        if (chunk + 1 == chunks)
-          GATHER_TOTALS(carried + p * TOTALS, point + FIRST_TOTAL, TOTALS, chunks)
+  FOR_EACH_CLAIM(work, BLOCKS * parts, 1, 1) {
+    for (int task = work.along[0].begin; task < work.along[0].end; ++task) {
+      const Part part = BIND_PART(task / BLOCKS, count);
+      const Block block = block_at(task % BLOCKS);
+      const int chunks = CEIL_DIV(part.end - part.begin, TILES);
+      for (int chunk = 0; chunk < chunks; ++chunk) {
+        const Share tiles = part_of((Share){part.begin, part.end}, chunk, chunks);
+        transform_tiles(&conv, block, tiles.begin, tiles.end - tiles.begin, points);
+        ROLLED
+        for (int p = 0; p < POINTS; ++p) {
+          global realV* point = points + p * POINT_PITCH;
+          if (chunk) CARRY_TOTALS(carried + p * TOTALS, point + FIRST_TOTAL, TOTALS, chunk)
+          multiply_point(block, point, tiles.end - tiles.begin, chunk == 0);
+          if (chunk + 1 == chunks)
+            GATHER_TOTALS(carried + p * TOTALS, point + FIRST_TOTAL, TOTALS, chunks)
+        }
       }
+      store_block(&conv, part, block, points);
     }
-    store_block(&conv, part, block, points);
   }
 }

@@ -10,6 +10,7 @@
 //   multiply_tile(conv, operand, tile, row in the block, k0, depth, right, ahead)
 // If a step is not one product, it also defines the STEPS of a sum, PANEL_ROWS and `tileV`.
 
+#include "common/claims.h"
 #include "common/store.h"
 #include "multiply/register_tile.h"
 
@@ -96,12 +97,15 @@ INLINE void store_planes(const Conv* conv, const Block block, const int panel, c
 }
 
 INLINE void multiply_block(const Conv* conv, global const realV* panels, const Block block,
-                           const Share own, Operand* operand, sumV* all_totals) {
-  begin_block(conv, operand, block.group, block.first_pixel, block.pixels);
+                           const Share own, Operand* operand, sumV* all_totals, int3* held) {
+  const bool fresh =
+      CHUNKS > 1 ||
+      replaces(held, block.group, (Share){block.first_pixel, block.first_pixel + block.pixels});
+  if (fresh) begin_block(conv, operand, block.group, block.first_pixel, block.pixels);
   for (int k0 = 0; k0 < STEPS; k0 += KC) {
     const int depth = STEPS % KC ? min(KC, STEPS - k0) : KC;
     const bool first = CHUNKS == 1 || k0 == 0, last = CHUNKS == 1 || k0 + KC >= STEPS;
-    begin_chunk(conv, operand, k0, depth);
+    if (fresh) begin_chunk(conv, operand, k0, depth);
     for (int panel = own.begin; panel < own.end; ++panel) {
       global const realV* right = panels + ((long)panel * PANEL_ROWS + k0) * NV;
       global const realV* next =
@@ -143,24 +147,28 @@ INLINE void multiply_block(const Conv* conv, global const realV* panels, const B
   }
 }
 
-KERNEL void multiply(CONV_PARAMETERS OPERAND_PARAMETERS) {
+KERNEL void multiply(CONV_PARAMETERS OPERAND_PARAMETERS CLAIM_PARAMETERS) {
   const Conv bound = BIND_CONV, *conv = &bound;
   Operand operand;
   BIND_OPERAND(operand);
   sumV totals[(LONG_SUMS ? 2 : 1) * TOTALS];
   const int pixels = output_pixels(conv);
-  const Share tiles = own_share(CEIL_DIV(pixels, MR), 0);
-  const Share panels = own_share(PANELS, 1), groups = own_share(GROUPS, 2);
-  const int row_blocks = CEIL_DIV(tiles.end - tiles.begin, BLOCK_TILES);
-  const int panel_blocks = CEIL_DIV(panels.end - panels.begin, BLOCK_PANELS);
-  for (int group = groups.begin; group < groups.end; ++group) {
-    global const realV* own = (global const realV*)packed + (long)group * PANELS * PANEL_ROWS * NV;
-    for (int j = 0; j < panel_blocks; ++j) {
-      const Share columns = part_of(panels, j, panel_blocks);
-      for (int i = 0; i < row_blocks; ++i) {
-        const Share rows = part_of(tiles, i, row_blocks);
-        const Block block = {group, rows.begin * MR, min(rows.end * MR, pixels) - rows.begin * MR};
-        multiply_block(conv, own, block, columns, &operand, totals);
+  int3 held = -1;
+  FOR_EACH_CLAIM(work, CEIL_DIV(pixels, MR), PANELS, GROUPS) {
+    const Share tiles = work.along[0], panels = work.along[1], groups = work.along[2];
+    const int row_blocks = CEIL_DIV(tiles.end - tiles.begin, BLOCK_TILES);
+    const int panel_blocks = CEIL_DIV(panels.end - panels.begin, BLOCK_PANELS);
+    for (int group = groups.begin; group < groups.end; ++group) {
+      global const realV* own =
+          (global const realV*)packed + (long)group * PANELS * PANEL_ROWS * NV;
+      for (int j = 0; j < panel_blocks; ++j) {
+        const Share columns = part_of(panels, j, panel_blocks);
+        for (int i = 0; i < row_blocks; ++i) {
+          const Share rows = part_of(tiles, i, row_blocks);
+          const Block block = {group, rows.begin * MR,
+                               min(rows.end * MR, pixels) - rows.begin * MR};
+          multiply_block(conv, own, block, columns, &operand, totals, &held);
+        }
       }
     }
   }

@@ -7,6 +7,7 @@
 // [point][tile][INPUT_PITCH] and then the products as [point][panel][tile][NV]. After those
 // come the `Marks` of each tile, and where it has any, [tile][up, down][channel] of its channels'.
 
+#include "common/claims.h"
 #include "multiply/register_tile.h"
 #include "winograd/transforms.h"
 
@@ -167,38 +168,41 @@ SELDOM void mark_block(const Conv conv, const Block block, const Share panels) {
 }
 
 KERNEL void convolve(CONV_PARAMETERS, global realV* restrict scratch, const int slot,
-                     const int block_tiles, const int block_panels) {
+                     const int block_tiles, const int block_panels CLAIM_PARAMETERS) {
   const Conv conv = BIND_CONV;
   const int down = tiles_down(&conv), across = tiles_across(&conv);
   const int tiles = output_planes(&conv) * down * across;
-  const Share rows = own_share(CEIL_DIV(tiles, MR), 0);
-  const Share panels = own_share(PANELS, 1), groups = own_share(GROUPS, 2);
-  const int row_blocks = CEIL_DIV(rows.end - rows.begin, block_tiles);
-  const int panel_blocks = CEIL_DIV(panels.end - panels.begin, block_panels);
 
   Block block;
   block.input_step = block_tiles * MR * INPUT_PITCH | 1;
   block.product_step = block_tiles * MR * block_panels * NV | 1;
-  block.inputs = scratch + slot * own_slot();
+  block.inputs = scratch + (long)slot * own_slot();
   block.products = block.inputs + POINTS * block.input_step;
   block.marks = (global Marks*)(block.products + POINTS * block.product_step);
   block.channel_marks = (global ulong*)(block.marks + block_tiles * MR);
-  for (block.group = groups.begin; block.group < groups.end; ++block.group) {
-    for (int i = 0; i < row_blocks; ++i) {
-      const Share own = part_of(rows, i, row_blocks);
-      block.rows = (own.end - own.begin) * MR;
-      block.tiles = min(block.rows, tiles - own.begin * MR);
-      block.first = pixel_at(own.begin * MR, down, across);
-      const bool marked = transform_inputs(&conv, &block);
-      for (int j = 0; j < panel_blocks; ++j) {
-        const Share columns = part_of(panels, j, panel_blocks);
-        for (int point = 0; point < POINTS; ++point) {
-          const long panel = ((long)block.group * POINTS + point) * PANELS + columns.begin;
-          multiply_point(&block, point, (global const realV*)packed + panel * STACKED * NV,
-                         columns.end - columns.begin);
+  int3 held = -1;
+  bool marked = false;
+  FOR_EACH_CLAIM(work, CEIL_DIV(tiles, MR), PANELS, GROUPS) {
+    const Share rows = work.along[0], panels = work.along[1], groups = work.along[2];
+    const int row_blocks = CEIL_DIV(rows.end - rows.begin, block_tiles);
+    const int panel_blocks = CEIL_DIV(panels.end - panels.begin, block_panels);
+    for (block.group = groups.begin; block.group < groups.end; ++block.group) {
+      for (int i = 0; i < row_blocks; ++i) {
+        const Share own = part_of(rows, i, row_blocks);
+        block.rows = (own.end - own.begin) * MR;
+        block.tiles = min(block.rows, tiles - own.begin * MR);
+        block.first = pixel_at(own.begin * MR, down, across);
+        if (replaces(&held, block.group, own)) marked = transform_inputs(&conv, &block);
+        for (int j = 0; j < panel_blocks; ++j) {
+          const Share columns = part_of(panels, j, panel_blocks);
+          for (int point = 0; point < POINTS; ++point) {
+            const long panel = ((long)block.group * POINTS + point) * PANELS + columns.begin;
+            multiply_point(&block, point, (global const realV*)packed + panel * STACKED * NV,
+                           columns.end - columns.begin);
+          }
+          transform_outputs(&conv, &block, columns);
+          if (marked) mark_block(conv, block, columns);
         }
-        transform_outputs(&conv, &block, columns);
-        if (marked) mark_block(conv, block, columns);
       }
     }
   }

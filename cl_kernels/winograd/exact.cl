@@ -8,6 +8,7 @@
 // [chunk][point][tile][KC], one panel's products as [point][tile][NV], its sums as
 // [tile][NV][output], and the sums of x0 x1 as [chunk][point][tile].
 
+#include "common/claims.h"
 #include "multiply/register_tile.h"
 #include "winograd/exact_transforms.h"
 #define LEFT_SPACE global
@@ -105,34 +106,36 @@ INLINE void transform_outputs(const Conv* conv, const Block* block, const int pa
 }
 
 KERNEL void convolve(CONV_PARAMETERS, global uintV* restrict scratch, const int slot,
-                     const int block_tiles) {
+                     const int block_tiles CLAIM_PARAMETERS) {
   const Conv conv = BIND_CONV;
   const int down = tiles_down(&conv), across = tiles_across(&conv);
   const int tiles = output_planes(&conv) * down * across, most = block_tiles * MR;
-  const Share rows = own_share(CEIL_DIV(tiles, MR), 0);
-  const Share panels = own_share(PANELS, 1), groups = own_share(GROUPS, 2);
-  const int blocks = CEIL_DIV(rows.end - rows.begin, block_tiles);
 
   Block block;
   block.input_step = most * (KC / VEC) + 2;  // a line more, to spread the points over cache sets
   block.product_step = most * NV + 2;
-  block.inputs = scratch + slot * own_slot();
+  block.inputs = scratch + (long)slot * own_slot();
   block.products = block.inputs + CHUNKS * POINTS * block.input_step;
   block.sums = (global intV*)(block.products + POINTS * block.product_step);
   block.own_products = (global uint*)(block.sums + most * NV * OUTPUTS);
-  for (block.group = groups.begin; block.group < groups.end; ++block.group) {
-    for (int i = 0; i < blocks; ++i) {
-      const Share own = part_of(rows, i, blocks);
-      block.rows = (own.end - own.begin) * MR;
-      block.tiles = min(block.rows, tiles - own.begin * MR);
-      block.first = pixel_at(own.begin * MR, down, across);
-      transform_inputs(&conv, &block);
-      for (long panel = panels.begin; panel < panels.end; ++panel) {
-        ROLLED
-        for (int chunk = 0; chunk < CHUNKS; ++chunk) {
-          const long piece = (((long)block.group * PANELS + panel) * CHUNKS + chunk) * POINTS;
-          multiply_chunk(&block, chunk, (global const uintV*)packed + piece * PIECE);
-          transform_outputs(&conv, &block, panel, chunk);
+  int3 held = -1;
+  FOR_EACH_CLAIM(work, CEIL_DIV(tiles, MR), PANELS, GROUPS) {
+    const Share rows = work.along[0], panels = work.along[1], groups = work.along[2];
+    const int blocks = CEIL_DIV(rows.end - rows.begin, block_tiles);
+    for (block.group = groups.begin; block.group < groups.end; ++block.group) {
+      for (int i = 0; i < blocks; ++i) {
+        const Share own = part_of(rows, i, blocks);
+        block.rows = (own.end - own.begin) * MR;
+        block.tiles = min(block.rows, tiles - own.begin * MR);
+        block.first = pixel_at(own.begin * MR, down, across);
+        if (replaces(&held, block.group, own)) transform_inputs(&conv, &block);
+        for (long panel = panels.begin; panel < panels.end; ++panel) {
+          ROLLED
+          for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+            const long piece = (((long)block.group * PANELS + panel) * CHUNKS + chunk) * POINTS;
+            multiply_chunk(&block, chunk, (global const uintV*)packed + piece * PIECE);
+            transform_outputs(&conv, &block, panel, chunk);
+          }
         }
       }
     }

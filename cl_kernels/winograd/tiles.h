@@ -56,9 +56,3 @@ INLINE void store_tile_row(const Conv* conv, const Pixel origin, const int i, co
     if (j < columns) store_channels(conv, index + j * DW * DST_X_STEP, values[j], COUT - c, COUT);
 #endif
 }
-
-// Which slot of the scratch a CPU's work-item has.
-INLINE size_t own_slot(void) {
-  return (get_global_id(2) * get_global_size(1) + get_global_id(1)) * get_global_size(0) +
-         get_group_id(0);
-}

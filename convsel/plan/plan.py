@@ -26,11 +26,13 @@ class Role(StrEnum):
     """Written from the parameters by the `prepare` launches, and kept."""
     CONSTANT = "constant"
     """A table that comes with the plan."""
+    COUNTERS = "counters"
+    """Come with the plan, and each launch leaves them fit for the next."""
     SCRATCH = "scratch"
     """Holds nothing between runs, so plans share it."""
 
 
-KEPT = (Role.PARAMETER, Role.PREPARED, Role.CONSTANT)
+KEPT = (Role.PARAMETER, Role.PREPARED, Role.CONSTANT, Role.COUNTERS)
 
 
 @dataclass(frozen=True)

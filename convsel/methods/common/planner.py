@@ -1,5 +1,6 @@
 """`Planner`: writing the plan of kernels that start with cl_kernels/common/conv.h."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convsel.methods.common.arguments import layer_arguments, problem_defines
+from convsel.methods.common.cuts import FINE, Cut
 from convsel.methods.common.output_stage import OutputStage
 from convsel.plan.plan import Argument, Buffer, Defines, Launch, Plan, Program, Role, View
 from convsel.plan.sizes import ceil_div
@@ -34,6 +36,8 @@ PACKING_DEFINES: dict[str, int | str] = {
 _WIDE_CHANNELS, _LONG_DEPTH = 64, 32768
 """As in cl_kernels/common/conv.h and sums.h."""
 _TENSORS = ("src", "dst", "weights", "packed", "bias")
+_TALLY_BYTES = 128
+"""A `Tally` of cl_kernels/common/claims.h."""
 _GROUP_SIZES = (128, 64, 32, 16, 8, 4, 2, 1)
 
 
@@ -120,6 +124,24 @@ class Planner:
         """A launch whose work-groups share out the work, however many they are."""
         return Launch(program, kernel, self._arguments(program, arguments), grid, size, shares=True)
 
+    def claiming(
+        self,
+        program: Program,
+        kernel: str,
+        grid: tuple[int, ...],
+        cut: Cut,
+        /,
+        **arguments: Argument,
+    ) -> Launch:
+        """`sharing` on a CPU, where a work-item that is done helps the others."""
+        items = math.prod(grid)
+        size = items * _TALLY_BYTES
+        claims = Buffer(f"claims_of_{items}", size, Role.COUNTERS, bytes(size))
+        if claims not in self.buffers:
+            self.buffers.append(claims)
+        arguments |= {"claims": View(claims.name), "cut_axis": cut.axis, "cut_pieces": cut.pieces}
+        return self.sharing(program, kernel, grid, **arguments)
+
     def each(self, program: Program, kernel: str, items: int, /, **arguments: Argument) -> Launch:
         """A launch with at least one work-item for each of `items` things."""
         size = next(size for size in _GROUP_SIZES if size <= self.facts.max_group_size)
@@ -131,6 +153,14 @@ class Planner:
         if self.facts.kind != "cpu":
             return self.each(program, kernel, items, **arguments)
         return self.sharing(program, kernel, (min(items, self.facts.compute_units),), **arguments)
+
+    def tiled(self, program: Program, kernel: str, items: int, /, **arguments: Argument) -> Launch:
+        """`spread` for a kernel that claims its stretches."""
+        if self.facts.kind != "cpu":
+            return self.each(program, kernel, items, **arguments)
+        return self.claiming(
+            program, kernel, (min(items, self.facts.compute_units),), FINE, **arguments
+        )
 
     def plan(self) -> Plan:
         """All that was added. There is no input or output yet when the weights are prepared."""

@@ -76,7 +76,7 @@ class Dense(DirectVariant):
         planner = self.panels(p).planner(p, facts)
         defines = {"CPU": int(self.cpu), "RUN": 1 << (self.tile.rows - 1).bit_length()}
         program = planner.program("direct/dense.cl", self.tile.defines | defines)
-        planner.run.append(planner.spread(program, "convolve", self._tiles(p)[0]))
+        planner.run.append(planner.tiled(program, "convolve", self._tiles(p)[0]))
         return planner.plan()
 
     def _tiles(self, p: ConvProblem) -> tuple[int, int]:

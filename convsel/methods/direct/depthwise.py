@@ -77,7 +77,7 @@ class Depthwise(PatchVariant):
         """One launch."""
         planner = self.panels(p).planner(p, facts)
         program = planner.program("direct/depthwise.cl", self.defines)
-        planner.run.append(planner.spread(program, "convolve", self._tiles(p)))
+        planner.run.append(planner.tiled(program, "convolve", self._tiles(p)))
         return planner.plan()
 
     @property

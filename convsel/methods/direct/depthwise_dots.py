@@ -72,7 +72,7 @@ class DotDepthwise(DotVariant):
         program = planner.program("dots/depthwise.cl", self.plain.defines | self.dot.defines)
         offset = np.full(self.plain.lanes, offsets_of(p.src_quantization)[0], p.data_type.dtype)
         padding = planner.constant("padding", offset)
-        planner.run.append(planner.spread(program, "convolve", self._tiles(p), padding=padding))
+        planner.run.append(planner.tiled(program, "convolve", self._tiles(p), padding=padding))
         return planner.plan()
 
     def _tiles(self, p: ConvProblem) -> int:

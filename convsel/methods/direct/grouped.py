@@ -69,7 +69,7 @@ class Grouped(PatchVariant):
         planner = panels.planner(p, facts)
         defines = self.defines | {"BUNDLE": self.bundle(p), "PACK_DEPTH": panels.depth}
         program = planner.program("direct/grouped.cl", defines)
-        planner.run.append(planner.spread(program, "convolve", self._tiles(p)))
+        planner.run.append(planner.tiled(program, "convolve", self._tiles(p)))
         return planner.plan()
 
     def _tiles(self, p: ConvProblem) -> int:

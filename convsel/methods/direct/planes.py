@@ -77,7 +77,7 @@ class Planes(DirectVariant):
         defines = {"CPU": 1, "VEC": self.lanes, "TILE_H": self.rows, "NR": self.filters}
         defines["COLUMNS"] = self._columns(p, facts)
         program = planner.program("direct/planes.cl", defines)
-        planner.run.append(planner.spread(program, "convolve", self._bands(p)))
+        planner.run.append(planner.tiled(program, "convolve", self._bands(p)))
         return planner.plan()
 
     def _columns(self, p: ConvProblem, facts: DeviceFacts) -> int:

@@ -111,7 +111,7 @@ class Rows(DirectVariant):
         }
         program = planner.program("direct/rows.cl", defines)
         if self.cpu:
-            planner.run.append(planner.spread(program, "convolve", blocks))
+            planner.run.append(planner.tiled(program, "convolve", blocks))
         else:
             planner.run.append(planner.groups(program, "convolve", blocks, self.threads))
         return planner.plan()

@@ -3,6 +3,7 @@
 import math
 
 from convsel.methods.common import costs
+from convsel.methods.common.cuts import FINE
 from convsel.methods.common.planner import PACKING_DEFINES, Planner
 from convsel.methods.fft.depth import DepthPasses
 from convsel.methods.fft.planes import Plane
@@ -124,6 +125,8 @@ class Schedule:
             if self.local:
                 return planner.groups(program, kernel, jobs, self.threads, **tables, **more)
             grid = (min(jobs, self.slots),)
+            if self.cpu and program is not packer:
+                return planner.claiming(program, kernel, grid, FINE, **tables, **more)
             return planner.sharing(program, kernel, grid, self.threads, **tables, **more)
 
         packer = planner.program("fft/transforms.cl", PACKING_DEFINES | defines | {"PACKING": 1})
@@ -144,7 +147,7 @@ class Schedule:
                 planner.run += across(inputs, products or inputs, first, pairs)
             elif products:
                 tiles, own = self._mix_tiles(pairs), {"inputs": inputs, "products": products}
-                planner.run.append(planner.spread(mix, "mix_channels", tiles, **own, pairs=pairs))
+                planner.run.append(planner.tiled(mix, "mix_channels", tiles, **own, pairs=pairs))
             jobs, spectra = pairs * self.outputs, products or inputs
             planner.run.append(on_planes(transforms, "inverse", jobs, spectra=spectra, **span))
         return planner.plan()

@@ -39,6 +39,7 @@ class StagedGemm(BlockedMultiply):
     features = EVERY_FEATURE
     method = ConvolutionMethod.GEMM
     kernel, path = "gemm_cpu", "gemm/cpu_staged.cl"
+    stages = True
 
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
         """NHWC copies runs of a window, and NCHW lines of pixels."""

@@ -12,6 +12,7 @@ from convsel.methods.multiply.cpu import (
     CHUNK_DEPTH,
     RegisterTile,
     Split,
+    blocked_cut,
     register_tiles,
     split_work,
 )
@@ -100,7 +101,9 @@ class DotGemm(DotVariant):
             "ROW_SUMS": int(kept_offsets(p, self.dot).any()),
         }
         program = planner.program("dots/multiply.cl", tile.defines | self.dot_defines | defines)
-        planner.run.append(planner.sharing(program, "multiply", self._split(p, facts).grid))
+        split, words = self._split(p, facts), self.panels(p).words
+        cut = blocked_cut(p, tile, split, 4 * words * tile.width, words > self._chunk(p))
+        planner.run.append(planner.claiming(program, "multiply", split.grid, cut))
         return planner.plan()
 
     def _split(self, p: ConvProblem, facts: DeviceFacts) -> Split:

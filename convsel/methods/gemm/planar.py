@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from convsel.methods.common import costs
 from convsel.methods.common.arguments import chunk_length
+from convsel.methods.common.cuts import Cut, finest
 from convsel.methods.common.planner import has_wide_channels
 from convsel.methods.multiply.cpu import RegisterTile, factorings
 from convsel.methods.multiply.panels import Panels, PanelVariant
@@ -90,8 +91,15 @@ class PlanarGemm(PanelVariant):
         else:
             defines["BLOCK_TILES"] = self._block_tiles(p)
             program = planner.program("gemm/cpu_planar.cl", defines)
-        planner.run.append(planner.sharing(program, "multiply", self._grid(p, facts)))
+        grid = self._grid(p, facts)
+        planner.run.append(planner.claiming(program, "multiply", grid, self._cut(p, grid)))
         return planner.plan()
+
+    def _cut(self, p: ConvProblem, grid: tuple[int, ...]) -> Cut:
+        """Pieces of panels share their windows only if all of those are one block."""
+        vectors, panels, groups = map(ceil_div, self._sizes(p), grid)
+        tiles = ceil_div(vectors, self.tile.vectors)
+        return finest(tiles, panels if tiles <= self._block_tiles(p) else 1, groups)
 
     def _block_tiles(self, p: ConvProblem) -> int:
         staged = p.filter_size * self.tile.width * p.real_bytes

@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from typing import ClassVar, NamedTuple
 
 from convsel.methods.common import costs
+from convsel.methods.common.cuts import Cut, finest
 from convsel.methods.common.planner import Planner, has_wide_channels
 from convsel.methods.multiply.panels import (
     Panels,
@@ -32,6 +33,8 @@ CHUNK_DEPTH = 256
 """A deeper chunk touches the totals less often; 256 is also the most that 8-bit sums allow."""
 
 _FMAS_PER_FETCHED_VECTOR = 8
+_HIDING_ROWS = 32
+"""The rows whose products hide the fetch of their weights from the shared cache."""
 
 
 class RegisterTile(NamedTuple):
@@ -126,10 +129,28 @@ def factorings(units: int) -> list[tuple[int, int, int]]:
     return [(units // g // c, c, g) for g in divisors for c in divisors if units // g % c == 0]
 
 
+def blocked_cut(
+    p: ConvProblem, tile: RegisterTile, split: Split, panel_bytes: int, restages: bool
+) -> Cut:
+    """Each piece of rows reads all the panels, and each piece of panels all the rows.
+
+    `restages` says that the rows are copied a chunk at a time, so the next piece cannot use them.
+    """
+    block_panels, rows = BLOCK_COLUMNS // tile.width, split.tiles * tile.rows
+    refetched = costs.core_misses(min(split.panels, block_panels) * panel_bytes)
+    least = max(_HIDING_ROWS * refetched, 1 if p.channels_last else 2 * tile.lanes)
+    at_hand = rows <= BLOCK_ROWS and not restages
+    return finest(
+        split.tiles // math.ceil(least / tile.rows),
+        split.panels if at_hand else 2 * split.panels // block_panels,
+        split.groups,
+    )
+
+
 class Blocking(NamedTuple):
     """How cl_kernels/multiply/cpu_blocks.h cuts up a problem, whatever its left operand."""
 
-    grid: tuple[int, int, int]
+    split: Split
     defines: dict[str, int | str]
     packed_bytes: int
     steps: int
@@ -166,7 +187,7 @@ def _blocking(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Blockin
         * refetched,
     )
     return Blocking(
-        split.grid,
+        split,
         {"CPU": 1, "KC": chunk, "BLOCK_TILES": block_tiles, "BLOCK_PANELS": block_panels},
         packed_bytes,
         tiles * p.filter_size,
@@ -185,6 +206,8 @@ class BlockedMultiply(PanelVariant):
     kernel: ClassVar[str]
     """The start of its name, and the family of its prices."""
     path: ClassVar[str]
+    stages: ClassVar[bool] = False
+    """Whether it copies the left operand."""
 
     @property
     def name(self) -> str:
@@ -229,5 +252,9 @@ class BlockedMultiply(PanelVariant):
         else:
             program = planner.program(self.path, defines)
         arguments = self.operand_arguments(planner)
-        planner.run.append(planner.sharing(program, "multiply", own.grid, **arguments))
+        panel_bytes = p.filter_size * self.tile.width * p.real_bytes
+        cut = blocked_cut(
+            p, self.tile, own.split, panel_bytes, self.stages and p.filter_size > CHUNK_DEPTH
+        )
+        planner.run.append(planner.claiming(program, "multiply", own.split.grid, cut, **arguments))
         return planner.plan()

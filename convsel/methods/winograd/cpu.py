@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convsel.methods.common import costs
+from convsel.methods.common.cuts import Cut, finest
 from convsel.methods.common.planner import Planner
 from convsel.methods.multiply.cpu import (
     CHUNK_DEPTH,
@@ -58,6 +59,16 @@ class _Blocks(NamedTuple):
     """The vectors after those, which finite data leaves nearly untouched."""
     weights: int
     """The bytes of a work-item's panels."""
+
+
+def fused_cut(split: Split, block_tiles: int, weights: int) -> Cut:
+    """Each block reads a work-item's `weights` bytes, so blocks stay whole unless those are cached.
+
+    Pieces of panels share their transformed inputs only if all of those are one block.
+    """
+    blocks = ceil_div(split.tiles, block_tiles)
+    rows = blocks if weights > CACHED_BLOCK_BYTES else max(blocks, split.tiles // 2)
+    return finest(rows, split.panels if blocks == 1 else 1, split.groups)
 
 
 @dataclass(frozen=True)
@@ -148,9 +159,10 @@ class FusedWinograd(WinogradVariant):
         defines = {"CPU": 1, "KC": even_piece(self.depth(p), chunk)}
         program = planner.program("winograd/cpu.cl", self.defines(p) | tile.defines | defines)
         scratch = planner.scratch("blocks", self.demand(p, facts, budget).workspace_bytes)
+        cut = fused_cut(own.split, own.tiles, own.weights)
         sizes = {"slot": own.slot + own.marks, "block_tiles": own.tiles, "block_panels": own.panels}
         planner.run.append(
-            planner.sharing(program, "convolve", own.split.grid, scratch=scratch, **sizes)
+            planner.claiming(program, "convolve", own.split.grid, cut, scratch=scratch, **sizes)
         )
         return planner.plan()
 

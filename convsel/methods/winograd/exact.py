@@ -16,7 +16,7 @@ from convsel.methods.multiply.cpu_packing import (
     padded,
 )
 from convsel.methods.multiply.dot_panels import CROSSED_NAME, crossed_tiles
-from convsel.methods.winograd.cpu import STREAMED_BLOCK_ROWS, TRANSFORM_COST
+from convsel.methods.winograd.cpu import STREAMED_BLOCK_ROWS, TRANSFORM_COST, fused_cut
 from convsel.methods.winograd.exact_tiling import VECTOR_CHANNELS, ExactTiling, exact_tilings
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div, even_piece, round_up
@@ -120,9 +120,11 @@ class ExactWinograd(Variant):
         defines |= {"CPU": 1, "KC": depth.chunk // 2, "PLANE_CIN": depth.plane}
         program = planner.program("winograd/exact.cl", defines)
         scratch = planner.scratch("blocks", math.prod(split.grid) * slot * _VECTOR_BYTES)
+        weights = self._packed_bytes(p, depth) // (p.groups * split.grid[1])
+        cut = fused_cut(split, block_tiles, weights)
         sizes = {"slot": slot, "block_tiles": block_tiles}
         planner.run.append(
-            planner.sharing(program, "convolve", split.grid, scratch=scratch, **sizes)
+            planner.claiming(program, "convolve", split.grid, cut, scratch=scratch, **sizes)
         )
         return planner.plan()
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convsel.methods.common import costs
+from convsel.methods.common.cuts import FINE
 from convsel.methods.common.in_numpy import HostVariant
 from convsel.methods.common.planner import Planner
 from convsel.methods.gradient.cpu import LONGEST_TASK
@@ -115,7 +116,7 @@ class WinogradGradient(GradientVariant):
         """A work-item for each core, as each needs scratch."""
         scratch = planner.scratch("points", self.own_workspace(planner.problem, planner.facts))
         grid = (min(cut.tasks, planner.facts.compute_units),)
-        return planner.sharing(program, "sum_products", grid, **arguments, scratch=scratch)
+        return planner.claiming(program, "sum_products", grid, FINE, **arguments, scratch=scratch)
 
     def _channels(self, p: ConvProblem) -> int:
         return p.kernel_d * round_up(p.group_in_channels, self.tile.lanes)

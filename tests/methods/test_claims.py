@@ -1,0 +1,119 @@
+"""A CPU's work-items take over each other's pieces, which must not show in any result."""
+
+import math
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from convsel.methods.common.cuts import Cut, finest
+from convsel.methods.common.planner import Planner
+from convsel.plan.compose import sliced
+from convsel.plan.plan import Buffer, Plan, Program, Role, View
+from convsel.reference.accuracy import Contract
+from convsel.reference.hard_data import hard_data
+from convsel.runtime.jobs import feed, plan_executor
+from tests.cases import data, jobs, problem
+
+pytestmark = pytest.mark.opencl
+
+COUNTS = (101, 7, 3)
+VISITOR = """
+#include "common/claims.h"
+
+// Notes each thing's visits and its last visitor. Work-item 0 idles before it starts.
+kernel void visit(global int2* log, const int idling CLAIM_PARAMETERS) {
+  for (volatile int i = 0; i < idling && own_slot() == 0; ++i) continue;
+  FOR_EACH_CLAIM(work, 101, 7, 3)
+    for (int i = work.along[0].begin; i < work.along[0].end; ++i)
+      for (int j = work.along[1].begin; j < work.along[1].end; ++j)
+        for (int k = work.along[2].begin; k < work.along[2].end; ++k) {
+          global int* entry = (global int*)(log + (i * 7 + j) * 3 + k);
+          atomic_inc(entry);
+          atomic_xchg(entry + 1, own_slot());
+        }
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def visitor(tmp_path_factory):
+    (path := tmp_path_factory.mktemp("claims") / "visitor.cl").write_text(VISITOR)
+    return Program(str(path), {"CPU": 1, "VEC": 1})
+
+
+def visits(device, program, grid, cut, runs=1, idling=0, seconds=0):
+    """(visits, last visitor) of each thing."""
+    planner, size = (
+        Planner(problem("src=1x1x1x1 filters=1x1x1"), device.facts),
+        8 * math.prod(COUNTS),
+    )
+    launch = planner.claiming(program, "visit", grid, cut, log=View("log"), idling=idling)
+    own = ("log", "idling", "claims", "cut_axis", "cut_pieces")
+    launch = replace(launch, arguments={name: launch.arguments[name] for name in own})
+    buffers = planner.buffers[-1], Buffer("log", size, Role.PARAMETER, bytes(size))
+    executor = plan_executor(device, sliced(Plan(buffers, (), (launch,)), 0, seconds))
+    for _ in range(runs):
+        executor.start(0)
+    return executor.bytes_of("log").get().view(np.int32).reshape(-1, 2).T
+
+
+@pytest.mark.parametrize("grid", [(1, 1, 1), (2, 1, 1), (3, 2, 2), (1, 9, 1), (128, 1, 1)])
+@pytest.mark.parametrize("cut", [Cut(0, 1), Cut(0, 32), Cut(1, 3), Cut(2, 32)])
+@pytest.mark.parametrize("seconds", [0, 0.9])
+def test_each_thing_is_claimed_once_in_every_run(device, visitor, grid, cut, seconds):
+    count, _ = visits(device, visitor, grid, cut, runs=51, seconds=seconds)
+    assert (count == 51).all()
+
+
+def test_one_work_item_does_the_share_of_another_that_is_late(device, visitor):
+    """Whether they run side by side or one after the other."""
+    _, visitors = visits(device, visitor, (2,), Cut(0, 32), idling=10**8)
+    assert len(set(visitors)) == 1
+
+
+def test_the_cut_is_along_the_first_dimension_with_enough_pieces():
+    assert finest(500, 900, 1) == Cut(0, 32)
+    assert finest(2, 5, 1) == Cut(1, 5)
+    assert finest(0, 0, 0) == Cut(0, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "layout", "dtype", "only"),
+    [
+        (
+            "src=2x10x13x11 filters=144x3x3 pad=1,1,1,1 groups=2",
+            "nchw",
+            "f32",
+            "^(gemm|indirect|wino)",
+        ),
+        ("src=1x24x9x12 filters=136x3x3 pad=1,1,1,1", "nhwc", "int8", "^(gemm|wino)"),
+        ("src=3x5x20x21 filters=5x5x5 pad=2,2,2,2 groups=5", "nchw", "f32", "^(direct|fft)"),
+    ],
+)
+def test_the_bits_do_not_depend_on_the_cut(device, text, layout, dtype, only):
+    p = problem(text, layout, dtype)
+    x, w, b = data(p) if dtype == "int8" else hard_data(p, "non-finite", 1)
+    facts = replace(device.facts, kind="cpu", compute_units=3)
+    chosen = [job for job in jobs(p, facts) if re.search(f"(?={only}).*_cpu", job.name)]
+    assert chosen
+    contract = Contract(p, x, w, b)
+
+    def output(plan, axis, pieces):
+        cut = {"cut_axis": axis, "cut_pieces": pieces}
+        run = [
+            replace(each, arguments={n: cut.get(n, v) for n, v in each.arguments.items()})
+            for each in plan.run
+        ]
+        executor = plan_executor(device, replace(plan, run=tuple(run)))
+        inputs, y = feed(executor, p, x, w, b), np.zeros(p.dst_shape, p.dst_type.dtype)
+        executor.prepare()
+        executor.run(inputs, [y])
+        contract.check(y)
+        return y.tobytes()
+
+    for job in chosen:
+        assert job.plan.having(Role.COUNTERS), job.name
+        cuts = (0, 1), (0, 32), (1, 32), (2, 2)
+        assert len({output(job.plan, *cut) for cut in cuts}) == 1, job.name
