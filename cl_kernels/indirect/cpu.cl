@@ -50,6 +50,18 @@ INLINE void multiply_tile(const Conv* conv, const Operand* operand, realV* tile,
     UNROLL
     for (int i = 0; i < MR; ++i) pixels[i] = exists[i] ? conv->src + index[i] : operand->zeros;
     TILE_STEPS(tile, pixels[i][k], right + done * NV, count, ahead + done)
+#elif STORED_AS_REAL
+    // A row in the padding reads some other pixel, and then gets its sums back.
+    const long step = src_channel_step(conv);
+    global const real* pixels[MR];
+    realV before[TILE];
+    UNROLL
+    for (int i = 0; i < MR; ++i) pixels[i] = conv->src + (exists[i] ? index[i] : 0);
+    UNROLL
+    for (int e = 0; e < TILE; ++e) before[e] = tile[e];
+    TILE_STEPS(tile, pixels[i][k * step], right + done * NV, count, ahead + done)
+    UNROLL
+    for (int e = 0; e < TILE; ++e) tile[e] = exists[e / NV] ? tile[e] : before[e];
 #else
     const long step = src_channel_step(conv);
     TILE_STEPS(tile, exists[i] ? load_one(conv, index[i] + k * step) : 0.0f, right + done * NV,

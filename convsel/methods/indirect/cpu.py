@@ -20,11 +20,12 @@ from convsel.problem.problem import ConvProblem
 MAX_ROWS = 8
 """Each row of the tile holds its address in one of x86's few integer registers."""
 _SAMPLED_TAPS = 7
+_PAGE_BYTES = 4096
 
 
 @dataclass(frozen=True)
 class TableMultiply(BlockedMultiply):
-    """NHWC reals are read through a pointer for each row, and all else by testing each value."""
+    """Reals are read through a pointer for each row, and all else by testing each value."""
 
     features = EVERY_FEATURE
     method = ConvolutionMethod.INDIRECT
@@ -42,15 +43,19 @@ class TableMultiply(BlockedMultiply):
 
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
         """Each panel looks the windows up again."""
-        by_pointer = p.channels_last and p.data_type is p.data_type.real
+        reals = p.data_type is p.data_type.real
         visits = passes * ceil_div(p.group_out_channels, self.tile.width * facts.compute_units)
-        selected = 0 if by_pointer else self.used_taps(p) * p.filter_size * visits
+        values = 0 if reals and p.channels_last else self.used_taps(p) * p.filter_size * visits
+        plane = math.prod(axis.size for axis in p.axes) * p.data_type.size
+        far = 1 if plane > _PAGE_BYTES else costs.set_misses(p.group_in_channels, plane)
         return costs.family(
             self.kernel,
             tap=p.taps * visits,
             read=passes * p.filter_size,
-            selected=selected,
-            converted=selected * (p.data_type is not p.data_type.real),
+            planar=values * reals,
+            far_planes=values * reals * far,
+            selected=values * (not reals),
+            converted=values * (not reals),
         )
 
     def operand_arguments(self, planner: Planner) -> dict[str, Argument]:
