@@ -49,7 +49,11 @@ INLINE bool claim(Work* work, const int count0, const int count1, const int coun
     work->along[0] = part_of((Share){0, count0}, first + owner % size0, size0 * SLICES);
     work->along[1] = part_of((Share){0, count1}, owner / size0 % size1, size1);
     work->along[2] = part_of((Share){0, count2}, owner / size0 / size1, size2);
-    const Share whole = work->along[work->axis];
+    // Oclgrind cannot run what is left of `begin_work` if a variable indexes `along`.
+    Share whole = work->along[0];
+    UNROLL
+    for (int axis = 1; axis < 3; ++axis)
+      if (axis == work->axis) whole = work->along[axis];
     const uint pieces = min(work->most, (uint)(whole.end - whole.begin));
     const uint wanted = CEIL_DIV(min(work->left, pieces), 3);
     if (!wanted) continue;
@@ -60,8 +64,11 @@ INLINE bool claim(Work* work, const int count0, const int count1, const int coun
     const uint taken = min(wanted, pieces - front - back);
     const uint begin = work->turn ? pieces - back - taken : front;
     work->left = pieces - front - back - taken;
-    work->along[work->axis] =
-        (Share){part_of(whole, begin, pieces).begin, part_of(whole, begin + taken - 1, pieces).end};
+    const Share claimed = {part_of(whole, begin, pieces).begin,
+                           part_of(whole, begin + taken - 1, pieces).end};
+    UNROLL
+    for (int axis = 0; axis < 3; ++axis)
+      if (axis == work->axis) work->along[axis] = claimed;
     return true;
   }
   return false;
