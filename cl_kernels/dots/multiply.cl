@@ -60,7 +60,7 @@ INLINE void begin_chunk(const Conv* conv, Operand* operand, const int k0, const 
   add_row_sums(conv, operand, k0 == 0, depth);
 }
 
-INLINE void multiply_tile(const Conv* conv, const Operand* operand, dotV* tile, const long row,
+INLINE bool multiply_tile(const Conv* conv, const Operand* operand, dotV* tile, const long row,
                           const int k0, const int depth, global const realV* panel,
                           global const realV* ahead) {
   const uint* staged = (const uint*)operand->staged;
@@ -94,6 +94,7 @@ INLINE void multiply_tile(const Conv* conv, const Operand* operand, dotV* tile, 
       for (int j = 0; j < NV; ++j) tile[i * NV + j] = dot_words(tile[i * NV + j], word, weights[j]);
     }
   }
+  return true;
 }
 
 #include "multiply/cpu_blocks.h"

@@ -18,7 +18,7 @@ INLINE void begin_block(const Conv* conv, Operand* operand, const int group, con
 
 INLINE void begin_chunk(const Conv* conv, Operand* operand, const int k0, const int depth) {}
 
-INLINE void multiply_tile(const Conv* conv, const Operand* operand, realV* tile, const int row,
+INLINE bool multiply_tile(const Conv* conv, const Operand* operand, realV* tile, const int row,
                           const int k0, const int depth, global const realV* right,
                           global const realV* ahead) {
   global const real* rows = operand->rows + row * SRC_CHANNELS + k0;
@@ -37,6 +37,7 @@ INLINE void multiply_tile(const Conv* conv, const Operand* operand, realV* tile,
     for (long k = 0; k < depth; ++k)
       TILE_STEP(tile, rows[min(i, last) * SRC_CHANNELS + k], right + k * NV)
   }
+  return true;
 }
 
 #include "multiply/cpu_blocks.h"

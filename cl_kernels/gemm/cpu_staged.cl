@@ -125,11 +125,12 @@ INLINE void begin_chunk(const Conv* conv, Operand* operand, const int k0, const 
 #define STAGED(row, k) staged[(k) * PITCH + (row)]
 #endif
 
-INLINE void multiply_tile(const Conv* conv, const Operand* operand, realV* tile, const long row,
+INLINE bool multiply_tile(const Conv* conv, const Operand* operand, realV* tile, const long row,
                           const int k0, const int depth, global const realV* right,
                           global const realV* ahead) {
   const real* staged = (const real*)operand->staged;
   TILE_STEPS(tile, STAGED(row + i, k), right, depth, ahead)
+  return true;
 }
 
 #include "multiply/cpu_blocks.h"

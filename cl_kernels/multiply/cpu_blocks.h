@@ -7,8 +7,10 @@
 // The including file says where the left operand comes from. It defines the type `Operand` and:
 //   begin_block(conv, operand, group, first pixel, pixels)
 //   begin_chunk(conv, operand, k0, depth)
-//   multiply_tile(conv, operand, tile, row in the block, k0, depth, right, ahead)
+//   multiply_tile(conv, operand, tile, row in the block, k0, depth, right, ahead), which is false
+//     if it skipped all the steps, and so the prefetches
 // If a step is not one product, it also defines the STEPS of a sum, PANEL_ROWS and `tileV`.
+// If its rows are SORTED, `operand->pixel[row]` is each one's place in the block.
 
 #include "common/claims.h"
 #include "common/store.h"
@@ -20,6 +22,15 @@
 #define tileV realV
 #endif
 
+#ifndef SORTED
+#define SORTED 0
+#endif
+#if SORTED
+#define PLACE(row) operand->pixel[row]
+#else
+#define PLACE(row) (row)
+#endif
+
 #define CHUNKS CEIL_DIV(STEPS, KC)
 // Totals are kept as [panel][vector][row], and NCHW reads up to a transpose past the last row.
 #define TOTALS_PITCH (BLOCK_ROWS + (NHWC ? 1 : VEC + 1))
@@ -29,6 +40,7 @@
 #define KEPT_PANELS (CHUNKS > 1 ? BLOCK_PANELS : 1)
 #endif
 #define TOTALS (KEPT_PANELS * NV * TOTALS_PITCH)  // LONG_SUMS keep as many carries after them
+#define TOTAL_OF(e) totals[e % NV * TOTALS_PITCH + PLACE(row + e / NV)]
 
 typedef struct {
   int group, first_pixel, pixels;
@@ -73,6 +85,15 @@ INLINE void store_tile(const Conv* conv, const Block block, const int row, const
   }
 }
 
+INLINE void store_tiles(const Conv* conv, const Block block, const int panel, const sumV* totals) {
+  for (int row = 0; row < block.pixels; row += MR) {
+    sumV sums[TILE];
+    UNROLL
+    for (int e = 0; e < TILE; ++e) sums[e] = totals[e % NV * TOTALS_PITCH + row + e / NV];
+    store_tile(conv, block, row, panel, sums);
+  }
+}
+
 // Stores one panel of a whole block, VEC pixels of one image at a time.
 INLINE void store_planes(const Conv* conv, const Block block, const int panel, const sumV* totals) {
   const int plane = dst_channel_step(conv);
@@ -112,19 +133,19 @@ INLINE void multiply_block(const Conv* conv, global const realV* panels, const B
           panel + 1 < own.end ? right + (long)PANEL_ROWS * NV
                               : panels + ((long)own.begin * PANEL_ROWS + (last ? 0 : k0 + KC)) * NV;
       sumV* totals = all_totals + (CHUNKS > 1 ? panel - own.begin : 0) * NV * TOTALS_PITCH;
-      for (int row = 0, turn = 0; row < block.pixels; row += MR, ++turn) {
+      for (int row = 0, turn = 0; row < block.pixels; row += MR) {
         if (NHWC && last) prefetch_tile(conv, tile_index(conv, block, row, panel));
         tileV tile[TILE];
         CLEAR(tile, TILE);
-        multiply_tile(conv, operand, tile, row, k0, depth, right,
-                      prefetch_target(right, next, turn, depth));
+        turn += multiply_tile(conv, operand, tile, row, k0, depth, right,
+                              prefetch_target(right, next, turn, depth));
         sumV sums[TILE];
         UNROLL
         for (int e = 0; e < TILE; ++e) sums[e] = TO_SUM(tile[e]);
 #if LONG_SUMS
         ROLLED
         for (int e = 0; e < TILE; ++e) {
-          sumV* total = totals + e % NV * TOTALS_PITCH + row + e / NV;
+          sumV* total = &TOTAL_OF(e);
           if (first) total[0] = total[TOTALS] = 0.0f;
           total[TOTALS] += sums[e];
           CARRY_OVER(realV, total[0], total[TOTALS])
@@ -133,15 +154,16 @@ INLINE void multiply_block(const Conv* conv, global const realV* panels, const B
 #endif
         if (!LONG_SUMS && !first) {
           UNROLL
-          for (int e = 0; e < TILE; ++e) sums[e] += totals[e % NV * TOTALS_PITCH + row + e / NV];
+          for (int e = 0; e < TILE; ++e) sums[e] += TOTAL_OF(e);
         }
-        if (NHWC && last) {
+        if (NHWC && !SORTED && last) {
           store_tile(conv, block, row, panel, sums);
         } else {
           UNROLL
-          for (int e = 0; e < TILE; ++e) totals[e % NV * TOTALS_PITCH + row + e / NV] = sums[e];
+          for (int e = 0; e < TILE; ++e) TOTAL_OF(e) = sums[e];
         }
       }
+      if (NHWC && SORTED && last) store_tiles(conv, block, panel, totals);
       if (!NHWC && last) store_planes(conv, block, panel, totals);
     }
   }

@@ -14,7 +14,7 @@ from convsel.plan.plan import Buffer, Plan, Program, Role, View
 from convsel.reference.accuracy import Contract
 from convsel.reference.hard_data import hard_data
 from convsel.runtime.jobs import feed, plan_executor
-from tests.cases import data, jobs, problem
+from tests.cases import data, jobs, problem, slow
 
 pytestmark = pytest.mark.opencl
 
@@ -79,6 +79,25 @@ def test_the_cut_is_along_the_first_dimension_with_enough_pieces():
     assert finest(0, 0, 0) == Cut(0, 1)
 
 
+def output_of_every_cut(device, job, *tensors):
+    """Which must be one and the same."""
+    p, outputs = job.problem, []
+    assert job.plan.having(Role.COUNTERS), job.name
+    for axis, pieces in (0, 1), (0, 32), (1, 32), (2, 2):
+        cut = {"cut_axis": axis, "cut_pieces": pieces}
+        run = [
+            replace(each, arguments={n: cut.get(n, v) for n, v in each.arguments.items()})
+            for each in job.plan.run
+        ]
+        executor = plan_executor(device, replace(job.plan, run=tuple(run)))
+        inputs = feed(executor, p, *tensors)
+        outputs.append(np.zeros(p.dst_shape, p.dst_type.dtype))
+        executor.prepare()
+        executor.run(inputs, outputs[-1:])
+    assert len({y.tobytes() for y in outputs}) == 1, job.name
+    return outputs[0]
+
+
 @pytest.mark.parametrize(
     ("text", "layout", "dtype", "only"),
     [
@@ -99,21 +118,42 @@ def test_the_bits_do_not_depend_on_the_cut(device, text, layout, dtype, only):
     chosen = [job for job in jobs(p, facts) if re.search(f"(?={only}).*_cpu", job.name)]
     assert chosen
     contract = Contract(p, x, w, b)
-
-    def output(plan, axis, pieces):
-        cut = {"cut_axis": axis, "cut_pieces": pieces}
-        run = [
-            replace(each, arguments={n: cut.get(n, v) for n, v in each.arguments.items()})
-            for each in plan.run
-        ]
-        executor = plan_executor(device, replace(plan, run=tuple(run)))
-        inputs, y = feed(executor, p, x, w, b), np.zeros(p.dst_shape, p.dst_type.dtype)
-        executor.prepare()
-        executor.run(inputs, [y])
-        contract.check(y)
-        return y.tobytes()
-
     for job in chosen:
-        assert job.plan.having(Role.COUNTERS), job.name
-        cuts = (0, 1), (0, 32), (1, 32), (2, 2)
-        assert len({output(job.plan, *cut) for cut in cuts}) == 1, job.name
+        contract.check(output_of_every_cut(device, job, x, w, b))
+
+
+ATROUS = "filters=40x3x3 pad=7,7,7,6 dilation=7x7"
+
+
+def sorting_job(device, p):
+    facts = replace(device.facts, kind="cpu", compute_units=3)
+    job = next(job for job in jobs(p, facts) if job.name.startswith("indirect_cpu"))
+    assert job.plan.run[-1].program.defines["SORTED"]
+    return job
+
+
+@pytest.mark.parametrize(
+    ("text", "layout", "dtype"),
+    [
+        (f"src=2x70x15x13 {ATROUS}", "nhwc", "f32"),
+        (f"src=2x300x15x13 {ATROUS} act=relu", "nchw", "f32"),
+        ("src=9x64x4x4 filters=64x3x3 pad=1,1,1,1", "nhwc", "f16"),
+        slow(f"src=2x140x15x13 {ATROUS} groups=2", "nhwc", "int8"),
+        slow(f"src=1x3700x15x13 {ATROUS}", "nhwc", "f32"),
+        slow("src=2x64x4x5x6 filters=9x3x2x5 pad=1,1,0,1,4,4 dilation=1x1x2", "nchw", "f64"),
+    ],
+)
+def test_indirect_with_rows_sorted_by_their_padding(device, text, layout, dtype):
+    p = problem(text, layout, dtype)
+    x, w, b = data(p)
+    Contract(p, x, w, b).check(output_of_every_cut(device, sorting_job(device, p), x, w, b))
+
+
+def test_sorted_rows_multiply_no_padding_by_an_infinite_weight(device):
+    p = problem(f"src=2x70x15x13 {ATROUS}", "nhwc")
+    x, w, b = data(p)
+    w.flat[0] = np.inf
+    y = output_of_every_cut(device, sorting_job(device, p), x, w, b)
+    reached = np.zeros(p.dst_shape, bool)
+    reached[:, 7:, 7:, 0] = True
+    np.testing.assert_array_equal(~np.isfinite(y), reached)

@@ -74,6 +74,13 @@ def test_no_stray_access_and_no_race(text, only, layout, kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
+def test_no_stray_access_with_sorted_rows(layout):
+    text = "src=1x64x13x9 filters=9x1x3 pad=0,0,6,6 dilation=1x6"
+    simulate(SCRIPT, text, layout, "^indirect", "cpu", OCLGRIND_LOCAL_MEM_SIZE="49152")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("text", "only"), [*CASES, PLANE_PAST_LOCAL_MEMORY])
 def test_every_method_runs_on_a_small_device(text, only, layout):
     limits = {"OCLGRIND_MAX_WGSIZE": "64", "OCLGRIND_LOCAL_MEM_SIZE": "16384"}

@@ -8,7 +8,7 @@ import numpy as np
 
 from convsel.methods.common import costs
 from convsel.methods.common.planner import Planner
-from convsel.methods.multiply.cpu import BlockedMultiply
+from convsel.methods.multiply.cpu import BLOCK_ROWS, BlockedMultiply
 from convsel.plan.plan import Argument
 from convsel.plan.sizes import ceil_div
 from convsel.plan.variant import EVERY_FEATURE, Costs
@@ -21,6 +21,9 @@ MAX_ROWS = 8
 """Each row of the tile holds its address in one of x86's few integer registers."""
 _SAMPLED_TAPS = 7
 _PAGE_BYTES = 4096
+_SORTED_CHANNELS, _WORTH_SORTING = 64, 0.96
+_WIDEST_SORTED = 127
+"""The sort keeps two counts for each column of the kernel in private memory."""
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,16 @@ class TableMultiply(BlockedMultiply):
 
     def used_taps(self, p: ConvProblem) -> float:
         """A tap is skipped where it is padding for the whole tile."""
-        if p.border is not Border.ZEROS:
-            return 1.0
-        *outer, columns = p.axes
-        used = math.prod([_share_inside(axis, 0) for axis in outer])
-        if p.out_width > self.tile.rows:
-            used *= _share_inside(columns, self.tile.rows * columns.stride)
-        return used
+        return _used_taps(p, self.tile.rows, self.sorts(p))
+
+    def sorts(self, p: ConvProblem) -> bool:
+        """Whether pixels that lack the same taps share tiles, which costs a little at each tap."""
+        if p.group_in_channels < _SORTED_CHANNELS or p.out_pixels < BLOCK_ROWS:
+            return False
+        if p.axes[-1].kernel > _WIDEST_SORTED:
+            return False
+        rows = self.tile.rows
+        return _used_taps(p, rows, True) < _WORTH_SORTING * _used_taps(p, rows, False)
 
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
         """Each panel looks the windows up again."""
@@ -58,10 +64,26 @@ class TableMultiply(BlockedMultiply):
             converted=values * (not reals),
         )
 
+    def operand_defines(self, p: ConvProblem) -> dict[str, int | str]:
+        """Whether it sorts."""
+        return {"SORTED": int(self.sorts(p))}
+
     def operand_arguments(self, planner: Planner) -> dict[str, Argument]:
         """A pixel of zeros, which stands for the padding."""
         zeros = np.zeros(planner.problem.group_in_channels, planner.problem.data_type.real.dtype)
         return {"zeros": planner.constant("zeros", zeros)}
+
+
+def _used_taps(p: ConvProblem, rows: int, sort: bool) -> float:
+    """Tiles straddle the padding's edge in each line of outputs, or sorted, once in a block."""
+    if p.border is not Border.ZEROS:
+        return 1.0
+    *outer, columns = p.axes
+    used = math.prod([_share_inside(axis, 0) for axis in outer])
+    lines = max(1, BLOCK_ROWS // p.out_width) if sort else 1
+    if lines * p.out_width > rows:
+        used *= _share_inside(columns, ceil_div(rows * columns.stride, lines))
+    return used
 
 
 @lru_cache(16)

@@ -226,6 +226,10 @@ class BlockedMultiply(PanelVariant):
         """Whether layers of other widths can share its program, at no cost in speed."""
         return has_wide_channels(p) and p.out_channels % self.tile.width == 0
 
+    def operand_defines(self, p: ConvProblem) -> dict[str, int | str]:
+        """What the left operand adds to the program's defines."""
+        return {}
+
     def operand_arguments(self, planner: Planner) -> dict[str, Argument]:
         """What the left operand adds to the kernel's arguments."""
         return {}
@@ -245,7 +249,7 @@ class BlockedMultiply(PanelVariant):
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """A work-item for each core."""
         own, planner = _blocking(p, facts, self.tile), self.panels(p).planner(p, facts)
-        defines = self.tile.defines | own.defines
+        defines = self.tile.defines | own.defines | self.operand_defines(p)
         if self.takes_any_channels(p):
             defines |= {"KC": CHUNK_DEPTH, "BLOCK_PANELS": BLOCK_COLUMNS // self.tile.width}
             program = planner.program_for_any_channels(self.path, defines)
