@@ -17,7 +17,7 @@ from convsel.problem.device_facts import NUMPY_FACTS, DeviceFacts
 from convsel.runtime.devices.dots import find_dots, stored_dots
 from convsel.runtime.devices.drivers import facts_of, name_of, starts_unflushed, takes_host_pointers
 from convsel.runtime.devices.environment import driver_settings
-from convsel.runtime.devices.memory import Pool
+from convsel.runtime.devices.memory import Pool, writes_through
 from convsel.runtime.devices.programs import build
 from convsel.runtime.devices.proof import prove
 
@@ -162,6 +162,7 @@ class OpenCLDevice(Device):
         # Intel's runtime invalidates a queue once Python has collected its context.
         self.context = context
         self.pool = Pool(queue)
+        self.writes_through = writes_through(context, self.opencl)
         self.program = lru_cache(_PROGRAMS_KEPT)(partial(build, context, self.opencl))
         self._queue = queue
         weakref.finalize(self, take_back, queue, self.lent)  # also at exit

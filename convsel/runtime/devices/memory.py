@@ -2,9 +2,12 @@
 
 from weakref import WeakValueDictionary
 
+import numpy as np
 import pyopencl as cl
 
 from convsel.errors import DeviceError
+from convsel.runtime.devices.drivers import is_cpu
+from convsel.selection.profiles import POCL
 
 
 def allocate(queue: cl.CommandQueue, size: int, what: str) -> cl.Buffer:
@@ -14,6 +17,19 @@ def allocate(queue: cl.CommandQueue, size: int, what: str) -> cl.Buffer:
             f"{what} needs {size:,} bytes, but the limit on {queue.device.name} is {most:,}"
         )
     return cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, max(size, 1))
+
+
+def writes_through(context: cl.Context, device: cl.Device) -> bool:
+    """Whether a buffer on host memory is that memory, so that nothing need be read back.
+
+    OpenCL does not promise it. PoCL's CPU drivers never keep a copy, unless the CPU is remote.
+    """
+    if not (device.platform.name == POCL and is_cpu(device)):
+        return False
+    array, queue = np.zeros(4, np.int32), cl.CommandQueue(context, device)
+    buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
+    cl.enqueue_fill_buffer(queue, buffer, np.ones(1, np.int32), 0, array.nbytes).wait()
+    return bool(array.all())
 
 
 class Scratch:

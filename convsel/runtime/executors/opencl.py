@@ -191,7 +191,7 @@ class OpenCLExecutor(Executor):
             result = np.empty(array.shape, array.dtype.newbyteorder("="))
             cl.enqueue_copy(self._queue, result, end)
             np.copyto(array, result)
-        elif isinstance(end, cl.Buffer):
+        elif isinstance(end, cl.Buffer) and not (in_place and self._device.writes_through):
             # Reading a buffer into its own host memory copies nothing, but makes the memory valid.
             cl.enqueue_copy(self._queue, array, end)
         return done
