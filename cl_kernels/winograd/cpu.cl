@@ -127,6 +127,22 @@ INLINE void multiply_point(const Block* block, const int point, global const rea
 }
 #endif
 
+// Of an axis's seven points the last three share their weights, and take them one after another.
+#define FILTERS_H (POINTS_H == 7 ? 5 : POINTS_H)
+#define FILTERS_W (POINTS_W == 7 ? 5 : POINTS_W)
+
+INLINE void multiply_points(const Block* block, global const realV* packed, const Share panels) {
+  for (int filter = 0; filter < FILTERS_H * FILTERS_W; ++filter) {
+    const long panel =
+        ((long)block->group * FILTERS_H * FILTERS_W + filter) * PANELS + panels.begin;
+    const int i = filter / FILTERS_W, j = filter % FILTERS_W;
+    const int rows = POINTS_H == 7 && i == 4 ? 3 : 1, columns = POINTS_W == 7 && j == 4 ? 3 : 1;
+    for (int e = 0; e < rows * columns; ++e)
+      multiply_point(block, (i + e / columns) * POINTS_W + j + e % columns,
+                     packed + panel * STACKED * NV, panels.end - panels.begin);
+  }
+}
+
 INLINE void transform_outputs(const Conv* conv, const Block* block, const Share panels) {
   const int down = tiles_down(conv), across = tiles_across(conv);
   for (int panel = panels.begin; panel < panels.end; ++panel) {
@@ -195,11 +211,7 @@ KERNEL void convolve(CONV_PARAMETERS, global realV* restrict scratch, const int 
         if (replaces(&held, block.group, own)) marked = transform_inputs(&conv, &block);
         for (int j = 0; j < panel_blocks; ++j) {
           const Share columns = part_of(panels, j, panel_blocks);
-          for (int point = 0; point < POINTS; ++point) {
-            const long panel = ((long)block.group * POINTS + point) * PANELS + columns.begin;
-            multiply_point(&block, point, (global const realV*)packed + panel * STACKED * NV,
-                           columns.end - columns.begin);
-          }
+          multiply_points(&block, (global const realV*)packed, columns);
           transform_outputs(&conv, &block, columns);
           if (marked) mark_block(conv, block, columns);
         }

@@ -1,5 +1,5 @@
 // WINOGRAD's part of common/non_finite.h. A tile's pixels, and its outputs, are the bits of a ulong
-// with MARK_ROW to a row, so a tap is a shift.
+// with MARK_ROW to a row, so a tap is a shift. An output has the bit of its window's first pixel.
 //
 // The including file defines the type `Sources`, and for one channel of the tile:
 //   ulong2 marks_of(sources, c)   the pixels that pull up, and those that pull down
@@ -37,7 +37,7 @@ SELDOM void transform_finite_input(const Conv* conv, const Pixel origin, const i
     }
     *up |= CONVERT(ulong, row_up) << i * MARK_ROW;
     *down |= CONVERT(ulong, row_down) << i * MARK_ROW;
-    input_axis(row, input_w, POINTS_W);
+    input_phases(row, input_w, POINTS_W, SW);
     UNROLL
     for (int j = 0; j < POINTS_W; ++j) to[(i * POINTS_W + j) * step] = row[j];
   }
@@ -46,7 +46,7 @@ SELDOM void transform_finite_input(const Conv* conv, const Pixel origin, const i
     realV column[POINTS_H];
     UNROLL
     for (int i = 0; i < POINTS_H; ++i) column[i] = to[(i * POINTS_W + j) * step];
-    input_axis(column, input_h, POINTS_H);
+    input_phases(column, input_h, POINTS_H, SH);
     UNROLL
     for (int i = 0; i < POINTS_H; ++i) to[(i * POINTS_W + j) * step] = column[i];
   }
@@ -57,7 +57,8 @@ INLINE ulong outputs_of(const Conv* conv, const Pixel origin) {
   const int rows = min(TILE_H, CEIL_DIV(conv->layer.out_height - origin.y, DH));
   const int columns = min(TILE_W, CEIL_DIV(conv->layer.out_width - origin.x, DW));
   if (MAX_POINTS > 8) return (1 << rows * columns) - 1;
-  return (0x0101010101010101UL >> (8 - rows) * 8) * ((1 << columns) - 1);
+  const ulong down = SH == 1 ? 0x0101010101010101UL : 0x0001000100010001UL;
+  return (down >> (8 - rows * SH) * 8) * (((1 << columns * SW) - 1) & (SW == 1 ? -1 : 0x55));
 }
 
 // The outputs whose windows hold one of `pixels`, among bits that are no outputs.
@@ -111,8 +112,9 @@ SELDOM void mark_outputs(const Conv* conv, const Pixel origin, const int group, 
   for (ulong left = outputs; left; left &= left - 1) {
     const int bit = 63 - clz(left & -left);
     const intV own = CONVERT(int, (up >> bit & 1) | (down >> bit & 1) << 1);
-    const int index = dst_index(conv, origin.n, group * COUT + c, origin.y + bit / MARK_ROW * DH,
-                                origin.x + bit % MARK_ROW * DW);
+    const int index =
+        dst_index(conv, origin.n, group * COUT + c, origin.y + bit / MARK_ROW / SH * DH,
+                  origin.x + bit % MARK_ROW / SW * DW);
     store_channels(conv, index, finish(conv, pulled_sum(own), channels), COUT - c, COUT);
   }
 }

@@ -6,8 +6,8 @@
 #include "winograd/stacked.h"
 
 #define POINTS (POINTS_H * POINTS_W)
-#define TILE_H (POINTS_H - KH + 1)
-#define TILE_W (POINTS_W - KW + 1)
+#define TILE_H ((POINTS_H - KH) / SH + 1)
+#define TILE_W ((POINTS_W - KW) / SW + 1)
 #define MAX_POINTS (POINTS_H > 8 || POINTS_W > 8 ? 10 : 8)
 
 INLINE int tiles_along(const int size, const int tile, const int dilation) {

@@ -3,6 +3,9 @@
 // An axis has POINTS_H or POINTS_W points (1, 4, 6, 8 or 10), in the order 0, +p, -p, ...,
 // infinity. INPUT_H, INPUT_W, OUTPUT_H and OUTPUT_W list the matrices row by row. They are
 // constants, so the unrolled loops below lose their zero terms at compile time.
+//
+// At stride 2 the matrices are F(3, 2)'s, for the even inputs and then for the odd ones. That makes
+// 8 points, or 7 for three taps, where the odd inputs stay as they are.
 
 #include "common/recompute.h"
 #include "winograd/tiles.h"
@@ -69,6 +72,35 @@ INLINE void output_axis(realV* v, constant real* matrix, const int points, const
   sum_points(v, matrix, points, outputs, 1, points);
 }
 
+INLINE void input_phases(realV* v, constant real* matrix, const int points, const int stride) {
+  if (stride == 1) {
+    input_axis(v, matrix, points);
+    return;
+  }
+  realV even[MAX_POINTS], odd[MAX_POINTS];
+  UNROLL
+  for (int i = 0; i < 4; ++i) even[i] = v[2 * i], odd[i] = v[min(2 * i + 1, points - 1)];
+  input_axis(even, matrix, 4);
+  if (points == 8) input_axis(odd, matrix, 4);
+  UNROLL
+  for (int i = 0; i < 8; ++i)
+    if (i < points) v[i] = i < 4 ? even[i % 4] : odd[i % 4];
+}
+
+INLINE void output_phases(realV* v, constant real* matrix, const int points, const int outputs,
+                          const int stride) {
+  output_axis(v, matrix, stride == 1 ? points : 4, outputs);
+  if (stride == 1) return;
+  if (points == 8) output_axis(v + 4, matrix, 4, outputs);
+  UNROLL
+  for (int i = 0; i < 3; ++i) v[i] += v[4 + i];
+}
+
+// Each input of an axis is a term of one of these points.
+INLINE bool is_outer(const int i, const int points, const int stride) {
+  return i == 0 || i == points - 1 || (stride > 1 && (i == 3 || i == 4 || (i == 5 && points == 7)));
+}
+
 INLINE void load_pixels(const Conv* conv, realV* row, const int index, const int left,
                         const int channels, const bool checked) {
 #if BY_QUADS && !NHWC && DW == 1 && POINTS_W > 1
@@ -110,7 +142,7 @@ INLINE void load_tile_row(const Conv* conv, realV* row, const TileInput input, c
 }
 
 // Transforms the tile at `origin`, for VEC channels of a group from `c` on. Point p goes to
-// `to[p * step]`. False if an input was not finite: each is a term of one of the corner points.
+// `to[p * step]`. False if an input was not finite: each is a term of a point that is probed.
 INLINE bool transform_input(const Conv* conv, const Pixel origin, const int group, const int c,
                             global realV* to, const long step) {
   const TileInput input = tile_input(conv, origin, group, c);
@@ -120,7 +152,7 @@ INLINE bool transform_input(const Conv* conv, const Pixel origin, const int grou
   for (int i = 0; i < POINTS_H; ++i) {
     realV row[POINTS_W];
     load_tile_row(conv, row, input, i, CPU && NHWC && clear);
-    input_axis(row, input_w, POINTS_W);
+    input_phases(row, input_w, POINTS_W, SW);
     UNROLL
     for (int j = 0; j < POINTS_W; ++j) v[i * POINTS_W + j] = row[j];
   }
@@ -129,10 +161,15 @@ INLINE bool transform_input(const Conv* conv, const Pixel origin, const int grou
     realV column[POINTS_H];
     UNROLL
     for (int i = 0; i < POINTS_H; ++i) column[i] = v[i * POINTS_W + j];
-    input_axis(column, input_h, POINTS_H);
+    input_phases(column, input_h, POINTS_H, SH);
     UNROLL
     for (int i = 0; i < POINTS_H; ++i) to[(i * POINTS_W + j) * step] = column[i];
-    if (j == 0 || j == POINTS_W - 1) probe += column[0] + column[POINTS_H - 1];
+    if (!is_outer(j, POINTS_W, SW)) continue;
+    realV outer = column[0] + column[POINTS_H - 1];
+    UNROLL
+    for (int i = 1; i < POINTS_H - 1; ++i)
+      if (is_outer(i, POINTS_H, SH)) outer += column[i];
+    probe += outer;
   }
   return !saw_non_finite(probe);
 }
@@ -157,7 +194,7 @@ INLINE bool transform_output(const Conv* conv, const Pixel origin, const int gro
     realV column[POINTS_H];
     UNROLL
     for (int i = 0; i < POINTS_H; ++i) column[i] = from[(i * POINTS_W + j) * step];
-    output_axis(column, output_h, POINTS_H, TILE_H);
+    output_phases(column, output_h, POINTS_H, TILE_H, SH);
     UNROLL
     for (int i = 0; i < TILE_H; ++i) m[i * POINTS_W + j] = column[i];
   }
@@ -168,7 +205,7 @@ INLINE bool transform_output(const Conv* conv, const Pixel origin, const int gro
     realV row[POINTS_W], values[RUN], row_sum = -0.0f;
     UNROLL
     for (int j = 0; j < POINTS_W; ++j) row[j] = m[i * POINTS_W + j];
-    output_axis(row, output_w, POINTS_W, TILE_W);
+    output_phases(row, output_w, POINTS_W, TILE_W, SW);
     CLEAR(values, RUN);
     UNROLL
     for (int j = 0; j < TILE_W; ++j) {

@@ -29,7 +29,7 @@ def test_flags_and_every_notation_give_the_same_answer(cli):
 
 def test_a_report_is_self_contained_and_names_stay_text(cli, tmp_path):
     (file := tmp_path / "net.csv").write_text(
-        f"{HEADER}{HOSTILE},16,20,20,16,3,3,1,1\nb,3,9,9,4,3,3,2,1\n"
+        f"{HEADER}{HOSTILE},16,20,20,16,3,3,1,1\nb,3,9,9,4,3,3,3,1\n"
     )
     status, out, _ = cli(
         "explain", file, "--target", "cpu", "--method", "winograd", "--html", tmp_path / "r.html"

@@ -23,7 +23,7 @@ from convsel.tuning.generated import random_layers
 from convsel.workloads.shape_files import read_shapes
 from tests.cases import METHODS, ROOT, problem
 
-STRIDED = problem("src=1x16x20x20 filters=16x3x3 stride=2x2")
+STRIDED = problem("src=1x16x20x20 filters=16x3x3 stride=3x3")
 PLAIN = problem("src=1x16x20x20 filters=16x3x3")
 
 

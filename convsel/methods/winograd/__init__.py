@@ -19,18 +19,24 @@ from convsel.methods.winograd.exact import exact_variants
 from convsel.methods.winograd.exact_tiling import exact_tilings
 from convsel.methods.winograd.gpu import StagedWinograd
 from convsel.methods.winograd.in_numpy import NumpyWinograd
+from convsel.methods.winograd.strided import is_strided, strided_tilings, takes_strides
 from convsel.methods.winograd.tiling import Tiling, tilings
 from convsel.methods.winograd.toom_cook import POINT_COUNTS
 from convsel.methods.winograd.weight_gradient import gradient_variants
 from convsel.plan.variant import Variant
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.enums import ConvolutionMethod, Gradient
 from convsel.problem.problem import ConvProblem
 
 
 def _rejection(p: ConvProblem) -> str | None:
-    if p.stride_h > 1 or p.stride_w > 1:
+    if is_strided(p) and (p.data_type.is_quantized or p.gradient is Gradient.WEIGHT):
         return f"it needs stride 1, not {p.stride_h}x{p.stride_w}"
+    if not takes_strides(p):
+        return (
+            f"it needs stride 1, not {p.stride_h}x{p.stride_w}; stride 2 is for an axis of 3 or 4"
+            " taps without dilation"
+        )
     if not 1 < max(p.kernel_h, p.kernel_w) < max(POINT_COUNTS):
         return f"it takes kernels from 1x2 to 7x7, not {p.kernel_h}x{p.kernel_w}"
     if p.data_type.is_quantized:
@@ -52,12 +58,17 @@ def _absence(p: ConvProblem) -> str | None:
             "its transforms in floats are not exact, and those in integers are only for a CPU with"
             " AVX2 and no VNNI, so here it takes no quantized data"
         )
+    if is_strided(p):
+        return f"it needs stride 1, not {p.stride_h}x{p.stride_w}, on a GPU"
     return None
 
 
 def _tilings(p: ConvProblem, long_lines: bool = False) -> list[Tiling]:
     finer = np.finfo(np.float32).eps / np.finfo(p.data_type.real.dtype).eps
-    return tilings((p.kernel_h, p.kernel_w), p.tolerance * float(finer), long_lines)
+    kernel, tolerance = (p.kernel_h, p.kernel_w), p.tolerance * float(finer)
+    if is_strided(p):
+        return strided_tilings(kernel, (p.stride_h, p.stride_w), tolerance)
+    return tilings(kernel, tolerance, long_lines)
 
 
 def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
@@ -69,6 +80,8 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         tiles = register_tiles(facts, p.group_out_channels)
         own = _tilings(p, long_lines=p.kernel_d * p.group_in_channels <= LINE_DEPTH)
         return [FusedWinograd(tiling, tile) for tiling in own for tile in tiles]
+    if is_strided(p):
+        return []
     offered = portable_tiles(p, facts)
     if is_copyable(p, SPLIT):
         offered += tensor_tiles(p, facts, SPLIT, p.kernel_d * p.group_in_channels)

@@ -103,6 +103,7 @@ class FusedWinograd(WinogradVariant):
         order = np.lexsort((sources, np.arange(len(sources)) // (block * taps)))
         rows = np.column_stack([sources[order], order % (block * taps)])
         defines = {"KH": p.kernel_h, "KW": p.kernel_w, "STAGED": _STAGED_VECTORS}
+        defines["POINTS_H"], defines["POINTS_W"] = map(len, self.tiling.filters)
         program = packing_program(
             p, tile.lanes, "winograd/cpu_pack.cl", self.tiling.defines | defines
         )
@@ -184,12 +185,13 @@ class FusedWinograd(WinogradVariant):
             even_piece(split.panels, 512 // tile.width),
             tile.lanes * p.real_bytes,
         )
-        weights = points * split.panels * channels * tile.vectors * vector_bytes
+        weights = self.tiling.filter_points * split.panels * channels * tile.vectors * vector_bytes
         row_vectors = (ceil_div(channels, tile.lanes) | 1) + block_panels * tile.vectors
         row_bytes = points * row_vectors * vector_bytes
         rows = CACHED_BLOCK_BYTES // row_bytes
         if weights > CACHED_BLOCK_BYTES:
-            rows = max(rows, round(STREAMED_BLOCK_ROWS * (1 + far)))
+            reuse = points / self.tiling.filter_points
+            rows = max(rows, round(STREAMED_BLOCK_ROWS * (1 + far) / reuse))
         marks = 4 * ceil_div(channels, tile.lanes) + 2
         rows = min(rows, budget // (math.prod(split.grid) * (row_bytes + marks * vector_bytes)) - 1)
         block_tiles = even_piece(split.tiles, rows // tile.rows)

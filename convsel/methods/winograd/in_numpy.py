@@ -40,10 +40,10 @@ class NumpyWinograd(NumpyVariant):
         for y, x in np.ndindex(min(p.dilation_h, p.out_height), min(p.dilation_w, p.out_width)):
             phase = np.s_[y :: p.dilation_h, x :: p.dilation_w]
             height, width, _ = sums[phase].shape
-            overhang = [(0, -height % rows.outputs), (0, -width % columns.outputs), (0, 0)]
-            tiles = sliding_window_view(
-                np.pad(image[phase], overhang), (rows.points, columns.points), axis=(0, 1)
-            )[:: rows.outputs, :: columns.outputs]
+            down, across = rows.outputs * p.stride_h, columns.outputs * p.stride_w
+            overhang = np.pad(image[phase], [(0, down), (0, across), (0, 0)])
+            tiles = sliding_window_view(overhang, (rows.points, columns.points), axis=(0, 1))
+            tiles = tiles[: height * p.stride_h : down, : width * p.stride_w : across]
             v = both_axes(rows.input, tiles, columns.input)
             m = np.einsum("yxcij,ocij->yxoij", v, u, optimize=True)
             result = both_axes(rows.output, m, columns.output).transpose(0, 3, 1, 4, 2)

@@ -39,10 +39,30 @@ class Tiling:
         """The transforms of each axis."""
         return tuple(_all_transforms()[self.axis_points, taps] for taps in self.kernel)
 
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """Those of the convolution that it computes."""
+        return 1, 1
+
+    @property
+    def unrolled(self) -> tuple[Transforms, ...]:
+        """The transforms whose input and output matrices a kernel is given."""
+        return self.axes
+
+    @cached_property
+    def filters(self) -> tuple[Array, ...]:
+        """The matrix of each axis that makes the packed weights."""
+        return tuple(axis.filter for axis in self.axes)
+
     @cached_property
     def points(self) -> int:
         """The products of one tile and filter."""
         return math.prod(axis.points for axis in self.axes)
+
+    @cached_property
+    def filter_points(self) -> int:
+        """The packed weights of one filter and channel."""
+        return math.prod(map(len, self.filters))
 
     @cached_property
     def error(self) -> float:
@@ -52,7 +72,8 @@ class Tiling:
     @cached_property
     def name(self) -> str:
         """`f4x3` is F(4, 3) on both axes; otherwise the rows' comes before the columns'."""
-        names = (f"f{t.outputs}x{t.points - t.outputs + 1}" for t in self.axes)
+        own = zip(self.axes, self.kernel, self.strides, strict=True)
+        names = (f"f{t.outputs}x{taps}" + f"s{step}" * (step > 1) for t, taps, step in own)
         return "_".join(dict.fromkeys(names))
 
     @cached_property
@@ -63,9 +84,11 @@ class Tiling:
     def matrices(self, literal: str) -> dict[str, int | str]:
         """The points and the matrices as defines, with each entry in a format."""
         defines: dict[str, int | str] = {}
-        for axis, t in zip("HW", self.axes, strict=True):
-            defines[f"POINTS_{axis}"] = t.points
-            for name, matrix in (("INPUT", t.input), ("FILTER", t.filter), ("OUTPUT", t.output)):
+        for axis, whole, t, filters in zip(
+            "HW", self.axes, self.unrolled, self.filters, strict=True
+        ):
+            defines[f"POINTS_{axis}"] = whole.points
+            for name, matrix in (("INPUT", t.input), ("FILTER", filters), ("OUTPUT", t.output)):
                 defines[f"{name}_{axis}"] = ", ".join(map(literal.format, matrix.flat))
         return defines
 
@@ -79,12 +102,12 @@ class Tiling:
 
     def transformed_filters(self, operands: Operands, channels: int) -> Array:
         """For a trace to compare: (group, point, channel, filter), with `channels` a plane."""
-        rows, columns = (axis.filter for axis in self.axes)
+        rows, columns = self.filters
         p, filters = operands.problem, operands.filters
         planes = filters.reshape(*filters.shape[:2], p.kernel_d, p.kernel_h, *filters.shape[3:])
         values = np.einsum("iy,gozyxc,jx->gijzco", rows, planes, columns, optimize=True)
         values = np.pad(values, [(0, 0)] * 4 + [(0, channels - p.group_in_channels), (0, 0)])
-        return np.asarray(values.reshape(p.groups, self.points, -1, p.group_out_channels))
+        return np.asarray(values.reshape(p.groups, self.filter_points, -1, p.group_out_channels))
 
     def transformed_inputs(self, operands: Operands, first: int, count: int) -> Array:
         """Likewise, for some of the tiles: (group, point, tile, channel)."""
@@ -95,7 +118,7 @@ class Tiling:
         )
         n, y, x = np.unravel_index(first + np.arange(count), (p.out_planes, len(ys), len(xs)))
         size, spacing = (rows.points, columns.points), (p.dilation_h, p.dilation_w)
-        tiles = operands.patches((n, ys[y], xs[x]), size, spacing)
+        tiles = operands.patches((n, ys[y] * p.stride_h, xs[x] * p.stride_w), size, spacing)
         values = np.einsum("iy,tzyxgc,jx->gijtzc", rows.input, tiles, columns.input, optimize=True)
         return np.asarray(values.reshape(p.groups, self.points, count, -1))
 
@@ -164,7 +187,7 @@ class WinogradVariant(Variant):
         """The size of them all."""
         width, depth, format = self.panel(p)
         filters = p.groups * round_up(p.group_out_channels, width)
-        return self.tiling.points * filters * depth * format.weight_bytes
+        return self.tiling.filter_points * filters * depth * format.weight_bytes
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
         """The tiling, the format and the sizes."""
