@@ -49,12 +49,12 @@
   UNROLL                     \
   for (int i_ = 0; i_ < (count); ++i_) (values)[i_] = 0
 
-#ifndef ANY_CHANNELS
 // Call before adding `terms` more products to each sum; true if the sums must be flushed first.
 INLINE bool chunk_is_full(int* pending, const int terms) {
+#ifndef ANY_CHANNELS
   if (DEPTH <= CHUNK) return false;
+#endif
   const bool full = *pending + terms > CHUNK;
   *pending = terms + (full ? 0 : *pending);
   return full;
 }
-#endif

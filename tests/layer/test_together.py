@@ -41,6 +41,7 @@ def test_a_lone_problem_is_refused():
         ("nchw", "3x3", "gemm_cpu"),
         ("nhwc", "1x1", "gemm_pointwise_cpu"),
         ("nhwc", "3x3", "indirect_cpu"),
+        ("nchw", "3x3", "winograd_f2x3_cpu"),
     ],
 )
 def test_wide_layers_share_their_programs_on_a_cpu(device, layout, kernel, variant):

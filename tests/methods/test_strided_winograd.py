@@ -16,6 +16,7 @@ CASES = [
     (SQUARE, "nhwc", "f32"),
     ("src=2x40x14x17 filters=18x4x4 stride=2x2 pad=1,1,1,1 groups=2 act=relu", "nchw", "f32"),
     ("src=1x17x15x12 filters=9x3x3 stride=2x1 pad=1,1,2,2 dilation=1x2", "nchw", "f16"),
+    ("src=1x320x9x8 filters=64x3x3 stride=2x2 pad=1,1,1,1", "nhwc", "f32"),
     slow(SQUARE, "nchw", "f64"),
     slow(f"{SQUARE} border=reflect", "nchw", "bf16"),
     slow("src=3x300x1x50 filters=20x1x4 stride=1x2 pad=0,0,3,0", "nhwc", "f32"),

@@ -8,7 +8,7 @@ import numpy as np
 
 from convsel.methods.common import costs
 from convsel.methods.common.cuts import Cut, finest
-from convsel.methods.common.planner import Planner
+from convsel.methods.common.planner import Planner, has_wide_channels
 from convsel.methods.multiply.cpu import (
     CHUNK_DEPTH,
     RegisterTile,
@@ -158,7 +158,12 @@ class FusedWinograd(WinogradVariant):
         own = self._blocks(p, facts, budget, costs.shared_misses(self.packed_bytes(p)))
         chunk = _LINE_CHUNK if self.tiling.axis_points == LINE_POINTS else CHUNK_DEPTH
         defines = {"CPU": 1, "KC": even_piece(self.depth(p), chunk)}
-        program = planner.program("winograd/cpu.cl", self.defines(p) | tile.defines | defines)
+        defines = self.defines(p) | tile.defines | defines
+        if has_wide_channels(p):
+            defines |= {"KC": chunk, "PLANE_CIN": "CIN"}
+            program = planner.program_for_any_channels("winograd/cpu.cl", defines)
+        else:
+            program = planner.program("winograd/cpu.cl", defines)
         scratch = planner.scratch("blocks", self.demand(p, facts, budget).workspace_bytes)
         cut = fused_cut(own.split, own.tiles, own.weights)
         sizes = {"slot": own.slot + own.marks, "block_tiles": own.tiles, "block_panels": own.panels}
