@@ -157,8 +157,8 @@ class FusedWinograd(WinogradVariant):
         planner, tile = self.planner(p, facts), self.tile
         own = self._blocks(p, facts, budget, costs.shared_misses(self.packed_bytes(p)))
         chunk = _LINE_CHUNK if self.tiling.axis_points == LINE_POINTS else CHUNK_DEPTH
-        defines = {"CPU": 1, "KC": even_piece(self.depth(p), chunk)}
-        defines = self.defines(p) | tile.defines | defines
+        blocking = {"CPU": 1, "KC": even_piece(self.depth(p), chunk)}
+        defines = self.defines(p) | tile.defines | blocking
         if has_wide_channels(p):
             defines |= {"KC": chunk, "PLANE_CIN": "CIN"}
             program = planner.program_for_any_channels("winograd/cpu.cl", defines)
