@@ -93,13 +93,15 @@ class Draft:
                 axis: min(limits.get(axis, most[0]), 7 if style == "large" else 4) for axis in "dhw"
             }
         for axis, limit in limits.items():
-            self._pick(
+            kernel = self._pick(
                 f"kernel_{axis}",
                 st.sampled_from((1, 2, 3, 3, 3, 4, 5))
                 if style == "plain"
                 else st.integers(1, limit),
             )
-            self._pick(f"stride_{axis}", st.sampled_from((1, 1, 1, 2, 2, 3, 4) if free else (1,)))
+            halved = style == "plain" and self._family and kernel in (3, 4)  # for WINOGRAD's
+            strides = (1, 1, 1, 2, 2, 3, 4) if free else (1, 1, 2) if halved else (1,)
+            self._pick(f"stride_{axis}", st.sampled_from(strides))
             self._pick(f"dilation_{axis}", st.sampled_from((1, 1, 1, 1, 2, 3)))
 
     def _channels(self) -> None:
