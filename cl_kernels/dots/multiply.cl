@@ -79,7 +79,7 @@ INLINE bool multiply_tile(const Conv* conv, const Operand* operand, dotV* tile, 
   const int paired = CROSSED ? depth & ~1 : 0;
 #if CROSSED
   crossed_steps(tile, staged + STAGED(row, 0), STAGED(0, 1), STAGED(1, 0), right, paired, ahead);
-  if (STEPS % 2 == 0) return;
+  if (STEPS % 2 == 0) return true;
 #endif
   ROLLED
   for (long k = paired; k < depth; ++k) {

@@ -36,7 +36,7 @@ TRANSPOSED = "src=1x6x5x7 filters=5x2x2 stride=2x2 transposed"
         slow(FIRST, "nhwc", "u8*s8", "BYTES", 8),
         slow(DEEP, "nhwc", "s8*s8", "BYTES", None),
         slow(DEEP, "nchw", "u8*u8", "BYTES", 8),
-        slow(RAGGED, "nchw", "u8*s8", "PAIRS", 8),
+        (RAGGED, "nchw", "u8*s8", "PAIRS", 8),
         slow(DEEP, "nhwc", "u8*u8", "PAIRS", 8),
         slow("src=1x6x20x20 filters=7x11x11", "nchw", "s8*u8", "PAIRS", 8),
         slow("src=1x30x9x9 filters=7x5x5", "nhwc", "s8*s8", "PAIRS", 8),
