@@ -84,6 +84,12 @@ def jobs(p, facts, every_tile=False):
     return [own[turn % len(own)] for own in kernels.values()]
 
 
+def cpu_job(device, p, start):
+    """The first whose name starts so, as if the device were a CPU of three cores."""
+    facts = replace(device.facts, kind="cpu", compute_units=3)
+    return next(job for job in jobs(p, facts) if job.name.startswith(start))
+
+
 def dot_jobs(device, p, kind, lanes=None, every_tile=False):
     """Those on one of a CPU's dot-product instructions, as if it had no other."""
     if device.facts.kind != "cpu":

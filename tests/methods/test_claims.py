@@ -14,7 +14,7 @@ from convsel.plan.plan import Buffer, Plan, Program, Role, View
 from convsel.reference.accuracy import Contract
 from convsel.reference.hard_data import hard_data
 from convsel.runtime.jobs import feed, plan_executor
-from tests.cases import data, jobs, problem, slow
+from tests.cases import cpu_job, data, jobs, problem, slow
 
 pytestmark = pytest.mark.opencl
 
@@ -126,8 +126,7 @@ ATROUS = "filters=40x3x3 pad=7,7,7,6 dilation=7x7"
 
 
 def sorting_job(device, p):
-    facts = replace(device.facts, kind="cpu", compute_units=3)
-    job = next(job for job in jobs(p, facts) if job.name.startswith("indirect_cpu"))
+    job = cpu_job(device, p, "indirect_cpu")
     assert job.plan.run[-1].program.defines["SORTED"]
     return job
 

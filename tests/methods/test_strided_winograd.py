@@ -1,7 +1,5 @@
 """WINOGRAD at stride 2, which a CPU and NumPy have."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,7 @@ import convsel
 from convsel.methods.winograd.strided import strided_tilings
 from convsel.reference.accuracy import Contract
 from convsel.reference.hard_data import hard_data
-from tests.cases import data, jobs, problem, run_job, slow
+from tests.cases import cpu_job, data, problem, run_job, slow
 
 SQUARE = "src=2x19x13x22 filters=37x3x3 stride=2x2 pad=1,2,1,0"
 CASES = [
@@ -23,11 +21,6 @@ CASES = [
     slow("src=1x5x7x9x8 filters=6x3x3x3 stride=2x2x2 pad=1,1,1,1,1,1", "nhwc", "f32"),
     slow("src=1x16x3x4 filters=5x3x4 stride=2x2", "nchw", "f32"),
 ]
-
-
-def on_a_cpu(device, p):
-    facts = replace(device.facts, kind="cpu", compute_units=3)
-    return next(job for job in jobs(p, facts) if job.name.startswith("winograd"))
 
 
 @pytest.mark.parametrize("taps", [3, 4])
@@ -44,7 +37,7 @@ def test_the_transforms_compute_a_strided_correlation(taps):
 @pytest.mark.parametrize(("text", "layout", "dtype"), CASES)
 def test_it_holds_the_contract(device, text, layout, dtype):
     p = problem(text, layout, dtype)
-    job = on_a_cpu(device, p)
+    job = cpu_job(device, p, "winograd")
     assert "s2" in job.name
     for x, w, b in data(p), hard_data(p, "non-finite", 1):
         contract = Contract(p, x, w, b)
@@ -60,7 +53,8 @@ def test_an_infinity_at_any_place_of_a_tile_stays_local(device, kernel):
     p = problem(f"src=64x2x8x8 filters=3x{kernel} stride=2x2")
     x, w, b = data(p)
     x.reshape(64, 2, 64)[np.arange(64), 1, np.arange(64)] = np.inf
-    convsel.testing.assert_close(run_job(device, on_a_cpu(device, p), x, w, b), p, x, w, b)
+    job = cpu_job(device, p, "winograd")
+    convsel.testing.assert_close(run_job(device, job, x, w, b), p, x, w, b)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,16 +37,7 @@ class TableMultiply(BlockedMultiply):
 
     def used_taps(self, p: ConvProblem) -> float:
         """A tap is skipped where it is padding for the whole tile."""
-        return _used_taps(p, self.tile.rows, self.sorts(p))
-
-    def sorts(self, p: ConvProblem) -> bool:
-        """Whether pixels that lack the same taps share tiles, which costs a little at each tap."""
-        if p.group_in_channels < _SORTED_CHANNELS or p.out_pixels < BLOCK_ROWS:
-            return False
-        if p.axes[-1].kernel > _WIDEST_SORTED:
-            return False
-        rows = self.tile.rows
-        return _used_taps(p, rows, True) < _WORTH_SORTING * _used_taps(p, rows, False)
+        return _skipping(p, self.tile.rows).used
 
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
         """Each panel looks the windows up again."""
@@ -66,12 +58,29 @@ class TableMultiply(BlockedMultiply):
 
     def operand_defines(self, p: ConvProblem) -> dict[str, int | str]:
         """Whether it sorts."""
-        return {"SORTED": int(self.sorts(p))}
+        return {"SORTED": int(_skipping(p, self.tile.rows).sorts)}
 
     def operand_arguments(self, planner: Planner) -> dict[str, Argument]:
         """A pixel of zeros, which stands for the padding."""
         zeros = np.zeros(planner.problem.group_in_channels, planner.problem.data_type.real.dtype)
         return {"zeros": planner.constant("zeros", zeros)}
+
+
+class _Skipping(NamedTuple):
+    sorts: bool
+    """Whether pixels that lack the same taps share tiles, which costs a little at each tap."""
+    used: float
+    """The share of the taps that are then multiplied."""
+
+
+@lru_cache(16)  # the steps and the operand's costs ask the same
+def _skipping(p: ConvProblem, rows: int) -> _Skipping:
+    plain = _Skipping(False, _used_taps(p, rows, False))
+    small = p.group_in_channels < _SORTED_CHANNELS or p.out_pixels < BLOCK_ROWS
+    if small or p.axes[-1].kernel > _WIDEST_SORTED:
+        return plain
+    used = _used_taps(p, rows, True)
+    return _Skipping(True, used) if used < _WORTH_SORTING * plain.used else plain
 
 
 def _used_taps(p: ConvProblem, rows: int, sort: bool) -> float:

@@ -153,6 +153,7 @@ class Blocking(NamedTuple):
     split: Split
     defines: dict[str, int | str]
     packed_bytes: int
+    panel_bytes: int
     steps: int
     """The outer products of the busiest core."""
     passes: int
@@ -190,6 +191,7 @@ def _blocking(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Blockin
         split,
         {"CPU": 1, "KC": chunk, "BLOCK_TILES": block_tiles, "BLOCK_PANELS": block_panels},
         packed_bytes,
+        panel_bytes,
         tiles * p.filter_size,
         split.groups * split.tiles * tile.rows * ceil_div(split.panels, block_panels),
         work + costs.streaming("multiply_cpu", p, facts, packed_bytes),
@@ -256,9 +258,7 @@ class BlockedMultiply(PanelVariant):
         else:
             program = planner.program(self.path, defines)
         arguments = self.operand_arguments(planner)
-        panel_bytes = p.filter_size * self.tile.width * p.real_bytes
-        cut = blocked_cut(
-            p, self.tile, own.split, panel_bytes, self.stages and p.filter_size > CHUNK_DEPTH
-        )
+        restages = self.stages and p.filter_size > CHUNK_DEPTH
+        cut = blocked_cut(p, self.tile, own.split, own.panel_bytes, restages)
         planner.run.append(planner.claiming(program, "multiply", own.split.grid, cut, **arguments))
         return planner.plan()

@@ -14,7 +14,6 @@ from convsel.methods.winograd.toom_cook import POINT_COUNTS, Transforms, transfo
 from convsel.plan.steps import Array
 from convsel.problem.problem import ConvProblem
 
-_PHASE = transforms(4, 2)
 _TAPS = 3, 4
 
 
@@ -22,19 +21,12 @@ _TAPS = 3, 4
 class StridedTiling(Tiling):
     """`axis_points` is for an axis of stride 1. The even phase's points come before the odd's."""
 
-    steps: tuple[int, ...]
-
-    @property
-    def strides(self) -> tuple[int, ...]:
-        """Each is 1 or 2."""
-        return self.steps
-
     @cached_property
     def axes(self) -> tuple[Transforms, ...]:
         """The transforms of each axis."""
         return tuple(
             _of_phases(taps) if stride > 1 else transforms(self.axis_points, taps)
-            for taps, stride in zip(self.kernel, self.steps, strict=True)
+            for taps, stride in zip(self.kernel, self.strides, strict=True)
         )
 
     @cached_property
@@ -45,8 +37,8 @@ class StridedTiling(Tiling):
     @property
     def unrolled(self) -> tuple[Transforms, ...]:
         """The kernel goes over the phases itself."""
-        own = zip(self.axes, self.steps, strict=True)
-        return tuple(_PHASE if stride > 1 else axis for axis, stride in own)
+        own = zip(self.axes, self.strides, strict=True)
+        return tuple(transforms(4, 2) if stride > 1 else axis for axis, stride in own)
 
 
 def is_strided(p: ConvProblem) -> bool:
@@ -75,9 +67,10 @@ def strided_tilings(
 
 @cache
 def _of_phases(taps: int) -> Transforms:
-    odd = _PHASE if taps == 4 else Transforms(np.eye(3), np.ones((3, 1)), np.eye(3))
-    points = _PHASE.points + odd.points
+    even = transforms(4, 2)
+    odd = even if taps == 4 else Transforms(np.eye(3), np.ones((3, 1)), np.eye(3))
+    points = even.points + odd.points
     inputs, filters = np.zeros((points, points)), np.zeros((points, taps))
-    inputs[:4, ::2], filters[:4, ::2] = _PHASE.input, _PHASE.filter
+    inputs[:4, ::2], filters[:4, ::2] = even.input, even.filter
     inputs[4:, 1::2], filters[4:, 1::2] = odd.input, odd.filter
-    return Transforms(inputs, filters, np.hstack([_PHASE.output, odd.output]))
+    return Transforms(inputs, filters, np.hstack([even.output, odd.output]))

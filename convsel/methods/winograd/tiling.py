@@ -33,16 +33,12 @@ class Tiling:
 
     axis_points: int
     kernel: tuple[int, ...]
+    strides: tuple[int, ...] = (1, 1)
 
     @cached_property
     def axes(self) -> tuple[Transforms, ...]:
         """The transforms of each axis."""
         return tuple(_all_transforms()[self.axis_points, taps] for taps in self.kernel)
-
-    @property
-    def strides(self) -> tuple[int, ...]:
-        """Those of the convolution that it computes."""
-        return 1, 1
 
     @property
     def unrolled(self) -> tuple[Transforms, ...]:
