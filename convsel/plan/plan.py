@@ -86,6 +86,8 @@ class Launch:
     """The pieces that a long launch is started in; see `sliced`."""
     part: str = ""
     """Which of the plans that were joined it came from."""
+    paired: bool = False
+    """A hint that each even work-group reads what the next does, so the two should run together."""
 
     @property
     def global_size(self) -> tuple[int, ...]:

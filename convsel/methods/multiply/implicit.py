@@ -1,7 +1,7 @@
 """The GPU multiply that reads windows straight from the input: INDIRECT, or GEMM's plain 1x1."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from convsel.methods.common import costs
@@ -16,7 +16,7 @@ from convsel.methods.multiply.tensor_cores import (
     is_copyable,
     padding_table,
 )
-from convsel.methods.multiply.warpgroups import tensor_tiles
+from convsel.methods.multiply.warpgroups import WarpgroupTile, tensor_tiles
 from convsel.methods.multiply.windows import is_pointwise, lowered
 from convsel.methods.multiply.word_tile import word_tiles
 from convsel.plan.plan import Plan
@@ -123,7 +123,9 @@ class ImplicitMultiply(PanelVariant):
             "partial": planner.scratch("partial", self.demand(p, facts, budget).workspace_bytes),
         }
         blocks = tile.blocks(p.out_pixels, p.group_out_channels, p.groups * parts)
-        planner.run.append(tile.launch(planner, program, blocks, **arguments))
+        paired = self._is_paired(p, facts)
+        launch = tile.launch(planner, program, round_up(blocks, 1 + paired), **arguments)
+        planner.run.append(replace(launch, paired=paired))
         if parts > 1:
             vectors = _padded_outputs(p) // 4
             planner.run.append(planner.each(program, "add_parts", vectors, **arguments))
@@ -143,6 +145,13 @@ class ImplicitMultiply(PanelVariant):
         matrix = filters.reshape(*filters.shape[:2], -1).swapaxes(1, 2)
         found = departure(values.sum(axis=1), lowered(step.operands, 0, p.out_pixels) @ matrix)
         return Product("partial", "group, part, pixel, filter", values, found)
+
+    def _is_paired(self, p: ConvProblem, facts: DeviceFacts) -> bool:
+        """In parts it is slower so."""
+        tile = self.tile
+        if self.parts > 1 or not isinstance(tile, WarpgroupTile):
+            return False
+        return tile.pairs(p.group_out_channels, facts)
 
 
 def _padded_outputs(p: ConvProblem) -> int:

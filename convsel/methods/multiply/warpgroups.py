@@ -74,6 +74,11 @@ class WarpgroupTile(TensorTile):
         grid = (min(blocks, facts.compute_units * (facts.local_bytes // self.local_bytes)),)
         return planner.sharing(program, "multiply", grid, self.threads, **arguments)
 
+    def pairs(self, columns: int, facts: DeviceFacts) -> bool:
+        """Whether neighbouring work-groups read the same rows, and each fills a compute unit."""
+        alone = 2 * self.local_bytes > facts.local_bytes
+        return columns > self.columns and alone and facts.compute_units % 2 == 0
+
     @cached_property
     def _prices(self) -> str:
         return f"multiply_wgmma_{self.rows}x{self.columns}"

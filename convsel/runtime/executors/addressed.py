@@ -22,7 +22,6 @@ from convsel.runtime.devices.cuda.modules import KernelCall
 from convsel.runtime.devices.device import Device, OpenCLDevice, take_back
 from convsel.runtime.executors.executor import Blame
 from convsel.runtime.executors.launches import BoundLaunch, Launcher
-from convsel.runtime.sources import source_of
 
 ALIGNMENT = 512
 """Of scratch and prepared buffers. It is more than any vector needs."""
@@ -69,7 +68,7 @@ class AddressedPlan:
 
     def _bind(self, launches: Sequence[Launch]) -> list["_HostCall | KernelCall"]:
         if isinstance(device := self._device, CudaDevice):
-            return [_cuda_call(device, launch) for launch in launches]
+            return [*device.bind(launches)]
         with device.lock:
             bound = Launcher(device, self._blame, paced=False).bind(launches, lambda view: 0)
         return [_HostCall(each) for each in bound]
@@ -128,14 +127,6 @@ class _HostCall:
 def _check(status: int) -> None:
     if status:
         raise DeviceError(f"OpenCL answered with status {status}")
-
-
-def _cuda_call(device: CudaDevice, launch: Launch) -> KernelCall:
-    """CUDA has no global offset, and no run is waited for, so each launch is started whole."""
-    defines = {name: value for name, value in launch.program.defines.items() if name != "SLICES"}
-    module = device.module(source_of(launch.program.path, defines))
-    arguments = [*launch.arguments.values()]
-    return KernelCall(module, launch.kernel, launch.groups, launch.group_size, arguments)
 
 
 def _host_block(size: int) -> tuple[NDArray[np.uint8], int]:

@@ -16,7 +16,6 @@ from convsel.runtime.devices.cuda.modules import KernelCall
 from convsel.runtime.executors.cuda_kept import KeptBuffers
 from convsel.runtime.executors.cuda_visit import Visit
 from convsel.runtime.executors.executor import Blame, Executor, build_fault, unreported
-from convsel.runtime.sources import source_of
 from convsel.runtime.tensors.arrays import AnyArray
 from convsel.runtime.tensors.cuda_array import CudaArray
 
@@ -109,16 +108,10 @@ class CudaExecutor(Executor):
                 raise self._blame(Fault("launch", str(error), kernel.kernel)) from error
 
     def _bind(self, launches: Sequence[Launch]) -> list[KernelCall]:
-        bound, sources = [], dict[int, str]()
-        for launch in launches:
-            if (key := id(launch.program)) not in sources:  # rounds share their programs
-                # CUDA has no global offset, and no run is waited for, so each is started whole.
-                defines = {k: v for k, v in launch.program.defines.items() if k != "SLICES"}
-                sources[key] = source_of(launch.program.path, defines)
-            sizes, arguments = (launch.groups, launch.group_size), [*launch.arguments.values()]
-            try:
-                module = self._device.module(sources[key])
-                bound.append(KernelCall(module, launch.kernel, *sizes, arguments))
-            except (cl.Error, CudaError) as error:
-                raise self._blame(build_fault(error, launch.kernel)) from None
+        bound: list[KernelCall] = []
+        try:
+            for kernel in self._device.bind(launches):
+                bound.append(kernel)
+        except (cl.Error, CudaError) as error:
+            raise self._blame(build_fault(error, launches[len(bound)].kernel)) from None
         return bound

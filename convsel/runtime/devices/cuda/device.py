@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
@@ -14,7 +14,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from convsel.errors import ArgumentError, DeviceError, Fault
-from convsel.plan.plan import View
+from convsel.plan.plan import Launch, View
 from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM, CudaError, api, aside, call
 from convsel.runtime.devices.cuda.memory import Memory, make_pool, release_postponed
 from convsel.runtime.devices.cuda.modules import KernelCall, Module
@@ -22,6 +22,7 @@ from convsel.runtime.devices.cuda.streams import Event
 from convsel.runtime.devices.device import Device, OpenCLDevice, claim_process
 from convsel.runtime.devices.drivers import is_nvidia
 from convsel.runtime.devices.programs import ptx_of
+from convsel.runtime.sources import source_of
 from convsel.selection.profiles import CUDA
 
 _MODULES_KEPT = 256
@@ -91,6 +92,16 @@ class CudaDevice(Device):
         with self.waiting():
             call("cuMemcpyDtoHAsync", values.ctypes.data, address, values.nbytes, stream)
             call("cuStreamSynchronize", stream)
+
+    def bind(self, launches: Iterable[Launch]) -> Iterator[KernelCall]:
+        """Each launch, built. CUDA has no global offset, so none is started in slices."""
+        modules: dict[int, Module] = {}
+        for launch in launches:
+            if (key := id(launch.program)) not in modules:  # rounds share their programs
+                defines = {k: v for k, v in launch.program.defines.items() if k != "SLICES"}
+                modules[key] = self.module(source_of(launch.program.path, defines))
+            sizes, arguments = (launch.groups, launch.group_size), [*launch.arguments.values()]
+            yield KernelCall(modules[key], launch.kernel, *sizes, arguments, launch.paired)
 
     def _load(self, source: str) -> Module:
         return Module(self.context, ptx_of(self.compiler.context, self.compiler.opencl, source))

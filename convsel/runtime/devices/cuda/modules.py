@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from convsel.plan.plan import Argument, View
 from convsel.runtime.devices.cuda.driver import api, aside, call, failure
@@ -31,6 +32,7 @@ class KernelCall:
         groups: Sequence[int],
         group_size: int,
         arguments: Sequence[Argument],
+        paired: bool = False,
     ) -> None:
         self.kernel, self._module = kernel, module
         with aside(module.context):
@@ -55,10 +57,8 @@ class KernelCall:
         given = config, self._function, ctypes.addressof(self._pointers), 0
         self._launch = partial(api().cuLaunchKernelEx, *given)
         if module.overlaps:
-            early, kinds = api().CUlaunchAttribute(), api().CUlaunchAttributeID
-            early.id = kinds.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            early.value.programmaticStreamSerializationAllowed = 1
-            config.attrs, config.numAttrs = [early], 1
+            attributes = [_early(), _in_pairs()] if paired else [_early()]
+            config.attrs, config.numAttrs = attributes, len(attributes)
 
     def start(self, addresses: Mapping[str, int], stream: int) -> None:
         """Launch, with each buffer at its address. The module's context must be current."""
@@ -68,3 +68,22 @@ class KernelCall:
             self._config.hStream = self._stream = stream
         if status := self._launch()[0]:
             raise failure("cuLaunchKernelEx", status)
+
+
+def _early() -> Any:
+    attribute = api().CUlaunchAttribute()
+    attribute.id = api().CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    return attribute
+
+
+def _in_pairs() -> Any:
+    """A cluster lies on one side of the second-level cache, so what it reads is there only once.
+
+    Larger ones would leave compute units idle, as those do not come in groups of four.
+    """
+    attribute = api().CUlaunchAttribute()
+    attribute.id = api().CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    size = attribute.value.clusterDim
+    size.x, size.y, size.z = 2, 1, 1
+    return attribute
