@@ -16,7 +16,7 @@ from convsel.selection.constraints import Constraints
 from convsel.selection.evidence import SHIPPED, Evidence
 from convsel.selection.job import Job
 from convsel.selection.known_configs import known_config
-from convsel.selection.profiles import nearest_profile
+from convsel.selection.profiles import CUDA, nearest_profile
 from convsel.selection.ranking import WORTH_MORE_WORKSPACE, Ranking
 from convsel.selection.result import Candidate, Rejection, Selection, Source, leaders
 
@@ -217,9 +217,10 @@ class _Decision:
             reason += f"; {rival.method} is next at {seconds / best:.2f} times that"
         if self.evidence.profile:
             return f"{reason} (by this device's calibration)"
-        if self.profile.facts.identity != facts.identity:
+        own = self.profile.facts  # a GPU's serves both ways of launching
+        if facts.identity not in (own.identity, replace(own, platform=CUDA).identity):
             return (
-                f"{reason} (this device has no profile, so that of {self.profile.facts.name} is"
+                f"{reason} (this device has no profile, so that of {own.name} is"
                 " scaled to its compute units and clock; `convsel calibrate` fits its own)"
             )
         return reason

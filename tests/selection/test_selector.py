@@ -13,6 +13,7 @@ from convsel.selection.evidence import Evidence, Timing
 from convsel.selection.known_configs import tables
 from convsel.selection.profiles import (
     CPU_PROFILE,
+    CUDA,
     GPU_PROFILE,
     PROFILES,
     load_profile,
@@ -129,6 +130,8 @@ def test_a_device_without_a_profile_gets_the_nearest_one_scaled():
     own, scaled = (select(p, facts, Constraints()).selection for facts in (h100, small))
     assert "no profile" in scaled.reason and "no profile" not in own.reason
     assert scaled.candidates[0].seconds / own.candidates[0].seconds == pytest.approx(13.2, 0.2)
+    through_cuda = select(p, replace(h100, platform=CUDA), Constraints()).selection
+    assert "no profile" not in through_cuda.reason
 
 
 def test_mali_keeps_acls_rules_until_it_is_calibrated():
