@@ -1,5 +1,7 @@
 """Plans through CUDA, on convsel's own memory."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from convsel.runtime.devices.lookup import find_device
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.tuning.bench import Bench
+from convsel.tuning.survey import jobs_of
 from tests.cases import data, jobs, problem, run_job
 
 PROBLEM = problem("src=2x32x13x21 filters=40x3x3 pad=1,2,1,0", "nhwc")
@@ -21,6 +24,29 @@ def test_both_executors_give_the_same_bits(dtype):
     for job in jobs(p, gpu.facts):
         ours, theirs = (run_job(each, job, *tensors) for each in (gpu, gpu.compiler))
         np.testing.assert_array_equal(ours, theirs, job.name)
+
+
+@pytest.mark.parametrize("src", ["1x64x7x7", "7x64x61x59"])
+def test_work_groups_in_pairs_give_the_same_bits(src):
+    gpu, p = find_device("cuda:0"), problem(f"src={src} filters=384x1x1", "nhwc", "f16")
+    paired = [job for job in jobs(p, gpu.facts, every_tile=True) if job.plan.run[0].paired]
+    assert paired
+    for job in paired[::3]:
+        ours, theirs = (run_job(each, job, *data(p)) for each in (gpu, gpu.compiler))
+        np.testing.assert_array_equal(ours, theirs, job.name)
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_constant_weights_may_need_scratch_to_be_packed(torch, close, captured):
+    x, w = torch.randn(1, 1, 200, 200, device="cuda"), torch.randn(2, 1, 190, 190) / 200
+    layer, graph = convsel.configure(x, w, method="FFT"), torch.cuda.CUDAGraph()
+    plan = jobs_of(layer.problem, layer.device.facts)[layer.selection.variant].plan
+    assert "planes" in plan.prepare[0].listed_arguments
+    with torch.cuda.graph(graph) if captured else nullcontext():
+        y = layer.run()
+    if captured:
+        graph.replay()
+    close(y, x, w)
 
 
 @pytest.mark.parametrize("method", ["INDIRECT", "WINOGRAD"])

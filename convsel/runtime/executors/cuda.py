@@ -8,11 +8,12 @@ import numpy as np
 import pyopencl as cl
 
 from convsel.errors import Fault
-from convsel.plan.plan import KEPT, Launch, Plan, Role
+from convsel.plan.plan import KEPT, Launch, Plan, Role, View
 from convsel.problem.infos import TensorInfo
 from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.cuda.driver import CudaError, Current
+from convsel.runtime.devices.cuda.driver import CudaError, Current, aside
 from convsel.runtime.devices.cuda.modules import KernelCall
+from convsel.runtime.devices.cuda.streams import on_stream
 from convsel.runtime.executors.cuda_kept import KeptBuffers
 from convsel.runtime.executors.cuda_visit import Visit
 from convsel.runtime.executors.executor import Blame, Executor, build_fault, unreported
@@ -97,7 +98,12 @@ class CudaExecutor(Executor):
                     visit.needs(self._run, self._prepare, self._kept, *uncopied)
 
     def _start_preparing(self, addresses: dict[str, int], stream: int) -> None:
-        self._start(self._prepare, addresses, stream)
+        """With the scratch that it takes. Its stream is never the one that is being captured."""
+        given = (each for launch in self._plan.prepare for each in launch.arguments.values())
+        used = {each.buffer for each in given if isinstance(each, View)}
+        with aside(self._device.context), on_stream(stream), Visit(self._device, ()) as visit:
+            own = visit.scratch_for([each for each in self._scratch if each.name in used])
+            self._start(self._prepare, addresses | own, stream)
 
     def _start(self, kernels: list[KernelCall], addresses: dict[str, int], stream: int) -> None:
         self._device.blame = self._blame
