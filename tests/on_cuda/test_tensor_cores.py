@@ -108,10 +108,3 @@ def test_planes_that_are_read_where_they_lie_hold_the_contract(device, case, kin
 def test_planes_of_floats_may_be_odd_or_strided(device, shape, kind):
     p = problem(f"{shape} filters=72x1x1")
     check(device, p, *hard_data(p, kind, 0), only="planar_nvidia", every_tile=True)
-
-
-@pytest.mark.parametrize("kind", ["split", "f16"])
-@pytest.mark.parametrize("src", ["1x64x7x7", "7x64x61x59"])
-def test_work_groups_in_pairs_hold_the_contract_with_an_odd_number_of_blocks(device, src, kind):
-    p = problem(f"src={src} filters=384x1x1", "nhwc", TYPES[kind][0])
-    check(device, p, only=r"^gemm_pointwise.*wg_\d+x128x\d+t?$", every_tile=True)

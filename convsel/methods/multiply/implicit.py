@@ -123,9 +123,8 @@ class ImplicitMultiply(PanelVariant):
             "partial": planner.scratch("partial", self.demand(p, facts, budget).workspace_bytes),
         }
         blocks = tile.blocks(p.out_pixels, p.group_out_channels, p.groups * parts)
-        paired = self._is_paired(p, facts)
-        launch = tile.launch(planner, program, round_up(blocks, 1 + paired), **arguments)
-        planner.run.append(replace(launch, paired=paired))
+        launch = tile.launch(planner, program, blocks, **arguments)
+        planner.run.append(replace(launch, paired=self._is_paired(p, facts)))
         if parts > 1:
             vectors = _padded_outputs(p) // 4
             planner.run.append(planner.each(program, "add_parts", vectors, **arguments))

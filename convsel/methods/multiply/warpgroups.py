@@ -8,6 +8,7 @@ from convsel.methods.common.planner import Planner
 from convsel.methods.multiply.panels import FOR_WARPGROUPS, PanelFormat
 from convsel.methods.multiply.tensor_cores import TensorTile, is_worth, warp_tiles
 from convsel.plan.plan import Argument, Launch, Program
+from convsel.plan.sizes import ceil_div
 from convsel.plan.variant import Costs
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
@@ -75,9 +76,9 @@ class WarpgroupTile(TensorTile):
         return planner.sharing(program, "multiply", grid, self.threads, **arguments)
 
     def pairs(self, columns: int, facts: DeviceFacts) -> bool:
-        """Whether neighbouring work-groups read the same rows, and each fills a compute unit."""
-        alone = 2 * self.local_bytes > facts.local_bytes
-        return columns > self.columns and alone and facts.compute_units % 2 == 0
+        """Whether each two work-groups read the same rows, and each fills a compute unit."""
+        panels, alone = ceil_div(columns, self.columns), 2 * self.local_bytes > facts.local_bytes
+        return alone and panels % 2 == facts.compute_units % 2 == 0
 
     @cached_property
     def _prices(self) -> str:
