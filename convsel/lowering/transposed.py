@@ -195,6 +195,8 @@ def _placing(variant: Variant, q: ConvProblem, facts: DeviceFacts) -> Costs:
         }
     if facts.kind == "gpu":
         work |= _scattering(variant, q, outputs)
+        apart = q.channels_last and not together and variant.method is ConvolutionMethod.DIRECT
+        work["apart"] = outputs * apart * min(q.out_channels // q.whole.out_channels, costs.WARP)
     return costs.family(f"placed_{facts.kind}", **work)
 
 
@@ -206,7 +208,9 @@ def _scattering(variant: Variant, q: Stacked, outputs: float) -> dict[str, float
         return {}
     shared = outputs / run * size * min(whole.stride_w, costs.SECTOR_BYTES)
     own = "rows" if variant.stores_rows else "tiles" if variant.is_portable else "fragments"
-    return {f"shared_{own}": shared, "far": shared * costs.shared_misses(whole.tensor_bytes["dst"])}
+    far = costs.shared_misses(whole.tensor_bytes["dst"])
+    cut = outputs / run * q.channels_last * (q.out_channels == whole.out_channels)
+    return {f"shared_{own}": shared, "far": shared * far, "cut": cut, "far_cut": cut * far}
 
 
 def _shape_of(q: ConvProblem) -> object:

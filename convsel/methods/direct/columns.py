@@ -77,6 +77,8 @@ class Columns(PatchVariant):
         work = {
             f"fma_{shape}": tiles * chain,
             f"load_{shape}": tiles * loads,
+            f"narrow_{shape}": tiles * loads * (size == 2),
+            f"bytes_{shape}": tiles * loads * (size == 1),
             "tile": tiles,
             "filter": tiles * p.taps,
             "store_sectors": stores * rows_met * (written / costs.SECTOR_BYTES + 1),

@@ -99,7 +99,9 @@ class Depthwise(PatchVariant):
             store_lines=lines * rows * columns,
             held=own * patch * min(patch, _UNBRANCHED_PATCH) * (rows > 1),
             crowded=own * patch * max(0, patch - _UNBRANCHED_PATCH // 2) * at_once,
-            **{f"load_{rows}x{columns}": own * patch},
+            requantized=own * rows * columns * p.data_type.is_quantized,
+            start=1,
+            **{f"load_{rows}x{columns}": own * patch, f"latency_{rows}x{columns}": patch},
         )
 
 

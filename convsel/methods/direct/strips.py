@@ -91,6 +91,7 @@ class Strips(DirectVariant):
             **{
                 f"fma_{shape}": own * chain,
                 f"load_{shape}": loads,
+                f"bytes_{shape}": loads * p.data_type.is_quantized,
                 f"requantized_{lanes}": stores * p.data_type.is_quantized,
             },
         )

@@ -1,5 +1,6 @@
 """The tensor-core multiply of cl_kernels/nvidia/: its number formats and tile sizes."""
 
+import math
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -18,7 +19,7 @@ from convsel.methods.multiply.panels import (
     TF32,
     PanelFormat,
 )
-from convsel.plan.sizes import round_up
+from convsel.plan.sizes import ceil_div, round_up
 from convsel.plan.variant import Costs
 from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
@@ -83,10 +84,15 @@ class TensorTile(GroupTile):
         products = blocks * self.rows * self.columns * depth * self.format.weight_bytes
         rate = _HIDING_PRODUCTS if self.format.warpgroups else _HIDING_PRODUCTS / 2
         ragged = p.channels_last and p.out_channels * p.dst_type.size % (2 * costs.SECTOR_BYTES) > 0
+        panels = ceil_div(p.group_out_channels, self.columns)
+        windows = p.out_pixels * p.groups * p.filter_size * self.format.input_bytes
+        off_sector, off_line = pitch % costs.SECTOR_BYTES > 0, pitch % costs.LINE_BYTES > 0
         return {
             "exposed": costs.exposed(p, facts, products / rate),
-            "off_sector": loads * bool(pitch % costs.SECTOR_BYTES),
-            "off_line": loads * bool(pitch % costs.LINE_BYTES),
+            "off_sector": loads * off_sector,
+            "all_off_sector": windows * panels / facts.compute_units * off_sector,
+            "off_line": loads * off_line,
+            "shared_off_line": loads * off_line * math.log2(panels),
             "off_sector_store": p.tensor_bytes["dst"] / facts.compute_units * ragged,
         }
 
