@@ -22,9 +22,10 @@ COUNTS = (101, 7, 3)
 VISITOR = """
 #include "common/claims.h"
 
-// Notes each thing's visits and its last visitor. Work-item 0 idles before it starts.
+// Notes each thing's visits and its last visitor. Work-item 0 idles before it starts,
+// until its first thing is visited or it gives up.
 kernel void visit(global int2* log, const int idling CLAIM_PARAMETERS) {
-  for (volatile int i = 0; i < idling && own_slot() == 0; ++i) continue;
+  for (int i = 0; i < idling && own_slot() == 0 && !*(volatile global int*)log; ++i) continue;
   FOR_EACH_CLAIM(work, 101, 7, 3)
     for (int i = work.along[0].begin; i < work.along[0].end; ++i)
       for (int j = work.along[1].begin; j < work.along[1].end; ++j)
