@@ -84,9 +84,20 @@ def jobs(p, facts, every_tile=False):
     return [own[turn % len(own)] for own in kernels.values()]
 
 
+def other_cpu(device, **facts):
+    """The facts of another CPU, whose kernels the device is to run.
+
+    No GPU is offered those. It would reserve their private arrays for every work-item that it can
+    hold, which takes all of an H100's memory and starves the tests that run beside them.
+    """
+    if device.facts.kind != "cpu":
+        pytest.skip("only a CPU runs these kernels")
+    return replace(device.facts, **facts)
+
+
 def cpu_job(device, p, start):
-    """The first whose name starts so, as if the device were a CPU of three cores."""
-    facts = replace(device.facts, kind="cpu", compute_units=3)
+    """The first whose name starts so, on three cores."""
+    facts = other_cpu(device, compute_units=3)
     return next(job for job in jobs(p, facts) if job.name.startswith(start))
 
 

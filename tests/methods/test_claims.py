@@ -14,7 +14,7 @@ from convsel.plan.plan import Buffer, Plan, Program, Role, View
 from convsel.reference.accuracy import Contract
 from convsel.reference.hard_data import hard_data
 from convsel.runtime.jobs import feed, plan_executor
-from tests.cases import cpu_job, data, jobs, problem, slow
+from tests.cases import cpu_job, data, jobs, other_cpu, problem, slow
 
 pytestmark = pytest.mark.opencl
 
@@ -115,7 +115,7 @@ def output_of_every_cut(device, job, *tensors):
 def test_the_bits_do_not_depend_on_the_cut(device, text, layout, dtype, only):
     p = problem(text, layout, dtype)
     x, w, b = data(p) if dtype == "int8" else hard_data(p, "non-finite", 1)
-    facts = replace(device.facts, kind="cpu", compute_units=3)
+    facts = other_cpu(device, compute_units=3)
     chosen = [job for job in jobs(p, facts) if re.search(f"(?={only}).*_cpu", job.name)]
     assert chosen
     contract = Contract(p, x, w, b)

@@ -1,7 +1,5 @@
 """FFT on volumes, in tall blocks, with borders, in doubles, and as a part of other forms."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -11,7 +9,7 @@ from convsel.runtime.trace import trace
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from convsel.selection.profiles import PROFILES
-from tests.cases import check, data, jobs, problem, run_job
+from tests.cases import check, data, jobs, other_cpu, problem, run_job
 
 ALONE = ("src=3x1x20x21x37 filters=1x5x4x7 pad=2,2,1,2,3,3", "nchw", "f32")
 SUMMED = (
@@ -92,7 +90,7 @@ def test_a_tall_block_holds_the_contract_across_its_halves(
     device, text, layout, dtype, lanes, block
 ):
     p = problem(text, layout, dtype)
-    facts = replace(device.facts, kind="cpu", vector_width=lanes * p.real_bytes // 4)
+    facts = other_cpu(device, vector_width=lanes * p.real_bytes // 4)
     (job,), _ = eligible_jobs(p, facts, Constraints(variant=f"fft_{block}_tall_cpu"))
     x, w, *rest = data(p)
     assert trace(device, job, x, w, *rest).first_departure is None

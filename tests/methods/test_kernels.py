@@ -11,7 +11,7 @@ from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.selection.shapes import gpu_shaped, shapes_of
-from tests.cases import LAYOUTS, check, data, jobs, problem, results, run_job
+from tests.cases import LAYOUTS, check, data, jobs, other_cpu, problem, results, run_job
 
 MULTIPLIES = "^(gemm|indirect)"
 PATHS = {
@@ -63,9 +63,7 @@ def test_work_groups_that_stay_for_many_blocks(device, layout):
 @pytest.mark.parametrize(("lanes", "registers", "layout"), [(8, 16, "nchw"), (4, 32, "nhwc")])
 def test_kernels_for_avx2_and_neon(device, lanes, registers, layout):
     p = problem("src=1x17x12x19 filters=26x3x3 pad=1,1,1,1", layout)
-    facts = replace(
-        device.facts, kind="cpu", vector_width=lanes, vector_registers=registers, compute_units=6
-    )
+    facts = other_cpu(device, vector_width=lanes, vector_registers=registers, compute_units=6)
     x, w, b = data(p)
     last = {job.method: job for job in reversed(eligible_jobs(p, facts, Constraints())[0])}
     assert len(last) == 5
@@ -82,7 +80,7 @@ def test_kernels_for_avx2_and_neon(device, lanes, registers, layout):
 )
 def test_winograd_has_ten_points_for_a_kernel_of_one_row_or_column(device, text, layout, lanes):
     p = problem(text, layout)
-    facts = replace(device.facts, kind="cpu", vector_width=lanes, compute_units=3)
+    facts = other_cpu(device, vector_width=lanes, compute_units=3)
     job = next(job for job in jobs(p, facts, True) if re.search("f4x7|f6x5", job.name))
     x, w, b = data(p)
     convsel.testing.assert_close(run_job(device, job, x, w, b), p, x, w, b)
