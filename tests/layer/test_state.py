@@ -159,6 +159,7 @@ def test_a_vendor_variant_that_does_not_build_gives_way(device, monkeypatch, cac
 
 
 @pytest.mark.slow
+@pytest.mark.opencl
 def test_ten_thousand_layers_leave_memory_flat(opencl_case, monkeypatch):
     import psutil
 

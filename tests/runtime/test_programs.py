@@ -33,6 +33,7 @@ def test_truncated_and_unwritable_caches_only_cost_time(convolves, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.opencl
 def test_pyopencls_database_may_be_damaged_or_unwritable(convolves, run, device, tmp_path):
     convolves(XDG_CACHE_HOME=tmp_path)
     (path,) = tmp_path.glob("pytools/*invoker*.sqlite")
