@@ -15,7 +15,7 @@ from convsel.network.steps.views import Alias
 from convsel.network.target import Target
 from convsel.network.values import Array, Order, Value
 from convsel.plan.compose import Part, join
-from convsel.plan.plan import Buffer, Plan, Role, View
+from convsel.plan.plan import Buffer, Plan, Role, View, buffers_given
 from convsel.problem.checks import MAX_ELEMENTS
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
@@ -139,9 +139,7 @@ def _joined(graph: Graph, assembly: _Assembly) -> Network:
                 work.plan.having(Role.INPUT) + work.plan.having(Role.OUTPUT), tensors, strict=True
             )
         }
-        arguments = (each for launch in work.plan.run for each in launch.arguments.values())
-        read = {each.buffer for each in arguments if isinstance(each, View)}
-        if "weights" in work.parameters.keys() - read:
+        if "weights" in work.parameters.keys() - buffers_given(work.plan.run):
             links["weights"], staged = View(_STAGING), max(staged, work.plan.buffer("weights").size)
         parameters[str(number)] = {
             links[name].buffer if name in links else f"{number}.{name}": values

@@ -1,6 +1,6 @@
 """`Plan`: every buffer and every launch of some work, as closed data."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TypeAlias
@@ -162,6 +162,12 @@ class Plan:
                 for each in launches
             ]
         return "\n".join(lines)
+
+
+def buffers_given(launches: Iterable[Launch]) -> set[str]:
+    """The names of the buffers that some launches take."""
+    arguments = (each for launch in launches for each in launch.arguments.values())
+    return {each.buffer for each in arguments if isinstance(each, View)}
 
 
 def _check_view(kernel: str, view: View, buffer: Buffer | None, late: tuple[Role, ...]) -> None:

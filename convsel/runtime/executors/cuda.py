@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from convsel.errors import Fault
-from convsel.plan.plan import KEPT, Launch, Plan, Role, View
+from convsel.plan.plan import KEPT, Launch, Plan, Role, buffers_given
 from convsel.problem.infos import TensorInfo
 from convsel.runtime.devices.cuda.device import CudaDevice
 from convsel.runtime.devices.cuda.driver import CudaError, Current, aside
@@ -99,8 +99,7 @@ class CudaExecutor(Executor):
 
     def _start_preparing(self, addresses: dict[str, int], stream: int) -> None:
         """With the scratch that it takes. Its stream is never the one that is being captured."""
-        given = (each for launch in self._plan.prepare for each in launch.arguments.values())
-        used = {each.buffer for each in given if isinstance(each, View)}
+        used = buffers_given(self._plan.prepare)
         with aside(self._device.context), on_stream(stream), Visit(self._device, ()) as visit:
             own = visit.scratch_for([each for each in self._scratch if each.name in used])
             self._start(self._prepare, addresses | own, stream)
