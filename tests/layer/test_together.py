@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -7,7 +5,7 @@ import convsel
 from convsel.reference.accuracy import Contract
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
-from tests.cases import data, problem, run_job
+from tests.cases import data, other_cpu, problem, run_job
 
 TEXT = "src=1x4x6x6 filters=8x1x1"
 
@@ -45,12 +43,9 @@ def test_a_lone_problem_is_refused():
     ],
 )
 def test_wide_layers_share_their_programs_on_a_cpu(device, layout, kernel, variant):
-    if device.facts.kind != "cpu":
-        pytest.skip("only a CPU runs these kernels")
-    programs = []
+    facts, programs = other_cpu(device, vector_width=8, vector_registers=16), []
     for channels, filters in ((64, 192), (320, 768)):
         p = problem(f"src=1x{channels}x7x7 filters={filters}x{kernel}", layout)
-        facts = replace(device.facts, vector_width=8, vector_registers=16)
         offered = eligible_jobs(p, facts, Constraints())[0]
         job = next(each for each in offered if each.name.startswith(variant))
         Contract(p, *data(p)).check(run_job(device, job, *data(p)))
