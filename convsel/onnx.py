@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 if find_spec("onnx") is None:
     raise ImportError("convsel.onnx needs the onnx extra: pip install 'convsel[onnx]'")
 
-from convsel.integrations.onnx.model import NodeArg
-from convsel.integrations.onnx.report import NodeReport, Report
-from convsel.integrations.onnx.session import InferenceSession
+from convsel.frontends.onnx.model import NodeArg
+from convsel.frontends.onnx.report import NodeReport, Report
+from convsel.frontends.onnx.session import InferenceSession
 
 if TYPE_CHECKING:
-    from convsel.integrations.onnx.operators import OPS
+    from convsel.frontends.onnx.operators import OPS
 
 __all__ = ["OPS", "InferenceSession", "NodeArg", "NodeReport", "Report"]
 
@@ -23,7 +23,7 @@ __all__ = ["OPS", "InferenceSession", "NodeArg", "NodeReport", "Report"]
 def __getattr__(name: str) -> Any:
     """Importing ONNX takes a second, and a model that has been run before does without."""
     if name == "OPS":
-        from convsel.integrations.onnx.operators import OPS
+        from convsel.frontends.onnx.operators import OPS
 
         return OPS
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,8 +12,8 @@ from convsel.cli.options import DeviceName, Dims, FastMath, Json, Shapes, model_
 from convsel.errors import ArgumentError
 from convsel.export.folder import write_folder
 from convsel.export.layer import layer_network
-from convsel.integrations.onnx.exporting import whole_network
-from convsel.network.target import Target
+from convsel.frontends.onnx.exporting import whole_network
+from convsel.graph.target import Target
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.devices.lookup import find_device
 from convsel.selection.targets import target_facts

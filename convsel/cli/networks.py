@@ -16,9 +16,9 @@ from typer import Option
 from convsel.cli import output
 from convsel.cli.options import Dims, Html, Limits, Problems, Shapes, model_sizes, samples_of
 from convsel.errors import ArgumentError, UnsupportedError
-from convsel.integrations.onnx.feeds import sized
-from convsel.integrations.onnx.report import Report
-from convsel.integrations.onnx.session import InferenceSession
+from convsel.frontends.onnx.feeds import sized
+from convsel.frontends.onnx.report import Report
+from convsel.frontends.onnx.session import InferenceSession
 from convsel.runtime.folders import write_whole
 from convsel.workloads import html_report
 from convsel.workloads.array_files import read_array, read_arrays

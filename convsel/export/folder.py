@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from convsel.errors import ArgumentError
-from convsel.network.assemble import Network
-from convsel.network.values import Value
+from convsel.graph.assemble import Network
+from convsel.graph.values import Value
 from convsel.plan.plan import Argument, Launch, Role, View
 from convsel.problem.device_facts import DeviceFacts
 from convsel.runtime.sources import source_of

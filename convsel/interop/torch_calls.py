@@ -1,5 +1,5 @@
-"""Now `convsel.integrations.torch.conversion.calls`."""
+"""Now `convsel.frontends.torch.conversion.calls`."""
 
-from convsel.integrations.torch.conversion.calls import Intercepted, WholeCall
+from convsel.frontends.torch.conversion.calls import Intercepted, WholeCall
 
 __all__ = ["Intercepted", "WholeCall"]

@@ -1,5 +1,5 @@
-"""Now `convsel.integrations.torch.conversion.layers`."""
+"""Now `convsel.frontends.torch.conversion.layers`."""
 
-from convsel.integrations.torch.conversion.layers import Layers
+from convsel.frontends.torch.conversion.layers import Layers
 
 __all__ = ["Layers"]

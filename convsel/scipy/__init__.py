@@ -1,6 +1,6 @@
 """SciPy's convolutions: `from convsel.scipy import ndimage, signal` is the whole port."""
 
-from convsel.integrations.scipy.explanation import Way, explain
+from convsel.frontends.scipy.explanation import Way, explain
 from convsel.scipy import ndimage, signal
 
 __all__ = ["Way", "explain", "ndimage", "signal"]

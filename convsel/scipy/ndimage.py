@@ -4,7 +4,7 @@ from typing import Any
 
 import scipy
 
-from convsel.integrations.scipy.ndimage import convolve, convolve1d, correlate, correlate1d
+from convsel.frontends.scipy.ndimage import convolve, convolve1d, correlate, correlate1d
 
 __all__ = ["convolve", "convolve1d", "correlate", "correlate1d"]
 

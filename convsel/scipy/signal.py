@@ -4,7 +4,7 @@ from typing import Any
 
 import scipy
 
-from convsel.integrations.scipy.signal import (
+from convsel.frontends.scipy.signal import (
     choose_conv_method,
     convolve,
     convolve2d,

@@ -7,13 +7,13 @@ except ImportError as error:
         "convsel.torch needs the torch extra: pip install 'convsel[torch]'"
     ) from error
 
-from convsel.integrations.torch.backend.entry import backend
-from convsel.integrations.torch.conversion.convert import convert
+from convsel.frontends.torch.backend.entry import backend
+from convsel.frontends.torch.conversion.convert import convert
 
 # Models that 0.1.0 pickled look for these three here.
-from convsel.integrations.torch.conversion.modules import ConvselConv1d, ConvselConv2d  # noqa: F401
-from convsel.integrations.torch.conversion.report import report
-from convsel.integrations.torch.running.threads import (
+from convsel.frontends.torch.conversion.modules import ConvselConv1d, ConvselConv2d  # noqa: F401
+from convsel.frontends.torch.conversion.report import report
+from convsel.frontends.torch.running.threads import (
     use_all_threads as _use_all_threads,  # noqa: F401
 )
 from convsel.torch import functional

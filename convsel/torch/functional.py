@@ -1,6 +1,6 @@
 """The six convolutions of `torch.nn.functional`, on convsel."""
 
-from convsel.integrations.torch.operators.functional import (
+from convsel.frontends.torch.operators.functional import (
     conv1d,
     conv2d,
     conv3d,

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.integrations.onnx.graphs import assert_close, block, expected
+from tests.frontends.onnx.graphs import assert_close, block, expected
 
 pytestmark = pytest.mark.opencl
 

@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import convsel
-from tests.integrations.onnx.graphs import assert_close, block, expected, model_of
+from tests.frontends.onnx.graphs import assert_close, block, expected, model_of
 
 SANITIZERS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 STRICT = f"CFLAGS=-g -Wall -Wextra -pedantic -Werror {SANITIZERS}"

@@ -3,7 +3,7 @@ import copy
 import pytest
 
 import convsel.torch
-from tests.integrations.pytorch.models import Block, agree, step
+from tests.frontends.pytorch.models import Block, agree, step
 
 pytestmark = pytest.mark.filterwarnings("ignore:::torch")
 

@@ -1,0 +1,137 @@
+"""`Builder`: what a rule writes its steps with."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from convsel.errors import ArgumentError
+from convsel.frontends.onnx.model import Node, NotYetKnown
+from convsel.graph.formula import Formula, operands, substituted
+from convsel.graph.steps.elementwise import Map, Piece
+from convsel.graph.steps.launching import ELEMENT_TYPES
+from convsel.graph.steps.step import Step
+from convsel.graph.steps.views import Reshape, Transpose
+from convsel.graph.values import Array, Quantized, Value
+
+FLOAT = np.dtype(np.float32)
+_MOST_ASSUMED = 64
+"""An input with more elements is data, for which a stage would be planned anew at every run."""
+
+Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
+"""Takes a builder and a node's inputs, and gives its outputs."""
+
+
+class OnHost(Exception):
+    """The kernels cannot do this node, for the reason given."""
+
+
+class Padded(NamedTuple):
+    """What a Pad node was given."""
+
+    src: Value
+    pads: list[tuple[int, int]]
+    mode: str
+
+
+class Builder:
+    """`inputs` are those of the stage, with their contents where they exist by now."""
+
+    node: Node
+
+    def __init__(self, inputs: Mapping[Value, Array | None]) -> None:
+        self._inputs = inputs
+        self.steps: list[Step] = []
+        self.assumed: dict[Value, Array] = {}
+        # A later rule may read these in place of the value, whose own step is then dropped.
+        self.quantized: dict[Value, Quantized] = {}
+        self.padded: dict[Value, Padded] = {}
+        self.sliced: dict[Value, Piece] = {}
+
+    def get(self, attribute: str, default: Any = None) -> Any:
+        """An attribute of the node."""
+        return self.node.attributes.get(attribute, default)
+
+    def contents(self, value: Value) -> Array:
+        """Values that decide what the steps are."""
+        if value.data is not None:
+            return np.asarray(value.data)
+        if value.size > _MOST_ASSUMED:
+            raise OnHost("its parameters are computed")
+        if (data := self._inputs.get(value)) is None:
+            raise NotYetKnown(self.node.number, value)
+        return self.assumed.setdefault(value, data)
+
+    def listed(self, attribute: str, value: Value | None) -> list[Any] | None:
+        """What was an attribute in older operator sets, and is an input in newer ones."""
+        found = self.contents(value).ravel().tolist() if value else self.get(attribute)
+        return None if found is None else list(found)
+
+    def add(self, step: Step) -> Value:
+        """Append a step, and give its output."""
+        for value in (*step.inputs, step.output):
+            if value.dtype not in ELEMENT_TYPES:
+                raise OnHost(f"there is no kernel for {value.dtype}")
+            if not value.size:
+                raise OnHost("one of its tensors is empty")
+        step.nodes = (self.node.number,)
+        self.steps.append(step)
+        return step.output
+
+    def map(self, formula: Formula, dtype: np.dtype[Any], shape: Sequence[int] = ()) -> Value:
+        """A formula of values that broadcast as in NumPy, to `shape` at the least."""
+        values = operands(formula)
+        whole = np.broadcast_shapes(tuple(shape), *(each.shape for each in values))
+        computed = any(each.data is None for each in values)
+        for value in values:
+            own: Formula = self.reshape(value, (1,) * (len(whole) - value.rank) + value.shape)
+            if value.data is not None and value.size == 1 and computed:
+                own = float(np.asarray(value.data).item())
+            elif isinstance(own, Value) and own.data is not None and own.dtype not in ELEMENT_TYPES:
+                own = Value.of(np.asarray(own.data).astype(FLOAT))
+            formula = substituted(formula, value, own)
+        if isinstance(formula, tuple) and formula[0] in ("add", "multiply"):
+            formula = formula[0], *sorted(formula[1:], key=lambda each: isinstance(each, float))
+        return self.add(Map(formula=formula, output=Value(whole, dtype)))
+
+    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        """The same elements in another shape."""
+        if math.prod(shape) != x.size or min(shape, default=0) < 0:
+            raise ArgumentError(f"the shape {x.shape} cannot become {tuple(shape)}")
+        if tuple(shape) == x.shape:
+            return x
+        if x.data is not None:
+            return Value.of(np.asarray(x.data).reshape(shape))
+        return self.add(Reshape(src=x, output=Value(tuple(shape), x.dtype)))
+
+    def transpose(self, x: Value, axes: Sequence[int]) -> Value:
+        """As NumPy's."""
+        if sorted(axes) != list(range(x.rank)):
+            raise ArgumentError(f"{list(axes)} is no order of {x.rank} axes")
+        if x.data is not None:
+            return Value.of(np.asarray(x.data).transpose(axes))
+        output = Value(tuple(x.shape[axis] for axis in axes), x.dtype)
+        return self.add(Transpose(src=x, axes=tuple(axes), output=output))
+
+    def by_axis(self, values: Value, like: Value, axis: int = 1) -> Value:
+        """One value for each place along an axis, in a shape that broadcasts so."""
+        if values.size not in (1, like.shape[axis]):
+            raise ArgumentError(f"there are {values.size} values for {like.shape[axis]} channels")
+        return self.reshape(values, (values.size, *[1] * (like.rank - 1 - axis)))
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """An axis that may count from the end."""
+    if not -rank <= axis < rank:
+        raise ArgumentError(f"axis {axis} is outside a tensor of {rank} axes")
+    return axis % rank
+
+
+def floats(*values: Value) -> np.dtype[Any]:
+    """The one type of some operands of arithmetic."""
+    if len(types := {value.dtype for value in values}) > 1:
+        raise ArgumentError(f"its inputs mix the types {' and '.join(sorted(map(str, types)))}")
+    if values[0].dtype not in (np.float32, np.float16):
+        raise OnHost(f"there is no kernel for arithmetic on {values[0].dtype}")
+    return values[0].dtype

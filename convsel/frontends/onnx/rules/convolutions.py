@@ -1,0 +1,223 @@
+"""Convolutions, and the matrix products that are 1x1 convolutions."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convsel.errors import ArgumentError
+from convsel.frontends.onnx.rules.arithmetic import activation
+from convsel.frontends.onnx.rules.builder import (
+    FLOAT,
+    Builder,
+    OnHost,
+    Rule,
+    floats,
+)
+from convsel.frontends.onnx.rules.quantization import dequantize, quantize
+from convsel.graph.steps.convolution import Convolution, varied
+from convsel.graph.values import Quantized, Value
+from convsel.problem.axis import AXIS_FIELDS, OUTPUT_PAD_FIELDS, Axis, axis_fields
+from convsel.problem.data_types import DataType
+from convsel.problem.describe import argument_errors, data_type_of
+from convsel.problem.enums import Border
+from convsel.problem.infos import QuantizationInfo
+from convsel.problem.notations.description import Description
+from convsel.problem.problem import ConvProblem
+from convsel.workloads.onnx.attributes import description_of
+
+_BORDERS = {"constant": "zeros", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
+
+
+def _step(
+    x: Value, w: Value, own: Description, matrix_axis: int | None, border: str = "zeros"
+) -> Convolution:
+    data_type = data_type_of("x", floats(x, w))
+    if not (x.size and w.size):
+        raise OnHost("one of its tensors is empty")
+    if len(own.axes) > len(AXIS_FIELDS):
+        raise OnHost(f"there is no kernel for {len(own.axes)} spatial axes")
+    fields: dict[str, Any] = axis_fields(own.axes)
+    if own.transposed:
+        fields |= zip(OUTPUT_PAD_FIELDS[::-1], own.output_pads[::-1], strict=False)
+    with argument_errors():
+        problem = ConvProblem(
+            batch=own.batch,
+            in_channels=own.in_channels,
+            out_channels=own.out_channels,
+            groups=own.groups,
+            transposed=own.transposed,
+            border=Border(border),
+            data_type=data_type,
+            dynamic_weights=w.data is None,
+            **fields,
+        )
+    if matrix_axis is None:
+        shape = (*problem.dst_shape[:2], *problem.dst_shape[2 - x.rank :])
+    else:
+        shape = (*x.shape[:matrix_axis], problem.out_channels, *x.shape[matrix_axis + 1 :])
+    output = Value(shape, x.dtype)
+    return Convolution(problem=problem, src=x, weights=w, matrix_axis=matrix_axis, output=output)
+
+
+def _on_bytes(step: Convolution, x: Quantized, w: Quantized) -> Convolution | None:
+    """The exact sums, where the weights' scales allow that."""
+    by_filter = all(each.ndim == 0 or each.ndim == w.stored.rank for each in (w.scale, w.zero))
+    if not by_filter or w.stored.dtype == np.int32 or (w.scale.ndim and step.problem.transposed):
+        return None
+    problem = varied(
+        step.problem,
+        data_type=data_type_of("x", x.stored.dtype),
+        weights_type=data_type_of("w", w.stored.dtype),
+        dst_type=DataType.S32,
+        src_quantization=QuantizationInfo(1.0, x.zero.item()),
+        weights_quantization=QuantizationInfo(
+            1.0, tuple(np.ravel(w.zero if w.zero.any() else 0).tolist())
+        ),
+    )
+    sums = Value(step.output.shape, np.dtype(np.int32))
+    if problem is None:
+        return None
+    return replace(step, problem=problem, src=x.stored, weights=w.stored, output=sums)
+
+
+def _add(b: Builder, step: Convolution, bias: Value | None = None) -> Value:
+    """8-bit operands are multiplied as they are. Fusion moves the scales and the bias back in."""
+    x, w, dtype = b.quantized.get(step.src), step.weights.data, step.output.dtype
+    if x and isinstance(w, Quantized) and (exact := _on_bytes(step, x, w)):
+        sums = b.add(exact)
+        scale = b.by_axis(Value.of(x.scale.astype(FLOAT) * w.scale), sums, step.channel_axis)
+        y = b.map(("multiply", sums, scale), dtype)
+    else:
+        y = b.add(step)
+    return b.map(("add", y, b.by_axis(bias, y)), dtype) if bias else y
+
+
+def _conv(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
+    described, border = description_of(x.shape, w.shape, b.node.attributes), "zeros"
+    if (pad := b.padded.get(x)) and pad.pads[:2] == [(0, 0)] * 2 and pad.mode in _BORDERS:
+        own = any(axis.pad_before or axis.pad_after for axis in described.axes)
+        if pad.mode == "constant" or not own:
+            axes = tuple(
+                Axis(a.size - before - after, *a[1:4], a.pad_before + before, a.pad_after + after)
+                for a, (before, after) in zip(described.axes, pad.pads[2:], strict=True)
+            )
+            x, described, border = pad.src, replace(described, axes=axes), _BORDERS[pad.mode]
+    return _add(b, _step(x, w, described, None, border), bias)
+
+
+def _conv_transpose(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
+    described = description_of(x.shape, w.shape, b.node.attributes, transposed=True)
+    # A stated shape may ask for more than the windows reach, which shows as a negative pad.
+    axes, extra = [], []
+    for axis, own in zip(described.axes, described.output_pads, strict=True):
+        axes.append(axis._replace(pad_after=max(axis.pad_after - own, 0)))
+        extra.append(max(own - axis.pad_after, 0))
+        if axis.pad_before < 0 or extra[-1] >= max(axis.stride, axis.dilation):
+            raise OnHost("its output is far larger than its windows reach")
+    described = replace(described, axes=tuple(axes), output_pads=tuple(extra))
+    return _add(b, _step(x, w, described, None), bias)
+
+
+def _product(b: Builder, x: Value, axis: int, matrix: Value, transposed: bool) -> Value:
+    """Sums along an axis of x, with filters that are the matrix's rows, or else its columns."""
+
+    def filters(data: Any) -> Value:
+        values = np.atleast_2d(data)
+        return Value.of((values.T if transposed else values)[..., None])
+
+    if isinstance(form := matrix.data, Quantized):
+        own = (
+            np.reshape(each, (-1, 1) if each.ndim == 2 else -1) for each in (form.scale, form.zero)
+        )
+        spread = [np.asarray(filters(each).data) for each in own]
+        scale, zero = (each.reshape(()) if each.size == 1 else each for each in spread)
+        stored = filters(form.stored.data)
+        w = Value(stored.shape, matrix.dtype, Quantized(stored, scale, zero))
+        if any(each.ndim and each.shape[1] > 1 for each in (scale, zero)):
+            w = Value.of(np.asarray(w.data))
+    else:
+        w = filters(form)
+    if w.shape[1] != x.shape[axis]:
+        raise ArgumentError(f"{x.shape} and {matrix.shape} cannot be multiplied")
+    pixels = Axis(x.size // max(x.shape[axis], 1), 1)
+    return _add(b, _step(x, w, Description(1, w.shape[1], w.shape[0], 1, (pixels,)), axis))
+
+
+def _matmul(b: Builder, x: Value, y: Value) -> Value:
+    if y.data is not None and y.rank == 2:
+        return _product(b, x, x.rank - 1, y, transposed=True)
+    if x.data is not None and x.rank == 2 and y.rank > 1:
+        return _product(b, y, y.rank - 2, x, transposed=False)
+    raise OnHost("neither operand is a constant matrix")
+
+
+def _gemm(b: Builder, x: Value, w: Value, c: Value | None = None) -> Value:
+    if w.data is None:
+        raise OnHost("its weights are computed")
+    if w.rank != 2 or not x.rank:
+        raise ArgumentError(f"{x.shape} and {w.shape} cannot be multiplied")
+    if b.get("transA") and x.rank > 1:
+        x = b.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+    y = _product(b, x, x.rank - 1, w, not b.get("transB"))
+    if (alpha := b.get("alpha", 1.0)) != 1:
+        y = b.map(("multiply", y, alpha), y.dtype)
+    if c is None or (beta := b.get("beta", 1.0)) == 0:
+        return y
+    return b.map(("add", y, c if beta == 1 else ("multiply", c, beta)), y.dtype)
+
+
+def _fused_conv(
+    b: Builder, x: Value, w: Value, bias: Value | None = None, z: Value | None = None
+) -> Value:
+    y = _conv(b, x, w, bias)
+    y = b.map(("add", y, z), y.dtype) if z else y
+    name = b.get("activation")
+    return activation(b, y, name, list(b.get("activation_params", ()))) if name else y
+
+
+def _real_bias(b: Builder, bias: Value, x_scale: Value, w_scale: Value) -> Value:
+    if x_scale.data is None or w_scale.data is None:
+        return b.map(("multiply", ("multiply", bias, x_scale), w_scale), FLOAT)
+    scale = Value.of(np.asarray(x_scale.data) * np.asarray(w_scale.data) * b.get("alpha", 1.0))
+    return dequantize(b, bias, scale, axis=-1)
+
+
+def _qlinear_conv(b: Builder, *inputs: Value) -> Value:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = inputs
+    real = dequantize(b, x, x_scale, x_zero), dequantize(b, w, w_scale, w_zero, axis=0)
+    y = _conv(b, *real, *(_real_bias(b, each, x_scale, w_scale) for each in bias if each))
+    return quantize(b, y, y_scale, y_zero)
+
+
+def _qgemm(b: Builder, *inputs: Value) -> Value:
+    x, x_scale, x_zero, w, w_scale, w_zero, *rest = inputs
+    bias, y_scale, y_zero, *_ = (*rest, None, None, None)
+    weights = dequantize(b, w, w_scale, w_zero, axis=0 if b.get("transB") else 1)
+    real_bias = bias and _real_bias(b, bias, x_scale, w_scale)
+    y = _gemm(b, dequantize(b, x, x_scale, x_zero), weights, real_bias)
+    return quantize(b, y, y_scale, y_zero) if y_scale else y
+
+
+def _conv_integer(b: Builder, x: Value, w: Value, *zeros: Value | None) -> Value:
+    if any(each and each.data is None for each in (w, *zeros)):
+        raise OnHost("its weights or zero points are computed")
+    x_zero, w_zero, *_ = (np.asarray(each.data if each else 0) for each in (*zeros, None, None))
+    w_zero = w_zero.reshape(() if w_zero.size == 1 else (-1, *[1] * (w.rank - 1)))
+    described, one = description_of(x.shape, w.shape, b.node.attributes), np.ones((), FLOAT)
+    real = _step(replace(x, dtype=FLOAT), replace(w, dtype=FLOAT), described, None)
+    if step := _on_bytes(real, Quantized(x, one, x_zero), Quantized(w, one, w_zero)):
+        return b.add(step)
+    raise OnHost("its sums could overflow int32")
+
+
+RULES: dict[str, Rule] = {
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "ConvInteger": _conv_integer,
+    "QLinearConv": _qlinear_conv,
+    "MatMul": _matmul,
+    "Gemm": _gemm,
+    "com.microsoft.FusedConv": _fused_conv,
+    "com.microsoft.QGemm": _qgemm,
+}

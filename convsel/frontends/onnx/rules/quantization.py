@@ -1,0 +1,127 @@
+"""Between 8-bit and real values. An operator of the QLinear form is its real one between these."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from convsel.frontends.onnx.rules.builder import (
+    FLOAT,
+    Builder,
+    OnHost,
+    Rule,
+    axis_of,
+    floats,
+)
+from convsel.graph.values import Quantized, Value
+
+_BYTES = {2: np.dtype(np.uint8), 3: np.dtype(np.int8)}
+
+
+def _spread(b: Builder, x: Value, axis: int, *parameters: Value) -> list[Value]:
+    if b.get("block_size"):
+        raise OnHost("there is no kernel for scales by block")
+    return [
+        b.reshape(each, ()) if each.size == 1 else b.by_axis(each, x, axis_of(axis, x.rank))
+        for each in parameters
+    ]
+
+
+def dequantize(
+    b: Builder, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1
+) -> Value:
+    """The real values, whose 8-bit form the builder remembers."""
+    if x.dtype not in (np.uint8, np.int8, np.int32) or b.get("output_dtype", 0) not in (0, 1):
+        raise OnHost(f"there is no kernel for {x.dtype}, or for this output type")
+    dtype = FLOAT if b.get("output_dtype") else floats(scale)
+    scale, zero = _spread(b, x, axis, scale, zero or Value.of(np.zeros((), x.dtype)))
+    if scale.data is None or zero.data is None:
+        return b.map(("multiply", ("subtract", x, zero), scale), dtype)
+    form = Quantized(x, np.asarray(scale.data, dtype), np.asarray(zero.data))
+    if x.data is not None:
+        return Value(x.shape, dtype, form)
+    y = b.map(("multiply", ("subtract", x, zero), scale), dtype)
+    if scale.size == zero.size == 1 and x.dtype != np.int32:
+        b.quantized[y] = form
+    return y
+
+
+def quantize(
+    b: Builder, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1
+) -> Value:
+    """Values that were 8-bit in the same way are not touched."""
+    dtype = zero.dtype if zero else _BYTES.get(b.get("output_dtype") or 2)
+    if dtype is None or dtype not in _BYTES.values():
+        raise OnHost("there is no kernel for this output type")
+    floats(x)
+    scale, zero = _spread(b, x, axis, scale, zero or Value.of(np.zeros((), dtype)))
+    form = b.quantized.get(x)
+    if form and scale.size == zero.size == 1 and _key(form) == _key_of(dtype, scale, zero):
+        return form.stored
+    return b.map(("quantize", x, scale, zero, float(np.iinfo(dtype).min)), dtype)
+
+
+def _key(form: Quantized) -> tuple[object, ...]:
+    return form.stored.dtype, form.scale.item(), form.zero.item()
+
+
+def _key_of(dtype: object, *parameters: Value) -> tuple[object, ...]:
+    return dtype, *(np.asarray(each.data).item() for each in parameters)
+
+
+def keeping_bytes(rule: Rule, b: Builder, *inputs: Value | None) -> Value | Sequence[Value]:
+    """A rule that only picks among values, applied to their 8-bit form where they share one."""
+    data = inputs if b.node.operator.endswith("Concat") else inputs[:1]
+    forms = [b.quantized[each] for each in data if each in b.quantized]
+    picks = b.get("mode", "nearest") in ("nearest", "DCR", "CRD")
+    if not picks or len(forms) < len(data) or len(set(map(_key, forms))) > 1 or forms[0].scale <= 0:
+        return rule(b, *inputs)
+    results = rule(b, *(form.stored for form in forms), *inputs[len(forms) :])
+    scale, zero = Value.of(forms[0].scale), Value.of(forms[0].zero)
+    listed = [results] if isinstance(results, Value) else results
+    return [dequantize(b, each, scale, zero) for each in listed]
+
+
+def _between(rule: Rule, b: Builder, *inputs: Value) -> Value:
+    """Each operand comes with its scale and zero point, and then come those of the result."""
+    if b.get("channels_last"):
+        raise OnHost("there is no kernel for channels_last")
+    count = (len(inputs) - 1) // 3
+    if max(inputs[1].size, inputs[3 * count].size) > 1 or any(
+        s.rank > 1 for s in inputs[1::3][:count]
+    ):
+        raise OnHost("there is no kernel for scales by row or by image")
+    y = rule(b, *(dequantize(b, *inputs[3 * i : 3 * i + 3], axis=-1) for i in range(count)))
+    scale, zero, *_ = (*inputs[3 * count :], None)
+    assert scale
+    zero = zero or Value.of(np.zeros((), inputs[0].dtype))
+    return quantize(b, y if isinstance(y, Value) else y[0], scale, zero)
+
+
+def _concat(rule: Rule, b: Builder, scale: Value, zero: Value, *inputs: Value) -> Value:
+    return _between(rule, b, *inputs, scale, zero)
+
+
+def _where(rule: Rule, b: Builder, truth: Value, *inputs: Value) -> Value:
+    return _between(lambda b, *xs: rule(b, truth, *xs), b, *inputs)
+
+
+def qlinear_rules(real: dict[str, Rule]) -> dict[str, Rule]:
+    """The operators that ONNX Runtime's quantizer writes, from the rules of their real forms."""
+    names = ("Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
+    return {
+        **{f"com.microsoft.QLinear{name}": partial(_between, real[name]) for name in names},
+        "com.microsoft.QLinearConcat": partial(_concat, real["Concat"]),
+        "com.microsoft.QLinearWhere": partial(_where, real["Where"]),
+        "QLinearMatMul": partial(_between, real["MatMul"]),
+    }
+
+
+RULES: dict[str, Rule] = {
+    f"{domain}{name}": rule
+    for domain in ("", "com.microsoft.")
+    for name, rule in (
+        ("QuantizeLinear", lambda b, *xs: quantize(b, *xs, axis=b.get("axis", 1))),
+        ("DequantizeLinear", lambda b, *xs: dequantize(b, *xs, axis=b.get("axis", 1))),
+    )
+}

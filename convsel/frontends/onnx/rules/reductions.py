@@ -1,0 +1,132 @@
+"""Sums, means and extremes, softmax, and the normalisations."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from convsel.frontends.onnx.rules.builder import FLOAT, Builder, OnHost, Rule, axis_of, floats
+from convsel.graph.formula import Formula
+from convsel.graph.steps.reduction import Fold, Reduce, Term
+from convsel.graph.values import Value
+
+
+def reduced(
+    b: Builder,
+    x: Value,
+    axes: Iterable[int],
+    fold: Fold = "SUM",
+    term: Term = "PLAIN",
+    centre: Value | None = None,
+    mean: bool = False,
+    dtype: np.dtype[Any] | None = None,
+) -> Value:
+    """The axes are kept, with size 1. Squares are about zero unless there is a centre."""
+    own = tuple({axis_of(axis, x.rank): None for axis in axes})
+    output = Value(tuple(1 if i in own else n for i, n in enumerate(x.shape)), dtype or floats(x))
+    floats(x)
+    if not x.size:
+        raise OnHost("one of its tensors is empty")
+    if term == "SQUARED" and centre is None:
+        centre = Value(output.shape, FLOAT, np.broadcast_to(np.float32(0), output.shape))
+    divisor = x.size // output.size if mean else 1
+    return b.add(
+        Reduce(src=x, axes=own, fold=fold, term=term, centre=centre, divisor=divisor, output=output)
+    )
+
+
+def _length(b: Builder, x: Value, axes: Iterable[int]) -> Value:
+    return b.map(("sqrt", reduced(b, x, axes, term="SQUARED", dtype=FLOAT)), x.dtype)
+
+
+def _absolute_sum(b: Builder, x: Value, axes: Iterable[int]) -> Value:
+    return reduced(b, b.map(("fabs", x), floats(x)), axes)
+
+
+_REDUCTIONS: dict[str, Any] = {
+    "Sum": reduced,
+    "Mean": partial(reduced, mean=True),
+    "Max": partial(reduced, fold="MAXIMUM"),
+    "Min": partial(reduced, fold="MINIMUM"),
+    "SumSquare": partial(reduced, term="SQUARED"),
+    "L1": _absolute_sum,
+    "L2": _length,
+}
+
+
+def _reduce(name: str, b: Builder, x: Value, axes: Value | None = None) -> Value:
+    given = b.listed("axes", axes) or range(0 if b.get("noop_with_empty_axes") else x.rank)
+    y, own = _REDUCTIONS[name](b, x, given), {axis_of(axis, x.rank) for axis in given}
+    kept = [n for axis, n in enumerate(y.shape) if b.get("keepdims", 1) or axis not in own]
+    return b.reshape(y, kept)
+
+
+def _softmax(logarithm: bool, b: Builder, x: Value) -> Value:
+    flattens = b.get("opset", b.node.opset) < 13
+    axis = axis_of(b.get("axis", 1 if flattens else -1), x.rank)
+    axes = range(axis, x.rank if flattens else axis + 1)
+    top = reduced(b, x, axes, "MAXIMUM", dtype=FLOAT)
+    total, lowered = (
+        reduced(b, x, axes, "SUM", "EXPONENTIAL", top, dtype=FLOAT),
+        ("subtract", x, top),
+    )
+    if logarithm:
+        return b.map(("subtract", lowered, b.map(("log", total), FLOAT)), x.dtype)
+    return b.map(("divide", ("exp", lowered), total), x.dtype)
+
+
+def _standard(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Formula, Value, Value]:
+    """The values with mean 0 and variance 1, the mean, and the factor that did it."""
+    mean = reduced(b, x, axes, mean=True, dtype=FLOAT)
+    variance = reduced(b, x, axes, "SUM", "SQUARED", mean, True, FLOAT)
+    factor = b.map(("rsqrt", ("add", variance, b.get("epsilon", 1e-5))), FLOAT)
+    return ("multiply", ("subtract", x, mean), factor), mean, factor
+
+
+def _layer_norm(b: Builder, x: Value, scale: Value, bias: Value | None = None) -> list[Value]:
+    standard, *statistics = _standard(b, x, range(axis_of(b.get("axis", -1), x.rank), x.rank))
+    scaled = "multiply", standard, scale
+    return [b.map(("add", scaled, bias) if bias else scaled, x.dtype), *statistics]
+
+
+def _instance_norm(b: Builder, x: Value, scale: Value, bias: Value) -> Value:
+    scaled = "multiply", _standard(b, x, range(2, x.rank))[0], b.by_axis(scale, x)
+    return b.map(("add", scaled, b.by_axis(bias, x)), x.dtype)
+
+
+def _group_norm(b: Builder, x: Value, scale: Value, bias: Value) -> Value:
+    """Scales are by group before operator set 21, and by channel from then on."""
+    groups = b.get("num_groups")
+    grouped = b.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    scale, bias = (
+        b.reshape(v, (groups, v.size // groups, *[1] * (x.rank - 2))) for v in (scale, bias)
+    )
+    scaled = "multiply", _standard(b, grouped, range(2, grouped.rank))[0], scale
+    return b.reshape(b.map(("add", scaled, bias), x.dtype), x.shape)
+
+
+def _rms_norm(b: Builder, x: Value, scale: Value) -> Value:
+    axes = range(axis_of(b.get("axis", -1), x.rank), x.rank)
+    square = reduced(b, x, axes, term="SQUARED", mean=True, dtype=FLOAT)
+    factor = b.map(("rsqrt", ("add", square, b.get("epsilon", 1e-5))), FLOAT)
+    return b.map(("multiply", ("multiply", x, factor), scale), floats(scale))
+
+
+def _lp_norm(b: Builder, x: Value) -> Value:
+    norm = {1: _absolute_sum, 2: _length}[b.get("p", 2)](b, x, [b.get("axis", -1)])
+    return b.map(("where", ("equal", norm, 0.0), 0.0, ("divide", x, norm)), x.dtype)
+
+
+RULES: dict[str, Rule] = {
+    **{f"Reduce{name}": partial(_reduce, name) for name in _REDUCTIONS},
+    "GlobalAveragePool": lambda b, x: reduced(b, x, range(2, x.rank), mean=True),
+    "GlobalMaxPool": lambda b, x: reduced(b, x, range(2, x.rank), "MAXIMUM"),
+    "Softmax": partial(_softmax, False),
+    "LogSoftmax": partial(_softmax, True),
+    "LayerNormalization": _layer_norm,
+    "InstanceNormalization": _instance_norm,
+    "GroupNormalization": _group_norm,
+    "RMSNormalization": _rms_norm,
+    "LpNormalization": _lp_norm,
+}

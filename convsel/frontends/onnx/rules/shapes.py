@@ -1,0 +1,146 @@
+"""Operators that only move elements."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from convsel.errors import ArgumentError
+from convsel.frontends.onnx.rules.builder import Builder, OnHost, Rule, axis_of
+from convsel.graph.steps.elementwise import Copy, Piece
+from convsel.graph.values import Value
+
+
+def cut(b: Builder, x: Value, ranges: dict[int, range]) -> Value:
+    """The places in a range along some axes."""
+    whole = [ranges.get(axis, range(size)) for axis, size in enumerate(x.shape)]
+    if whole == list(map(range, x.shape)):
+        return x
+    shape, steps = tuple(map(len, whole)), [r.step if len(r) > 1 else 1 for r in whole]
+    piece = Piece(x, shape, [each.start for each in whole], steps, [0] * x.rank)
+    y = b.add(Copy(pieces=(piece,), output=Value(shape, x.dtype)))
+    b.sliced[y] = piece
+    return y
+
+
+def _reshape(b: Builder, x: Value, shape: Value | None = None) -> Value:
+    sizes = b.listed("shape", shape) or []
+    if not b.get("allowzero"):
+        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+    if sizes.count(-1) == 1:
+        if not x.size:
+            raise OnHost("one of its tensors is empty")
+        sizes[sizes.index(-1)] = x.size // -math.prod(sizes)
+    return b.reshape(x, sizes)
+
+
+def _flatten(b: Builder, x: Value) -> Value:
+    axis = b.get("axis", 1)
+    return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+def _squeeze(b: Builder, x: Value, axes: Value | None = None) -> Value:
+    own = [axis_of(axis, x.rank) for axis in b.listed("axes", axes) or ()]
+    kept = [n for axis, n in enumerate(x.shape) if (axis not in own if own else n != 1)]
+    return b.reshape(x, kept)
+
+
+def _unsqueeze(b: Builder, x: Value, axes: Value | None = None) -> Value:
+    own, shape = b.listed("axes", axes) or [], list(x.shape)
+    for axis in sorted(axis_of(each, x.rank + len(own)) for each in own):
+        shape.insert(axis, 1)
+    return b.reshape(x, shape)
+
+
+def _dropout(b: Builder, x: Value, _: Value | None = None, training: Value | None = None) -> Value:
+    if any(b.node.outputs[1:]) or (training and b.contents(training)):
+        raise OnHost("it is in training mode, or gives its mask")
+    return x
+
+
+def _slice(b: Builder, x: Value, *given: Value | None) -> Value:
+    names = ("starts", "ends", "axes", "steps")
+    starts, ends, axes, steps = map(b.listed, names, (*given, *[None] * 4))
+    count, ranges = len(starts or ()), {}
+    columns = starts or (), ends or (), axes or range(count), steps or [1] * count
+    for start, end, axis, step in zip(*columns, strict=True):
+        size = x.shape[axis := axis_of(axis, x.rank)]
+        ranges[axis] = range(size)[max(start, -size) : end : step]
+    return cut(b, x, ranges)
+
+
+def _split(b: Builder, x: Value, split: Value | None = None) -> Sequence[Value]:
+    size, count = x.shape[axis := axis_of(b.get("axis", 0), x.rank)], len(b.node.outputs)
+    even = -(-size // count)
+    sizes = b.listed("split", split) or [*[even] * (count - 1), size - even * (count - 1)]
+    if sum(sizes) != size or min(sizes) < 0 or len(sizes) != count:
+        raise ArgumentError(f"an axis of {size} cannot be split into {count} parts of {sizes}")
+    pairs = zip(accumulate(sizes), sizes, strict=True)
+    return [cut(b, x, {axis: range(end - own, end)}) for end, own in pairs]
+
+
+def _concat(b: Builder, *xs: Value) -> Value:
+    first, place, pieces = xs[0], 0, []
+    axis, zeros = axis_of(b.get("axis", 1), first.rank), [0] * first.rank
+    for x in (each for each in xs if each.size):
+        if (x.dtype, x.rank) != (first.dtype, first.rank) or any(
+            x.shape[i] != first.shape[i] for i in range(x.rank) if i != axis
+        ):
+            raise ArgumentError(
+                f"{first.dtype} {first.shape} and {x.dtype} {x.shape} do not join along axis {axis}"
+            )
+        piece = b.sliced.get(x) or Piece(x, x.shape, zeros, [1] * x.rank, zeros)
+        pieces.append(piece._replace(place=[*zeros[:axis], place, *zeros[axis + 1 :]]))
+        place += x.shape[axis]
+    shape = (*first.shape[:axis], place, *first.shape[axis + 1 :])
+    return b.add(Copy(pieces=tuple(pieces), output=Value(shape, first.dtype)))
+
+
+def _expanded(b: Builder, x: Value, shape: Sequence[int]) -> Value:
+    whole = np.broadcast_shapes(x.shape, tuple(shape))
+    x, zeros = b.reshape(x, (1,) * (len(whole) - x.rank) + x.shape), [0] * len(whole)
+    piece = Piece(x, whole, zeros, [1] * len(whole), zeros)
+    return x if whole == x.shape else b.add(Copy(pieces=(piece,), output=Value(whole, x.dtype)))
+
+
+def _tile(b: Builder, x: Value, repeats: Value) -> Value:
+    pairs = list(zip(b.contents(repeats).tolist(), x.shape, strict=True))
+    spread = b.reshape(x, [size for own in x.shape for size in (1, own)])
+    tiled = _expanded(b, spread, [size for pair in pairs for size in pair])
+    return b.reshape(tiled, list(map(math.prod, pairs)))
+
+
+def _depth_to_space(b: Builder, x: Value) -> Value:
+    (n, channels, h, w), side = x.shape, b.get("blocksize")
+    c = channels // side**2
+    if b.get("mode", "DCR") == "DCR":
+        moved = b.transpose(b.reshape(x, (n, side, side, c, h, w)), (0, 3, 4, 1, 5, 2))
+    else:
+        moved = b.transpose(b.reshape(x, (n, c, side, side, h, w)), (0, 1, 4, 2, 5, 3))
+    return b.reshape(moved, (n, c, h * side, w * side))
+
+
+def _space_to_depth(b: Builder, x: Value) -> Value:
+    (n, c, h, w), side = x.shape, b.get("blocksize")
+    blocks = b.reshape(x, (n, c, h // side, side, w // side, side))
+    order = (0, 3, 5, 1, 2, 4) if b.get("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    return b.reshape(b.transpose(blocks, order), (n, c * side**2, h // side, w // side))
+
+
+RULES: dict[str, Rule] = {
+    "Identity": lambda b, x: x,
+    "Dropout": _dropout,
+    "Reshape": _reshape,
+    "Flatten": _flatten,
+    "Squeeze": _squeeze,
+    "Unsqueeze": _unsqueeze,
+    "Transpose": lambda b, x: b.transpose(x, b.get("perm", range(x.rank)[::-1])),
+    "Slice": _slice,
+    "Split": _split,
+    "Concat": _concat,
+    "Expand": lambda b, x, shape: _expanded(b, x, b.contents(shape).tolist()),
+    "Tile": _tile,
+    "DepthToSpace": _depth_to_space,
+    "SpaceToDepth": _space_to_depth,
+}

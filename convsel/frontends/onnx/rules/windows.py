@@ -1,0 +1,158 @@
+"""Pooling, padding and gathering, as tables of the places that each output reads."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from convsel.errors import ArgumentError, UnsupportedError
+from convsel.frontends.onnx.rules.builder import Builder, OnHost, Padded, Rule, axis_of, floats
+from convsel.frontends.onnx.rules.reductions import reduced
+from convsel.frontends.onnx.rules.shapes import cut
+from convsel.graph.steps.window import Mode, Taps, Window
+from convsel.graph.values import Array, Value
+from convsel.problem.axis import Axis
+from convsel.workloads.onnx.attributes import description_of
+
+_MOST_TAPS_TOGETHER = 32
+"""Past this, one pass for each axis is less work."""
+_MOST_TAPS = 4096
+_LARGEST_TABLE = 2**26
+
+
+def check_table(outputs: int, taps: int = 1) -> None:
+    """Refuse a table that would take more memory than is sensible, before it is made."""
+    if outputs * taps > _LARGEST_TABLE:
+        raise UnsupportedError(
+            f"it has {outputs * taps:,} taps along one axis; the limit is {_LARGEST_TABLE:,}"
+        )
+
+
+def windowed(b: Builder, x: Value, tables: Sequence[Taps], mode: Mode, fill: float = 0) -> Value:
+    """Apply each axis's table."""
+    if x.dtype == np.int32 or not x.size:
+        raise OnHost("there is no kernel for int32" if x.size else "one of its tensors is empty")
+    left = [t for t in tables if not np.array_equal(t.places, np.arange(x.shape[t.axis])[:, None])]
+    while left:
+        if (most := max(t.places.shape[1] for t in left)) > _MOST_TAPS:
+            raise OnHost(f"its window is {most:,} long, and the kernel's limit is {_MOST_TAPS:,}")
+        count = 2 if math.prod(t.places.shape[1] for t in left[-2:]) <= _MOST_TAPS_TOGETHER else 1
+        left, own, shape = left[:-count], tuple(left[-count:]), list(x.shape)
+        for each in own:
+            shape[each.axis] = len(each.places)
+        x = b.add(
+            Window(src=x, taps=own, mode=mode, fill=fill, output=Value(tuple(shape), x.dtype))
+        )
+    return x
+
+
+def _axes(b: Builder, x: Value) -> tuple[Axis, ...]:
+    """A pool slides as a depthwise convolution does."""
+    kernel = b.get("kernel_shape")
+    attributes = {**b.node.attributes, "group": x.shape[1]}
+    axes = description_of(x.shape, (x.shape[1], 1, *kernel), attributes).axes
+    if any(min(axis[1:4]) < 1 or min(axis[4:]) < 0 for axis in axes):
+        raise ArgumentError("a kernel size, stride or dilation is under 1, or a pad is negative")
+    return axes
+
+
+def _places(b: Builder, axis: Axis) -> Array:
+    count = axis.outputs
+    if b.get("ceil_mode") and b.get("auto_pad", "NOTSET") == "NOTSET":
+        count = -(-(axis.padded - axis.span) // axis.stride) + 1
+        count -= (count - 1) * axis.stride >= axis.size + axis.pad_before
+    if count < 1:
+        raise ArgumentError(f"its window spans {axis.span}, but the padded input has {axis.padded}")
+    check_table(count, axis.kernel)
+    starts = np.arange(count)[:, None] * axis.stride - axis.pad_before
+    return np.asarray(starts + np.arange(axis.kernel) * axis.dilation)
+
+
+def _max_pool(b: Builder, x: Value) -> Value:
+    if any(b.node.outputs[1:]):
+        raise OnHost("there is no kernel for the indices of the maxima")
+    tables = []
+    for number, axis in enumerate(_axes(b, x), 2):
+        places = _places(b, axis)
+        inside = np.where((places >= 0) & (places < axis.size), places, -1)
+        # Reading a place twice spares the kernel a test.
+        tables.append(Taps(number, np.where(inside < 0, inside.max(1, keepdims=True), inside)))
+    limits: Any = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+    return windowed(b, x, tables, "MAXIMUM", float(limits.min))
+
+
+def _average_pool(b: Builder, x: Value) -> Value:
+    axes, tables = _axes(b, x), []
+    floats(x)
+    if all(axis.kernel == axis.span == axis.size == axis.padded for axis in axes):
+        return reduced(b, x, range(2, x.rank), mean=True)
+    for number, axis in enumerate(axes, 2):
+        places = _places(b, axis)
+        inside = (places >= 0) & (places < axis.size)
+        counted = places < axis.size + axis.pad_after if b.get("count_include_pad") else inside
+        weights = inside / np.maximum(counted.sum(1, keepdims=True), 1)
+        tables.append(Taps(number, np.where(inside, places, -1), weights))
+    return windowed(b, x, tables, "WEIGHTED_SUM")
+
+
+def _local_response_norm(b: Builder, x: Value) -> Value:
+    size, dtype = b.get("size"), floats(x)
+    check_table(x.shape[1], size)
+    places = np.arange(x.shape[1])[:, None] - (size - 1) // 2 + np.arange(size)
+    table = Taps(1, np.where(places < x.shape[1], places, -1))
+    squares = b.map(("multiply", x, x), np.dtype(np.float32))
+    sums = windowed(b, squares, [table], "WEIGHTED_SUM")
+    base = "add", ("multiply", sums, b.get("alpha", 1e-4) / size), b.get("bias", 1.0)
+    return b.map(("divide", x, ("pow", base, b.get("beta", 0.75))), dtype)
+
+
+def _pad(
+    b: Builder,
+    x: Value,
+    pads: Value | None = None,
+    value: Value | None = None,
+    axes: Value | None = None,
+) -> Value:
+    sizes, mode = b.listed("pads", pads) or [], b.get("mode", "constant")
+    own = [axis_of(axis, x.rank) for axis in b.listed("axes", axes) or range(x.rank)]
+    if len(sizes) != 2 * len(own):
+        raise ArgumentError(f"it has {len(sizes)} pads for {len(own)} axes")
+    if x.dtype.kind not in "fiub" or not x.size:
+        raise OnHost(f"there is no kernel for {x.dtype}" if x.size else "its input is empty")
+    fill = float(b.contents(value).item()) if value and value.size else b.get("value", 0.0)
+    pairs, tables = [(0, 0)] * x.rank, []
+    for axis, before, after in zip(own, sizes, sizes[len(own) :], strict=False):
+        pairs[axis], size = (before, after), x.shape[axis]
+        check_table(size + before + after)
+        kept = np.arange(max(-before, 0), size - max(-after, 0))
+        keywords = {"constant_values": -1} if mode == "constant" else {}
+        places = np.pad(kept, (max(before, 0), max(after, 0)), mode, **keywords)
+        tables.append(Taps(axis, places[:, None]))
+    y = windowed(b, x, tables, "PICK", fill)
+    if y is not x and min(sizes) >= 0 and (mode != "constant" or fill == 0):
+        b.padded[y] = Padded(x, pairs, mode)
+    return y
+
+
+def _gather(b: Builder, x: Value, indices: Value) -> Value:
+    if indices.data is None:
+        raise OnHost("its indices are computed")
+    size = x.shape[axis := axis_of(b.get("axis", 0), x.rank)]
+    places = np.asarray(indices.data).reshape(-1, 1)
+    if ((places < -size) | (places >= size)).any():
+        raise ArgumentError(f"an index is outside an axis of {size}")
+    if places.size == 1:
+        y = cut(b, x, {axis: range(first := places.item() % size, first + 1)})
+    else:
+        y = windowed(b, x, [Taps(axis, places % size)], "PICK")
+    return b.reshape(y, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+RULES: dict[str, Rule] = {
+    "MaxPool": _max_pool,
+    "AveragePool": _average_pool,
+    "LRN": _local_response_norm,
+    "Pad": _pad,
+    "Gather": _gather,
+}

@@ -1,0 +1,94 @@
+"""Cutting a correlation into pieces of bounded memory and time."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import product
+
+import numpy as np
+
+from convsel.frontends.scipy.engine.correlation import Correlation, Geometry, Sizes
+from convsel.plan.steps import bordered
+from convsel.problem.enums import Border
+
+MOST_ELEMENTS = 2**25
+"""Of a piece's input with its border. In doubles that is 256 MiB."""
+_MOST_PRODUCTS = 2**34
+"""Of a direct piece, which cannot be interrupted."""
+_KERNEL_SHARE = 4
+"""FFT's blocks are complex, and both a block and the kernel's spectrum are held."""
+
+
+@lru_cache(64)
+def first_piece(g: Geometry, method: str, most: int) -> Geometry:
+    """The largest of the pieces that hold `most` elements: the whole, if that does."""
+    outputs, taps = list(g.outputs), list(g.taps)
+
+    def spans(limit: int) -> list[int]:
+        return [min(n, limit * k) + k - 1 for n, k in zip(outputs, taps, strict=True)]
+
+    def halve(sizes: list[int], axis: int) -> None:
+        sizes[axis] -= sizes[axis] // 2
+
+    axes = range(len(taps))
+    while math.prod(taps) > 1 and math.prod(spans(1)) > most // _KERNEL_SHARE:
+        halve(taps, max(axes, key=taps.__getitem__))
+    while True:
+        bank = max(g.bank, key=outputs.__getitem__, default=None)
+        kernels = math.prod([outputs[axis] for axis in g.bank])
+        slow = method == "direct" and math.prod(outputs + taps) > _MOST_PRODUCTS
+        if (
+            bank is not None
+            and kernels > 1
+            and kernels * math.prod(spans(1)) > most // _KERNEL_SHARE
+        ):
+            halve(outputs, bank)
+        elif slow or math.prod(spans(most)) > most:
+            # Cuts across the outermost axis leave the pieces contiguous.
+            roomy = [axis for axis in axes if outputs[axis] >= 8 * taps[axis] - 6]
+            widest = max(axes, key=lambda axis: (outputs[axis] - 1) / taps[axis])
+            halve(outputs, roomy[0] if roomy else widest)
+        else:
+            break
+    kernel = tuple([outputs[axis] if axis in g.bank else taps[axis] for axis in axes])
+    if (kernel, tuple(outputs)) == (g.kernel, g.outputs) and math.prod(g.size) <= most:
+        return g
+    size = tuple(map(min, g.size, spans(most)))
+    return Geometry(size, kernel, g.before, tuple(outputs), g.bank)
+
+
+def _cuts(sizes: Sizes, steps: Sizes) -> Iterator[tuple[slice, ...]]:
+    own = zip(sizes, steps, strict=True)
+    return product(*([slice(i, min(i + step, n)) for i in range(0, n, step)] for n, step in own))
+
+
+def pieces(
+    c: Correlation, first: Geometry
+) -> Iterator[tuple[tuple[slice, ...], Iterator[Correlation]]]:
+    """Each part of the result, and the correlations that add up to it."""
+    g = c.geometry
+
+    def terms(outputs: tuple[slice, ...]) -> Iterator[Correlation]:
+        return (_piece(c, outputs, taps) for taps in _cuts(g.taps, first.taps))
+
+    return ((outputs, terms(outputs)) for outputs in _cuts(g.outputs, first.outputs))
+
+
+def _piece(c: Correlation, outputs: tuple[slice, ...], taps: tuple[slice, ...]) -> Correlation:
+    g, inputs, weights, before, gathered = c.geometry, [], [], [], {}
+    for axis, (own, part, size) in enumerate(zip(outputs, taps, g.size, strict=True)):
+        start = own.start + part.start - g.before[axis]
+        stop = own.stop + part.stop - 1 - g.before[axis]
+        kept = slice(min(max(start, 0), size - 1), max(min(stop, size), 1))
+        if c.border is not Border.ZEROS and (start < 0 or stop > size):
+            kept = slice(0, size)
+            if stop - start < size:
+                gathered[axis] = bordered(np.arange(start, stop), size, c.border)
+        inputs.append(kept)
+        weights.append(own if axis in g.bank else part)
+        before.append(0 if axis in g.bank or axis in gathered else kept.start - start)
+    x, w = c.x[tuple(inputs)], c.w[tuple(weights)]
+    if gathered:
+        x = x[np.ix_(*(gathered.get(axis, np.arange(n)) for axis, n in enumerate(x.shape)))]
+    counts = tuple([own.stop - own.start for own in outputs])
+    return c._replace(x=x, w=w, geometry=Geometry(x.shape, w.shape, tuple(before), counts, g.bank))

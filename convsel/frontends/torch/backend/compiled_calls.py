@@ -1,0 +1,87 @@
+"""What Inductor's graphs call in place of the three operators.
+
+By then the operands have been checked and the derivatives taken. To pass all the settings through
+autograd once more would take longer than a GPU does over most layers.
+"""
+
+import json
+from collections import defaultdict
+from functools import cache
+from typing import Any
+
+import torch
+from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
+
+from convsel.frontends.torch.operators.library import (
+    CONVOLUTION,
+    INPUT_GRADIENT,
+    LIBRARY,
+    WEIGHT_GRADIENT,
+)
+from convsel.frontends.torch.running.choice import build_together, kernel_for
+from convsel.frontends.torch.running.kernels import Task
+from convsel.frontends.torch.running.settings import Settings
+from convsel.frontends.torch.running.sites import is_fast
+from convsel.problem.enums import Gradient
+
+
+@cache
+def _settings_of(text: str) -> Settings:
+    return Settings.hashable(json.loads(text))
+
+
+def _task_of(gradient: Gradient | None, first: Any, second: Any, third: Any, text: str) -> Task:
+    own = _settings_of(text)
+    if gradient is None:
+        x, w = first.shape, second.shape
+    elif gradient is Gradient.INPUT:
+        x, w = tuple(third), second.shape
+    else:
+        x, w = first.shape, tuple(third)
+    return Task(x, w, first.dtype, first.device, own, is_fast(own.math, first), False, gradient)
+
+
+def _define(operator: Any, gradient: Gradient | None) -> Any:
+    def real(first: Any, second: Any, third: Any, text: str) -> Any:
+        kernel = kernel_for(_task_of(gradient, first, second, third, text))
+        return kernel.run(first, second, None if gradient else third)
+
+    def fake(first: Any, second: Any, third: Any, text: str) -> Any:
+        return operator(first, second, third, *_settings_of(text), False)
+
+    name = f"compiled_{operator.overloadpacket.__name__}"
+    third = "SymInt[] size" if gradient else "Tensor? bias"
+    LIBRARY.define(f"{name}(Tensor first, Tensor second, {third}, str settings) -> Tensor")
+    for backend in ("CPU", "CUDA"):
+        LIBRARY.impl(name, real, backend)
+    torch.library.register_fake(f"convsel::{name}", fake, lib=LIBRARY)
+    return getattr(torch.ops.convsel, name).default
+
+
+_GRADIENTS = {CONVOLUTION: None, INPUT_GRADIENT: Gradient.INPUT, WEIGHT_GRADIENT: Gradient.WEIGHT}
+_COMPILED = {operator: _define(operator, gradient) for operator, gradient in _GRADIENTS.items()}
+
+
+class CompiledCalls(CustomGraphPass):  # type: ignore[misc]
+    """Inductor's last pass over a forward or a backward graph."""
+
+    def __call__(self, graph: Any) -> None:
+        """Exchange the operators, and build together the kernels of those with fixed sizes."""
+        tasks = defaultdict(list)
+        for node in graph.nodes:
+            if node.target not in _COMPILED or node.args[-1]:  # frozen weights are packed once
+                continue
+            operands, text = node.args[:3], json.dumps(node.args[3:-1])
+            first, second, third = torch.fx.map_arg(operands, lambda each: each.meta["val"])
+            task = _task_of(_GRADIENTS[node.target], first, second, third, text)
+            if all(type(size) is int for size in (*task.x, *task.w)) and task.x[0]:
+                tasks[task.place, task.settings.device].append(task)
+            node.target, node.args = _COMPILED[node.target], (*operands, text)
+            if traced := node.meta.get("eager_input_vals"):  # Inductor keeps to their strides
+                node.meta["eager_input_vals"] = (*traced[0][:3], text), {}
+        for own in tasks.values():
+            build_together(own)
+
+    def uuid(self) -> bytes:
+        """What Inductor's cache knows the pass by."""
+        return bytes(get_hash_for_files((__file__,)))

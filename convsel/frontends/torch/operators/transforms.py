@@ -1,0 +1,151 @@
+"""The operators under autograd, forward-mode differentiation, `vmap` and autocast."""
+
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+
+from convsel.frontends.torch.operators.library import CONVOLUTION, LIBRARY, ROLES
+from convsel.frontends.torch.running.settings import Settings
+
+_GIVING = {roles[2]: operator for operator, roles in ROLES.items()}
+
+
+def _derive(role: str, tensors: dict[str, Any], size: Any, settings: tuple[Any, ...]) -> Any:
+    """The derivative by one of the three tensors. Any tensor may stand for the weights."""
+    first, second, _ = ROLES[operator := _GIVING[role]]
+    third = None if operator is CONVOLUTION else size
+    return operator(tensors[first], tensors[second], third, *settings[:-1], False)
+
+
+def _along_channels(bias: Any, like: Any) -> Any:
+    return bias.reshape(*bias.shape, *[1] * (like.dim() - 1 - bias.dim()))
+
+
+class Convsel(_SingleLevelFunction):  # type: ignore[misc]
+    """One level of derivatives, as PyTorch's own operators have, so `torch.func` can nest them.
+
+    `torch.library.register_autograd` has no forward mode, and would drop tangents.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, operator: Any, modes: Any, first: Any, second: Any, *rest: Any) -> Any:
+        """The levels below are recorded as the caller's `modes` say."""
+        ctx.operator, ctx.settings = operator, rest[1:]
+        ctx.sizes = first.shape, second.shape
+        # Each tensor is needed only for the other's gradient.
+        ctx.save_for_backward(
+            first if second.requires_grad else None, second if first.requires_grad else None
+        )
+        ctx.save_for_forward(first, second)
+        ctx.set_materialize_grads(False)
+        with (
+            torch.set_grad_enabled(modes[0]),
+            forward_ad._set_fwd_grad_enabled(modes[1]),
+            torch._C._AutoDispatchBelowAutograd(),
+        ):
+            result = operator(first, second, *rest)
+        ctx.result_size = result.shape
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
+        """The gradient takes the place of the result."""
+        found: list[Any] = [None] * len(ctx.needs_input_grad)
+        if gradient is not None:
+            roles, needed = ROLES[ctx.operator], ctx.needs_input_grad[2:]
+            tensors = dict(zip(roles, (*ctx.saved_tensors, gradient), strict=True))
+            for at in (0, 1):
+                if needed[at]:
+                    found[2 + at] = _derive(roles[at], tensors, ctx.sizes[at], ctx.settings)
+            if needed[2]:
+                found[4] = gradient.sum((0, *range(2, gradient.dim())))
+        return tuple(found)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        """Each tangent in turn takes the place of its tensor."""
+        *roles, result = ROLES[ctx.operator]
+        tensors, bias = dict(zip(roles, ctx.saved_tensors, strict=True)), tangents[4]
+        terms = [
+            _derive(result, tensors | {role: tangent}, ctx.result_size, ctx.settings)
+            for role, tangent in zip(roles, tangents[2:4], strict=True)
+            if tangent is not None
+        ]
+        if bias is not None:
+            terms = terms or [bias.new_zeros(ctx.result_size)]
+            terms.append(_along_channels(bias, terms[0]))
+        return sum(terms[1:], terms[0])
+
+
+def _recorded(operator: Any, first: Any, second: Any, third: Any, *settings: Any) -> Any:
+    wanted = first.requires_grad or second.requires_grad or getattr(third, "requires_grad", False)
+    if (wanted and torch.is_grad_enabled()) or _has_tangent(first, second, third):
+        modes = torch.is_grad_enabled(), forward_ad._is_fwd_grad_enabled()
+        with enable_single_level_autograd_function():
+            return Convsel.apply(operator, modes, first, second, third, *settings)
+    with torch._C._AutoDispatchBelowAutograd():
+        return operator(first, second, third, *settings)
+
+
+def unrecorded() -> Any:
+    """Where autograd would have nothing to do, a context that spares an operator the visit."""
+    may_record = torch.is_grad_enabled() or forward_ad._current_level >= 0
+    if may_record or torch._C._are_functorch_transforms_active():
+        return nullcontext()
+    return torch._C._AutoDispatchBelowAutograd()
+
+
+def _has_tangent(*operands: Any) -> bool:
+    return forward_ad._current_level >= 0 and any(
+        forward_ad.unpack_dual(each).tangent is not None
+        for each in operands
+        if isinstance(each, torch.Tensor)
+    )
+
+
+def _mapped(operator: Any, info: Any, axes: Any, *arguments: Any) -> tuple[Any, int]:
+    """The mapped axis joins the batch if it can, and otherwise the groups."""
+    *tensors, third = arguments[:3]
+    roles, count, settings = ROLES[operator], info.batch_size, Settings(*arguments[3:-1])
+    late_bias = operator is CONVOLUTION and third is not None
+    as_batch = roles[1] == "w" and axes[1] is None
+    places = [0 if as_batch or role == "w" else 1 for role in roles]
+    for at in range(1 if as_batch else 2):
+        own, axis = tensors[at], axes[at]
+        own = own.expand(count, *own.shape) if axis is None else own.movedim(axis, 0)
+        tensors[at] = own.movedim(0, places[at]).flatten(places[at], places[at] + 1)
+    settings = settings if as_batch else settings._replace(groups=settings.groups * count)
+    size = None
+    if operator is not CONVOLUTION:
+        size = [each * count if at == places[2] else each for at, each in enumerate(third)]
+    result = operator(*tensors, size, *settings, as_batch and arguments[-1])
+    result = result.unflatten(places[2], (count, -1)).movedim(places[2], 0)
+    if late_bias:
+        bias = third[None] if axes[2] is None else third.movedim(axes[2], 0)
+        result = result + bias.reshape(len(bias), 1, -1, *[1] * (result.dim() - 3))
+    return result, 0
+
+
+def _cast(kind: str, x: Any, w: Any, bias: Any, *settings: Any) -> Any:
+    """As autocast treats PyTorch's convolutions."""
+    dtype = torch.get_autocast_dtype(kind)
+    own = [
+        each.to(dtype)
+        if each is not None and each.is_floating_point() and each.dtype is not torch.float64
+        else each
+        for each in (x, w, bias)
+    ]
+    with torch.autocast(kind, enabled=False):
+        return CONVOLUTION(*own, *settings[:-1], settings[-1] and own[1] is w)
+
+
+for _operator in ROLES:
+    LIBRARY.impl(_operator, partial(_recorded, _operator), "Autograd")
+    torch.library.register_vmap(_operator, partial(_mapped, _operator), lib=LIBRARY)
+for _kind in ("cpu", "cuda"):
+    LIBRARY.impl(CONVOLUTION, partial(_cast, _kind), f"Autocast{_kind.upper()}")

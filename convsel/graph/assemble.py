@@ -1,0 +1,167 @@
+"""From a graph to one plan."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+from convsel.errors import UnsupportedError
+from convsel.graph.graph import Graph
+from convsel.graph.layouts import arrange
+from convsel.graph.memory import share
+from convsel.graph.steps.elementwise import Map
+from convsel.graph.steps.step import Arrangement, Step, Work
+from convsel.graph.steps.views import Alias
+from convsel.graph.target import Target
+from convsel.graph.values import Array, Order, Value
+from convsel.plan.compose import Part, join
+from convsel.plan.plan import Buffer, Plan, Role, View, buffers_given
+from convsel.problem.checks import MAX_ELEMENTS
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.problem import ConvProblem
+from convsel.selection.result import Selection
+
+_STAGING = "weights to pack"
+LAYOUT_CHANGE = "change of layout"
+
+
+class Section(NamedTuple):
+    """What one part of a network's plan does, and for which of the model's nodes."""
+
+    nodes: tuple[int, ...]
+    summary: str
+    problem: ConvProblem | None = None
+    selection: Selection | None = None
+    is_portable: bool = True
+
+
+@dataclass(frozen=True)
+class Network:
+    """A plan whose parts are named by their numbers. Its inputs and outputs are C arrays.
+
+    Parts share the buffer of weights that are read only to be packed. So each part is prepared
+    when its own `parameters` have been loaded, before those of the next.
+    """
+
+    plan: Plan
+    inputs: Mapping[str, Value]
+    outputs: Mapping[str, Value]
+    sections: tuple[Section, ...]
+    parameters: Mapping[str, Mapping[str, Callable[[], Array]]]
+
+
+@dataclass(eq=False)
+class _Tensor:
+    """Memory that a value, and any views of it, are in. One without a buffer gets a shared one."""
+
+    size: int
+    buffer: str = ""
+
+
+@dataclass
+class _Assembly:
+    """The work so far, each with its inputs' memory and then its output's."""
+
+    target: Target
+    buffers: list[Buffer] = field(default_factory=list)
+    held: dict[Value, dict[Order, _Tensor]] = field(default_factory=dict)
+    works: list[tuple[Work, list[_Tensor], tuple[int, ...]]] = field(default_factory=list)
+    constants: dict[str, Callable[[], Array]] = field(default_factory=dict)
+
+    def own_buffer(self, tensor: _Tensor, role: Role) -> _Tensor:
+        tensor.buffer = f"{role} {len(self.buffers)}"
+        self.buffers.append(Buffer(tensor.buffer, tensor.size, role))
+        return tensor
+
+    def add(self, step: Step, arrangement: Arrangement) -> None:
+        pairs = zip(step.inputs, arrangement.inputs, strict=True)
+        tensors = [self.tensor(value, order, step.nodes) for value, order in pairs]
+        if work := step.work(arrangement, self.target):
+            tensors.append(_Tensor(step.output.nbytes))
+            self.works.append((work, tensors, step.nodes))
+        self.held[step.output] = {arrangement.output: tensors[-1]}
+
+    def tensor(self, value: Value, order: Order, nodes: tuple[int, ...]) -> _Tensor:
+        """A value in an order, which is made if need be."""
+        own = self.held.setdefault(value, {})
+        if order not in own and value.data is not None:
+            own[order] = self.own_buffer(_Tensor(value.nbytes), Role.PARAMETER)
+            self.constants[own[order].buffer] = partial(value.arranged, order)
+        elif order not in own:
+            own[order] = self.copy(value, order, nodes, LAYOUT_CHANGE)
+        return own[order]
+
+    def copy(self, value: Value, order: Order, nodes: tuple[int, ...], summary: str) -> _Tensor:
+        first, source = next(iter(self.held[value].items()))
+        work = Map(formula=value, output=value).work(Arrangement((first,), order), self.target)
+        self.works.append((replace(work, summary=summary), [source, _Tensor(value.nbytes)], nodes))
+        return self.works[-1][1][-1]
+
+
+def assemble(graph: Graph, target: Target, name: Callable[[Step], str]) -> Network:
+    """Choose layouts and variants, and share the memory. `name` is what errors call a step."""
+    for step in graph.steps:
+        if (size := max(each.size for each in (*step.inputs, step.output))) > MAX_ELEMENTS:
+            raise UnsupportedError(
+                f"{name(step)} has a tensor of {size:,} elements; the limit is {MAX_ELEMENTS:,}"
+            )
+    makers = {step.output: step.nodes for step in graph.steps}
+    ends = [
+        Alias(src=value, output=replace(value), nodes=makers.get(value, ()))
+        for value in graph.outputs.values()
+    ]
+    whole, assembly = replace(graph, steps=[*graph.steps, *ends]), _Assembly(target)
+    for value in graph.inputs.values():
+        assembly.held[value] = {
+            value.planar: assembly.own_buffer(_Tensor(value.nbytes), Role.INPUT)
+        }
+    for step, arrangement in zip(whole.steps, arrange(whole, target, name), strict=True):
+        assembly.add(step, arrangement)
+    for end in ends:
+        (tensor,) = assembly.held[end.output].values()
+        if tensor.buffer:
+            tensor = assembly.copy(end.output, end.output.planar, end.nodes, "copy")
+        assembly.own_buffer(tensor, Role.OUTPUT)
+    network = _joined(graph, assembly)
+    _check_room(network.plan, target.facts)
+    return network
+
+
+def _joined(graph: Graph, assembly: _Assembly) -> Network:
+    uses = [tensors for _, tensors, _ in assembly.works]
+    places, slots = share(uses, {t: t.size for own in uses for t in own if not t.buffer})
+    buffers = assembly.buffers + [Buffer(f"slot {i}", n, Role.SCRATCH) for i, n in enumerate(slots)]
+    parts, sections, staged, parameters = [], [], 0, {"": assembly.constants}
+    for number, (work, tensors, nodes) in enumerate(assembly.works):
+        links = {
+            buffer.name: View(tensor.buffer or f"slot {places[tensor]}")
+            for buffer, tensor in zip(
+                work.plan.having(Role.INPUT) + work.plan.having(Role.OUTPUT), tensors, strict=True
+            )
+        }
+        if "weights" in work.parameters.keys() - buffers_given(work.plan.run):
+            links["weights"], staged = View(_STAGING), max(staged, work.plan.buffer("weights").size)
+        parameters[str(number)] = {
+            links[name].buffer if name in links else f"{number}.{name}": values
+            for name, values in work.parameters.items()
+        }
+        parts.append(Part(str(number), work.plan, links))
+        sections.append(
+            Section(nodes, work.summary, work.problem, work.selection, work.is_portable)
+        )
+    buffers += [Buffer(_STAGING, staged, Role.PARAMETER)] * bool(staged)
+    return Network(join(parts, buffers), graph.inputs, graph.outputs, tuple(sections), parameters)
+
+
+def _check_room(plan: Plan, facts: DeviceFacts) -> None:
+    sizes = [buffer.size for buffer in plan.buffers]
+    if max(sizes, default=0) > facts.max_buffer_bytes:
+        raise UnsupportedError(
+            f"the model is too large for {facts.name}: a tensor needs {max(sizes):,} bytes, and a"
+            f" buffer there holds at most {facts.max_buffer_bytes:,}"
+        )
+    if sum(sizes) > facts.memory_bytes:
+        raise UnsupportedError(
+            f"the model is too large for {facts.name}: it needs {sum(sizes):,} bytes, and the"
+            f" device has {facts.memory_bytes:,}"
+        )

@@ -1,0 +1,47 @@
+"""Formulas of elementwise work: a value, a number, or a function's name and its arguments.
+
+The functions are OpenCL's own, and those of cl_kernels/network/formulas.h.
+"""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from convsel.graph.values import Value
+
+Formula: TypeAlias = Value | float | tuple[Any, ...]
+
+
+def parts(formula: Formula) -> Iterator[Formula]:
+    """The formula and all that is in it, the outer before the inner."""
+    yield formula
+    for argument in formula[1:] if isinstance(formula, tuple) else ():
+        yield from parts(argument)
+
+
+def operands(formula: Formula) -> tuple[Value, ...]:
+    """Each value once."""
+    return tuple({each: None for each in parts(formula) if isinstance(each, Value)})
+
+
+def substituted(formula: Formula, old: Formula, new: Formula) -> Formula:
+    """With `new` wherever `old` was."""
+    if formula == old:
+        return new
+    if not isinstance(formula, tuple):
+        return formula
+    return formula[0], *(substituted(each, old, new) for each in formula[1:])
+
+
+def source(formula: Formula) -> tuple[str, list[float]]:
+    """The formula in OpenCL C, and its numbers. They are arguments, so programs are shared."""
+    names, numbers = {v: f"x{i}" for i, v in enumerate(operands(formula), 1)}, list[float]()
+
+    def text(part: Formula) -> str:
+        if isinstance(part, Value):
+            return names[part]
+        if isinstance(part, tuple):
+            return f"{part[0]}({', '.join(map(text, part[1:]))})"
+        numbers.append(part)
+        return f"K({len(numbers) - 1})"
+
+    return text(formula), numbers

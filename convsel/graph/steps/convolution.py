@@ -1,0 +1,137 @@
+"""`Convolution`: a step that the selector plans."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from convsel.errors import UnsupportedError
+from convsel.graph.steps.step import Arrangement, Step, Work
+from convsel.graph.target import Target
+from convsel.graph.values import Array, Order, Value
+from convsel.plan.plan import Launch, Plan, Role, View
+from convsel.problem.enums import DataLayout
+from convsel.problem.problem import ConvProblem
+from convsel.runtime.sources import origins, source_of
+
+_WEIGHTS_IN_CODE = re.compile(r"\b(load_weight|weights)\b")
+
+
+@dataclass(eq=False, kw_only=True)
+class Convolution(Step):
+    """The problem and the weights are channels first, whatever layout is then chosen."""
+
+    problem: ConvProblem
+    src: Value
+    weights: Value
+    gain: Array | None = None
+    """A factor for each filter."""
+    bias: Array | None = None
+    residual: Value | None = None
+    matrix_axis: int | None = None
+    """For a matrix product, the axis that is summed over. All the others count as pixels."""
+
+    @property
+    def channel_axis(self) -> int:
+        """That of the source and the output."""
+        return 1 if self.matrix_axis is None else self.matrix_axis
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """The source, then any residual, then the weights if they are computed."""
+        weights = self.weights if self.weights.data is None else None
+        return tuple(each for each in (self.src, self.residual, weights) if each)
+
+    def arrangements(self, orders: tuple[Order, ...], target: Target) -> list[Arrangement]:
+        """Each layout that some variant can run."""
+        channel, axes = self.channel_axis, range(self.src.rank)
+        pixels = [a for a in (axes if self.matrix_axis is None else orders[0]) if a != channel]
+        layouts = {DataLayout.NHWC: (*pixels, channel)}
+        if self.matrix_axis is None:
+            layouts[DataLayout.NCHW] = tuple(axes)
+        found, refusals = [], []
+        for layout, order in layouts.items():
+            problem = _in_layout(self.problem, layout)
+            try:
+                seconds = target.conv_seconds(problem)
+            except UnsupportedError as error:
+                refusals.append(error)
+                continue
+            inputs = tuple(each.order(order) for each in self.inputs)
+            found.append(Arrangement(inputs, self.output.order(order), seconds, problem))
+        if not found:
+            raise refusals[0]
+        return found
+
+    def work(self, arrangement: Arrangement, target: Target) -> Work:
+        """The chosen variant's plan."""
+        assert arrangement.problem
+        choice = target.choice(arrangement.problem)
+        job, parameters = choice.jobs[0], dict[str, Callable[[], Array]]()
+        if self.weights.data is None:
+            plan = _packing_at_each_run(job.plan)
+        else:
+            plan = _without_unread_weights(job.plan)
+            parameters["weights"] = partial(self._filters, job.problem)
+        if self.bias is not None:
+            parameters["bias"] = partial(self.bias.astype, job.problem.bias_type.dtype)
+        return Work(
+            plan, job.name, parameters, job.problem, choice.selection, job.variant.is_portable
+        )
+
+    def _filters(self, p: ConvProblem) -> Array:
+        filters = np.asarray(self.weights.data)
+        if self.gain is not None:
+            shape = (p.groups, 1, -1, 1) if p.transposed else (p.groups, -1, 1, 1)
+            grouped = filters.reshape(p.groups, len(filters) // p.groups, filters.shape[1], -1)
+            filters = (grouped * self.gain.astype(np.float32).reshape(shape)).reshape(filters.shape)
+        if p.channels_last:
+            filters = np.moveaxis(filters, 1, -1)
+        return np.ascontiguousarray(filters, p.weights_type.dtype)
+
+
+def varied(problem: ConvProblem, **fields: Any) -> ConvProblem | None:
+    """A problem with other fields, if that is one that can be run."""
+    try:
+        other = replace(problem, **fields)
+        other.check_runnable()
+    except ValueError:
+        return None
+    return other
+
+
+def _in_layout(problem: ConvProblem, layout: DataLayout) -> ConvProblem:
+    return replace(problem, data_layout=layout.of_rank(len(problem.axes)))
+
+
+def _packing_at_each_run(plan: Plan) -> Plan:
+    others = (each for each in plan.buffers if each.name != "weights")
+    weights = replace(plan.buffer("weights"), role=Role.INPUT)
+    return Plan((*others, weights), (), plan.prepare + plan.run, plan.paced)
+
+
+def _without_unread_weights(plan: Plan) -> Plan:
+    """Most kernels read only the packed weights, and then the originals need not be kept."""
+
+    def freed(launch: Launch) -> Launch:
+        if _mentions_weights(launch.program.path):
+            return launch
+        arguments = {
+            name: None if isinstance(value, View) and value.buffer == "weights" else value
+            for name, value in launch.arguments.items()
+        }
+        return replace(launch, arguments=arguments)
+
+    return replace(plan, run=tuple(map(freed, plan.run)))
+
+
+@cache
+def _mentions_weights(path: str) -> bool:
+    """conv.h only declares them."""
+    return any(
+        file != "common/conv.h" and _WEIGHTS_IN_CODE.search(text.partition("//")[0])
+        for file, _, text in origins(source_of(path, {}))
+    )

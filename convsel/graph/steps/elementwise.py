@@ -1,0 +1,153 @@
+"""The steps that elementwise.cl does: formulas, slices, joins and changes of layout."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from convsel.graph.formula import Formula, operands, source
+from convsel.graph.steps.launching import ELEMENT_TYPES, ends, lanes, launch, struct
+from convsel.graph.steps.step import Arrangement, Step, Work
+from convsel.graph.target import Target
+from convsel.graph.values import Order, Shape, Value
+from convsel.plan.plan import Launch, Plan, View
+from convsel.plan.sizes import ceil_div
+
+_SHORT_ROW = 8
+_USUAL_RANK = 3
+"""Boxes of two axes are given a third, so that they share a program."""
+
+
+class _Access(NamedTuple):
+    """Where a tensor has the elements of a box."""
+
+    buffer: str
+    value: Value
+    strides: Sequence[int]
+    offset: int = 0
+
+
+@dataclass(eq=False, kw_only=True)
+class Map(Step):
+    """A formula of values that have the output's rank, and are broadcast to its shape."""
+
+    formula: Formula
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """The formula's operands."""
+        return operands(self.formula)
+
+    def arrangements(self, orders: tuple[Order, ...], target: Target) -> list[Arrangement]:
+        """That of any operand that is not broadcast."""
+        pairs = zip(self.inputs, orders, strict=True)
+        whole = [own for v, own in pairs if v.shape == self.output.shape and v.data is None]
+        return _alike(self, whole)
+
+    def work(self, arrangement: Arrangement, target: Target) -> Work:
+        """One launch. The orders may differ, which is how a layout is changed."""
+        tensors = [_Access("dst", self.output, self.output.strides(arrangement.output))]
+        for i, (value, order) in enumerate(zip(self.inputs, arrangement.inputs, strict=True), 1):
+            tensors.append(_Access(f"src{i}", value, value.strides(order)))
+        run = _launch(self.formula, self.output.shape, tensors, target)
+        return Work(Plan(ends(self.inputs, self.output), (), (run,)), "elementwise")
+
+
+class Piece(NamedTuple):
+    """A box of `shape` that is read from `starts` on by `steps`, and written from `place` on."""
+
+    src: Value
+    shape: Shape
+    starts: Sequence[int]
+    steps: Sequence[int]
+    place: Sequence[int]
+
+
+@dataclass(eq=False, kw_only=True)
+class Copy(Step):
+    """Pieces that fill the output between them."""
+
+    pieces: tuple[Piece, ...]
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """Each piece's source."""
+        return tuple(piece.src for piece in self.pieces)
+
+    def arrangements(self, orders: tuple[Order, ...], target: Target) -> list[Arrangement]:
+        """That of any source."""
+        return _alike(self, [o for v, o in zip(self.inputs, orders, strict=True) if v.data is None])
+
+    def work(self, arrangement: Arrangement, target: Target) -> Work:
+        """A launch for each piece."""
+        outer, run = self.output.strides(arrangement.output), []
+        for i, (piece, order) in enumerate(zip(self.pieces, arrangement.inputs, strict=True), 1):
+            own = piece.src.strides(order)
+            strides = [a * b for a, b in zip(own, piece.steps, strict=True)]
+            tensors = [
+                _Access("dst", self.output, outer, _offset(piece.place, outer)),
+                _Access(f"src{i}", piece.src, strides, _offset(piece.starts, own)),
+            ]
+            run.append(_launch(piece.src, piece.shape, tensors, target))
+        return Work(Plan(ends(self.inputs, self.output), (), tuple(run)), "copy")
+
+
+def _alike(step: Step, orders: list[Order]) -> list[Arrangement]:
+    """For each order, all of a step's tensors in it."""
+    found = []
+    for order in dict.fromkeys(orders or [step.output.planar]):
+        whole = step.output.completed(order)
+        inputs = (v.completed(order if set(v.planar) == set(order) else whole) for v in step.inputs)
+        found.append(Arrangement(tuple(inputs), whole))
+    return found
+
+
+def _offset(place: Sequence[int], strides: Sequence[int]) -> int:
+    return sum(a * b for a, b in zip(place, strides, strict=True))
+
+
+def _axes(shape: Shape, tensors: list[_Access]) -> list[tuple[int, list[int]]]:
+    """The fewest axes that cover a box, each with its size and every tensor's stride."""
+    axes: list[tuple[int, list[int]]] = []
+    for axis in sorted(range(len(shape)), key=lambda axis: -tensors[0].strides[axis]):
+        size, strides = shape[axis], [each.strides[axis] for each in tensors]
+        if axes and axes[-1][1] == [size * each for each in strides]:
+            axes[-1] = axes[-1][0] * size, strides
+        elif size > 1:
+            axes.append((size, strides))
+    if len(axes) > 1 and axes[-1][0] < _SHORT_ROW <= axes[-2][0]:
+        axes[-2:] = axes[-1], axes[-2]
+    spare = _USUAL_RANK - len(axes) if len(axes) > 1 else 1 - len(axes)
+    return [(1, [1] * len(tensors))] * spare + axes
+
+
+def _launch(formula: Formula, shape: Shape, tensors: list[_Access], target: Target) -> Launch:
+    axes, (text, numbers) = _axes(shape, tensors), source(formula)
+    columns, last = axes[-1]
+    places = [
+        place
+        for i, each in enumerate(tensors)
+        if last[i] == 1
+        for place in (each.offset, *(strides[i] for size, strides in axes[:-1] if size > 1))
+    ]
+    vector = lanes(columns, target, places)
+    access = [{0: "FIXED", 1: "CONTIGUOUS"}.get(stride, "STRIDED") for stride in last]
+    types = [ELEMENT_TYPES[each.value.dtype] for each in tensors]
+    if isinstance(formula, Value) and types == ["INT32"] * 2:
+        types = ["FLOAT32"] * 2  # a copy keeps the bits
+    defines: dict[str, int | str] = {
+        "VEC": vector,
+        "RANK": len(axes),
+        "TENSORS": len(tensors),
+        "CONSTANTS": len(numbers) or 1,
+        "DST_TYPE": types[0],
+        "DST_ACCESS": access[0],
+        "OPERANDS(X)": " ".join(f"X({i}, {types[i]}, {access[i]})" for i in range(1, len(tensors))),
+        "FORMULA": text,
+    }
+    items = math.prod(shape) // columns * ceil_div(columns, vector)
+    integers = [items, *(size for size, _ in axes), *(each.offset for each in tensors)]
+    integers += [strides[i] for i in range(len(tensors)) for _, strides in axes]
+    views = {each.buffer: View(each.buffer) for each in tensors}
+    box = struct(integers, numbers or [0])
+    return launch("elementwise", defines, items, target, **views, box=box)

@@ -1,0 +1,55 @@
+"""Launches of the kernels in cl_kernels/network/."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from convsel.graph.target import Target
+from convsel.graph.values import Value
+from convsel.plan.plan import Argument, Buffer, Defines, Launch, Program, Role
+from convsel.plan.sizes import ceil_div
+
+ELEMENT_TYPES = {
+    np.dtype(np.float32): "FLOAT32",
+    np.dtype(np.float16): "FLOAT16",
+    np.dtype(np.uint8): "UINT8",
+    np.dtype(np.bool): "UINT8",
+    np.dtype(np.int8): "INT8",
+    np.dtype(np.int32): "INT32",
+}
+"""What the kernels call the types that they read. They do not write int32."""
+
+_GROUP_SIZE = 128
+_ITEMS_FOR_A_CORE = 256
+"""Fewer are done sooner than another thread wakes."""
+
+
+def lanes(columns: int, target: Target, places: Iterable[int] = ()) -> int:
+    """The vector for rows of some length, which start at sums of multiples of `places`."""
+    if target.loops:
+        return next(each for each in (target.facts.vector_width, 4, 1) if each <= columns)
+    return 1 if any(each % 4 for each in (columns, *places)) else 4
+
+
+def launch(
+    kernel: str, defines: Defines, items: int, target: Target, /, **arguments: Argument
+) -> Launch:
+    """A launch of the kernel that has its file's name."""
+    program = Program(f"network/{kernel}.cl", {"CPU": int(target.loops), **defines})
+    if target.loops:
+        cores = min(target.facts.compute_units, ceil_div(items, _ITEMS_FOR_A_CORE))
+        return Launch(program, kernel, arguments, (cores,), shares=True)
+    size = min(_GROUP_SIZE, target.facts.max_group_size)
+    return Launch(program, kernel, arguments, (ceil_div(items, size),), size, items)
+
+
+def struct(integers: Sequence[int], floats: Sequence[float]) -> bytes:
+    """A kernel's struct."""
+    with np.errstate(over="ignore"):
+        return np.array(integers, np.int32).tobytes() + np.array(floats, np.float32).tobytes()
+
+
+def ends(inputs: Sequence[Value], output: Value) -> tuple[Buffer, ...]:
+    """The buffers src1, src2, ... and dst."""
+    sources = (Buffer(f"src{i}", each.nbytes, Role.INPUT) for i, each in enumerate(inputs, 1))
+    return *sources, Buffer("dst", output.nbytes, Role.OUTPUT)

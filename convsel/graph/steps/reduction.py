@@ -1,0 +1,85 @@
+"""`Reduce`: sums and extremes along some axes, from which softmax and the norms are made."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from convsel.graph.steps.launching import ELEMENT_TYPES, ends, lanes, launch, struct
+from convsel.graph.steps.step import Arrangement, Step, Work
+from convsel.graph.target import Target
+from convsel.graph.values import Order, Value
+from convsel.plan.plan import Buffer, Launch, Plan, Role, View
+from convsel.plan.sizes import FLOAT_BYTES, ceil_div, even_piece
+
+Fold: TypeAlias = Literal["SUM", "MAXIMUM", "MINIMUM"]
+Term: TypeAlias = Literal["PLAIN", "SQUARED", "EXPONENTIAL"]
+
+_MOST_ROWS = 256
+"""What one item folds in a pass. Short sums keep their digits, and give a GPU enough items."""
+_WARP = 32
+
+
+@dataclass(eq=False, kw_only=True)
+class Reduce(Step):
+    """The output, and `centre` if the term has one, have size 1 along `axes`."""
+
+    src: Value
+    axes: tuple[int, ...]
+    fold: Fold = "SUM"
+    term: Term = "PLAIN"
+    centre: Value | None = None
+    divisor: float = 1.0
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """The source, and the centre."""
+        return (self.src, self.centre) if self.centre else (self.src,)
+
+    def arrangements(self, orders: tuple[Order, ...], target: Target) -> list[Arrangement]:
+        """The nearest to the source's in which the axes lie together."""
+        own = [axis for axis in orders[0] if axis in self.axes]
+        last = orders[0].index(own[-1]) if own else 0
+        order = (*(a for a in orders[0][:last] if a not in own), *own[:-1], *orders[0][last:])
+        kept = self.output.order(order)
+        return [Arrangement((order, kept)[: len(self.inputs)], kept)]
+
+    def work(self, arrangement: Arrangement, target: Target) -> Work:
+        """As many passes as it takes."""
+        order, shape = arrangement.inputs[0], self.src.shape
+        last = max((i for i, axis in enumerate(order) if axis in self.axes), default=-1)
+        inner = math.prod(shape[axis] for axis in order[last + 1 :])
+        outer, count = self.output.size // inner, self.src.size // self.output.size
+        buffers, run = list(ends(self.inputs, self.output)), list[Launch]()
+        src, full = "src1", target.facts.vector_width if target.loops else _WARP
+        while src != "dst":
+            ways = full // inner if inner <= full // 2 and count >= 4 * full else 1
+            if across := target.loops and inner == 1 and lanes(count, target) > 1:
+                ways = lanes(count, target)
+            span, width = count * inner, ways * inner
+            length = even_piece(ceil_div(count, ways), _MOST_ROWS) * width
+            pieces, first = ceil_div(span, length), not run
+            count = pieces if across else pieces * ways
+            dst = f"partial {len(run)}" if count > 1 else "dst"
+            if count > 1:
+                buffers.append(Buffer(dst, outer * count * inner * FLOAT_BYTES, Role.SCRATCH))
+            vector = lanes(width, target) if target.loops else 1
+            items = outer * pieces * ceil_div(width, vector)
+            defines: dict[str, int | str] = {
+                "VEC": vector,
+                "ACROSS": int(across),
+                "FOLD": self.fold,
+                "TERM": self.term if first else "PLAIN",
+                "SRC_TYPE": ELEMENT_TYPES[self.src.dtype] if first else "FLOAT32",
+                "DST_TYPE": "FLOAT32" if count > 1 else ELEMENT_TYPES[self.output.dtype],
+            }
+            sizes = [items, span, length, pieces, width, inner]
+            arguments = {
+                "dst": View(dst),
+                "src": View(src),
+                "centres": View("src2") if first and self.centre else None,
+            }
+            box = struct(sizes, [1 if count > 1 else self.divisor])
+            effort = items * (length // width if target.loops else 1)
+            run.append(launch("reduce", defines, effort, target, **arguments, box=box))
+            src = dst
+        return Work(Plan(tuple(buffers), (), tuple(run)), "reduction")

@@ -1,0 +1,22 @@
+"""These need PyTorch, which `make test` does without; CI and `make test-all` run them."""
+
+import pytest
+
+
+@pytest.fixture
+def torch():
+    import torch
+
+    torch.manual_seed(0)
+    return torch
+
+
+@pytest.fixture
+def on_numpy(torch, monkeypatch):
+    """For tests of PyTorch's machinery, which need not wait for kernels to be built."""
+    from convsel.frontends.torch.running.choice import kernel_for
+
+    monkeypatch.setenv("CONVSEL_DEVICE", "numpy")
+    kernel_for.cache_clear()
+    yield
+    kernel_for.cache_clear()

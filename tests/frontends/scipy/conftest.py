@@ -1,0 +1,18 @@
+import pytest
+
+from convsel.frontends.scipy.engine import choice
+from convsel.selection.shapes import gpu_shaped
+from tests.frontends.scipy.eager import make_eager
+
+
+@pytest.fixture
+def eager(device, monkeypatch):
+    """Every call that the device can run goes there."""
+    make_eager(monkeypatch)
+
+
+@pytest.fixture(params=["own", "gpu"])
+def each_shape(request, device, eager, monkeypatch):
+    """The same, with the device's own kernels and then with a GPU's."""
+    if request.param == "gpu":
+        monkeypatch.setattr(choice, "_facts_of", lambda found: gpu_shaped(found.facts))

@@ -1,0 +1,39 @@
+"""The programs in a simulator that reports stray accesses and data races."""
+
+import pytest
+
+from tests.methods.test_oclgrind import simulate
+
+SCRIPT = """
+import sys
+from dataclasses import replace
+import numpy as np, scipy.ndimage, convsel
+from convsel.frontends.scipy.engine import choice
+from convsel.frontends.scipy.engine.correlation import Correlation, Geometry
+from convsel.problem.enums import Border
+
+device = convsel.ConvolutionLayer("oclgrind").device
+device.facts = replace(device.facts, kind=sys.argv[1], compute_units=2, vector_width=4)
+rng = np.random.default_rng(0)
+for size, kernel, dtype, mode, border in [
+    ((11, 21), (3, 4), "f", "constant", Border.ZEROS),
+    ((70,), (9,), "f", "wrap", Border.CIRCULAR),
+    ((3, 5, 6, 3), (2, 2, 3, 1), "B", "reflect", Border.SYMMETRIC),
+]:
+    x, w = rng.integers(0, 9, size).astype(dtype), rng.integers(1, 3, kernel).astype(dtype)
+    geometry = Geometry(size, kernel, tuple(n // 2 for n in kernel), size)
+    c = Correlation(x, w, geometry, x.dtype, border)
+    found = choice.choose(c, device, np.inf, sys.argv[2]).run(c)
+    np.testing.assert_allclose(found, scipy.ndimage.correlate(x, w, mode=mode), atol=1e-3)
+print("checked")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["gpu", "cpu"])
+@pytest.mark.parametrize("method", ["direct", "fft"])
+def test_no_stray_access_and_no_race(kind, method):
+    # Optimised, the CPU's transforms of several stages come out wrong in Oclgrind alone.
+    # Unoptimised, inlining leaves an intrinsic that it lacks.
+    options = "-cl-opt-disable -Dalways_inline=" * ((kind, method) == ("cpu", "fft"))
+    simulate(SCRIPT, kind, method, OCLGRIND_BUILD_OPTIONS=options)
