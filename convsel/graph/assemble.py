@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from convsel.errors import UnsupportedError
 from convsel.graph.graph import Graph
-from convsel.graph.layouts import arrange
-from convsel.graph.memory import share
-from convsel.graph.steps.elementwise import Map
-from convsel.graph.steps.step import Arrangement, Step, Work
-from convsel.graph.steps.views import Alias
+from convsel.graph.layouts import choose_layouts
+from convsel.graph.memory import assign_buffers
+from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
+from convsel.graph.operators.elementwise import Elementwise
+from convsel.graph.operators.views import Alias
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Order, Value
 from convsel.plan.compose import Part, join
@@ -65,7 +65,7 @@ class _Assembly:
     target: Target
     buffers: list[Buffer] = field(default_factory=list)
     held: dict[Value, dict[Order, _Tensor]] = field(default_factory=dict)
-    works: list[tuple[Work, list[_Tensor], tuple[int, ...]]] = field(default_factory=list)
+    works: list[tuple[OperatorPlan, list[_Tensor], tuple[int, ...]]] = field(default_factory=list)
     constants: dict[str, Callable[[], Array]] = field(default_factory=dict)
 
     def own_buffer(self, tensor: _Tensor, role: Role) -> _Tensor:
@@ -73,10 +73,10 @@ class _Assembly:
         self.buffers.append(Buffer(tensor.buffer, tensor.size, role))
         return tensor
 
-    def add(self, step: Step, arrangement: Arrangement) -> None:
+    def add(self, step: Operator, arrangement: LayoutChoice) -> None:
         pairs = zip(step.inputs, arrangement.inputs, strict=True)
         tensors = [self.tensor(value, order, step.nodes) for value, order in pairs]
-        if work := step.work(arrangement, self.target):
+        if work := step.plan(arrangement, self.target):
             tensors.append(_Tensor(step.output.nbytes))
             self.works.append((work, tensors, step.nodes))
         self.held[step.output] = {arrangement.output: tensors[-1]}
@@ -86,36 +86,38 @@ class _Assembly:
         own = self.held.setdefault(value, {})
         if order not in own and value.data is not None:
             own[order] = self.own_buffer(_Tensor(value.nbytes), Role.PARAMETER)
-            self.constants[own[order].buffer] = partial(value.arranged, order)
+            self.constants[own[order].buffer] = partial(value.data_in_order, order)
         elif order not in own:
             own[order] = self.copy(value, order, nodes, LAYOUT_CHANGE)
         return own[order]
 
     def copy(self, value: Value, order: Order, nodes: tuple[int, ...], summary: str) -> _Tensor:
         first, source = next(iter(self.held[value].items()))
-        work = Map(formula=value, output=value).work(Arrangement((first,), order), self.target)
+        work = Elementwise(formula=value, output=value).plan(
+            LayoutChoice((first,), order), self.target
+        )
         self.works.append((replace(work, summary=summary), [source, _Tensor(value.nbytes)], nodes))
         return self.works[-1][1][-1]
 
 
-def assemble(graph: Graph, target: Target, name: Callable[[Step], str]) -> Network:
+def assemble(graph: Graph, target: Target, name: Callable[[Operator], str]) -> Network:
     """Choose layouts and variants, and share the memory. `name` is what errors call a step."""
-    for step in graph.steps:
+    for step in graph.operators:
         if (size := max(each.size for each in (*step.inputs, step.output))) > MAX_ELEMENTS:
             raise UnsupportedError(
                 f"{name(step)} has a tensor of {size:,} elements; the limit is {MAX_ELEMENTS:,}"
             )
-    makers = {step.output: step.nodes for step in graph.steps}
+    makers = {step.output: step.nodes for step in graph.operators}
     ends = [
         Alias(src=value, output=replace(value), nodes=makers.get(value, ()))
         for value in graph.outputs.values()
     ]
-    whole, assembly = replace(graph, steps=[*graph.steps, *ends]), _Assembly(target)
+    whole, assembly = replace(graph, operators=[*graph.operators, *ends]), _Assembly(target)
     for value in graph.inputs.values():
         assembly.held[value] = {
             value.planar: assembly.own_buffer(_Tensor(value.nbytes), Role.INPUT)
         }
-    for step, arrangement in zip(whole.steps, arrange(whole, target, name), strict=True):
+    for step, arrangement in zip(whole.operators, choose_layouts(whole, target, name), strict=True):
         assembly.add(step, arrangement)
     for end in ends:
         (tensor,) = assembly.held[end.output].values()
@@ -129,7 +131,7 @@ def assemble(graph: Graph, target: Target, name: Callable[[Step], str]) -> Netwo
 
 def _joined(graph: Graph, assembly: _Assembly) -> Network:
     uses = [tensors for _, tensors, _ in assembly.works]
-    places, slots = share(uses, {t: t.size for own in uses for t in own if not t.buffer})
+    places, slots = assign_buffers(uses, {t: t.size for own in uses for t in own if not t.buffer})
     buffers = assembly.buffers + [Buffer(f"slot {i}", n, Role.SCRATCH) for i, n in enumerate(slots)]
     parts, sections, staged, parameters = [], [], 0, {"": assembly.constants}
     for number, (work, tensors, nodes) in enumerate(assembly.works):

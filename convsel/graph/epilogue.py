@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from convsel.graph.formula import Formula, operands, parts, substituted
-from convsel.graph.steps.convolution import Convolution, varied
+from convsel.graph.operators.convolution import Convolution, replace_if_runnable
 from convsel.graph.values import Array, Value
 from convsel.problem.enums import ActivationFunction as F
 from convsel.problem.infos import ActivationLayerInfo, QuantizationInfo
@@ -44,7 +44,7 @@ def _after(conv: Convolution, formula: Formula, take: _Taker) -> Formula:
 
 
 def _change(conv: Convolution, **fields: Any) -> bool:
-    if problem := varied(conv.problem, **fields):
+    if problem := replace_if_runnable(conv.problem, **fields):
         conv.problem = problem
     return problem is not None
 
@@ -87,7 +87,7 @@ def _take_affine(conv: Convolution, part: Formula) -> bool:
     if (factors != 1).any():
         if conv.weights.data is None:
             return False
-        conv.gain = factors if conv.gain is None else factors * conv.gain
+        conv.filter_scales = factors if conv.filter_scales is None else factors * conv.filter_scales
     conv.bias = terms if conv.bias is None else terms + factors * conv.bias
     return True
 
@@ -182,7 +182,7 @@ def _take_rescaling(conv: Convolution, part: Formula) -> bool:
     bias = np.rint(found[1] / found[0])
     # The bounds are moved to whole steps, so that it is of no matter how they are rounded.
     bounds = np.clip(np.rint(np.array([high, low], np.float32) / np.float32(scale)), -256, 256)
-    problem = varied(
+    problem = replace_if_runnable(
         p,
         dst_type=p.data_type,
         weights_quantization=QuantizationInfo(tuple(found[0]), p.weights_quantization.offsets),

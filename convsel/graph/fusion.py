@@ -1,17 +1,17 @@
-"""Fewer steps for the same results: formulas join each other, and then their convolutions."""
+"""Fewer operators for the same results: formulas join each other, and then their convolutions."""
 
 import numpy as np
 
 from convsel.graph.epilogue import absorb
 from convsel.graph.formula import operands, parts, substituted
 from convsel.graph.graph import Graph
-from convsel.graph.steps.convolution import Convolution
-from convsel.graph.steps.elementwise import Map
-from convsel.graph.steps.step import Step
+from convsel.graph.operators.base import Operator
+from convsel.graph.operators.convolution import Convolution
+from convsel.graph.operators.elementwise import Elementwise
 
 _MOST_OPERANDS = 8
 _MOST_PARTS = 200
-"""A value that is read twice is written out twice, so a formula could double at every step."""
+"""A value that is read twice is written out twice, so a formula could double at every operator."""
 
 
 def fuse(graph: Graph) -> None:
@@ -22,53 +22,64 @@ def fuse(graph: Graph) -> None:
 
 
 def _join_formulas(graph: Graph) -> None:
-    readers = graph.readers()
-    for step in reversed(graph.steps):
-        if not isinstance(step, Map):
+    readers = graph.consumers()
+    for operator in reversed(graph.operators):
+        if not isinstance(operator, Elementwise):
             continue
-        own = readers[step.output]
+        own = readers[operator.output]
         # Reading the bytes again costs less than reading their floats.
-        if len(own) > 1 and [each.dtype.itemsize for each in step.inputs] != [1]:
+        if len(own) > 1 and [each.dtype.itemsize for each in operator.inputs] != [1]:
             continue
-        for reader in [each for each in own if isinstance(each, Map)]:
-            joined = substituted(reader.formula, step.output, step.formula)
+        for reader in [each for each in own if isinstance(each, Elementwise)]:
+            joined = substituted(reader.formula, operator.output, operator.formula)
             if (
-                reader.output.shape == step.output.shape
+                reader.output.shape == operator.output.shape
                 and len(operands(joined)) <= _MOST_OPERANDS
                 and len(list(parts(joined))) <= _MOST_PARTS
             ):
-                reader.formula, reader.nodes = joined, tuple(sorted({*step.nodes, *reader.nodes}))
+                reader.formula, reader.nodes = (
+                    joined,
+                    tuple(sorted({*operator.nodes, *reader.nodes})),
+                )
                 own.remove(reader)
-                for value in step.inputs:
+                for value in operator.inputs:
                     readers[value].add(reader)
-        for value in () if own else step.inputs:
-            readers[value].remove(step)
+        for value in () if own else operator.inputs:
+            readers[value].remove(operator)
     graph.prune()
 
 
 def _finish_in_convolutions(graph: Graph) -> None:
-    readers, steps = graph.readers(), list[Step]()
-    makers = {step.output: step for step in graph.steps if isinstance(step, Convolution)}
-    for step in graph.steps:
+    readers, operators = graph.consumers(), list[Operator]()
+    makers = {
+        operator.output: operator
+        for operator in graph.operators
+        if isinstance(operator, Convolution)
+    }
+    for operator in graph.operators:
         own = [
             makers[value]
-            for value in step.inputs
+            for value in operator.inputs
             if value in makers
-            and readers[value] == {step}
-            and value.shape == step.output.shape
+            and readers[value] == {operator}
+            and value.shape == operator.output.shape
             # What follows a cast to floats may not fit in halves.
-            and (value.dtype != np.float16 or step.output.dtype == np.float16)
+            and (value.dtype != np.float16 or operator.output.dtype == np.float16)
         ]
-        if isinstance(step, Map):
-            own.sort(key=steps.index)
+        if isinstance(operator, Elementwise):
+            own.sort(key=operators.index)
             # Only the last may take a residual, so that is complete when it is read.
             for conv in own:
-                step.formula = absorb(conv, step.formula, with_residual=conv is own[-1])
+                operator.formula = absorb(conv, operator.formula, with_residual=conv is own[-1])
             if own and own[-1].residual:
-                steps.remove(own[-1])
-                steps.append(own[-1])
-            if own and step.formula is own[-1].output and step.formula.dtype == step.output.dtype:
-                own[-1].output, own[-1].nodes = step.output, own[-1].nodes + step.nodes
+                operators.remove(own[-1])
+                operators.append(own[-1])
+            if (
+                own
+                and operator.formula is own[-1].output
+                and operator.formula.dtype == operator.output.dtype
+            ):
+                own[-1].output, own[-1].nodes = operator.output, own[-1].nodes + operator.nodes
                 continue
-        steps.append(step)
-    graph.steps = steps
+        operators.append(operator)
+    graph.operators = operators

@@ -1,9 +1,9 @@
-"""`Graph`: steps in an order that they can run in."""
+"""`Graph`: operators in an order that they can run in."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
-from convsel.graph.steps.step import Step
+from convsel.graph.operators.base import Operator
 from convsel.graph.values import Value
 
 
@@ -12,25 +12,25 @@ class Graph:
     """Inputs and outputs are C arrays."""
 
     inputs: dict[str, Value]
-    steps: list[Step]
+    operators: list[Operator]
     outputs: dict[str, Value]
 
     def prune(self) -> None:
-        """Drop the steps and inputs that no output depends on."""
+        """Drop the operators and inputs that no output depends on."""
         needed, kept = set(self.outputs.values()), []
-        for step in reversed(self.steps):
-            if step.output in needed:
-                needed.update(step.inputs)
-                kept.append(step)
-        self.steps = kept[::-1]
+        for operator in reversed(self.operators):
+            if operator.output in needed:
+                needed.update(operator.inputs)
+                kept.append(operator)
+        self.operators = kept[::-1]
         self.inputs = {name: value for name, value in self.inputs.items() if value in needed}
 
-    def readers(self) -> dict[Value, set[Step | None]]:
-        """The steps that read each value. None stands for the caller."""
-        found = defaultdict[Value, set[Step | None]](set)
-        for step in self.steps:
-            for value in step.inputs:
-                found[value].add(step)
+    def consumers(self) -> dict[Value, set[Operator | None]]:
+        """The operators that read each value. None stands for the caller."""
+        found = defaultdict[Value, set[Operator | None]](set)
+        for operator in self.operators:
+            for value in operator.inputs:
+                found[value].add(operator)
         for value in self.outputs.values():
             found[value].add(None)
         return found

@@ -6,10 +6,10 @@ from typing import TypeVar
 _Tensor = TypeVar("_Tensor", bound=Hashable)
 
 
-def share(
+def assign_buffers(
     uses: Sequence[Sequence[_Tensor]], sizes: Mapping[_Tensor, int]
 ) -> tuple[dict[_Tensor, int], list[int]]:
-    """The slot of each tensor in `sizes`, and each slot's bytes, from what each step touches."""
+    """Return each tensor's slot and each slot's bytes. `uses` lists every operator's tensors."""
     last = {tensor: number for number, own in enumerate(uses) for tensor in own}
     places, slots, free = dict[_Tensor, int](), list[int](), list[int]()
     for number, own in enumerate(uses):

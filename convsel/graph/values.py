@@ -23,7 +23,7 @@ class Value:
     data: ArrayLike | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, data: ArrayLike) -> "Value":
+    def constant(cls, data: ArrayLike) -> "Value":
         """A constant."""
         array = np.asarray(data)
         return cls(array.shape, array.dtype, array)
@@ -73,7 +73,7 @@ class Value:
             strides[axis], step = step, step * self.shape[axis]
         return strides
 
-    def arranged(self, order: Order) -> Array:
+    def data_in_order(self, order: Order) -> Array:
         """A constant's elements in an order."""
         units = [axis for axis in range(self.rank) if axis not in order]
         return np.ascontiguousarray(np.asarray(self.data).transpose(*units, *order))

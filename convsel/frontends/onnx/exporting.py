@@ -11,7 +11,7 @@ from convsel.frontends.onnx.source import Source
 from convsel.frontends.onnx.stages import step_label
 from convsel.graph.assemble import Network, assemble
 from convsel.graph.graph import Graph
-from convsel.graph.steps.launching import ELEMENT_TYPES
+from convsel.graph.operators.launching import ELEMENT_TYPES
 from convsel.graph.target import Target
 
 
@@ -44,5 +44,5 @@ def whole_network(
         if not value.size or value.dtype not in ELEMENT_TYPES:
             raise UnsupportedError(f"{name!r} is {value.dtype} {value.shape}, which needs the host")
     return assemble(
-        Graph(inputs, stage.graph.steps, outputs), target, partial(step_label, interface)
+        Graph(inputs, stage.graph.operators, outputs), target, partial(step_label, interface)
     )

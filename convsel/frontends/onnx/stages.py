@@ -17,8 +17,8 @@ from convsel.frontends.onnx.model import Interface, Lowered, NotYetKnown
 from convsel.frontends.onnx.source import Source, signature
 from convsel.graph.assemble import assemble
 from convsel.graph.loading import Loaded
-from convsel.graph.steps.convolution import Convolution
-from convsel.graph.steps.step import Step
+from convsel.graph.operators.base import Operator
+from convsel.graph.operators.convolution import Convolution
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Value
 from convsel.problem.describe import data_type_of
@@ -31,7 +31,7 @@ _PLANS_KEPT = 4
 """For each stage. Each holds its own packed weights."""
 
 
-def step_label(interface: Interface, step: Step) -> str:
+def step_label(interface: Interface, step: Operator) -> str:
     """What errors call a step."""
     return interface.label(step.nodes[0]) if step.nodes else "an output"
 
@@ -46,7 +46,7 @@ class Stage:
         if lowered.graph.outputs and isinstance(device, OpenCLDevice):
             plan_for = partial(assemble, lowered.graph, name=partial(step_label, interface))
             self.loaded = Loaded(plan_for, device, target)
-        self.lowered = replace(lowered, graph=replace(lowered.graph, steps=[]))
+        self.lowered = replace(lowered, graph=replace(lowered.graph, operators=[]))
 
     def run(self, data: dict[str, Any], seconds: dict[int, float] | None = None) -> None:
         """Replace `data` with what is still needed afterwards. `seconds` gains each node's time."""
@@ -130,7 +130,7 @@ class Stages:
             lowered = self._source.stage(own.later, {**own.constants, **values}, contents)
         else:
             lowered = self._source.first_stage(values, contents)
-        for step in lowered.graph.steps:
+        for step in lowered.graph.operators:
             if isinstance(step, Convolution):
                 self._device.facts_for(step.problem.data_type)
         target = Target(self._device.facts, self._fast, self._device)

@@ -168,7 +168,7 @@ def _batch_norm(b: Builder, x: Value, *statistics: Value) -> Value:
     if any(each.data is None for each in statistics):
         gain = b.map(("multiply", scale, ("rsqrt", ("add", variance, epsilon))), FLOAT)
     else:
-        gain = Value.of(
+        gain = Value.constant(
             np.asarray(scale.data) / np.sqrt(np.asarray(variance.data, float) + epsilon)
         )
     return b.map(("add", ("multiply", ("subtract", x, mean), gain), bias), floats(x))

@@ -9,10 +9,10 @@ import numpy as np
 from convsel.errors import ArgumentError
 from convsel.frontends.onnx.model import Node, NotYetKnown
 from convsel.graph.formula import Formula, operands, substituted
-from convsel.graph.steps.elementwise import Map, Piece
-from convsel.graph.steps.launching import ELEMENT_TYPES
-from convsel.graph.steps.step import Step
-from convsel.graph.steps.views import Reshape, Transpose
+from convsel.graph.operators.base import Operator
+from convsel.graph.operators.elementwise import Elementwise, Region
+from convsel.graph.operators.launching import ELEMENT_TYPES
+from convsel.graph.operators.views import Reshape, Transpose
 from convsel.graph.values import Array, Quantized, Value
 
 FLOAT = np.dtype(np.float32)
@@ -42,12 +42,12 @@ class Builder:
 
     def __init__(self, inputs: Mapping[Value, Array | None]) -> None:
         self._inputs = inputs
-        self.steps: list[Step] = []
+        self.steps: list[Operator] = []
         self.assumed: dict[Value, Array] = {}
         # A later rule may read these in place of the value, whose own step is then dropped.
         self.quantized: dict[Value, Quantized] = {}
         self.padded: dict[Value, Padded] = {}
-        self.sliced: dict[Value, Piece] = {}
+        self.sliced: dict[Value, Region] = {}
 
     def get(self, attribute: str, default: Any = None) -> Any:
         """An attribute of the node."""
@@ -68,7 +68,7 @@ class Builder:
         found = self.contents(value).ravel().tolist() if value else self.get(attribute)
         return None if found is None else list(found)
 
-    def add(self, step: Step) -> Value:
+    def add(self, step: Operator) -> Value:
         """Append a step, and give its output."""
         for value in (*step.inputs, step.output):
             if value.dtype not in ELEMENT_TYPES:
@@ -89,11 +89,11 @@ class Builder:
             if value.data is not None and value.size == 1 and computed:
                 own = float(np.asarray(value.data).item())
             elif isinstance(own, Value) and own.data is not None and own.dtype not in ELEMENT_TYPES:
-                own = Value.of(np.asarray(own.data).astype(FLOAT))
+                own = Value.constant(np.asarray(own.data).astype(FLOAT))
             formula = substituted(formula, value, own)
         if isinstance(formula, tuple) and formula[0] in ("add", "multiply"):
             formula = formula[0], *sorted(formula[1:], key=lambda each: isinstance(each, float))
-        return self.add(Map(formula=formula, output=Value(whole, dtype)))
+        return self.add(Elementwise(formula=formula, output=Value(whole, dtype)))
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         """The same elements in another shape."""
@@ -102,7 +102,7 @@ class Builder:
         if tuple(shape) == x.shape:
             return x
         if x.data is not None:
-            return Value.of(np.asarray(x.data).reshape(shape))
+            return Value.constant(np.asarray(x.data).reshape(shape))
         return self.add(Reshape(src=x, output=Value(tuple(shape), x.dtype)))
 
     def transpose(self, x: Value, axes: Sequence[int]) -> Value:
@@ -110,7 +110,7 @@ class Builder:
         if sorted(axes) != list(range(x.rank)):
             raise ArgumentError(f"{list(axes)} is no order of {x.rank} axes")
         if x.data is not None:
-            return Value.of(np.asarray(x.data).transpose(axes))
+            return Value.constant(np.asarray(x.data).transpose(axes))
         output = Value(tuple(x.shape[axis] for axis in axes), x.dtype)
         return self.add(Transpose(src=x, axes=tuple(axes), output=output))
 

@@ -15,7 +15,7 @@ from convsel.frontends.onnx.rules.builder import (
     floats,
 )
 from convsel.frontends.onnx.rules.quantization import dequantize, quantize
-from convsel.graph.steps.convolution import Convolution, varied
+from convsel.graph.operators.convolution import Convolution, replace_if_runnable
 from convsel.graph.values import Quantized, Value
 from convsel.problem.axis import AXIS_FIELDS, OUTPUT_PAD_FIELDS, Axis, axis_fields
 from convsel.problem.data_types import DataType
@@ -65,7 +65,7 @@ def _on_bytes(step: Convolution, x: Quantized, w: Quantized) -> Convolution | No
     by_filter = all(each.ndim == 0 or each.ndim == w.stored.rank for each in (w.scale, w.zero))
     if not by_filter or w.stored.dtype == np.int32 or (w.scale.ndim and step.problem.transposed):
         return None
-    problem = varied(
+    problem = replace_if_runnable(
         step.problem,
         data_type=data_type_of("x", x.stored.dtype),
         weights_type=data_type_of("w", w.stored.dtype),
@@ -86,7 +86,7 @@ def _add(b: Builder, step: Convolution, bias: Value | None = None) -> Value:
     x, w, dtype = b.quantized.get(step.src), step.weights.data, step.output.dtype
     if x and isinstance(w, Quantized) and (exact := _on_bytes(step, x, w)):
         sums = b.add(exact)
-        scale = b.by_axis(Value.of(x.scale.astype(FLOAT) * w.scale), sums, step.channel_axis)
+        scale = b.by_axis(Value.constant(x.scale.astype(FLOAT) * w.scale), sums, step.channel_axis)
         y = b.map(("multiply", sums, scale), dtype)
     else:
         y = b.add(step)
@@ -124,7 +124,7 @@ def _product(b: Builder, x: Value, axis: int, matrix: Value, transposed: bool) -
 
     def filters(data: Any) -> Value:
         values = np.atleast_2d(data)
-        return Value.of((values.T if transposed else values)[..., None])
+        return Value.constant((values.T if transposed else values)[..., None])
 
     if isinstance(form := matrix.data, Quantized):
         own = (
@@ -135,7 +135,7 @@ def _product(b: Builder, x: Value, axis: int, matrix: Value, transposed: bool) -
         stored = filters(form.stored.data)
         w = Value(stored.shape, matrix.dtype, Quantized(stored, scale, zero))
         if any(each.ndim and each.shape[1] > 1 for each in (scale, zero)):
-            w = Value.of(np.asarray(w.data))
+            w = Value.constant(np.asarray(w.data))
     else:
         w = filters(form)
     if w.shape[1] != x.shape[axis]:
@@ -179,7 +179,9 @@ def _fused_conv(
 def _real_bias(b: Builder, bias: Value, x_scale: Value, w_scale: Value) -> Value:
     if x_scale.data is None or w_scale.data is None:
         return b.map(("multiply", ("multiply", bias, x_scale), w_scale), FLOAT)
-    scale = Value.of(np.asarray(x_scale.data) * np.asarray(w_scale.data) * b.get("alpha", 1.0))
+    scale = Value.constant(
+        np.asarray(x_scale.data) * np.asarray(w_scale.data) * b.get("alpha", 1.0)
+    )
     return dequantize(b, bias, scale, axis=-1)
 
 

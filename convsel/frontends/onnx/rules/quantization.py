@@ -34,7 +34,7 @@ def dequantize(
     if x.dtype not in (np.uint8, np.int8, np.int32) or b.get("output_dtype", 0) not in (0, 1):
         raise OnHost(f"there is no kernel for {x.dtype}, or for this output type")
     dtype = FLOAT if b.get("output_dtype") else floats(scale)
-    scale, zero = _spread(b, x, axis, scale, zero or Value.of(np.zeros((), x.dtype)))
+    scale, zero = _spread(b, x, axis, scale, zero or Value.constant(np.zeros((), x.dtype)))
     if scale.data is None or zero.data is None:
         return b.map(("multiply", ("subtract", x, zero), scale), dtype)
     form = Quantized(x, np.asarray(scale.data, dtype), np.asarray(zero.data))
@@ -54,7 +54,7 @@ def quantize(
     if dtype is None or dtype not in _BYTES.values():
         raise OnHost("there is no kernel for this output type")
     floats(x)
-    scale, zero = _spread(b, x, axis, scale, zero or Value.of(np.zeros((), dtype)))
+    scale, zero = _spread(b, x, axis, scale, zero or Value.constant(np.zeros((), dtype)))
     form = b.quantized.get(x)
     if form and scale.size == zero.size == 1 and _key(form) == _key_of(dtype, scale, zero):
         return form.stored
@@ -77,7 +77,7 @@ def keeping_bytes(rule: Rule, b: Builder, *inputs: Value | None) -> Value | Sequ
     if not picks or len(forms) < len(data) or len(set(map(_key, forms))) > 1 or forms[0].scale <= 0:
         return rule(b, *inputs)
     results = rule(b, *(form.stored for form in forms), *inputs[len(forms) :])
-    scale, zero = Value.of(forms[0].scale), Value.of(forms[0].zero)
+    scale, zero = Value.constant(forms[0].scale), Value.constant(forms[0].zero)
     listed = [results] if isinstance(results, Value) else results
     return [dequantize(b, each, scale, zero) for each in listed]
 
@@ -94,7 +94,7 @@ def _between(rule: Rule, b: Builder, *inputs: Value) -> Value:
     y = rule(b, *(dequantize(b, *inputs[3 * i : 3 * i + 3], axis=-1) for i in range(count)))
     scale, zero, *_ = (*inputs[3 * count :], None)
     assert scale
-    zero = zero or Value.of(np.zeros((), inputs[0].dtype))
+    zero = zero or Value.constant(np.zeros((), inputs[0].dtype))
     return quantize(b, y if isinstance(y, Value) else y[0], scale, zero)
 
 

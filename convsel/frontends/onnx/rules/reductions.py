@@ -8,7 +8,7 @@ import numpy as np
 
 from convsel.frontends.onnx.rules.builder import FLOAT, Builder, OnHost, Rule, axis_of, floats
 from convsel.graph.formula import Formula
-from convsel.graph.steps.reduction import Fold, Reduce, Term
+from convsel.graph.operators.reduction import Fold, Reduce, Term
 from convsel.graph.values import Value
 
 

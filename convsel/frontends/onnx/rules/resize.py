@@ -7,7 +7,7 @@ import numpy as np
 from convsel.errors import ArgumentError
 from convsel.frontends.onnx.rules.builder import Builder, OnHost, Rule, axis_of, floats
 from convsel.frontends.onnx.rules.windows import check_table, windowed
-from convsel.graph.steps.window import Taps
+from convsel.graph.operators.window import TapTable
 from convsel.graph.values import Array, Value
 
 _RADIUS = {"linear": 1, "bilinear": 1, "cubic": 2}
@@ -40,7 +40,7 @@ def _resize(b: Builder, x: Value, *given: Value | None) -> Value:
         places = _sources(transform, size, count, scale)
         if mode == "nearest":
             rule = b.get("nearest_mode", ("floor" if scale >= 1 else "ceil") if old else "")
-            tables.append(Taps(axis, np.clip(_nearest(places, rule), 0, size - 1)[:, None]))
+            tables.append(TapTable(axis, np.clip(_nearest(places, rule), 0, size - 1)[:, None]))
         else:
             floats(x)
             tables.append(_interpolation(b, axis, places, size, float(scale)))
@@ -76,7 +76,7 @@ def _nearest(places: Array, rule: str) -> Array:
     return np.asarray(rounded[rule or "round_prefer_floor"], int)
 
 
-def _interpolation(b: Builder, axis: int, sources: Array, size: int, scale: float) -> Taps:
+def _interpolation(b: Builder, axis: int, sources: Array, size: int, scale: float) -> TapTable:
     """Against aliasing, the filter is stretched over all the inputs that an output stands for."""
     radius, squeeze = _RADIUS[b.get("mode")], min(scale, 1) if b.get("antialias") else 1
     reach = math.ceil(radius / squeeze)
@@ -87,7 +87,7 @@ def _interpolation(b: Builder, axis: int, sources: Array, size: int, scale: floa
     weights = np.where(d >= radius, 0, 1 - d if radius == 1 else np.where(d <= 1, near, far))
     if b.get("exclude_outside"):
         weights = weights * ((places >= 0) & (places < size))
-    return Taps(axis, np.clip(places, 0, size - 1), weights / weights.sum(1, keepdims=True))
+    return TapTable(axis, np.clip(places, 0, size - 1), weights / weights.sum(1, keepdims=True))
 
 
 RULES: dict[str, Rule] = {"Resize": _resize, "Upsample": _resize}

@@ -8,7 +8,7 @@ import numpy as np
 
 from convsel.errors import ArgumentError
 from convsel.frontends.onnx.rules.builder import Builder, OnHost, Rule, axis_of
-from convsel.graph.steps.elementwise import Copy, Piece
+from convsel.graph.operators.elementwise import Copy, Region
 from convsel.graph.values import Value
 
 
@@ -18,8 +18,8 @@ def cut(b: Builder, x: Value, ranges: dict[int, range]) -> Value:
     if whole == list(map(range, x.shape)):
         return x
     shape, steps = tuple(map(len, whole)), [r.step if len(r) > 1 else 1 for r in whole]
-    piece = Piece(x, shape, [each.start for each in whole], steps, [0] * x.rank)
-    y = b.add(Copy(pieces=(piece,), output=Value(shape, x.dtype)))
+    piece = Region(x, shape, [each.start for each in whole], steps, [0] * x.rank)
+    y = b.add(Copy(regions=(piece,), output=Value(shape, x.dtype)))
     b.sliced[y] = piece
     return y
 
@@ -90,18 +90,18 @@ def _concat(b: Builder, *xs: Value) -> Value:
             raise ArgumentError(
                 f"{first.dtype} {first.shape} and {x.dtype} {x.shape} do not join along axis {axis}"
             )
-        piece = b.sliced.get(x) or Piece(x, x.shape, zeros, [1] * x.rank, zeros)
+        piece = b.sliced.get(x) or Region(x, x.shape, zeros, [1] * x.rank, zeros)
         pieces.append(piece._replace(place=[*zeros[:axis], place, *zeros[axis + 1 :]]))
         place += x.shape[axis]
     shape = (*first.shape[:axis], place, *first.shape[axis + 1 :])
-    return b.add(Copy(pieces=tuple(pieces), output=Value(shape, first.dtype)))
+    return b.add(Copy(regions=tuple(pieces), output=Value(shape, first.dtype)))
 
 
 def _expanded(b: Builder, x: Value, shape: Sequence[int]) -> Value:
     whole = np.broadcast_shapes(x.shape, tuple(shape))
     x, zeros = b.reshape(x, (1,) * (len(whole) - x.rank) + x.shape), [0] * len(whole)
-    piece = Piece(x, whole, zeros, [1] * len(whole), zeros)
-    return x if whole == x.shape else b.add(Copy(pieces=(piece,), output=Value(whole, x.dtype)))
+    piece = Region(x, whole, zeros, [1] * len(whole), zeros)
+    return x if whole == x.shape else b.add(Copy(regions=(piece,), output=Value(whole, x.dtype)))
 
 
 def _tile(b: Builder, x: Value, repeats: Value) -> Value:

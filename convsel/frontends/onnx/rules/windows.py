@@ -10,7 +10,7 @@ from convsel.errors import ArgumentError, UnsupportedError
 from convsel.frontends.onnx.rules.builder import Builder, OnHost, Padded, Rule, axis_of, floats
 from convsel.frontends.onnx.rules.reductions import reduced
 from convsel.frontends.onnx.rules.shapes import cut
-from convsel.graph.steps.window import Mode, Taps, Window
+from convsel.graph.operators.window import Mode, TapTable, Window
 from convsel.graph.values import Array, Value
 from convsel.problem.axis import Axis
 from convsel.workloads.onnx.attributes import description_of
@@ -29,7 +29,9 @@ def check_table(outputs: int, taps: int = 1) -> None:
         )
 
 
-def windowed(b: Builder, x: Value, tables: Sequence[Taps], mode: Mode, fill: float = 0) -> Value:
+def windowed(
+    b: Builder, x: Value, tables: Sequence[TapTable], mode: Mode, fill: float = 0
+) -> Value:
     """Apply each axis's table."""
     if x.dtype == np.int32 or not x.size:
         raise OnHost("there is no kernel for int32" if x.size else "one of its tensors is empty")
@@ -77,7 +79,7 @@ def _max_pool(b: Builder, x: Value) -> Value:
         places = _places(b, axis)
         inside = np.where((places >= 0) & (places < axis.size), places, -1)
         # Reading a place twice spares the kernel a test.
-        tables.append(Taps(number, np.where(inside < 0, inside.max(1, keepdims=True), inside)))
+        tables.append(TapTable(number, np.where(inside < 0, inside.max(1, keepdims=True), inside)))
     limits: Any = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
     return windowed(b, x, tables, "MAXIMUM", float(limits.min))
 
@@ -92,7 +94,7 @@ def _average_pool(b: Builder, x: Value) -> Value:
         inside = (places >= 0) & (places < axis.size)
         counted = places < axis.size + axis.pad_after if b.get("count_include_pad") else inside
         weights = inside / np.maximum(counted.sum(1, keepdims=True), 1)
-        tables.append(Taps(number, np.where(inside, places, -1), weights))
+        tables.append(TapTable(number, np.where(inside, places, -1), weights))
     return windowed(b, x, tables, "WEIGHTED_SUM")
 
 
@@ -100,7 +102,7 @@ def _local_response_norm(b: Builder, x: Value) -> Value:
     size, dtype = b.get("size"), floats(x)
     check_table(x.shape[1], size)
     places = np.arange(x.shape[1])[:, None] - (size - 1) // 2 + np.arange(size)
-    table = Taps(1, np.where(places < x.shape[1], places, -1))
+    table = TapTable(1, np.where(places < x.shape[1], places, -1))
     squares = b.map(("multiply", x, x), np.dtype(np.float32))
     sums = windowed(b, squares, [table], "WEIGHTED_SUM")
     base = "add", ("multiply", sums, b.get("alpha", 1e-4) / size), b.get("bias", 1.0)
@@ -128,7 +130,7 @@ def _pad(
         kept = np.arange(max(-before, 0), size - max(-after, 0))
         keywords = {"constant_values": -1} if mode == "constant" else {}
         places = np.pad(kept, (max(before, 0), max(after, 0)), mode, **keywords)
-        tables.append(Taps(axis, places[:, None]))
+        tables.append(TapTable(axis, places[:, None]))
     y = windowed(b, x, tables, "PICK", fill)
     if y is not x and min(sizes) >= 0 and (mode != "constant" or fill == 0):
         b.padded[y] = Padded(x, pairs, mode)
@@ -145,7 +147,7 @@ def _gather(b: Builder, x: Value, indices: Value) -> Value:
     if places.size == 1:
         y = cut(b, x, {axis: range(first := places.item() % size, first + 1)})
     else:
-        y = windowed(b, x, [Taps(axis, places % size)], "PICK")
+        y = windowed(b, x, [TapTable(axis, places % size)], "PICK")
     return b.reshape(y, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 

@@ -75,7 +75,7 @@ def lower(
             stage.graph.outputs[name] = value
         elif inputs[value] != name:
             stage.renamed[name] = inputs[value]
-    stage.graph.inputs, stage.graph.steps = {n: v for v, n in inputs.items()}, builder.steps
+    stage.graph.inputs, stage.graph.operators = {n: v for v, n in inputs.items()}, builder.steps
     stage.assumed = {inputs[value]: np.array(data) for value, data in builder.assumed.items()}
     stage.needed = frozenset(wanted)
     fuse(stage.graph)
@@ -100,7 +100,11 @@ def _folded(node: Node, known: Mapping[str, Value], model: Model) -> Sequence[Va
     """The results, if they are constant at these sizes."""
     if node.operator in ("Shape", "Size") and (x := known[node.inputs[0]]).dtype != object:
         part = slice(node.attributes.get("start"), node.attributes.get("end"))
-        return [Value.of(np.array(x.shape[part] if node.operator == "Shape" else x.size, np.int64))]
+        return [
+            Value.constant(
+                np.array(x.shape[part] if node.operator == "Shape" else x.size, np.int64)
+            )
+        ]
     if any(known[name].data is None for name in node.reads) or node.operator.startswith(
         _NEVER_FOLDED
     ):
@@ -117,7 +121,7 @@ def _folded(node: Node, known: Mapping[str, Value], model: Model) -> Sequence[Va
     results = on_host(node, model).run({n: np.asarray(known[n].data) for n in node.reads})
     if not all(isinstance(each, np.ndarray) for each in results.values()):
         return None
-    return [Value.of(results[name]) if name else None for name in node.outputs]
+    return [Value.constant(results[name]) if name else None for name in node.outputs]
 
 
 def _empty_results(node: Node, known: Mapping[str, Value], model: Model) -> dict[str, Value]:
@@ -127,4 +131,4 @@ def _empty_results(node: Node, known: Mapping[str, Value], model: Model) -> dict
     found = on_host(node, model).infer(known) or {}
     if any(value.size for value in found.values()):
         return {}
-    return {name: Value.of(np.empty(v.shape, v.dtype)) for name, v in found.items()}
+    return {name: Value.constant(np.empty(v.shape, v.dtype)) for name, v in found.items()}

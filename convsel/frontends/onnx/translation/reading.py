@@ -149,7 +149,7 @@ _PLAIN = {ir.AttributeType[name] for name in ("INT", "INTS", "FLOAT", "FLOATS", 
 def _constant(name: str, tensor: Any) -> Value:
     try:
         if tensor.dtype is ir.DataType.STRING:
-            return Value.of(onnx.numpy_helper.to_array(ir.to_proto(tensor)))
-        return Value.of(np.asarray(tensor.numpy()))
+            return Value.constant(onnx.numpy_helper.to_array(ir.to_proto(tensor)))
+        return Value.constant(np.asarray(tensor.numpy()))
     except (ValueError, OSError) as error:
         raise ArgumentError(f"the model's tensor {name!r} cannot be read: {error}") from None

@@ -1,4 +1,4 @@
-"""`Step`: what every kind of work can say of itself."""
+"""`Operator`: what every kind of work can say of itself."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -12,8 +12,8 @@ from convsel.problem.problem import ConvProblem
 from convsel.selection.result import Selection
 
 
-class Arrangement(NamedTuple):
-    """One way to lay out a step's tensors, and about how long it then takes."""
+class LayoutChoice(NamedTuple):
+    """One way to lay out an operator's tensors, and about how long it then takes."""
 
     inputs: tuple[Order, ...]
     output: Order
@@ -22,8 +22,8 @@ class Arrangement(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Work:
-    """A step's plan, whose INPUT buffers are the step's inputs in order."""
+class OperatorPlan:
+    """An operator's plan, whose INPUT buffers are the operator's inputs in order."""
 
     plan: Plan
     summary: str
@@ -35,7 +35,7 @@ class Work:
 
 
 @dataclass(eq=False, kw_only=True)
-class Step(ABC):
+class Operator(ABC):
     """`nodes` are the numbers of the model's nodes that it computes, the leading one first."""
 
     output: Value
@@ -47,9 +47,9 @@ class Step(ABC):
         """The values that it reads."""
 
     @abstractmethod
-    def arrangements(self, orders: tuple[Order, ...], target: Target) -> list[Arrangement]:
+    def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
         """Those worth weighing, when the inputs come in these orders."""
 
     @abstractmethod
-    def work(self, arrangement: Arrangement, target: Target) -> Work | None:
+    def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan | None:
         """None if the output is the input's own memory."""

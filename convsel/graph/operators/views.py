@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from convsel.graph.steps.step import Arrangement, Step
+from convsel.graph.operators.base import LayoutChoice, Operator
 from convsel.graph.target import Target
 from convsel.graph.values import Order, Value
 
 
 @dataclass(eq=False, kw_only=True)
-class Alias(Step):
+class Alias(Operator):
     """The same elements, as a C array."""
 
     src: Value
@@ -19,11 +19,11 @@ class Alias(Step):
         """The source."""
         return (self.src,)
 
-    def arrangements(self, orders: tuple[Order, ...], target: Target) -> list[Arrangement]:
+    def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
         """Only the planar one."""
-        return [Arrangement((self.src.planar,), self.output.planar)]
+        return [LayoutChoice((self.src.planar,), self.output.planar)]
 
-    def work(self, arrangement: Arrangement, target: Target) -> None:
+    def plan(self, layout: LayoutChoice, target: Target) -> None:
         """There is none."""
 
 
@@ -33,16 +33,16 @@ class Transpose(Alias):
 
     axes: tuple[int, ...]
 
-    def arrangements(self, orders: tuple[Order, ...], target: Target) -> list[Arrangement]:
+    def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
         """The source's own."""
-        return [Arrangement(orders, tuple(map(self.axes.index, orders[0])))]
+        return [LayoutChoice(orders, tuple(map(self.axes.index, orders[0])))]
 
 
 @dataclass(eq=False, kw_only=True)
 class Reshape(Alias):
     """Runs of axes become other runs, and only the axes within a run must lie together."""
 
-    def arrangements(self, orders: tuple[Order, ...], target: Target) -> list[Arrangement]:
+    def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
         """The runs as they lie now, as a C array has them, and with the channels last."""
         runs = self._runs()
         found = (
@@ -51,7 +51,7 @@ class Reshape(Alias):
             sorted(runs, key=lambda run: run[1] == (1,)),
         )
         pairs = ([sum((run[side] for run in own), ()) for side in (0, 1)] for own in found)
-        return list(dict.fromkeys(Arrangement((src,), dst) for src, dst in pairs))
+        return list(dict.fromkeys(LayoutChoice((src,), dst) for src, dst in pairs))
 
     def _runs(self) -> list[tuple[Order, Order]]:
         """The shortest runs of the source's and the output's axes that have equal sizes."""

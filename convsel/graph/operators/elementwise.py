@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from convsel.graph.formula import Formula, operands, source
-from convsel.graph.steps.launching import ELEMENT_TYPES, ends, lanes, launch, struct
-from convsel.graph.steps.step import Arrangement, Step, Work
+from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
+from convsel.graph.operators.launching import ELEMENT_TYPES, ends, lanes, launch, struct
 from convsel.graph.target import Target
 from convsel.graph.values import Order, Shape, Value
 from convsel.plan.plan import Launch, Plan, View
@@ -28,7 +28,7 @@ class _Access(NamedTuple):
 
 
 @dataclass(eq=False, kw_only=True)
-class Map(Step):
+class Elementwise(Operator):
     """A formula of values that have the output's rank, and are broadcast to its shape."""
 
     formula: Formula
@@ -38,22 +38,22 @@ class Map(Step):
         """The formula's operands."""
         return operands(self.formula)
 
-    def arrangements(self, orders: tuple[Order, ...], target: Target) -> list[Arrangement]:
+    def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
         """That of any operand that is not broadcast."""
         pairs = zip(self.inputs, orders, strict=True)
         whole = [own for v, own in pairs if v.shape == self.output.shape and v.data is None]
         return _alike(self, whole)
 
-    def work(self, arrangement: Arrangement, target: Target) -> Work:
+    def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
         """One launch. The orders may differ, which is how a layout is changed."""
-        tensors = [_Access("dst", self.output, self.output.strides(arrangement.output))]
-        for i, (value, order) in enumerate(zip(self.inputs, arrangement.inputs, strict=True), 1):
+        tensors = [_Access("dst", self.output, self.output.strides(layout.output))]
+        for i, (value, order) in enumerate(zip(self.inputs, layout.inputs, strict=True), 1):
             tensors.append(_Access(f"src{i}", value, value.strides(order)))
         run = _launch(self.formula, self.output.shape, tensors, target)
-        return Work(Plan(ends(self.inputs, self.output), (), (run,)), "elementwise")
+        return OperatorPlan(Plan(ends(self.inputs, self.output), (), (run,)), "elementwise")
 
 
-class Piece(NamedTuple):
+class Region(NamedTuple):
     """A box of `shape` that is read from `starts` on by `steps`, and written from `place` on."""
 
     src: Value
@@ -64,41 +64,41 @@ class Piece(NamedTuple):
 
 
 @dataclass(eq=False, kw_only=True)
-class Copy(Step):
-    """Pieces that fill the output between them."""
+class Copy(Operator):
+    """Regions that fill the output between them."""
 
-    pieces: tuple[Piece, ...]
+    regions: tuple[Region, ...]
 
     @property
     def inputs(self) -> tuple[Value, ...]:
-        """Each piece's source."""
-        return tuple(piece.src for piece in self.pieces)
+        """Each region's source."""
+        return tuple(region.src for region in self.regions)
 
-    def arrangements(self, orders: tuple[Order, ...], target: Target) -> list[Arrangement]:
+    def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
         """That of any source."""
         return _alike(self, [o for v, o in zip(self.inputs, orders, strict=True) if v.data is None])
 
-    def work(self, arrangement: Arrangement, target: Target) -> Work:
-        """A launch for each piece."""
-        outer, run = self.output.strides(arrangement.output), []
-        for i, (piece, order) in enumerate(zip(self.pieces, arrangement.inputs, strict=True), 1):
-            own = piece.src.strides(order)
-            strides = [a * b for a, b in zip(own, piece.steps, strict=True)]
+    def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
+        """A launch for each region."""
+        outer, run = self.output.strides(layout.output), []
+        for i, (region, order) in enumerate(zip(self.regions, layout.inputs, strict=True), 1):
+            own = region.src.strides(order)
+            strides = [a * b for a, b in zip(own, region.steps, strict=True)]
             tensors = [
-                _Access("dst", self.output, outer, _offset(piece.place, outer)),
-                _Access(f"src{i}", piece.src, strides, _offset(piece.starts, own)),
+                _Access("dst", self.output, outer, _offset(region.place, outer)),
+                _Access(f"src{i}", region.src, strides, _offset(region.starts, own)),
             ]
-            run.append(_launch(piece.src, piece.shape, tensors, target))
-        return Work(Plan(ends(self.inputs, self.output), (), tuple(run)), "copy")
+            run.append(_launch(region.src, region.shape, tensors, target))
+        return OperatorPlan(Plan(ends(self.inputs, self.output), (), tuple(run)), "copy")
 
 
-def _alike(step: Step, orders: list[Order]) -> list[Arrangement]:
+def _alike(step: Operator, orders: list[Order]) -> list[LayoutChoice]:
     """For each order, all of a step's tensors in it."""
     found = []
     for order in dict.fromkeys(orders or [step.output.planar]):
         whole = step.output.completed(order)
         inputs = (v.completed(order if set(v.planar) == set(order) else whole) for v in step.inputs)
-        found.append(Arrangement(tuple(inputs), whole))
+        found.append(LayoutChoice(tuple(inputs), whole))
     return found
 
 

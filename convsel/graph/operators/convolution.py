@@ -1,4 +1,4 @@
-"""`Convolution`: a step that the selector plans."""
+"""`Convolution`: an operator that the selector plans."""
 
 import re
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from convsel.errors import UnsupportedError
-from convsel.graph.steps.step import Arrangement, Step, Work
+from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Order, Value
 from convsel.plan.plan import Launch, Plan, Role, View
@@ -21,13 +21,13 @@ _WEIGHTS_IN_CODE = re.compile(r"\b(load_weight|weights)\b")
 
 
 @dataclass(eq=False, kw_only=True)
-class Convolution(Step):
+class Convolution(Operator):
     """The problem and the weights are channels first, whatever layout is then chosen."""
 
     problem: ConvProblem
     src: Value
     weights: Value
-    gain: Array | None = None
+    filter_scales: Array | None = None
     """A factor for each filter."""
     bias: Array | None = None
     residual: Value | None = None
@@ -45,7 +45,7 @@ class Convolution(Step):
         weights = self.weights if self.weights.data is None else None
         return tuple(each for each in (self.src, self.residual, weights) if each)
 
-    def arrangements(self, orders: tuple[Order, ...], target: Target) -> list[Arrangement]:
+    def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
         """Each layout that some variant can run."""
         channel, axes = self.channel_axis, range(self.src.rank)
         pixels = [a for a in (axes if self.matrix_axis is None else orders[0]) if a != channel]
@@ -61,15 +61,15 @@ class Convolution(Step):
                 refusals.append(error)
                 continue
             inputs = tuple(each.order(order) for each in self.inputs)
-            found.append(Arrangement(inputs, self.output.order(order), seconds, problem))
+            found.append(LayoutChoice(inputs, self.output.order(order), seconds, problem))
         if not found:
             raise refusals[0]
         return found
 
-    def work(self, arrangement: Arrangement, target: Target) -> Work:
+    def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
         """The chosen variant's plan."""
-        assert arrangement.problem
-        choice = target.choice(arrangement.problem)
+        assert layout.problem
+        choice = target.choice(layout.problem)
         job, parameters = choice.jobs[0], dict[str, Callable[[], Array]]()
         if self.weights.data is None:
             plan = _packing_at_each_run(job.plan)
@@ -78,22 +78,24 @@ class Convolution(Step):
             parameters["weights"] = partial(self._filters, job.problem)
         if self.bias is not None:
             parameters["bias"] = partial(self.bias.astype, job.problem.bias_type.dtype)
-        return Work(
+        return OperatorPlan(
             plan, job.name, parameters, job.problem, choice.selection, job.variant.is_portable
         )
 
     def _filters(self, p: ConvProblem) -> Array:
         filters = np.asarray(self.weights.data)
-        if self.gain is not None:
+        if self.filter_scales is not None:
             shape = (p.groups, 1, -1, 1) if p.transposed else (p.groups, -1, 1, 1)
             grouped = filters.reshape(p.groups, len(filters) // p.groups, filters.shape[1], -1)
-            filters = (grouped * self.gain.astype(np.float32).reshape(shape)).reshape(filters.shape)
+            filters = (grouped * self.filter_scales.astype(np.float32).reshape(shape)).reshape(
+                filters.shape
+            )
         if p.channels_last:
             filters = np.moveaxis(filters, 1, -1)
         return np.ascontiguousarray(filters, p.weights_type.dtype)
 
 
-def varied(problem: ConvProblem, **fields: Any) -> ConvProblem | None:
+def replace_if_runnable(problem: ConvProblem, **fields: Any) -> ConvProblem | None:
     """A problem with other fields, if that is one that can be run."""
     try:
         other = replace(problem, **fields)

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from convsel.graph.steps.launching import ELEMENT_TYPES, ends, lanes, launch, struct
-from convsel.graph.steps.step import Arrangement, Step, Work
+from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
+from convsel.graph.operators.launching import ELEMENT_TYPES, ends, lanes, launch, struct
 from convsel.graph.target import Target
 from convsel.graph.values import Order, Value
 from convsel.plan.plan import Buffer, Launch, Plan, Role, View
@@ -20,7 +20,7 @@ _WARP = 32
 
 
 @dataclass(eq=False, kw_only=True)
-class Reduce(Step):
+class Reduce(Operator):
     """The output, and `centre` if the term has one, have size 1 along `axes`."""
 
     src: Value
@@ -35,17 +35,17 @@ class Reduce(Step):
         """The source, and the centre."""
         return (self.src, self.centre) if self.centre else (self.src,)
 
-    def arrangements(self, orders: tuple[Order, ...], target: Target) -> list[Arrangement]:
+    def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
         """The nearest to the source's in which the axes lie together."""
         own = [axis for axis in orders[0] if axis in self.axes]
         last = orders[0].index(own[-1]) if own else 0
         order = (*(a for a in orders[0][:last] if a not in own), *own[:-1], *orders[0][last:])
         kept = self.output.order(order)
-        return [Arrangement((order, kept)[: len(self.inputs)], kept)]
+        return [LayoutChoice((order, kept)[: len(self.inputs)], kept)]
 
-    def work(self, arrangement: Arrangement, target: Target) -> Work:
+    def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
         """As many passes as it takes."""
-        order, shape = arrangement.inputs[0], self.src.shape
+        order, shape = layout.inputs[0], self.src.shape
         last = max((i for i, axis in enumerate(order) if axis in self.axes), default=-1)
         inner = math.prod(shape[axis] for axis in order[last + 1 :])
         outer, count = self.output.size // inner, self.src.size // self.output.size
@@ -82,4 +82,4 @@ class Reduce(Step):
             effort = items * (length // width if target.loops else 1)
             run.append(launch("reduce", defines, effort, target, **arguments, box=box))
             src = dst
-        return Work(Plan(tuple(buffers), (), tuple(run)), "reduction")
+        return OperatorPlan(Plan(tuple(buffers), (), tuple(run)), "reduction")
