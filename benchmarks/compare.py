@@ -13,11 +13,11 @@ from pathlib import Path
 from benchmarks import peers, report
 from benchmarks.sides import Case, Side, convsel_sides
 from convsel import ArgumentError, ConvProblem, ConvselError
-from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.device import OpenCLDevice
-from convsel.runtime.devices.lookup import find_device
+from convsel.runtime.cuda.device import CudaDevice
+from convsel.runtime.lookup import find_device
 from convsel.runtime.measuring.measure import seconds_per_call
 from convsel.runtime.measuring.roofline import measure_roofline
+from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.tuning.generated import typed
 from convsel.workloads.shape_files import read_shapes
 from convsel.workloads.workload import Entry

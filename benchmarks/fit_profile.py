@@ -12,8 +12,8 @@ from convsel import ConvProblem
 from convsel.methods.common.costs import flattened
 from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
-from convsel.runtime.devices.lookup import find_device
 from convsel.runtime.folders import write_whole
+from convsel.runtime.lookup import find_device
 from convsel.selection.constraints import Constraints
 from convsel.selection.estimate import priced
 from convsel.selection.profiles import CUDA, HOST, PROFILES, Profile, load_profile

@@ -12,8 +12,8 @@ from pydantic import TypeAdapter
 
 from benchmarks.regret import afresh
 from convsel import ConvProblem, DataLayout
-from convsel.runtime.devices.lookup import find_device
 from convsel.runtime.folders import write_whole
+from convsel.runtime.lookup import find_device
 from convsel.selection.constraints import Constraints
 from convsel.selection.evidence import Evidence
 from convsel.selection.known_configs import KnownConfig, Table

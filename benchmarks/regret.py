@@ -19,7 +19,7 @@ from tabulate import tabulate
 
 import convsel
 from convsel import ConvolutionMethod, ConvProblem, Device
-from convsel.runtime.devices.lookup import find_device
+from convsel.runtime.lookup import find_device
 from convsel.selection.acl_rules import verdicts
 from convsel.selection.constraints import Constraints
 from convsel.selection.evidence import Evidence

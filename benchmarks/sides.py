@@ -12,8 +12,8 @@ import convsel
 from convsel import ConvProblem, DataLayout, Device, QuantizationInfo, Tensor
 from convsel.problem.enums import Gradient
 from convsel.reference.accuracy import Contract
-from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.cuda.graphs import Graph
+from convsel.runtime.cuda.device import CudaDevice
+from convsel.runtime.cuda.graphs import Graph
 from convsel.runtime.measuring.measure import random_values
 from convsel.runtime.tensors.arrays import to_host
 from convsel.selection.constraints import Constraints

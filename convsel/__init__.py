@@ -21,8 +21,10 @@ from convsel.errors import (
     UnsupportedError,
     WorkerError,
 )
-from convsel.layer.convolution_layer import ConvolutionLayer, configure
-from convsel.layer.functional import (
+from convsel.frontends.acl.convolution_layer import ConvolutionLayer, configure
+from convsel.frontends.acl.queries import Status, explain, get_convolution_method, validate
+from convsel.frontends.acl.together import configure_all
+from convsel.frontends.functional.forward import (
     conv1d,
     conv2d,
     conv3d,
@@ -30,8 +32,6 @@ from convsel.layer.functional import (
     conv_transpose2d,
     conv_transpose3d,
 )
-from convsel.layer.queries import Status, explain, get_convolution_method, validate
-from convsel.layer.together import configure_all
 from convsel.problem.data_types import DataType
 from convsel.problem.enums import (
     ActivationFunction,
@@ -53,8 +53,8 @@ from convsel.problem.infos import (
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import dequantize, quantize
 from convsel.problem.volume_infos import Conv3dInfo, Padding3D, Size3D
-from convsel.runtime.devices.device import Device
-from convsel.runtime.devices.lookup import devices
+from convsel.runtime.device import Device
+from convsel.runtime.lookup import devices
 from convsel.runtime.tensors.tensor import Tensor
 from convsel.runtime.trace import Stage, Trace
 from convsel.selection.result import Candidate, Rejection, Selection

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from convsel.layer.calls import GradientKeywords, Steps, gradient
+from convsel.frontends.functional.calls import GradientKeywords, Steps, gradient
 from convsel.problem.enums import Gradient
 from convsel.problem.geometry import PerAxis
 from convsel.runtime.tensors.operands import Operand

@@ -12,10 +12,10 @@ import pytest
 import convsel
 from convsel import ConvProblem, QuantizationInfo
 from convsel.reference.accuracy import Contract
-from convsel.runtime.devices.dots import find_dots
 from convsel.runtime.executors.guarded import POISONS
 from convsel.runtime.jobs import GuardedJob, feed, make_executor
 from convsel.runtime.measuring.measure import random_values
+from convsel.runtime.opencl.dots import find_dots
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from convsel.selection.shapes import shapes_of

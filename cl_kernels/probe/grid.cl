@@ -1,5 +1,5 @@
 // Every work-item writes all that it can learn of its launch, and then its other arguments. Through
-// CUDA these come from rewritten PTX; see convsel/runtime/devices/cuda/ptx.py.
+// CUDA these come from rewritten PTX; see convsel/runtime/cuda/ptx.py.
 
 #define ANSWERS 15
 

@@ -1,5 +1,5 @@
 // What the other kernels rely on, in small. Every work-item takes four floats, one half and one
-// byte, and gives a row of answers that convsel/runtime/devices/proof.py knows. The first one then
+// byte, and gives a row of answers that convsel/runtime/opencl/proof.py knows. The first one then
 // counts the rounds of a long loop, which Mesa's llvmpipe ends early.
 
 #define MOST_ITEMS 8

@@ -12,7 +12,7 @@ from convsel.cli import output
 from convsel.cli.networks import ModelRun, is_model, run_model
 from convsel.cli.options import FastMath, Json, Layout, Limits, Problems, Window
 from convsel.errors import ArgumentError
-from convsel.layer.convolution_layer import configure
+from convsel.frontends.acl.convolution_layer import configure
 from convsel.problem.axis import Axis
 from convsel.problem.describe import argument_errors, describe, rank_of
 from convsel.problem.infos import ActivationLayerInfo, PadStrideInfo, Size2D

@@ -15,7 +15,7 @@ from convsel.export.layer import layer_network
 from convsel.frontends.onnx.exporting import whole_network
 from convsel.graph.target import Target
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.devices.lookup import find_device
+from convsel.runtime.lookup import find_device
 from convsel.selection.targets import target_facts
 from convsel.workloads.array_files import read_array
 

@@ -15,9 +15,9 @@ from convsel.diagnostics.diagnose import diagnose as diagnose_report
 from convsel.diagnostics.fuzz import FORMS
 from convsel.diagnostics.fuzz import fuzz as run_fuzzer
 from convsel.diagnostics.trials import Trial
-from convsel.layer.queries import explain
+from convsel.frontends.acl.queries import explain
 from convsel.problem.quantization import with_scales
-from convsel.runtime.devices.lookup import find_device
+from convsel.runtime.lookup import find_device
 
 Timeout = Annotated[float, Option(help="Seconds after which one run counts as a hang.")]
 

@@ -8,10 +8,10 @@ from typer import Argument, Option, Typer
 from convsel.cli import output
 from convsel.cli.options import DeviceName, Json
 from convsel.errors import ArgumentError, DeviceError
-from convsel.runtime.devices.device import OpenCLDevice
-from convsel.runtime.devices.drivers import is_simulator
-from convsel.runtime.devices.lookup import REMEDY, find_device, matching
+from convsel.runtime.lookup import REMEDY, find_device, matching
 from convsel.runtime.measuring import probe as probing
+from convsel.runtime.opencl.device import OpenCLDevice
+from convsel.runtime.opencl.drivers import is_simulator
 from convsel.runtime.progress import progress_bar
 from convsel.tuning.calibrate import calibrate as fit_device
 from convsel.tuning.search import device_turn

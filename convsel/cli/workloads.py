@@ -20,12 +20,12 @@ from convsel.cli.options import (
 )
 from convsel.cli.reporting import Explainer, report
 from convsel.errors import AccuracyError, UnsupportedError
-from convsel.layer import queries
-from convsel.layer.choose import choose
-from convsel.layer.request import Request
+from convsel.frontends.acl import queries
+from convsel.frontends.acl.choose import choose
+from convsel.frontends.acl.request import Request
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.devices.device import Device
-from convsel.runtime.devices.lookup import find_device
+from convsel.runtime.device import Device
+from convsel.runtime.lookup import find_device
 from convsel.runtime.progress import with_progress
 from convsel.selection.constraints import constraints_of
 from convsel.selection.result import Selection, leaders

@@ -18,8 +18,8 @@ from convsel.diagnostics.sandbox import python_command
 from convsel.diagnostics.trials import Trial
 from convsel.errors import ArgumentError
 from convsel.reference.hard_data import hard_data
-from convsel.runtime.devices.lookup import matching
 from convsel.runtime.jobs import GuardedJob, feed
+from convsel.runtime.lookup import matching
 from convsel.runtime.sources import origins, source_of
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints

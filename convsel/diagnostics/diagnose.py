@@ -22,7 +22,7 @@ from convsel.diagnostics.trials import (
 from convsel.errors import ArgumentError, ConvselError, Fault, KernelFault
 from convsel.problem.problem import ConvProblem
 from convsel.reference.hard_data import KINDS
-from convsel.runtime.devices.lookup import DeviceLike, device_name, devices, find_device
+from convsel.runtime.lookup import DeviceLike, device_name, devices, find_device
 from convsel.runtime.reports import TENSORS_FILE, Report, read_report
 from convsel.runtime.sources import kernels_digest, origins, source_of
 

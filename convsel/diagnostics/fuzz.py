@@ -17,7 +17,7 @@ from convsel.errors import (
 )
 from convsel.problem.data_types import DataType
 from convsel.problem.enums import Border, DataLayout, Gradient
-from convsel.runtime.devices.lookup import DeviceLike, device_name
+from convsel.runtime.lookup import DeviceLike, device_name
 from convsel.selection.constraints import MethodLike, constraints_of
 
 FORMS: dict[str, dict[str, Any]] = {

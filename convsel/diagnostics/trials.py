@@ -14,10 +14,11 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.reference.accuracy import Contract
 from convsel.reference.hard_data import Array, hard_data
-from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.device import Device, OpenCLDevice
-from convsel.runtime.devices.lookup import find_device
+from convsel.runtime.cuda.device import CudaDevice
+from convsel.runtime.device import Device
 from convsel.runtime.jobs import GuardedJob, feed, make_executor
+from convsel.runtime.lookup import find_device
+from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.trace import trace
 from convsel.selection.constraints import Constraints
 from convsel.selection.job import Job

@@ -1,10 +1,10 @@
 """One layer in the form that a network is exported in."""
 
+from convsel.engine.problems import check_bias_range
 from convsel.errors import ArgumentError
 from convsel.graph.assemble import Network, Section
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Value
-from convsel.layer.parameters import check_bias_range
 from convsel.plan.compose import Part, join
 from convsel.plan.plan import Role
 from convsel.problem.enums import Gradient

@@ -6,8 +6,8 @@ from dataclasses import replace
 from convsel.errors import GroupTooLarge, KernelFault
 from convsel.graph.assemble import Network
 from convsel.graph.target import Target
-from convsel.runtime.devices.device import OpenCLDevice
 from convsel.runtime.executors.by_parts import PartsExecutor
+from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.tensors.arrays import AnyArray
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.devices.device import Device
+from convsel.runtime.device import Device
 from convsel.selection.constraints import Constraints
 from convsel.selection.estimate import counts_of, priced
 from convsel.selection.evidence import SHIPPED

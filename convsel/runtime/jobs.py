@@ -12,13 +12,14 @@ from convsel.problem.enums import Gradient
 from convsel.problem.infos import TensorInfo
 from convsel.problem.problem import ConvProblem
 from convsel.reference.accuracy import Contract
-from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.device import Device, OpenCLDevice
+from convsel.runtime.cuda.device import CudaDevice
+from convsel.runtime.device import Device
 from convsel.runtime.executors.cuda import CudaExecutor
 from convsel.runtime.executors.executor import Blame, Executor, unreported
 from convsel.runtime.executors.guarded import POISONS, GuardedExecutor
 from convsel.runtime.executors.on_host import NumpyExecutor
 from convsel.runtime.executors.opencl import OpenCLExecutor
+from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.reports import Tensors, kernel_fault, reported_if_fatal
 from convsel.runtime.tensors.arrays import AnyArray, copy_into, to_host
 from convsel.selection.job import Job

@@ -11,10 +11,11 @@ from convsel.errors import ArgumentError
 from convsel.plan.steps import Operands, Product, Step
 from convsel.problem.enums import Gradient
 from convsel.reference.accuracy import Contract
-from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.device import Device, OpenCLDevice
+from convsel.runtime.cuda.device import CudaDevice
+from convsel.runtime.device import Device
 from convsel.runtime.executors.guarded import POISONS
 from convsel.runtime.jobs import GuardedJob, feed
+from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.selection.job import Job
 
 MAX_TRACED_BYTES = 2**30

@@ -16,9 +16,9 @@ from convsel.problem.infos import TensorInfo
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import with_scales
 from convsel.reference.accuracy import Contract
-from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.cuda.graphs import Graph
-from convsel.runtime.devices.device import Device
+from convsel.runtime.cuda.device import CudaDevice
+from convsel.runtime.cuda.graphs import Graph
+from convsel.runtime.device import Device
 from convsel.runtime.jobs import feed, make_executor
 from convsel.runtime.measuring.measure import PERIOD, random_values, seconds_per_call
 from convsel.runtime.tensors import arrays

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from convsel.errors import ArgumentError
-from convsel.runtime.devices.device import Device
+from convsel.runtime.device import Device
 from convsel.selection.profiles import nearest_profile
 from convsel.tuning.fit import fit, held_out_regrets, regrets, samples_of
 from convsel.tuning.generated import random_layers

@@ -13,8 +13,9 @@ from convsel.errors import KernelFault
 from convsel.problem.enums import TuningMode
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import with_scales
-from convsel.runtime.devices.device import Device, OpenCLDevice
+from convsel.runtime.device import Device
 from convsel.runtime.folders import cache_folder
+from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.sources import kernels_digest, program_digest
 from convsel.selection.constraints import Constraints
 from convsel.selection.job import Job

@@ -14,9 +14,9 @@ from convsel.errors import DeviceError
 from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.devices.device import Device
-from convsel.runtime.devices.lookup import find_device
+from convsel.runtime.device import Device
 from convsel.runtime.jobs import make_executor
+from convsel.runtime.lookup import find_device
 from convsel.selection.constraints import Constraints
 from convsel.selection.estimate import counts_of, priced
 from convsel.selection.job import Job

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from convsel.errors import ArgumentError, WorkerError
 from convsel.problem.enums import TuningMode
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.devices.lookup import DeviceLike, device_name, find_device
+from convsel.runtime.lookup import DeviceLike, device_name, find_device
 from convsel.selection.constraints import Constraints, MethodLike, constraints_of
 from convsel.selection.result import Selection
 from convsel.selection.selector import select

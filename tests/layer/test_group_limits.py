@@ -4,8 +4,8 @@ import pyopencl as cl
 import pytest
 
 import convsel
-from convsel.runtime.devices.device import OpenCLDevice
 from convsel.runtime.executors import launches
+from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.selection.shapes import gpu_shaped
 from tests.cases import data, problem
 

@@ -14,7 +14,7 @@ from convsel import (
     Tensor,
     TensorInfo,
 )
-from convsel.runtime.devices.memory import Pool
+from convsel.runtime.opencl.memory import Pool
 from convsel.selection.profiles import GPU_PROFILE, load_profile
 from tests.cases import check_methods, data, problem
 

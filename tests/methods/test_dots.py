@@ -9,7 +9,7 @@ import convsel
 from convsel.methods.gemm.cpu_dots import dot_variants
 from convsel.problem.device_facts import Dot
 from convsel.reference.accuracy import Contract
-from convsel.runtime.devices import dots
+from convsel.runtime.opencl import dots
 from convsel.runtime.trace import trace
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select

@@ -8,7 +8,7 @@ import pytest
 
 import convsel
 from convsel.reference.activations import activate
-from convsel.runtime.devices.lookup import find_device
+from convsel.runtime.lookup import find_device
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.selection.targets import target_facts

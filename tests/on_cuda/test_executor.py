@@ -7,7 +7,7 @@ import pytest
 
 import convsel
 from convsel import ArgumentError, Tensor
-from convsel.runtime.devices.lookup import find_device
+from convsel.runtime.lookup import find_device
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.tuning.bench import Bench

@@ -7,8 +7,8 @@ import pytest
 
 from convsel.plan.plan import Launch, Plan, Program
 from convsel.runtime import progress
-from convsel.runtime.devices import builds, programs
-from convsel.runtime.devices.child import Child
+from convsel.runtime.opencl import builds, programs
+from convsel.runtime.opencl.child import Child
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pyopencl as cl
 import pytest
 
-from convsel.runtime.devices import drivers
+from convsel.runtime.opencl import drivers
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from tests.cases import problem

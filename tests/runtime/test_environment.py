@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from convsel.runtime.devices import environment
+from convsel.runtime.opencl import environment
 
 UNCHANGED = """
 import linecache, os, sys

@@ -7,8 +7,8 @@ import pyopencl as cl
 import pytest
 
 import convsel
-from convsel.runtime.devices.lookup import find_device
-from convsel.runtime.devices.memory import writes_through
+from convsel.runtime.lookup import find_device
+from convsel.runtime.opencl.memory import writes_through
 from tests.cases import data, problem
 
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from convsel.runtime.devices import programs
+from convsel.runtime.opencl import programs
 
 SCRIPT = (
     "import convsel, numpy; x = numpy.ones((1, 1, 4, 4), 'f'); print(convsel.conv2d(x, x).item())"

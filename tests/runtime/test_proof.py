@@ -2,8 +2,8 @@ import pyopencl as cl
 import pytest
 
 from convsel import DeviceError
-from convsel.runtime.devices import lookup
-from convsel.runtime.devices.device import OpenCLDevice
+from convsel.runtime import lookup
+from convsel.runtime.opencl.device import OpenCLDevice
 
 pytestmark = pytest.mark.opencl
 

@@ -7,8 +7,8 @@ import pytest
 
 import convsel
 from convsel import DeviceError
-from convsel.runtime.devices.cuda.driver import api
-from convsel.runtime.devices.cuda.ptx import for_cuda, overlaps
+from convsel.runtime.cuda.driver import api
+from convsel.runtime.cuda.ptx import for_cuda, overlaps
 from tests.cases import DATA
 
 PTX = (DATA / "grid.ptx").read_text()

@@ -25,7 +25,7 @@ from convsel.errors import (
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.reference.hard_data import KINDS
-from convsel.runtime.devices.lookup import REMEDY
+from convsel.runtime.lookup import REMEDY
 from convsel.runtime.reports import write_report
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints

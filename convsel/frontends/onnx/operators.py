@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from onnx.reference.op_run import OpRun
 
 from convsel.errors import ArgumentError
-from convsel.layer.cache import shared_layer
+from convsel.frontends.acl.cache import shared_layer
 from convsel.problem.data_types import DataType
 from convsel.problem.describe import argument_errors, data_type_of
 from convsel.problem.infos import QuantizationInfo
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.devices.lookup import find_device
+from convsel.runtime.lookup import find_device
 from convsel.workloads.onnx.attributes import problem_of
 
 Array = NDArray[Any]

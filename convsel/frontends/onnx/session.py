@@ -14,9 +14,10 @@ from convsel.frontends.onnx.model import NodeArg
 from convsel.frontends.onnx.report import Report, report_of
 from convsel.frontends.onnx.source import Source
 from convsel.frontends.onnx.stages import Stage, Stages
-from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.device import Device, OpenCLDevice
-from convsel.runtime.devices.lookup import DeviceLike, find_device
+from convsel.runtime.cuda.device import CudaDevice
+from convsel.runtime.device import Device
+from convsel.runtime.lookup import DeviceLike, find_device
+from convsel.runtime.opencl.device import OpenCLDevice
 
 
 class InferenceSession:

@@ -23,7 +23,8 @@ from convsel.graph.target import Target
 from convsel.graph.values import Array, Value
 from convsel.problem.describe import data_type_of
 from convsel.problem.infos import TensorInfo
-from convsel.runtime.devices.device import Device, OpenCLDevice
+from convsel.runtime.device import Device
+from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.tensors.arrays import aligned, clean
 from convsel.runtime.tensors.tensor import Tensor, array_on
 

@@ -6,7 +6,7 @@ from convsel.frontends.scipy.engine import choice
 from convsel.frontends.scipy.engine.correlation import Correlation
 from convsel.frontends.scipy.engine.route import Route
 from convsel.plan.steps import Array
-from convsel.runtime.devices.lookup import DeviceLike, find_device
+from convsel.runtime.lookup import DeviceLike, find_device
 
 AMISS = "SciPy will refuse the arguments, or they are of an unusual kind"
 _LEAST_SECONDS = 1.4 * choice.START_SECONDS

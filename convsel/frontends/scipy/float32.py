@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from convsel.errors import ArgumentError
 from convsel.frontends.scipy import signal
 from convsel.frontends.scipy.signal_calls import nested
-from convsel.runtime.devices.lookup import DeviceLike
+from convsel.runtime.lookup import DeviceLike
 
 Floats = NDArray[np.float32]
 

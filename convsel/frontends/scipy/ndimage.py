@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from convsel.frontends.scipy.calls import Call
 from convsel.frontends.scipy.ndimage_calls import along_axis, in_window
-from convsel.runtime.devices.lookup import DeviceLike
+from convsel.runtime.lookup import DeviceLike
 
 
 def convolve(

@@ -13,7 +13,7 @@ from convsel.frontends.scipy.calls import Call
 from convsel.frontends.scipy.engine.non_finite import localized, seems_finite
 from convsel.frontends.scipy.signal_calls import convolution, in_plane, transformed
 from convsel.plan.steps import Array
-from convsel.runtime.devices.lookup import DeviceLike
+from convsel.runtime.lookup import DeviceLike
 
 _SHORT = 10**6
 """Up to this many products SciPy sums a signal directly, but takes longer to decide that."""

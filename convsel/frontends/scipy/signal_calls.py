@@ -11,7 +11,7 @@ from convsel.frontends.scipy.engine.correlation import Correlation, Geometry
 from convsel.frontends.scipy.programs.shape import DType
 from convsel.plan.steps import Array
 from convsel.problem.enums import Border
-from convsel.runtime.devices.lookup import DeviceLike
+from convsel.runtime.lookup import DeviceLike
 
 _MODES = ("full", "same", "valid")
 _BOOLEANS = "what SciPy makes of two boolean arrays depends on its method"

@@ -15,13 +15,14 @@ from pyopencl import _cl
 
 from convsel.errors import DeviceError, Fault
 from convsel.plan.plan import Launch, Plan, View
-from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.cuda.driver import call
-from convsel.runtime.devices.cuda.memory import Memory
-from convsel.runtime.devices.cuda.modules import KernelCall
-from convsel.runtime.devices.device import Device, OpenCLDevice, take_back
+from convsel.runtime.cuda.device import CudaDevice
+from convsel.runtime.cuda.driver import call
+from convsel.runtime.cuda.memory import Memory
+from convsel.runtime.cuda.modules import KernelCall
+from convsel.runtime.device import Device
 from convsel.runtime.executors.executor import Blame
 from convsel.runtime.executors.launches import BoundLaunch, Launcher
+from convsel.runtime.opencl.device import OpenCLDevice, take_back
 
 ALIGNMENT = 512
 """Of scratch and prepared buffers. It is more than any vector needs."""

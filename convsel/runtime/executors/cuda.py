@@ -10,15 +10,15 @@ import pyopencl as cl
 from convsel.errors import Fault
 from convsel.plan.plan import KEPT, Launch, Plan, Role, buffers_given
 from convsel.problem.infos import TensorInfo
-from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.cuda.driver import CudaError, Current, aside
-from convsel.runtime.devices.cuda.modules import KernelCall
-from convsel.runtime.devices.cuda.streams import on_stream
+from convsel.runtime.cuda.array import CudaArray
+from convsel.runtime.cuda.device import CudaDevice
+from convsel.runtime.cuda.driver import CudaError, Current, aside
+from convsel.runtime.cuda.modules import KernelCall
+from convsel.runtime.cuda.streams import on_stream
 from convsel.runtime.executors.cuda_kept import KeptBuffers
 from convsel.runtime.executors.cuda_visit import Visit
 from convsel.runtime.executors.executor import Blame, Executor, build_fault, unreported
 from convsel.runtime.tensors.arrays import AnyArray
-from convsel.runtime.tensors.cuda_array import CudaArray
 
 
 class CudaExecutor(Executor):

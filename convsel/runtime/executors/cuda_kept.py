@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from convsel.errors import StateError
 from convsel.plan.plan import KEPT, Plan, Role
-from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.cuda.memory import Memory
-from convsel.runtime.devices.cuda.streams import Event
+from convsel.runtime.cuda.array import CudaArray, copy
+from convsel.runtime.cuda.device import CudaDevice
+from convsel.runtime.cuda.memory import Memory
+from convsel.runtime.cuda.streams import Event
 from convsel.runtime.executors.cuda_visit import Visit
 from convsel.runtime.tensors.arrays import AnyArray, clean, to_host
-from convsel.runtime.tensors.cuda_array import CudaArray, copy
 
 
 class KeptBuffers:

@@ -8,13 +8,13 @@ import numpy as np
 from convsel.errors import ArgumentError
 from convsel.plan.plan import Buffer
 from convsel.plan.sizes import round_up
-from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM, aside, call, is_capturing
-from convsel.runtime.devices.cuda.graphs import recording
-from convsel.runtime.devices.cuda.memory import Memory, release_postponed
-from convsel.runtime.devices.cuda.streams import order, requested_stream
+from convsel.runtime.cuda.array import CudaArray, Producer, copy
+from convsel.runtime.cuda.device import CudaDevice
+from convsel.runtime.cuda.driver import DEFAULT_STREAM, aside, call, is_capturing
+from convsel.runtime.cuda.graphs import recording
+from convsel.runtime.cuda.memory import Memory, release_postponed
+from convsel.runtime.cuda.streams import order, requested_stream
 from convsel.runtime.tensors.arrays import AnyArray, clean, copy_into, to_host
-from convsel.runtime.tensors.cuda_array import CudaArray, Producer, copy
 
 _ALIGNMENT = 32
 """Of the widest vector that a GPU's kernels load from a tensor."""

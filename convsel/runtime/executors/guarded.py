@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from convsel.errors import DeviceError, Fault, KernelFault
 from convsel.plan.plan import VIEW_ALIGNMENT, Argument, Buffer, Launch, Plan, Role, View
 from convsel.problem.infos import TensorInfo
-from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.device import OpenCLDevice
-from convsel.runtime.devices.drivers import is_simulator
+from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.executors.cuda import CudaExecutor
 from convsel.runtime.executors.executor import Blame, Executor, unreported
 from convsel.runtime.executors.opencl import OpenCLExecutor
+from convsel.runtime.opencl.device import OpenCLDevice
+from convsel.runtime.opencl.drivers import is_simulator
 from convsel.runtime.tensors.arrays import AnyArray, clean, copy_into, to_host
 
 POISONS = (0x55, 0xFF)

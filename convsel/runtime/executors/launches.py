@@ -9,11 +9,11 @@ import pyopencl as cl
 
 from convsel.errors import Fault, GroupTooLarge
 from convsel.plan.plan import Launch, View
-from convsel.runtime.devices.device import OpenCLDevice
-from convsel.runtime.devices.kernels import largest_group, make_kernel
-from convsel.runtime.devices.memory import Scratch
 from convsel.runtime.executors.eventless import starter
 from convsel.runtime.executors.executor import Blame, build_fault
+from convsel.runtime.opencl.device import OpenCLDevice
+from convsel.runtime.opencl.kernels import largest_group, make_kernel
+from convsel.runtime.opencl.memory import Scratch
 from convsel.runtime.sources import source_of
 from convsel.runtime.tensors.arrays import foreign_events
 

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from convsel.errors import Fault
 from convsel.plan.plan import KEPT, Buffer, Plan, Role, View
 from convsel.problem.infos import TensorInfo
-from convsel.runtime.devices.builds import build_ahead
-from convsel.runtime.devices.device import OpenCLDevice, device_errors, take_back
-from convsel.runtime.devices.memory import Scratch, allocate
 from convsel.runtime.executors.executor import Blame, Executor, unreported
 from convsel.runtime.executors.launches import Launcher, Place
+from convsel.runtime.opencl.builds import build_ahead
+from convsel.runtime.opencl.device import OpenCLDevice, device_errors, take_back
+from convsel.runtime.opencl.memory import Scratch, allocate
 from convsel.runtime.tensors.arrays import (
     AnyArray,
     DeviceArray,

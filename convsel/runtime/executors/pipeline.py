@@ -10,7 +10,8 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from convsel.problem.infos import TensorInfo
-from convsel.runtime.devices.device import NUMPY, OpenCLDevice, device_errors
+from convsel.runtime.device import NUMPY
+from convsel.runtime.opencl.device import OpenCLDevice, device_errors
 from convsel.runtime.tensors.arrays import DeviceArray, empty
 
 Run = Callable[[DeviceArray, DeviceArray], object]

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyopencl as cl
 
-from convsel.runtime.devices.device import OpenCLDevice, device_errors
-from convsel.runtime.devices.kernels import make_kernel
-from convsel.runtime.devices.memory import allocate
 from convsel.runtime.measuring.measure import seconds_per_call
 from convsel.runtime.measuring.roofline import Roofline, measure_roofline
+from convsel.runtime.opencl.device import OpenCLDevice, device_errors
+from convsel.runtime.opencl.kernels import make_kernel
+from convsel.runtime.opencl.memory import allocate
 
 COPIED_BYTES = 32 * 2**20
 

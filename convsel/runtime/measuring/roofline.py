@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import pyopencl as cl
 
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.devices.device import OpenCLDevice
-from convsel.runtime.devices.kernels import largest_group, make_kernel
-from convsel.runtime.devices.memory import allocate
 from convsel.runtime.measuring.measure import seconds_per_call
+from convsel.runtime.opencl.device import OpenCLDevice
+from convsel.runtime.opencl.kernels import largest_group, make_kernel
+from convsel.runtime.opencl.memory import allocate
 from convsel.runtime.sources import source_of
 
 _CHAINS = 12

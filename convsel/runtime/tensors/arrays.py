@@ -11,11 +11,12 @@ from pyopencl.array import Array as DeviceArray
 
 from convsel.plan.sizes import CPU_LINE_BYTES
 from convsel.problem.infos import TensorInfo
-from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM
-from convsel.runtime.devices.device import Device, OpenCLDevice, claim_process, device_errors
-from convsel.runtime.devices.memory import allocate
-from convsel.runtime.tensors.cuda_array import CudaArray, copy
+from convsel.runtime.cuda.array import CudaArray, copy
+from convsel.runtime.cuda.device import CudaDevice
+from convsel.runtime.cuda.driver import DEFAULT_STREAM
+from convsel.runtime.device import Device, claim_process
+from convsel.runtime.opencl.device import OpenCLDevice, device_errors
+from convsel.runtime.opencl.memory import allocate
 
 __all__ = ["DeviceArray"]
 

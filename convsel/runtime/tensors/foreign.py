@@ -10,10 +10,10 @@ import numpy as np
 from convsel.errors import ArgumentError
 from convsel.problem.describe import stated_info
 from convsel.problem.infos import TensorInfo
-from convsel.runtime.devices.device import NUMPY, Device
+from convsel.runtime.cuda.array import CudaArray, dense_strides
+from convsel.runtime.device import NUMPY, Device
 from convsel.runtime.tensors import arrays
 from convsel.runtime.tensors.arrays import AnyArray, DeviceArray
-from convsel.runtime.tensors.cuda_array import CudaArray, dense_strides
 from convsel.runtime.tensors.libraries import Library, library_of
 from convsel.runtime.tensors.tensor import Tensor, tensor_around
 

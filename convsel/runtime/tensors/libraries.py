@@ -8,12 +8,12 @@ import numpy as np
 
 from convsel.errors import ArgumentError
 from convsel.problem.data_types import DataType
-from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM
-from convsel.runtime.devices.cuda.streams import requested_stream
-from convsel.runtime.devices.lookup import cuda_device
+from convsel.runtime.cuda.array import CudaArray, unless_dense
+from convsel.runtime.cuda.driver import DEFAULT_STREAM
+from convsel.runtime.cuda.streams import requested_stream
+from convsel.runtime.lookup import cuda_device
 from convsel.runtime.tensors import dlpack
 from convsel.runtime.tensors.arrays import AnyArray
-from convsel.runtime.tensors.cuda_array import CudaArray, unless_dense
 from convsel.runtime.tensors.tensor import Tensor
 
 

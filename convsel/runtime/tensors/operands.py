@@ -7,12 +7,13 @@ import numpy as np
 
 from convsel.errors import ArgumentError
 from convsel.problem.infos import TensorInfo
-from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.device import NUMPY, Device, OpenCLDevice
-from convsel.runtime.devices.lookup import DeviceLike, find_device
+from convsel.runtime.cuda.array import CudaArray
+from convsel.runtime.cuda.device import CudaDevice
+from convsel.runtime.device import NUMPY, Device
+from convsel.runtime.lookup import DeviceLike, find_device
+from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.tensors import arrays
 from convsel.runtime.tensors.arrays import AnyArray, DeviceArray
-from convsel.runtime.tensors.cuda_array import CudaArray
 from convsel.runtime.tensors.foreign import Foreign, adopt
 from convsel.runtime.tensors.tensor import Tensor, array_on, check_array
 

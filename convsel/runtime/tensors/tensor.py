@@ -11,10 +11,10 @@ from convsel.problem.describe import argument_errors, data_type_of
 from convsel.problem.enums import DataLayout
 from convsel.problem.infos import QuantizationInfo, TensorInfo
 from convsel.problem.type_rules import check_tensor_quantization
-from convsel.runtime.devices.device import Device
-from convsel.runtime.devices.lookup import DeviceLike, find_device
+from convsel.runtime.cuda.array import CudaArray
+from convsel.runtime.device import Device
+from convsel.runtime.lookup import DeviceLike, find_device
 from convsel.runtime.tensors import arrays, dlpack
-from convsel.runtime.tensors.cuda_array import CudaArray
 
 _HOST = (dlpack.HOST, 0)
 

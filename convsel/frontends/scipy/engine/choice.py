@@ -18,8 +18,8 @@ from convsel.frontends.scipy.programs.taps import Order
 from convsel.frontends.scipy.programs.tilings import best_tiling
 from convsel.plan.sizes import ceil_div
 from convsel.problem.device_facts import DeviceFacts
-from convsel.runtime.devices.device import NUMPY, Device
-from convsel.runtime.devices.lookup import DeviceLike, find_device
+from convsel.runtime.device import NUMPY, Device
+from convsel.runtime.lookup import DeviceLike, find_device
 from convsel.selection.shapes import shapes_of
 
 START_SECONDS = 1.6e-4

@@ -16,7 +16,7 @@ from convsel.frontends.scipy.programs.shape import FLOAT64, STORED, DType, Shape
 from convsel.frontends.scipy.programs.taps import Order
 from convsel.plan.steps import Array
 from convsel.problem.device_facts import DeviceFacts
-from convsel.runtime.devices.device import Device
+from convsel.runtime.device import Device
 from convsel.runtime.executors.executor import Executor
 from convsel.runtime.jobs import plan_executor
 

@@ -10,9 +10,9 @@ import torch
 from convsel.frontends.torch.running.frozen import sample_of
 from convsel.frontends.torch.running.sites import perform
 from convsel.plan.plan import View
-from convsel.runtime.devices.cuda.modules import KernelCall
-from convsel.runtime.devices.cuda.streams import Event
-from convsel.runtime.devices.lookup import cuda_device
+from convsel.runtime.cuda.modules import KernelCall
+from convsel.runtime.cuda.streams import Event
+from convsel.runtime.lookup import cuda_device
 from convsel.runtime.sources import source_of
 
 _GROUP_SIZE = 1024

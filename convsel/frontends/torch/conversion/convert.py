@@ -10,7 +10,7 @@ from convsel.frontends.torch.conversion.copying import copy_of
 from convsel.frontends.torch.conversion.layers import Layers
 from convsel.frontends.torch.conversion.modules import CLASSES, OnConvsel, is_convertible
 from convsel.frontends.torch.running.threads import use_all_threads
-from convsel.runtime.devices.lookup import DeviceLike, find_device
+from convsel.runtime.lookup import DeviceLike, find_device
 
 
 def convert(

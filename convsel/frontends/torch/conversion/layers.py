@@ -13,7 +13,7 @@ from convsel.frontends.torch.running.frozen import run_forward
 from convsel.frontends.torch.running.kernels import Kernel
 from convsel.frontends.torch.running.sites import name_for
 from convsel.frontends.torch.running.threads import use_threads
-from convsel.runtime.devices.device import Device
+from convsel.runtime.device import Device
 
 
 class Layers:

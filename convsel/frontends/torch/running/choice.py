@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import lru_cache
 
 from convsel.errors import ArgumentError
+from convsel.frontends.acl.choose import build, choose
+from convsel.frontends.acl.request import Request
 from convsel.frontends.torch.running.kernels import (
     InPlace,
     Kernel,
@@ -17,15 +19,13 @@ from convsel.frontends.torch.running.settings import TYPES
 from convsel.frontends.torch.running.sites import (
     device_of,
 )
-from convsel.layer.choose import build, choose
-from convsel.layer.request import Request
 from convsel.problem.describe import argument_errors
 from convsel.problem.enums import Gradient
 from convsel.problem.infos import NO_ACTIVATION
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.devices.builds import build_ahead
-from convsel.runtime.devices.cuda.device import CudaDevice
+from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.executors.addressed import takes_addresses
+from convsel.runtime.opencl.builds import build_ahead
 from convsel.runtime.reports import is_set
 
 _KERNELS_KEPT = 4096

@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 
 import torch
 
+from convsel.frontends.acl.cache import cached_layer
+from convsel.frontends.acl.convolution_layer import configure
 from convsel.frontends.torch.running.settings import Settings, Shape, strides_of
 from convsel.frontends.torch.running.sites import maker_of, perform
 from convsel.frontends.torch.running.workers import with_workers_asleep
-from convsel.layer.cache import cached_layer
-from convsel.layer.convolution_layer import configure
 from convsel.plan.plan import Role
 from convsel.plan.sizes import round_up
 from convsel.problem.enums import Gradient
 from convsel.problem.infos import ActivationLayerInfo
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.devices.device import Device, OpenCLDevice
+from convsel.runtime.device import Device
 from convsel.runtime.executors.addressed import ALIGNMENT, AddressedPlan
+from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.reports import kernel_fault
 from convsel.selection.job import Job
 from convsel.selection.result import Selection

@@ -11,12 +11,13 @@ import torch
 
 from convsel.frontends.torch.running.settings import Shape
 from convsel.frontends.torch.running.workers import with_workers_asleep
-from convsel.runtime.devices.cuda.device import CudaDevice
-from convsel.runtime.devices.cuda.driver import DEFAULT_STREAM, Current, is_capturing
-from convsel.runtime.devices.cuda.memory import release_postponed
-from convsel.runtime.devices.device import Device, OpenCLDevice
-from convsel.runtime.devices.lookup import cuda_device, find_device
+from convsel.runtime.cuda.device import CudaDevice
+from convsel.runtime.cuda.driver import DEFAULT_STREAM, Current, is_capturing
+from convsel.runtime.cuda.memory import release_postponed
+from convsel.runtime.device import Device
 from convsel.runtime.executors.addressed import run_on_host
+from convsel.runtime.lookup import cuda_device, find_device
+from convsel.runtime.opencl.device import OpenCLDevice
 
 _HUGE_BYTES = 4 * 2**20
 """From which a result asks for huge pages, as NumPy's arrays do."""

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from convsel.frontends.torch.running.threads import spinning_threads
-from convsel.runtime.devices.device import claim_process
+from convsel.runtime.device import claim_process
 
 _WORTH_A_WAKING = 5e-6
 """Seconds of work for each worker. It takes about that long to wake one."""

@@ -1,0 +1,52 @@
+"""`configure_all`: the layers of a model, built together."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Unpack
+
+from convsel.errors import ArgumentError
+from convsel.frontends.acl.choose import choose
+from convsel.frontends.acl.configuration import Arguments
+from convsel.frontends.acl.convolution_layer import ConvolutionLayer, layer_of
+from convsel.frontends.acl.request import Options, Request
+from convsel.plan.plan import Plan
+from convsel.problem.problem import ConvProblem
+from convsel.runtime.device import Device
+from convsel.runtime.opencl.builds import build_ahead
+
+
+def configure_all(
+    problems: Iterable[ConvProblem | str | Mapping[str, Any]], **options: Unpack[Options]
+) -> list[ConvolutionLayer]:
+    """A layer for each problem, as from `configure`, with their kernels built on all cores.
+
+    A problem may also be its string, or a mapping of `configure`'s arguments. The options hold for
+    all, unless such a mapping has its own. Nothing is built unless every problem is valid.
+    """
+    if isinstance(problems, ConvProblem | str | Mapping):
+        raise ArgumentError("configure_all takes a list of problems; for one, use configure")
+    requests, plans = [], dict[Device, list[Plan]]()
+    for number, problem in enumerate(problems):
+        try:
+            requests.append(request := _request_of(problem, options))
+            device = Arguments(request).device
+            plans.setdefault(device, []).append(choose(request, device).jobs[0].plan)
+        except Exception as error:
+            error.add_note(f"in problem {number} of configure_all: {problem!s:.200}")
+            raise
+    for device, own in plans.items():
+        build_ahead(device, own)
+    return [layer_of(request) for request in requests]
+
+
+def _request_of(problem: object, options: Options) -> Request:
+    if isinstance(problem, str):
+        problem = ConvProblem.parse(problem)
+    if isinstance(problem, ConvProblem):
+        problem = {"src": problem}
+    if not isinstance(problem, Mapping) or "src" not in problem:
+        raise ArgumentError(
+            "each problem must be a ConvProblem, its string, or a mapping of configure's arguments"
+            f" with a 'src', not {problem!r:.60}"
+        )
+    arguments: dict[str, Any] = {**options, **problem}
+    return Request.of(arguments.pop("src"), arguments.pop("weights", None), arguments)

@@ -1,0 +1,1 @@
+"""Convolutions in one call, with PyTorch's conventions."""

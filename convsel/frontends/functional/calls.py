@@ -1,0 +1,241 @@
+"""One call with PyTorch's conventions: from its arguments to a cached layer, and its result."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple, TypedDict
+
+from convsel.errors import ArgumentError
+from convsel.frontends.acl.cache import cached_layer
+from convsel.frontends.acl.convolution_layer import ConvolutionLayer, layer_of
+from convsel.frontends.acl.request import Request
+from convsel.problem.axis import Axis
+from convsel.problem.describe import argument_errors, common_layout, describe, split_shape
+from convsel.problem.enums import Border, DataLayout, Gradient
+from convsel.problem.geometry import PerAxis, per_axis
+from convsel.problem.infos import (
+    NO_ACTIVATION,
+    ActivationLayerInfo,
+    Conv2dInfo,
+    PadStrideInfo,
+    QuantizationInfo,
+    Size2D,
+    TensorInfo,
+)
+from convsel.problem.volume_infos import Conv3dInfo, Padding3D, Size3D
+from convsel.runtime.cuda.streams import on_stream
+from convsel.runtime.lookup import DeviceLike
+from convsel.runtime.tensors.foreign import adopt_all
+from convsel.runtime.tensors.operands import Operand, device_for
+from convsel.selection.constraints import MethodLike, constraints_of
+
+
+class GradientKeywords(TypedDict, total=False):
+    """The keyword-only arguments that every function takes."""
+
+    enable_fast_math: bool
+    data_layout: DataLayout | str | None
+    padding_mode: Border | str
+    method: MethodLike
+    variant: str | None
+    max_workspace: int | None
+    device: DeviceLike
+    out: Operand | None
+    stream: object
+
+
+class ForwardKeywords(GradientKeywords, total=False):
+    """Those of a function that has an epilogue."""
+
+    act_info: ActivationLayerInfo
+    dst_quantization: QuantizationInfo | None
+    residual: Operand | None
+
+
+class Steps(NamedTuple):
+    """How the kernel slides, with a number for each axis, outermost first."""
+
+    stride: tuple[int, ...]
+    padding: tuple[int, ...] | None
+    """None for "same"."""
+    dilation: tuple[int, ...]
+    groups: int
+    output_padding: tuple[int, ...] | None
+    """None unless it is transposed."""
+
+    @classmethod
+    def of(
+        cls,
+        rank: int,
+        stride: PerAxis,
+        padding: PerAxis | str,
+        dilation: PerAxis,
+        groups: int,
+        output_padding: PerAxis | None = None,
+    ) -> "Steps":
+        """Check a function's arguments."""
+        transposed = output_padding is not None
+        if not isinstance(padding, str):
+            pads = per_axis("padding", padding, rank, 0)
+        elif padding.lower() == "valid":
+            pads = (0,) * rank
+        elif padding.lower() == "same" and not transposed:
+            pads = None
+        else:
+            names = "the one name is 'valid'" if transposed else "the names are 'same' and 'valid'"
+            raise ArgumentError(f"padding is {padding!r}; {names}")
+        return cls(
+            per_axis("stride", stride, rank, 1),
+            pads,
+            per_axis("dilation", dilation, rank, 1),
+            per_axis("groups", groups, 1, 1)[0],
+            per_axis("output_padding", output_padding, rank, 0) if transposed else None,
+        )
+
+    def arguments(
+        self, x: TensorInfo, w: TensorInfo, act: ActivationLayerInfo, fast: bool
+    ) -> dict[str, Any]:
+        """The same as arguments of `configure`."""
+        rank = len(self.stride)
+        if len(w.shape) != rank + 2:
+            order = "".join(w.data_layout.arranged("I", "DHW"[-rank:]))  # type: ignore[arg-type]
+            raise ArgumentError(
+                f"weights have shape {w.shape}, but need {('three', 'four', 'five')[rank - 1]}"
+                f" axes (O{order})"
+            )
+        sizes = split_shape("x", x, rank)[2], split_shape("weights", w, rank)[2]
+        pads = self.padding or (0,) * rank
+        axes = list(map(Axis, *sizes, self.stride, self.dilation, pads, pads))
+        if self.padding is None:
+            axes = [axis.padded_to_same() for axis in axes]
+        axes = [*axes, Axis(1, 1)] if rank == 1 else axes[::-1]  # x first, as ACL has it
+        strides, dilations = [axis.stride for axis in axes], [axis.dilation for axis in axes]
+        sides = [pad for axis in axes for pad in (axis.pad_before, axis.pad_after)]
+        own: dict[str, Any] = {
+            "transposed": self.output_padding is not None,
+            "output_padding": self.output_padding or 0,
+        }
+        with argument_errors():
+            if rank == 3:
+                steps = Size3D(*strides), Padding3D(*sides), act, Size3D(*dilations)
+                info = Conv3dInfo(*steps, enable_fast_math=fast)
+                return own | {"conv_info": info, "num_groups": self.groups}
+            plane = PadStrideInfo.explicit(*strides, *sides)  # type: ignore[arg-type]
+            return own | {
+                "conv_info": Conv2dInfo(plane, Size2D(*dilations), act, fast, self.groups)
+            }
+
+
+def convolve(
+    steps: Steps, x: Operand, w: Operand, bias: Operand | None, keywords: ForwardKeywords
+) -> Any:
+    """A forward convolution, transposed or not."""
+    _check_keywords(keywords, ForwardKeywords)
+    given = {
+        "x": x,
+        "w": w,
+        "bias": bias,
+        "out": keywords.get("out"),
+        "residual": keywords.get("residual"),
+    }
+    tensors, layout, _ = _adopted(given, keywords)
+    infos = [None if t is None else describe(name, t, layout) for name, t in tensors.items()]
+    x, w, bias, out, residual = tensors.values()
+    layer, stream = _layer(steps, infos, None, tensors, keywords), keywords.get("stream")
+    return layer.run(x, weights=w, biases=bias, residual=residual, out=out, stream=stream)
+
+
+def gradient(
+    which: Gradient,
+    steps: Steps,
+    size: Any,
+    given: Operand,
+    dy: Operand,
+    keywords: GradientKeywords,
+) -> Any:
+    """That of the tensor whose shape is `size`. `given` is the forward problem's other operand."""
+    _check_keywords(keywords, GradientKeywords)
+    of_input = which is Gradient.INPUT
+    if not isinstance(size, tuple | list):
+        name = "input_size" if of_input else "weight_size"
+        raise ArgumentError(f"{name} must be a shape, not {size!r:.40}")
+    both = {"grad_output": dy, "w": given} if of_input else {"x": given, "grad_output": dy}
+    tensors, layout, moved = _adopted(both | {"out": keywords.get("out")}, keywords)
+    src, weights, out = tensors.values()
+    infos = {name: describe(name, tensors[name], layout) for name in both}
+    known = infos["w" if of_input else "x"]
+    with argument_errors():
+        shape = (*size[:1], *size[2:], *size[1:2]) if moved else tuple(size)
+        sought = TensorInfo(shape, known.data_type, layout)
+    x, w = (sought, known) if of_input else (known, sought)
+    layer = _layer(steps, [x, w, None, infos["grad_output"], None], which, tensors, keywords)
+    return layer.run(src, weights=weights, out=out, stream=keywords.get("stream"))
+
+
+def _adopted(
+    given: dict[str, Any], keywords: GradientKeywords
+) -> tuple[dict[str, Any], DataLayout, bool]:
+    """The tensors as operands, their layout, and whether their channels were moved last for it."""
+    with on_stream(keywords.get("stream")):
+        tensors, moved = adopt_all(given, keywords.get("data_layout"))
+    stated = DataLayout.NHWC if moved else keywords.get("data_layout")
+    return tensors, common_layout(tensors | {"bias": None}, stated), moved
+
+
+def _check_keywords(keywords: GradientKeywords, kind: type) -> None:
+    if unknown := keywords.keys() - kind.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+
+
+def _layer(
+    steps: Steps,
+    infos: list[Any],
+    which: Gradient | None,
+    tensors: dict[str, Operand | None],
+    keywords: Any,
+) -> ConvolutionLayer:
+    """`infos` describe the forward problem's input, weights, biases, output and residual."""
+    get = keywords.get
+    limits = constraints_of(get("method"), get("variant"), get("max_workspace"))
+    device = device_for(get("device"), tensors)
+    act, fast = get("act_info", NO_ACTIVATION), get("enable_fast_math", False)
+    others = {
+        "padding_mode": get("padding_mode", "zeros"),
+        "dst_quantization": get("dst_quantization"),
+    }
+
+    def make() -> ConvolutionLayer:
+        x, w, biases, y, residual = infos
+        biases = biases and replace(biases, are_values_constant=False)
+        arguments = steps.arguments(x, w, act, fast) | others
+        arguments |= {"biases": biases, "dst": None if which else y, "residual": residual}
+        request = Request.of(x, replace(w, are_values_constant=False), arguments)
+        if which:
+            _check_output_gradient(y, request.infos()["dst"])
+            p = request.problem
+            p = p.input_gradient() if which is Gradient.INPUT else p.weight_gradient()
+            request = replace(request, problem=p)
+        return layer_of(
+            replace(
+                request,
+                constraints=replace(limits, stated_pads=request.constraints.stated_pads),
+                device=device,
+            )
+        )
+
+    key = (steps, *infos, which, act, fast, *others.values(), limits, device)
+    try:
+        hash(key)
+    except TypeError:
+        return make()  # which names the argument that is amiss
+    return cached_layer(key, make)
+
+
+def _check_output_gradient(given: TensorInfo, output: TensorInfo) -> None:
+    if given.shape != output.shape:
+        raise ArgumentError(
+            f"grad_output has shape {given.shape}, but the convolution's output has {output.shape}"
+        )
+    if given.data_type is not output.data_type:
+        raise ArgumentError(
+            f"the types are mixed: grad_output is {given.data_type} but the other operand is"
+            f" {output.data_type}; cast it with .astype('{output.data_type.dtype}')"
+        )

@@ -1,1 +1,0 @@
-"""Configuring and running one convolution."""

@@ -1,0 +1,89 @@
+"""A program in a CUDA context, and the calls of its kernels."""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from convsel.plan.plan import Argument, View
+from convsel.runtime.cuda.driver import api, aside, call, failure
+from convsel.runtime.cuda.memory import release_with
+from convsel.runtime.cuda.ptx import for_cuda, overlaps
+
+
+class Module:
+    """The OpenCL compiler's PTX, loaded."""
+
+    def __init__(self, context: int, ptx: str) -> None:
+        self.context, self.overlaps = context, overlaps(ptx)
+        text = ctypes.create_string_buffer(for_cuda(ptx).encode())
+        with aside(context):
+            self.handle = call("cuModuleLoadData", ctypes.addressof(text))
+        release_with(self, context, "cuModuleUnload", self.handle)
+
+
+class KernelCall:
+    """A kernel with its sizes and arguments. One thread at a time may start it."""
+
+    def __init__(
+        self,
+        module: Module,
+        kernel: str,
+        groups: Sequence[int],
+        group_size: int,
+        arguments: Sequence[Argument],
+        paired: bool = False,
+    ) -> None:
+        self.kernel, self._module = kernel, module
+        with aside(module.context):
+            self._function = call("cuModuleGetFunction", module.handle, kernel.encode())
+        # The driver reads as many bytes as the kernel declares, so an int may lie in a long.
+        self._values = [
+            ctypes.create_string_buffer(each)
+            if isinstance(each, bytes)
+            else ctypes.c_int64(each if isinstance(each, int) else 0)
+            for each in arguments
+        ]
+        self._pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, self._values))
+        self._views = [
+            (value, each.buffer, each.offset)
+            for value, each in zip(self._values, arguments, strict=True)
+            if isinstance(each, View) and isinstance(value, ctypes.c_int64)
+        ]
+        self._config = config = api().CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = (*groups, 1, 1)[:3]
+        config.blockDimX, config.blockDimY, config.blockDimZ = group_size, 1, 1
+        self._stream = 0
+        given = config, self._function, ctypes.addressof(self._pointers), 0
+        self._launch = partial(api().cuLaunchKernelEx, *given)
+        if module.overlaps:
+            attributes = [_early(), _in_pairs()] if paired else [_early()]
+            config.attrs, config.numAttrs = attributes, len(attributes)
+
+    def start(self, addresses: Mapping[str, int], stream: int) -> None:
+        """Launch, with each buffer at its address. The module's context must be current."""
+        for value, buffer, offset in self._views:
+            value.value = addresses[buffer] + offset
+        if stream != self._stream:
+            self._config.hStream = self._stream = stream
+        if status := self._launch()[0]:
+            raise failure("cuLaunchKernelEx", status)
+
+
+def _early() -> Any:
+    attribute = api().CUlaunchAttribute()
+    attribute.id = api().CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    return attribute
+
+
+def _in_pairs() -> Any:
+    """A cluster lies on one side of the second-level cache, so what it reads is there only once.
+
+    Larger ones would leave compute units idle, as those do not come in groups of four.
+    """
+    attribute = api().CUlaunchAttribute()
+    attribute.id = api().CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    size = attribute.value.clusterDim
+    size.x, size.y, size.z = 2, 1, 1
+    return attribute

@@ -1,1 +1,0 @@
-"""Finding devices, and what each keeps: its queue, its programs and its scratch."""

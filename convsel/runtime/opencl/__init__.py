@@ -1,0 +1,1 @@
+"""Running plans through OpenCL: devices, programs, memory and launches."""

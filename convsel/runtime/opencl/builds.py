@@ -1,0 +1,79 @@
+"""Building many programs at once. Compilers hold a lock, so that takes processes, not threads."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, suppress
+
+import pyopencl as cl
+
+from convsel.plan.plan import Plan
+from convsel.runtime.device import Device
+from convsel.runtime.opencl.child import Child
+from convsel.runtime.opencl.device import OpenCLDevice
+from convsel.runtime.opencl.drivers import is_simulator
+from convsel.runtime.opencl.programs import Entry, options_of
+from convsel.runtime.progress import build_progress
+from convsel.runtime.sources import source_of
+
+_MOST_CHILDREN = 7
+"""Each holds a compiler, and on a GPU a context."""
+_PROGRAMS_PER_PROCESS = 2
+"""A child takes about as long to start as one program does to build."""
+
+
+def build_ahead(device: Device, plans: Iterable[Plan]) -> None:
+    """Build what the executors of some plans will need. They are left to report any fault."""
+    device = device.compiler
+    if not isinstance(device, OpenCLDevice) or is_simulator(device.opencl):
+        return
+    device.queue  # noqa: B018 - programs need its context
+    programs = {id(each.program): each.program for p in plans for each in p.prepare + p.run}
+    sources = dict.fromkeys(source_of(each.path, each.defines) for each in programs.values())
+    entries = [entry for source in sources if not (entry := Entry(device.opencl, source)).exists()]
+    if not entries:
+        return
+    # The longest first, so that the processes end together.
+    waiting = deque(sorted(entries, key=lambda entry: -len(entry.source)))
+    with build_progress(len(entries)) as advance, ExitStack() as stack, suppress(cl.Error):
+        for _ in range(_children_for(entries)):
+            with suppress(OSError):
+                _start_child(stack, device.opencl, waiting, advance)
+        for entry in _taken(waiting):
+            device.program(entry.source)
+            advance()
+        for entry in entries:  # waits for those that a child has claimed
+            device.program(entry.source)
+
+
+def _children_for(entries: list[Entry]) -> int:
+    """They hand their work over through the cache."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    count = min((cores or 1) - 1, len(entries) // _PROGRAMS_PER_PROCESS - 1, _MOST_CHILDREN)
+    return count if count > 0 and entries[0].is_writable() else 0
+
+
+def _taken(waiting: deque[Entry]) -> Iterator[Entry]:
+    with suppress(IndexError):
+        while True:
+            yield waiting.popleft()
+
+
+def _start_child(
+    stack: ExitStack, device: cl.Device, waiting: deque[Entry], advance: Callable[[], None]
+) -> None:
+    def feed() -> None:
+        with suppress(OSError):  # what a child fails to build is built here
+            child.start()
+            for entry in _taken(waiting):
+                with entry.claimed():
+                    if not entry.exists():
+                        options = options_of(device, entry.source)
+                        entry.write(child.build(entry.source, options, entry.is_binary))
+                advance()
+
+    child, thread = stack.enter_context(Child(device)), threading.Thread(target=feed, daemon=True)
+    thread.start()
+    stack.callback(thread.join)
+    stack.callback(child.kill)

@@ -1,0 +1,93 @@
+"""Which of x86's dot-product instructions a device runs, and how its compiler spells them.
+
+A spelling that the compiler does not know aborts the process, and so does an instruction that the
+CPU lacks. So each is tried once in a child, and the answer is stored.
+"""
+
+import hashlib
+import platform
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+from pydantic import BaseModel, ValidationError
+
+from convsel.problem.data_types import DataType
+from convsel.problem.device_facts import DeviceFacts, Dot
+from convsel.runtime.folders import cache_folder, write_whole
+from convsel.runtime.opencl.child import Child
+from convsel.runtime.opencl.drivers import has_prefetch_builtin
+from convsel.runtime.opencl.programs import options_of
+from convsel.runtime.sources import program_digest, source_of
+from convsel.selection.profiles import POCL
+
+_PROBE = "dots/probe.cl"
+_INTRINSICS, _ASSEMBLY = ("INTRINSIC", "INTRINSIC_OF_WORDS"), ("ASSEMBLY", "VEX_ASSEMBLY")
+_INTEGERS = {"BYTES": (np.uint8, np.int8), "PAIRS": (np.int16, np.int16)}
+
+
+class _Answer(BaseModel):
+    version: int = 1
+    dots: tuple[Dot, ...]
+
+
+def stored_dots(device: cl.Device, facts: DeviceFacts) -> tuple[Dot, ...] | None:
+    """Those that are known to work, or None if that is still to be found out."""
+    x86 = platform.machine().lower() in ("x86_64", "amd64")
+    if not (
+        x86 and facts.vector_width >= 8 and has_prefetch_builtin(device)
+    ):  # LLVM's CPU runtimes
+        return ()
+    with suppress(OSError, ValidationError):
+        return _Answer.model_validate_json(_path(facts).read_bytes()).dots
+    return None
+
+
+def find_dots(device: cl.Device, facts: DeviceFacts) -> tuple[Dot, ...]:
+    """The stored answer, or else a new one. There are none where no child can be started."""
+    if (stored := stored_dots(device, facts)) is not None:
+        return stored
+    try:
+        dots = _probe(device, facts)
+    except OSError:
+        return ()
+    with suppress(OSError):
+        write_whole(_path(facts), _Answer(dots=dots).model_dump_json().encode())
+    return dots
+
+
+def _path(facts: DeviceFacts) -> Path:
+    """Virtual machines give different CPUs one name, and may share a home folder."""
+    extensions = np.show_config(mode="dicts").get("SIMD Extensions")
+    key = facts.identity, facts.driver, facts.vector_width, extensions, program_digest(_PROBE)
+    return cache_folder() / "dots" / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.json"
+
+
+def _probe(device: cl.Device, facts: DeviceFacts) -> tuple[Dot, ...]:
+    found, child = list[Dot](), None
+    with ExitStack() as stack:
+        for kind in (*_INTEGERS, "BFLOATS"):
+            for spelling in _ASSEMBLY if facts.platform == POCL else _INTRINSICS:
+                if child is None:
+                    child = stack.enter_context(Child(device))
+                    child.start()
+                try:
+                    if _is_right(child, device, Dot(kind, spelling), facts.vector_width):
+                        found.append(Dot(kind, spelling))
+                        break
+                except OSError:
+                    child = None
+    return tuple(found)
+
+
+def _is_right(child: Child, device: cl.Device, dot: Dot, lanes: int) -> bool:
+    """Whole numbers up to a byte's ends, whose pairs would saturate 16 bits."""
+    left, right = (DataType.BF16.dtype,) * 2 if dot.kind == "BFLOATS" else _INTEGERS[dot.kind]
+    counts = np.arange(4 * lanes // np.dtype(left).itemsize)
+    x, w = (255 - counts).astype(left), np.where(counts % 8 < 4, counts - 128, 127).astype(right)
+    sums = np.arange(lanes, dtype=np.float32 if dot.kind == "BFLOATS" else np.int32)
+    expected = sums + (x.astype(float) * w.astype(float)).reshape(lanes, -1).sum(axis=1)
+    source = source_of(_PROBE, {"CPU": 1, "VEC": lanes, **dot.defines})
+    data = child.run(source, options_of(device, source), sums.tobytes() + x.tobytes() + w.tobytes())
+    return np.array_equal(np.frombuffer(data, sums.dtype, lanes), expected)
