@@ -9,6 +9,7 @@
 #define UINT8 2
 #define INT8 3
 #define INT32 4  // only ever loaded
+#define BFLOAT16 5
 
 #if CPU
 #define KERNEL kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(floatV)))
@@ -23,6 +24,7 @@
 #endif
 
 INLINE float load_one(global const void* from, const int type, const int index) {
+  if (type == BFLOAT16) return as_float((uint)((global const ushort*)from)[index] << 16);
   return type == FLOAT32   ? ((global const float*)from)[index]
          : type == FLOAT16 ? vload_half(index, (global const half*)from)
          : type == UINT8   ? ((global const uchar*)from)[index]
@@ -33,10 +35,17 @@ INLINE float load_one(global const void* from, const int type, const int index) 
 INLINE floatV load_run(global const void* from, const int type, const int index) {
   if (type == FLOAT32) return LOAD_AS(float, from, index);
   if (type == FLOAT16) return LOAD_HALVES(0, (global const half*)from + index);
+  if (type == BFLOAT16)
+    return REINTERPRET(float, CONVERT(uint, LOAD_AS(ushort, from, index)) << 16);
   if (type == UINT8) return CONVERT(float, CONVERT(int, LOAD_AS(uchar, from, index)));
   if (type == INT8) return CONVERT(float, CONVERT(int, LOAD_AS(char, from, index)));
   return CONVERT(float, LOAD_AS(int, from, index));
 }
+
+// To the nearest, and a tie to even. A NaN's low bits must not carry into its sign.
+#define ROUND_TO_BFLOAT16(bits)                                                                   \
+  (((bits & INT_MAX) > as_uint(INFINITY) ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> \
+   16)
 
 // Values that go to an 8-bit type are whole and within its range.
 INLINE void store_one(global void* to, const int type, const int index, const float value) {
@@ -44,6 +53,8 @@ INLINE void store_one(global void* to, const int type, const int index, const fl
     ((global float*)to)[index] = value;
   else if (type == FLOAT16)
     vstore_half_rte(value, index, (global half*)to);
+  else if (type == BFLOAT16)
+    ((global ushort*)to)[index] = ROUND_TO_BFLOAT16(as_uint(value));
   else
     ((global uchar*)to)[index] = (int)value;
 }
@@ -53,6 +64,8 @@ INLINE void store_run(global void* to, const int type, const int index, const fl
     STORE_AS(float, value, to, index);
   else if (type == FLOAT16)
     STORE_HALVES(value, 0, (global half*)to + index);
+  else if (type == BFLOAT16)
+    STORE_AS(ushort, CONVERT(ushort, ROUND_TO_BFLOAT16(REINTERPRET(uint, value))), to, index);
   else
     STORE_AS(uchar, CONVERT(uchar, CONVERT(int, value)), to, index);
 }

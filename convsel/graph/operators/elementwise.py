@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from convsel.graph.formula import Formula, operands, source
 from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
-from convsel.graph.operators.launching import ELEMENT_TYPES, ends, lanes, launch, struct
+from convsel.graph.operators.launching import element_type, ends, lanes, launch, struct
 from convsel.graph.target import Target
 from convsel.graph.values import Order, Shape, Value
 from convsel.plan.plan import Launch, Plan, View
@@ -132,7 +132,7 @@ def _launch(formula: Formula, shape: Shape, tensors: list[_Access], target: Targ
     ]
     vector = lanes(columns, target, places)
     access = [{0: "FIXED", 1: "CONTIGUOUS"}.get(stride, "STRIDED") for stride in last]
-    types = [ELEMENT_TYPES[each.value.dtype] for each in tensors]
+    types = [element_type(each.value.dtype) for each in tensors]
     if isinstance(formula, Value) and types == ["INT32"] * 2:
         types = ["FLOAT32"] * 2  # a copy keeps the bits
     defines: dict[str, int | str] = {

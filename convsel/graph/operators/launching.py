@@ -1,6 +1,7 @@
 """Launches of the kernels in cl_kernels/network/."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,11 @@ ELEMENT_TYPES = {
 _GROUP_SIZE = 128
 _ITEMS_FOR_A_CORE = 256
 """Fewer are done sooner than another thread wakes."""
+
+
+def element_type(dtype: np.dtype[Any]) -> str:
+    """The kernels' name for a type. bfloat16 is known by name, as its package is slow to import."""
+    return "BFLOAT16" if dtype.name == "bfloat16" else ELEMENT_TYPES[dtype]
 
 
 def lanes(columns: int, target: Target, places: Iterable[int] = ()) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
-from convsel.graph.operators.launching import ELEMENT_TYPES, ends, lanes, launch, struct
+from convsel.graph.operators.launching import element_type, ends, lanes, launch, struct
 from convsel.graph.target import Target
 from convsel.graph.values import Order, Value
 from convsel.plan.plan import Buffer, Launch, Plan, Role, View
@@ -69,8 +69,8 @@ class Reduce(Operator):
                 "ACROSS": int(across),
                 "FOLD": self.fold,
                 "TERM": self.term if first else "PLAIN",
-                "SRC_TYPE": ELEMENT_TYPES[self.src.dtype] if first else "FLOAT32",
-                "DST_TYPE": "FLOAT32" if count > 1 else ELEMENT_TYPES[self.output.dtype],
+                "SRC_TYPE": element_type(self.src.dtype) if first else "FLOAT32",
+                "DST_TYPE": "FLOAT32" if count > 1 else element_type(self.output.dtype),
             }
             sizes = [items, span, length, pieces, width, inner]
             arguments = {

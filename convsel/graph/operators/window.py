@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
-from convsel.graph.operators.launching import ELEMENT_TYPES, ends, lanes, launch, struct
+from convsel.graph.operators.launching import element_type, ends, lanes, launch, struct
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Order, Value
 from convsel.plan.plan import Buffer, Plan, Role, View
@@ -59,7 +59,7 @@ class Window(Operator):
         ).astype(np.float32)
         defines: dict[str, int | str] = {
             "VEC": vector,
-            "TYPE": ELEMENT_TYPES[self.src.dtype],
+            "TYPE": element_type(self.src.dtype),
             "MODE": self.mode,
             "TAPS_Y": tables[0].places.shape[1],
             "TAPS_X": tables[1].places.shape[1],

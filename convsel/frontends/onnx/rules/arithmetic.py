@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from convsel.frontends.onnx.rules.builder import FLOAT, Builder, OnHost, Rule, floats
+from convsel.graph.activations import clip, gelu, hard_sigmoid, swish
 from convsel.graph.formula import Formula
 from convsel.graph.values import Value
 
@@ -19,22 +20,6 @@ _CAST_TYPES: dict[int, np.dtype[Any]] = {
     9: _BOOL,
     10: np.dtype("f2"),
 }
-
-
-def _hard_sigmoid(x: Formula, slope: float = 1 / 6, middle: float = 0.5) -> Formula:
-    return "smaller", ("larger", ("add", ("multiply", x, slope), middle), 0.0), 1.0
-
-
-def _gelu(x: Value, approximate: str = "none") -> Formula:
-    gate: Formula = "erf", ("multiply", x, 0.5**0.5)
-    if approximate == "tanh":
-        slope = "add", ("multiply", ("multiply", x, x), 0.044715), 1.0
-        gate = "tanh", ("multiply", ("multiply", x, slope), (2 / math.pi) ** 0.5)
-    return "multiply", ("multiply", x, ("add", gate, 1.0)), 0.5
-
-
-def _swish(x: Value, slope: float) -> Formula:
-    return "multiply", x, ("sigmoid", ("multiply", x, slope))
 
 
 _Getter = Callable[[str, Any], Any]
@@ -60,15 +45,15 @@ _OF_ONE: dict[str, Callable[[Value, _Getter], Formula]] = {
         ("elu", ("divide", x, get("alpha", 1.0)), 1.0),
         get("alpha", 1.0),
     ),
-    "HardSigmoid": lambda x, get: _hard_sigmoid(x, get("alpha", 0.2), get("beta", 0.5)),
-    "HardSwish": lambda x, get: ("multiply", x, _hard_sigmoid(x)),
+    "HardSigmoid": lambda x, get: hard_sigmoid(x, get("alpha", 0.2), get("beta", 0.5)),
+    "HardSwish": lambda x, get: ("multiply", x, hard_sigmoid(x)),
     "Softsign": lambda x, get: ("divide", x, ("add", ("fabs", x), 1.0)),
     "Mish": lambda x, get: ("multiply", x, ("tanh", ("softplus", x))),
     "ThresholdedRelu": lambda x, get: ("where", ("less", get("alpha", 1.0), x), x, 0.0),
-    "Swish": lambda x, get: _swish(x, get("alpha", 1.0)),
-    "Gelu": lambda x, get: _gelu(x, get("approximate", "none")),
-    "com.microsoft.Gelu": lambda x, get: _gelu(x),
-    "com.microsoft.QuickGelu": lambda x, get: _swish(x, get("alpha", 1.702)),
+    "Swish": lambda x, get: swish(x, get("alpha", 1.0)),
+    "Gelu": lambda x, get: gelu(x, get("approximate", "none")),
+    "com.microsoft.Gelu": lambda x, get: gelu(x),
+    "com.microsoft.QuickGelu": lambda x, get: swish(x, get("alpha", 1.702)),
 }
 _OF_MANY = {
     "Add": "add",
@@ -98,7 +83,7 @@ _TESTS: dict[str, Callable[..., Formula]] = {
 def activation(b: Builder, x: Value, name: str, parameters: list[float]) -> Value:
     """As ONNX Runtime's fused operators state one."""
     if name == "Clip":
-        return b.map(("smaller", ("larger", x, parameters[0]), parameters[1]), x.dtype)
+        return b.map(clip(x, parameters[0], parameters[1]), x.dtype)
     named = dict(zip(("alpha", "beta"), parameters, strict=False))
     formula = (_FUNCTIONS[name], x) if name in _FUNCTIONS else _OF_ONE[name](x, named.get)
     return b.map(formula, x.dtype)
@@ -137,7 +122,7 @@ def _where(b: Builder, truth: Value, x: Value, y: Value) -> Value:
 def _clip(b: Builder, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     _exact(x)
     bounds = low or b.get("min", -math.inf), high or b.get("max", math.inf)
-    return b.map(("smaller", ("larger", x, bounds[0]), bounds[1]), x.dtype)
+    return b.map(clip(x, *bounds), x.dtype)
 
 
 def _pow(b: Builder, x: Value, y: Value) -> Value:
@@ -163,15 +148,8 @@ def _cast(b: Builder, x: Value, like: Value | None = None) -> Value:
 def _batch_norm(b: Builder, x: Value, *statistics: Value) -> Value:
     if b.get("training_mode") or any(b.node.outputs[1:]) or not b.get("spatial", 1):
         raise OnHost("it is in training mode")
-    scale, bias, mean, variance = (b.by_axis(each, x, min(1, x.rank - 1)) for each in statistics)
-    epsilon = b.get("epsilon", 1e-5)
-    if any(each.data is None for each in statistics):
-        gain = b.map(("multiply", scale, ("rsqrt", ("add", variance, epsilon))), FLOAT)
-    else:
-        gain = Value.constant(
-            np.asarray(scale.data) / np.sqrt(np.asarray(variance.data, float) + epsilon)
-        )
-    return b.map(("add", ("multiply", ("subtract", x, mean), gain), bias), floats(x))
+    floats(x)
+    return b.batch_norm(x, statistics, b.get("epsilon", 1e-5))
 
 
 RULES: dict[str, Rule] = {

@@ -1,6 +1,5 @@
 """`Builder`: what a rule writes its steps with."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -8,11 +7,10 @@ import numpy as np
 
 from convsel.errors import ArgumentError
 from convsel.frontends.onnx.model import Node, NotYetKnown
-from convsel.graph.formula import Formula, operands, substituted
+from convsel.graph.builder import GraphBuilder
 from convsel.graph.operators.base import Operator
-from convsel.graph.operators.elementwise import Elementwise, Region
+from convsel.graph.operators.elementwise import Region
 from convsel.graph.operators.launching import ELEMENT_TYPES
-from convsel.graph.operators.views import Reshape, Transpose
 from convsel.graph.values import Array, Quantized, Value
 
 FLOAT = np.dtype(np.float32)
@@ -35,14 +33,14 @@ class Padded(NamedTuple):
     mode: str
 
 
-class Builder:
+class Builder(GraphBuilder):
     """`inputs` are those of the stage, with their contents where they exist by now."""
 
     node: Node
 
     def __init__(self, inputs: Mapping[Value, Array | None]) -> None:
+        super().__init__()
         self._inputs = inputs
-        self.steps: list[Operator] = []
         self.assumed: dict[Value, Array] = {}
         # A later rule may read these in place of the value, whose own step is then dropped.
         self.quantized: dict[Value, Quantized] = {}
@@ -76,49 +74,7 @@ class Builder:
             if not value.size:
                 raise OnHost("one of its tensors is empty")
         step.nodes = (self.node.number,)
-        self.steps.append(step)
-        return step.output
-
-    def map(self, formula: Formula, dtype: np.dtype[Any], shape: Sequence[int] = ()) -> Value:
-        """A formula of values that broadcast as in NumPy, to `shape` at the least."""
-        values = operands(formula)
-        whole = np.broadcast_shapes(tuple(shape), *(each.shape for each in values))
-        computed = any(each.data is None for each in values)
-        for value in values:
-            own: Formula = self.reshape(value, (1,) * (len(whole) - value.rank) + value.shape)
-            if value.data is not None and value.size == 1 and computed:
-                own = float(np.asarray(value.data).item())
-            elif isinstance(own, Value) and own.data is not None and own.dtype not in ELEMENT_TYPES:
-                own = Value.constant(np.asarray(own.data).astype(FLOAT))
-            formula = substituted(formula, value, own)
-        if isinstance(formula, tuple) and formula[0] in ("add", "multiply"):
-            formula = formula[0], *sorted(formula[1:], key=lambda each: isinstance(each, float))
-        return self.add(Elementwise(formula=formula, output=Value(whole, dtype)))
-
-    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
-        """The same elements in another shape."""
-        if math.prod(shape) != x.size or min(shape, default=0) < 0:
-            raise ArgumentError(f"the shape {x.shape} cannot become {tuple(shape)}")
-        if tuple(shape) == x.shape:
-            return x
-        if x.data is not None:
-            return Value.constant(np.asarray(x.data).reshape(shape))
-        return self.add(Reshape(src=x, output=Value(tuple(shape), x.dtype)))
-
-    def transpose(self, x: Value, axes: Sequence[int]) -> Value:
-        """As NumPy's."""
-        if sorted(axes) != list(range(x.rank)):
-            raise ArgumentError(f"{list(axes)} is no order of {x.rank} axes")
-        if x.data is not None:
-            return Value.constant(np.asarray(x.data).transpose(axes))
-        output = Value(tuple(x.shape[axis] for axis in axes), x.dtype)
-        return self.add(Transpose(src=x, axes=tuple(axes), output=output))
-
-    def by_axis(self, values: Value, like: Value, axis: int = 1) -> Value:
-        """One value for each place along an axis, in a shape that broadcasts so."""
-        if values.size not in (1, like.shape[axis]):
-            raise ArgumentError(f"there are {values.size} values for {like.shape[axis]} channels")
-        return self.reshape(values, (values.size, *[1] * (like.rank - 1 - axis)))
+        return super().add(step)
 
 
 def axis_of(axis: int, rank: int) -> int:

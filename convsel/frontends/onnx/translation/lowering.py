@@ -75,7 +75,7 @@ def lower(
             stage.graph.outputs[name] = value
         elif inputs[value] != name:
             stage.renamed[name] = inputs[value]
-    stage.graph.inputs, stage.graph.operators = {n: v for v, n in inputs.items()}, builder.steps
+    stage.graph.inputs, stage.graph.operators = {n: v for v, n in inputs.items()}, builder.operators
     stage.assumed = {inputs[value]: np.array(data) for value, data in builder.assumed.items()}
     stage.needed = frozenset(wanted)
     fuse(stage.graph)

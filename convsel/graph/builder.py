@@ -1,0 +1,83 @@
+"""`GraphBuilder`: what the front ends write a graph's operators with."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from convsel.errors import ArgumentError
+from convsel.graph.formula import Formula, operands, substituted
+from convsel.graph.operators.base import Operator
+from convsel.graph.operators.elementwise import Elementwise
+from convsel.graph.operators.launching import ELEMENT_TYPES
+from convsel.graph.operators.views import Reshape, Transpose
+from convsel.graph.values import Value
+
+FLOAT = np.dtype(np.float32)
+
+
+class GraphBuilder:
+    """Collects operators in the order that they run in. Views of constants are folded at once."""
+
+    def __init__(self) -> None:
+        self.operators: list[Operator] = []
+
+    def add(self, operator: Operator) -> Value:
+        """Append an operator, and return its output."""
+        self.operators.append(operator)
+        return operator.output
+
+    def map(self, formula: Formula, dtype: np.dtype[Any], shape: Sequence[int] = ()) -> Value:
+        """Compute a formula of values that broadcast as in NumPy, to `shape` at the least."""
+        values = operands(formula)
+        whole = np.broadcast_shapes(tuple(shape), *(each.shape for each in values))
+        computed = any(each.data is None for each in values)
+        for value in values:
+            own: Formula = self.reshape(value, (1,) * (len(whole) - value.rank) + value.shape)
+            if value.data is not None and value.size == 1 and computed:
+                own = float(np.asarray(value.data).item())
+            elif isinstance(own, Value) and own.data is not None and own.dtype not in ELEMENT_TYPES:
+                own = Value.constant(np.asarray(own.data).astype(FLOAT))
+            formula = substituted(formula, value, own)
+        if isinstance(formula, tuple) and formula[0] in ("add", "multiply"):
+            formula = formula[0], *sorted(formula[1:], key=lambda each: isinstance(each, float))
+        return self.add(Elementwise(formula=formula, output=Value(whole, dtype)))
+
+    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        """Return the same elements in another shape."""
+        if math.prod(shape) != x.size or min(shape, default=0) < 0:
+            raise ArgumentError(f"the shape {x.shape} cannot become {tuple(shape)}")
+        if tuple(shape) == x.shape:
+            return x
+        if x.data is not None:
+            return Value.constant(np.asarray(x.data).reshape(shape))
+        return self.add(Reshape(src=x, output=Value(tuple(shape), x.dtype)))
+
+    def transpose(self, x: Value, axes: Sequence[int]) -> Value:
+        """Permute the axes, as `numpy.transpose` does."""
+        if sorted(axes) != list(range(x.rank)):
+            raise ArgumentError(f"{list(axes)} is no order of {x.rank} axes")
+        if list(axes) == sorted(axes):
+            return x
+        if x.data is not None:
+            return Value.constant(np.asarray(x.data).transpose(axes))
+        output = Value(tuple(x.shape[axis] for axis in axes), x.dtype)
+        return self.add(Transpose(src=x, axes=tuple(axes), output=output))
+
+    def by_axis(self, values: Value, like: Value, axis: int = 1) -> Value:
+        """Reshape a vector so that it broadcasts along one axis of `like`."""
+        if values.size not in (1, like.shape[axis]):
+            raise ArgumentError(f"there are {values.size} values for {like.shape[axis]} channels")
+        return self.reshape(values, (values.size, *[1] * (like.rank - 1 - axis)))
+
+    def batch_norm(self, x: Value, parameters: Sequence[Value], epsilon: float) -> Value:
+        """Normalize each channel by stored statistics: its scale, bias, mean and variance."""
+        scale, bias, mean, variance = (self.by_axis(v, x, min(1, x.rank - 1)) for v in parameters)
+        if any(each.data is None for each in parameters):
+            gain = self.map(("multiply", scale, ("rsqrt", ("add", variance, epsilon))), FLOAT)
+        else:
+            with np.errstate(all="ignore"):
+                deviation = np.sqrt(np.asarray(variance.data, float) + epsilon)
+                gain = Value.constant(np.asarray(scale.data, float) / deviation)
+        return self.map(("add", ("multiply", ("subtract", x, mean), gain), bias), x.dtype)
