@@ -39,3 +39,10 @@ def agree(changed, original, x, tolerance=1e-4):
         y, expected = changed(x), original(x)
     torch.testing.assert_close(y, expected, atol=tolerance, rtol=tolerance)
     return y
+
+
+class Doubled(nn.Conv1d):
+    """A subclass that saved models refer to by this name."""
+
+    def forward(self, x):
+        return 2 * super().forward(x)

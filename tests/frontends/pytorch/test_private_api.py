@@ -1,0 +1,80 @@
+"""What convsel assumes of each private PyTorch API. Those of CUDA are tested in tests/on_cuda."""
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def api(torch):
+    from convsel.frontends.torch import private_api
+
+    return private_api
+
+
+def test_the_guards_skip_autograd_and_autocast(torch, api):
+    x = torch.ones(2, 2, requires_grad=True)
+    with api.below_autograd():
+        assert not (x @ x).requires_grad
+    with torch.autocast("cpu"):
+        with api.without_autocast():
+            assert (x @ x).dtype == torch.float32
+        assert (x @ x).dtype == torch.bfloat16 and (x @ x).requires_grad
+
+
+def test_a_single_level_function_is_applied_under_torch_func(torch, api):
+    class Doubled(api.SingleLevelFunction):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, gradient: 2 * gradient)
+
+    assert torch.func.grad(lambda x: api.apply_single_level(Doubled, x))(torch.ones(())) == 2
+    with pytest.raises(RuntimeError, match="SingleLevelFunction"):
+        torch.func.grad(Doubled.apply)(torch.ones(()))
+
+
+def test_forward_mode_is_seen_and_switched(torch, api):
+    assert not api.is_in_dual_level()
+    with torch.autograd.forward_ad.dual_level():
+        assert api.is_in_dual_level() and api.is_forward_grad_enabled()
+        with api.set_forward_grad_enabled(False):
+            assert not api.is_forward_grad_enabled()
+
+
+def test_an_edit_raises_the_version(torch, api):
+    x = torch.ones(1)
+    assert [api.version_of(x), api.version_of(x.add_(1))] == [0, 1]
+    with torch.inference_mode():
+        assert api.version_of(torch.ones(1)) is None
+
+
+def test_the_memory_format_is_that_of_the_result(torch, api):
+    x = torch.ones(2, 4, 3, 3, 3).contiguous(memory_format=torch.channels_last_3d)
+    geometry = [1] * 3, [0] * 3, [1] * 3, False, [0] * 3, 1
+    for dtype in (torch.float32, torch.float64):
+        operands = x.to(dtype), torch.ones(4, 4, 2, 2, 2, dtype=dtype)
+        memory_format = api.convolution_memory_format(*operands, *geometry)
+        y = torch.convolution(*operands, None, *geometry)
+        assert y.is_contiguous(memory_format=memory_format)
+
+
+def test_every_kind_of_hook_is_found(torch, api):
+    module = torch.nn.ReLU()
+    for kind in ("forward_pre", "forward", "full_backward_pre", "full_backward"):
+        getattr(module, f"register_{kind}_hook")(print)
+    assert [[*table.values()] for table in api.hook_tables(module)] == [[print]] * 4
+
+
+def test_inductors_freezing_flag_is_read(api):
+    from torch._inductor import config
+
+    assert not api.is_inductor_freezing()
+    with config.patch(freezing=True):
+        assert api.is_inductor_freezing()
+
+
+def test_openmp_is_the_one_that_pytorch_uses(torch, api):
+    usual = torch.get_num_threads()
+    api.openmp().omp_set_num_threads(usual + 1)
+    found = torch.get_num_threads()
+    api.openmp().omp_set_num_threads(usual)
+    assert found == usual + 1
