@@ -180,7 +180,7 @@ def nan_costs() -> str:
         (ConvolutionMethod.WINOGRAD, layer),
         (ConvolutionMethod.WINOGRAD, replace(layer, data_layout=DataLayout.NHWC)),
         (ConvolutionMethod.FFT, layer),
-        (ConvolutionMethod.FFT, replace(blur, kernel_h=63, kernel_w=63)),
+        (ConvolutionMethod.FFT, blur.replace(kernel_h=63, kernel_w=63)),
     ):
         costs = (f"{n:.2f} at {share:.2%}" for share, n in nan_cost(problem, method).items())
         lines.append(f"time with NaN over without, {method} on {problem}: {', '.join(costs)}")
@@ -239,9 +239,9 @@ def main() -> None:
     if gpu:
         print(f"map is {streaming_gain():.2f} times as fast as a loop of run")
         return
-    batch, image = replace(LAYER, batch=48), replace(LAYER, height=380, width=400)
+    batch, image = replace(LAYER, batch=48), LAYER.replace(height=380, width=400)
     print(f"ten times the batch: {growth(batch, replace(batch, batch=480)):.1f} times as long")
-    larger = replace(image, height=1216, width=1250)
+    larger = image.replace(height=1216, width=1250)
     print(f"ten times the area: {growth(image, larger):.1f} times as long")
 
 

@@ -13,12 +13,11 @@ from convsel.cli.networks import ModelRun, is_model, run_model
 from convsel.cli.options import FastMath, Json, Layout, Limits, Problems, Window
 from convsel.errors import ArgumentError
 from convsel.frontends.acl.convolution_layer import configure
-from convsel.problem.axis import Axis
 from convsel.problem.describe import argument_errors, describe, rank_of
-from convsel.problem.infos import ActivationLayerInfo, PadStrideInfo, Size2D
+from convsel.problem.geometry import configure_arguments
+from convsel.problem.infos import ActivationLayerInfo
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import with_scales
-from convsel.problem.volume_infos import Conv3dInfo, Padding3D, Size3D
 from convsel.reference.hard_data import KINDS, hard_data
 from convsel.runtime.folders import write_whole
 from convsel.runtime.trace import Trace
@@ -87,33 +86,13 @@ def run(
 
 
 def _settings(window: Window, rank: int, act: str | None, fast_math: bool) -> dict[str, Any]:
-    """The flags as arguments of `configure`, whose configs have the width first."""
-    axes = [*window.axes([1] * rank, [1] * rank)[::-1], Axis(1, 1)][: max(rank, 2)]
-    strides: list[Any] = [axis.stride for axis in axes]
-    dilations = [axis.dilation for axis in axes]
-    pads: list[Any] = [pad for axis in axes for pad in (axis.pad_before, axis.pad_after)]
+    """The options as arguments of `configure`."""
     function: Any = act.split(",") if act else ()
     with argument_errors():
-        info: dict[str, Any] = {
-            "act_info": ActivationLayerInfo(*function),
-            "enable_fast_math": fast_math,
-        }
-        if rank == 3:
-            volume = Conv3dInfo(
-                Size3D(*strides), Padding3D(*pads), dilation=Size3D(*dilations), **info
-            )
-            info = {"conv_info": volume}
-        else:
-            info |= {
-                "conv_info": PadStrideInfo.explicit(*strides, *pads),
-                "dilation": Size2D(*dilations),
-            }
-    return info | {
-        "num_groups": window.groups,
-        "transposed": window.transposed,
-        "output_padding": window.per_axis("output_pad", rank),
-        "padding_mode": window.border,
-    }
+        act_info = ActivationLayerInfo(*function)
+    axes = window.axes([1] * rank, [1] * rank)
+    form = {"transposed": window.transposed, "padding_mode": window.border}
+    return configure_arguments(axes, window.groups, act_info, fast_math) | form
 
 
 def inspect(

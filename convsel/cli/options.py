@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from convsel.errors import ArgumentError
-from convsel.problem.axis import Axis, axis_fields, output_pad_fields
+from convsel.problem.axis import Axis
 from convsel.problem.describe import argument_errors
 from convsel.problem.enums import DataLayout, Gradient
 from convsel.problem.problem import ConvProblem
@@ -101,7 +101,8 @@ class Window:
         pads = numbers("--pad", self.pad, 1, rank, 2 * rank)
         ends = [pads[i * len(pads) // (2 * rank)] for i in range(2 * rank)]
         steps = self.per_axis("stride", rank), self.per_axis("dilation", rank)
-        return tuple(map(Axis, sizes, kernel, *steps, ends[::2], ends[1::2]))
+        extra = self.per_axis("output_pad", rank)
+        return tuple(map(Axis, sizes, kernel, *steps, ends[::2], ends[1::2], extra))
 
     def per_axis(self, name: str, rank: int) -> list[int]:
         """The numbers of an option that may give one for all axes."""
@@ -179,8 +180,7 @@ class Problems(Window):
             "batch": self.batch or batch,
             "in_channels": channels,
             "out_channels": count,
-            **axis_fields(self.axes(sizes, kernel)),
-            **output_pad_fields(self.per_axis("output_pad", len(sizes))),
+            "axes": self.axes(sizes, kernel),
             **{name: getattr(self, name) for name in ("groups", "transposed", "border")},
         }
         with argument_errors():

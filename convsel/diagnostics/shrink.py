@@ -25,7 +25,7 @@ from convsel.selection.shapes import shapes_of
 from convsel.tuning.generated import typed
 
 _SIZES = {"batch": 1} | {names[0]: 1 for names in AXIS_FIELDS}
-_SIZES |= {pad: 0 for names in AXIS_FIELDS for pad in names[4:]}
+_SIZES |= {pad: 0 for names in AXIS_FIELDS for pad in names[4:6]}
 _SIZES |= dict.fromkeys(OUTPUT_PAD_FIELDS, 0)
 SIZE_FIELDS = tuple(_SIZES)
 """What kernels take as arguments. Problems that differ only in these mostly share their builds."""
@@ -91,7 +91,7 @@ def _plainer(p: ConvProblem) -> Iterator[dict[str, Any]]:
     floats = typed(p, DataType.F32).field_values()
     flags = {"act_info": NO_ACTIVATION, "enable_fast_math": False, "dynamic_weights": False}
     planar = {"data_layout": DataLayout.NCHW.of_rank(len(p.axes))}
-    flat = {name: FAMILY_DEFAULTS[name] for name in (*AXIS_FIELDS[0], OUTPUT_PAD_FIELDS[0])}
+    flat = {name: FAMILY_DEFAULTS[name] for name in AXIS_FIELDS[0]}
     flat["data_layout"] = p.data_layout.of_rank(2)
     forms = (
         {name: FAMILY_DEFAULTS[name]} for name in ("residual", "border", "gradient", "transposed")

@@ -9,7 +9,7 @@ import numpy as np
 
 from convsel.plan.sizes import round_up
 from convsel.plan.steps import Array
-from convsel.problem.axis import Axis, axis_fields
+from convsel.problem.axis import Axis
 from convsel.problem.problem import ConvProblem
 from convsel.problem.stand_ins import Phases
 
@@ -74,7 +74,7 @@ def phase_classes(p: ConvProblem, lanes: int) -> list[PhaseClass]:
             "out_channels": p.out_channels,
             "groups": p.groups,
             "data_type": p.data_type.real,
-            **axis_fields(tuple(axes)),
+            "axes": axes,
         }
         classes.append(PhaseClass(phases, ConvProblem(**fields)))
     return classes

@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
 
 from convsel.methods import fft
 from convsel.methods.common import costs
@@ -16,7 +15,6 @@ from convsel.plan.compose import Part, join
 from convsel.plan.plan import Argument, Buffer, Defines, Plan, Program, Role, View
 from convsel.plan.steps import Product, Step
 from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
-from convsel.problem.axis import axis_fields
 from convsel.problem.data_types import TYPES
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import MethodName
@@ -28,8 +26,7 @@ _MOST_DENSE_BYTES = 2**26
 
 @lru_cache(8)
 def _dense(p: ConvProblem) -> ConvProblem:
-    fields: dict[str, Any] = axis_fields(tuple(axis._replace(stride=1) for axis in p.axes))
-    return replace(p, **fields)
+    return replace(p, axes=tuple(axis._replace(stride=1) for axis in p.axes))
 
 
 @dataclass(frozen=True)

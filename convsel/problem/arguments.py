@@ -4,7 +4,6 @@ import math
 from typing import Any, NamedTuple
 
 from convsel.errors import ArgumentError
-from convsel.problem.axis import Axis, axis_fields, output_pad_fields
 from convsel.problem.data_types import DataType
 from convsel.problem.describe import common_layout, describe, rank_of, split_shape
 from convsel.problem.enums import Border, DataLayout, DimensionRoundingType
@@ -88,9 +87,10 @@ def describe_problem(
     axes, rounding = axes_of(
         sizes, kernel, conv_info if isinstance(conv_info, Conv3dInfo) else info
     )
-    output_pads = per_axis("output_padding", output_padding, rank, 0)
+    if any(output_pads := per_axis("output_padding", output_padding, rank, 0)):
+        axes = tuple(a._replace(output_pad=n) for a, n in zip(axes, output_pads, strict=True))
     if transposed:  # its output has no last stride to round
-        outputs = list(map(Axis.transposed_outputs, axes, output_pads))
+        outputs = [axis.transposed_outputs for axis in axes]
     else:
         if rounding is DimensionRoundingType.CEIL:
             axes = tuple(axis.rounded_up() for axis in axes)
@@ -104,7 +104,7 @@ def describe_problem(
         "batch": math.prod(leading),
         "in_channels": channels,
         "out_channels": out_channels,
-        **axis_fields(axes),
+        "axes": axes,
         "groups": info.num_groups,
         "data_layout": layout,
         "data_type": src_info.data_type,
@@ -117,7 +117,6 @@ def describe_problem(
         "enable_fast_math": info.enable_fast_math,
         "dynamic_weights": not weights_described.are_values_constant,
         "transposed": transposed,
-        **output_pad_fields(output_pads),
         "border": _border(padding_mode),
         "residual": residual is not None,
     }

@@ -7,11 +7,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from convsel.errors import ArgumentError
-from convsel.problem.axis import Axis
+from convsel.problem.axis import UNIT_AXIS, Axis
 from convsel.problem.describe import argument_errors, common_layout, describe, split_shape
 from convsel.problem.enums import DataLayout, DimensionRoundingType
-from convsel.problem.infos import NO_DILATION, NO_PADDING, Conv2dInfo, PadStrideInfo, Size2D
-from convsel.problem.volume_infos import Conv3dInfo, Size3D
+from convsel.problem.infos import (
+    NO_DILATION,
+    NO_PADDING,
+    ActivationLayerInfo,
+    Conv2dInfo,
+    PadStrideInfo,
+    Size2D,
+)
+from convsel.problem.volume_infos import Conv3dInfo, Padding3D, Size3D
 
 ConvInfo: TypeAlias = PadStrideInfo | Conv2dInfo | Conv3dInfo
 PerAxis: TypeAlias = int | Sequence[int]
@@ -68,8 +75,28 @@ def axes_of(
     return tuple(Axis(size, taps, *step) for size, taps, step in own), rounding
 
 
+def configure_arguments(
+    axes: Sequence[Axis], groups: int, act_info: ActivationLayerInfo, enable_fast_math: bool
+) -> dict[str, Any]:
+    """State axes as arguments of `configure`. This is the inverse of `axes_of`."""
+    x_first = [axes[0], UNIT_AXIS] if len(axes) == 1 else axes[::-1]
+    strides: list[Any] = [axis.stride for axis in x_first]
+    dilations = [axis.dilation for axis in x_first]
+    pads: list[Any] = [pad for axis in x_first for pad in (axis.pad_before, axis.pad_after)]
+    arguments = {"output_padding": [axis.output_pad for axis in axes]}
+    with argument_errors():
+        if len(axes) == 3:
+            geometry = Size3D(*strides), Padding3D(*pads), act_info, Size3D(*dilations)
+            volume = Conv3dInfo(*geometry, enable_fast_math=enable_fast_math)
+            return arguments | {"conv_info": volume, "num_groups": groups}
+        plane = PadStrideInfo.explicit(*strides, *pads), Size2D(*dilations)
+        return arguments | {"conv_info": Conv2dInfo(*plane, act_info, enable_fast_math, groups)}
+
+
 def per_axis(name: str, value: object, rank: int, least: int) -> tuple[int, ...]:
     """One number for each axis, outermost first, from one for all or from such a tuple."""
+    if type(value) is int and value >= least:
+        return (value,) * rank
     if isinstance(value, Size2D | Size3D):
         value = astuple(value)[::-1]
     parts: list[Any] = list(value) if isinstance(value, tuple | list) else [value]

@@ -1,24 +1,26 @@
 """`ConvProblem`: the one canonical form of a convolution."""
 
+import inspect
 import math
+from collections.abc import Iterator
 from dataclasses import fields, replace
 from functools import cached_property
-from operator import attrgetter
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from pydantic import NonNegativeInt, PositiveInt, TypeAdapter, model_validator
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 from pydantic.dataclasses import dataclass
+from pydantic_core import to_json
 
 from convsel.errors import ArgumentError
 from convsel.problem import problem_string
 from convsel.problem.arguments import describe_problem
-from convsel.problem.axis import AXIS_FIELDS, OUTPUT_PAD_FIELDS, Axis
+from convsel.problem.axis import AXIS_FIELDS, FLAT_DEFAULTS, UNIT_AXIS, Axis, flatten_axes
 from convsel.problem.checks import (
     FAMILY_DEFAULTS,
     MAX_ELEMENTS,
     check_axis,
     check_form,
-    implied_fields,
+    complete_arguments,
 )
 from convsel.problem.data_types import TYPES, DataType
 from convsel.problem.describe import argument_errors
@@ -32,34 +34,39 @@ from convsel.problem.infos import (
 )
 from convsel.problem.type_rules import check_tensor_quantization, check_types, largest_step
 
-_AXIS_READERS = [attrgetter(*names) for names in AXIS_FIELDS]
-_OUTPUT_PADS = attrgetter(*OUTPUT_PAD_FIELDS)
+FIELD_NAMES = tuple(
+    """batch in_channels height width out_channels kernel_h kernel_w stride_h stride_w pad_top
+    pad_bottom pad_left pad_right dilation_h dilation_w groups data_layout data_type weights_type
+    dst_type src_quantization weights_quantization dst_quantization act_info enable_fast_math
+    dynamic_weights depth kernel_d stride_d pad_front pad_back dilation_d transposed output_pad_d
+    output_pad_h output_pad_w gradient border residual""".split()  # noqa: SIM905
+)
+"""A problem's flat fields, in the order of its JSON."""
+
+
+def _axis_members(axis: int, first: int = 0) -> Iterator["cached_property[int]"]:
+    """Read-only attributes for the members of one axis (0 is the depth), in `Axis`'s order."""
+
+    def attribute(member: int) -> "cached_property[int]":
+        return cached_property(lambda p: (UNIT_AXIS, *p.axes)[axis - 3][member])
+
+    return map(attribute, range(first, len(Axis._fields)))
 
 
 @dataclass(frozen=True, kw_only=True, config=CLOSED)
 class ConvProblem(Config):
     """A valid convolution, with explicit pads and no rounding mode left.
 
-    The spatial fields spell out `axes`; a problem is 3-D if it has a `depth`. Channel counts are
-    totals over all groups. `weights_type` and `dst_type` default to `data_type`. A gradient has
-    the fields of its forward problem, and only the shapes of its three tensors differ.
+    The geometry is `axes`, outermost first. The flat spatial fields are derived from it, and are
+    also accepted as arguments. Channel counts are totals over all groups. `weights_type` and
+    `dst_type` default to `data_type`. A gradient has the fields of its forward problem, and only
+    the shapes of its three tensors differ.
     """
 
     batch: NonNegativeInt = 1
     in_channels: PositiveInt
-    height: PositiveInt
-    width: PositiveInt
     out_channels: PositiveInt
-    kernel_h: PositiveInt
-    kernel_w: PositiveInt
-    stride_h: PositiveInt = 1
-    stride_w: PositiveInt = 1
-    pad_top: NonNegativeInt = 0
-    pad_bottom: NonNegativeInt = 0
-    pad_left: NonNegativeInt = 0
-    pad_right: NonNegativeInt = 0
-    dilation_h: PositiveInt = 1
-    dilation_w: PositiveInt = 1
+    axes: tuple[Axis, ...]
     groups: PositiveInt = 1
     data_layout: DataLayout = DataLayout.NCHW
     data_type: DataType = DataType.F32
@@ -71,21 +78,21 @@ class ConvProblem(Config):
     act_info: ActivationLayerInfo = NO_ACTIVATION
     enable_fast_math: bool = False
     dynamic_weights: bool = False
-    depth: PositiveInt | None = None
-    kernel_d: PositiveInt = 1
-    stride_d: PositiveInt = 1
-    pad_front: NonNegativeInt = 0
-    pad_back: NonNegativeInt = 0
-    dilation_d: PositiveInt = 1
     transposed: bool = False
-    output_pad_d: NonNegativeInt = 0
-    output_pad_h: NonNegativeInt = 0
-    output_pad_w: NonNegativeInt = 0
     gradient: Gradient | None = None
     border: Border = Border.ZEROS
     residual: bool = False
 
-    _implied_fields = model_validator(mode="before")(staticmethod(implied_fields))
+    kernel_d, stride_d, dilation_d, pad_front, pad_back, output_pad_d = _axis_members(0, first=1)
+    height, kernel_h, stride_h, dilation_h, pad_top, pad_bottom, output_pad_h = _axis_members(1)
+    width, kernel_w, stride_w, dilation_w, pad_left, pad_right, output_pad_w = _axis_members(2)
+
+    _may_crop: ClassVar[bool] = False
+    _complete_arguments = model_validator(mode="before")(staticmethod(complete_arguments))
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **fields: Any) -> None: ...
 
     def __post_init__(self) -> None:
         for name in ("in_channels", "out_channels"):
@@ -93,9 +100,8 @@ class ConvProblem(Config):
                 raise ValueError(f"{self.groups} groups do not divide {name} {getattr(self, name)}")
         check_types(self.data_type, self.weights_type, self.dst_type)
         check_form(vars(self))
-        names = AXIS_FIELDS[-len(self.axes) :]
-        for axis, own, output_pad in zip(self.axes, names, self.output_pads, strict=True):
-            check_axis(axis, own, output_pad if self.transposed else None)
+        for axis, names in zip(self.axes, AXIS_FIELDS[-len(self.axes) :], strict=True):
+            check_axis(axis, names, self.transposed, self._may_crop)
         shapes = {"src": self.src_shape, "weights": self.weights_shape, "dst": self.dst_shape}
         for name, shape in shapes.items():
             if math.prod(shape) > MAX_ELEMENTS:
@@ -124,6 +130,11 @@ class ConvProblem(Config):
         with argument_errors():
             return cls(**problem_string.parse_fields(text))
 
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed, which may be flat ones such as `height`."""
+        with argument_errors():
+            return replace(self, **changes)
+
     def input_gradient(self) -> Self:
         """The gradient of the sums with respect to the input: `src` is the output's gradient."""
         return self._as_gradient(Gradient.INPUT)
@@ -135,44 +146,49 @@ class ConvProblem(Config):
     def _as_gradient(self, gradient: Gradient) -> Self:
         if self.gradient:
             raise ArgumentError(f"this is a gradient already: {self}")
-        with argument_errors():
-            return replace(self, gradient=gradient, act_info=NO_ACTIVATION, residual=False)
+        return self.replace(gradient=gradient, act_info=NO_ACTIVATION, residual=False)
 
     def field_values(self) -> dict[str, Any]:
-        """The arguments that build this problem again."""
-        unused = self._unused_fields()
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in unused}
+        """The flat arguments that build this problem again."""
+        flat = self._flat_fields()
+        unused = {name for name, default in FAMILY_DEFAULTS.items() if flat[name] == default}
+        return {name: flat[name] for name in FIELD_NAMES if name not in unused}
 
     def to_json(self) -> str:
         """The problem as JSON that `from_json` reads back."""
-        return TypeAdapter(type(self)).dump_json(self, exclude=self._unused_fields()).decode()
+        return to_json(self.field_values()).decode()
 
-    def _unused_fields(self) -> set[str]:
-        return {name for name, plain in FAMILY_DEFAULTS.items() if getattr(self, name) == plain}
+    def _flat_fields(self) -> dict[str, Any]:
+        return vars(self) | flatten_axes(self.axes)
 
     def __str__(self) -> str:
-        return problem_string.format_problem(vars(self))
+        return problem_string.format_problem(self._flat_fields())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Rebuild a pickled problem, whether it was stored with `axes` or with flat fields."""
+        names = {*FIELD_NAMES, *(field.name for field in fields(self))}
+        type(self).__init__(self, **{name: state[name] for name in names & state.keys()})
 
     @cached_property
     def timing_key(self) -> str:
-        """What measurements are filed under: scales and activation barely affect the time."""
-        return problem_string.timing_key(vars(self))
+        """The key of this problem's tuning records. It omits the scales and the activation."""
+        return problem_string.timing_key(self._flat_fields())
 
     @cached_property
-    def axes(self) -> tuple[Axis, ...]:
-        """The spatial axes, outermost first."""
-        return tuple([Axis._make(read(self)) for read in _AXIS_READERS[self.depth is None :]])
+    def depth(self) -> int | None:
+        """The depth of the input, or None unless the problem is 3-D."""
+        return self.axes[0].size if len(self.axes) == 3 else None
 
     @cached_property
     def output_pads(self) -> tuple[int, ...]:
-        """What a transposed problem adds to the end of each axis."""
-        return tuple(_OUTPUT_PADS(self)[self.depth is None :])
+        """The output padding of each axis of a transposed problem."""
+        return tuple([axis.output_pad for axis in self.axes])
 
     @cached_property
     def out_sizes(self) -> tuple[int, ...]:
-        """The forward output's size along each axis."""
+        """The size of the forward output along each axis."""
         if self.transposed:
-            return tuple(map(Axis.transposed_outputs, self.axes, self.output_pads))
+            return tuple([axis.transposed_outputs for axis in self.axes])
         return tuple([axis.outputs for axis in self.axes])
 
     @cached_property
@@ -334,3 +350,22 @@ class ConvProblem(Config):
                 f"sums could overflow int32: each has {self.filter_size:,} products of up to"
                 f" {product:,}{bias}"
             )
+
+
+def _constructor_signature() -> inspect.Signature:
+    """The signature that `help` shows, with the flat arguments beside the stored fields."""
+    stored, empty = inspect.signature(ConvProblem).parameters, inspect.Parameter.empty
+    defaults = (
+        FLAT_DEFAULTS | {name: each.default for name, each in stored.items()} | {"axes": None}
+    )
+    return inspect.Signature(
+        [
+            inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=defaults.get(name, empty)
+            )
+            for name in (*FIELD_NAMES, "axes")
+        ]
+    )
+
+
+ConvProblem.__signature__ = _constructor_signature()  # type: ignore[attr-defined]

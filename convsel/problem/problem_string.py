@@ -19,7 +19,7 @@ _NUMBERS: dict[str, tuple[str, tuple[str, ...], int | None]] = {
     "groups": (",", ("groups",), 1),
     "output_pad": ("x", OUTPUT_PAD_FIELDS, 0),
 }
-_OF_DEPTH = {*AXIS_FIELDS[0], OUTPUT_PAD_FIELDS[0]}
+_OF_DEPTH = AXIS_FIELDS[0]
 _PLANE_NUMBERS = {
     key: (separator, tuple(name for name in names if name not in _OF_DEPTH), default)
     for key, (separator, names, default) in _NUMBERS.items()

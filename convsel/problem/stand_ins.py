@@ -1,13 +1,14 @@
 """Plain convolutions that stand in for the other forms. Their pads may be negative, and crop."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from pydantic import SkipValidation
 from pydantic.dataclasses import dataclass
 
-from convsel.problem.axis import AXIS_FIELDS, Axis, axis_fields, output_pad_fields
+from convsel.problem.axis import Axis
 from convsel.problem.checks import MAX_ELEMENTS
 from convsel.problem.infos import CLOSED, QuantizationInfo
 from convsel.problem.problem import ConvProblem
@@ -17,12 +18,7 @@ from convsel.problem.problem import ConvProblem
 class Cropped(ConvProblem):
     """A problem that may leave out input at either end of an axis."""
 
-    pad_top: int = 0
-    pad_bottom: int = 0
-    pad_left: int = 0
-    pad_right: int = 0
-    pad_front: int = 0
-    pad_back: int = 0
+    _may_crop: ClassVar[bool] = True
 
 
 class Phases(NamedTuple):
@@ -60,12 +56,14 @@ class Stacked(Cropped):
             axes.append(Axis(axis.size, own.taps, 1, dilation, before, first + count - axis.size))
             origin.append(start + first * axis.stride)
             stack *= own.number
-        fields: dict[str, Any] = _plain_fields(whole) | axis_fields(tuple(axes))
-        fields["out_channels"] *= stack
+        plain: dict[str, Any] = _plain_fields(whole) | {
+            "axes": axes,
+            "out_channels": whole.out_channels * stack,
+        }
         if info := whole.weights_quantization:
             each = (_stacked(values, whole, stack) for values in (info.scales, info.offsets))
-            fields["weights_quantization"] = QuantizationInfo(*each)
-        return cls(**fields, whole=whole, phases=tuple(phases), origin=tuple(origin))
+            plain["weights_quantization"] = QuantizationInfo(*each)
+        return cls(**plain, whole=whole, phases=tuple(phases), origin=tuple(origin))
 
     @cached_property
     def is_placed(self) -> bool:
@@ -79,18 +77,18 @@ def adjoint(p: ConvProblem) -> ConvProblem:
 
     It is transposed if the problem is not, and the other way round.
     """
-    fields: dict[str, Any] = _plain_fields(p) | {
+    plain: dict[str, Any] = _plain_fields(p) | {
         "in_channels": p.out_channels,
         "out_channels": p.in_channels,
     }
-    axes = [axis._replace(size=size) for axis, size in zip(p.axes, p.out_sizes, strict=True)]
+    sized = zip(p.axes, p.out_sizes, strict=True)
     if p.transposed:
-        ends = zip(axes, p.output_pads, strict=True)
-        axes = [axis._replace(pad_after=axis.pad_after - extra) for axis, extra in ends]
-        return Cropped(**(fields | axis_fields(tuple(axes))))
-    slack = [(axis.padded - axis.span) % axis.stride for axis in p.axes]
-    fields |= axis_fields(tuple(axes)) | output_pad_fields(slack)
-    return ConvProblem(**fields, transposed=True)
+        axes = [
+            a._replace(size=n, pad_after=a.pad_after - a.output_pad, output_pad=0) for a, n in sized
+        ]
+        return Cropped(**plain, axes=tuple(axes))
+    axes = [a._replace(size=n, output_pad=(a.padded - a.span) % a.stride) for a, n in sized]
+    return ConvProblem(**plain, axes=tuple(axes), transposed=True)
 
 
 @lru_cache(16)
@@ -108,15 +106,14 @@ def along_depth(p: ConvProblem) -> ConvProblem:
         or p.height * p.width > MAX_ELEMENTS // 2
     ):
         return p
-    fields = {name: value for name, value in _plain_fields(p).items() if name not in AXIS_FIELDS[0]}
-    fields |= axis_fields((depth, Axis(p.height * p.width, 1)))
-    fields["data_layout"] = p.data_layout.of_rank(2)
-    return ConvProblem(**fields)
+    axes = depth._replace(output_pad=0), Axis(p.height * p.width, 1)
+    return ConvProblem(**_plain_fields(p) | {"axes": axes, "data_layout": p.data_layout.of_rank(2)})
 
 
 def _plain_fields(p: ConvProblem) -> dict[str, Any]:
-    ours = ("transposed", "gradient", "output_pad")
-    return {name: value for name, value in p.field_values().items() if not name.startswith(ours)}
+    """The fields that a stand-in takes over unchanged."""
+    names = (field.name for field in fields(p))
+    return {n: getattr(p, n) for n in names if n not in ("axes", "transposed", "gradient")}
 
 
 def _stacked(values: tuple[Any, ...], p: ConvProblem, stack: int) -> tuple[Any, ...]:

@@ -137,6 +137,6 @@ class Bench:
         x = x.take(rows, axis, mode="clip")
         zero = p.src_quantization.offsets[0] if p.src_quantization else 0
         np.moveaxis(x, axis, 0)[(rows < 0) | (rows >= p.height)] = zero
-        part = replace(p, batch=batch, height=height, pad_top=0, pad_bottom=0)
+        part = p.replace(batch=batch, height=height, pad_top=0, pad_bottom=0)
         contract = Contract(part, x, np.resize(self._w, p.weights_shape), self._biases)
         return _Band(images, (slice(None),) * axis + (slice(first, first + count),), contract)

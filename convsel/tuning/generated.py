@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import replace
 
-from convsel.problem.axis import Axis, axis_fields
+from convsel.problem.axis import Axis
 from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import DataLayout
@@ -105,7 +105,7 @@ def _in_any_form(rng: random.Random, layer: ConvProblem) -> ConvProblem:
     few = layer.group_in_channels * layer.out_channels <= 8 and not layer.data_type.is_quantized
     if few and 7 <= layer.kernel_h <= 21 and rng.random() < 0.5:  # as a point-spread function is
         side, pad = layer.kernel_h, layer.pad_top
-        return replace(layer, depth=3 * side, kernel_d=side, pad_front=pad, pad_back=pad)
+        return replace(layer, axes=(Axis(3 * side, side, 1, 1, pad, pad), *layer.axes))
     if layer.data_type.is_quantized or layer.taps > 121:
         return layer
     match rng.choices(range(7), weights=(24, 3, 3, 2, 2, 1, 1))[0]:
@@ -120,9 +120,10 @@ def _in_any_form(rng: random.Random, layer: ConvProblem) -> ConvProblem:
                 layer.kernel_h > 1 or layer.taps == 1,
             )
             axis = Axis(side, side, stride, 1, (side - stride) // 2, (side - stride) // 2)
-            return replace(layer, transposed=True, **axis_fields((axis,) * (1 + rows)))
+            axes = (axis if rows else Axis(1, 1), axis)
+            return replace(layer, transposed=True, axes=axes)
         case 4 if layer.taps <= 49:
-            return replace(layer, depth=rng.choice((4, 8, 16)), kernel_d=3, pad_front=1, pad_back=1)
+            return replace(layer, axes=(Axis(rng.choice((4, 8, 16)), 3, 1, 1, 1, 1), *layer.axes))
         case 5 | 6 as case:
             return typed(layer, "bf16" if case == 5 else "f64")
     return layer
@@ -135,7 +136,7 @@ def _of_rarer_shape(rng: random.Random, layer: ConvProblem) -> ConvProblem:
         return layer
     if layer.in_channels <= 4 and not layer.depth:
         side = rng.choice((3, 8, 14, 16))
-        return replace(layer, **axis_fields((Axis(side, side, side),) * 2))
+        return replace(layer, axes=(Axis(side, side, side),) * 2)
     groups, each = rng.choice((3, 8, 13, 32)), rng.choice((1, 2, 3, 4, 4, 6, 8, 16))
     filters = rng.choice((max(each, 2), max(each, 2), 3))
     return replace(layer, groups=groups, in_channels=groups * each, out_channels=groups * filters)
@@ -154,7 +155,7 @@ def _resized(rng: random.Random, layer: ConvProblem, facts: DeviceFacts) -> Conv
     elements = pixels * max(layer.in_channels, layer.out_channels * spread)
     if not (4e5 if gpu else 1e4) < elements < (6e7 if gpu else 5e6):
         return None
-    problem = replace(layer, batch=batch, height=height, width=width)
+    problem = layer.replace(batch=batch, height=height, width=width)
     # FFT makes large kernels quick, and slower variants are seldom tried for them.
     most = (2e11 if gpu else 2e9) * (4 * layer.kernel_d if layer.taps > 100 else 1)
     return problem if problem.flops < most else None

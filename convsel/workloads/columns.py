@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import PositiveInt, TypeAdapter
 
 from convsel.errors import ArgumentError
-from convsel.problem.axis import AXIS_FIELDS, OUTPUT_PAD_FIELDS, axis_fields
+from convsel.problem.axis import AXIS_FIELDS, OUTPUT_PAD_FIELDS
 from convsel.problem.describe import argument_errors
 from convsel.problem.enums import DimensionRoundingType, Gradient
 from convsel.problem.problem import ConvProblem
@@ -80,7 +80,7 @@ def check_header(source: str, names: list[str]) -> None:
 def _with_depth(group: tuple[str, ...], names: list[str]) -> tuple[str, ...]:
     """A table of volumes states a stride, dilation or pad for all three axes, or for none."""
     kind = group[0].rpartition("_")[0]
-    more = [n for n in (*_OF_DEPTH, OUTPUT_PAD_FIELDS[0]) if kind and n.startswith(f"{kind}_")]
+    more = [n for n in _OF_DEPTH if kind and n.startswith(f"{kind}_")]
     return (*group, *more) if "depth" in names else group
 
 
@@ -106,8 +106,7 @@ def entry_of(file_name: str, names: list[str], cells: list[str]) -> Entry:
         if DimensionRoundingType(row.get("rounding", "floor")) is DimensionRoundingType.CEIL:
             if problem.transposed:
                 raise ArgumentError("a transposed convolution takes no rounding, but an output pad")
-            rounded: Any = axis_fields(tuple(axis.rounded_up() for axis in problem.axes))
-            problem = replace(problem, **rounded)
+            problem = replace(problem, axes=tuple(axis.rounded_up() for axis in problem.axes))
     for name, actual in zip(_OUT_SIZES, (1, *problem.out_sizes)[-3:], strict=True):
         if numbers.get(name, actual) != actual:
             raise ArgumentError(f"{name} is {row[name]}, but the other columns give {actual}")

@@ -1,13 +1,14 @@
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import pytest
 
 import convsel
 from convsel import ConvolutionMethod, ConvProblem
+from convsel.problem.problem import FIELD_NAMES
 from tests.cases import LAYOUTS, METHODS, acl_rows, check_methods, problem
 
 ROWS = acl_rows("acl_shapes.csv")
-FIELDS = {field.name for field in fields(ConvProblem)}
+FIELDS = set(FIELD_NAMES)
 TEXTS = {}
 for row in ROWS:
     text = str(ConvProblem(**{name: row[name] for name in FIELDS & row.keys()}))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from convsel import ConvProblem
 from convsel.methods.direct.columns import column_variants
-from convsel.problem.axis import Axis, axis_fields
+from convsel.problem.axis import Axis
 from convsel.selection.targets import target_facts
 from tests.cases import check, data, problem, slow
 
@@ -47,7 +47,7 @@ def axes(draw):
 
 @given(axes(), axes())
 def test_a_block_fits_local_memory_wherever_it_starts(rows, columns):
-    p = ConvProblem(in_channels=4, out_channels=4, groups=4, **axis_fields((rows, columns)))
+    p = ConvProblem(in_channels=4, out_channels=4, groups=4, axes=(rows, columns))
     for variant in column_variants(p, H100):
         if variant.turns:
             planes, bands = variant.block(p)

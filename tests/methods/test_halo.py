@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from convsel import ConvProblem
 from convsel.methods.indirect.halo import halo_variants
-from convsel.problem.axis import Axis, axis_fields
+from convsel.problem.axis import Axis
 from convsel.selection.targets import target_facts
 from tests.cases import problem
 
@@ -31,7 +31,7 @@ def flat(places, sizes):
 
 @given(st.lists(axes(), min_size=2, max_size=3), st.integers(1, 5))
 def test_a_patch_holds_every_pixel_that_its_taps_pick(own, batch):
-    p = ConvProblem(batch=batch, in_channels=32, out_channels=128, **axis_fields(tuple(own)))
+    p = ConvProblem(batch=batch, in_channels=32, out_channels=128, axes=own)
     sizes = [axis.size for axis in p.axes]
     starts = flat(np.indices((batch, *p.out_sizes)), sizes).ravel()
     taps = np.indices((1, *(axis.kernel for axis in p.axes)))

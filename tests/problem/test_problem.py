@@ -1,4 +1,6 @@
+import pickle
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,7 +19,8 @@ from convsel import (
     TensorInfo,
     WeightsInfo,
 )
-from tests.cases import problem
+from convsel.problem.axis import Axis
+from tests.cases import DATA, problem
 
 X, W = (1, 4, 8, 8), (6, 4, 3, 3)
 
@@ -179,3 +182,36 @@ def test_acls_depthwise_weights_get_the_transposition_that_makes_them_fit(
         ConvProblem.from_args(src, tuple(weights[i] for i in order), **options).group_in_channels
         == 1
     )
+
+
+def test_the_flat_fields_are_derived_from_the_axes():
+    p = ConvProblem(in_channels=2, out_channels=3, axes=[Axis(9, 3, 2, 1, 0, 1), Axis(8, 2)])
+    flat = {"height": 9, "kernel_h": 3, "stride_h": 2, "pad_bottom": 1, "width": 8, "kernel_w": 2}
+    assert p == ConvProblem(in_channels=2, out_channels=3, **flat)
+    assert {name: getattr(p, name) for name in flat} == flat
+    assert (p.depth, p.kernel_d, p.pad_front) == (None, 1, 0)
+    assert replace(p, axes=(Axis(8, 2),)).axes == (Axis(1, 1), Axis(8, 2))
+
+
+def test_replacing_a_flat_field_changes_its_axis_alone():
+    p = problem("src=1x2x9x8 filters=3x3x2 stride=2x1")
+    assert str(replace(p, width=20)) == str(p).replace("9x8", "9x20")
+    volume = p.replace(depth=4, kernel_d=2)
+    assert volume.axes == (Axis(4, 2), *p.axes) and volume.data_layout == "NCDHW"
+    for change, cause in [
+        ({"kernel_d": 2}, "no depth"),
+        ({"stride_w": 0}, "stride_w is 0"),
+        ({"pad_top": -1}, "pad_top is -1"),
+        ({"height": None}, "axes|height"),
+        ({"height": "tall"}, "height"),
+        ({"axes": ()}, "one, two or three"),
+    ]:
+        with pytest.raises(ArgumentError, match=cause):
+            p.replace(**change)
+
+
+def test_a_problem_that_was_pickled_with_flat_fields_opens():
+    p = pickle.loads((DATA / "problem_with_flat_fields.pickle").read_bytes())
+    assert p.axes == (Axis(5, 3, 2, 1, 1, 0, 1), Axis(6, 3, 2, 1, 0, 1), Axis(7, 3, 3, 1, 1, 1, 2))
+    assert p.dst_shape == (1, 2, 11, 12, 21) and p.act_info == ActivationLayerInfo("tanh", 0, 0)
+    assert pickle.loads(pickle.dumps(p)) == p

@@ -6,7 +6,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from convsel.problem.axis import AXIS_FIELDS, OUTPUT_PAD_FIELDS
+from convsel.problem.axis import AXIS_FIELDS
 from convsel.problem.data_types import DataType
 from convsel.problem.enums import ActivationFunction, Border, DataLayout, Gradient
 from convsel.problem.infos import NO_ACTIVATION, ActivationLayerInfo, QuantizationInfo
@@ -187,8 +187,8 @@ class Draft:
         if rank == 2 and v["kernel_h"] == 1 and v["kernel_w"] > 15:
             sides = [min(side, 2), side * side // 2 + 1]
         plain = self._taps() == 1 and self._draw(st.integers(0, 3)) < 3
-        for names, extra, most in zip(self._axes, OUTPUT_PAD_FIELDS[-rank:], sides, strict=True):
-            size, kernel, stride, dilation, *pads = names
+        for names, most in zip(self._axes, sides, strict=True):
+            size, kernel, stride, dilation, *pads, extra = names
             span = v[dilation] * (v[kernel] - 1) + 1
             widest = 0 if plain else min(span + 1, most + 1)
             if v["transposed"]:

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from convsel.diagnostics.shrink import SIZE_FIELDS
 from convsel.problem.data_types import DataType
 from convsel.problem.enums import MethodName
-from convsel.problem.problem import ConvProblem
+from convsel.problem.problem import FIELD_NAMES, ConvProblem
 
 
 @dataclass(frozen=True)
@@ -75,5 +75,5 @@ def joined(a: FuzzResult, b: FuzzResult) -> FuzzResult:
 
 def layer_of(problem: ConvProblem) -> dict[str, Any]:
     """The fields that are no sizes, and whether there is a depth."""
-    names = [each.name for each in fields(problem) if each.name not in SIZE_FIELDS]
+    names = [name for name in FIELD_NAMES if name not in SIZE_FIELDS]
     return {name: getattr(problem, name) for name in names + ["depth"] * (not problem.depth)}

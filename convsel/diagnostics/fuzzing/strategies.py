@@ -1,7 +1,6 @@
 """Hypothesis strategies for problems and their data."""
 
 import random
-from dataclasses import fields
 from typing import Any, TypeVar
 
 from hypothesis import HealthCheck, Phase, given, seed, settings
@@ -9,7 +8,7 @@ from hypothesis import strategies as st
 
 from convsel.diagnostics.fuzzing.drafts import Draft
 from convsel.errors import ArgumentError
-from convsel.problem.problem import ConvProblem
+from convsel.problem.problem import FIELD_NAMES, ConvProblem
 from convsel.reference.hard_data import KINDS, Array, hard_data
 
 _Value = TypeVar("_Value")
@@ -45,6 +44,6 @@ def problems(
     max_flops: float, fixed: dict[str, Any], family: bool = False
 ) -> st.SearchStrategy[ConvProblem]:
     """See `convsel.testing.problems`."""
-    if unknown := fixed.keys() - {field.name for field in fields(ConvProblem)}:
+    if unknown := fixed.keys() - set(FIELD_NAMES):
         raise ArgumentError(f"a ConvProblem has no field {min(unknown)!r}")
     return st.composite(lambda draw: Draft(draw, fixed, max_flops, family).problem())()

@@ -10,17 +10,13 @@ from convsel.frontends.acl.request import Request
 from convsel.problem.axis import Axis
 from convsel.problem.describe import argument_errors, common_layout, describe, split_shape
 from convsel.problem.enums import Border, DataLayout, Gradient
-from convsel.problem.geometry import PerAxis, per_axis
+from convsel.problem.geometry import PerAxis, configure_arguments, per_axis
 from convsel.problem.infos import (
     NO_ACTIVATION,
     ActivationLayerInfo,
-    Conv2dInfo,
-    PadStrideInfo,
     QuantizationInfo,
-    Size2D,
     TensorInfo,
 )
-from convsel.problem.volume_infos import Conv3dInfo, Padding3D, Size3D
 from convsel.runtime.cuda.streams import on_stream
 from convsel.runtime.lookup import DeviceLike
 from convsel.runtime.tensors.foreign import adopt_all
@@ -51,15 +47,13 @@ class ForwardKeywords(GradientKeywords, total=False):
 
 
 class Steps(NamedTuple):
-    """How the kernel slides, with a number for each axis, outermost first."""
+    """How the kernel slides, before the sizes of the tensors are known."""
 
-    stride: tuple[int, ...]
-    padding: tuple[int, ...] | None
-    """None for "same"."""
-    dilation: tuple[int, ...]
+    axes: tuple[Axis, ...]
+    """Outermost first. Each has a size and a kernel of 1 until `arguments` fills them in."""
     groups: int
-    output_padding: tuple[int, ...] | None
-    """None unless it is transposed."""
+    same_padding: bool
+    transposed: bool
 
     @classmethod
     def of(
@@ -73,55 +67,34 @@ class Steps(NamedTuple):
     ) -> "Steps":
         """Check a function's arguments."""
         transposed = output_padding is not None
-        if not isinstance(padding, str):
-            pads = per_axis("padding", padding, rank, 0)
-        elif padding.lower() == "valid":
-            pads = (0,) * rank
-        elif padding.lower() == "same" and not transposed:
-            pads = None
-        else:
+        name = padding.lower() if isinstance(padding, str) else None
+        if name not in (None, "valid") and (name != "same" or transposed):
             names = "the one name is 'valid'" if transposed else "the names are 'same' and 'valid'"
             raise ArgumentError(f"padding is {padding!r}; {names}")
-        return cls(
-            per_axis("stride", stride, rank, 1),
-            pads,
-            per_axis("dilation", dilation, rank, 1),
-            per_axis("groups", groups, 1, 1)[0],
-            per_axis("output_padding", output_padding, rank, 0) if transposed else None,
-        )
+        ones, pads = (1,) * rank, per_axis("padding", 0 if name else padding, rank, 0)
+        steps = per_axis("stride", stride, rank, 1), per_axis("dilation", dilation, rank, 1)
+        extra = per_axis("output_padding", output_padding if transposed else 0, rank, 0)
+        axes = tuple(map(Axis, ones, ones, *steps, pads, pads, extra))
+        return cls(axes, per_axis("groups", groups, 1, 1)[0], name == "same", transposed)
 
     def arguments(
         self, x: TensorInfo, w: TensorInfo, act: ActivationLayerInfo, fast: bool
     ) -> dict[str, Any]:
         """The same as arguments of `configure`."""
-        rank = len(self.stride)
+        rank = len(self.axes)
         if len(w.shape) != rank + 2:
             order = "".join(w.data_layout.arranged("I", "DHW"[-rank:]))  # type: ignore[arg-type]
             raise ArgumentError(
                 f"weights have shape {w.shape}, but need {('three', 'four', 'five')[rank - 1]}"
                 f" axes (O{order})"
             )
-        sizes = split_shape("x", x, rank)[2], split_shape("weights", w, rank)[2]
-        pads = self.padding or (0,) * rank
-        axes = list(map(Axis, *sizes, self.stride, self.dilation, pads, pads))
-        if self.padding is None:
+        sized = zip(
+            self.axes, split_shape("x", x, rank)[2], split_shape("weights", w, rank)[2], strict=True
+        )
+        axes = [axis._replace(size=size, kernel=kernel) for axis, size, kernel in sized]
+        if self.same_padding:
             axes = [axis.padded_to_same() for axis in axes]
-        axes = [*axes, Axis(1, 1)] if rank == 1 else axes[::-1]  # x first, as ACL has it
-        strides, dilations = [axis.stride for axis in axes], [axis.dilation for axis in axes]
-        sides = [pad for axis in axes for pad in (axis.pad_before, axis.pad_after)]
-        own: dict[str, Any] = {
-            "transposed": self.output_padding is not None,
-            "output_padding": self.output_padding or 0,
-        }
-        with argument_errors():
-            if rank == 3:
-                steps = Size3D(*strides), Padding3D(*sides), act, Size3D(*dilations)
-                info = Conv3dInfo(*steps, enable_fast_math=fast)
-                return own | {"conv_info": info, "num_groups": self.groups}
-            plane = PadStrideInfo.explicit(*strides, *sides)  # type: ignore[arg-type]
-            return own | {
-                "conv_info": Conv2dInfo(plane, Size2D(*dilations), act, fast, self.groups)
-            }
+        return configure_arguments(axes, self.groups, act, fast) | {"transposed": self.transposed}
 
 
 def convolve(

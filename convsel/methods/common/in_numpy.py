@@ -12,7 +12,7 @@ from convsel.methods.common.planner import tensor_buffers
 from convsel.plan.plan import Launch, Plan, Program, View
 from convsel.plan.steps import Array, Operands
 from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
-from convsel.problem.axis import Axis, axis_fields
+from convsel.problem.axis import Axis
 from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
@@ -76,7 +76,7 @@ def plane_problem(p: ConvProblem) -> ConvProblem:
     """That of one group and one plane of output, with the padding already in its input."""
     axes = tuple(Axis(a.padded, a.kernel, a.stride, a.dilation) for a in p.axes[-2:])
     channels = p.group_in_channels * p.kernel_d
-    return ConvProblem(in_channels=channels, out_channels=p.group_out_channels, **axis_fields(axes))
+    return ConvProblem(in_channels=channels, out_channels=p.group_out_channels, axes=axes)
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ def _used_taps(p: ConvProblem, rows: int, sort: bool) -> float:
 @lru_cache(16)
 def _share_inside(axis: Axis, reach: int) -> float:
     """The share of an axis's taps that fall in the image or `reach` past it, over all outputs."""
-    size, taps, stride, dilation, pad, _ = axis
+    size, taps, stride, dilation, pad, *_ = axis
     size, outputs = size + reach, axis.outputs
     # A long kernel is sampled, so that a query's time does not grow with it.
     starts = range(-pad, taps * dilation - pad, dilation * ceil_div(taps, _SAMPLED_TAPS))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from convsel.errors import UnsupportedError
-from convsel.problem.axis import Axis, axis_fields, output_pad_fields
+from convsel.problem.axis import Axis
 
 Direction = Literal["forward", "input_gradient", "weight_gradient"]
 
@@ -27,8 +27,7 @@ class Description:
     """Of the input, the weights and the output, in oneDNN's spelling."""
     channels_last: bool = False
     transposed: bool = False
-    output_pads: tuple[int, ...] = ()
-    """Of a transposed convolution, for each axis. A negative trailing pad adds to it."""
+    """If it is, a negative trailing pad counts as more output padding."""
     direction: Direction = "forward"
 
     def fields(self) -> dict[str, Any]:
@@ -52,7 +51,8 @@ class Description:
             "in_channels": self.in_channels,
             "out_channels": self.out_channels,
             "groups": self.groups,
-            **(self._transposed_fields() if self.transposed else axis_fields(self.axes)),
+            "axes": tuple(map(_within_range, self.axes)) if self.transposed else self.axes,
+            "transposed": self.transposed,
             "gradient": _GRADIENTS.get(self.direction),
             "data_layout": "NHWC" if self.channels_last else "NCHW",
             "data_type": _TYPES[src],
@@ -60,18 +60,15 @@ class Description:
             "dst_type": _TYPES[dst],
         }
 
-    def _transposed_fields(self) -> dict[str, Any]:
-        """An output pad that is past convsel's range is set off against the trailing pad."""
-        axes, extras = [], []
-        for axis, extra in zip(self.axes, self.output_pads, strict=True):
-            after, most = axis.pad_after, max(axis.stride, axis.dilation, 1)
-            if after < 0 or extra >= most:
-                after, extra = max(after - extra, 0), max(extra - after, 0)
-            if axis.pad_before < 0 or extra >= most:
-                raise UnsupportedError(
-                    "a transposed convolution whose output starts before its first window, or ends"
-                    " a stride or more past its last, is not supported"
-                )
-            axes.append(axis._replace(pad_after=after))
-            extras.append(extra)
-        return {**axis_fields(tuple(axes)), **output_pad_fields(extras), "transposed": True}
+
+def _within_range(axis: Axis) -> Axis:
+    """Trade a transposed axis's output padding against its trailing pad until both are valid."""
+    after, extra, limit = axis.pad_after, axis.output_pad, max(axis.stride, axis.dilation, 1)
+    if after < 0 or extra >= limit:
+        after, extra = max(after - extra, 0), max(extra - after, 0)
+    if axis.pad_before < 0 or extra >= limit:
+        raise UnsupportedError(
+            "a transposed convolution whose output starts before its first window, or ends"
+            " a stride or more past its last, is not supported"
+        )
+    return axis._replace(pad_after=after, output_pad=extra)

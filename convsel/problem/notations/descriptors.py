@@ -46,14 +46,7 @@ def read_descriptor(word: str, transposed: bool = False) -> Description:
     letters = {"d": "ddd", "h": "hh", "": "hh", "dh": "dhw", "dw": "dhw"}.get(used, used)
     axes = tuple(_axis(values, letter, transposed) for letter in letters)
     batch, groups = values.get("mb", 2), values.get("g", 1)
-    plain = Description(batch, values["ic"], values["oc"], groups, axes)
-    if not transposed:
-        return plain
-    # oneDNN has no output pad, and takes it off the trailing pad. Most others state even pads.
-    gaps = (axis.pad_before - axis.pad_after for axis in axes)
-    extra = tuple(n if 0 < n < axis.stride else 0 for n, axis in zip(gaps, axes, strict=True))
-    axes = tuple(a._replace(pad_after=a.pad_after + n) for a, n in zip(axes, extra, strict=True))
-    return replace(plain, axes=axes, transposed=True, output_pads=extra)
+    return Description(batch, values["ic"], values["oc"], groups, axes, transposed=transposed)
 
 
 def with_fused_depthwise(first: Description, post_ops: str) -> list[Description]:
@@ -86,7 +79,10 @@ def _axis(values: dict[str, int], letter: str, transposed: bool) -> Axis:
     total = (small - 1) * axis.stride + axis.span - large
     axis = axis._replace(pad_before=values.get(f"p{letter}", int(total / 2)))
     if transposed:
-        return axis._replace(pad_after=total - axis.pad_before)
+        # oneDNN takes the output padding off the trailing pad. Most others state even pads.
+        after = total - axis.pad_before
+        extra = axis.pad_before - after if 0 < axis.pad_before - after < axis.stride else 0
+        return axis._replace(pad_after=after + extra, output_pad=extra)
     if axis.pad_before < 0 or total - axis.pad_before + axis.stride <= 0 < axis.stride:
         raise UnsupportedError(
             f"o{letter} is smaller than the input gives without any padding, and cropping is not"

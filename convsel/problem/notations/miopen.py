@@ -80,7 +80,6 @@ def read_command(text: str) -> list[Description]:
         _types(re.sub("^(conv|CBAInfer)", "", start[1]), flags),
         _is_channels_last(flags, rank),
         transposed=mode == "trans",
-        output_pads=tuple(_number(flags, f"trans_output_pad_{c}", 0) for c in "dhw"[-rank:]),
     )
     return [replace(whole, direction=name) for bit, name in _PASSES.items() if (passes or 7) & bit]
 
@@ -119,7 +118,8 @@ def _axes(flags: dict[str, str], letters: str) -> tuple[Axis, ...]:
     axes = []
     for letter in letters:
         axis = Axis(*(_number(flags, f"{key}_{letter}", n) for key, n in defaults.items()))
-        axes.append(axis._replace(pad_after=axis.pad_before))
+        extra = _number(flags, f"trans_output_pad_{letter}", 0) * (flags.get("mode") == "trans")
+        axes.append(axis._replace(pad_after=axis.pad_before, output_pad=extra))
     if (mode := flags.get("pad_mode", "default")) not in ("default", "conv", "same", "valid"):
         raise ArgumentError(f"--pad_mode is {mode[:40]!r}; it may be default, same or valid")
     dilated = any(a.dilation > 1 for a in axes) and any(a.kernel > 1 for a in axes)

@@ -47,8 +47,8 @@ def description_of(
     if mode not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
         raise ArgumentError(f"auto_pad is {mode!r}, which ONNX does not define")
     strides, dilations = listed("strides", [1] * rank), listed("dilations", [1] * rank)
-    extra = listed("output_padding", [0] * rank)
-    axes = list(map(Axis, x[2:], kernel, strides, dilations, pads[:rank], pads[rank:]))
+    extra = listed("output_padding", [0] * rank) if transposed else [0] * rank
+    axes = list(map(Axis, x[2:], kernel, strides, dilations, pads[:rank], pads[rank:], extra))
     stated = attributes.get("output_shape") if transposed else None
     wanted = [] if stated is None else list(map(int, stated))[-rank:]
     for i, axis in enumerate(axes if mode != "NOTSET" or len(wanted) == rank else ()):
@@ -63,6 +63,4 @@ def description_of(
         )  # an output too long grows at its end
         axes[i] = axis._replace(pad_before=before, pad_after=total - before)
     filters = w[1] * groups if transposed else w[0]
-    return Description(
-        x[0], x[1], filters, groups, tuple(axes), transposed=transposed, output_pads=tuple(extra)
-    )
+    return Description(x[0], x[1], filters, groups, tuple(axes), transposed=transposed)

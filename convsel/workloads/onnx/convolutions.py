@@ -7,7 +7,6 @@ from dataclasses import replace
 from onnx import TensorProto
 
 from convsel.errors import ArgumentError, UnsupportedError
-from convsel.problem.axis import Axis
 from convsel.problem.notations.description import Description
 from convsel.workloads.onnx.attributes import description_of
 from convsel.workloads.onnx.values import Step, Value
@@ -80,7 +79,7 @@ def output(step: Step) -> Value | None:
         return None
     sizes, filters = [axis.outputs for axis in found.axes], found.out_channels
     if found.transposed:
-        sizes = list(map(Axis.transposed_outputs, found.axes, found.output_pads))
+        sizes = [axis.transposed_outputs for axis in found.axes]
     shape = (*sizes, filters) if found.channels_last else (filters, *sizes)
     return Value.tensor(_output_type(step), (found.batch, *shape))
 

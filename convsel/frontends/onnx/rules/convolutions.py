@@ -17,7 +17,7 @@ from convsel.frontends.onnx.rules.builder import (
 from convsel.frontends.onnx.rules.quantization import dequantize, quantize
 from convsel.graph.operators.convolution import Convolution, replace_if_runnable
 from convsel.graph.values import Quantized, Value
-from convsel.problem.axis import AXIS_FIELDS, OUTPUT_PAD_FIELDS, Axis, axis_fields
+from convsel.problem.axis import AXIS_FIELDS, Axis
 from convsel.problem.data_types import DataType
 from convsel.problem.describe import argument_errors, data_type_of
 from convsel.problem.enums import Border
@@ -37,9 +37,6 @@ def _step(
         raise OnHost("one of its tensors is empty")
     if len(own.axes) > len(AXIS_FIELDS):
         raise OnHost(f"there is no kernel for {len(own.axes)} spatial axes")
-    fields: dict[str, Any] = axis_fields(own.axes)
-    if own.transposed:
-        fields |= zip(OUTPUT_PAD_FIELDS[::-1], own.output_pads[::-1], strict=False)
     with argument_errors():
         problem = ConvProblem(
             batch=own.batch,
@@ -50,7 +47,7 @@ def _step(
             border=Border(border),
             data_type=data_type,
             dynamic_weights=w.data is None,
-            **fields,
+            axes=own.axes,
         )
     if matrix_axis is None:
         shape = (*problem.dst_shape[:2], *problem.dst_shape[2 - x.rank :])
@@ -109,13 +106,13 @@ def _conv(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
 def _conv_transpose(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
     described = description_of(x.shape, w.shape, b.node.attributes, transposed=True)
     # A stated shape may ask for more than the windows reach, which shows as a negative pad.
-    axes, extra = [], []
-    for axis, own in zip(described.axes, described.output_pads, strict=True):
-        axes.append(axis._replace(pad_after=max(axis.pad_after - own, 0)))
-        extra.append(max(own - axis.pad_after, 0))
-        if axis.pad_before < 0 or extra[-1] >= max(axis.stride, axis.dilation):
+    axes = []
+    for axis in described.axes:
+        extra = axis.output_pad - axis.pad_after
+        axes.append(axis._replace(pad_after=max(-extra, 0), output_pad=max(extra, 0)))
+        if axis.pad_before < 0 or extra >= max(axis.stride, axis.dilation):
             raise OnHost("its output is far larger than its windows reach")
-    described = replace(described, axes=tuple(axes), output_pads=tuple(extra))
+    described = replace(described, axes=tuple(axes))
     return _add(b, _step(x, w, described, None), bias)
 
 

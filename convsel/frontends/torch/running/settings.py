@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from convsel.errors import ArgumentError
-from convsel.problem.axis import Axis, axis_fields, output_pad_fields
+from convsel.problem.axis import Axis
 from convsel.problem.data_types import DataType
 from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
@@ -47,7 +47,8 @@ class Settings(NamedTuple):
     def axes(self, x: Shape, w: Shape) -> tuple[Axis, ...]:
         """The spatial axes."""
         pads = self.padding[: len(self.stride)], self.padding[len(self.stride) :]
-        return tuple(map(Axis, x[2:], w[2:], self.stride, self.dilation, *pads))
+        extra = self.output_padding or (0,) * len(self.stride)
+        return tuple(map(Axis, x[2:], w[2:], self.stride, self.dilation, *pads, extra))
 
     def out_channels(self, w: Shape) -> int:
         """The filters of all groups."""
@@ -58,7 +59,7 @@ class Settings(NamedTuple):
         self._check(x, w)
         axes = self.axes(x, w)
         if self.output_padding:
-            sizes = list(map(Axis.transposed_outputs, axes, self.output_padding))
+            sizes = [axis.transposed_outputs for axis in axes]
         else:
             sizes = [axis.outputs for axis in axes]
         for axis, size in zip(axes, sizes, strict=True):
@@ -72,8 +73,6 @@ class Settings(NamedTuple):
 
     def problem(self, x: Shape, w: Shape, dtype: Any, **fields: Any) -> ConvProblem:
         """The forward problem."""
-        if self.output_padding:
-            fields |= output_pad_fields(self.output_padding) | {"transposed": True}
         return ConvProblem(
             batch=x[0],
             in_channels=x[1],
@@ -81,7 +80,8 @@ class Settings(NamedTuple):
             groups=self.groups,
             data_layout=DataLayout.NHWC if self.channels_last else DataLayout.NCHW,
             data_type=TYPES[dtype],
-            **axis_fields(self.axes(x, w)),
+            axes=self.axes(x, w),
+            transposed=bool(self.output_padding),
             **fields,
         )
 
