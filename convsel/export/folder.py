@@ -124,7 +124,7 @@ class _Tables:
             call = self._sources[source], launch.kernel, len(self.arguments), len(launch.arguments)
             self.arguments += map(self._argument, launch.arguments.values())
             self.launches += [
-                (*call, offset, size, launch.local_size) for offset, size in launch.regions()
+                (*call, offset, size, launch.local_size) for offset, size in launch.pieces()
             ]
 
     def _argument(self, value: Argument) -> tuple[int, int, bytes | None]:
