@@ -37,6 +37,30 @@ class Config:
         return TypeAdapter(cls).validate_json(text)
 
 
+def _by_name(data: Any, positions: tuple[str, ...], hint: str) -> Any:
+    """A constructor's arguments as a new dict. Input of any other kind is returned as it is."""
+    if not isinstance(data, ArgsKwargs):
+        return dict(data) if isinstance(data, dict) else data
+    if len(data.args) > len(positions):
+        raise ValueError(f"too many arguments; {hint}")
+    positional = dict(zip(positions, data.args, strict=False))
+    if twice := positional.keys() & (data.kwargs or {}):
+        raise ValueError(f"{', '.join(sorted(twice))} given twice")
+    return positional | (data.kwargs or {})
+
+
+def _signature(positional: dict[str, Any], keyword_only: dict[str, Any]) -> inspect.Signature:
+    """A signature for `help`, where the arguments are not the fields that pydantic would list."""
+    kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
+    return inspect.Signature(
+        [
+            inspect.Parameter(name, kind, default=default)
+            for kind, defaults in zip(kinds, (positional, keyword_only), strict=True)
+            for name, default in defaults.items()
+        ]
+    )
+
+
 _PAD_POSITIONS = ("stride_x", "stride_y", "pad_x", "pad_y", "round")
 _PAD_SHORTHANDS = {"pad_x": ("pad_left", "pad_right"), "pad_y": ("pad_top", "pad_bottom")}
 
@@ -72,16 +96,9 @@ class PadStrideInfo(Config):
     @model_validator(mode="before")
     @classmethod
     def _expand_shorthand(cls, data: Any) -> Any:
-        if isinstance(data, ArgsKwargs):
-            if len(data.args) > len(_PAD_POSITIONS):
-                raise ValueError("too many arguments; for four pads use PadStrideInfo.explicit")
-            positional = dict(zip(_PAD_POSITIONS, data.args, strict=False))
-            if twice := positional.keys() & (data.kwargs or {}):
-                raise ValueError(f"{', '.join(sorted(twice))} given twice")
-            data = positional | (data.kwargs or {})
-        if not isinstance(data, dict):
+        fields = _by_name(data, _PAD_POSITIONS, "for four pads use PadStrideInfo.explicit")
+        if not isinstance(fields, dict):
             return data
-        fields = dict(data)
         for shorthand, sides in _PAD_SHORTHANDS.items():
             if shorthand in fields:
                 if fields.keys() & sides:
@@ -115,18 +132,10 @@ class PadStrideInfo(Config):
         )
 
 
-def _constructor_signature() -> inspect.Signature:
-    """What `help` shows: pydantic would list the stored fields, which are not the arguments."""
-    positional, keyword = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
-    defaults = zip(_PAD_POSITIONS, (1, 1, 0, 0, FLOOR), strict=True)
-    sides = [side for pair in _PAD_SHORTHANDS.values() for side in pair]
-    return inspect.Signature(
-        [inspect.Parameter(name, positional, default=value) for name, value in defaults]
-        + [inspect.Parameter(name, keyword, default=0) for name in sides]
-    )
-
-
-PadStrideInfo.__signature__ = _constructor_signature()  # type: ignore[attr-defined]
+PadStrideInfo.__signature__ = _signature(  # type: ignore[attr-defined]
+    dict(zip(_PAD_POSITIONS, (1, 1, 0, 0, FLOOR), strict=True)),
+    {side: 0 for pair in _PAD_SHORTHANDS.values() for side in pair},
+)
 
 
 @dataclass(frozen=True, config=CLOSED)
@@ -149,6 +158,18 @@ class WeightsInfo(Config):
     weight_format: str | None = None
 
 
+ACTIVATION_DEFAULTS: dict[ActivationFunction | None, tuple[float | None, float]] = {
+    ActivationFunction.TANH: (1.0, 1.0),
+    ActivationFunction.BOUNDED_RELU: (None, 0.0),
+    ActivationFunction.LU_BOUNDED_RELU: (None, 0.0),
+    ActivationFunction.LEAKY_RELU: (0.01, 0.0),
+    ActivationFunction.ELU: (1.0, 0.0),
+    ActivationFunction.LINEAR: (1.0, 0.0),
+    ActivationFunction.SWISH: (1.0, 0.0),
+}
+"""The default `a` and `b` of each function that has parameters. None means that `a` is required."""
+
+
 @dataclass(frozen=True, config=CLOSED)
 class ActivationLayerInfo(Config):
     """A fused activation and its two parameters; disabled without a function."""
@@ -156,6 +177,42 @@ class ActivationLayerInfo(Config):
     function: ActivationFunction | None = None
     a: FiniteFloat = 0.0
     b: FiniteFloat = 0.0
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            function: ActivationFunction | str | None = None,
+            a: float | None = None,
+            b: float | None = None,
+        ) -> None: ...
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_parameters(cls, data: Any) -> Any:
+        fields = _by_name(data, ("function", "a", "b"), "give a function, a and b at most")
+        if not isinstance(fields, dict):
+            return data
+        try:
+            function = fields.get("function")
+            function = None if function is None else ActivationFunction(function)
+        except ValueError:
+            return fields  # the field's own validation lists the functions
+        for name, default in zip("ab", ACTIVATION_DEFAULTS.get(function, (0.0, 0.0)), strict=True):
+            if fields.get(name) is None:
+                if default is None:
+                    raise ValueError(
+                        f"{function} needs its upper bound a, as in"
+                        f" ActivationLayerInfo('{str(function).lower()}', 6) or"
+                        f" {str(function).lower()},6 in a problem string or option"
+                    )
+                fields[name] = default
+        return fields
+
+
+ActivationLayerInfo.__signature__ = _signature(  # type: ignore[attr-defined]
+    {"function": None, "a": None, "b": None}, {}
+)
 
 
 _Number = TypeVar("_Number")

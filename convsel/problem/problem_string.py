@@ -1,10 +1,12 @@
 """The stable text form of a problem: `key=value` words, with defaults left out (docs/api.md)."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from convsel.errors import ArgumentError
 from convsel.problem.axis import AXIS_FIELDS, OUTPUT_PAD_FIELDS
+from convsel.problem.infos import ACTIVATION_DEFAULTS
 from convsel.problem.notations.foreign import foreign_fields
 
 Fields = Mapping[str, Any]
@@ -47,9 +49,23 @@ def format_problem(problem: Fields) -> str:
             words.append(f"{key}={_format_values(info.scale)}:{_format_values(info.offset)}")
     act = problem["act_info"]
     if act.function or act.a or act.b:
-        parameters = f",{act.a},{act.b}" if act.a or act.b else ""
+        stated = act.a or act.b or act.function in ACTIVATION_DEFAULTS
+        parameters = f",{act.a},{act.b}" if stated else ""
         words.append(f"act={(act.function or 'none').lower()}{parameters}")
     return " ".join(words + _flag_words(problem))
+
+
+def migrate_stored(text: str) -> str:
+    """Restate a problem string that convsel itself stored, so that it keeps its meaning.
+
+    Earlier releases left out an activation's `a` and `b` when both were 0. They are now written
+    for every function that uses them, so a bare function in a stored string still means zeros.
+    """
+
+    def with_zeros(word: re.Match[str]) -> str:
+        return word[0] + ",0.0,0.0" * (word[1].upper() in ACTIVATION_DEFAULTS)
+
+    return re.sub(r"\bact=(\w+)(?!\S)", with_zeros, text)
 
 
 def timing_key(problem: Fields) -> str:

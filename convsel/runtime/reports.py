@@ -7,16 +7,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import AwareDatetime, BaseModel
+from pydantic import AfterValidator, AwareDatetime, BaseModel
 
 from convsel.errors import ArgumentError, Fault, KernelFault
 from convsel.plan.plan import Launch, Role
 from convsel.problem.describe import argument_errors
 from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.problem_string import migrate_stored
 from convsel.runtime.folders import cache_folder
 from convsel.runtime.sources import kernels_digest, source_of
 from convsel.selection.job import Job
@@ -66,7 +67,7 @@ class Report(_Header):
     time: AwareDatetime
     fault: Fault
     device: DeviceFacts
-    problem: str
+    problem: Annotated[str, AfterValidator(migrate_stored)]
     method: str
     variant: str
     max_workspace: int | None

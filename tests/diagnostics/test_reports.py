@@ -12,6 +12,7 @@ from convsel.errors import Fault
 from convsel.plan.plan import Launch
 from convsel.reference.hard_data import hard_data
 from convsel.runtime import reports
+from convsel.runtime.reports import read_report
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from tests.cases import DATA, ROOT, data, problem
@@ -168,3 +169,11 @@ def test_a_fault_that_does_not_recur(device, cache, cli, error, verdict):
     folder = written(device, Fault("launch", f"clFinish failed: {error}"))
     assert json.loads(cli("diagnose", folder, "--json")[1])["verdict"] == verdict
     assert b"did not recur" in subprocess.check_output([sys.executable, folder / "repro.py"])
+
+
+def test_a_stored_reports_activation_keeps_its_parameters_of_zero(tmp_path):
+    stored = json.loads((DATA / "fault_v1/report.json").read_text())
+    stored["problem"] = "src=1x1x4x4 filters=1x1x1 layout=nchw type=f32 act=tanh"
+    (tmp_path / "report.json").write_text(json.dumps(stored))
+    p = convsel.ConvProblem.parse(read_report(tmp_path)[0].problem)
+    assert p.act_info == convsel.ActivationLayerInfo("tanh", 0, 0)

@@ -1,5 +1,6 @@
 import dataclasses
 import inspect
+import json
 import pickle
 
 import numpy as np
@@ -18,6 +19,7 @@ from convsel import (
     TensorInfo,
     WeightsInfo,
 )
+from convsel.problem.problem_string import migrate_stored
 
 CONFIGS = [
     PadStrideInfo(2, 3, 1, 0, "ceil"),
@@ -91,3 +93,46 @@ def test_numpy_numbers_are_taken():
     assert PadStrideInfo(np.int64(2), np.int32(2), np.uint8(1)) == PadStrideInfo(2, 2, 1)
     assert QuantizationInfo(np.array([0.5, 2], "f"), np.int8(0)) == QuantizationInfo((0.5, 2.0))
     assert Conv2dInfo(dilation=np.int64(2)).dilation == Size2D(2, 2)
+
+
+SUMS = np.array([-3.0, -0.5, 0.25, 2.0, 7.0], np.float32)
+PLAIN_FUNCTIONS = {
+    "tanh": np.tanh(SUMS),
+    "tanh,2": 2 * np.tanh(SUMS),
+    "leaky_relu": np.where(SUMS < 0, 0.01 * SUMS, SUMS),
+    "elu": np.where(SUMS < 0, np.expm1(SUMS), SUMS),
+    "linear": SUMS,
+    "linear,3": 3 * SUMS,
+    "swish": SUMS / (1 + np.exp(-SUMS)),
+    "lu_bounded_relu,6": np.clip(SUMS, 0, 6),
+    "tanh,0,0": 0 * SUMS,
+}
+
+
+@pytest.mark.parametrize("text", PLAIN_FUNCTIONS)
+def test_an_activation_without_its_parameters_is_the_plain_function(text):
+    words = text.split(",")
+    fields = dict(zip(("function", "a", "b"), words, strict=False))
+    act = ActivationLayerInfo(*words)
+    parsed = convsel.ConvProblem.parse(f"src=1x1x1x5 filters=1x1x1 act={text}")
+    assert act == ActivationLayerInfo.from_json(json.dumps(fields)) == parsed.act_info
+    assert convsel.ConvProblem.parse(str(parsed)) == parsed
+    assert convsel.ConvProblem.from_json(parsed.to_json()) == parsed
+    y = convsel.conv1d(SUMS[None, None], np.ones((1, 1, 1), "f"), act_info=act, device="numpy")
+    np.testing.assert_allclose(y[0, 0], PLAIN_FUNCTIONS[text], rtol=1e-6)
+
+
+@pytest.mark.parametrize("function", ["bounded_relu", "lu_bounded_relu"])
+def test_a_bound_has_no_default(function):
+    with pytest.raises(ValueError, match="needs its upper bound"):
+        ActivationLayerInfo(function, b=-1)
+    with pytest.raises(convsel.ArgumentError, match="needs its upper bound"):
+        convsel.ConvProblem.parse(f"src=1x1x1x5 filters=1x1x1 act={function}")
+
+
+@pytest.mark.parametrize("function", ActivationFunction)
+def test_a_stored_string_without_parameters_still_means_zeros(function):
+    stored = f"src=1x1x1x5 filters=1x1x1 layout=nchw type=f32 act={function.lower()} fast_math"
+    p = convsel.ConvProblem.parse(migrate_stored(stored))
+    assert p.act_info == ActivationLayerInfo(function, 0, 0)
+    assert migrate_stored(str(p)) == str(p)

@@ -14,11 +14,13 @@ from tests.released.program import TEXT, operands
 
 HERE = Path(__file__).parent
 FOUND = json.loads((HERE / "found.json").read_text())
+CHANGED = {"convsel.ActivationLayerInfo(1: a = 0.0)", "convsel.ActivationLayerInfo(2: b = 0.0)"}
+"""What has changed on purpose. CHANGELOG.md has the upgrade step for each."""
 
 
 def test_its_program_finds_every_name_argument_flag_and_field(device, cache, tmp_path):
     printed = subprocess.check_output([sys.executable, HERE / "program.py", tmp_path], text=True)
-    assert sorted(set(FOUND["api"]) - set(json.loads(printed)["api"])) == []
+    assert sorted(set(FOUND["api"]) - CHANGED - set(json.loads(printed)["api"])) == []
 
 
 def test_every_variant_that_it_offered_can_be_pinned():
