@@ -18,6 +18,7 @@ from convsel.problem.problem import ConvProblem
 from convsel.runtime.lookup import find_device
 from convsel.selection.targets import target_facts
 from convsel.workloads.array_files import read_array
+from convsel.workloads.model_formats import refuse_other_model_format
 
 
 def export(
@@ -36,9 +37,13 @@ def export(
         bool, Option("--portable", help="Only plain OpenCL C, which any driver builds.")
     ] = False,
     max_group: Annotated[int | None, Option(min=1, help="The largest work-group.")] = None,
+    force: Annotated[
+        bool, Option("--force", help="Replace an earlier export even if it has been edited.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Write a model or one layer as C99 that needs only an OpenCL loader."""
+    refuse_other_model_format(source)
     if target and device:
         raise ArgumentError("a target need not be present, so it does not go with --device")
     present = None if target else find_device(device)
@@ -63,7 +68,7 @@ def export(
         plan_for = Target(facts, fast_math or problem.enable_fast_math, present, portable)
         biases = read_array(bias) if bias else None
         network = layer_network(problem, read_array(weights), biases, plan_for)
-    write_folder(network, facts, out)
+    write_folder(network, facts, out, force)
     ends = {
         kind: [{"name": n, "dtype": v.dtype.name, "shape": v.shape} for n, v in values.items()]
         for kind, values in (("inputs", network.inputs), ("outputs", network.outputs))

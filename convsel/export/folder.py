@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from convsel.errors import ArgumentError
+from convsel.export.checksums import MARK, is_export, record_checksums, refuse_edited
 from convsel.graph.assemble import Network
 from convsel.graph.values import Value
 from convsel.plan.plan import Argument, Launch, Role, View
@@ -19,7 +20,6 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.runtime.sources import source_of
 
 FORMAT = 1
-_MARK = "Written by convsel export"
 _FIXED = (
     "network.h",
     "network.c",
@@ -30,17 +30,22 @@ _FIXED = (
     "main.c",
     "Makefile",
 )
+_GENERATED = ("kernels.cl", "weights.bin", "plan.c")
 
 
-def write_folder(network: Network, facts: DeviceFacts, out: Path) -> None:
-    """Nothing in `out` changes unless all could be written, and only an export is replaced."""
+def write_folder(network: Network, facts: DeviceFacts, out: Path, force: bool = False) -> None:
+    """Write the export. Nothing in `out` changes unless all of it could be written.
+
+    Only the files of an earlier export are replaced, and those that were edited only with `force`.
+    """
     import jinja2
 
-    templates, tables = files(__package__).joinpath("templates"), out / "plan.c"
-    earlier = tables.is_file() and _MARK.encode() in tables.read_bytes()[:200]
-    names = (*_FIXED, "plan.c", "kernels.cl", "weights.bin")
-    if not earlier and (taken := [name for name in names if (out / name).exists()]):
-        raise ArgumentError(f"{out} has a {taken[0]} that no export wrote; choose another folder")
+    templates, names = files(__package__).joinpath("templates"), (*_FIXED, *_GENERATED)
+    existing = [name for name in names if (out / name).exists()]
+    if existing and not is_export(out):
+        raise ArgumentError(
+            f"{out} has a {existing[0]} that no export wrote; choose another folder"
+        )
     out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out, prefix=".") as draft:
         with (
@@ -53,10 +58,13 @@ def write_folder(network: Network, facts: DeviceFacts, out: Path) -> None:
         page = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
         page.filters["literal"] = literal
         source = page.from_string(templates.joinpath("plan.c.jinja").read_text(encoding="utf-8"))
-        text = source.render(plan=plan, facts=facts, mark=f"{_MARK}, in format {FORMAT}", **sizes)
+        text = source.render(plan=plan, facts=facts, mark=f"{MARK}, in format {FORMAT}", **sizes)
         Path(draft, "plan.c").write_text(text, encoding="ascii")
         for name in _FIXED:
             Path(draft, name).write_bytes(templates.joinpath(name).read_bytes())
+        record_checksums(Path(draft), names)
+        if not force:
+            refuse_edited(out, existing, replacement=Path(draft))
         for name in names:
             move(Path(draft, name), out / name)
 

@@ -93,3 +93,42 @@ def test_only_an_earlier_export_is_written_over(cli, tmp_path, cache):
     (tmp_path / "main.c").write_text("precious")
     assert cli(*arguments, tmp_path)[0] == 2
     assert (tmp_path / "main.c").read_text() == "precious"
+
+
+@pytest.fixture
+def export_layer(cli, tmp_path, cache):
+    def exported(filters, *options):
+        np.save(weights := tmp_path / "w.npy", np.ones((filters, 8, 1, 1), "f"))
+        source = f"src=1x8x6x6 filters={filters}x1x1", "--weights", weights
+        return cli("export", *source, "--target", "mali-g76", "--out", tmp_path / "c", *options)
+
+    return exported
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_an_edited_export_is_replaced_only_with_force(export_layer, tmp_path):
+    folder = tmp_path / "c"
+    assert export_layer(4)[0] == export_layer(8)[0] == 0
+    original = contents(folder)
+    (folder / "notes.txt").write_text("mine")
+    for name, text in original.items():
+        for edited in (text + b"/* mine */\n", b"/* mine */\n" + text):
+            (folder / name).write_bytes(edited)
+            before = contents(folder)
+            status, _, errors = export_layer(4)
+            assert status == 2 and f"edited files: {name};" in errors and "--force" in errors
+            assert contents(folder) == before
+        assert export_layer(8, "--force")[0] == 0
+    assert contents(folder) == original | {"notes.txt": b"mine"}
+
+
+def test_an_export_without_checksums_is_taken_to_be_edited(export_layer, tmp_path):
+    export_layer(4)
+    plan = tmp_path / "c/plan.c"
+    plan.write_text(plan.read_text().partition("/* The SHA-256")[0])
+    status, _, errors = export_layer(8)
+    assert status == 2 and "may have been edited" in errors
+    assert export_layer(8, "--force")[0] == 0
