@@ -23,6 +23,7 @@ from convsel.runtime.folders import write_whole
 from convsel.runtime.trace import Trace
 from convsel.workloads.array_files import read_array
 from convsel.workloads.findings import brief
+from convsel.workloads.model_formats import refuse_other_model_format
 
 Array = NDArray[Any]
 
@@ -39,7 +40,7 @@ def run(
     bias: Annotated[Path | None, Option(help="The biases, as .npy.")] = None,
     residual: Annotated[Path | None, Option(help="A tensor to add to the output, as .npy.")] = None,
     layout: Layout = None,
-    act: Annotated[str | None, Option(help="An activation: FUNCTION[,a,b].")] = None,
+    act: Annotated[str | None, Option(help="An activation: FUNCTION[,a[,b]].")] = None,
     fast_math: FastMath = False,
     problem: Annotated[
         str | None,
@@ -48,6 +49,7 @@ def run(
     json: Json = False,
 ) -> None:
     """Convolve .npy files, or run a whole model."""
+    refuse_other_model_format(src)
     if is_model(src):
         if any(
             (

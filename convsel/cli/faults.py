@@ -18,6 +18,7 @@ from convsel.diagnostics.trials import Trial
 from convsel.frontends.acl.queries import explain
 from convsel.problem.quantization import with_scales
 from convsel.runtime.lookup import find_device
+from convsel.workloads.model_formats import refuse_other_model_format
 
 Timeout = Annotated[float, Option(help="Seconds after which one run counts as a hang.")]
 
@@ -77,6 +78,7 @@ def diagnose(
     json: Json = False,
 ) -> None:
     """Replay a fault report, also unoptimised and under Oclgrind, and name the cause."""
+    refuse_other_model_format(report)
     (output.show_json if json else output.show)(
         diagnose_report(report, device=device, timeout=timeout)
     )

@@ -16,6 +16,7 @@ from convsel.runtime.progress import progress_bar
 from convsel.tuning.calibrate import calibrate as fit_device
 from convsel.tuning.search import device_turn
 from convsel.tuning.store import default_store, export_records, merge_records
+from convsel.workloads.model_formats import refuse_other_model_format
 
 records = Typer(help="List, export and merge tuning records.", no_args_is_help=True)
 
@@ -119,5 +120,7 @@ def merge(
     paths: Annotated[list[Path], Argument(help="Exported files.")], json: Json = False
 ) -> None:
     """Add the records of exported files."""
+    for path in paths:
+        refuse_other_model_format(path)
     count = sum(map(merge_records, paths))
     output.show_json({"added": count}) if json else output.show(f"added {count} new records")

@@ -43,7 +43,14 @@ class _Tally:
         self._counts = Counter[tuple[ConvProblem, str]]()
         self._problem = cache(described_problem)
 
-    def add(self, name: str, stage: str, text: str, read: Callable[[], list[Description]]) -> None:
+    def add(
+        self,
+        name: str,
+        stage: str,
+        text: str,
+        read: Callable[[], list[Description]],
+        times: int = 1,
+    ) -> None:
         """`stage` is a log's, or "asked" for a command. `text` tells the skipped ones apart."""
         try:
             descriptions = read()
@@ -52,13 +59,13 @@ class _Tally:
             return
         for each in descriptions:
             try:
-                self.count(name, stage, self._problem(each))
+                self.count(name, stage, self._problem(each), times)
             except ArgumentError as error:
                 self.skip(name, text, error)
 
-    def count(self, name: str, stage: str, problem: ConvProblem) -> None:
+    def count(self, name: str, stage: str, problem: ConvProblem, times: int = 1) -> None:
         self._names.setdefault(problem, name)
-        self._counts[problem, stage] += 1
+        self._counts[problem, stage] += times
 
     def skip(self, name: str, text: str, error: ArgumentError) -> None:
         unread = not isinstance(error, UnsupportedError)
@@ -141,7 +148,8 @@ class _Reader:
                 self._options = benchdnn.with_option(self._options, word)
             else:
                 read = partial(benchdnn.read_problems, word, self._options)
-                self.tally.add(descriptors.descriptor_name(word) or place, "asked", word, read)
+                name = descriptors.descriptor_name(word) or place
+                self.tally.add(name, "asked", word, read, descriptors.repeat_count(word))
         if not text.startswith(("--", words[0])):
             self._options = before
 

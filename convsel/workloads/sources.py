@@ -12,6 +12,7 @@ from convsel.errors import ArgumentError
 from convsel.problem.notations.descriptors import is_descriptor
 from convsel.problem.problem import ConvProblem
 from convsel.workloads.logs import read_lines
+from convsel.workloads.model_formats import refuse_other_model_format
 from convsel.workloads.onnx.sizes import Sizes
 from convsel.workloads.shape_files import has_header, read_table
 from convsel.workloads.text import MAX_TEXT_BYTES, decoded, read_text
@@ -23,6 +24,8 @@ _OUR_WORD = re.compile(r"\w+=\S+|fast_math|dynamic_weights|transposed|residual|\
 def read_sources(words: Sequence[str], sizes: Sizes) -> Workload:
     """Each word is a file, `-` for standard input, or all or part of a problem in some notation."""
     whole, sources = Workload(), _rejoined(words)
+    for source in filter(_is_file, sources):
+        refuse_other_model_format(source)
     if sizes.samples and not any(map(_is_model, sources)):
         raise ArgumentError("--sample is an input of a model, but no .onnx file is given")
     for i, source in enumerate(sources, 1):
@@ -67,7 +70,7 @@ def _is_model(source: str) -> bool:
 
 def _is_file(source: str) -> bool:
     """Whether it is one, or is meant as one."""
-    named = re.fullmatch(r"[^=,#]*\.[A-Za-z]\w{0,4}|[^=,\s]*/\S*", source)
+    named = re.fullmatch(r"[^=,#]*\.[A-Za-z]\w{0,10}|[^=,\s]*/\S*", source)
     in_a_notation = is_descriptor(source.partition("n")[0]) or re.search(r"\s--?\w", source)
     return source == "-" or os.path.exists(source) or bool(named and not in_a_notation)
 
@@ -84,7 +87,9 @@ def _read_argument(text: str) -> Workload:
             return found
         raise
     found = read_lines(text)  # a command may ask for several passes
-    return found if len(found.entries) > 1 else Workload([Entry("", problem)])
+    if len(found.entries) > 1:
+        return found
+    return Workload([Entry("", problem, found.entries[0].count if found.entries else 1)])
 
 
 def _read_file(name: str, sizes: Sizes) -> Workload:

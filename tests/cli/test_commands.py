@@ -139,3 +139,50 @@ def test_calibrate_gives_the_device_its_own_profile(device, cache):
 
     assert json.loads(command("calibrate", "--seconds", "40", "--json"))["problems"] > 0
     assert "by this device's calibration" in command("explain", SMALL)
+
+
+TFLITE = b"\x1c\0\0\0TFL3" + bytes(100)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("explain", "bench", "tune", "inspect", "debug --break a.cl:1", "diagnose"),
+        *("run", "run x.npy -o y.npy", "export -o c --target mali-g76", "records merge"),
+    ],
+)
+def test_every_command_names_the_format_of_a_tflite_model(cli, tmp_path, command):
+    (path := tmp_path / "model.tflite").write_bytes(TFLITE)
+    words = command.split()
+    place = 1 + (words[0] == "records")
+    status, _, errors = cli(*words[:place], path, *words[place:])
+    assert status == 2 and "TensorFlow Lite" in errors and "tf2onnx" in errors
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "named"),
+    [
+        ("renamed.onnx", TFLITE, "TensorFlow Lite"),
+        ("model.PT", b"PK\3\4", "torch.onnx.export"),
+        ("model.keras", b"PK\3\4", "Keras"),
+        ("model.safetensors", b"\0", "safetensors"),
+        ("model.xml", b'<?xml version="1.0"?>\n<net name="a">', "OpenVINO"),
+        ("saved/saved_model.pb", b"\0", "--saved-model"),
+        ("model.mlpackage/Manifest.json", b"{}", "Core ML"),
+    ],
+)
+def test_other_model_formats_are_named(cli, tmp_path, name, content, named):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_bytes(content)
+    status, _, errors = cli("explain", tmp_path / name.split("/")[0])
+    assert status == 2 and named in errors and "ONNX" in errors
+
+
+def test_an_activation_option_without_parameters_is_the_plain_function(cli, tmp_path):
+    x = np.linspace(-2, 2, 8, dtype="f").reshape(1, 1, 8)
+    np.save(tmp_path / "x.npy", x), np.save(tmp_path / "w.npy", np.ones((1, 1, 1), "f"))
+    command = "run", tmp_path / "x.npy", tmp_path / "w.npy", "-o", tmp_path / "y.npy"
+    assert cli(*command, "--device", "numpy", "--act", "tanh")[0] == 0
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), np.tanh(x), rtol=1e-6)
+    status, _, errors = cli(*command, "--act", "bounded_relu")
+    assert status == 2 and "bounded_relu,6" in errors

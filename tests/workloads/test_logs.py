@@ -170,3 +170,18 @@ def test_words_that_a_shell_split_are_one_problem():
         (2, False),
         (1, False),
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ('ic2ih5oc2kh1n"block*4"', 4),
+        ("ic2ih5oc2kh1nblock*4", 4),
+        ('--mb=3 ic2ih5oc2kh1_n"net:a*2"\nic2ih5oc2kh1n"net:b*13"\nic2ih5oc2kh1', 16),
+        ('./benchdnn --conv ic2ih5oc2kh1n\\"block*4\\"', 4),
+        ('ic2ih5oc2kh1n"3*3 conv"', 1),
+    ],
+)
+def test_a_repeat_count_in_a_descriptors_name_counts(text, count):
+    for found in (read_lines(text), read_sources([text], Sizes())):
+        assert [each.count for each in found.entries] == [count]

@@ -27,6 +27,12 @@ def descriptor_name(word: str) -> str:
     return (found[2] or "").strip('"') if found else ""
 
 
+def repeat_count(word: str) -> int:
+    """How often the layer occurs in its network, which a name such as `"block*4"` states."""
+    found = re.search(r"\*([1-9]\d{0,8})$", descriptor_name(word))
+    return int(found[1]) if found else 1
+
+
 def read_descriptor(word: str, transposed: bool = False) -> Description:
     """A descriptor has the sizes alone. Types, layout and direction come from around it."""
     if not (whole := _DESCRIPTOR.fullmatch(word)):
