@@ -1,4 +1,4 @@
-"""The table of data types: all that any part of convsel knows of one."""
+"""The data types, and the table of their properties."""
 
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,7 +9,27 @@ from convsel.problem.enums import NamedEnum
 
 
 class DataType(NamedEnum):
-    """How a tensor's elements are stored."""
+    """The type of a tensor's elements. Names are accepted as strings, in any letter case.
+
+    Attributes
+    ----------
+    F32, F16, F64
+        IEEE floating point. F16 is summed in F32 and rounded once.
+    BF16
+        bfloat16, which is `ml_dtypes.bfloat16` in NumPy. It is summed in F32.
+    QASYMM8, QASYMM8_SIGNED
+        `uint8` and `int8`, with a scale and an offset.
+    QSYMM8_PER_CHANNEL
+        `int8` weights with a scale for each filter and no offset.
+    S32
+        `int32`, for the biases and the raw sums of a quantized convolution.
+
+    Examples
+    --------
+    >>> from convsel import DataType
+    >>> DataType("qasymm8").dtype
+    dtype('uint8')
+    """
 
     F32 = "F32"
     F16 = "F16"
@@ -32,7 +52,7 @@ class DataType(NamedEnum):
 
     @cached_property
     def size(self) -> int:
-        """The bytes of one element."""
+        """The size of one element in bytes."""
         return 2 if self is DataType.BF16 else self.dtype.itemsize
 
     @cached_property
@@ -42,12 +62,12 @@ class DataType(NamedEnum):
 
     @cached_property
     def real(self) -> "DataType":
-        """The floating-point type that kernels hold its values in."""
+        """The floating-point type that kernels compute in for this type."""
         return DataType.F64 if self is DataType.F64 else DataType.F32
 
 
 class TypeRow(NamedTuple):
-    """A row of the table."""
+    """The properties of one data type."""
 
     numpy: str
     tag: str

@@ -1,4 +1,4 @@
-"""From ACL's configs, which name x before y, to axes, which go outermost first."""
+"""Conversions between the configuration classes, which name x first, and axes, outermost first."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, replace
@@ -28,7 +28,10 @@ _TUPLES = ("a (width,) tuple", "a (height, width) pair", "a (depth, height, widt
 
 
 def merge_infos(conv_info: ConvInfo = NO_PADDING, **members: Any) -> Conv2dInfo:
-    """One `Conv2dInfo`, from either itself or its members. A `Conv3dInfo` keeps its geometry."""
+    """Combine `conv_info` and its sibling arguments into one `Conv2dInfo`.
+
+    The strides, pads and dilation of a `Conv3dInfo` are not carried over; `axes_of` reads them.
+    """
     if isinstance(conv_info, Conv2dInfo) and all(
         value is getattr(_PLAIN, name) for name, value in members.items()
     ):
@@ -49,7 +52,7 @@ def merge_infos(conv_info: ConvInfo = NO_PADDING, **members: Any) -> Conv2dInfo:
 def axes_of(
     sizes: Sequence[int], kernel: Sequence[int], info: Conv2dInfo | Conv3dInfo
 ) -> tuple[tuple[Axis, ...], DimensionRoundingType]:
-    """The axes as they are stated, and how their last strides are to be rounded."""
+    """Return the axes that a configuration states, and how their output sizes are rounded."""
     if isinstance(info, Conv3dInfo):
         if len(kernel) != 3:
             raise ArgumentError(f"a Conv3dInfo is for weights of rank 5, not {len(kernel) + 2}")
@@ -94,7 +97,7 @@ def configure_arguments(
 
 
 def per_axis(name: str, value: object, rank: int, least: int) -> tuple[int, ...]:
-    """One number for each axis, outermost first, from one for all or from such a tuple."""
+    """Check an argument that is one int or one for each axis, and return one for each axis."""
     if type(value) is int and value >= least:
         return (value,) * rank
     if isinstance(value, Size2D | Size3D):
@@ -117,7 +120,40 @@ def calculate_same_pad(
     dilation: Size2D | int = NO_DILATION,
     round: DimensionRoundingType | str | None = None,
 ) -> PadStrideInfo:
-    """SAME padding for `conv_info`'s strides. An odd total puts the extra right or below."""
+    """Compute SAME padding, with which the output size is the input size over the stride.
+
+    If the total padding of an axis is odd, the extra goes to the right or the bottom.
+
+    Parameters
+    ----------
+    src, weights : array, Tensor, TensorInfo or tuple of int
+        The input and the weights of a 2-D convolution, or their shapes.
+    conv_info : PadStrideInfo, optional
+        Gives the strides. Its pads are ignored.
+    data_layout : DataLayout or str, optional
+        The layout of arrays and shapes that do not state one. The default is NCHW.
+    dilation : Size2D or int, default 1
+        The spacing of the kernel's taps.
+    round : DimensionRoundingType or str, optional
+        The rounding of the output size. The default is that of `conv_info`.
+
+    Returns
+    -------
+    PadStrideInfo
+        The same strides, with the computed pads.
+
+    Raises
+    ------
+    ArgumentError
+        If a shape has too few axes, or the layouts disagree.
+
+    Examples
+    --------
+    >>> from convsel import PadStrideInfo, calculate_same_pad
+    >>> info = calculate_same_pad((1, 3, 224, 224), (32, 3, 3, 3), PadStrideInfo(2, 2))
+    >>> info.pad_left, info.pad_right
+    (0, 1)
+    """
     info = merge_infos(conv_info, dilation=dilation)
     strides = info.conv_info
     rounding = strides.round if round is None else DimensionRoundingType(round)

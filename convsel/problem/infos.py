@@ -1,4 +1,4 @@
-"""The typed configs: frozen, hashable, and positional as ACL's are (x before y)."""
+"""The configuration classes. They are frozen and hashable, and take x before y as ACL's do."""
 
 import inspect
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
@@ -25,15 +25,15 @@ FLOOR = DimensionRoundingType.FLOOR
 
 
 class Config:
-    """What every config can do."""
+    """The base of the configuration classes, which gives them their JSON form."""
 
     def to_json(self) -> str:
-        """The config as JSON that `from_json` reads back."""
+        """Return this object as JSON text that `from_json` reads back."""
         return TypeAdapter(type(self)).dump_json(self).decode()
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        """Read what `to_json` wrote."""
+        """Build an object from the JSON text that `to_json` wrote."""
         return TypeAdapter(cls).validate_json(text)
 
 
@@ -67,7 +67,35 @@ _PAD_SHORTHANDS = {"pad_x": ("pad_left", "pad_right"), "pad_y": ("pad_top", "pad
 
 @dataclass(frozen=True, config=CLOSED)
 class PadStrideInfo(Config):
-    """Strides, padding and rounding. `pad_x` and `pad_y` set both sides of an axis."""
+    """The strides, padding and rounding of a 1-D or 2-D convolution.
+
+    As in Arm Compute Library, x (the width) comes before y (the height).
+
+    Parameters
+    ----------
+    stride_x, stride_y : int, default 1
+        The step between windows along the width and the height.
+    pad_x, pad_y : int, default 0
+        The padding on both sides of the width and of the height. It is stored as four pads.
+    round : DimensionRoundingType or str, default FLOOR
+        Whether a last, incomplete stride gives an output.
+    pad_left, pad_right, pad_top, pad_bottom : int, default 0
+        The padding of each side, as keywords in place of `pad_x` or `pad_y`.
+
+    Raises
+    ------
+    pydantic.ValidationError
+        If a stride is not positive, a pad is negative, or a pad is given twice.
+
+    Examples
+    --------
+    >>> from convsel import PadStrideInfo
+    >>> info = PadStrideInfo(2, 2, pad_x=1, pad_bottom=3)
+    >>> info.pad_left, info.pad_right, info.pad_top, info.pad_bottom
+    (1, 1, 0, 3)
+    >>> PadStrideInfo.from_json(info.to_json()) == PadStrideInfo.explicit(2, 2, 1, 1, 0, 3)
+    True
+    """
 
     stride_x: PositiveInt = 1
     stride_y: PositiveInt = 1
@@ -120,7 +148,22 @@ class PadStrideInfo(Config):
         bottom: int,
         round: DimensionRoundingType | str = FLOOR,
     ) -> Self:
-        """ACL's long form, with four pads."""
+        """Build one from four positional pads, like ACL's constructor with seven arguments.
+
+        Parameters
+        ----------
+        stride_x, stride_y : int
+            The step between windows along the width and the height.
+        left, right, top, bottom : int
+            The padding of each side.
+        round : DimensionRoundingType or str, default FLOOR
+            Whether a last, incomplete stride gives an output.
+
+        Returns
+        -------
+        PadStrideInfo
+            The strides and pads.
+        """
         return cls(
             stride_x,
             stride_y,
@@ -140,7 +183,20 @@ PadStrideInfo.__signature__ = _signature(  # type: ignore[attr-defined]
 
 @dataclass(frozen=True, config=CLOSED)
 class Size2D(Config):
-    """A width and a height."""
+    """A width and a height, in that order. It states a dilation or an output padding.
+
+    Parameters
+    ----------
+    width, height : int
+        The two sizes, which may not be negative.
+
+    Examples
+    --------
+    >>> from convsel import ConvProblem, Size2D
+    >>> problem = ConvProblem.from_args((1, 3, 9, 9), (8, 3, 3, 3), dilation=Size2D(2, 1))
+    >>> problem.dst_shape
+    (1, 8, 7, 5)
+    """
 
     width: NonNegativeInt
     height: NonNegativeInt
@@ -148,7 +204,31 @@ class Size2D(Config):
 
 @dataclass(frozen=True, config=CLOSED)
 class WeightsInfo(Config):
-    """Facts about the weights. A size that is not zero must agree with them."""
+    """How the weights are stored, and whether a layer keeps the ones that it has.
+
+    Parameters
+    ----------
+    are_reshaped : bool, default False
+        Whether the weights are the packed array from `ConvolutionLayer.reshaped_weights`, which
+        also returns the `WeightsInfo` to pass with it.
+    kernel_width, kernel_height, num_kernels : int, default 0
+        The kernel's size and the number of filters. A value other than 0 is checked against the
+        weights.
+    retain_internal_weights : bool, default False
+        Whether configuring a layer again keeps its weights, and its biases unless new ones are
+        given. `weights` may then be left out, and if given it only describes them.
+    weight_format : str, optional
+        The description of packed weights. It goes together with `are_reshaped`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import convsel
+    >>> layer = convsel.configure(np.ones((1, 1, 4, 4), "f"), np.ones((1, 1, 3, 3), "f"))
+    >>> keep = convsel.WeightsInfo(retain_internal_weights=True)
+    >>> layer.configure(np.ones((1, 1, 6, 8), "f"), weights_info=keep).run().shape
+    (1, 1, 4, 6)
+    """
 
     are_reshaped: bool = False
     kernel_width: NonNegativeInt = 0
@@ -172,7 +252,33 @@ ACTIVATION_DEFAULTS: dict[ActivationFunction | None, tuple[float | None, float]]
 
 @dataclass(frozen=True, config=CLOSED)
 class ActivationLayerInfo(Config):
-    """A fused activation and its two parameters; disabled without a function."""
+    """An activation function that is fused into a convolution, with its parameters.
+
+    Parameters
+    ----------
+    function : ActivationFunction or str, optional
+        The function. Without one there is no activation.
+    a, b : float, optional
+        The function's parameters. `ActivationFunction` gives the formulas. A parameter that is
+        left out gives the plain function: 1 for TANH's `a` and `b` and for the `a` of ELU, LINEAR
+        and SWISH, 0.01 for LEAKY_RELU's `a`, and otherwise 0.
+
+    Raises
+    ------
+    pydantic.ValidationError
+        If the function is unknown, a parameter is not finite, or BOUNDED_RELU or LU_BOUNDED_RELU
+        lacks its upper bound `a`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convsel import ActivationLayerInfo, conv1d
+    >>> ActivationLayerInfo("tanh") == ActivationLayerInfo("tanh", 1, 1)
+    True
+    >>> x, w = np.float32([[[-2, 3, 9]]]), np.ones((1, 1, 1), "f")
+    >>> conv1d(x, w, act_info=ActivationLayerInfo("bounded_relu", 6))
+    array([[[0., 3., 6.]]], dtype=float32)
+    """
 
     function: ActivationFunction | None = None
     a: FiniteFloat = 0.0
@@ -224,7 +330,26 @@ _PerTensorOrChannel = Annotated[
 
 @dataclass(frozen=True, config=CLOSED)
 class QuantizationInfo(Config):
-    """real = scale * (stored - offset), per tensor or per output channel."""
+    """The scale and zero point of 8-bit data: ``real = scale * (stored - offset)``.
+
+    Parameters
+    ----------
+    scale : float or sequence of float
+        One positive scale for the tensor or, for weights, one for each output channel.
+    offset : int or sequence of int, default 0
+        The stored value that stands for zero, likewise for the tensor or for each channel.
+
+    Raises
+    ------
+    pydantic.ValidationError
+        If a scale is not positive and finite in float32.
+
+    Examples
+    --------
+    >>> from convsel import QuantizationInfo, quantize
+    >>> quantize([-1.0, 0.0, 1.0], QuantizationInfo(0.5, 128))
+    array([126, 128, 130], dtype=uint8)
+    """
 
     scale: _PerTensorOrChannel[float]
     offset: _PerTensorOrChannel[int] = 0
@@ -242,18 +367,40 @@ class QuantizationInfo(Config):
 
     @property
     def scales(self) -> tuple[float, ...]:
-        """The scales as a tuple, of one if per tensor."""
+        """The scales as a tuple, which has one element if the scale is for the whole tensor."""
         return self.scale if isinstance(self.scale, tuple) else (self.scale,)
 
     @property
     def offsets(self) -> tuple[int, ...]:
-        """The offsets as a tuple, of one if per tensor."""
+        """The offsets as a tuple, which has one element if the offset is for the whole tensor."""
         return self.offset if isinstance(self.offset, tuple) else (self.offset,)
 
 
 @dataclass(frozen=True, config=CLOSED)
 class TensorInfo(Config):
-    """A tensor without its data. The shape is in NumPy order, outermost first."""
+    """The description of a tensor, without its data.
+
+    Parameters
+    ----------
+    shape : tuple of int
+        The shape in NumPy's order, outermost first. (ACL's `TensorShape` is the reverse.)
+    data_type : DataType or str, default F32
+        The type of the elements.
+    data_layout : DataLayout or str, default NCHW
+        What each axis of the shape means.
+    quantization_info : QuantizationInfo, optional
+        The scale and offset of 8-bit data.
+    are_values_constant : bool, default True
+        For weights and biases: if False, a layer reads them again at every run.
+
+    Examples
+    --------
+    >>> from convsel import ConvProblem, TensorInfo
+    >>> src = TensorInfo((1, 56, 56, 64), "f16", "nhwc")
+    >>> weights = TensorInfo((32, 3, 3, 64), "f16", "nhwc")
+    >>> ConvProblem.from_args(src, weights).dst_shape
+    (1, 54, 54, 32)
+    """
 
     shape: tuple[NonNegativeInt, ...]
     data_type: DataType = DataType.F32
@@ -270,7 +417,30 @@ PLAIN_WEIGHTS = WeightsInfo()
 
 @dataclass(frozen=True, config=CLOSED)
 class Conv2dInfo(Config):
-    """Six of `configure`'s arguments in one, accepted wherever `conv_info` is."""
+    """Six of `configure`'s arguments in one object, accepted wherever `conv_info` is.
+
+    Parameters
+    ----------
+    conv_info : PadStrideInfo, optional
+        The strides and padding. The default is a stride of 1 and no padding.
+    dilation : Size2D or int, default 1
+        The spacing of the kernel's taps. A tuple is refused, as its order would be ambiguous.
+    act_info : ActivationLayerInfo, optional
+        The fused activation.
+    enable_fast_math : bool, default False
+        Whether faster variants with a looser tolerance are allowed.
+    num_groups : int, default 1
+        The number of groups that the channels are divided into.
+    weights_info : WeightsInfo, optional
+        How the weights are stored.
+
+    Examples
+    --------
+    >>> from convsel import Conv2dInfo, ConvProblem, PadStrideInfo
+    >>> info = Conv2dInfo(PadStrideInfo(2, 2, 1, 1), num_groups=4)
+    >>> ConvProblem.from_args((1, 8, 16, 16), (4, 2, 3, 3), conv_info=info).dst_shape
+    (1, 4, 8, 8)
+    """
 
     conv_info: PadStrideInfo = NO_PADDING
     dilation: Size2D = NO_DILATION

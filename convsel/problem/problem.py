@@ -48,19 +48,81 @@ def _axis_members(axis: int, first: int = 0) -> Iterator["cached_property[int]"]
     """Read-only attributes for the members of one axis (0 is the depth), in `Axis`'s order."""
 
     def attribute(member: int) -> "cached_property[int]":
-        return cached_property(lambda p: (UNIT_AXIS, *p.axes)[axis - 3][member])
+        found = cached_property(lambda p: (UNIT_AXIS, *p.axes)[axis - 3][member])
+        found.__doc__ = f"The `{Axis._fields[member]}` of the {AXIS_FIELDS[axis][0]} axis."
+        return found
 
     return map(attribute, range(first, len(Axis._fields)))
 
 
 @dataclass(frozen=True, kw_only=True, config=CLOSED)
 class ConvProblem(Config):
-    """A valid convolution, with explicit pads and no rounding mode left.
+    """A complete, valid description of one convolution, without its data.
 
-    The geometry is `axes`, outermost first. The flat spatial fields are derived from it, and are
-    also accepted as arguments. Channel counts are totals over all groups. `weights_type` and
-    `dst_type` default to `data_type`. A gradient has the fields of its forward problem, and only
-    the shapes of its three tensors differ.
+    It is frozen and hashable, and has explicit pads and no rounding mode. `configure`, `explain`
+    and `tune` take it in place of tensors and settings. Most programs build one with `parse` or
+    `from_args`, or take a layer's `problem`. All arguments are keywords.
+
+    The geometry is stored once, as `axes`. The flat spatial fields, such as `height`, are derived
+    from it. They can be read as attributes, and given in place of `axes` or to override it.
+
+    Parameters
+    ----------
+    batch : int, default 1
+        The number of images.
+    in_channels, out_channels : int
+        The channels of the input and of the output, as totals over all groups.
+    height, width, depth : int
+        The size of the input. A 1-D problem has a height of 1, and only a 3-D one has a depth.
+    kernel_h, kernel_w, kernel_d : int
+        The size of the kernel. `kernel_d` defaults to 1.
+    stride_h, stride_w, stride_d : int, default 1
+        The step between windows.
+    dilation_h, dilation_w, dilation_d : int, default 1
+        The spacing of the kernel's taps.
+    pad_top, pad_bottom, pad_left, pad_right, pad_front, pad_back : int, default 0
+        The padding before and after the height, the width and the depth.
+    output_pad_h, output_pad_w, output_pad_d : int, default 0
+        The outputs that a transposed convolution adds at the end of each axis.
+    axes : sequence of tuple, optional
+        The same geometry as one named tuple for each spatial axis, outermost first:
+        ``(size, kernel, stride, dilation, pad_before, pad_after, output_pad)``.
+    groups : int, default 1
+        The number of groups that the channels are divided into.
+    data_layout : DataLayout or str, default NCHW
+        The layout of all three tensors.
+    data_type, weights_type, dst_type : DataType or str, default F32
+        The types of the input, the weights and the output. The last two default to `data_type`.
+    src_quantization, weights_quantization, dst_quantization : QuantizationInfo, optional
+        The scales of 8-bit tensors. Running needs them, but selection does not.
+    act_info : ActivationLayerInfo, optional
+        The fused activation.
+    enable_fast_math : bool, default False
+        Whether faster variants with a looser tolerance are allowed.
+    dynamic_weights : bool, default False
+        Whether the weights change between runs, and so are packed at every run.
+    transposed : bool, default False
+        Whether it is a transposed convolution.
+    gradient : {"input", "weight"}, optional
+        Makes it that gradient of the convolution which the other fields describe.
+    border : {"zeros", "reflect", "symmetric", "replicate", "circular"}, default "zeros"
+        What the padding holds.
+    residual : bool, default False
+        Whether a tensor is added to the output, after the bias and before the activation.
+
+    Raises
+    ------
+    pydantic.ValidationError
+        If the fields do not describe a convolution, or a tensor is too large.
+
+    Examples
+    --------
+    >>> from convsel import ConvProblem
+    >>> problem = ConvProblem.parse("src=1x64x56x56 filters=128x3x3 stride=2x2 pad=0,1,0,1")
+    >>> problem.dst_shape, problem.stride_w
+    ((1, 128, 28, 28), 2)
+    >>> print(problem.replace(batch=8, height=112))
+    src=8x64x112x56 filters=128x3x3 stride=2x2 pad=0,1,0,1 layout=nchw type=f32
     """
 
     batch: NonNegativeInt = 1
@@ -120,27 +182,74 @@ class ConvProblem(Config):
 
     @classmethod
     def from_args(cls, src: Any, weights: Any, *args: Any, **keywords: Any) -> Self:
-        """Build a problem from `configure`'s arguments, up to `dst_quantization`."""
+        """Build a problem from the arguments of `configure`.
+
+        Parameters
+        ----------
+        src, weights : array, Tensor, TensorInfo or tuple of int
+            The input and the weights, or their descriptions. A shape alone means F32.
+        *args, **keywords
+            The other arguments of `configure` that describe the convolution. Those that choose
+            how to run it (`method`, `variant`, `max_workspace`, `tune`, `device`) do not apply.
+
+        Returns
+        -------
+        ConvProblem
+            The problem that `configure` would solve.
+
+        Raises
+        ------
+        ArgumentError
+            If the arguments do not describe a convolution.
+        """
         with argument_errors():
             return cls(**describe_problem(src, weights, *args, **keywords).fields)
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read what `str(problem)` wrote, or the same in oneDNN's or MIOpenDriver's notation."""
+        """Read a problem string, a oneDNN descriptor or log line, or a MIOpenDriver command.
+
+        Parameters
+        ----------
+        text : str
+            One problem. `str(problem)` writes the problem string.
+
+        Returns
+        -------
+        ConvProblem
+            The problem. Of a command that asks for several passes, it is the first.
+
+        Raises
+        ------
+        ArgumentError
+            If the text cannot be read, or does not describe exactly one supported convolution.
+
+        Examples
+        --------
+        >>> from convsel import ConvProblem
+        >>> print(ConvProblem.parse("mb1_ic3oc64_ih224oh112kh7sh2ph3"))
+        src=1x3x224x224 filters=64x7x7 stride=2x2 pad=3,3,3,3 layout=nchw type=f32
+        """
         with argument_errors():
             return cls(**problem_string.parse_fields(text))
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed, which may be flat ones such as `height`."""
+        """Return a copy with some fields changed, which may be flat ones such as `height`."""
         with argument_errors():
             return replace(self, **changes)
 
     def input_gradient(self) -> Self:
-        """The gradient of the sums with respect to the input: `src` is the output's gradient."""
+        """Return the problem that computes the gradient with respect to this one's input.
+
+        It has no bias, residual or activation. Run it as ``run(grad_output, weights=w)``.
+        """
         return self._as_gradient(Gradient.INPUT)
 
     def weight_gradient(self) -> Self:
-        """That with respect to the weights: `weights` is the output's gradient."""
+        """Return the problem that computes the gradient with respect to this one's weights.
+
+        It has no bias, residual or activation. Run it as ``run(x, weights=grad_output)``.
+        """
         return self._as_gradient(Gradient.WEIGHT)
 
     def _as_gradient(self, gradient: Gradient) -> Self:
@@ -149,13 +258,13 @@ class ConvProblem(Config):
         return self.replace(gradient=gradient, act_info=NO_ACTIVATION, residual=False)
 
     def field_values(self) -> dict[str, Any]:
-        """The flat arguments that build this problem again."""
+        """Return the flat keyword arguments that build this problem again."""
         flat = self._flat_fields()
         unused = {name for name, default in FAMILY_DEFAULTS.items() if flat[name] == default}
         return {name: flat[name] for name in FIELD_NAMES if name not in unused}
 
     def to_json(self) -> str:
-        """The problem as JSON that `from_json` reads back."""
+        """Return the problem as JSON text that `from_json` reads back."""
         return to_json(self.field_values()).decode()
 
     def _flat_fields(self) -> dict[str, Any]:
@@ -198,12 +307,12 @@ class ConvProblem(Config):
 
     @property
     def is_flat(self) -> bool:
-        """Whether it is a 1-D convolution: one of a single row."""
+        """Whether it is a 1-D convolution, whose input, kernel and output have a single row."""
         return self.depth is None and self.height == self.kernel_h == self.out_height == 1
 
     @cached_property
     def features(self) -> frozenset[Feature]:
-        """What its kernels must be written for."""
+        """What a kernel must support to run it: 3-D, borders other than zeros, or F64."""
         needed = {
             Feature.VOLUMES: self.depth is not None,
             Feature.BORDERS: self.border is not Border.ZEROS,
@@ -213,12 +322,12 @@ class ConvProblem(Config):
 
     @cached_property
     def taps(self) -> int:
-        """The positions in a kernel."""
+        """The number of positions in the kernel, such as 9 for 3x3."""
         return math.prod([axis.kernel for axis in self.axes])
 
     @cached_property
     def is_strided(self) -> bool:
-        """Whether windows skip input along some axis."""
+        """Whether the stride is above 1 along any axis."""
         return max([axis.stride for axis in self.axes]) > 1
 
     @cached_property
@@ -233,12 +342,12 @@ class ConvProblem(Config):
 
     @cached_property
     def out_depth(self) -> int:
-        """The output's planes, of which a 2-D one has one."""
+        """The depth of the output, which is 1 unless the problem is 3-D."""
         return self.out_sizes[0] if self.depth else 1
 
     @cached_property
     def out_planes(self) -> int:
-        """Those of the whole batch."""
+        """The number of 2-D output planes of one channel: the batch times `out_depth`."""
         return self.batch * self.out_depth
 
     @cached_property
@@ -263,7 +372,7 @@ class ConvProblem(Config):
 
     @cached_property
     def filter_size(self) -> int:
-        """The number of products in one output; if transposed, in one of each phase together."""
+        """The number of weights in one filter: the taps times the input channels of a group."""
         return self.group_in_channels * self.taps
 
     @cached_property
@@ -279,7 +388,7 @@ class ConvProblem(Config):
 
     @cached_property
     def forward_shapes(self) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
-        """Those of the forward input, weights and output, in the problem's layout."""
+        """The shapes of the forward convolution's input, weights and output, in its layout."""
         arranged, kernel = self.data_layout.arranged, [axis.kernel for axis in self.axes]
         return (
             (self.batch, *arranged(self.in_channels, [axis.size for axis in self.axes])),
@@ -306,12 +415,12 @@ class ConvProblem(Config):
 
     @cached_property
     def bias_shape(self) -> tuple[int]:
-        """The shape of the biases, of which a gradient has none."""
+        """The shape of the biases. A gradient has none, and gives ``(0,)``."""
         return (0 if self.gradient else self.out_channels,)
 
     @cached_property
     def tensor_bytes(self) -> dict[str, int]:
-        """The size of `src`, `weights` and `dst`."""
+        """The size in bytes of `src`, `weights` and `dst`, by name."""
         return {
             "src": math.prod(self.src_shape) * self.data_type.size,
             "weights": math.prod(self.weights_shape) * self.weights_type.size,
@@ -325,7 +434,7 @@ class ConvProblem(Config):
 
     @cached_property
     def real_bytes(self) -> int:
-        """The size of a value that kernels compute with."""
+        """The size in bytes of the floating-point type that kernels compute in."""
         return self.data_type.real.size
 
     @property

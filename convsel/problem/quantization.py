@@ -1,4 +1,4 @@
-"""Between real values and their 8-bit form."""
+"""Conversion between real values and their 8-bit form."""
 
 from dataclasses import replace
 from typing import Any
@@ -19,9 +19,35 @@ def quantize(
     quantization_info: QuantizationInfo,
     data_type: DataType | str = DataType.QASYMM8,
 ) -> NDArray[Any]:
-    """Round `values / scale` with ties away from zero, add the offset, and saturate.
+    """Convert real values to 8 bits, as Arm Compute Library does.
 
-    Per-channel scales run along the first axis, as a filter's do.
+    ``values / scale`` is rounded with ties away from zero, the offset is added, and the result
+    saturates at the limits of the type.
+
+    Parameters
+    ----------
+    values : array_like
+        The real values.
+    quantization_info : QuantizationInfo
+        The scale and offset. Several scales run along the first axis, as those of weights do.
+    data_type : DataType or str, default QASYMM8
+        One of the three 8-bit types.
+
+    Returns
+    -------
+    numpy.ndarray
+        A `uint8` or `int8` array of the same shape.
+
+    Raises
+    ------
+    ArgumentError
+        If a value is NaN or not real, or the scales and offsets do not fit the array or the type.
+
+    Examples
+    --------
+    >>> from convsel import QuantizationInfo, quantize
+    >>> quantize([-0.25, 0.25, 1000], QuantizationInfo(0.5), "qasymm8_signed")
+    array([ -1,   1, 127], dtype=int8)
     """
     real, target = np.asarray(values), DataType(data_type)
     if real.dtype.kind not in "fiub" or np.isnan(real).any():
@@ -36,7 +62,32 @@ def quantize(
 
 
 def dequantize(values: ArrayLike, quantization_info: QuantizationInfo) -> NDArray[np.float32]:
-    """`scale * (values - offset)` as float32. Per-channel scales run along the first axis."""
+    """Convert 8-bit values to real ones: ``scale * (values - offset)``.
+
+    Parameters
+    ----------
+    values : array_like
+        A `uint8` or `int8` array.
+    quantization_info : QuantizationInfo
+        The scale and offset. Several scales run along the first axis.
+
+    Returns
+    -------
+    numpy.ndarray
+        A `float32` array of the same shape.
+
+    Raises
+    ------
+    ArgumentError
+        If the array has another type, or the scales and offsets do not fit it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convsel import QuantizationInfo, dequantize
+    >>> dequantize(np.uint8([126, 128, 131]), QuantizationInfo(0.5, 128))
+    array([-1. ,  0. ,  1.5], dtype=float32)
+    """
     stored = np.asarray(values)
     if stored.dtype not in (np.uint8, np.int8):
         raise ArgumentError(f"quantized values are uint8 or int8, not {stored.dtype}")
@@ -74,7 +125,7 @@ def weight_offsets(p: ConvProblem) -> NDArray[np.int64]:
 
 
 def with_scales(p: ConvProblem) -> ConvProblem:
-    """A problem that can be run: a log or a model may give 8-bit types without their scales."""
+    """Fill in typical scales where an 8-bit problem has none, so that it can be run."""
     if not p.data_type.is_quantized:
         return p
 

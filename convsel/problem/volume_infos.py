@@ -1,4 +1,4 @@
-"""ACL's configs of a 3-D convolution. As in its others, the width comes first."""
+"""The configuration classes of a 3-D convolution. As in ACL, the width comes first."""
 
 from typing import Any
 
@@ -13,7 +13,19 @@ from convsel.problem.infos import CLOSED, FLOOR, NO_ACTIVATION, ActivationLayerI
 
 @dataclass(frozen=True, config=CLOSED)
 class Size3D(Config):
-    """A width, a height and a depth."""
+    """A width, a height and a depth, in that order. It states a 3-D stride or dilation.
+
+    Parameters
+    ----------
+    width, height, depth : int
+        The three sizes, which may not be negative.
+
+    Examples
+    --------
+    >>> from convsel import Conv3dInfo, Size3D
+    >>> Conv3dInfo(stride=Size3D(2, 2, 1)).stride.depth
+    1
+    """
 
     width: NonNegativeInt
     height: NonNegativeInt
@@ -22,7 +34,21 @@ class Size3D(Config):
 
 @dataclass(frozen=True, config=CLOSED)
 class Padding3D(Config):
-    """Six pads. Three alone are those of x, y and z, each for both sides."""
+    """The six pads of a 3-D convolution.
+
+    Three positional arguments alone are the pads of x, y and z, each for both sides.
+
+    Parameters
+    ----------
+    left, right, top, bottom, front, back : int, default 0
+        The padding before and after the width, the height and the depth.
+
+    Examples
+    --------
+    >>> from convsel import Padding3D
+    >>> Padding3D(1, 2, 0)
+    Padding3D(left=1, right=1, top=2, bottom=2, front=0, back=0)
+    """
 
     left: NonNegativeInt = 0
     right: NonNegativeInt = 0
@@ -47,7 +73,30 @@ _NO_PADDING = Padding3D()
 
 @dataclass(frozen=True, config=CLOSED)
 class Conv3dInfo(Config):
-    """The `conv_info` for weights of rank 5."""
+    """The settings of a 3-D convolution. It is the `conv_info` for weights of rank 5.
+
+    Parameters
+    ----------
+    stride : Size3D or int, default 1
+        The step between windows.
+    padding : Padding3D, optional
+        The padding of each side. The default is none.
+    act_info : ActivationLayerInfo, optional
+        The fused activation.
+    dilation : Size3D or int, default 1
+        The spacing of the kernel's taps.
+    round_type : DimensionRoundingType or str, default FLOOR
+        Whether a last, incomplete stride gives an output.
+    enable_fast_math : bool, default False
+        Whether faster variants with a looser tolerance are allowed.
+
+    Examples
+    --------
+    >>> from convsel import Conv3dInfo, ConvProblem, Padding3D, Size3D
+    >>> info = Conv3dInfo(Size3D(2, 2, 1), Padding3D(1, 1, 1))
+    >>> ConvProblem.from_args((1, 4, 6, 16, 16), (8, 4, 3, 3, 3), conv_info=info).dst_shape
+    (1, 8, 6, 8, 8)
+    """
 
     stride: Size3D = _ONES
     padding: Padding3D = _NO_PADDING
