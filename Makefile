@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 HAS_DEVICE := $(BIN)/python -W error::RuntimeWarning -c "import convsel; convsel.ConvolutionLayer().device"
 POCL := apt-get update -q && apt-get install -y -q pocl-opencl-icd
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all lint docs bench
 .PRECIOUS: .venv/%.installed
 
 demo: .venv/examples.installed
@@ -23,6 +23,9 @@ lint: .venv/lint.installed .venv/test.installed .venv/examples.installed
 	$(BIN)/clang-format --dry-run --Werror cl_kernels/*/*.cl cl_kernels/*/*.h
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/docs.installed
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/bench.installed
 	$(BIN)/python -m benchmarks.compare benchmarks/shapes/networks.csv --out results/networks

@@ -1,3 +1,4 @@
+import inspect
 import re
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 import convsel
 from tests.cases import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
     page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S) for page in PAGES
 }
@@ -26,6 +27,8 @@ def test_links_resolve():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-def test_the_api_page_names_every_export():
-    text = (ROOT / "docs/api.md").read_text("utf-8")
-    assert [name for name in convsel.__all__ if f"`{name}" not in text] == []
+def test_the_reference_has_a_page_for_every_public_module():
+    pages = "".join(page.read_text("utf-8") for page in (ROOT / "docs/reference").glob("*.md"))
+    public = {name for name in convsel.__all__ if inspect.ismodule(getattr(convsel, name))}
+    wanted = {"convsel", *(f"convsel.{name}" for name in public | {"onnx", "torch"})}
+    assert set(re.findall(r"^::: (\S+)", pages, re.MULTILINE)) >= wanted
