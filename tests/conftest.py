@@ -11,6 +11,20 @@ os.environ.setdefault("CONVSEL_CACHE_DIR", str(Path(tempfile.gettempdir()) / "co
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+FOLDER_MARKERS = {
+    "pocl": ("methods", "layer"),
+    "lowest_versions": ("cli", "problem", "reference", "runtime", "workloads"),
+}
+"""The markers that every test in some folders has."""
+
+
+def pytest_itemcollected(item):
+    for marker, folders in FOLDER_MARKERS.items():
+        if any(item.path.is_relative_to(Path(__file__).parent / each) for each in folders):
+            item.add_marker(marker)
+    if item.get_closest_marker("exhaustive") or item.get_closest_marker("download"):
+        item.add_marker("slow")
+
 
 def pytest_collection_modifyitems(config, items):
     if os.environ.get("CONVSEL_DEVICE", "").startswith("cuda:"):

@@ -21,6 +21,7 @@ def test_demo(device, tmp_path):
     assert (tmp_path / "demo.png").stat().st_size > 100_000
 
 
+@pytest.mark.download
 @pytest.mark.parametrize("dtype", ["f32", "f16", "int8"])
 def test_resnet18_sees_the_cat(device, dtype):
     output = run("resnet18.py", "--dtype", dtype)
@@ -33,6 +34,7 @@ def test_resnet18_sees_the_cat(device, dtype):
     assert dtype != "f32" or float(difference) < 1e-3
 
 
+@pytest.mark.download
 def test_fine_tuning_follows_pytorchs_loss(device, tmp_path):
     output = run("fine_tune.py", "--steps", "20", "--out", tmp_path / "losses.png")
     first, last = map(float, re.search(r"convsel: loss (\S+) to (\S+)", output).groups())

@@ -1,4 +1,4 @@
-"""What each activation means, in float64, straight from the formulas of docs/api.md."""
+"""What each activation means, in float64, straight from the formulas of `ActivationFunction`."""
 
 from typing import Any
 

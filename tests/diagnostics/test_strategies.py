@@ -8,6 +8,8 @@ from convsel import ActivationLayerInfo, ConvProblem, testing
 from convsel.reference.hard_data import KINDS, hard_data
 from tests.cases import problem
 
+pytestmark = pytest.mark.lowest_versions
+
 
 @settings(max_examples=60)
 @given(testing.problems(max_flops=1e6), st.data())

@@ -13,6 +13,8 @@ from convsel import ArgumentError, Tensor, TensorInfo
 from convsel.runtime.tensors.arrays import foreign_events
 from tests.cases import data, problem
 
+pytestmark = pytest.mark.lowest_versions
+
 
 def read_only(a):
     a = a.copy()

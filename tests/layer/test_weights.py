@@ -11,6 +11,8 @@ from convsel import ArgumentError, StateError, Tensor, TensorInfo, WeightsInfo
 from convsel.runtime.executors.opencl import OpenCLExecutor
 from tests.cases import DATA, METHODS, data, problem
 
+pytestmark = pytest.mark.lowest_versions
+
 RETAIN = WeightsInfo(retain_internal_weights=True)
 
 

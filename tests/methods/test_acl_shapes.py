@@ -43,14 +43,14 @@ def test_a_sample_of_the_rows(device, text, layout):
     check_every_method(device, problem(text, layout))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("text", TEXTS)
 def test_every_row(device, text, layout):
     check_every_method(device, problem(text, layout))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("dtype", ["f16", "u8*u8", "s8*s8", "int8"])
 @pytest.mark.parametrize("index", range(len(SMALL)))
 def test_small_rows_in_every_type(device, index, dtype):

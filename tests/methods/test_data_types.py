@@ -7,6 +7,8 @@ import convsel
 from convsel import ActivationLayerInfo, QuantizationInfo, Tensor, TensorInfo
 from tests.cases import METHODS, check, data, problem, results
 
+pytestmark = pytest.mark.mesa
+
 DENSE = "src=2x48x7x9 filters=20x3x3 pad=1,2,1,0"
 DEPTHWISE = "src=1x20x19x21 filters=20x17x17 pad=8,8,8,8 groups=20"
 

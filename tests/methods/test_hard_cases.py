@@ -77,6 +77,7 @@ def test_one_nan_reaches_exactly_its_windows(device, name):
         convsel.testing.assert_close(y, p, x, w)
 
 
+@pytest.mark.mesa
 @pytest.mark.parametrize(("text", "layout"), [
     ("src=2x19x13x21 filters=37x3x3 pad=1,2,1,0", "nchw"),
     ("src=3x64x9x10 filters=128x3x3 pad=1,1,1,1", "nhwc"),

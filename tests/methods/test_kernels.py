@@ -28,6 +28,8 @@ PATHS = {
 }
 
 
+@pytest.mark.mesa
+@pytest.mark.lowest_versions
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("path", PATHS)
 def test_kernels_hold_the_contract(device, path, layout):
@@ -35,7 +37,7 @@ def test_kernels_hold_the_contract(device, path, layout):
     check(device, problem(text, layout), only=only)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("dtype", ["f32", "f16", "u8*s8"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("path", PATHS)

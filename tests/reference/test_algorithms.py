@@ -50,7 +50,9 @@ def test_every_numpy_version_holds_the_contract(p):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("draw", range(5))
+@pytest.mark.parametrize(
+    "draw", [0, 1, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in (2, 3, 4))]
+)
 def test_every_kernel_holds_the_contract_on_random_problems(device, draw):
     @seed(draw)
     @settings(max_examples=8)

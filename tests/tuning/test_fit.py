@@ -8,6 +8,8 @@ from convsel.selection.estimate import priced
 from convsel.selection.profiles import Profile
 from convsel.tuning.fit import Sample, fit, held_out_regrets, regrets
 
+pytestmark = pytest.mark.lowest_versions
+
 PRICES = {"host.launch": 1e-5, "kernel.fma": 2e-10, "kernel.read": 1e-10}
 
 

@@ -16,6 +16,8 @@ from convsel.tuning.records import Record, combined
 from convsel.tuning.store import Store, default_store
 from tests.cases import DATA, ROOT, problem
 
+pytestmark = pytest.mark.lowest_versions
+
 P = problem("src=1x16x20x20 filters=16x3x3")
 
 

@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from convsel.frontends.scipy.engine import pieces
 from convsel.scipy import explain, ndimage, signal
 
+pytestmark = pytest.mark.pocl
+
 
 def on_device(function, *args, **keywords):
     assert (way := explain(function, *args, **keywords)).on_device, way
