@@ -102,7 +102,7 @@ def inspect(
     limits: Limits,
     buffer: Annotated[str | None, Option(help="Print this buffer's values.")] = None,
     stage: Annotated[
-        int | None, Option(min=1, help="As this stage wrote it, not the last.")
+        int | None, Option(min=1, help="Print the buffer as this stage left it.")
     ] = None,
     offset: Annotated[int, Option(min=0, help="The first element to print.")] = 0,
     count: Annotated[int | None, Option(min=1, help="How many elements to print.")] = None,
@@ -110,12 +110,14 @@ def inspect(
     data: Annotated[str, Option(help=f"One of {', '.join(KINDS)}.")] = "random",
     seed: Annotated[int, Option(min=0)] = 0,
     src_file: Annotated[Path | None, Option(help="A .npy input in place of that data.")] = None,
-    weights_file: Annotated[Path | None, Option(help="Likewise, the weights.")] = None,
+    weights_file: Annotated[
+        Path | None, Option(help="A .npy file of weights in place of that data.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Run one convolution stage by stage, and show each launch and buffer."""
     if buffer is None and (stage or offset or count or view):
-        raise ArgumentError("a window needs --buffer NAME")
+        raise ArgumentError("--stage, --offset, --count and --as need --buffer NAME")
     problem = with_scales(problems.one())
     layer, (x, w, b, *more) = configure(problem, **limits.keywords), hard_data(problem, data, seed)
     residual = more[0] if more else None

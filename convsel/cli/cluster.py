@@ -9,7 +9,7 @@ from convsel.errors import ArgumentError, WorkerError
 
 @contextmanager
 def executor_at(scheduler: str | None, threads: int = 1) -> Iterator[Executor | None]:
-    """A Dask cluster's, else local threads, else none."""
+    """Open the executor of a Dask cluster or of local threads, or give None for neither."""
     if scheduler is None:
         with ThreadPoolExecutor(threads) as pool:
             yield pool if threads > 1 else None

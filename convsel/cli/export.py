@@ -78,6 +78,6 @@ def export(
         found = {"out": out, "device": facts.name, "launches": launches, "device_bytes": memory}
         return output.show_json({"version": 1} | found | ends)
     output.show(f"wrote {out} for {facts.name}: {launches} launches, {memory / 2**20:,.1f} MiB")
-    for kind, own in ends.items():
-        for each in own:
+    for kind, tensors in ends.items():
+        for each in tensors:
             output.show(f"  {kind[:-1]} {each['name']}: {each['dtype']} {each['shape']}")

@@ -68,22 +68,22 @@ def calibrate(
     json: Json = False,
 ) -> None:
     """Fit the cost model to a device, which selection uses from then on."""
-    own = find_device(device)
-    if not isinstance(own, OpenCLDevice):
+    found = find_device(device)
+    if not isinstance(found, OpenCLDevice):
         raise ArgumentError("only an OpenCL device can be calibrated")
     with progress_bar() as bar:
         task = bar.add_task("Calibrating", total=1)
         result = fit_device(
-            own, seconds, lambda share: bar.update(task, completed=share, refresh=True)
+            found, seconds, lambda share: bar.update(task, completed=share, refresh=True)
         )
-    path = default_store().profile_path(own.facts)
+    path = default_store().profile_path(found.facts)
     if json:
-        output.show_json({"device": own.name, "path": path, **vars(result)})
+        output.show_json({"device": found.name, "path": path, **vars(result)})
     else:
         output.show(
-            f"{own.name}: timed {result.problems} problems, and wrote {path}\nMean regret among the"
-            f" variants timed, on layers left out of the fit: {result.regret:.3f}; with the nearest"
-            f" shipped profile, {result.shipped_regret:.3f}"
+            f"{found.name}: timed {result.problems} problems, and wrote {path}\nMean regret"
+            f" among the variants timed, on layers left out of the fit: {result.regret:.3f}; with"
+            f" the nearest shipped profile, {result.shipped_regret:.3f}"
         )
 
 

@@ -1,4 +1,4 @@
-"""The list of commands, and the one place where an error becomes a line and an exit status."""
+"""Registers the commands, and turns an error into one line and an exit status."""
 
 import sys
 import warnings

@@ -1,4 +1,4 @@
-"""The options that commands share, as groups that a command takes as one argument."""
+"""The options that commands share, grouped into dataclasses that each become one argument."""
 
 import functools
 import inspect
@@ -25,7 +25,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def _page(path: Path | None) -> Path | None:
-    """`--html *.onnx` must not write over the first model."""
+    """Refuse to overwrite a file that is not HTML, as `--html *.onnx` would after expansion."""
     if path and path.suffix.lower() not in (".html", ".htm") and path.is_file():
         raise ArgumentError(f"--html would overwrite {path}, which is not named as a page")
     return path
@@ -40,7 +40,7 @@ Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler t
 Layout = Annotated[str | None, Option(help="nchw or nhwc; for volumes also ncdhw or ndhwc.")]
 Stride = Annotated[str, Option(help="N, HxW or DxHxW.")]
 Pad = Annotated[str, Option(help="N, one for each axis, or [FRONT,BACK,]TOP,BOTTOM,LEFT,RIGHT.")]
-Groups = Annotated[int, Option(min=1)]
+Groups = Annotated[int, Option(min=1, help="The number of groups.")]
 FastMath = Annotated[bool, Option("--fast-math", help="Allow the looser tolerance.")]
 Dims = Annotated[list[str] | None, Option(help="NAME=N, for a model's symbolic size.")]
 Shapes = Annotated[list[str] | None, Option(help="INPUT=NxCxHxW, for a model's input.")]
@@ -48,14 +48,16 @@ Shapes = Annotated[list[str] | None, Option(help="INPUT=NxCxHxW, for a model's i
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of a command's dataclass arguments as options of its own."""
-    own = inspect.signature(command).parameters
+    parameters = inspect.signature(command).parameters
     groups = {
         name: p.annotation
-        for name, p in own.items()
+        for name, p in parameters.items()
         if isinstance(p.annotation, type) and is_dataclass(p.annotation)
     }
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
-    flat = [each for name in own for each in members.get(name, {name: own[name]}).values()]
+    flat = [
+        each for name in parameters for each in members.get(name, {name: parameters[name]}).values()
+    ]
 
     @functools.wraps(command)
     def wrapper(**values: Any) -> None:
@@ -69,7 +71,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def numbers(flag: str, text: str, *counts: int) -> list[int]:
-    """Whole numbers joined by x or commas."""
+    """Parse whole numbers joined by x or commas. `counts` lists how many there may be."""
     parts = re.split("[xX,]", text.strip())
     if not all(re.fullmatch(r"\s*\d{1,12}\s*", p) for p in parts) or len(parts) not in (
         counts or [len(parts)]
@@ -96,7 +98,7 @@ class Window:
     )
 
     def axes(self, sizes: Sequence[int], kernel: Sequence[int]) -> tuple[Axis, ...]:
-        """Those of an input and a kernel of these sizes."""
+        """Return the axes for an input and a kernel of these sizes."""
         rank = len(kernel)
         pads = numbers("--pad", self.pad, 1, rank, 2 * rank)
         ends = [pads[i * len(pads) // (2 * rank)] for i in range(2 * rank)]
@@ -105,7 +107,7 @@ class Window:
         return tuple(map(Axis, sizes, kernel, *steps, ends[::2], ends[1::2], extra))
 
     def per_axis(self, name: str, rank: int) -> list[int]:
-        """The numbers of an option that may give one for all axes."""
+        """Parse an option that has one number for each axis, or one for all."""
         found = numbers(f"--{name.replace('_', '-')}", getattr(self, name), 1, rank)
         return found * (rank // len(found))
 
@@ -134,7 +136,7 @@ class Problems(Window):
     dtype: Annotated[
         str | None, Option("--type", "--dtype", help="f32, f16, bf16, f64 or int8.")
     ] = None
-    batch: Annotated[int | None, Option(min=1, help="In place of the source's.")] = None
+    batch: Annotated[int | None, Option(min=1, help="Override the batch size.")] = None
     fast_math: FastMath = False
     residual: Annotated[bool, Option("--residual", help="Add a tensor to the output.")] = False
     gradient: Annotated[
@@ -148,7 +150,7 @@ class Problems(Window):
     ] = None
 
     def read(self) -> Workload:
-        """Every problem given."""
+        """Read every problem, and apply the options to it."""
         sizes_given = Sizes(self.batch, *model_sizes(self.dim, self.shape), samples_of(self.sample))
         found = read_sources(self.sources or [], sizes_given)
         if self.src and self.filters:
@@ -161,7 +163,7 @@ class Problems(Window):
         return found
 
     def one(self) -> ConvProblem:
-        """The problem, for a command that takes just one."""
+        """Read the single problem of a command that takes only one."""
         found = self.read()
         entries, skipped = found.entries, found.skipped
         # A command that asks for several passes stands for the first.
@@ -202,7 +204,7 @@ class Problems(Window):
 
 @dataclass(frozen=True)
 class Limits:
-    """The arguments of `configure` that bear on selection."""
+    """The options that constrain selection."""
 
     device: DeviceName = None
     method: Methods = None
@@ -211,20 +213,20 @@ class Limits:
 
     @property
     def keywords(self) -> dict[str, Any]:
-        """For `configure` or `explain`."""
+        """The same options as keyword arguments of `configure` or `explain`."""
         return vars(self) | {"method": self.method or None}
 
 
 def model_sizes(
     dim: list[str] | None, shape: list[str] | None
 ) -> tuple[dict[str, int], dict[str, list[int]]]:
-    """What --dim and --shape say."""
+    """Parse --dim and --shape."""
     dims = {name: numbers("--dim", n, 1)[0] for name, n in _pairs("--dim", dim)}
     return dims, {name: numbers("--shape", n) for name, n in _pairs("--shape", shape)}
 
 
 def samples_of(texts: list[str] | None) -> dict[str, Any]:
-    """A model's inputs from files. One that is given no name has the empty one."""
+    """Load a model's inputs from files. An input that is given no name has the key ""."""
     found: dict[str, Any] = {}
     for text in texts or []:
         name, _, file = text.partition("=") if "=" in text else ("", "", text)

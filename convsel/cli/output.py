@@ -1,4 +1,4 @@
-"""What commands print. A name from a file is text, never markup or a control sequence."""
+"""Prints the commands' output. Names from files are escaped, so they cannot act as markup."""
 
 import json
 import sys
@@ -16,7 +16,7 @@ _NARROWEST = 22
 
 
 def plain(value: object) -> str:
-    """A value's text, with control characters and what the terminal cannot show spelt out."""
+    """Return a value's text with control characters and unencodable ones escaped."""
     text = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(value))
     encoding = sys.stdout.encoding or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
@@ -35,10 +35,10 @@ def show_json(value: object) -> None:
 def show_table(
     header: Sequence[str], rows: Iterable[Sequence[object]], optional: Sequence[str] = ()
 ) -> None:
-    """Print a line for each row. A narrow terminal folds wide columns and loses `optional` ones."""
+    """Print a table. In a narrow terminal, wrap wide columns and drop the `optional` ones."""
     cells = [[plain(cell).replace("\n", " ") for cell in row] for row in rows]
     columns = zip(header, *cells, strict=True)
-    widths = {name: max(map(cell_len, (name, *own))) for name, *own in columns}
+    widths = {name: max(map(cell_len, (name, *column))) for name, *column in columns}
     console, dropped = Console(), list[str]()
     if console.is_terminal:
         # Folding a cell once keeps a table readable. More is a last resort.
@@ -68,5 +68,5 @@ def _width(columns: Iterable[int]) -> int:
 
 
 def milliseconds(seconds: float | None) -> str:
-    """A time for a table."""
+    """Format a time in milliseconds for a table."""
     return "" if seconds is None else f"{seconds * 1e3:.4g}"

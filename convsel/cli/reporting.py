@@ -1,4 +1,4 @@
-"""What explain, tune and bench print and write, and the exit status that follows from it."""
+"""The output and the exit status of explain, tune and bench."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -29,7 +29,7 @@ def report(
     json: bool,
     network: Measured | None = None,
 ) -> None:
-    """All that could be read is shown before what could not is made an error."""
+    """Show the findings, and then raise an error if some input could not be read."""
     if json:
         _show_json(findings, {"network": network.fields()} if network else {})
     else:
@@ -95,17 +95,17 @@ def _cells(row: Row) -> tuple[object, ...]:
 
 
 def _show_summary(findings: Findings) -> None:
-    """Each method's part of the whole, the largest first."""
+    """Show each method's share of the total time, the largest first."""
     by_method: dict[str, list[Row]] = {}
     for row in findings.rows:
         by_method.setdefault(row.selection.method, []).append(row)
-    times = {method: sum(row.seconds or 0 for row in own) for method, own in by_method.items()}
+    times = {method: sum(row.seconds or 0 for row in rows) for method, rows in by_method.items()}
     lines = []
     for method in sorted(times, key=times.__getitem__, reverse=True):
-        own, seconds = by_method[method], times[method]
-        mark = "~" * any(row.is_estimate for row in own)
+        rows, seconds = by_method[method], times[method]
+        mark = "~" * any(row.is_estimate for row in rows)
         time = (mark + output.milliseconds(seconds), f"{seconds / (findings.seconds or 1):.0%}")
-        lines.append((method, len(own), *(time if seconds else ("", ""))))
+        lines.append((method, len(rows), *(time if seconds else ("", ""))))
     output.show_table(("method", "layers", "ms", "share"), lines)
     total = f": in all {findings.total}" if findings.seconds else ""
     output.show(f"{len(findings.rows)} layers on {findings.device}{total}")

@@ -133,7 +133,7 @@ def _timed(device: Device, limits: Limits, every_method: bool, problem: ConvProb
 
 
 def _rows(workload: Workload, explainer: Explainer) -> list[Row]:
-    """A layer that no allowed method runs joins the workload's skipped ones."""
+    """Select for each layer. One that no allowed method can run is added to the skipped ones."""
     rows = []
     for entry in with_progress(workload.entries, "Layers", len(workload.entries)):
         try:

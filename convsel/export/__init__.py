@@ -1,1 +1,1 @@
-"""A plan as C99: one more executor, for machines without Python."""
+"""Exports a plan as C99, for machines without Python."""

@@ -1,4 +1,4 @@
-"""Writing the folder. The C that runs a plan is always the same, and the plan is tables for it."""
+"""Writes an export's folder: fixed C that runs any plan, and this plan as tables for it."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -70,7 +70,7 @@ def write_folder(network: Network, facts: DeviceFacts, out: Path, force: bool = 
 
 
 def literal(text: str | bytes) -> str:
-    """A C string in which nothing can end the string, start a comment or form a trigraph."""
+    """Quote a C string, escaping whatever could end it, start a comment or form a trigraph."""
     raw = text.encode(errors="backslashreplace")[:1000] if isinstance(text, str) else text
     plain = (chr(c) if bytes([c]).isalnum() or c in b" _.-()" else f"\\{c:03o}" for c in raw)
     return f'"{"".join(plain)}"'

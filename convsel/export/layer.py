@@ -1,4 +1,4 @@
-"""One layer in the form that a network is exported in."""
+"""Wraps a single layer as a network, so that it can be exported."""
 
 from convsel.engine.problems import check_bias_range
 from convsel.errors import ArgumentError
@@ -15,7 +15,7 @@ from convsel.runtime.tensors.tensor import check_array
 
 
 def layer_network(p: ConvProblem, weights: Array, bias: Array | None, target: Target) -> Network:
-    """Its tensors keep the problem's layout."""
+    """Build the network of one layer. Its tensors have the problem's layout."""
     if not p.batch:
         raise ArgumentError("the batch is 0, which leaves nothing to export")
     if p.gradient is Gradient.WEIGHT:

@@ -1,1 +1,1 @@
-"""Plain data: the typed configs, the canonical problem and its string, and the data types."""
+"""Plain data: the configuration classes, `ConvProblem` and its notations, and the data types."""

@@ -1,4 +1,4 @@
-"""From ACL-style arguments to the fields of a `ConvProblem`."""
+"""Checks the ACL-style arguments of `configure`, and turns them into a `ConvProblem`'s fields."""
 
 import math
 from typing import Any, NamedTuple
@@ -51,7 +51,7 @@ def describe_problem(
     padding_mode: Border | str = "zeros",
     residual: object = None,
 ) -> Described:
-    """Check the tensors against each other and the configs, and flatten them all."""
+    """Check the tensors against each other and the settings, and return a problem's fields."""
     info = merge_infos(
         conv_info,
         weights_info=weights_info,

@@ -1,4 +1,4 @@
-"""Turning whatever a caller passes for a tensor into a `TensorInfo`."""
+"""Turns whatever a caller passes for a tensor into a `TensorInfo`."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ from convsel.problem.infos import QuantizationInfo, TensorInfo
 
 @contextmanager
 def argument_errors() -> Iterator[None]:
-    """Report a config that is built on the caller's behalf as one line naming the fields."""
+    """Turn pydantic's `ValidationError` into a one-line `ArgumentError` that names the fields."""
     try:
         yield
     except ValidationError as error:
@@ -85,7 +85,7 @@ def common_layout(
 
 
 def rank_of(weights: TensorInfo) -> int:
-    """The spatial axes of a convolution, which its weights decide."""
+    """Return the number of spatial axes of a convolution, from the rank of its weights."""
     if not 3 <= len(weights.shape) <= 5:
         order = "OHWI" if weights.data_layout.channels_last else "OIHW"
         raise ArgumentError(
@@ -102,7 +102,7 @@ def split_shape(
     if len(info.shape) <= rank:
         axes = (" and width", ", height and width", ", depth, height and width")[rank - 1]
         raise ArgumentError(f"{name} has shape {info.shape}, but needs channel{axes} axes")
-    leading, own = info.shape[: -rank - 1], info.shape[-rank - 1 :]
+    leading, inner = info.shape[: -rank - 1], info.shape[-rank - 1 :]
     if info.data_layout.channels_last:
-        return leading, own[-1], own[:-1]
-    return leading, own[0], own[1:]
+        return leading, inner[-1], inner[:-1]
+    return leading, inner[0], inner[1:]

@@ -1,4 +1,4 @@
-"""What methods and selection may know of a device, as plain data."""
+"""The properties of a device that methods and selection may use, as plain data."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -17,13 +17,13 @@ class Dot(NamedTuple):
 
     @property
     def defines(self) -> dict[str, int | str]:
-        """What selects it in a kernel."""
+        """The preprocessor defines that select this instruction in a kernel."""
         return {"DOT": self.kind, "SPELLING": self.spelling}
 
 
 @dataclass(frozen=True)
 class DeviceFacts:
-    """A device that is present, or the profile of one that is not."""
+    """The properties of a device, which may be present or known only from a profile."""
 
     name: str
     kind: Literal["cpu", "gpu", "numpy"]
@@ -56,7 +56,7 @@ class DeviceFacts:
 
     @property
     def identity(self) -> str:
-        """What measurements are filed under. Two machines that agree in this share them."""
+        """The key of this device's measurements. Machines with the same key share them."""
         return f"{self.name} x{self.compute_units} ({self.platform or self.kind})"
 
 

@@ -74,8 +74,8 @@ def axes_of(
             steps.append(steps[0])
         elif len(kernel) == 1 and (pads.pad_top or pads.pad_bottom):
             raise ArgumentError("weights of rank 3 are 1-D, so pad_top and pad_bottom must be 0")
-    own = zip(sizes, kernel, steps[-len(kernel) :], strict=True)
-    return tuple(Axis(size, taps, *step) for size, taps, step in own), rounding
+    sized = zip(sizes, kernel, steps[-len(kernel) :], strict=True)
+    return tuple(Axis(size, taps, *step) for size, taps, step in sized), rounding
 
 
 def configure_arguments(

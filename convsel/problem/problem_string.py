@@ -42,7 +42,7 @@ _GRADIENTS = {"input_gradient": "INPUT", "weight_gradient": "WEIGHT"}
 
 
 def format_problem(problem: Fields) -> str:
-    """The text of a problem's fields."""
+    """Write a problem's flat fields as a problem string."""
     words = _shape_words(problem)
     for key, field in _QUANTIZATIONS.items():
         if info := problem[field]:
@@ -69,7 +69,7 @@ def migrate_stored(text: str) -> str:
 
 
 def timing_key(problem: Fields) -> str:
-    """The text without the scales and the activation."""
+    """Write the problem string without the scales and the activation."""
     return " ".join(_shape_words(problem) + _flag_words(problem))
 
 
@@ -95,7 +95,7 @@ def _shape_words(problem: Fields) -> list[str]:
 
 
 def parse_fields(text: str) -> dict[str, Any]:
-    """The fields that a text in any of the three notations sets, for pydantic to convert."""
+    """Read any of the three notations into arguments of `ConvProblem`, which converts them."""
     if not isinstance(text, str):
         raise ArgumentError(f"a problem is a ConvProblem or a string, not {type(text).__name__}")
     if foreign := foreign_fields(text):

@@ -1,4 +1,4 @@
-"""Plain convolutions that stand in for the other forms. Their pads may be negative, and crop."""
+"""Plain convolutions to which other forms are lowered. Their pads may be negative, to crop."""
 
 from collections.abc import Sequence
 from dataclasses import fields
@@ -16,13 +16,16 @@ from convsel.problem.problem import ConvProblem
 
 @dataclass(frozen=True, kw_only=True, config=CLOSED)
 class Cropped(ConvProblem):
-    """A problem that may leave out input at either end of an axis."""
+    """A problem whose pads may be negative, which leaves out input at that end of the axis."""
 
     _may_crop: ClassVar[bool] = True
 
 
 class Phases(NamedTuple):
-    """`number` phases of one axis, from `first` on. Each has `taps` taps, `period` apart."""
+    """Consecutive phases of a transposed axis: `number` of them, starting with phase `first`.
+
+    Each uses `taps` of the kernel's taps, which are `period` apart.
+    """
 
     first: int
     number: int
@@ -40,22 +43,22 @@ class Stacked(Cropped):
     whole: SkipValidation[ConvProblem]
     phases: SkipValidation[tuple[Phases, ...]]
     origin: tuple[int, ...]
-    """Where in the whole output its own starts, which may be before that does."""
+    """The position of its first output in the whole output. It may be negative."""
 
     @classmethod
     def of(cls, whole: ConvProblem, phases: Sequence[Phases]) -> "Stacked | None":
-        """None if the pads take away all their outputs."""
+        """Build the problem for these phases, or return None if the pads crop all their outputs."""
         axes, origin, stack = [], [], 1
-        for axis, outputs, own in zip(whole.axes, whole.out_sizes, phases, strict=True):
-            start = own.first * axis.dilation - axis.pad_before
-            first = -((start + (own.number - 1) * axis.dilation) // axis.stride)
+        for axis, outputs, phase in zip(whole.axes, whole.out_sizes, phases, strict=True):
+            start = phase.first * axis.dilation - axis.pad_before
+            first = -((start + (phase.number - 1) * axis.dilation) // axis.stride)
             if (count := (outputs - 1 - start) // axis.stride + 1 - first) < 1:
                 return None
-            dilation = axis.dilation * own.period // axis.stride
-            before = (own.taps - 1) * dilation - first
-            axes.append(Axis(axis.size, own.taps, 1, dilation, before, first + count - axis.size))
+            dilation = axis.dilation * phase.period // axis.stride
+            before = (phase.taps - 1) * dilation - first
+            axes.append(Axis(axis.size, phase.taps, 1, dilation, before, first + count - axis.size))
             origin.append(start + first * axis.stride)
-            stack *= own.number
+            stack *= phase.number
         plain: dict[str, Any] = _plain_fields(whole) | {
             "axes": axes,
             "out_channels": whole.out_channels * stack,
@@ -67,7 +70,7 @@ class Stacked(Cropped):
 
     @cached_property
     def is_placed(self) -> bool:
-        """Whether its outputs lie among those of other phases."""
+        """Whether its outputs are interleaved with those of other phases."""
         return self.whole.is_strided
 
 
@@ -117,7 +120,7 @@ def _plain_fields(p: ConvProblem) -> dict[str, Any]:
 
 
 def _stacked(values: tuple[Any, ...], p: ConvProblem, stack: int) -> tuple[Any, ...]:
-    """Each group's values for its filters, once for each phase."""
+    """Repeat each group's per-filter values once for each phase."""
     if len(values) < p.out_channels:
         return values
     each = p.group_out_channels

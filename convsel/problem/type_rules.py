@@ -1,4 +1,4 @@
-"""Which data types and quantizations may meet in one convolution."""
+"""The rules for combining data types and quantizations in one convolution."""
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def check_tensor_quantization(
 
 
 def largest_step(name: str, data_type: DataType, info: QuantizationInfo | None) -> int:
-    """How far a quantized tensor's values can lie from its offsets, which it must have."""
+    """Return the largest possible distance between a quantized value and its offset."""
     if info is None:
         raise ArgumentError(
             f"{name} is {data_type} but has no scale; pass a Tensor or TensorInfo with"

@@ -24,7 +24,7 @@ _CHECKSUM_BYTES = 4
 
 @dataclass(frozen=True, config=CLOSED)
 class WeightFormat(Config):
-    """What an array from `reshaped_weights` holds."""
+    """The description of the array that `reshaped_weights` returns."""
 
     weights: TensorInfo
     packing: str
@@ -68,12 +68,15 @@ class WeightFormat(Config):
             )
 
     def join(self, original: NDArray[Any], packed: NDArray[Any]) -> NDArray[np.uint8]:
-        """The array that goes with `str(self)`."""
+        """Build the stored array: the checksum, the original weights and the packed weights."""
         body = original.astype(original.dtype.newbyteorder("<")).tobytes() + packed.tobytes()
         return np.frombuffer(_checksum(str(self), body) + body, np.uint8).copy()
 
     def split(self, text: str, array: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.uint8]]:
-        """The original weights and their packing. `text` is the string as it was stored."""
+        """Check a stored array, and return its original and its packed weights.
+
+        `text` is the format string exactly as it was stored, which the checksum covers.
+        """
         data = array.tobytes()
         if data[:_CHECKSUM_BYTES] != _checksum(text, data[_CHECKSUM_BYTES:]):
             raise ArgumentError(

@@ -1,1 +1,1 @@
-"""Problems out of logs, CSV files and models, and the report on them."""
+"""Reads the convolutions of logs, CSV files and models, and reports on them."""

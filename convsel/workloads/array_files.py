@@ -1,4 +1,4 @@
-"""NumPy's files."""
+"""Reads NumPy's .npy and .npz files."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from convsel.problem.data_types import DataType
 
 
 def read_array(path: Path) -> NDArray[Any]:
-    """A .npy file, mapped and not loaded."""
+    """Map a .npy file into memory, read-only."""
     with _damage_named(path, ".npy array"):
         array = np.asarray(np.lib.format.open_memmap(path, mode="r"))
     # The format has no name for bfloat16, and NumPy saves it as two raw bytes.
@@ -21,14 +21,17 @@ def read_array(path: Path) -> NDArray[Any]:
 
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    """A .npz file's arrays, by name."""
+    """Load the arrays of a .npz file, by name."""
     with _damage_named(path, ".npz archive"), path.open("rb") as file, np.load(file) as archive:
         return {name: np.asarray(archive[name]) for name in archive}
 
 
 @contextmanager
 def _damage_named(path: Path, kind: str) -> Iterator[None]:
-    """NumPy reads a header as Python source, so damage can raise nearly anything."""
+    """Report any failure to parse the file as an `ArgumentError`.
+
+    NumPy parses a header as Python source, so a damaged one can raise nearly any exception.
+    """
     try:
         yield
     except (FileNotFoundError, PermissionError, IsADirectoryError):

@@ -1,4 +1,4 @@
-"""The columns of a table of shapes, and the problem that a row of them states."""
+"""The columns of a CSV of shapes, and how a row becomes a problem."""
 
 import difflib
 import re
@@ -48,7 +48,7 @@ _COUNT = TypeAdapter(dict[str, PositiveInt])
 
 
 def column_names(cells: list[str]) -> list[str]:
-    """A header's cells in our spelling."""
+    """Normalise a header's cells to the standard column names."""
     names = (re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells)
     return [_ALIASES.get(name, name) for name in names]
 
@@ -78,14 +78,14 @@ def check_header(source: str, names: list[str]) -> None:
 
 
 def _with_depth(group: tuple[str, ...], names: list[str]) -> tuple[str, ...]:
-    """A table of volumes states a stride, dilation or pad for all three axes, or for none."""
+    """Add the depth's columns to a group that must appear together, if the table is 3-D."""
     kind = group[0].rpartition("_")[0]
     more = [n for n in _OF_DEPTH if kind and n.startswith(f"{kind}_")]
     return (*group, *more) if "depth" in names else group
 
 
 def entry_of(file_name: str, names: list[str], cells: list[str]) -> Entry:
-    """A row's problem. An empty cell takes its default."""
+    """Read one row. An empty cell takes its default."""
     if any(cells[len(names) :]) or any(names[len(cells) :]):
         raise ArgumentError(f"it has {len(cells)} cells for {len(names)} columns")
     row: dict[str, Any] = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
@@ -115,7 +115,7 @@ def entry_of(file_name: str, names: list[str], cells: list[str]) -> Entry:
 
 
 def _form(row: dict[str, str]) -> dict[str, Any]:
-    """The fields that are no numbers."""
+    """Read a row's type, direction, border and flags."""
     if "depth" in row and "kernel_d" not in row:
         raise ArgumentError("it has a depth, but no kernel_d")
     fields: dict[str, Any] = {name: row[name] for name in (*_FLAGS, "border") if name in row}

@@ -1,4 +1,4 @@
-"""`Findings`: what was selected for each convolution of a workload, as the reports word it."""
+"""`Findings`: the selection for each convolution of a workload, ready to be reported."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _LONG_LIST = re.compile(r"(?<=[=:])\[(?:[-+\w.]+,){4,}[-+\w.]+\]")
 
 
 def brief(value: object) -> str:
-    """A text with a problem in it, whose scales and offsets by channel are only counted."""
+    """Abbreviate the per-channel scales and offsets in a text as "[64 values]"."""
     return _LONG_LIST.sub(lambda found: f"[{found[0].count(',') + 1} values]", str(value))
 
 
@@ -27,23 +27,23 @@ class Row:
     @property
     def seconds(self) -> float | None:
         """The time of all its occurrences: measured if it was, else estimated if it can be."""
-        own = self.selection.candidates[0].seconds
-        return None if own is None else own * self.entry.count
+        once = self.selection.candidates[0].seconds
+        return None if once is None else once * self.entry.count
 
     @property
     def is_estimate(self) -> bool:
-        """Whether it has a time that was not measured."""
+        """Whether its time is an estimate rather than a measurement."""
         return bool(self.seconds and not self.selection.candidates[0].measured_seconds)
 
     @property
     def reason(self) -> str:
-        """Why it was chosen, without what `Findings.notes` says once."""
+        """Why the variant was chosen, without the part that is in `Findings.notes`."""
         return f"{self.selection.source}: {_CALIBRATION.sub('', self.selection.reason)}"
 
 
 @dataclass(frozen=True)
 class Findings:
-    """`checked` says that every variant that was timed met the accuracy contract first."""
+    """The results of a command. `checked` means that each timed variant was verified first."""
 
     rows: Sequence[Row]
     skipped: Sequence[Skipped]
@@ -52,12 +52,12 @@ class Findings:
 
     @property
     def seconds(self) -> float:
-        """The time of all the rows."""
+        """The total time of all the rows."""
         return sum(row.seconds or 0 for row in self.rows)
 
     @property
     def total(self) -> str:
-        """That time, and how it is known."""
+        """The total time as text, which says whether it is measured or estimated."""
         estimates = [row.is_estimate for row in self.rows if row.seconds]
         how = (
             "estimated" if all(estimates) else "partly estimated" if any(estimates) else "measured"
@@ -66,7 +66,7 @@ class Findings:
 
     @property
     def notes(self) -> list[str]:
-        """What holds for all the rows."""
+        """The remarks that apply to every row, and so are shown once."""
         found = (_CALIBRATION.search(row.selection.reason) for row in self.rows)
         notes = [f"Estimates: {text}." for text in dict.fromkeys(each[1] for each in found if each)]
         return notes + [CHECKED] * self.checked

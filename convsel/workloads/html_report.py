@@ -1,4 +1,4 @@
-"""One self-contained page on a workload: its candidates, its time, and which method wins where."""
+"""Renders a workload as one HTML page: candidates, times, and a map of the winning methods."""
 
 from collections.abc import Callable
 from importlib.resources import files

@@ -1,4 +1,4 @@
-"""Convolutions in lines of text: problem strings, benchdnn's files, and libraries' logs."""
+"""Reads convolutions from lines of text: problem strings, benchdnn's files and libraries' logs."""
 
 import os
 import re
@@ -28,14 +28,14 @@ _OURS = re.compile(
 
 
 def read_lines(text: str, path: Path | None = None) -> Workload:
-    """Each distinct problem once, counted by its runs. Lines in no notation are a log's noise."""
+    """Return each distinct problem once, with its number of runs. Other lines are ignored."""
     reader = _Reader()
     reader.read(text, [path.resolve()] if path else [])
     return reader.tally.workload()
 
 
 class _Tally:
-    """The distinct problems, each under the name of its first line."""
+    """Counts the distinct problems. Each is named after the first line that has it."""
 
     def __init__(self) -> None:
         self._names: dict[ConvProblem, str] = {}
@@ -51,7 +51,10 @@ class _Tally:
         read: Callable[[], list[Description]],
         times: int = 1,
     ) -> None:
-        """`stage` is a log's, or "asked" for a command. `text` tells the skipped ones apart."""
+        """Count the problems that `read` returns, or record why they are skipped.
+
+        `stage` is "run", "create" or "find" for a log's line, and "asked" for a command.
+        """
         try:
             descriptions = read()
         except ArgumentError as error:
@@ -73,7 +76,7 @@ class _Tally:
         self._skipped.setdefault(skipped if unread else (str(error), text), skipped)
 
     def workload(self) -> Workload:
-        """A driver echoes its command and then logs the runs, so the echo counts only alone."""
+        """Return the totals. A driver echoes its command before its runs, so runs take priority."""
         entries = [
             Entry(name, p, self._counts[p, "run"] or self._counts[p, "asked"] or 1)
             for p, name in self._names.items()
@@ -82,7 +85,7 @@ class _Tally:
 
 
 class _Reader:
-    """One text, and the files that it includes."""
+    """Reads one text, and the files that it includes."""
 
     def __init__(self) -> None:
         self.tally = _Tally()
@@ -91,7 +94,7 @@ class _Reader:
         self._columns, self._command = cache(onednn.read_columns), cache(miopen.read_command)
 
     def read(self, text: str, files: list[Path], label: str = "") -> None:
-        """`files` are the text's own, last, and those that led to it."""
+        """Read a text. `files` is the chain of includes that led to it, ending with its file."""
         for number, line in _joined_lines(_COLOUR.sub("", text)):
             # Threads that share a log can put several records on one line.
             for record in filter(_ANY_NOTATION.search, _RECORD.split(line)):
@@ -103,11 +106,11 @@ class _Reader:
         if columns := onednn.log_columns(text):
             if stage := onednn.log_stage(columns):
                 try:
-                    own = onednn.problem_columns(columns)
+                    layer = onednn.problem_columns(columns)
                 except ArgumentError as error:
                     self.tally.skip(place, text, error)
                 else:
-                    self.tally.add(place, stage, own[-1], partial(self._columns, own))
+                    self.tally.add(place, stage, layer[-1], partial(self._columns, layer))
             return True
         if stage := miopen.log_stage(text):
             self._driver_command(text, place, stage)
@@ -135,7 +138,7 @@ class _Reader:
             self._benchdnn_line(text, words, place, files)
 
     def _benchdnn_line(self, text: str, words: list[str], place: str, files: list[Path]) -> None:
-        """In an input file, options last. On a command line, they end with the line."""
+        """Read a line. Its options carry over to later lines only in an input file."""
         if all(word.startswith("--") for word in words) and not re.match(r"--|.*benchdnn", text):
             return
         before, whole = self._options, any(map(benchdnn.is_driver, words))
@@ -174,7 +177,7 @@ class _Reader:
 
 
 def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line with its number, joined to the next where a backslash or a wrapped command says."""
+    """Yield numbered lines, joining those continued by a backslash or by a wrapped command."""
     first, parts, is_command = 1, [""], False
     for number, line in enumerate(text.split("\n"), 1):
         last = parts[-1].rstrip()

@@ -1,4 +1,4 @@
-"""Reading a CSV of convolution shapes."""
+"""Reads a CSV of convolution shapes."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ _Rows = Iterator[tuple[int, list[str] | ArgumentError]]
 
 
 def read_shapes(path: Path) -> list[Entry]:
-    """Every row of a file, or an error for the first that gives no problem."""
+    """Read every row of a file, and raise an error for the first one that is invalid."""
     found = read_table(read_text(path), str(path))
     if found.skipped:
         raise ArgumentError(f"{path}, {found.skipped[0].name}: {found.skipped[0].reason}")
@@ -26,12 +26,12 @@ def read_shapes(path: Path) -> list[Entry]:
 
 
 def has_header(text: str) -> bool:
-    """Whether a text is meant as such a table."""
+    """Whether a text has the header row of a table of shapes."""
     return _find_header(text) is not None
 
 
 def read_table(text: str, source: str) -> Workload:
-    """The header may have a title above it and any common separator. A row's name is its `set`."""
+    """Read a table. It may have any common separator, and a title above its header."""
     if (found := _find_header(text)) is None:
         raise ArgumentError(f"{source} has no header row with the columns {', '.join(REQUIRED)}")
     names, rows = found
@@ -53,7 +53,7 @@ def read_table(text: str, source: str) -> Workload:
 
 
 def _is_filled(cells: list[str] | ArgumentError, names: list[str]) -> bool:
-    """Tables that were joined repeat their header, and Markdown draws lines and fences."""
+    """Whether a row holds data, and is not a comment, a repeated header or a Markdown rule."""
     if isinstance(cells, ArgumentError):
         return True
     drawn = not any(cell.strip("-:=") for cell in cells) or cells == ["```"]
@@ -75,7 +75,11 @@ def _find_header(text: str) -> tuple[list[str], _Rows] | None:
 
 
 def _rows(lines: list[str], separator: str) -> _Rows:
-    """A cell may span lines. One that takes in other rows has a quote open, and costs its line."""
+    """Yield each row's line number and cells, or an error for a row that cannot be split.
+
+    A quoted cell may span lines. If it swallows other data rows, its quote was never closed: that
+    line is reported, and reading resumes at the next.
+    """
     start, end = 0, len(lines)
     while start < end:
         # The line past the end is reached only from within a quote.

@@ -1,4 +1,4 @@
-"""Reading whatever a command is given: strings, logs, CSV files and models."""
+"""Reads the sources that a command is given: problem strings, logs, CSV files and models."""
 
 import os
 import re
@@ -52,7 +52,7 @@ def read_sources(words: Sequence[str], sizes: Sizes) -> Workload:
 
 
 def _rejoined(words: Sequence[str]) -> list[str]:
-    """A shell splits an unquoted problem string at its spaces."""
+    """Join the words of a problem string that the shell split because it was not quoted."""
     sources: list[str] = []
     for word in words:
         part = _OUR_WORD.fullmatch(word) and not os.path.exists(word)
@@ -69,14 +69,14 @@ def _is_model(source: str) -> bool:
 
 
 def _is_file(source: str) -> bool:
-    """Whether it is one, or is meant as one."""
+    """Whether a source is an existing file, or looks like the name of a missing one."""
     named = re.fullmatch(r"[^=,#]*\.[A-Za-z]\w{0,10}|[^=,\s]*/\S*", source)
     in_a_notation = is_descriptor(source.partition("n")[0]) or re.search(r"\s--?\w", source)
     return source == "-" or os.path.exists(source) or bool(named and not in_a_notation)
 
 
 def _read_argument(text: str) -> Workload:
-    """Most are one problem. The reader of logs takes the rest, such as one with a comment."""
+    """Read an argument as one problem or, failing that, as lines of a log."""
     try:
         if "\n" in text.strip():
             raise ArgumentError("the text holds no convolution")

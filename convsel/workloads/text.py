@@ -1,4 +1,4 @@
-"""The text of users' files."""
+"""Reads users' text files."""
 
 from pathlib import Path
 
@@ -10,14 +10,14 @@ MAX_TEXT_BYTES = 64 * 2**20
 
 
 def read_text(path: Path) -> str:
-    """A file's text. Past the limit it is refused unread."""
+    """Read a text file. One that is over the size limit is refused without being read."""
     with path.open("rb") as file:
         too_large = path.stat().st_size > MAX_TEXT_BYTES
         return decoded(None if too_large else file.read(MAX_TEXT_BYTES + 1), str(path))
 
 
 def decoded(data: bytes | None, name: str) -> str:
-    """Text in any encoding, with plain line ends."""
+    """Decode text in any encoding, and normalise its line ends."""
     if data is None or len(data) > MAX_TEXT_BYTES:
         raise ArgumentError(f"{name} is larger than the limit of {MAX_TEXT_BYTES:,} bytes")
     # The library takes some short UTF-8 for a code page, which garbles the names in it.

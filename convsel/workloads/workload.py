@@ -1,4 +1,4 @@
-"""`Workload`: the convolutions of some source, and those in it that convsel cannot do or read."""
+"""`Workload`: the convolutions found in a source, and those that had to be skipped."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -29,13 +29,13 @@ class Skipped:
 
     @classmethod
     def of(cls, name: str, error: ArgumentError) -> Self:
-        """What an error makes of it."""
+        """Record the error that a convolution was skipped for."""
         return cls(name, str(error), not isinstance(error, UnsupportedError))
 
 
 @dataclass
 class Workload:
-    """Both in the order of their source."""
+    """The usable and the skipped convolutions of a source, each in the source's order."""
 
     entries: list[Entry] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
@@ -44,13 +44,13 @@ class Workload:
         return bool(self.entries or self.skipped)
 
     def change(self, changed: Callable[[ConvProblem], ConvProblem]) -> None:
-        """Replace every problem."""
+        """Apply a change to every problem."""
         with argument_errors():
             self.entries = [replace(each, problem=changed(each.problem)) for each in self.entries]
 
 
 def described_problem(description: Description, **more: Any) -> ConvProblem:
-    """`more` are further fields of the problem."""
+    """Build the problem of a description. `more` adds or overrides fields."""
     try:
         with argument_errors():
             return ConvProblem(**description.fields() | more)

@@ -1,1 +1,1 @@
-"""oneDNN's and MIOpenDriver's ways to write one problem, read into plain fields."""
+"""Parsers for the notations in which oneDNN and MIOpenDriver write a convolution."""

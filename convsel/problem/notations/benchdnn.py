@@ -1,4 +1,4 @@
-"""benchdnn's command lines and input files: options, which hold for the descriptors that follow."""
+"""Reads benchdnn's commands and input files, whose options apply to the descriptors after them."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -27,12 +27,12 @@ _TYPE = r"bf16|f8_e\dm\d|f4_e\dm\d|[fsu]\d\d?"
 
 
 def uncommented(line: str) -> str:
-    """A line up to its comment. A number, as in "rank #0:" or in Docker's output, is none."""
+    """Remove a line's comment. A `#` before a number, as in "rank #0:", does not start one."""
     return re.split(r"(?:^|\s)#(?!\d+[\s:\]])", line, maxsplit=1)[0]
 
 
 def words(line: str) -> Iterator[str]:
-    """The options and descriptors on a line, without its comment and whatever else is there."""
+    """Yield the options and descriptors on a line, and skip everything else."""
     seen = False
     for word in re.findall(f"{_NAMED}|{_WORD}", uncommented(line)):
         if word.startswith("--"):
@@ -44,12 +44,12 @@ def words(line: str) -> Iterator[str]:
 
 
 def is_driver(word: str) -> bool:
-    """Whether a word names the primitive to test, as a command does once."""
+    """Whether a word names the primitive to test, such as `--conv`."""
     return word.startswith("--") and bool(_DRIVERS.fullmatch(word[2:]))
 
 
 def with_option(options: Options, word: str) -> Options:
-    """The options after one more. Those that bear on no problem's sizes or types are left out."""
+    """Return the options updated by one more. Options that affect no problem are ignored."""
     name, equals, value = word[2:].partition("=")
     if is_driver(word):
         return {**options, "driver": name}
@@ -59,7 +59,7 @@ def with_option(options: Options, word: str) -> Options:
 
 
 def read_problems(descriptor: str, options: Options) -> list[Description]:
-    """As in benchdnn, an option may list values, and each combination of them is a problem."""
+    """Read a descriptor. Options may list values, and each combination gives one problem."""
     driver = options.get("driver") or "conv"
     if driver not in ("conv", "deconv") or not _matches(descriptor, options.get("match") or ""):
         return []
@@ -84,7 +84,7 @@ def read_problems(descriptor: str, options: Options) -> list[Description]:
 
 
 def read_command(text: str) -> list[Description]:
-    """The problems of one whole command."""
+    """Read the problems of one whole benchdnn command."""
     options: Options = {}
     found = []
     for word in words(text):
@@ -105,7 +105,7 @@ def _values(options: Options, name: str, default: str, form: str) -> list[str]:
 
 
 def _types(text: str) -> tuple[str, str, str]:
-    """From `--dt=u8:s8:u8`, the older `--cfg=u8s8u8s32` with the sums' type, or one for all."""
+    """Read the three types from `--dt=u8:s8:u8`, from the older `--cfg=u8s8u8s32`, or from one."""
     found = re.findall(_TYPE, text.lower())
     if len(found) == 2:
         raise ArgumentError(f"benchdnn takes one type or three, not {text:.40}")

@@ -16,7 +16,7 @@ _GRADIENTS = {"input_gradient": "INPUT", "weight_gradient": "WEIGHT"}
 
 @dataclass(frozen=True)
 class Description:
-    """The parsers read all of this. `fields` alone knows how much of it convsel can do."""
+    """A convolution as a parser read it, which convsel may or may not support."""
 
     batch: int
     in_channels: int
@@ -31,7 +31,7 @@ class Description:
     direction: Direction = "forward"
 
     def fields(self) -> dict[str, Any]:
-        """The arguments of `ConvProblem`. A 1-D convolution becomes one of height 1."""
+        """Return the arguments of `ConvProblem`, or raise `UnsupportedError`."""
         src, weights, dst = self.types
         foreign = next((each for each in self.types if each not in _TYPES), None)
         quantized = src in _BYTES and weights in _BYTES and dst in (src, "s32")

@@ -16,13 +16,13 @@ _DEFAULTS = {"i": 0, "o": 0, "k": 0, "s": 1, "d": 0, "p": 0}
 
 
 def is_descriptor(word: str) -> bool:
-    """Whether a word is meant as one, even if it is cut short or misspelt."""
+    """Whether a word looks like a descriptor, even a truncated or misspelt one."""
     channels = re.search(r"(?<![a-z])ic\d", word) and re.search(r"[\d_](oc|i[dhw])\d|^oc\d", word)
     return bool(channels or re.match(rf"(?:g|mb|ic)\d+_?{KEY}\d", word))
 
 
 def descriptor_name(word: str) -> str:
-    """The name at its end, if it has one."""
+    """Return the name at the end of a descriptor, or the empty string."""
     found = _DESCRIPTOR.fullmatch(word)
     return (found[2] or "").strip('"') if found else ""
 
@@ -34,7 +34,7 @@ def repeat_count(word: str) -> int:
 
 
 def read_descriptor(word: str, transposed: bool = False) -> Description:
-    """A descriptor has the sizes alone. Types, layout and direction come from around it."""
+    """Read a descriptor's sizes. The types, layout and direction are stated outside it."""
     if not (whole := _DESCRIPTOR.fullmatch(word)):
         start = _DESCRIPTOR.match(word)
         raise ArgumentError(
@@ -56,7 +56,7 @@ def read_descriptor(word: str, transposed: bool = False) -> Description:
 
 
 def with_fused_depthwise(first: Description, post_ops: str) -> list[Description]:
-    """A post-op such as `dw:k3s2p1` is a second convolution, of the first one's output."""
+    """Return the convolution, and the depthwise one that a post-op such as `dw:k3s2p1` adds."""
     found = re.search(r"\bdw[:_]k(\d{1,9})s([1-9]\d{0,8})p(\d{1,9})(?::([a-z]+\d+))?", post_ops)
     plain = first.direction == "forward" and not first.transposed
     if not (found and plain and all(axis.stride for axis in first.axes)):
@@ -77,11 +77,11 @@ def with_fused_depthwise(first: Description, post_ops: str) -> list[Description]
 def _axis(values: dict[str, int], letter: str, transposed: bool) -> Axis:
     if missing := [key + letter for key in "ik" if key + letter not in values]:
         raise ArgumentError(f"a oneDNN descriptor needs {missing[0]}")
-    own = {key: values.get(key + letter, default) for key, default in _DEFAULTS.items()}
-    axis = Axis(own["i"], own["k"], own["s"], own["d"] + 1, own["p"], own["p"])
-    if not own["o"]:
+    stated = {key: values.get(key + letter, default) for key, default in _DEFAULTS.items()}
+    axis = Axis(stated["i"], stated["k"], stated["s"], stated["d"] + 1, stated["p"], stated["p"])
+    if not stated["o"]:
         return axis
-    small, large = (own["i"], own["o"]) if transposed else (own["o"], own["i"])
+    small, large = (stated["i"], stated["o"]) if transposed else (stated["o"], stated["i"])
     total = (small - 1) * axis.stride + axis.span - large
     axis = axis._replace(pad_before=values.get(f"p{letter}", int(total / 2)))
     if transposed:
@@ -94,11 +94,14 @@ def _axis(values: dict[str, int], letter: str, transposed: bool) -> Axis:
             f"o{letter} is smaller than the input gives without any padding, and cropping is not"
             " supported"
         )
-    return _ending_at(axis, own["o"])
+    return _ending_at(axis, stated["o"])
 
 
 def _ending_at(axis: Axis, outputs: int) -> Axis:
-    """The trailing pad is never written, and any of `stride` values gives this output."""
+    """Set the trailing pad so that the axis has this many outputs.
+
+    Several pads would do. The one equal to the leading pad is preferred, and then the smallest.
+    """
     least = (outputs - 1) * axis.stride + axis.span - axis.size - axis.pad_before
     even = 0 <= axis.pad_before - least < axis.stride
     return axis._replace(pad_after=axis.pad_before if even else max(least, 0))

@@ -1,4 +1,4 @@
-"""One problem in whichever of the other programs' notations it is written."""
+"""Recognises which other program's notation a text is in, and reads one problem from it."""
 
 import re
 from typing import Any
@@ -8,7 +8,10 @@ from convsel.problem.notations import benchdnn, descriptors, miopen, onednn
 
 
 def foreign_fields(text: str) -> dict[str, Any] | None:
-    """The problem's fields, or None if it is in none of them. Of several passes, the forward."""
+    """Return the problem's fields, or None if the text is in none of these notations.
+
+    If the text asks for several passes, the forward one is taken.
+    """
     if columns := onednn.log_columns(text):
         found = onednn.read_columns(onednn.problem_columns(columns))[:1]
     elif miopen.command_start(text):

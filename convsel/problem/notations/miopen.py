@@ -41,18 +41,18 @@ _PASSES: dict[int, Direction] = {1: "forward", 2: "input_gradient", 4: "weight_g
 
 
 def command_start(text: str) -> re.Match[str] | None:
-    """Where a command that convolves begins. Its group is the base, such as "convfp16"."""
+    """Find the start of a convolution command. Group 1 is its name, such as "convfp16"."""
     return _NAMED.search(text) or (None if "MIOpenDriver" in text else _BARE.search(text))
 
 
 def log_stage(text: str) -> str | None:
-    """On a line of MIOpen's log, "find" for the search of an algorithm and "run" for a call."""
+    """Classify a line of MIOpen's log: "find" is a search for an algorithm, and "run" a call."""
     found = _LOGGED.search(text)
     return found and ("find" if found[1] else "run")
 
 
 def read_command(text: str) -> list[Description]:
-    """Each pass that a command asks for with `-F`, the forward one first."""
+    """Read each pass that a command asks for with `-F`, the forward one first."""
     if not (start := command_start(text)):
         raise ArgumentError("this line of MIOpen's log is cut short")
     fused = start[1].startswith("CBAInfer")
@@ -85,7 +85,7 @@ def read_command(text: str) -> list[Description]:
 
 
 def _flags(text: str, known: dict[str, str]) -> dict[str, str]:
-    """A command ends at a closing quote, a comment, a shell's operator or a remark."""
+    """Read the flags, up to a closing quote, a comment, a shell operator or other text."""
     flags, rest = {}, re.split(r"\s[#|;&>]|\s\d>", text.replace("\\\n", " "))[0]
     while found := re.match(r"\s+['\"]?(--\w+|-\\?[^\s\d])['\"]?(?=\s|$)", rest):
         flag = found[1].replace("\\", "")
@@ -113,7 +113,7 @@ def _number(flags: dict[str, str], name: str, default: int) -> int:
 
 
 def _axes(flags: dict[str, str], letters: str) -> tuple[Axis, ...]:
-    """The driver's SAME is even on both sides, and it ignores the mode for a dilated kernel."""
+    """Read the axes. The driver pads SAME equally on both sides, and not for dilated kernels."""
     defaults = {"in": 32, "fil": 3, "conv_stride": 1, "dilation": 1, "pad": 0}
     axes = []
     for letter in letters:

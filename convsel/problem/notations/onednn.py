@@ -1,4 +1,4 @@
-"""The lines of oneDNN's verbose log. Versions differ in their columns, so each is found by form."""
+"""Reads oneDNN's verbose log. Columns are found by their content, as versions differ in order."""
 
 import re
 from dataclasses import replace
@@ -27,7 +27,7 @@ def log_columns(text: str) -> list[str] | None:
 
 
 def log_stage(columns: list[str]) -> str | None:
-    """ "create" or "run" if the line is of a convolution, even one that is cut short."""
+    """Return "create" or "run" for a convolution's line, even a truncated one, and else None."""
     stage = next((each for each in columns if each.startswith(("exec", "create"))), "exec")
     cut = len(columns[-1]) > 2 and any(kind.startswith(columns[-1]) for kind in _KINDS)
     # A part of another primitive is no layer of its own, nor is a kernel that was passed over.
@@ -39,7 +39,7 @@ def log_stage(columns: list[str]) -> str | None:
 
 
 def problem_columns(columns: list[str]) -> tuple[str, ...]:
-    """From the primitive to the descriptor: what all the lines of one layer have in common."""
+    """Return the columns from the primitive to the descriptor, which identify the layer."""
     first = next((i for i, each in enumerate(columns) if each in _KINDS), None)
     if first is None and not log_stage(columns):
         raise ArgumentError("this line of oneDNN's log is not a convolution")
@@ -56,7 +56,7 @@ def problem_columns(columns: list[str]) -> tuple[str, ...]:
 
 
 def read_columns(columns: tuple[str, ...]) -> list[Description]:
-    """The convolution in `problem_columns`, and the depthwise one if that is fused to it."""
+    """Read the convolution in `problem_columns`, and a depthwise one that is fused to it."""
     text = " ".join(columns[1:-1])
     tensors = {role: (kind, order) for role, kind, order in _TENSOR.findall(text)}
     if "src" in tensors:
