@@ -21,7 +21,7 @@ def x(torch):
 
 
 def test_a_converted_model_trains(torch, model, x):
-    converted = convsel.torch.convert(model, trainable=True)
+    converted = convsel.torch.convert(model, trainable=True, all_layers=True)
     torch.testing.assert_close(step(converted, x), step(model, x), atol=1e-4, rtol=1e-4)
     with torch.autocast("cuda"):
         torch.testing.assert_close(step(converted, x), step(model, x), atol=2e-2, rtol=2e-2)
@@ -29,18 +29,18 @@ def test_a_converted_model_trains(torch, model, x):
 
 
 def test_a_frozen_model_misses_no_edit(torch, model, x):
-    agree(converted := convsel.torch.convert(model.eval()), model, x)
+    agree(converted := convsel.torch.convert(model.eval(), all_layers=True), model, x)
     for each in (model, converted):
         each.first.weight.data[5, 7, 1, 2] = 9
     agree(converted, model, x)
 
 
 def test_tf32_follows_pytorchs_setting(torch, model, x):
-    converted = convsel.torch.convert(model.eval())
+    converted = convsel.torch.convert(model.eval(), all_layers=True)
     for allowed in (True, False):
         torch.backends.cudnn.allow_tf32 = allowed
         agree(converted, model, x, 1e-2 if allowed else 1e-4)
-        assert converted.first._convsel.latest.task.fast is allowed
+        assert converted.first._convsel.latest.fast is allowed
 
 
 def test_the_operator_passes_pytorchs_checks(torch, model, x):
@@ -69,7 +69,7 @@ def test_the_backend_trains(torch, model, x):
 
 @pytest.mark.parametrize("way", ["convert", "backend"])
 def test_side_streams_and_graphs(torch, model, x, way):
-    fast = convsel.torch.convert(model.eval())
+    fast = convsel.torch.convert(model.eval(), all_layers=True)
     if way == "backend":
         fast = torch.compile(model, backend=convsel.torch.backend)
     agree(fast, model, x)

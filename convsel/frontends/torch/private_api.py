@@ -46,6 +46,11 @@ def is_in_dual_level() -> bool:
     return bool(forward_ad._current_level >= 0)
 
 
+def is_tracer_tensor_type(kind: type) -> bool:
+    """Return whether a class is a tensor subclass that PyTorch's compilers trace with."""
+    return kind.__module__.startswith("torch._subclasses")
+
+
 def version_of(tensor: Any) -> int | None:
     """Return a tensor's count of in-place edits. One made in inference mode has none."""
     return None if tensor.is_inference() else int(tensor._version)
@@ -58,6 +63,17 @@ def convolution_memory_format(x: Any, weight: Any, *geometry: Sequence[int] | bo
     """
     backend = torch._C._select_conv_backend(x, weight, None, *geometry)
     return torch._C._conv_determine_backend_memory_format(x, weight, backend)
+
+
+def uses_onednn(dtype: Any) -> bool:
+    """Return whether PyTorch has oneDNN's convolutions for a type on this CPU."""
+    if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
+        return False
+    if dtype is torch.bfloat16:
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    if dtype is torch.float16:
+        return bool(torch.ops.mkldnn._is_mkldnn_fp16_supported())
+    return dtype is torch.float32
 
 
 # Modules

@@ -14,9 +14,11 @@ def torch():
 @pytest.fixture
 def on_numpy(torch, monkeypatch):
     """For tests of PyTorch's machinery, which need not wait for kernels to be built."""
-    from convsel.frontends.torch.running.choice import kernel_for
+    from convsel.frontends.torch.running.choice import kernel_for, selection_for
 
     monkeypatch.setenv("CONVSEL_DEVICE", "numpy")
     kernel_for.cache_clear()
+    selection_for.cache_clear()
     yield
     kernel_for.cache_clear()
+    selection_for.cache_clear()

@@ -2,12 +2,10 @@ import copy
 import pickle
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import convsel
-from tests.cases import DATA
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +34,7 @@ def test_every_padding(torch, mode, padding):
 def test_a_model_on_a_device(torch, device, monkeypatch):
     nn = torch.nn
     model = nn.Sequential(nn.Conv2d(5, 6, 3, (2, 1), (1, 0)), nn.BatchNorm2d(6), nn.ReLU()).eval()
-    converted = convsel.torch.convert(model, device=device)
+    converted = convsel.torch.convert(model, device=device, all_layers=True)
     assert (
         type(model[0]) is nn.Conv2d and converted.state_dict().keys() == model.state_dict().keys()
     )
@@ -46,37 +44,9 @@ def test_a_model_on_a_device(torch, device, monkeypatch):
     assert agree(torch, converted, model, x).is_contiguous(memory_format=torch.channels_last)
     for again in (copy.deepcopy(converted), pickle.loads(pickle.dumps(converted))):
         agree(torch, again, model, x[:, :, ::2])
-    monkeypatch.setattr(nn.functional, "conv2d", None)
+    monkeypatch.setattr(torch, "conv2d", None)
     with torch.inference_mode():
         assert converted(x).shape == (2, 6, 5, 6)
-
-
-def test_pytorch_gets_its_threads_back(torch, device):
-    seen, usual = [], torch.get_num_threads()
-    model = torch.nn.Sequential(torch.nn.Conv1d(5, 6, 3), torch.nn.ReLU(), torch.nn.Linear(7, 2))
-    for module in model[1:]:
-        module.register_forward_hook(lambda *call: seen.append(torch.get_num_threads()))
-    converted = convsel.torch.convert(model, device=device)
-    converted(torch.ones(1, 5, 9))
-    with pytest.raises(convsel.ArgumentError):
-        converted(torch.ones(1, 4, 9))
-    assert seen == [1 if device.facts.kind == "cpu" else usual, usual]
-    assert torch.get_num_threads() == usual
-
-
-def test_a_thread_that_starts_during_a_call_gets_the_usual_threads(torch):
-    def in_a_new_thread(*call):
-        if not after:
-            after.append(None)
-            with ThreadPoolExecutor(1) as pool:
-                pool.submit(converted, x).result()
-                after.append(pool.submit(torch.get_num_threads).result())
-
-    after, usual, x = [], torch.get_num_threads(), torch.ones(1, 5, 9)
-    converted = convsel.torch.convert(torch.nn.Sequential(torch.nn.Conv1d(5, 6, 3)))
-    converted[0].register_forward_hook(in_a_new_thread)
-    converted(x)
-    assert after == [None, usual] and torch.get_num_threads() == usual
 
 
 def test_importing_changes_nothing_outside():
@@ -90,27 +60,6 @@ convsel.torch.convert(torch.nn.Sequential(torch.nn.Conv1d(1, 1, 1)), device="num
 print(state() == before and sys.modules["onnx"] is onnx)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"
-
-
-def test_a_model_that_the_first_release_pickled_runs(torch):
-    converted, x, expected = torch.load(DATA / "converted_v1.pt", weights_only=False)
-    torch.testing.assert_close(converted(x), expected)
-    assert isinstance(converted[0], convsel.torch.ConvselConv2d)
-
-
-def test_new_weights_take_effect(torch):
-    original, x = torch.nn.Conv2d(3, 4, 3), torch.randn(1, 3, 6, 6)
-    converted = convsel.torch.convert(original, device="numpy")
-    for load in (
-        lambda new: converted.load_state_dict(new.state_dict()),
-        lambda new: converted.load_state_dict(new.state_dict(), assign=True),
-        lambda new: [
-            p.data.copy_(q) for p, q in zip(converted.parameters(), new.parameters(), strict=True)
-        ],
-    ):
-        converted(x)
-        load(new := torch.nn.Conv2d(3, 4, 3))
-        agree(torch, converted, new, x)
 
 
 def test_subclasses_and_parametrizations_keep_their_behaviour(torch):
@@ -132,15 +81,29 @@ def test_subclasses_and_parametrizations_keep_their_behaviour(torch):
     model = torch.nn.Sequential(Doubled(3, 3, 2), Causal(3, 3, 2), normed, old_normed, edited)
     converted = convsel.torch.convert(convsel.torch.convert(model), device="numpy")
     agree(torch, converted, model, torch.randn(1, 3, 9))
-    assert all(entry.method for entry in convsel.torch.report(converted))
+    assert all(
+        isinstance(ours, type(theirs))
+        for ours, theirs in zip(converted[:2], model[:2], strict=True)
+    )
+    doubled, causal, *others = convsel.torch.report(converted)
+    assert all(entry.method for entry in (doubled, *others))
+    assert not causal.method and "stays on PyTorch: its class" in causal.reason
 
 
 def test_bad_input_is_a_clear_error(torch):
     converted = convsel.torch.convert(torch.nn.Conv2d(3, 4, 3), device="numpy")
     x = torch.randn(1, 3, 6, 6)
     for bad, cause in ((x.double(), "float64"), (x[:, :2], "do not fit"), (x[..., :2], "spans")):
-        with pytest.raises(convsel.ArgumentError, match=cause):
+        with pytest.raises(convsel.ArgumentError, match=cause) as caught:
             converted(bad)
+        assert isinstance(caught.value, RuntimeError)
+    for options, cause in (
+        ({"torch_threads": 0}, "positive"),
+        ({"torch_threads": "2"}, "integer"),
+        ({"freezing": True, "trainable": True}, "constants"),
+    ):
+        with pytest.raises(convsel.ArgumentError, match=cause):
+            convsel.torch.convert(converted, **options)
 
 
 def test_all_six_modules_train(torch):
@@ -160,7 +123,7 @@ def test_a_step_of_training_on_a_device(torch, device):
     from tests.frontends.pytorch.models import Block, step
 
     model, x = Block(), torch.randn(2, 16, 9, 9)
-    converted = convsel.torch.convert(model, trainable=True)
+    converted = convsel.torch.convert(model, trainable=True, all_layers=True)
     torch.testing.assert_close(step(converted, x), step(model, x), atol=1e-4, rtol=1e-4)
     for each in (model, converted):
         each.first.weight.data[5, 7, 1, 2] = 9
@@ -176,15 +139,47 @@ def test_a_frozen_model_passes_gradients_to_its_input(torch):
     assert [p.requires_grad for m in (frozen, trainable) for p in m.parameters()] == [0, 0, 1, 0]
 
 
-def test_sizes_in_turn_are_not_packed_again(torch, device, monkeypatch):
-    from convsel.frontends.torch.running import choice
+def test_only_layers_that_gain_are_handed_over(torch, device):
+    if device.facts.kind != "cpu":
+        pytest.skip("the rule under test is that of a CPU device")
+    nn = torch.nn
+    model = nn.Sequential(nn.Conv2d(64, 64, 3, padding=1), nn.Conv2d(64, 8, 1))
+    converted = convsel.torch.convert(model)
+    for side, handed_over in ((56, [True, False]), (4, [False, False]), (56, [True, False])):
+        agree(torch, converted, model, torch.randn(1, 64, side, side))
+        report = convsel.torch.report(converted)
+        assert [bool(entry.method) for entry in report] == handed_over
+    assert str(report[1]) == (
+        "1: stays on PyTorch: handing it over to convsel would cost more than it gains"
+    )
 
-    converted = convsel.torch.convert(torch.nn.Conv2d(5, 6, 3, (2, 1), (1, 0)))
-    images = [torch.randn(2, 5, height, 8) for height in range(9, 18)]
-    first = list(map(converted, images))
-    monkeypatch.setattr(choice, "build", None)
-    monkeypatch.setattr(type(converted._convsel.latest), "keep", None)
-    assert all(map(torch.equal, map(converted, images), first))
+
+def test_changed_settings_and_inputs_take_effect(torch):
+    original, x = torch.nn.Conv2d(3, 4, 3).requires_grad_(False), torch.randn(2, 3, 7, 7)
+    converted = convsel.torch.convert(original, device="numpy")
+    for change in (
+        lambda module: setattr(module, "padding", (1, 0)),
+        lambda module: setattr(module, "stride", [1, 2]),
+        lambda module: module.stride.reverse(),
+        lambda module: setattr(module, "bias", None),
+        lambda module: setattr(module.weight, "data", module.weight[:2, :, :2].clone()),
+    ):
+        change(converted), change(original)
+        for given in (x, x[0], torch.complex(x, x).conj().imag, x):
+            agree(torch, converted, original, given)
+
+
+def test_a_tensor_subclass_sees_pytorchs_own_function(torch):
+    class Negating(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            result = super().__torch_function__(function, types, args, kwargs)
+            return -result if function is torch.conv1d else result
+
+    model = torch.nn.Conv1d(2, 2, 1)
+    converted = convsel.torch.convert(model, device="numpy")
+    agree(torch, converted, model, torch.randn(1, 2, 3).as_subclass(Negating))
+    assert "a Negating may compute" in convsel.torch.report(converted)[0].reason
 
 
 def test_the_report_has_each_method_or_reason(torch):

@@ -36,7 +36,7 @@ def behaves_alike(torch, model):
         x = torch.randn(2, 3, 6, 7)
         with torch.no_grad():
             found = converted(x)
-            assert not model.seen or model.seen is SEEN
+            assert not model.seen
             found = torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, found)
             torch.testing.assert_close(found, model(x), check_stride=True)
         model.seen.clear()
@@ -70,14 +70,44 @@ def write_through_numpy(self, y):
         lambda self, y: y.mean((2, 3), keepdim=True) * y,
     ],
 )
-def test_channels_last_within_a_call_goes_unnoticed(torch, make, then):
+def test_a_model_that_looks_at_strides_sees_the_originals(torch, make, then):
     converted = behaves_alike(torch, make(then))
-    assert converted.conv._convsel.latest.task.settings.channels_last
-    with torch.inference_mode():
-        torch.testing.assert_close(*(converted(torch.ones(1, 3, 5, 5)) for _ in range(2)))
+    assert convsel.torch.report(converted)[0].method
 
 
-def test_hooks_write_to_the_copy(torch, make):
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_scripted_function_writes_through_a_reshape(torch, make):
+    source = "def write(y):\n    y.reshape(-1).mul_(2)\n    return y\n"
+    write = torch.jit.CompilationUnit(source).write
+    behaves_alike(torch, make(lambda self, y: write(y)))
+
+
+def test_channels_last_is_used_when_it_is_asked_for(torch):
+    nn, formats = torch.nn, {2: torch.channels_last, 3: torch.channels_last_3d}
+    for model in (
+        nn.Conv2d(3, 4, 3),
+        nn.Conv2d(3, 4, 1),
+        nn.ConvTranspose2d(3, 4, 2),
+        nn.Conv3d(3, 4, 2),
+    ):
+        x = torch.randn(2, 3, *[5] * len(model.stride))
+        y = convsel.torch.convert(model, channels_last=True)(x)
+        torch.testing.assert_close(y, model(x))
+        assert y.is_contiguous(memory_format=formats[x.dim() - 2]) and model.weight.is_contiguous()
+
+
+def test_a_method_of_the_model_as_a_hook_uses_the_copy(torch, make):
+    class Recording(make):
+        def record(self, module, x, y):
+            self.seen["y"] = y
+
+    for hook_of in (lambda model: model.record, lambda model: partial(Recording.record, model)):
+        model = Recording(lambda self, y: self.seen)
+        model.conv.register_forward_hook(hook_of(model))
+        behaves_alike(torch, model)
+
+
+def test_a_hook_that_would_use_the_original_is_refused(torch, make):
     class Catcher:
         def __init__(self, into):
             self.into = into
@@ -86,28 +116,47 @@ def test_hooks_write_to_the_copy(torch, make):
             self.into["y"] = y
 
     def hooks(model):
-        seen = model.seen
+        seen, bias = model.seen, model.conv.bias
         return (
             lambda module, x, y: seen.update(y=y),
             lambda module, x, y: model.seen.update(y=y),
+            lambda module, x, y: y * bias.sum(),
             lambda module, x, y, into=seen: into.update(y=y),
             lambda module, x, y, update=seen.update: update(y=y),
-            partial(lambda into, module, x, y: into.update(y=y), seen),
             Catcher(seen),
         )
 
     for kind in range(6):
-        model = make(lambda self, y: self.seen)
+        model = make()
         model.conv.register_forward_hook(hooks(model)[kind])
+        with pytest.raises(convsel.ArgumentError, match="a hook of conv would go on using"):
+            convsel.torch.convert(model)
+
+
+def test_changing_the_copys_parametrizations_leaves_the_original_alone(torch):
+    utils, x = torch.nn.utils, torch.randn(1, 3, 5)
+    model = torch.nn.Sequential(torch.nn.Conv1d(3, 4, 3), torch.nn.Linear(3, 2))
+    for module in model:
+        utils.parametrizations.weight_norm(module)
+    expected, converted = model(x), convsel.torch.convert(model)
+    assert list(converted.state_dict()) == list(model.state_dict())
+    converted[0].parametrizations.weight.original0.mul_(2)
+    with utils.parametrize.cached():
+        doubled = converted(x)
+        assert torch.equal(model(x), expected) and not torch.allclose(doubled, expected)
+    for module in converted:
+        utils.parametrize.remove_parametrizations(module, "weight")
+    torch.testing.assert_close(converted(x), doubled)
+    assert torch.equal(model(x), expected) and type(converted[0]) is convsel.torch.nn.Conv1d
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_pytorchs_own_hooks_are_copied_with_their_modules(torch, make):
+    from torch.nn.utils import prune, spectral_norm
+
+    for change in (spectral_norm, lambda conv: prune.l1_unstructured(conv, "weight", 0.5)):
+        change((model := make().eval()).conv)
         behaves_alike(torch, model)
-
-
-def test_a_closure_over_a_module_uses_the_copys(torch, make):
-    model = make()
-    model.then = lambda self, y: y * model.conv.bias.sum()
-    converted = behaves_alike(torch, model)
-    converted.conv.bias.zero_()
-    assert not converted(torch.ones(1, 3, 3, 3)).any()
 
 
 def test_a_callers_recorder_is_still_written_to(torch, make):
@@ -122,14 +171,14 @@ def test_a_callers_recorder_is_still_written_to(torch, make):
     assert recorder == [True] * 3
 
 
-def test_a_global_container_is_shared_and_a_global_model_refused(torch, make, monkeypatch):
-    model = make(lambda self, y: self.seen)
-    model.seen = SEEN
-    model.conv.register_forward_hook(lambda module, x, y: SEEN.update(y=y))
-    behaves_alike(torch, model)
+def test_a_global_recorder_is_shared_and_a_global_model_refused(torch, make, monkeypatch):
+    monkeypatch.setitem(globals(), "SEEN", {})
+    (model := make()).conv.register_forward_hook(lambda module, x, y: SEEN.update(y=y))
+    convsel.torch.convert(model)(torch.ones(1, 3, 3, 3))
+    assert SEEN["y"].shape == (1, 16, 1, 1)
     monkeypatch.setitem(globals(), "SCRIPTS_MODEL", model)
-    model.conv.register_forward_hook(lambda module, x, y: SCRIPTS_MODEL.seen.update(y=y))
-    with pytest.raises(convsel.ArgumentError, match="global 'SCRIPTS_MODEL'"):
+    model.then = lambda self, y: [y * SCRIPTS_MODEL.conv.bias[n] for n in range(2)]
+    with pytest.raises(convsel.ArgumentError, match="attribute then would go on using"):
         convsel.torch.convert(model)
 
 
@@ -141,7 +190,12 @@ def test_what_cannot_be_copied_is_refused_and_left_whole(torch, make):
     lazy, locked, weak, itself = make(), make(), make(), Itself()
     lazy.conv, locked.conv.lock = torch.nn.LazyConv2d(16, 3), threading.Lock()
     weak.conv.parent = weakref.ref(weak)
-    causes = {lazy: "conv is lazy", locked: "conv.lock", weak: "weak ref", itself: "shares itself"}
+    causes = {
+        lazy: "conv is lazy",
+        locked: "conv.lock",
+        weak: "conv.parent",
+        itself: "shares itself",
+    }
     for model, cause in causes.items():
         with pytest.raises(convsel.ArgumentError, match=cause):
             convsel.torch.convert(model)
@@ -166,12 +220,14 @@ def test_tangents_autocast_and_other_types(torch, make):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.filterwarnings("ignore:While compiling, we found certain side effects")
 @pytest.mark.parametrize("tool", ["export", "strict export", "fullgraph", "fx", "trace"])
-def test_a_captured_graph_has_the_convolutions(torch, make, tool):
+@pytest.mark.parametrize("threads", [None, 1])
+def test_a_captured_graph_has_the_convolutions(torch, make, tool, threads):
     model, x = make(), torch.randn(2, 3, 6, 7)
     model.conv = torch.nn.Sequential(
         model.conv, torch.nn.utils.parametrizations.weight_norm(torch.nn.ConvTranspose2d(16, 2, 2))
     )
-    converted, free = convsel.torch.convert(model), [{2: torch.export.Dim.DYNAMIC}]
+    converted = convsel.torch.convert(model, torch_threads=threads)
+    free = [{2: torch.export.Dim.DYNAMIC}]
     export = partial(torch.export.export, converted, (x,), dynamic_shapes=free)
     captured = {
         "export": lambda: export().module(),

@@ -1,3 +1,4 @@
+import itertools
 from functools import partial
 
 import pytest
@@ -126,5 +127,35 @@ def test_bad_arguments_are_named(torch, on_numpy):
         (lambda: ours.conv_transpose2d(x, w, None, 2, 2), "no output"),
         (lambda: ours.conv_transpose2d(x, w, output_padding=1), "below the stride"),
     ):
-        with pytest.raises(convsel.ArgumentError, match=cause):
+        with pytest.raises(convsel.ArgumentError, match=cause) as caught:
             call()
+        assert isinstance(caught.value, RuntimeError)
+    for arguments in ((x.numpy(), w), (x, None), (x, w, 1.0), (x, w, None, 1.5)):
+        for error in (TypeError, RuntimeError):
+            with pytest.raises(error, match="must be"):
+                ours.conv2d(*arguments)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_results_have_pytorchs_strides(torch, on_numpy, name):
+    """PyTorch's depend on the kernel that it chooses, and so on the type and the sizes."""
+    ours, theirs = getattr(convsel.torch.functional, name), getattr(torch.nn.functional, name)
+    rank = int(name[-2])
+    for dtype, channels, size, x_last, w_last, autocast in itertools.product(
+        (torch.float32, torch.float64, torch.bfloat16), (1, 4), (1, 2), *[(False, True)] * 3
+    ):
+        x = torch.ones(channels, channels, *[3] * rank, dtype=dtype)
+        w = torch.ones(channels, channels, *[size] * rank, dtype=dtype)
+        x, w = (
+            each.movedim(1, -1).clone(memory_format=torch.contiguous_format).movedim(-1, 1)
+            if last
+            else each
+            for each, last in ((x, x_last), (w, w_last))
+        )
+        for given, dilation in ((x, 1), (x[0], 1), (x, 2), (x[..., ::2], 1)):
+            with torch.autocast("cpu", enabled=autocast):
+                y, expected = (f(given, w, dilation=dilation) for f in (ours, theirs))
+            case = given.shape, given.stride(), w.shape, w.stride(), dtype
+            if channels == 1:  # the strides of its other axes are the same in both formats
+                y, expected = y.squeeze(), expected.squeeze()
+            assert y.stride() == expected.stride(), case

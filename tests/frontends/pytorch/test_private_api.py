@@ -57,6 +57,20 @@ def test_the_memory_format_is_that_of_the_result(torch, api):
         assert y.is_contiguous(memory_format=memory_format)
 
 
+def test_onednn_is_found_for_the_types_that_it_runs(torch, api):
+    for dtype in (torch.float32, torch.float64, torch.float16, torch.bfloat16):
+        with torch.autograd.profiler.profile() as profile:
+            torch.conv2d(*torch.ones(2, 4, 4, 5, 5, dtype=dtype))
+        names = {event.name for event in profile.function_events}
+        assert api.uses_onednn(dtype) == ("aten::mkldnn_convolution" in names)
+
+
+def test_the_tensors_that_compilers_trace_with_are_known(torch, api):
+    graph = torch.export.export(torch.nn.ReLU(), (torch.ones(1),)).graph
+    assert api.is_tracer_tensor_type(type(next(iter(graph.nodes)).meta["val"]))
+    assert not api.is_tracer_tensor_type(torch.nn.Parameter)
+
+
 def test_every_kind_of_hook_is_found(torch, api):
     module = torch.nn.ReLU()
     for kind in ("forward_pre", "forward", "full_backward_pre", "full_backward"):

@@ -1,1 +1,1 @@
-"""`convert` and `report`."""
+"""`convert`, `load` and `report`: models whose convolution modules are replaced."""

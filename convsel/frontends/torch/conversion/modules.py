@@ -1,95 +1,231 @@
-"""PyTorch's six convolution modules, on convsel."""
+"""PyTorch's six convolution modules on convsel, and giving a module one of their classes."""
 
 # mypy: disable-error-code="misc"
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any, NoReturn
 
+import torch
 from torch import nn
+from torch.nn.utils import parametrize
 
-from convsel.errors import ArgumentError
+from convsel.frontends.torch.conversion.dispatcher import Dispatcher
+from convsel.frontends.torch.conversion.public_names import public
+from convsel.frontends.torch.errors import TorchArgumentError
 from convsel.frontends.torch.operators.calls import Call
 
 
-class OnConvsel:
-    """What the six have in common."""
+class ConvertedModule:
+    """The base of every module that `convert` has replaced."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._convsel = Dispatcher()
 
     def __prepare_scriptable__(self) -> NoReturn:
-        raise ArgumentError(
+        raise TorchArgumentError(
             "a converted model cannot be scripted; use torch.export, torch.compile or"
             " torch.jit.trace, or script the original"
         )
 
 
-class _Plain(OnConvsel):
-    """Takes the place of the one method through which PyTorch's convolutions compute."""
+class _Convolution(ConvertedModule):
+    """Overrides the one method through which PyTorch's convolution modules compute."""
 
-    def _conv_forward(self: Any, x: Any, weight: Any, bias: Any) -> Any:
+    def _conv_forward(self: Any, input: Any, weight: Any, bias: Any) -> Any:
         padding = self.padding
         if self.padding_mode != "zeros":
-            x = nn.functional.pad(x, self._reversed_padding_repeated_twice, self.padding_mode)
-            padding = 0
-        steps = self.stride, padding, self.dilation, self.groups
-        return self._convsel.convolve(Call(self._rank, x, weight, bias, *steps))
+            pads = self._reversed_padding_repeated_twice
+            input, padding = nn.functional.pad(input, pads, self.padding_mode), 0
+        geometry = self.stride, padding, self.dilation, self.groups
+        return self._convsel.convolve(Call(self._spatial_rank, input, weight, bias, *geometry))
 
 
-class _Transposed(OnConvsel):
+class _TransposedConvolution(ConvertedModule):
     def forward(self: Any, input: Any, output_size: Any = None) -> Any:
         if self.padding_mode != "zeros":
-            raise ArgumentError(f"a transposed convolution has no {self.padding_mode!r} padding")
-        stride, padding, dilation = self.stride, self.padding, self.dilation
-        extra = self._output_padding(
-            input, output_size, stride, padding, self.kernel_size, self._rank, dilation
+            raise TorchArgumentError(
+                f"a transposed convolution has no {self.padding_mode!r} padding"
+            )
+        rank, stride, padding, dilation = (
+            self._spatial_rank,
+            self.stride,
+            self.padding,
+            self.dilation,
         )
-        steps = stride, padding, dilation, self.groups, extra
-        return self._convsel.convolve(Call(self._rank, input, self.weight, self.bias, *steps))
+        output_padding = self._output_padding(
+            input, output_size, stride, padding, self.kernel_size, rank, dilation
+        )
+        geometry = stride, padding, dilation, self.groups, output_padding
+        return self._convsel.convolve(Call(rank, input, self.weight, self.bias, *geometry))
 
 
-class ConvselConv1d(_Plain, nn.Conv1d):
-    """`torch.nn.Conv1d` on convsel."""
+@public
+class Conv1d(_Convolution, nn.Conv1d):
+    """`torch.nn.Conv1d` on convsel. It has the same parameters.
 
-    _rank = 1
+    Examples
+    --------
+    >>> import torch, convsel.torch
+    >>> convsel.torch.nn.Conv1d(2, 4, 3)(torch.ones(1, 2, 8)).shape
+    torch.Size([1, 4, 6])
+    """
 
-
-class ConvselConv2d(_Plain, nn.Conv2d):
-    """`torch.nn.Conv2d` on convsel."""
-
-    _rank = 2
-
-
-class ConvselConv3d(_Plain, nn.Conv3d):
-    """`torch.nn.Conv3d` on convsel."""
-
-    _rank = 3
+    _spatial_rank = 1
 
 
-class ConvselConvTranspose1d(_Transposed, nn.ConvTranspose1d):
-    """`torch.nn.ConvTranspose1d` on convsel."""
+@public
+class Conv2d(_Convolution, nn.Conv2d):
+    """`torch.nn.Conv2d` on convsel. It has the same parameters.
 
-    _rank = 1
+    Examples
+    --------
+    >>> import torch, convsel.torch
+    >>> convsel.torch.nn.Conv2d(2, 4, 3)(torch.ones(1, 2, 8, 8)).shape
+    torch.Size([1, 4, 6, 6])
+    """
 
-
-class ConvselConvTranspose2d(_Transposed, nn.ConvTranspose2d):
-    """`torch.nn.ConvTranspose2d` on convsel."""
-
-    _rank = 2
-
-
-class ConvselConvTranspose3d(_Transposed, nn.ConvTranspose3d):
-    """`torch.nn.ConvTranspose3d` on convsel."""
-
-    _rank = 3
+    _spatial_rank = 2
 
 
-CLASSES = {
-    nn.Conv1d: ConvselConv1d,
-    nn.Conv2d: ConvselConv2d,
-    nn.Conv3d: ConvselConv3d,
-    nn.ConvTranspose1d: ConvselConvTranspose1d,
-    nn.ConvTranspose2d: ConvselConvTranspose2d,
-    nn.ConvTranspose3d: ConvselConvTranspose3d,
+@public
+class Conv3d(_Convolution, nn.Conv3d):
+    """`torch.nn.Conv3d` on convsel. It has the same parameters.
+
+    Examples
+    --------
+    >>> import torch, convsel.torch
+    >>> convsel.torch.nn.Conv3d(2, 4, 3)(torch.ones(1, 2, 8, 8, 8)).shape
+    torch.Size([1, 4, 6, 6, 6])
+    """
+
+    _spatial_rank = 3
+
+
+@public
+class ConvTranspose1d(_TransposedConvolution, nn.ConvTranspose1d):
+    """`torch.nn.ConvTranspose1d` on convsel. It has the same parameters.
+
+    Examples
+    --------
+    >>> import torch, convsel.torch
+    >>> convsel.torch.nn.ConvTranspose1d(2, 4, 3)(torch.ones(1, 2, 8)).shape
+    torch.Size([1, 4, 10])
+    """
+
+    _spatial_rank = 1
+
+
+@public
+class ConvTranspose2d(_TransposedConvolution, nn.ConvTranspose2d):
+    """`torch.nn.ConvTranspose2d` on convsel. It has the same parameters.
+
+    Examples
+    --------
+    >>> import torch, convsel.torch
+    >>> convsel.torch.nn.ConvTranspose2d(2, 4, 3)(torch.ones(1, 2, 8, 8)).shape
+    torch.Size([1, 4, 10, 10])
+    """
+
+    _spatial_rank = 2
+
+
+@public
+class ConvTranspose3d(_TransposedConvolution, nn.ConvTranspose3d):
+    """`torch.nn.ConvTranspose3d` on convsel. It has the same parameters.
+
+    Examples
+    --------
+    >>> import torch, convsel.torch
+    >>> convsel.torch.nn.ConvTranspose3d(2, 4, 3)(torch.ones(1, 2, 8, 8, 8)).shape
+    torch.Size([1, 4, 10, 10, 10])
+    """
+
+    _spatial_rank = 3
+
+
+_REPLACEMENTS: dict[type, type] = {
+    nn.Conv1d: Conv1d,
+    nn.Conv2d: Conv2d,
+    nn.Conv3d: Conv3d,
+    nn.ConvTranspose1d: ConvTranspose1d,
+    nn.ConvTranspose2d: ConvTranspose2d,
+    nn.ConvTranspose3d: ConvTranspose3d,
 }
 
 
 def is_convertible(module: object) -> bool:
-    """Whether it is one of the six, or of a subclass."""
-    return isinstance(module, tuple(CLASSES))
+    """Return whether a module is one of PyTorch's six convolutions, or of a subclass."""
+    return isinstance(module, tuple(_REPLACEMENTS))
+
+
+def has_own_computation(module: Any) -> bool:
+    """Return whether a converted module overrides a method that would lead to convsel."""
+    base = next(each for each in _REPLACEMENTS.values() if isinstance(module, each))
+    return any(
+        name in vars(module) or getattr(type(module), name) is not getattr(base, name)
+        for name in ("forward", "_conv_forward")
+    )
+
+
+def replace_class(module: Any) -> None:
+    """Give a copied module its class on convsel, if it is a convolution.
+
+    PyTorch keeps a module's parametrizations in a class that it makes for that one module, and
+    `deepcopy` shares the class. So any parametrized copy gets a new one.
+    """
+    original = parametrize.type_before_parametrizations(module)
+    replacement = _replacement_for(original) if is_convertible(module) else original
+    if not parametrize.is_parametrized(module):
+        if replacement is not original:
+            module.__class__ = replacement
+        return
+    parametrizations = module.parametrizations
+    del module.parametrizations
+    module.__class__ = replacement
+    for name in parametrizations:
+        module.register_buffer(name, torch.empty(0))
+        parametrize.register_parametrization(module, name, nn.Identity(), unsafe=True)
+    module.parametrizations = parametrizations
+
+
+@public
+def restore_subclass(original: type) -> Any:
+    """Return an empty converted module of a convolution's subclass, for `pickle` to fill.
+
+    Parameters
+    ----------
+    original : type
+        The class that the module had before it was converted.
+
+    Returns
+    -------
+    torch.nn.Module
+        An instance of `original` that has no state yet.
+
+    Examples
+    --------
+    >>> import torch, convsel.torch
+    >>> class Stem(torch.nn.Conv2d):
+    ...     pass
+    >>> isinstance(convsel.torch.nn.restore_subclass(Stem), convsel.torch.nn.Conv2d)
+    True
+    """
+    return object.__new__(_replacement_for(original))
+
+
+@cache
+def _replacement_for(original: type) -> type:
+    """A subclass keeps its own methods, and inherits convsel's in place of PyTorch's."""
+    if issubclass(original, ConvertedModule):
+        return original
+    if original in _REPLACEMENTS:
+        return _REPLACEMENTS[original]
+    base = next(ours for theirs, ours in _REPLACEMENTS.items() if issubclass(original, theirs))
+
+    def reduce(module: Any, protocol: int) -> tuple[Callable[[type], Any], tuple[type], Any]:
+        return restore_subclass, (original,), module.__getstate__()
+
+    members = {"__reduce_ex__": reduce, "__module__": original.__module__}
+    return type(original.__name__, (original, base), members)

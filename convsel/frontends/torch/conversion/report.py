@@ -5,16 +5,48 @@ from typing import Any
 
 import torch
 
-from convsel.errors import ArgumentError
-from convsel.frontends.torch.conversion.modules import is_convertible
+from convsel.frontends.torch.conversion.modules import (
+    ConvertedModule,
+    has_own_computation,
+    is_convertible,
+)
+from convsel.frontends.torch.errors import TorchArgumentError
 from convsel.frontends.torch.operators.calls import refusal
+from convsel.frontends.torch.running.choice import kernel_for
 from convsel.frontends.torch.running.entries import COMPILED, Entry, Report
+from convsel.frontends.torch.running.kernels import Task
 
 
 def report(model: Any) -> Report:
-    """Each convolution module of a converted or compiled model, as it last ran."""
+    """Say what ran each convolution module of a converted or compiled model.
+
+    Parameters
+    ----------
+    model : torch.nn.Module
+        What `convert` or `torch.compile` returned. A method depends on the input, so the model
+        should have been called.
+
+    Returns
+    -------
+    tuple
+        An entry for each convolution module, with its `name`, the `method` and `variant` of its
+        last call, the `reason` for those, and what was `fused` into it. The method is None for a
+        layer that stayed on PyTorch or has not run. The tuple prints as a line for each entry.
+
+    Raises
+    ------
+    ArgumentError
+        If `model` is not a module.
+
+    Examples
+    --------
+    >>> import torch, convsel.torch
+    >>> model = convsel.torch.convert(torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3)))
+    >>> print(convsel.torch.report(model))
+    0: the method depends on the input, and it has had none yet
+    """
     if not isinstance(model, torch.nn.Module):
-        raise ArgumentError(f"report takes a torch.nn.Module, not {type(model).__name__}")
+        raise TorchArgumentError(f"report takes a torch.nn.Module, not {type(model).__name__}")
     return Report(
         _entry(name or type(module).__name__, module)
         for name, module in model.named_modules()
@@ -29,9 +61,13 @@ def _entry(name: str, module: Any) -> Entry:
     compiled: list[Entry] = [COMPILED[each] for each in module.parameters() if each in COMPILED]
     if compiled:
         return replace(compiled[0], name=name)
-    if not hasattr(module, "_convsel"):
+    if not isinstance(module, ConvertedModule):
         return Entry.stayed(name, "it was neither converted nor reached by the backend")
     latest = module._convsel.latest or refusal(*module.parameters())
-    if not latest:
-        return Entry(name, None, None, "the method depends on the input, and it has had none yet")
-    return Entry.stayed(name, latest) if isinstance(latest, str) else Entry.of(name, latest)
+    if isinstance(latest, Task):
+        return Entry.of(name, kernel_for(latest))
+    if latest:
+        return Entry.stayed(name, latest)
+    if has_own_computation(module):
+        return Entry.stayed(name, "its class calls PyTorch's functions itself, or it has not run")
+    return Entry(name, None, None, "the method depends on the input, and it has had none yet")

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import torch
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
-from convsel.errors import ArgumentError
-from convsel.frontends.torch.operators import transforms  # noqa: F401 - it registers them
+from convsel.frontends.torch.errors import TorchArgumentError, TorchArgumentTypeError
 from convsel.frontends.torch.operators.library import CONVOLUTION
-from convsel.frontends.torch.running.settings import TYPES
+from convsel.frontends.torch.operators.transforms import autocast_dtype
+from convsel.frontends.torch.private_api import convolution_memory_format, is_tracer_tensor_type
+from convsel.frontends.torch.running.settings import TYPES, Settings
 
 FUNCTIONS = {
     torch.conv1d: (1, False),
@@ -18,7 +19,7 @@ FUNCTIONS = {
     torch.conv_transpose2d: (2, True),
     torch.conv_transpose3d: (3, True),
 }
-"""The spatial axes of each, and whether it is transposed."""
+"""The number of spatial axes of each function, and whether it is transposed."""
 
 
 class Call(NamedTuple):
@@ -36,7 +37,7 @@ class Call(NamedTuple):
 
 
 def call_of(form: tuple[int, bool], args: Any, kwargs: Any) -> Call:
-    """The arguments as they were given to a function of that `form`."""
+    """Bind the arguments that were given to a function, whose value in `FUNCTIONS` is `form`."""
     rank, transposed = form
     if not transposed:
         return Call(rank, *args, **kwargs)
@@ -45,17 +46,36 @@ def call_of(form: tuple[int, bool], args: Any, kwargs: Any) -> Call:
 
 
 def on_pytorch(call: Call) -> Any:
-    """What PyTorch's own function gives."""
-    rank, x, w, bias, stride, padding, dilation, groups, extra = call
-    if extra is None:
+    """Run a call with PyTorch's own function."""
+    rank, x, w, bias, stride, padding, dilation, groups, output_padding = call
+    if output_padding is None:
         plain = (torch.conv1d, torch.conv2d, torch.conv3d)[rank - 1]
         return plain(x, w, bias, stride, padding, dilation, groups)
     transposed = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)[rank - 1]
-    return transposed(x, w, bias, stride, padding, extra, groups, dilation)
+    return transposed(x, w, bias, stride, padding, output_padding, groups, dilation)
+
+
+def convolve(
+    *fields: Any,
+    channels_last: bool = False,
+    math: str = "conv",
+    device: str = "",
+    frozen: bool = False,
+) -> Any:
+    """Run a `Call`, given by its fields, on convsel. `torch.fx` records this as one node."""
+    call = Call(*fields)
+    x, w, bias = call.input, call.weight, call.bias
+    if has_torch_function_variadic(x, w, bias):
+        options = {"channels_last": channels_last, "math": math, "device": device, "frozen": frozen}
+        return handle_torch_function(convolve, (x, w, bias), *fields, **options)
+    if unbatched := x.dim() == call.rank + 1:
+        call = Call(call.rank, x.unsqueeze(0), *call[2:])
+    y = CONVOLUTION(call.input, w, bias, *settings_of(call, channels_last, math, device), frozen)
+    return y.squeeze(0) if unbatched else y
 
 
 def refusal(*tensors: Any) -> str:
-    """Why convsel cannot take some tensors, if it cannot."""
+    """Return why convsel cannot take some tensors, or an empty string if it can."""
     for tensor in tensors:
         if tensor.dtype not in TYPES:
             return f"convsel has no {tensor.dtype}"
@@ -63,19 +83,18 @@ def refusal(*tensors: Any) -> str:
             return f"convsel cannot use memory on {tensor.device}"
         if tensor.layout is not torch.strided or tensor.is_nested:
             return "convsel takes only plain strided tensors"
-        if type(tensor) not in (torch.Tensor, torch.nn.Parameter) and _is_virtual(type(tensor)):
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter) and _has_dispatch(type(tensor)):
             return f"a {type(tensor).__name__} computes in its own way"
     return ""
 
 
-def _is_virtual(kind: Any) -> bool:
-    if kind.__module__.startswith("torch._subclasses"):  # what compilers trace with
-        return False
-    return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+def _has_dispatch(kind: Any) -> bool:
+    overrides = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return overrides and not is_tracer_tensor_type(kind)
 
 
 def is_channels_last(tensor: Any) -> bool:
-    """Whether PyTorch takes a tensor's strides for that format, and gives its results the same."""
+    """Return whether PyTorch reads a tensor's strides as channels-last. It need not be dense."""
     strides, shape = tensor.stride(), tensor.shape
     if len(strides) < 4 or not strides[1] or strides[1] > strides[-1]:
         return False
@@ -87,9 +106,12 @@ def is_channels_last(tensor: Any) -> bool:
     return bool(strides[0] >= least and least != strides[1])
 
 
-def settings_of(call: Call, channels_last: bool, math: str, device: str) -> tuple[Any, ...]:
-    """The fields of `Settings`. With `channels_last` the result is so whatever the operands are."""
-    rank, x, w, _, stride, padding, dilation, groups, extra = call
+def settings_of(call: Call, channels_last: bool, math: str, device: str) -> Settings:
+    """Return the operator's settings for a call whose input has a batch.
+
+    With `channels_last` the result has that format. Otherwise it has the format of PyTorch's.
+    """
+    rank, _, w, _, stride, padding, dilation, groups, extra = call
     stride, dilation = _per_axis("stride", stride, rank), _per_axis("dilation", dilation, rank)
     if not isinstance(padding, str):
         pads = 2 * _per_axis("padding", padding, rank)
@@ -99,36 +121,45 @@ def settings_of(call: Call, channels_last: bool, math: str, device: str) -> tupl
         totals = [step * (int(size) - 1) for step, size in zip(dilation, w.shape[2:], strict=False)]
         pads = (*[each // 2 for each in totals], *[each - each // 2 for each in totals])
     else:
-        raise ArgumentError(
+        raise TorchArgumentError(
             f"padding is {padding!r}; the names are 'valid' and, without a stride, 'same', and a"
             " transposed convolution takes neither"
         )
     extra = () if extra is None else _per_axis("output_padding", extra, rank)
-    last = channels_last or (rank > 1 and (is_channels_last(x) or is_channels_last(w)))
-    return stride, pads, dilation, extra, groups, last, math, device
+    geometry = stride, pads, dilation, extra, groups
+    return Settings(*geometry, channels_last or _gives_channels_last(call, *geometry), math, device)
+
+
+def _gives_channels_last(
+    call: Call, stride: Any, pads: Any, dilation: Any, extra: Any, groups: int
+) -> bool:
+    """Some of PyTorch's kernels keep that format of an operand, and others do not."""
+    x, w, rank = call.input, call.weight, call.rank
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return rank > 1 and (is_channels_last(x) or is_channels_last(w))
+    if rank == 1:  # PyTorch adds a height, and ignores the format of the input
+        if w.dim() != 3 or w.stride(1) > w.stride(2) or not is_channels_last(w := w.unsqueeze(2)):
+            return False
+        x, stride, dilation = x.unsqueeze(2), (1, *stride), (1, *dilation)
+        pads, extra = (0, *pads[1:]), extra and (0, *extra)
+    elif is_channels_last(x) or is_channels_last(w):
+        pads = pads[rank:]
+    else:
+        return False
+    if (dtype := autocast_dtype(x)) is not x.dtype or dtype is not w.dtype:
+        x, w = (each.new_empty_strided(each.shape, each.stride(), dtype=dtype) for each in (x, w))
+    geometry = stride, pads, dilation, bool(extra), extra or (0,) * len(stride), groups
+    try:
+        return convolution_memory_format(x, w, *geometry) is not torch.contiguous_format
+    except RuntimeError:  # the operator names what is wrong with the arguments
+        return False
 
 
 def _per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
     values = tuple(value) if isinstance(value, tuple | list) else (value,)
+    for each in values:
+        if each is None or isinstance(each, float | str):
+            raise TorchArgumentTypeError(f"{name} must be an integer or integers, not {value!r}")
     if len(values) not in (1, rank):
-        raise ArgumentError(f"{name} is {value}, but the convolution has {rank} axes")
+        raise TorchArgumentError(f"{name} is {value}, but the convolution has {rank} axes")
     return values if len(values) == rank else values * rank
-
-
-def convolve(
-    *fields: Any,
-    channels_last: bool = False,
-    math: str = "conv",
-    device: str = "",
-    frozen: bool = False,
-) -> Any:
-    """A `Call`, by its fields, on convsel. `torch.fx` records it as one node."""
-    call = Call(*fields)
-    x, w, bias = call.input, call.weight, call.bias
-    if has_torch_function_variadic(x, w, bias):
-        options = {"channels_last": channels_last, "math": math, "device": device, "frozen": frozen}
-        return handle_torch_function(convolve, (x, w, bias), *fields, **options)
-    if unbatched := x.dim() == call.rank + 1:
-        call = Call(call.rank, x.unsqueeze(0), *call[2:])
-    y = CONVOLUTION(call.input, w, bias, *settings_of(call, channels_last, math, device), frozen)
-    return y.squeeze(0) if unbatched else y

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from convsel.errors import ArgumentError
-from convsel.frontends.torch.running.choice import LATEST, kernel_for
+from convsel.frontends.torch.errors import TorchArgumentError
+from convsel.frontends.torch.running.choice import kernel_for
 from convsel.frontends.torch.running.frozen import run_forward
 from convsel.frontends.torch.running.kernels import Task
 from convsel.frontends.torch.running.settings import Settings, check_alike, strides_of
@@ -27,11 +27,9 @@ _SETTINGS = (
 
 def _convolution(x: Any, w: Any, bias: Any, *settings: Any) -> Any:
     _check_forward(x, w, bias, own := Settings.hashable(settings[:-1]))
-    # To see an edit on a GPU would take a wait, and a tensor of inference mode has no version.
-    frozen = settings[-1] and w.is_cpu and not w.is_inference()
+    frozen = settings[-1] and w.is_cpu
     task = Task(x.shape, w.shape, x.dtype, x.device, own, is_fast(own.math, x), frozen)
-    LATEST.kernel = kernel = kernel_for(task)
-    return run_forward(kernel, x, w, bias)
+    return run_forward(kernel_for(task), x, w, bias)
 
 
 def _input_gradient(dy: Any, w: Any, size: list[int], *settings: Any) -> Any:
@@ -47,7 +45,7 @@ def _gradient(which: Gradient, x: Any, w: Any, dy: Any, src: Any, other: Any, se
     check_alike(first=src, second=other)
     kernel = kernel_for(Task(x, w, dy.dtype, dy.device, own, is_fast(own.math, dy), False, which))
     if dy.shape != kernel.forward_shape:
-        raise ArgumentError(
+        raise TorchArgumentError(
             f"grad_output has shape {tuple(dy.shape)}, but the output has {kernel.forward_shape}"
         )
     return kernel.run(src, other, None)
@@ -56,7 +54,7 @@ def _gradient(which: Gradient, x: Any, w: Any, dy: Any, src: Any, other: Any, se
 def _check_forward(x: Any, w: Any, bias: Any, settings: Settings) -> None:
     check_alike(input=x, weight=w, bias=bias)
     if bias is not None and w.dim() > 1 and bias.shape != (settings.out_channels(w.shape),):
-        raise ArgumentError(
+        raise TorchArgumentError(
             f"a bias of {tuple(bias.shape)} does not fit {settings.out_channels(w.shape)} filters"
         )
 

@@ -1,23 +1,21 @@
 """The operators under autograd, forward-mode differentiation, `vmap` and autocast."""
 
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import torch
-from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
-from torch.autograd.function import _SingleLevelFunction
 
+from convsel.frontends.torch import private_api
 from convsel.frontends.torch.operators.library import CONVOLUTION, LIBRARY, ROLES
 from convsel.frontends.torch.running.settings import Settings
 
-_GIVING = {roles[2]: operator for operator, roles in ROLES.items()}
+_OPERATOR_BY_RESULT = {roles[2]: operator for operator, roles in ROLES.items()}
 
 
 def _derive(role: str, tensors: dict[str, Any], size: Any, settings: tuple[Any, ...]) -> Any:
-    """The derivative by one of the three tensors. Any tensor may stand for the weights."""
-    first, second, _ = ROLES[operator := _GIVING[role]]
+    """Apply the operator whose result has `role`. Its weights are never taken as frozen."""
+    first, second, _ = ROLES[operator := _OPERATOR_BY_RESULT[role]]
     third = None if operator is CONVOLUTION else size
     return operator(tensors[first], tensors[second], third, *settings[:-1], False)
 
@@ -26,7 +24,7 @@ def _along_channels(bias: Any, like: Any) -> Any:
     return bias.reshape(*bias.shape, *[1] * (like.dim() - 1 - bias.dim()))
 
 
-class Convsel(_SingleLevelFunction):  # type: ignore[misc]
+class Convsel(private_api.SingleLevelFunction):  # type: ignore[misc]
     """One level of derivatives, as PyTorch's own operators have, so `torch.func` can nest them.
 
     `torch.library.register_autograd` has no forward mode, and would drop tangents.
@@ -34,7 +32,7 @@ class Convsel(_SingleLevelFunction):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: Any, operator: Any, modes: Any, first: Any, second: Any, *rest: Any) -> Any:
-        """The levels below are recorded as the caller's `modes` say."""
+        """Run the operator. Outer levels of `torch.func` record it as the caller's `modes` say."""
         ctx.operator, ctx.settings = operator, rest[1:]
         ctx.sizes = first.shape, second.shape
         # Each tensor is needed only for the other's gradient.
@@ -45,8 +43,8 @@ class Convsel(_SingleLevelFunction):  # type: ignore[misc]
         ctx.set_materialize_grads(False)
         with (
             torch.set_grad_enabled(modes[0]),
-            forward_ad._set_fwd_grad_enabled(modes[1]),
-            torch._C._AutoDispatchBelowAutograd(),
+            private_api.set_forward_grad_enabled(modes[1]),
+            private_api.below_autograd(),
         ):
             result = operator(first, second, *rest)
         ctx.result_size = result.shape
@@ -54,7 +52,7 @@ class Convsel(_SingleLevelFunction):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
-        """The gradient takes the place of the result."""
+        """Return each operand's gradient, which one of the other two operators computes."""
         found: list[Any] = [None] * len(ctx.needs_input_grad)
         if gradient is not None:
             roles, needed = ROLES[ctx.operator], ctx.needs_input_grad[2:]
@@ -68,7 +66,7 @@ class Convsel(_SingleLevelFunction):  # type: ignore[misc]
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        """Each tangent in turn takes the place of its tensor."""
+        """Return the result's tangent, which has a term for each operand's tangent."""
         *roles, result = ROLES[ctx.operator]
         tensors, bias = dict(zip(roles, ctx.saved_tensors, strict=True)), tangents[4]
         terms = [
@@ -82,34 +80,27 @@ class Convsel(_SingleLevelFunction):  # type: ignore[misc]
         return sum(terms[1:], terms[0])
 
 
-def _recorded(operator: Any, first: Any, second: Any, third: Any, *settings: Any) -> Any:
+def _autograd(operator: Any, first: Any, second: Any, third: Any, *settings: Any) -> Any:
     wanted = first.requires_grad or second.requires_grad or getattr(third, "requires_grad", False)
     if (wanted and torch.is_grad_enabled()) or _has_tangent(first, second, third):
-        modes = torch.is_grad_enabled(), forward_ad._is_fwd_grad_enabled()
-        with enable_single_level_autograd_function():
-            return Convsel.apply(operator, modes, first, second, third, *settings)
-    with torch._C._AutoDispatchBelowAutograd():
+        modes = torch.is_grad_enabled(), private_api.is_forward_grad_enabled()
+        return private_api.apply_single_level(
+            Convsel, operator, modes, first, second, third, *settings
+        )
+    with private_api.below_autograd():
         return operator(first, second, third, *settings)
 
 
-def unrecorded() -> Any:
-    """Where autograd would have nothing to do, a context that spares an operator the visit."""
-    may_record = torch.is_grad_enabled() or forward_ad._current_level >= 0
-    if may_record or torch._C._are_functorch_transforms_active():
-        return nullcontext()
-    return torch._C._AutoDispatchBelowAutograd()
-
-
 def _has_tangent(*operands: Any) -> bool:
-    return forward_ad._current_level >= 0 and any(
+    return private_api.is_in_dual_level() and any(
         forward_ad.unpack_dual(each).tangent is not None
         for each in operands
         if isinstance(each, torch.Tensor)
     )
 
 
-def _mapped(operator: Any, info: Any, axes: Any, *arguments: Any) -> tuple[Any, int]:
-    """The mapped axis joins the batch if it can, and otherwise the groups."""
+def _vmap(operator: Any, info: Any, axes: Any, *arguments: Any) -> tuple[Any, int]:
+    """Fold the mapped axis into the batch if the weights are shared, or else into the groups."""
     *tensors, third = arguments[:3]
     roles, count, settings = ROLES[operator], info.batch_size, Settings(*arguments[3:-1])
     late_bias = operator is CONVOLUTION and third is not None
@@ -131,21 +122,23 @@ def _mapped(operator: Any, info: Any, axes: Any, *arguments: Any) -> tuple[Any, 
     return result, 0
 
 
-def _cast(kind: str, x: Any, w: Any, bias: Any, *settings: Any) -> Any:
-    """As autocast treats PyTorch's convolutions."""
-    dtype = torch.get_autocast_dtype(kind)
-    own = [
-        each.to(dtype)
-        if each is not None and each.is_floating_point() and each.dtype is not torch.float64
-        else each
-        for each in (x, w, bias)
-    ]
-    with torch.autocast(kind, enabled=False):
-        return CONVOLUTION(*own, *settings[:-1], settings[-1] and own[1] is w)
+def autocast_dtype(tensor: Any) -> Any:
+    """Return the type in which an operand of a convolution is used, with or without autocast."""
+    kind, dtype = "cuda" if tensor.is_cuda else "cpu", tensor.dtype
+    if torch.is_autocast_enabled(kind) and dtype.is_floating_point and dtype is not torch.float64:
+        return torch.get_autocast_dtype(kind)
+    return dtype
+
+
+def _autocast(x: Any, w: Any, bias: Any, *settings: Any) -> Any:
+    """Cast the operands, as autocast does for PyTorch's convolutions."""
+    cast = [None if each is None else each.to(autocast_dtype(each)) for each in (x, w, bias)]
+    with private_api.without_autocast():
+        return CONVOLUTION(*cast, *settings[:-1], settings[-1] and cast[1] is w)
 
 
 for _operator in ROLES:
-    LIBRARY.impl(_operator, partial(_recorded, _operator), "Autograd")
-    torch.library.register_vmap(_operator, partial(_mapped, _operator), lib=LIBRARY)
-for _kind in ("cpu", "cuda"):
-    LIBRARY.impl(CONVOLUTION, partial(_cast, _kind), f"Autocast{_kind.upper()}")
+    LIBRARY.impl(_operator, partial(_autograd, _operator), "Autograd")
+    torch.library.register_vmap(_operator, partial(_vmap, _operator), lib=LIBRARY)
+for _key in ("AutocastCPU", "AutocastCUDA"):
+    LIBRARY.impl(CONVOLUTION, _autocast, _key)

@@ -1,6 +1,5 @@
 """From a task to its kernel."""
 
-import threading
 import warnings
 from contextlib import suppress
 from functools import lru_cache
@@ -27,16 +26,9 @@ from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.executors.addressed import takes_addresses
 from convsel.runtime.opencl.builds import build_ahead
 from convsel.runtime.reports import is_set
+from convsel.selection.result import Selection
 
 _KERNELS_KEPT = 4096
-
-
-class _Latest(threading.local):
-    kernel: Kernel | None = None
-
-
-LATEST = _Latest()
-"""The kernel of this thread's last forward convolution, for a report."""
 
 
 @lru_cache(_KERNELS_KEPT)
@@ -57,6 +49,13 @@ def kernel_for(task: Task) -> Kernel:
     if is_there and takes_addresses(device, job.plan) and not is_set("CONVSEL_CHECK"):
         return InPlace(task, device, selection, job)
     return ThroughLayer(task, device, selection, problem)
+
+
+@lru_cache(_KERNELS_KEPT)
+def selection_for(task: Task) -> Selection:
+    """Return the selector's choice, and build nothing."""
+    device = device_of(task.place, task.settings.device)
+    return choose(Request.of(_problem_of(task), None, {}), device).selection
 
 
 def build_together(tasks: list[Task]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from convsel.frontends.torch.private_api import version_of
 from convsel.frontends.torch.running.kernels import Kernel
 
 _FEWEST_SAMPLED = 32
@@ -48,31 +49,17 @@ class Packings:
         return kept
 
 
-class _Watched(Packings):
-    def __init__(self, weight: Any) -> None:
-        super().__init__()
-        # The view also holds the memory, which keeps its address from passing to another tensor.
-        self._sample = sample_of(weight).numpy()
-        self.first_stamp = self.stamp(weight)
-
-    def stamp(self, weight: Any) -> object:
-        return weight.data_ptr(), weight._version, weight.stride(), self._sample.tobytes()
-
-
-_watched: dict[int, _Watched] = {}
+_frozen: weakref.WeakKeyDictionary[Any, dict[object, Any]] = weakref.WeakKeyDictionary()
 
 
 def run_forward(kernel: Kernel, x: Any, w: Any, bias: Any) -> Any:
     """Its result, from packed weights if its task's are frozen."""
-    kept = _packings_of(w).kept_by(kernel, w) if kernel.task.frozen else None
+    kept = None
+    if kernel.task.frozen:
+        views = _frozen.setdefault(w.untyped_storage(), {})
+        view = w.storage_offset(), w.shape, w.stride(), w.dtype
+        version, packings = views.get(view, (None, None))
+        if packings is None or version != version_of(w):
+            _, packings = views[view] = version_of(w), Packings()
+        kept = packings.kept_by(kernel, w)
     return kernel.run(x, w, bias, None, kept)
-
-
-def _packings_of(weight: Any) -> Packings:
-    """Those of a host tensor as it is now. They go when it does."""
-    own = _watched.get(id(weight))
-    if own is None:
-        weakref.finalize(weight, _watched.pop, id(weight), None).atexit = False
-    if own is None or own.stamp(weight) != own.first_stamp:
-        own = _watched[id(weight)] = _Watched(weight)
-    return own

@@ -9,7 +9,7 @@ import torch
 
 from convsel.frontends.acl.cache import cached_layer
 from convsel.frontends.acl.convolution_layer import configure
-from convsel.frontends.torch.running.settings import Settings, Shape, strides_of
+from convsel.frontends.torch.running.settings import Settings, Shape, check_allocated, strides_of
 from convsel.frontends.torch.running.sites import maker_of, perform
 from convsel.frontends.torch.running.workers import with_workers_asleep
 from convsel.plan.plan import Role
@@ -78,6 +78,7 @@ class Kernel:
 
     def dense(self, tensor: Any) -> Any:
         """A tensor as kernels read it."""
+        check_allocated(tensor)
         if self._format is None:
             tensor = tensor.mT.contiguous().mT
         else:
@@ -102,7 +103,7 @@ class InPlace(Kernel):
 
     def keep(self, weight: Any) -> tuple[object, dict[str, int]]:
         """Their memory, and its addresses."""
-        weight = self.dense(weight.detach())
+        weight = self.dense(weight.detach()).clone()
         block = weight.new_empty(self._prepared_bytes + ALIGNMENT, dtype=torch.uint8)
         start = round_up(block.data_ptr(), ALIGNMENT)
         own = {name: start + at for name, at in self.prepared.items()}
@@ -162,7 +163,7 @@ class ThroughLayer(Kernel):
 
     def keep(self, weight: Any) -> list[Any]:
         """A layer of their own, and what it has still to read."""
-        return [self._configure(), self._arranged(self.dense(weight.detach()))]
+        return [self._configure(), self._arranged(self.dense(weight.detach()).clone())]
 
     def run(self, src: Any, other: Any, bias: Any, residual: Any = None, kept: Any = None) -> Any:
         """Unless they are `kept`, the weights are copied to a layer that anyone may use."""

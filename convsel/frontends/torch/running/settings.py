@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from convsel.errors import ArgumentError
+from convsel.frontends.torch.errors import TorchArgumentError
 from convsel.problem.axis import Axis
 from convsel.problem.data_types import DataType
 from convsel.problem.enums import DataLayout
@@ -64,9 +64,11 @@ class Settings(NamedTuple):
             sizes = [axis.outputs for axis in axes]
         for axis, size in zip(axes, sizes, strict=True):
             if size < 1 and self.output_padding:
-                raise ArgumentError(f"padding {tuple(self.padding)} leaves no output of {tuple(x)}")
+                raise TorchArgumentError(
+                    f"padding {tuple(self.padding)} leaves no output of {tuple(x)}"
+                )
             if size < 1:
-                raise ArgumentError(
+                raise TorchArgumentError(
                     f"the kernel spans {axis.span}, but the padded input has only {axis.padded}"
                 )
         return (x[0], self.out_channels(w), *sizes)
@@ -89,19 +91,21 @@ class Settings(NamedTuple):
         rank = len(self.stride)
         counts = len(x) - 2, len(w) - 2, len(self.dilation), len(self.output_padding) or rank
         if not 1 <= rank <= 3 or set(counts) != {rank} or len(self.padding) != 2 * rank:
-            raise ArgumentError(
+            raise TorchArgumentError(
                 f"an input of {tuple(x)} and weights of {tuple(w)} do not fit a convolution along"
                 f" {rank} axes with {self}"
             )
         if min(*self.stride, *self.dilation, self.groups) < 1:
-            raise ArgumentError(f"stride, dilation and groups must be positive in {self}")
+            raise TorchArgumentError(f"stride, dilation and groups must be positive in {self}")
         if min(*self.padding, *self.output_padding) < 0:
-            raise ArgumentError(f"padding cannot be negative in {self}")
+            raise TorchArgumentError(f"padding cannot be negative in {self}")
         for extra, *steps in zip(self.output_padding, self.stride, self.dilation, strict=False):
             if extra >= max(steps):
-                raise ArgumentError(f"output_padding {extra} must be below the stride or dilation")
+                raise TorchArgumentError(
+                    f"output_padding {extra} must be below the stride or dilation"
+                )
         if x[1] != (w[0] if self.output_padding else w[1] * self.groups) or w[0] % self.groups:
-            raise ArgumentError(
+            raise TorchArgumentError(
                 f"weights of {tuple(w)} in {self.groups} groups do not fit an input of {x[1]}"
                 " channels"
             )
@@ -121,7 +125,15 @@ def check_alike(**tensors: Any) -> None:
     (first, like), *others = tensors.items()
     for name, tensor in others:
         if tensor is not None and (tensor.dtype, tensor.device) != (like.dtype, like.device):
-            raise ArgumentError(
+            raise TorchArgumentError(
                 f"the {first} is {like.dtype} on {like.device}, but the {name} is {tensor.dtype}"
                 f" on {tensor.device}"
             )
+
+
+def check_allocated(tensor: Any) -> None:
+    """Refuse a tensor whose storage was freed, as sharded training does between uses."""
+    if not tensor.untyped_storage().nbytes() and tensor.numel():
+        raise TorchArgumentError(
+            f"a tensor of shape {tuple(tensor.shape)} has no memory: its storage was resized to 0"
+        )

@@ -1,0 +1,88 @@
+"""Whether a layer gains more on convsel than it costs to hand it over from PyTorch.
+
+The answer comes from estimates alone. So it is the same in every process, and so are the results.
+"""
+
+import math
+
+import torch
+
+from convsel.frontends.torch.private_api import uses_onednn
+from convsel.frontends.torch.running.choice import selection_for
+from convsel.frontends.torch.running.kernels import Task
+from convsel.frontends.torch.running.sites import device_of
+from convsel.selection.result import Selection
+
+_HANDOVER_SECONDS = 150e-6
+"""What Python and waking the device's threads add to a layer between other layers."""
+_MARGIN = 0.75
+"""convsel's estimate must be under this share of PyTorch's, as both are rough."""
+_FAST_METHODS = ("WINOGRAD", "FFT")
+"""These multiply less than a direct sum does. The other methods are about as fast as oneDNN."""
+_PRODUCTS_PER_SECOND = 4e10
+"""Of one of PyTorch's threads."""
+_SLOWER_WITHOUT_ONEDNN = 4
+"""At least, in float64 and in the 16-bit types that the CPU has no instructions for."""
+_BYTES_PER_SECOND = 5e9
+"""Of reordering weights, and of copying tensors to or from a GPU."""
+
+
+def reason_to_stay(task: Task, torch_threads: int | None) -> str:
+    """Return why PyTorch is expected to be faster, or an empty string if convsel is.
+
+    Raises `ArgumentError` if convsel cannot run the task at all.
+    """
+    kind = device_of(task.place, task.settings.device).facts.kind
+    if kind == "numpy":  # nobody chooses it for speed
+        return ""
+    if task.place.type == "cuda":
+        # The GPU would wait for the host, which takes far longer over our call than over cuDNN's.
+        gains = _estimate(selection_for(task)) > _HANDOVER_SECONDS
+    elif _rough_pytorch_seconds(task, torch_threads) * _MARGIN < _HANDOVER_SECONDS:
+        gains = False
+    elif kind != "cpu":
+        gains = _gains_on_gpu(task, torch_threads)
+    elif torch_threads or not uses_onednn(task.dtype):
+        gains = True
+    elif task.dtype is not torch.float32:
+        return f"PyTorch has faster {task.dtype} kernels for this CPU"
+    else:
+        gains = _gains_on_onednn(task)
+    return "" if gains else "handing it over to convsel would cost more than it gains"
+
+
+def _gains_on_onednn(task: Task) -> bool:
+    """Estimate oneDNN as our fastest variant that also sums directly and packs at each call."""
+    if not task.frozen and math.prod(task.w[2:]) == 1:
+        return False
+    direct_sums = [
+        each.estimated_seconds
+        for each in selection_for(task._replace(frozen=False)).candidates
+        if each.estimated_seconds and each.method not in _FAST_METHODS
+    ]
+    ours = _estimate(selection_for(task)) + _HANDOVER_SECONDS
+    return ours < _MARGIN * min(direct_sums, default=math.inf)
+
+
+def _gains_on_gpu(task: Task, torch_threads: int | None) -> bool:
+    """The tensors are on the host, so they are copied both ways."""
+    shapes = [task.x, task.settings.output_shape(task.x, task.w), *[task.w] * (not task.frozen)]
+    copying = sum(map(math.prod, shapes)) * task.dtype.itemsize / _BYTES_PER_SECOND
+    ours = _estimate(selection_for(task)) + copying + _HANDOVER_SECONDS
+    return bool(ours < _MARGIN * _rough_pytorch_seconds(task, torch_threads))
+
+
+def _rough_pytorch_seconds(task: Task, torch_threads: int | None) -> float:
+    """This spares the many light layers a selection, which takes milliseconds."""
+    is_transposed = bool(task.settings.output_padding)
+    positions = task.x if is_transposed else task.settings.output_shape(task.x, task.w)
+    weights = math.prod(task.w)
+    products = weights * task.x[0] * math.prod(positions[2:])
+    rate = _PRODUCTS_PER_SECOND * (torch_threads or torch.get_num_threads())
+    if not uses_onednn(task.dtype):
+        rate /= _SLOWER_WITHOUT_ONEDNN
+    return float(products / rate + weights * task.dtype.itemsize / _BYTES_PER_SECOND)
+
+
+def _estimate(selection: Selection) -> float:
+    return selection.candidates[0].estimated_seconds or math.inf
