@@ -137,6 +137,8 @@ def _gives_channels_last(
     x, w, rank = call.input, call.weight, call.rank
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return rank > 1 and (is_channels_last(x) or is_channels_last(w))
+    if torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu"):
+        x, w = _like_cast(x), _like_cast(w)
     if rank == 1:  # PyTorch adds a height, and ignores the format of the input
         if w.dim() != 3 or w.stride(1) > w.stride(2) or not is_channels_last(w := w.unsqueeze(2)):
             return False
@@ -146,13 +148,17 @@ def _gives_channels_last(
         pads = pads[rank:]
     else:
         return False
-    if (dtype := autocast_dtype(x)) is not x.dtype or dtype is not w.dtype:
-        x, w = (each.new_empty_strided(each.shape, each.stride(), dtype=dtype) for each in (x, w))
     geometry = stride, pads, dilation, bool(extra), extra or (0,) * len(stride), groups
     try:
         return convolution_memory_format(x, w, *geometry) is not torch.contiguous_format
     except RuntimeError:  # the operator names what is wrong with the arguments
         return False
+
+
+def _like_cast(tensor: Any) -> Any:
+    """Return a tensor with the type and strides that autocast gives an operand."""
+    dtype = autocast_dtype(tensor)
+    return tensor if dtype is tensor.dtype else torch.empty_like(tensor, dtype=dtype)
 
 
 def _per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
