@@ -19,31 +19,41 @@
 #define ELEMENT(band, k) ((k) / VEC * FFT_H + (band) * VEC + (k) % VEC)
 #define IN_BAND(k) (STRIPS * PITCH + (k))
 
-#define STAGE(radix, length)                         \
-  ROLLED                                             \
-  for (int which = 0; which < size / radix; ++which) \
-    butterfly(line, 1, which, radix, length, size, roots, inverse);
+// A tall plane's rows are twisted in the outermost stage down, while they are in registers.
+INLINE void twist_butterfly(global Complex* line, const int which, const int radix,
+                            global const real2* roots, const bool inverse) {
+  UNROLL
+  for (int q = 0; q < 8; ++q) {
+    const int row = which + q * (FFT_H / radix);
+    if (q < radix) line[row] = twist(line[row], roots, row, inverse);
+  }
+}
 
-#define DEFINE_TRANSFORM(name, SIZE, STAGES, INVERSE)                   \
-  OUTLINED void name(global Complex* line, global const real2* roots) { \
-    const int size = SIZE;                                              \
-    const bool inverse = INVERSE;                                       \
-    STAGES(STAGE)                                                       \
+#define STAGE(radix, length)                                                   \
+  ROLLED                                                                       \
+  for (int which = 0; which < size / radix; ++which) {                         \
+    const bool twists = TALL && down && length == size;                        \
+    if (twists && !inverse) twist_butterfly(line, which, radix, roots, false); \
+    butterfly(line, 1, which, radix, length, size, roots, inverse);            \
+    if (twists && inverse) twist_butterfly(line, which, radix, roots, true);   \
   }
 
-DEFINE_TRANSFORM(forward_h, FFT_H, STAGES_H, false)
-DEFINE_TRANSFORM(forward_w, FFT_W, STAGES_W, false)
-DEFINE_TRANSFORM(inverse_h, FFT_H, STAGES_H_BACK, true)
-DEFINE_TRANSFORM(inverse_w, FFT_W, STAGES_W_BACK, true)
+#define DEFINE_TRANSFORM(name, DOWN_COLUMNS, STAGES, INVERSE)                             \
+  OUTLINED void name(global Complex* restrict line, global const real2* restrict roots) { \
+    const bool down = DOWN_COLUMNS, inverse = INVERSE;                                    \
+    const int size = down ? FFT_H : FFT_W;                                                \
+    STAGES(STAGE)                                                                         \
+  }
+
+DEFINE_TRANSFORM(forward_h, true, STAGES_H, false)
+DEFINE_TRANSFORM(forward_w, false, STAGES_W, false)
+DEFINE_TRANSFORM(inverse_h, true, STAGES_H_BACK, true)
+DEFINE_TRANSFORM(inverse_w, false, STAGES_W_BACK, true)
 
 INLINE void fold_strip(global Complex* strip, global const real2* roots, const int column,
                        const bool inverse) {
   for (int row = 0; FOLDED && row < FFT_H; ++row)
     strip[row] = fold(strip[row], roots, row, column, inverse);
-}
-
-INLINE void twist_strip(global Complex* strip, global const real2* roots, const bool inverse) {
-  for (int row = 0; TALL && row < FFT_H; ++row) strip[row] = twist(strip[row], roots, row, inverse);
 }
 
 // From one row of a plane to the next in a tensor of this width.
@@ -56,8 +66,9 @@ INLINE realV load_row(const Conv* conv, const Pair* pair, const int part, const 
 #if PACKING
   ROLLED
   for (int i = 0; i < STRIPS; ++i)
-    to[2 * i * PITCH] =
-        TALL || !part ? load_taps(conv, pair, BLOCK_Y(part, row), BLOCK_X(row, i * VEC)) : 0.0f;
+    to[2 * i * PITCH] = TALL || !part
+                            ? load_taps(conv, pair, BLOCK_Y(part, row), BLOCK_X(part, row, i * VEC))
+                            : 0.0f;
 #else
   int index, x;
   if (!locate_input(conv, pair, part, row, 0, &index, &x)) {
@@ -120,7 +131,6 @@ INLINE void forward_plane(const Conv* conv, const Pair* pair, global Complex* pl
     zero_non_finite(plane);
   }
   for (int i = 0; i < STRIPS; ++i) {
-    twist_strip(plane + i * PITCH, roots, false);
     forward_h(plane + i * PITCH, ROOTS_H(roots));
     fold_strip(plane + i * PITCH, roots, i * VEC, false);
   }
@@ -168,7 +178,6 @@ INLINE void inverse_plane(const Conv* conv, const Pair* pair, global Complex* pl
   for (int i = 0; i < strips_with_outputs(pair->steps); ++i) {
     fold_strip(plane + i * PITCH, roots, i * VEC, true);
     inverse_h(plane + i * PITCH, ROOTS_H(roots));
-    twist_strip(plane + i * PITCH, roots, true);
   }
   realV probe = 0.0f;
   FOR_EACH_ROW(part, row)

@@ -44,7 +44,8 @@ INLINE void forward_plane(const Conv* conv, const Pair* pair, PLANE_SPACE Comple
   real probe = 0.0f;
   FOR_EACH_OWN(e, ELEMENTS) {
     const Complex z = load_element(conv, pair, e / FFT_W, e % FFT_W);
-    plane[PLANE_INDEX(e)] = PACKING ? z : complex_of(finite_or_zero(z.re), finite_or_zero(z.im));
+    const Complex finite = PACKING ? z : complex_of(finite_or_zero(z.re), finite_or_zero(z.im));
+    plane[PLANE_INDEX(e)] = twist(finite, roots, e / FFT_W, inverse);
     probe += z.re + z.im;
   }
   clear_findings(plane);
@@ -64,7 +65,7 @@ INLINE void inverse_plane(const Conv* conv, const Pair* pair, PLANE_SPACE Comple
   const Channels channels = channel_alone(conv, pair->channel);
   real probe = 0.0f;
   FOR_EACH_OWN(e, ELEMENTS) {
-    const Complex z = plane[PLANE_INDEX(e)];
+    const Complex z = twist(plane[PLANE_INDEX(e)], roots, e / FFT_W, inverse);
     probe += z.re + z.im;
     UNROLL
     for (int part = 0; part < 2; ++part)

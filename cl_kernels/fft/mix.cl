@@ -29,7 +29,7 @@ KERNEL void mix_channels(CONV_PARAMETERS, global const Complex* restrict inputs,
       UNROLL
       for (int i = 0; i < MIX_PAIRS; ++i) {
         const int input = min(first_pair + i, pairs - 1u) * SRC_CHANNELS + group * CIN;
-        x[i] = inputs + spectrum_index(element, input, pairs * SRC_CHANNELS);
+        x[i] = inputs + spectrum_index(element, input, padded_count(pairs * SRC_CHANNELS));
       }
       UNROLL
       for (int j = 0; j < MIX_FILTERS; ++j) {
@@ -52,7 +52,7 @@ KERNEL void mix_channels(CONV_PARAMETERS, global const Complex* restrict inputs,
         const int pair = first_pair + e / MIX_FILTERS, filter = first_filter + e % MIX_FILTERS;
         if (pair >= pairs || filter >= COUT) continue;
         const int product = pair * DST_CHANNELS + group * COUT + filter;
-        products[spectrum_index(element, product, pairs * DST_CHANNELS)] =
+        products[spectrum_index(element, product, padded_count(pairs * DST_CHANNELS))] =
             complex_of(totals[2 * e] + sums[2 * e], totals[2 * e + 1] + sums[2 * e + 1]);
       }
     }

@@ -30,6 +30,10 @@ INLINE size_t spectrum_index(const uint element, const size_t spectrum, const si
   return (element / SPECTRUM_RUN * count + spectrum) * SPECTRUM_RUN + element % SPECTRUM_RUN;
 }
 
+// The `count` of the inputs or of the products. With ODD_COUNTS it is made odd, because on a CPU
+// the elements of a spectrum might otherwise all fall in a few sets of a cache.
+INLINE size_t padded_count(const size_t spectra) { return spectra | ODD_COUNTS; }
+
 // Adds x times the conjugate of w, since a convolution here is a correlation.
 INLINE void add_product(realV* re, realV* im, const Complex x, const Complex w) {
   *re += x.re * w.re;

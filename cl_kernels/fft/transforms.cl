@@ -102,7 +102,7 @@ GROUP_KERNEL void forward(PLANE_PARAMETERS, PAIR_PARAMETERS) {
     if (get_local_id(0) == 0) marks[job] = (uint2)(marked ? NON_FINITE : 0);
     if (marked) find_marks(&conv, &pair, marks + inputs + (size_t)job * BLOCKS * WORDS);
     const Pair next = input_pair(&conv, steps, first, min(job + 1, inputs - 1u));
-    store_spectrum(&conv, &next, spectra, plane, roots, job, inputs);
+    store_spectrum(&conv, &next, spectra, plane, roots, job, padded_count(inputs));
   }
 }
 #endif
@@ -151,7 +151,8 @@ GROUP_KERNEL void inverse(PLANE_PARAMETERS, PAIR_PARAMETERS) {
           add_product(&z.re, &z.im, spectra[spectrum_index(e, input + c, pairs * SRC_CHANNELS)],
                       filters[spectrum_index(e, channel * CIN + c, FILTER_SPECTRA)]);
 #else
-        const uint product = job * FFT_D + slot, products = pairs * DST_CHANNELS * FFT_D;
+        const uint product = job * FFT_D + slot,
+                   products = padded_count(pairs * DST_CHANNELS * FFT_D);
         prefetch_next_band(spectra, band, k, product, products);
         const Complex z = spectra[spectrum_index(e, product, products)];
 #endif

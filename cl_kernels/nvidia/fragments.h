@@ -44,19 +44,27 @@ INLINE void multiply_fragments(Sums* sums, const uint4* left, PANEL_MEMORY const
 #endif
 }
 
-// Splitting Inf leaves NaN, whatever the true product. A lane that has one redoes all its outputs.
+// Splitting Inf leaves NaN, whatever the true product. A lane recomputes its outputs in each row
+// that has one. The other rows may be of other images, whose bits must not change.
 INLINE void repair(const Conv* conv, const Matrices* matrices, const Sums* sums, const int slice,
                    const int first_row, const int first_column) {
 #if FORMAT == SPLIT_FRAGMENTS && PARTS == 1
-  float probe = 0.0f;
+  uint non_finite_rows = 0;
   UNROLL
-  for (int e = 0; e < SUMS; ++e) probe += sums->products[e] * 0.0f;
-  if (probe == 0.0f) return;
+  for (int r = 0; r < 2 * M_TILES; ++r) {
+    float probe = 0.0f;
+    UNROLL
+    for (int own = 0; own < 2 * N_TILES; ++own)
+      probe += sums->products[4 * (r / 2 * N_TILES + own / 2) + r % 2 * 2 + own % 2] * 0.0f;
+    if (probe != 0.0f) non_finite_rows |= 1u << r;
+  }
+  if (!non_finite_rows) return;
   ROLLED
   for (int e = 0; e < SUMS; ++e) {
-    const int row = first_row + e / (2 * N_TILES) * 8, own = e % (2 * N_TILES);
-    const int c = first_column + own / VEC * 4 * VEC + own % VEC;
-    if (row < matrices->rows && c < COUT) recompute_result(conv, matrices, slice, row, c);
+    const int r = e / (2 * N_TILES), own = e % (2 * N_TILES);
+    const int row = first_row + r * 8, c = first_column + own / VEC * 4 * VEC + own % VEC;
+    if ((non_finite_rows >> r & 1) && row < matrices->rows && c < COUT)
+      recompute_result(conv, matrices, slice, row, c);
   }
 #endif
 }

@@ -1,5 +1,6 @@
 """The accuracy contract of docs/methods.md, as code."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,25 +20,68 @@ _RANGES = {DataType.F32: (1e-30, 1e34), DataType.F64: (1e-290, 1e300)}
 """The magnitudes between which accuracy is promised, for each type of arithmetic."""
 
 
-def data_scale(
-    p: ConvProblem, x: NDArray[Any], w: NDArray[Any], *others: NDArray[Any] | None
-) -> float:
-    """S of the contract, taken over finite values. `others` are the sums, biases and residual."""
+def _image_and_filters(
+    p: ConvProblem, x: NDArray[Any], w: NDArray[Any]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The operands as (image, group, value) and (group, filter, value), with zeros for NaN and Inf.
+
+    A weight gradient sums over the batch, so it counts as one image. Its filters are the channels
+    of the tensor that the kernel does not slide over.
+    """
     x, w = planar_operands(p, _finite(x), _finite(w))
-    if p.gradient is Gradient.WEIGHT:  # the tensor that the kernel slides over is the image
-        x, w = (w, x.swapaxes(0, 1)) if p.transposed else (x, w.swapaxes(0, 1))
+    if p.gradient is Gradient.WEIGHT:
+        x, w = (w, x) if p.transposed else (x, w)
+        x, w = x.swapaxes(0, 1)[None], w.swapaxes(0, 1)
     elif p.transposed != bool(p.gradient):
         w = w.reshape(p.groups, -1, *w.shape[1:]).swapaxes(1, 2)
         w = w.reshape(-1, *w.shape[2:])
-    product = _largest(x) * _largest(w)
-    if product:  # squares of doubles could overflow
-        order = 2 if _is_zero_mean(x / _largest(x)) else 1
-        product *= np.linalg.norm(w.reshape(len(w), -1) / _largest(w), order, axis=1).max()
-    return max(float(product), *(_largest(each) for each in others if each is not None))
+    filters = w.reshape(p.groups, len(w) // p.groups, math.prod(w.shape[1:]))
+    return _by_group(p, x), filters
+
+
+def _by_group(p: ConvProblem, planar: NDArray[Any]) -> NDArray[Any]:
+    """Reshape (image, channel, ...) to (image, group, value)."""
+    return planar.reshape(len(planar), p.groups, math.prod(planar.shape[1:]) // p.groups)
+
+
+def _planar_output(p: ConvProblem, values: NDArray[Any]) -> NDArray[Any]:
+    """View an array of the output's size as (image, channel, ...)."""
+    values = values.reshape(p.dst_shape)
+    if p.gradient is Gradient.WEIGHT:
+        return values[None]
+    return np.moveaxis(values, -1, 1) if p.channels_last else values
+
+
+def _sum_scales(image: NDArray[np.float64], filters: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The largest input times the largest norm of a filter, for each image and group."""
+    inputs, weights = _largest(image, -1), _largest(filters, (1, 2))
+    # Both are normalized first, because the squares of doubles could overflow.
+    image = image / np.where(inputs, inputs, 1)[..., None]
+    filters = filters / np.where(weights, weights, 1)[:, None, None]
+    l1, l2 = (np.linalg.norm(filters, order, axis=-1).max(axis=-1) for order in (1, 2))
+    with np.errstate(over="ignore"):
+        return np.asarray(inputs * weights * np.where(_is_zero_mean(image), l2, l1))
+
+
+def _out_of_range(
+    p: ConvProblem, scales: NDArray[Any], image: NDArray[Any], filters: NDArray[Any]
+) -> str | None:
+    """Which values of some image or group lie too near the ends of the float range, if any."""
+    least, most = _RANGES[p.data_type.real]
+    if (scales > most).any():
+        return f"the sums are above {most}, near the largest float"
+    largest = {"sums": scales, "inputs": _largest(image, -1), "weights": _largest(filters, (1, 2))}
+    for name, values in largest.items():
+        if ((values > 0) & (values < least)).any():
+            return f"the {name} are below {least}, near the smallest float"
+    return None
 
 
 class Contract:
-    """What the outputs for one set of data may be. Any number of results can be held to it."""
+    """The range that each output may lie in, for one set of data. It can check many results.
+
+    The scale S of the tolerance is taken over each image and group on its own.
+    """
 
     def __init__(
         self,
@@ -47,31 +91,33 @@ class Contract:
         b: NDArray[Any] | None,
         residual: NDArray[Any] | None = None,
     ) -> None:
-        self._problem = problem
+        self._problem = p = problem
         self.void: str | None = None
-        """Why nothing is promised for this data, if nothing is."""
-        if problem.data_type.is_quantized:
-            self.expected = self._low = self._high = expected_output(problem, x, w, b, residual)
-            self._nan_allowed, self._rule = np.zeros(1, bool), "quantized results must be equal"
+        """The reason why accuracy is not promised for this data, if it is not."""
+        self._margin: NDArray[np.float64] | None = None
+        if p.data_type.is_quantized:
+            self.expected = self._low = self._high = expected_output(p, x, w, b, residual)
+            self._nan_allowed = np.zeros(1, bool)
             return
-        sums = exact_sums(problem, x, w, b, residual)
-        scale = data_scale(problem, x, w, sums, b, residual)
-        least, most = _RANGES[problem.data_type.real]
-        margin = problem.tolerance * scale
+        sums = exact_sums(p, x, w, b, residual)
+        image, filters = _image_and_filters(p, x, w)
+        scales = _sum_scales(image, filters)
+        for output in (sums, residual):
+            if output is not None:
+                scales = np.maximum(scales, _largest(_by_group(p, _planar_output(p, output)), -1))
+        if b is not None:
+            scales = np.maximum(scales, _largest(_by_group(p, b[None]), -1))
         if not np.isfinite(w).all():
             self.void = "the weights hold a NaN or an infinity"
-        elif scale > most:
-            self.void = f"the sums are above {most}, near the largest float"
-        elif 0 < scale < least:
-            self.void = f"the sums are below {least}, near the smallest float"
-        elif tiny := [n for n, v in (("inputs", x), ("weights", w)) if 0 < _largest(v) < least]:
-            self.void = f"the {tiny[0]} are below {least}, near the smallest float"
-        self.expected, self._rule = (
-            activate(sums, problem.act_info),
-            f"sums may be off by {margin:.3g}",
-        )
+        else:
+            self.void = _out_of_range(p, scales, image, filters)
+        self._margin = margin = np.empty(sums.shape)
+        planar = _planar_output(p, margin)
+        by_channel = np.repeat(p.tolerance * scales, planar.shape[1] // p.groups, axis=1)
+        planar[...] = by_channel.reshape(*by_channel.shape, *[1] * (planar.ndim - 2))
+        self.expected = activate(sums, p.act_info)
         with np.errstate(all="ignore"):
-            self._low, self._high = _image(sums - margin, sums + margin, problem)
+            self._low, self._high = _activated_interval(sums - margin, sums + margin, problem)
             self._nan_allowed = np.isnan(activate(sums - margin, problem.act_info))
 
     def check(self, y: NDArray[Any]) -> None:
@@ -91,7 +137,7 @@ class Contract:
             shares = (
                 np.maximum(np.abs(error) - np.spacing(np.abs(y)).astype(float) / 2, 0) / allowed
             )
-        return _largest(shares)
+        return float(_largest(shares))
 
     def breach(self, y: NDArray[Any]) -> str | None:
         """How `y` breaks the contract, if it does."""
@@ -106,13 +152,16 @@ class Contract:
         with np.errstate(invalid="ignore"):
             distance = np.where(wrong, np.abs(y.astype(np.float64) - expected), -1)
         worst = tuple(map(int, np.unravel_index(distance.argmax(), wrong.shape)))
+        rule = "quantized results must be equal"
+        if self._margin is not None:
+            rule = f"sums may be off by {self._margin[worst]:.3g}"
         return (
             f"{wrong.sum()} of {wrong.size} outputs are wrong; the worst, at {worst}, is {y[worst]}"
-            f" and should be {expected[worst]} ({self._rule})"
+            f" and should be {expected[worst]} ({rule})"
         )
 
 
-def _image(
+def _activated_interval(
     start: NDArray[Any], end: NDArray[Any], problem: ConvProblem
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """The bounds of what the activation and the output's rounding make of an interval."""
@@ -144,18 +193,21 @@ def _turning_points(act: ActivationLayerInfo) -> tuple[float, ...]:
     return (0.0,)
 
 
-def _is_zero_mean(x: NDArray[np.float64]) -> bool:
-    """Whether the mean is small, or within the sampling noise of a small array."""
-    if not x.size:
-        return True
-    allowed = min(0.5, max(0.1, 3 / np.sqrt(x.size)))
-    return bool(abs(x.mean()) <= allowed * np.sqrt(np.mean(x * x)))
+def _is_zero_mean(x: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Whether the mean along the last axis is small, or within the noise of a small sample."""
+    count = max(x.shape[-1], 1)
+    allowed = min(0.5, max(0.1, 3 / math.sqrt(count)))
+    mean, mean_square = x.sum(axis=-1) / count, (x * x).sum(axis=-1) / count
+    return np.asarray(np.abs(mean) <= allowed * np.sqrt(mean_square))
 
 
 def _finite(values: NDArray[Any]) -> NDArray[np.float64]:
     return np.nan_to_num(values.astype(np.float64), copy=False, posinf=0, neginf=0)
 
 
-def _largest(values: NDArray[Any]) -> float:
+def _largest(
+    values: NDArray[Any], axis: int | tuple[int, ...] | None = None
+) -> NDArray[np.float64]:
+    """The largest finite magnitude, or zero if there is none."""
     values = values.astype(np.float64, copy=False)
-    return float(np.max(np.abs(values), where=np.isfinite(values), initial=0))
+    return np.asarray(np.max(np.abs(values), axis, where=np.isfinite(values), initial=0))

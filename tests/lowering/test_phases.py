@@ -30,8 +30,8 @@ def test_a_gpu_may_thin_out_the_result_of_stride_1(device, case):
     x, w, b = data(p)
     x.flat[700] = np.nan
     check(device, p, x, w, b, only="thinned")
-    (job,) = (each for each in jobs(p, device.facts) if "thinned" in each.name)
-    assert trace(device, job, *data(p)).first_departure is None
+    for job in (each for each in jobs(p, device.facts) if "thinned" in each.name):
+        assert trace(device, job, *data(p)).first_departure is None
 
 
 @pytest.mark.slow

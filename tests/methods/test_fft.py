@@ -82,6 +82,10 @@ TALL = [
     ),
     ("src=1x6x14x14 filters=2x27x9 pad=13,13,4,4 residual", "nchw", "f16", 8, "32x24"),
     ("src=1x1x7x30x11 filters=2x3x6x3 pad=1,1,2,3,1,1", "nchw", "f64", 4, "4x24x8"),
+    ("src=2x2x2x700 filters=2x1x150 pad=0,0,149,20 groups=2", "nchw", "f32", 8, "32x16"),
+    ("src=2x5x1x100 filters=2x1x99 pad=0,0,98,0", "nhwc", "f32", 0, "16x16"),
+    ("src=2x2x28x45 filters=2x23x9 pad=11,11,4,4 groups=2", "nchw", "f32", 0, "40x24"),
+    ("src=2x1x5x9x7 filters=2x3x4x3 pad=1,1,2,1,1,1", "nchw", "f32", 0, "4x8x8"),
 ]
 
 
@@ -90,8 +94,10 @@ def test_a_tall_block_holds_the_contract_across_its_halves(
     device, text, layout, dtype, lanes, block
 ):
     p = problem(text, layout, dtype)
-    facts = other_cpu(device, vector_width=lanes * p.real_bytes // 4)
-    (job,), _ = eligible_jobs(p, facts, Constraints(variant=f"fft_{block}_tall_cpu"))
+    facts, kind = device.facts, "cpu" if lanes else "gpu"
+    if lanes:
+        facts = other_cpu(device, vector_width=lanes * p.real_bytes // 4)
+    (job,), _ = eligible_jobs(p, facts, Constraints(variant=f"fft_{block}_tall_{kind}"))
     x, w, *rest = data(p)
     assert trace(device, job, x, w, *rest).first_departure is None
     rng, marked = np.random.default_rng(0), x.copy()
@@ -102,6 +108,10 @@ def test_a_tall_block_holds_the_contract_across_its_halves(
         convsel.testing.assert_close(y, p, src, weights, *rest)
 
 
-def test_a_lone_small_image_leaves_no_half_of_a_plane_empty():
-    p = problem("src=1x96x40x40 filters=96x25x25 pad=12,12,12,12 groups=96")
-    assert convsel.explain(p, target="cpu").candidates[0].variant == "fft_64x64_tall_cpu"
+@pytest.mark.parametrize(("target", "kind"), [("cpu", "cpu"), ("nvidia-h100", "gpu")])
+def test_an_image_of_one_block_leaves_no_half_of_a_plane_empty(target, kind):
+    for text, block in [
+        ("src=32x96x52x52 filters=96x25x25 pad=12,12,12,12 groups=96", "64x64"),
+        ("src=32x256x1x1024 filters=256x1x1024 pad=0,0,1023,0 groups=256", "64x32"),
+    ]:
+        assert convsel.explain(problem(text), target=target).variant == f"fft_{block}_tall_{kind}"

@@ -1,9 +1,10 @@
 """FFT: overlap-save convolution, with the filters' spectra prepared once."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from convsel.methods.fft.in_numpy import NumpyFft
-from convsel.methods.fft.planes import all_planes, planes, tall_planes
+from convsel.methods.fft.planes import all_planes, halved_planes, planes, taller_planes
 from convsel.methods.fft.schedule import COMPLEX_BYTES
 from convsel.methods.fft.transforms import OverlapSave
 from convsel.methods.method import Method
@@ -23,25 +24,29 @@ def _rejection(p: ConvProblem) -> str | None:
     return None
 
 
-def _unit(facts: DeviceFacts) -> int:
-    """What a plane's sides are multiples of."""
-    return facts.vector_width if facts.kind == "cpu" else _GPU_UNIT
+def _units(facts: DeviceFacts) -> tuple[int, int]:
+    """What a plane's sides are multiples of, and what a tall plane's height is a multiple of."""
+    if facts.kind == "cpu":
+        return facts.vector_width, facts.vector_width
+    return _GPU_UNIT, _GPU_UNIT // 2
 
 
 def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     if facts.kind == "numpy":
         return [NumpyFft()]
-    cpu, unit = facts.kind == "cpu", _unit(facts)
-    found = planes(p, unit, 0 if cpu else facts.local_bytes // COMPLEX_BYTES)
-    found += tall_planes(p, unit, found) if cpu else []
-    return [OverlapSave(plane, cpu) for plane in found]
+    cpu, (unit, tall_unit) = facts.kind == "cpu", _units(facts)
+    local = 0 if cpu else facts.local_bytes // COMPLEX_BYTES
+    plain = planes(p, unit, local)
+    tall = taller_planes(p, unit, plain) if cpu else []
+    tall += halved_planes(p, unit, tall_unit, plain, local)
+    return [OverlapSave(plane, cpu) for plane in dict.fromkeys(plain + tall)]
 
 
 def _unlisted(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
     if facts.kind != "numpy":
-        yield from (OverlapSave(each, facts.kind == "cpu") for each in all_planes(p, _unit(facts)))
-    if facts.kind == "cpu":
-        yield from (OverlapSave(each, True) for each in all_planes(p, _unit(facts), tall=True))
+        unit, tall_unit = _units(facts)
+        for plane in chain(all_planes(p, unit), all_planes(p, unit, tall_unit)):
+            yield OverlapSave(plane, facts.kind == "cpu")
 
 
 METHOD = Method(ConvolutionMethod.FFT, _variants, _rejection, _unlisted, error_follows="block")

@@ -23,7 +23,9 @@ _DEEPEST = 1024
 """A line across the slots of a block is held in private or local memory."""
 _MOST_WASTE = 4
 _TALL_SHARE = 0.9
-"""A tall plane that saves less than a tenth loses it again in turning its rows."""
+"""A taller block that saves less than a tenth loses that again in twisting its rows."""
+_HALVED_SHARE = 0.97
+"""A plane of half the size is compared where the empty half of an odd block wastes over 3%."""
 _LARGEST = 2**29
 """The complex values of a plane that fills the largest buffer of packed weights."""
 
@@ -94,20 +96,34 @@ class Plane(NamedTuple):
             f"{self.depth}x" * bool(self.depth) + f"{self.rows}x{self.width}" + "_tall" * self.tall
         )
 
+    def fits(self, local: int) -> bool:
+        """Whether a GPU's local memory of `local` complex values holds it, with its padding."""
+        return self.size + self.height <= local
+
     def steps(self, p: ConvProblem) -> tuple[int, int, int]:
         """The planes, rows and columns of outputs that one block gives; not positive if none."""
         planes, rows, columns = _axes(p.axes, p.border)
         if self.folded:
-            return 1, 1, columns.step(self.size)
+            return 1, 1, columns.step(self.rows * self.width)
         return planes.step(self.depth or 1), rows.step(self.rows), columns.step(self.width)
 
-    def pairs(self, p: ConvProblem) -> int:
-        """How many pairs of blocks, or tall ones, one channel of the batch makes, if any."""
+    def block_counts(self, p: ConvProblem) -> tuple[int, int, int]:
+        """The number of blocks along an image's depth, height and width."""
         step_d, step_h, step_w = self.steps(p)
         if step_d <= 0 or step_h <= 0 or step_w <= 0:
-            return 0
-        in_plane = ceil_div(p.out_height, step_h) * ceil_div(p.out_width, step_w)
-        return ceil_div(p.batch * ceil_div(p.out_depth, step_d) * in_plane, self.blocks)
+            return 0, 0, 0
+        return (
+            ceil_div(p.out_depth, step_d),
+            ceil_div(p.out_height, step_h),
+            ceil_div(p.out_width, step_w),
+        )
+
+    def pairs(self, p: ConvProblem) -> int:
+        """The number of planes that one channel of the batch fills; 0 if the kernel does not fit.
+
+        Blocks of different images never share a plane, because their rounding errors would mix.
+        """
+        return p.batch * ceil_div(math.prod(self.block_counts(p)), self.blocks)
 
     def defines(self) -> dict[str, int | str]:
         """What the plane headers in cl_kernels/fft/ need."""
@@ -118,18 +134,16 @@ class Plane(NamedTuple):
             "FFT_D": self.depth or 1,
         }
 
-    def twists(self) -> NDArray[np.complex128]:
-        """What each row of a tall plane is turned by."""
-        return np.exp(1j * np.pi * np.arange(self.height) / self.rows)
-
     def roots(self, dtype: np.dtype[Any]) -> NDArray[Any]:
         """The table that cl_kernels/fft/blocks.h describes, computed in float64."""
         parts = [roots_of_unity(self.height), roots_of_unity(self.width)]
         if self.folded:
             turns = np.outer(frequencies(self.height), np.arange(self.width)).ravel() / self.size
+            if self.tall:
+                turns -= np.tile(np.arange(self.width), self.height) / (4 * self.size)
             parts += [np.cos(2 * np.pi * turns), -np.sin(2 * np.pi * turns)]
         if self.tall:
-            parts.append(self.twists().view(np.float64))
+            parts.append(np.exp(1j * np.pi * np.arange(self.height) / self.rows).view(np.float64))
         return np.concatenate(parts).astype(dtype)
 
 
@@ -185,8 +199,7 @@ def planes(p: ConvProblem, unit: int, local: int = 0) -> list[Plane]:
         depths = sorted(_useful(deep, _depths(), _CACHE_FRIENDLY_LENGTH // 2), key=deep.work)
     if folded:
         totals = _useful(columns, _doublings(unit * unit), _CACHE_FRIENDLY_LENGTH**2 // 4)
-        heights = [1 << (total.bit_length() - 1) // 2 for total in totals]
-        sizes = [(height, total // height) for height, total in zip(heights, totals, strict=True)]
+        sizes = [_folded_sides(total) for total in totals]
     else:
         lengths = _lengths(unit)
         tall, wide = (_useful(axis, lengths, _CACHE_FRIENDLY_LENGTH) for axis in (rows, columns))
@@ -207,34 +220,67 @@ def planes(p: ConvProblem, unit: int, local: int = 0) -> list[Plane]:
     most = _MOST_WASTE * min(filled.values(), default=0)
     kept = [plane for plane, size in filled.items() if size <= most]
     # A plane in local memory is so much faster that the best of those is compared at any waste.
-    fitting = [plane for plane in filled if plane.size + plane.height <= local]
+    fitting = [plane for plane in filled if plane.fits(local)]
     return list(dict.fromkeys(kept + sorted(fitting, key=filled.__getitem__)[:1]))
 
 
-def tall_planes(p: ConvProblem, unit: int, plain: list[Plane]) -> list[Plane]:
-    """A tall plane for each of the others, no larger than it, where that has less to transform."""
+def _folded_sides(length: int) -> tuple[int, int]:
+    """The height and width of the squarest plane that holds a row of this length."""
+    height = 1 << (length.bit_length() - 1) // 2
+    return height, length // height
+
+
+def taller_planes(p: ConvProblem, unit: int, plain: list[Plane]) -> list[Plane]:
+    """Tall planes whose blocks have more rows than those of `plain`, and so overlap less."""
     rows = _axes(p.axes, p.border)[1]
     best = min(_useful(rows, _lengths(2 * unit), 2 * _CACHE_FRIENDLY_LENGTH), key=rows.work) // 2
-    found: dict[Plane, None] = {}
+    found = (
+        (plane._replace(height=min(plane.height, best), tall=True), plane)
+        for plane in plain
+        if not plane.folded
+    )
+    return [tall for tall, plane in found if _saves_work(p, tall, plane, _TALL_SHARE)]
+
+
+def halved_planes(
+    p: ConvProblem, unit: int, tall_unit: int, plain: list[Plane], local: int = 0
+) -> list[Plane]:
+    """Tall planes that carry the same blocks as those of `plain`, one at a time.
+
+    They are worth comparing where an image's odd block leaves half of a plane empty, and where
+    only they fit in a GPU's local memory of `local` values.
+    """
+    found, heights = [], _lengths(tall_unit)
     for plane in plain:
-        tall = plane._replace(height=min(plane.height, best), tall=True)
-        if (
-            _can_be_tall(tall)
-            and tall.pairs(p) * tall.size <= _TALL_SHARE * plane.pairs(p) * plane.size
+        if plane.folded:
+            height, width = _folded_sides(max(plane.size // 2, unit * unit))
+        else:
+            height, width = heights[bisect.bisect_left(heights, plane.height / 2)], plane.width
+        tall = Plane(height, width, plane.folded, plane.depth, tall=True)
+        is_odd = math.prod(plane.block_counts(p)) % 2
+        if (tall.fits(local) and not plane.fits(local)) or (
+            is_odd and _saves_work(p, tall, plane, _HALVED_SHARE)
         ):
-            found[tall] = None
-    return list(found)
+            found.append(tall)
+    return found
+
+
+def _saves_work(p: ConvProblem, tall: Plane, plain: Plane, share: float) -> bool:
+    return _can_be_tall(tall) and tall.pairs(p) * tall.size <= share * plain.pairs(p) * plain.size
 
 
 def _can_be_tall(plane: Plane) -> bool:
     """Each half has to fill whole words of cl_kernels/fft/marks.h."""
-    return not plane.folded and plane.size % 32 == 0
+    return plane.size % 32 == 0
 
 
-def all_planes(p: ConvProblem, unit: int, tall: bool = False) -> Iterator[Plane]:
-    """Every plane that can do the job, smallest first. Packed weights may be of any."""
-    lengths = _lengths(unit)
-    sizes = sorted((h * w, h, w) for h in lengths for w in lengths if h * w <= _LARGEST)
+def all_planes(p: ConvProblem, unit: int, tall_unit: int = 0) -> Iterator[Plane]:
+    """Every plane that can run the problem, smallest first. Packed weights may be made for any.
+
+    With `tall_unit`, they are the tall planes whose heights are multiples of that.
+    """
+    heights, widths, tall = _lengths(tall_unit or unit), _lengths(unit), bool(tall_unit)
+    sizes = sorted((h * w, h, w) for h in heights for w in widths if h * w <= _LARGEST)
     folded, depths = p.kernel_h == 1 and not p.depth, _depths() if p.depth else [0]
     found = (
         Plane(h, w, folded, d, tall) for size, h, w in sizes for d in depths if d * size <= _LARGEST

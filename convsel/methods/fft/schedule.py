@@ -67,12 +67,17 @@ class Schedule:
         held = dict(list(held.items())[: 1 if plane.depth and depthwise else self.launches - 1])
         if held:
             held["marks"] = self.inputs * (2 * ceil_div(plane.size, 32) + 1) * _MARK_BYTES
+        self.odd_counts = self.cpu and self.launches == 3 and not plane.depth
+        """Whether the buffers have a spare spectrum; see cl_kernels/fft/spectra.h."""
+        if self.odd_counts:
+            self.scratch |= {"inputs": spectrum, "products": spectrum}
         budget -= sum(self.scratch.values())
         cached = _CPU_ROUND_BYTES.get(self.launches, budget) if self.cpu else budget
         self.rounds = Rounds(pairs, pairs)
         if held:
             self.rounds = Rounds.within(min(budget, cached), pairs, sum(held.values()))
-        self.scratch |= {name: size * self.rounds.capacity for name, size in held.items()}
+        for name, size in held.items():
+            self.scratch[name] = self.scratch.get(name, 0) + size * self.rounds.capacity
         self.busy = min(facts.compute_units, self.slots)
         """The compute units that have a plane to work in."""
         jobs = self.rounds.capacity * min(self.inputs, self.outputs)
@@ -160,6 +165,7 @@ class Schedule:
             "LOCAL_PLANE": int(self.local),
             "SPECTRUM_RUN": self.run,
             "LAUNCHES": self.launches,
+            "ODD_COUNTS": int(self.odd_counts),
         }
 
     def _mix_tiles(self, pairs: int) -> int:
@@ -173,6 +179,9 @@ class Schedule:
         inverse = count * ceil_div(pairs * self.outputs, self.busy) * self.elements
         radices = self.plane.radices
         stages = len(radices)
+        # The twist of a tall plane costs a CPU about one stage, and a GPU only its arithmetic.
+        passes = stages + (self.plane.tall and self.cpu)
+        log_size = self.plane.size.bit_length() + (self.plane.tall and not self.cpu)
         both, nhwc = forward + inverse, p.channels_last
         written = p.out_pixels * p.out_channels / facts.compute_units / self.lanes
         resident = 1 if self.cpu else max(1, min(self.fitting, 1024 // self.threads))
@@ -189,11 +198,11 @@ class Schedule:
                 name,
                 load=forward,
                 store=inverse,
-                butterfly=both * (stages + self.plane.tall),
-                arithmetic=both * self.plane.size.bit_length(),
+                butterfly=both * passes,
+                arithmetic=both * log_size,
                 plane=both / self.elements,
                 latency=count * min(self.launches, 2) * stages * self.elements / self.threads,
-                crowding=both * (stages + self.plane.tall) * min(1, self.plane_bytes / 2**17),
+                crowding=both * passes * min(1, self.plane_bytes / 2**17),
                 spilled=both * stages * spilled,
                 gather=forward * (nhwc and p.in_channels > 1),
                 scatter=inverse * (nhwc and p.out_channels > 1),

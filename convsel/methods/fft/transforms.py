@@ -8,7 +8,7 @@ import numpy as np
 from convsel.methods.fft.planes import Plane
 from convsel.methods.fft.schedule import Schedule
 from convsel.plan.plan import Launch, Plan
-from convsel.plan.sizes import ceil_div
+from convsel.plan.sizes import round_up
 from convsel.plan.steps import Array, Operands, Product, Step, departure
 from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
 from convsel.problem.axis import Axis
@@ -82,13 +82,17 @@ class OverlapSave(Variant):
     @property
     def _extent(self) -> tuple[int, int, int]:
         plane = self.plane
-        return (1, 1, plane.size) if plane.folded else (plane.depth or 1, plane.rows, plane.width)
+        if plane.folded:
+            return 1, 1, plane.rows * plane.width
+        return plane.depth or 1, plane.rows, plane.width
 
     def _transformed(self, blocks: Array) -> Array:
-        """Along the last two axes. A tall block's lower half is its imaginary part."""
+        """The spectra along the last two axes. A tall block's second half is its imaginary part."""
         if self.plane.tall:
-            upper, lower = np.split(blocks, 2, axis=-2)
-            blocks = (upper + 1j * lower) * self.plane.twists()[:, None]
+            first, second = np.split(blocks, 2, axis=-1 if self.plane.folded else -2)
+            length = first.shape[-1 if self.plane.folded else -2]
+            twists = np.exp(0.5j * np.pi * np.arange(length) / length)
+            blocks = (first + 1j * second) * (twists if self.plane.folded else twists[:, None])
         return np.fft.fft2(blocks)
 
     def _filter_spectra(self, operands: Operands) -> Array:
@@ -104,10 +108,12 @@ class OverlapSave(Variant):
         """(pair, group, channel, slot, frequency). Two blocks are real and imaginary part."""
         p, (first, pairs) = operands.problem, launch.integers("first", "pairs")
         steps, each = self.plane.steps(p), self.plane.blocks
-        counts = list(map(ceil_div, (1, *p.out_sizes)[-3:], steps))
-        image, block = np.divmod(each * first + np.arange(each * pairs), math.prod(counts))
+        counts = self.plane.block_counts(p)
+        in_image = math.prod(counts)
+        image, block = np.divmod(each * first + np.arange(each * pairs), round_up(in_image, each))
+        image[block == in_image] = p.batch  # an odd block's partner is empty
         origins = zip(
-            np.unravel_index(block, counts),
+            np.unravel_index(block % in_image, counts),
             steps,
             np.indices(self._extent, sparse=True),
             strict=True,
@@ -125,8 +131,10 @@ class OverlapSave(Variant):
         if name == "packed" or not self.plane.depth:
             expected = expected.reshape(*expected.shape[:3], -1)
         real = step.operands.problem.data_type.real.dtype
-        reals = step.read(argument).view(real)[: 2 * expected.size]
-        parts = reals.reshape(-1, expected.size // self.plane.size, run, 2, lanes)
+        count = expected.size // self.plane.size
+        padded = count | (name != "packed" and bool(step.launch.program.defines["ODD_COUNTS"]))
+        reals = step.read(argument).view(real)[: 2 * padded * self.plane.size]
+        parts = reals.reshape(-1, padded, run, 2, lanes)[:, :count]
         values = np.ascontiguousarray(parts.transpose(1, 0, 2, 4, 3))
         values = values.view(np.promote_types(real, np.complex64)).reshape(expected.shape)
         whole = np.isfinite(expected).all(axis=-1, keepdims=True)

@@ -157,7 +157,9 @@ class NumpyWinogradGradient(HostVariant):
         totals = totals.reshape(p.groups, rows.points, columns.points, shape[2], p.kernel_d, -1)
         sums = np.einsum("iy,gijfzc,jx->gfzyxc", rows.filter, totals, columns.filter, optimize=True)
         sums = as_weights(p, sums.astype(operands.work))
-        return sums if np.isfinite(sums).all() else NumpyGemmGradient().all_sums(operands)
+        if (finite := np.isfinite(sums)).all():
+            return sums
+        return np.where(finite, sums, NumpyGemmGradient().all_sums(operands))
 
 
 def gradient_variants(p: ConvProblem, facts: DeviceFacts, tilings: list[Tiling]) -> list[Variant]:
