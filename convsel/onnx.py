@@ -7,10 +7,10 @@ only its convolutions on the device.
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-if find_spec("onnx") is None:
+if not all(map(find_spec, ("onnx", "onnx_ir", "onnxruntime"))):
     raise ImportError("convsel.onnx needs the onnx extra: pip install 'convsel[onnx]'")
 
-from convsel.frontends.onnx.model import NodeArg
+from convsel.frontends.onnx.model.structure import NodeArg
 from convsel.frontends.onnx.report import NodeReport, Report
 from convsel.frontends.onnx.session import InferenceSession
 
@@ -21,7 +21,7 @@ __all__ = ["OPS", "InferenceSession", "NodeArg", "NodeReport", "Report"]
 
 
 def __getattr__(name: str) -> Any:
-    """Importing ONNX takes a second, and a model that has been run before does without."""
+    """`OPS` needs ONNX's reference evaluator, which is slow to import."""
     if name == "OPS":
         from convsel.frontends.onnx.operators import OPS
 

@@ -82,6 +82,19 @@ INLINE int first_column(const int vector, const int columns) {
   return CPU ? min(vector * VEC, columns - VEC) : vector * VEC;
 }
 
+// OpenCL lets a quotient be 2.5 units in the last place off, so that floor(6 / 3) could be 1. A CPU
+// rounds correctly. Elsewhere the remainder, which fma gives exactly, corrects the quotient and
+// then decides between it and its neighbour.
+INLINE floatV divide(const floatV a, const floatV b) {
+  const floatV rough = a / b;
+  if (CPU) return rough;
+  const floatV refined = rough + fma(-rough, b, a) / b, left_over = fma(-refined, b, a);
+  const intV step = (REINTERPRET(int, left_over) ^ REINTERPRET(int, a)) >> 31 | 1;
+  const floatV neighbour = REINTERPRET(float, REINTERPRET(int, refined) + step);
+  const floatV best = fabs(fma(-neighbour, b, a)) < fabs(left_over) ? neighbour : refined;
+  return isfinite(refined) & (rough != 0.0f) ? best : rough;
+}
+
 // These pass NaN on, which fmax and fmin would drop.
 INLINE floatV larger(const floatV a, const floatV b) { return (a > b) | (a != a) ? a : b; }
 INLINE floatV smaller(const floatV a, const floatV b) { return (a < b) | (a != a) ? a : b; }

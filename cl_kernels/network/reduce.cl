@@ -62,9 +62,9 @@ KERNEL void reduce(global void* restrict dst, global const void* restrict src,
     UNROLL
     for (int apart = VEC / 2; apart; apart /= 2)
       total = fold(total, shuffle(total, REINTERPRET(uint, LANES ^ apart)));
-    store_one(dst, DST_TYPE, row, total.s0 / pass.divisor);
+    store_one(dst, DST_TYPE, row, divide(total, pass.divisor).s0);
 #else
-    store_run(dst, DST_TYPE, row * pass.width + column, total / pass.divisor);
+    store_run(dst, DST_TYPE, row * pass.width + column, divide(total, pass.divisor));
 #endif
   }
 }

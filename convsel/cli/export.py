@@ -7,12 +7,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from convsel.cli import output
-from convsel.cli.networks import is_model, need_onnx
-from convsel.cli.options import DeviceName, Dims, FastMath, Json, Shapes, model_sizes
+from convsel.cli.networks import is_model
+from convsel.cli.options import DeviceName, Dims, FastMath, Json, Shapes, model_sizes, need_onnx
 from convsel.errors import ArgumentError
 from convsel.export.folder import write_folder
 from convsel.export.layer import layer_network
-from convsel.frontends.onnx.exporting import whole_network
 from convsel.graph.target import Target
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.lookup import find_device
@@ -59,6 +58,8 @@ def export(
         if weights or bias:
             raise ArgumentError("a model has its own weights; leave out --weights and --bias")
         need_onnx()
+        from convsel.frontends.onnx.exporting import whole_network
+
         plan_for = Target(facts, fast_math, present, portable)
         network = whole_network(Path(source), *model_sizes(dim, shape), plan_for)
     else:

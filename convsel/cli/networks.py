@@ -6,25 +6,34 @@ import warnings
 import zipfile
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
 import numpy as np
 from typer import Option
 
 from convsel.cli import output
-from convsel.cli.options import Dims, Html, Limits, Problems, Shapes, model_sizes, samples_of
+from convsel.cli.options import (
+    Dims,
+    Html,
+    Limits,
+    Problems,
+    Shapes,
+    model_sizes,
+    need_onnx,
+    samples_of,
+)
 from convsel.errors import ArgumentError, UnsupportedError
-from convsel.frontends.onnx.feeds import sized
-from convsel.frontends.onnx.report import Report
-from convsel.frontends.onnx.session import InferenceSession
 from convsel.runtime.folders import write_whole
 from convsel.workloads import html_report
 from convsel.workloads.array_files import read_array, read_arrays
 from convsel.workloads.findings import Findings
 
-_SPAN = 0.5
+if TYPE_CHECKING:
+    from convsel.frontends.onnx.report import Report
+    from convsel.frontends.onnx.session import InferenceSession
+
+_TIMING_SECONDS = 0.5
 """About how many seconds of runs a median is taken from."""
 
 
@@ -44,7 +53,7 @@ class ModelRun:
 class Measured:
     """A model's time. `difference` is from ONNX Runtime's outputs, as a share of their largest."""
 
-    report: Report
+    report: "Report"
     seconds: float
     difference: float | None = None
 
@@ -55,11 +64,11 @@ class Measured:
         return f"{text} Its outputs are within {self.difference:.1e} of ONNX Runtime's largest."
 
     def fields(self) -> dict[str, object]:
-        """For JSON."""
+        """Return the fields of the JSON output."""
         return {"seconds": self.seconds, "difference": self.difference} | asdict(self.report)
 
     def html(self) -> str:
-        """A section of the page."""
+        """Return a section of the HTML report."""
         return self.report.html(str(self))
 
     def show(self) -> None:
@@ -79,14 +88,6 @@ def is_model(path: Path) -> bool:
     return path.suffix.lower() == ".onnx"
 
 
-def need_onnx() -> None:
-    """Refuse to go on without the extra."""
-    try:
-        import_module("convsel.onnx")
-    except ImportError as error:
-        raise ArgumentError(str(error)) from None
-
-
 def run_model(
     path: Path,
     sample: Path | None,
@@ -96,8 +97,7 @@ def run_model(
     fast_math: bool,
     json: bool,
 ) -> None:
-    """Several outputs go to an .npz file."""
-    need_onnx()
+    """Run a model for `convsel run`. Several outputs go to an .npz file."""
     given = samples_of(options.input)
     if sample:
         is_archive = sample.suffix.lower() == ".npz"
@@ -105,7 +105,7 @@ def run_model(
     files = [path, sample, *(Path(text.split("=", 1)[-1]) for text in options.input or ())]
     if out and out.exists() and any(file and out.samefile(file) for file in files):
         raise ArgumentError(f"{out} is also an input, which writing it would destroy")
-    session = InferenceSession(path, device, fast_math)
+    session = _open(path, device, fast_math)
     names = [each.name for each in session.get_outputs()]
     if out and len(names) > 1 and out.suffix.lower() != ".npz":
         raise ArgumentError(f"the model has the outputs {names}, so --out must be an .npz file")
@@ -138,7 +138,7 @@ def run_model(
 
 
 def bench_model(problems: Problems, limits: Limits) -> Measured | None:
-    """For one model, unless the options ask for other layers than its own."""
+    """Time the source as a whole, if it is one model and the options leave its layers alone."""
     sources = problems.sources or []
     plain = Problems(
         sources=sources, dim=problems.dim, shape=problems.shape, sample=problems.sample
@@ -150,7 +150,7 @@ def bench_model(problems: Problems, limits: Limits) -> Measured | None:
             limits.device
         ):
             raise UnsupportedError("the options change its layers")
-        session = InferenceSession(sources[0], limits.device, problems.fast_math)
+        session = _open(Path(sources[0]), limits.device, problems.fast_math)
         dims, shapes = model_sizes(problems.dim, problems.shape)
         for each in session.get_inputs():
             if problems.batch and each.shape and each.name not in shapes and len(each.shape) > 1:
@@ -164,13 +164,22 @@ def bench_model(problems: Problems, limits: Limits) -> Measured | None:
         return None
 
 
+def _open(path: Path, device: str | None, fast_math: bool) -> "InferenceSession":
+    need_onnx()
+    from convsel.frontends.onnx.session import InferenceSession
+
+    return InferenceSession(path, device=device, enable_fast_math=fast_math)
+
+
 def _feed(
-    session: InferenceSession,
+    session: "InferenceSession",
     given: dict[str, Any],
     dims: dict[str, int],
     shapes: dict[str, list[int]],
 ) -> dict[str, Any]:
-    """Floats are normal. Other types may be indices or sizes, so they are only 0 or 1."""
+    """Return the given inputs, or random ones. Integers may be indices, so they are 0 or 1."""
+    from convsel.frontends.onnx.feeds import sized_inputs
+
     inputs, rng = session.get_inputs(), np.random.default_rng(0)
     if given:
         if dims or shapes:
@@ -188,19 +197,19 @@ def _feed(
             if v.dtype.kind == "f"
             else rng.integers(0, 2, v.shape)
         ).astype(v.dtype)
-        for name, v in sized(inputs, dims, shapes).items()
+        for name, v in sized_inputs(inputs, dims, shapes).items()
     }
 
 
-def _measured(session: InferenceSession, feed: dict[str, Any]) -> Measured:
+def _measured(session: "InferenceSession", feed: dict[str, Any]) -> Measured:
     call = partial(session.run, None, feed)
-    count = min(max(int(_SPAN / timeit.timeit(call, number=1)), 3), 200)
+    count = min(max(int(_TIMING_SECONDS / timeit.timeit(call, number=1)), 3), 200)
     seconds = statistics.median(timeit.repeat(call, number=1, repeat=count))
     return Measured(session.profile(feed, min(count, 9)), seconds)
 
 
 def _difference(path: str, feed: dict[str, Any], results: list[Any]) -> float | None:
-    """None where ONNX Runtime cannot say."""
+    """Return the largest relative difference from ONNX Runtime, if that can run the model."""
     try:
         import onnxruntime
 

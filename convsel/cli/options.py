@@ -5,6 +5,7 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +18,7 @@ from convsel.problem.enums import DataLayout, Gradient
 from convsel.problem.problem import ConvProblem
 from convsel.tuning.generated import typed
 from convsel.workloads.array_files import read_array, read_arrays
-from convsel.workloads.onnx.sizes import Sizes
+from convsel.workloads.model_sizes import Sizes
 from convsel.workloads.sources import read_sources
 from convsel.workloads.workload import Entry, Workload
 
@@ -152,7 +153,7 @@ class Problems(Window):
     def read(self) -> Workload:
         """Read every problem, and apply the options to it."""
         sizes_given = Sizes(self.batch, *model_sizes(self.dim, self.shape), samples_of(self.sample))
-        found = read_sources(self.sources or [], sizes_given)
+        found = read_sources(self.sources or [], sizes_given, _read_model)
         if self.src and self.filters:
             found.entries.append(Entry("", self._from_flags(self.src, self.filters)))
         elif self.src or self.filters or self.is_stated:
@@ -239,3 +240,18 @@ def _pairs(flag: str, texts: list[str] | None) -> list[tuple[str, str]]:
     if bare := [text for text in texts or [] if "=" not in text]:
         raise ArgumentError(f"{flag} takes NAME=VALUE, not {bare[0]!r}")
     return [text.rpartition("=")[::2] for text in texts or []]
+
+
+def need_onnx() -> None:
+    """Refuse to go on without the extra. Modules that import ONNX are imported after this."""
+    try:
+        import_module("convsel.onnx")
+    except ImportError as error:
+        raise ArgumentError(str(error)) from None
+
+
+def _read_model(path: Path, sizes: Sizes) -> Workload:
+    need_onnx()
+    from convsel.frontends.onnx.listing.workload import read_workload
+
+    return read_workload(path, sizes)

@@ -1,11 +1,12 @@
-"""Moving the start of a formula into the convolution that it follows.
+"""Moving the start of a formula into the epilogue of the convolution that it follows.
 
-A convolution can take factors and terms by channel, then a residual, then an activation. An 8-bit
-one takes the rescaling of its sums instead.
+A float convolution takes a scale and a bias for each channel, then a residual, then an activation.
+An 8-bit convolution takes the requantization of its sums instead.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,26 +14,41 @@ import numpy as np
 from convsel.graph.formula import Formula, operands, parts, substituted
 from convsel.graph.operators.convolution import Convolution, replace_if_runnable
 from convsel.graph.values import Array, Value
+from convsel.graph.weight_folding import can_fold
 from convsel.problem.enums import ActivationFunction as F
 from convsel.problem.infos import ActivationLayerInfo, QuantizationInfo
 
-_Taker = Callable[[Convolution, Formula], bool]
-"""Changes a convolution to compute a formula of its output, if it can."""
+_Absorber = Callable[[Convolution, Formula], bool]
+"""Changes a convolution so that it computes a formula of its output, and says whether it could."""
+
+_MAX_REQUANTIZATION_ERROR = 1 / 16
+"""How far, in output steps, the integer epilogue may move a value before its last rounding.
+
+That epilogue rounds the bias and the scaled sum to whole numbers first. The error is about the
+ratio of the scales, which is small in trained models. Where it is not, the sums are stored and
+requantized in floats.
+"""
 
 
-def absorb(conv: Convolution, formula: Formula, with_residual: bool) -> Formula:
-    """What is left of the formula. The convolution's output is a new value if it has changed."""
+def absorb_epilogue(
+    conv: Convolution, formula: Formula, with_residual: bool, may_scale: bool
+) -> Formula:
+    """Change a convolution to compute as much of a formula as it can, and return the rest.
+
+    The convolution's output is a new value if it has changed. Without `may_scale`, nothing is
+    folded into its weights.
+    """
     if conv.problem.data_type.is_quantized:
-        return _after(conv, formula, _take_rescaling)
-    while (rest := _after(conv, formula, _take_affine)) is not formula:
+        return _absorb(conv, formula, _take_requantization)
+    while (rest := _absorb(conv, formula, partial(_take_affine, may_scale))) is not formula:
         formula = rest
     if with_residual:
-        formula = _after(conv, formula, _take_residual)
-    return _after(conv, formula, _take_activation)
+        formula = _absorb(conv, formula, _take_residual)
+    return _absorb(conv, formula, _take_activation)
 
 
-def _after(conv: Convolution, formula: Formula, take: _Taker) -> Formula:
-    """Offer the largest parts first, of those outside which the output is not read."""
+def _absorb(conv: Convolution, formula: Formula, take: _Absorber) -> Formula:
+    """Offer the parts that hold every use of the convolution's output, the largest first."""
     old, new = conv.output, Value(conv.output.shape, conv.output.dtype)
     for part in parts(formula):
         if isinstance(part, tuple) and old in operands(part):
@@ -43,14 +59,14 @@ def _after(conv: Convolution, formula: Formula, take: _Taker) -> Formula:
     return formula
 
 
-def _change(conv: Convolution, **fields: Any) -> bool:
+def _change_problem(conv: Convolution, **fields: Any) -> bool:
     if problem := replace_if_runnable(conv.problem, **fields):
         conv.problem = problem
     return problem is not None
 
 
-def _by_channel(conv: Convolution, part: Formula) -> Array | None:
-    """A finite constant that varies with nothing but the channel, as a number for each."""
+def _per_channel(conv: Convolution, part: Formula) -> Array | None:
+    """If a part is a finite constant that varies only with the channel, return its numbers."""
     if isinstance(part, Value):
         if part.data is None or part.size != part.shape[conv.channel_axis]:
             return None
@@ -62,33 +78,37 @@ def _by_channel(conv: Convolution, part: Formula) -> Array | None:
     return np.broadcast_to(values, conv.problem.out_channels) if np.isfinite(values).all() else None
 
 
+@np.errstate(all="ignore")
 def _affine(conv: Convolution, part: Formula) -> tuple[Array, Array] | None:
-    """The factors and terms by which a formula follows from the output."""
+    """If a part is `output * scale + shift`, return each channel's scale and shift."""
     match part:
         case Value() if part is conv.output:
             return np.ones(conv.problem.out_channels), np.zeros(conv.problem.out_channels)
         case ("add" | "subtract" | "multiply" | "divide" as function, a, b):
             if function in ("add", "multiply") and conv.output in operands(b):
                 a, b = b, a
-            if (c := _by_channel(conv, b)) is None or (inner := _affine(conv, a)) is None:
+            if (constant := _per_channel(conv, b)) is None or (inner := _affine(conv, a)) is None:
                 return None
+            scale, shift = inner
             if function in ("add", "subtract"):
-                return inner[0], inner[1] + (c if function == "add" else -c)
+                return scale, shift + (constant if function == "add" else -constant)
             if function == "multiply":
-                return inner[0] * c, inner[1] * c
-            return (inner[0] / c, inner[1] / c) if c.all() else None
+                return scale * constant, shift * constant
+            return (scale / constant, shift / constant) if constant.all() else None
     return None
 
 
-def _take_affine(conv: Convolution, part: Formula) -> bool:
+def _take_affine(may_scale: bool, conv: Convolution, part: Formula) -> bool:
     if (found := _affine(conv, part)) is None:
         return False
-    factors, terms = found
-    if (factors != 1).any():
-        if conv.weights.data is None:
-            return False
-        conv.filter_scales = factors if conv.filter_scales is None else factors * conv.filter_scales
-    conv.bias = terms if conv.bias is None else terms + factors * conv.bias
+    scale, shift = found
+    with np.errstate(all="ignore"):
+        bias = shift if conv.bias is None else shift + scale * conv.bias
+        scales = scale if conv.filter_scales is None else scale * conv.filter_scales
+    is_scaled = bool((scale != 1).any())
+    if (is_scaled and not may_scale) or not can_fold(conv, scales if is_scaled else None, bias):
+        return False
+    conv.bias, conv.filter_scales = bias, scales if is_scaled else conv.filter_scales
     return True
 
 
@@ -96,7 +116,7 @@ def _take_residual(conv: Convolution, part: Formula) -> bool:
     match part:
         case ("add", Value() as a, Value() as b) if a is not b:
             other = b if a is conv.output else a
-            if (a.shape, a.dtype) == (b.shape, b.dtype) and _change(conv, residual=True):
+            if (a.shape, a.dtype) == (b.shape, b.dtype) and _change_problem(conv, residual=True):
                 conv.residual = other
                 return True
     return False
@@ -104,10 +124,11 @@ def _take_residual(conv: Convolution, part: Formula) -> bool:
 
 def _take_activation(conv: Convolution, part: Formula) -> bool:
     found = _activation(part, conv.output)
-    return bool(found and _change(conv, act_info=found))
+    return bool(found and _change_problem(conv, act_info=found))
 
 
 def _activation(part: Formula, x: Value) -> ActivationLayerInfo | None:
+    """Recognize an activation of x, in any of the ways that exporters spell it."""
     match _unclipped(part):
         case inner, 0.0, math.inf if inner is x:
             return ActivationLayerInfo(F.RELU)
@@ -118,8 +139,8 @@ def _activation(part: Formula, x: Value) -> ActivationLayerInfo | None:
             return ActivationLayerInfo(F(name), a)
         case ("tanh", inner) if inner is x:
             return ActivationLayerInfo(F.TANH, 1, 1)
-        case (name, inner) if inner is x and name in _PLAIN:
-            return ActivationLayerInfo(_PLAIN[name])
+        case (name, inner) if inner is x and name in _WITHOUT_PARAMETERS:
+            return ActivationLayerInfo(_WITHOUT_PARAMETERS[name])
     scale, factors = _factors(part)
     if len(factors) != 2 or x not in factors:
         return None
@@ -137,11 +158,11 @@ def _activation(part: Formula, x: Value) -> ActivationLayerInfo | None:
     return None
 
 
-_PLAIN = {"sigmoid": F.LOGISTIC, "softplus": F.SOFT_RELU, "fabs": F.ABS}
+_WITHOUT_PARAMETERS = {"sigmoid": F.LOGISTIC, "softplus": F.SOFT_RELU, "fabs": F.ABS}
 
 
 def _unclipped(part: Formula) -> tuple[Formula, float, float]:
-    """What is clipped, and the bounds."""
+    """Return what a part clips, and the bounds. Those are infinite if it clips nothing."""
     match part:
         case ("smaller", ("larger", inner, float(low)), float(high)):
             return inner, low, high
@@ -151,13 +172,13 @@ def _unclipped(part: Formula) -> tuple[Formula, float, float]:
 
 
 def _factors(part: Formula) -> tuple[float, list[Formula]]:
-    """A product's number, and its other factors."""
+    """Split a product into its constant factor and a list of the others."""
     match part:
         case float():
             return part, []
         case ("multiply", a, b):
-            (first, these), (second, those) = _factors(a), _factors(b)
-            return first * second, these + those
+            (first, left), (second, right) = _factors(a), _factors(b)
+            return first * second, left + right
         case ("divide", a, float(b)) if b:
             return _factors(a)[0] / b, _factors(a)[1]
     return 1.0, [part]
@@ -168,7 +189,7 @@ def _is_multiple(part: Formula, x: Value, factor: float) -> bool:
     return factors == [x] and math.isclose(scale, factor, rel_tol=1e-6)
 
 
-def _take_rescaling(conv: Convolution, part: Formula) -> bool:
+def _take_requantization(conv: Convolution, part: Formula) -> bool:
     p = conv.problem
     match part:
         case ("quantize", real, float(scale), float(zero), float(least)) if 0 < scale < math.inf:
@@ -176,20 +197,24 @@ def _take_rescaling(conv: Convolution, part: Formula) -> bool:
         case _:
             return False
     found = _affine(conv, inner)
-    if found is None or found[0].min() <= 0 or (least < 0) != (p.data_type.dtype == np.int8):
+    if found is None or (least < 0) != (p.data_type.dtype == np.int8):
+        return False
+    sum_scales, shift = found
+    if not (sum_scales.min() > 0 and sum_scales.max() <= scale * _MAX_REQUANTIZATION_ERROR):
         return False
     assert p.weights_quantization
-    bias = np.rint(found[1] / found[0])
-    # The bounds are moved to whole steps, so that it is of no matter how they are rounded.
-    bounds = np.clip(np.rint(np.array([high, low], np.float32) / np.float32(scale)), -256, 256)
-    problem = replace_if_runnable(
-        p,
+    with np.errstate(all="ignore"):
+        bias = np.rint(shift / sum_scales)
+        # The bounds are moved to whole steps, so that it does not matter how they are rounded.
+        bounds = np.clip(np.rint(np.array([high, low], np.float32) / np.float32(scale)), -256, 256)
+    if not (low <= high and np.abs(bias).max() <= 2**30):
+        return False
+    is_changed = _change_problem(
+        conv,
         dst_type=p.data_type,
-        weights_quantization=QuantizationInfo(tuple(found[0]), p.weights_quantization.offsets),
+        weights_quantization=QuantizationInfo(tuple(sum_scales), p.weights_quantization.offsets),
         dst_quantization=QuantizationInfo(scale, int(zero)),
         act_info=ActivationLayerInfo(F.LU_BOUNDED_RELU, *(bounds * scale).tolist()),
     )
-    if problem is None or low > high or np.abs(bias).max() > 2**30:
-        return False
-    conv.problem, conv.bias = problem, bias
-    return True
+    conv.bias = bias if is_changed else conv.bias
+    return is_changed

@@ -6,25 +6,27 @@ The functions are OpenCL's own, and those of cl_kernels/network/formulas.h.
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from convsel.graph.values import Value
 
 Formula: TypeAlias = Value | float | tuple[Any, ...]
 
 
 def parts(formula: Formula) -> Iterator[Formula]:
-    """The formula and all that is in it, the outer before the inner."""
+    """Yield the formula and everything in it, the outer parts before the inner ones."""
     yield formula
     for argument in formula[1:] if isinstance(formula, tuple) else ():
         yield from parts(argument)
 
 
 def operands(formula: Formula) -> tuple[Value, ...]:
-    """Each value once."""
+    """Return the values that a formula reads, each once."""
     return tuple({each: None for each in parts(formula) if isinstance(each, Value)})
 
 
 def substituted(formula: Formula, old: Formula, new: Formula) -> Formula:
-    """With `new` wherever `old` was."""
+    """Return the formula with `new` wherever `old` was."""
     if formula == old:
         return new
     if not isinstance(formula, tuple):
@@ -32,8 +34,14 @@ def substituted(formula: Formula, old: Formula, new: Formula) -> Formula:
     return formula[0], *(substituted(each, old, new) for each in formula[1:])
 
 
+def rounded_to(formula: Formula, dtype: np.dtype[Any]) -> Formula:
+    """Round to a floating-point type, as a cast must even once it is inside a longer formula."""
+    function = {"float16": "round_to_half", "bfloat16": "round_to_bfloat16"}.get(dtype.name)
+    return (function, formula) if function else formula
+
+
 def source(formula: Formula) -> tuple[str, list[float]]:
-    """The formula in OpenCL C, and its numbers. They are arguments, so programs are shared."""
+    """Return the formula in OpenCL C, and its numbers, which are passed as arguments."""
     names, numbers = {v: f"x{i}" for i, v in enumerate(operands(formula), 1)}, list[float]()
 
     def text(part: Formula) -> str:

@@ -1,85 +1,99 @@
-"""Fewer operators for the same results: formulas join each other, and then their convolutions."""
+"""Operator fusion: elementwise operators join each other, and then the convolutions before them."""
 
-import numpy as np
-
-from convsel.graph.epilogue import absorb
+from convsel.graph.epilogue import absorb_epilogue
 from convsel.graph.formula import operands, parts, substituted
 from convsel.graph.graph import Graph
 from convsel.graph.operators.base import Operator
 from convsel.graph.operators.convolution import Convolution
 from convsel.graph.operators.elementwise import Elementwise
+from convsel.graph.values import Value
 
-_MOST_OPERANDS = 8
-_MOST_PARTS = 200
+_MAX_OPERANDS = 8
+_MAX_PARTS = 200
 """A value that is read twice is written out twice, so a formula could double at every operator."""
+_STEP_FUNCTIONS = frozenset(
+    ("floor", "ceil", "rint", "trunc", "wrap", "less", "less_or_equal", "equal", "unequal")
+)
+"""Functions whose result can jump when the last bit of an argument changes."""
 
 
 def fuse(graph: Graph) -> None:
-    """Change a graph in place."""
+    """Replace a graph's operators with fewer that give the same results."""
     graph.prune()
     _join_formulas(graph)
-    _finish_in_convolutions(graph)
+    _fuse_epilogues(graph)
 
 
 def _join_formulas(graph: Graph) -> None:
-    readers = graph.consumers()
-    for operator in reversed(graph.operators):
-        if not isinstance(operator, Elementwise):
+    """Write each elementwise operator's formula into those that read its result."""
+    consumers = graph.consumers()
+    for producer in reversed(graph.operators):
+        if not isinstance(producer, Elementwise):
             continue
-        own = readers[operator.output]
-        # Reading the bytes again costs less than reading their floats.
-        if len(own) > 1 and [each.dtype.itemsize for each in operator.inputs] != [1]:
+        readers = consumers[producer.output]
+        # Only dequantizing is worth repeating for each reader, as bytes load faster than floats.
+        if len(readers) > 1 and [each.dtype.itemsize for each in producer.inputs] != [1]:
             continue
-        for reader in [each for each in own if isinstance(each, Elementwise)]:
-            joined = substituted(reader.formula, operator.output, operator.formula)
+        for reader in [each for each in readers if isinstance(each, Elementwise)]:
+            joined = substituted(reader.formula, producer.output, producer.formula)
             if (
-                reader.output.shape == operator.output.shape
-                and len(operands(joined)) <= _MOST_OPERANDS
-                and len(list(parts(joined))) <= _MOST_PARTS
+                reader.output.shape == producer.output.shape
+                and len(operands(joined)) <= _MAX_OPERANDS
+                and len(list(parts(joined))) <= _MAX_PARTS
             ):
-                reader.formula, reader.nodes = (
-                    joined,
-                    tuple(sorted({*operator.nodes, *reader.nodes})),
-                )
-                own.remove(reader)
-                for value in operator.inputs:
-                    readers[value].add(reader)
-        for value in () if own else operator.inputs:
-            readers[value].remove(operator)
+                reader.formula = joined
+                reader.nodes = tuple(sorted({*producer.nodes, *reader.nodes}))
+                readers.remove(reader)
+                for value in producer.inputs:
+                    consumers[value].add(reader)
+        for value in () if readers else producer.inputs:
+            consumers[value].remove(producer)
     graph.prune()
 
 
-def _finish_in_convolutions(graph: Graph) -> None:
-    readers, operators = graph.consumers(), list[Operator]()
-    makers = {
-        operator.output: operator
-        for operator in graph.operators
-        if isinstance(operator, Convolution)
-    }
+def _fuse_epilogues(graph: Graph) -> None:
+    """Move the start of each formula into the convolutions whose results only it reads."""
+    consumers, sensitive, fused = graph.consumers(), _rounding_sensitive(graph), list[Operator]()
+    producers = {each.output: each for each in graph.operators if isinstance(each, Convolution)}
     for operator in graph.operators:
-        own = [
-            makers[value]
+        convolutions = [
+            producers[value]
             for value in operator.inputs
-            if value in makers
-            and readers[value] == {operator}
+            if value in producers
+            and consumers[value] == {operator}
             and value.shape == operator.output.shape
-            # What follows a cast to floats may not fit in halves.
-            and (value.dtype != np.float16 or operator.output.dtype == np.float16)
+            # What follows a cast to a wider type may not fit the convolution's 16 bits.
+            and (value.dtype.itemsize != 2 or operator.output.dtype == value.dtype)
         ]
-        if isinstance(operator, Elementwise):
-            own.sort(key=operators.index)
-            # Only the last may take a residual, so that is complete when it is read.
-            for conv in own:
-                operator.formula = absorb(conv, operator.formula, with_residual=conv is own[-1])
-            if own and own[-1].residual:
-                operators.remove(own[-1])
-                operators.append(own[-1])
-            if (
-                own
-                and operator.formula is own[-1].output
-                and operator.formula.dtype == operator.output.dtype
-            ):
-                own[-1].output, own[-1].nodes = operator.output, own[-1].nodes + operator.nodes
+        if isinstance(operator, Elementwise) and convolutions:
+            convolutions.sort(key=fused.index)
+            last = convolutions[-1]
+            for each in convolutions:
+                # Only the last may take a residual, which must be complete when it is read.
+                operator.formula = absorb_epilogue(
+                    each, operator.formula, each is last, may_scale=each.output not in sensitive
+                )
+            if last.residual:
+                fused.remove(last)
+                fused.append(last)
+            if operator.formula is last.output and last.output.dtype == operator.output.dtype:
+                last.output, last.nodes = operator.output, last.nodes + operator.nodes
                 continue
-        operators.append(operator)
-    graph.operators = operators
+        fused.append(operator)
+    graph.operators = fused
+
+
+def _rounding_sensitive(graph: Graph) -> set[Value]:
+    """Return the values that reach a step function without passing through a convolution.
+
+    With whole numbers, `floor(conv(x) / 3)` is exact. It is not once the weights are divided by 3.
+    """
+    sensitive = set[Value]()
+    for operator in reversed(graph.operators):
+        if operator.output in sensitive and not isinstance(operator, Convolution):
+            sensitive.update(operator.inputs)
+        elif isinstance(operator, Elementwise):
+            for part in parts(operator.formula):
+                if isinstance(part, tuple) and part[0] in _STEP_FUNCTIONS:
+                    sensitive.update(operands(part))
+    return sensitive

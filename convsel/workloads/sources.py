@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from convsel.problem.notations.descriptors import is_descriptor
 from convsel.problem.problem import ConvProblem
 from convsel.workloads.logs import read_lines
 from convsel.workloads.model_formats import refuse_other_model_format
-from convsel.workloads.onnx.sizes import Sizes
+from convsel.workloads.model_sizes import Sizes
 from convsel.workloads.shape_files import has_header, read_table
 from convsel.workloads.text import MAX_TEXT_BYTES, decoded, read_text
 from convsel.workloads.workload import Entry, Skipped, Workload
@@ -21,8 +21,16 @@ from convsel.workloads.workload import Entry, Skipped, Workload
 _OUR_WORD = re.compile(r"\w+=\S+|fast_math|dynamic_weights|transposed|residual|\w+_gradient")
 
 
-def read_sources(words: Sequence[str], sizes: Sizes) -> Workload:
-    """Each word is a file, `-` for standard input, or all or part of a problem in some notation."""
+ModelReader = Callable[[Path, Sizes], Workload]
+
+
+def read_sources(
+    words: Sequence[str], sizes: Sizes, read_model: ModelReader | None = None
+) -> Workload:
+    """Each word is a file, `-` for standard input, or all or part of a problem in some notation.
+
+    `read_model` lists the convolutions of an .onnx file.
+    """
     whole, sources = Workload(), _rejoined(words)
     for source in filter(_is_file, sources):
         refuse_other_model_format(source)
@@ -30,7 +38,7 @@ def read_sources(words: Sequence[str], sizes: Sizes) -> Workload:
         raise ArgumentError("--sample is an input of a model, but no .onnx file is given")
     for i, source in enumerate(sources, 1):
         if _is_file(source):
-            found = _read_file(source, sizes)
+            found = _read_file(source, sizes, read_model)
             prefix = f"{source}, " if len(sources) > 1 else ""
             found.skipped = [
                 replace(each, name=prefix + each.name) if each.unread else each
@@ -92,29 +100,19 @@ def _read_argument(text: str) -> Workload:
     return Workload([Entry("", problem, found.entries[0].count if found.entries else 1)])
 
 
-def _read_file(name: str, sizes: Sizes) -> Workload:
+def _read_file(name: str, sizes: Sizes, read_model: ModelReader | None) -> Workload:
     if name == "-":
         name = "standard input"
         found = _read_text(decoded(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), name), name)
     elif not os.path.exists(name):
         raise ArgumentError(f"there is no file {name}")
-    elif _is_model(name):
-        found = _read_model(Path(name), sizes)
+    elif read_model and _is_model(name):
+        found = read_model(Path(name), sizes)
     else:
         found = _read_text(read_text(Path(name)), name, Path(name))
     if not found:
         raise ArgumentError(f"{name} holds no convolution")
     return found
-
-
-def _read_model(path: Path, sizes: Sizes) -> Workload:
-    try:
-        from convsel.workloads.onnx.models import read_model
-    except ImportError:
-        raise ArgumentError(
-            "reading a model needs the onnx extra: pip install 'convsel[onnx]'"
-        ) from None
-    return read_model(path, sizes)
 
 
 def _read_text(text: str, name: str, path: Path | None = None) -> Workload:

@@ -2,7 +2,7 @@ import pytest
 
 from convsel import ArgumentError, ConvProblem
 from convsel.workloads.logs import read_lines
-from convsel.workloads.onnx.sizes import Sizes
+from convsel.workloads.model_sizes import Sizes
 from convsel.workloads.sources import read_sources
 
 LAYER = "mb1_ic4oc6_ih9oh9kh3sh1dh0ph1_iw8ow8kw3sw1dw0pw1"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from convsel.errors import ArgumentError
-from convsel.frontends.onnx.model import NodeArg
+from convsel.frontends.onnx.model.structure import NodeArg
 from convsel.graph.values import Value
 from convsel.runtime.tensors.arrays import DeviceArray, clean
 from convsel.runtime.tensors.tensor import Tensor
@@ -19,7 +19,7 @@ def check_names(kind: str, given: Iterable[str], known: Sequence[NodeArg]) -> No
         raise ArgumentError(f"the model has no {kind} {unknown[0]!r}; it has {names}")
 
 
-def checked(inputs: Sequence[NodeArg], feed: Mapping[str, Any]) -> dict[str, Any]:
+def checked_feed(inputs: Sequence[NodeArg], feed: Mapping[str, Any]) -> dict[str, Any]:
     """Every input, once its type and shape are known to be the model's. Nothing is cast."""
     if not isinstance(feed, Mapping):
         raise ArgumentError(f"the inputs go in a dict by their names, not a {type(feed).__name__}")
@@ -43,7 +43,7 @@ def checked(inputs: Sequence[NodeArg], feed: Mapping[str, Any]) -> dict[str, Any
                 f"the input {each.name!r} must be a NumPy array or a Tensor,"
                 f" not {type(given).__name__}"
             )
-        found[each.name], value = given, described(given)
+        found[each.name], value = given, describe(given)
         if value.dtype != each.dtype:
             raise ArgumentError(
                 f"the input {each.name!r} has dtype {value.dtype}, but the model takes"
@@ -54,7 +54,7 @@ def checked(inputs: Sequence[NodeArg], feed: Mapping[str, Any]) -> dict[str, Any
     return found
 
 
-def described(data: Any) -> Value:
+def describe(data: Any) -> Value:
     """The shape and type of anything that passes between nodes."""
     if isinstance(data, Tensor):
         return Value(data.info.shape, data.info.data_type.dtype)
@@ -63,7 +63,7 @@ def described(data: Any) -> Value:
     return Value((), np.dtype(object))
 
 
-def sized(
+def sized_inputs(
     inputs: Sequence[NodeArg], dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
 ) -> dict[str, Value]:
     """The inputs, with their symbolic sizes from `dims` unless they have whole `shapes`."""

@@ -1,6 +1,5 @@
 """Conv, ConvTranspose, ConvInteger and QLinearConv, as operators of ONNX's reference evaluator."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,11 @@ from numpy.typing import NDArray
 from onnx.reference.op_run import OpRun
 
 from convsel.errors import ArgumentError
-from convsel.frontends.acl.cache import shared_layer
+from convsel.frontends.onnx.host.convolution import convolve
+from convsel.frontends.onnx.model.attributes import problem_of
 from convsel.problem.data_types import DataType
 from convsel.problem.describe import argument_errors, data_type_of
 from convsel.problem.infos import QuantizationInfo
-from convsel.problem.problem import ConvProblem
-from convsel.runtime.lookup import find_device
-from convsel.workloads.onnx.attributes import problem_of
 
 Array = NDArray[Any]
 
@@ -24,7 +21,7 @@ class Conv(OpRun):  # type: ignore[misc]
 
     def _run(self, x: Array, w: Array, b: Array | None = None, **attributes: Any) -> tuple[Array]:
         problem = problem_of(x.shape, w.shape, attributes, data_type=data_type_of("X", x.dtype))
-        return (_convolve(problem, x, w, b),)
+        return (convolve(problem, x, w, b),)
 
 
 class ConvTranspose(OpRun):  # type: ignore[misc]
@@ -33,7 +30,7 @@ class ConvTranspose(OpRun):  # type: ignore[misc]
     def _run(self, x: Array, w: Array, b: Array | None = None, **attributes: Any) -> tuple[Array]:
         data_type = data_type_of("X", x.dtype)
         problem = problem_of(x.shape, w.shape, attributes, transposed=True, data_type=data_type)
-        return (_convolve(problem, x, w, b),)
+        return (convolve(problem, x, w, b),)
 
 
 class ConvInteger(OpRun):  # type: ignore[misc]
@@ -101,12 +98,4 @@ def _integer_sums(
         src_quantization=src,
         weights_quantization=weights,
     )
-    return _convolve(problem, x, w, b)
-
-
-def _convolve(p: ConvProblem, x: Array, w: Array, b: Array | None) -> Array:
-    """An evaluator hands over the weights at every call, so they are packed at every call."""
-    layer = shared_layer(replace(p, dynamic_weights=True), find_device(None))
-    biases = np.zeros(p.out_channels, p.bias_type.dtype) if b is None else b
-    y: Array = layer.run(x.reshape(p.src_shape), weights=w.reshape(p.weights_shape), biases=biases)
-    return y[:, :, 0] if x.ndim == 3 else y
+    return convolve(problem, x, w, b)

@@ -4,18 +4,54 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
+from itertools import count
 from typing import Literal
 
-from convsel.frontends.onnx.model import Interface
+from convsel.frontends.onnx.lowering import NO_KERNEL
+from convsel.frontends.onnx.model.structure import Node
+from convsel.frontends.onnx.prepared import PreparedModel
+from convsel.frontends.onnx.rules import RULES
 from convsel.frontends.onnx.stages import Stage
 from convsel.graph.assemble import Section
 
 Place = Literal["device", "host", "folded", "unplanned"]
 
+_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Dropout")
+_USUALLY_FOLDED = ("Shape", "Size", "ConstantOfShape", "Range")
+"""These have no kernels, but their results are constant as a rule once the sizes are known."""
+
 
 @dataclass(frozen=True)
 class NodeReport:
-    """One node. A convolution has its method, variant and problem, and the selector's reason."""
+    """How a session runs one node of its model.
+
+    Attributes
+    ----------
+    name, operator : str
+        The node's name, or else that of its first output, and its ONNX operator.
+    place : {"device", "host", "folded", "unplanned"}
+        Where it runs. A folded node was computed ahead. An unplanned one waits for its sizes.
+    detail : str
+        The same in words. For a node on the host, this says why it is there.
+    method, variant, problem, reason : str or None
+        For a convolution: the chosen method and variant, its problem string, and why they won.
+    fused_into : str or None
+        The name of the node whose kernel also computes this one.
+    seconds : float or None
+        Its median time, if the report is from `InferenceSession.profile`.
+    piece : int or None
+        For a node on the host, which of the run's calls of ONNX Runtime computes it, from 1.
+
+    Examples
+    --------
+    >>> import onnx.parser
+    >>> from convsel.onnx import InferenceSession
+    >>> text = "net (float[4] x) => (int64[1] y) { r = Relu (x) y = ArgMax (r) }"
+    >>> model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 19]>' + text)
+    >>> last = InferenceSession(model).report.nodes[-1]
+    >>> last.operator, last.place, last.piece
+    ('ArgMax', 'host', 1)
+    """
 
     name: str
     operator: str
@@ -27,12 +63,32 @@ class NodeReport:
     reason: str | None = None
     fused_into: str | None = None
     seconds: float | None = None
-    """Measured, if the report is from `InferenceSession.profile`."""
+    piece: int | None = None
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The model's nodes in order, with functions inlined and Constant nodes left out."""
+    """How a session runs its model. It prints as a table, and iterates over `nodes`.
+
+    Attributes
+    ----------
+    device : str
+        The name of the session's device.
+    nodes : tuple of NodeReport
+        The model's nodes in order, with functions inlined and Constant nodes left out. The nodes
+        of any branch that has replaced its If node come last.
+    notes : tuple of str
+        What the driver refused, so that the model was planned again without it.
+
+    Examples
+    --------
+    >>> import onnx.parser
+    >>> from convsel.onnx import InferenceSession
+    >>> text = "net (float[4] x) => (int64[1] y) { r = Relu (x) y = ArgMax (r) }"
+    >>> model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 19]>' + text)
+    >>> [node.name for node in InferenceSession(model).report]
+    ['r', 'y']
+    """
 
     device: str
     nodes: tuple[NodeReport, ...]
@@ -69,7 +125,18 @@ class Report:
     __repr__ = __str__
 
     def html(self, heading: str = "") -> str:
-        """A section for a page. Its texts are escaped, and it loads and runs nothing."""
+        """Render the report as a section of a web page, which loads and runs nothing.
+
+        Parameters
+        ----------
+        heading : str, optional
+            A sentence to show above the table.
+
+        Returns
+        -------
+        str
+            The HTML, in which all names from the model are escaped.
+        """
         import jinja2
 
         source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
@@ -81,55 +148,59 @@ class Report:
         return template.from_string(source).render(report=self, heading=heading, kinds=kinds)
 
 
+def lacks_kernel(node: Node) -> str | None:
+    """Return why a node is on the host at any size, if it is."""
+    return None if node.operator in RULES or node.operator in _USUALLY_FOLDED else NO_KERNEL
+
+
 def report_of(
-    interface: Interface,
-    device: str,
-    stages: Sequence[Stage],
-    without_kernels: Mapping[int, str],
-    seconds: Mapping[int, float],
+    model: PreparedModel, device: str, stages: Sequence[Stage], seconds: Mapping[int, float]
 ) -> Report:
-    """`stages` are those planned so far, and `seconds` the times that there are, by node."""
-    leads, fused = defaultdict[int, list[Section]](list), dict[int, int]()
-    consumers, hosted, notes = dict[int, int](), dict[int, str](), list[str]()
+    """Describe the stages that have been planned. `seconds` has any times, by node number."""
+    sections, fused_into = defaultdict[int, list[Section]](list), dict[int, int]()
+    consumers, on_host, notes = dict[int, int](), dict[int, tuple[int, str]](), list[str]()
+    nodes, piece_numbers = list(model.main_nodes), count(1)
     for stage in stages:
         consumers |= stage.lowered.consumers
-        hosted |= {host.node.number: reason for host, reason in stage.lowered.host}
-        notes += stage.loaded.notes if stage.loaded else ()
-        for section in stage.loaded.sections if stage.loaded else ():
+        nodes += stage.lowered.inlined
+        for piece, number in zip(stage.pieces, piece_numbers, strict=False):
+            on_host |= {node.number: (number, stage.lowered.host[node]) for node in piece.nodes}
+        notes += stage.executable.notes if stage.executable else ()
+        for section in stage.executable.sections if stage.executable else ():
             if section.nodes:
-                leads[section.nodes[0]].append(section)
-                fused |= dict.fromkeys(section.nodes[1:], section.nodes[0])
-    waiting = (
-        [n.number for n in stages[-1].lowered.later] if stages else range(len(interface.nodes))
-    )
-    unplanned = set(waiting)
+                sections[section.nodes[0]].append(section)
+                fused_into |= dict.fromkeys(section.nodes[1:], section.nodes[0])
+    unplanned = set(stages[-1].lowered.later if stages else model.nodes)
 
-    def row(number: int) -> NodeReport:
-        own = NodeReport(*interface.nodes[number], "device", "", seconds=seconds.get(number))
-        if reason := hosted.get(number) or (number in unplanned and without_kernels.get(number)):
-            return replace(own, place="host", detail=f"on the host: {reason}")
-        if number in unplanned:
-            return replace(own, place="unplanned", detail="planned when its sizes are known")
+    def row(node: Node) -> NodeReport:
+        number = node.number
+        base = NodeReport(node.name, node.op_type, "device", "", seconds=seconds.get(number))
+        if number in on_host:
+            piece, reason = on_host[number]
+            return replace(base, place="host", detail=f"on the host: {reason}", piece=piece)
+        if node in unplanned and (cause := lacks_kernel(node)):
+            return replace(base, place="host", detail=f"on the host: {cause}")
+        if node in unplanned:
+            return replace(base, place="unplanned", detail="planned when its sizes are known")
         if number not in consumers:
-            return replace(own, place="folded", detail="folded: its result is known, or not used")
-        if number in leads:
-            return _leading(own, leads[number])
-        if own.operator in _VIEWS and number not in fused:
-            return replace(own, detail="a view, which moves nothing")
-        while number not in leads and number not in fused and consumers[number] != number:
+            return replace(base, place="folded", detail="folded: its result is known, or not used")
+        if number in sections:
+            return _with_sections(base, sections[number])
+        if node.subgraphs:
+            return replace(base, detail="replaced by the branch that it takes")
+        if node.operator in _VIEWS and number not in fused_into:
+            return replace(base, detail="a view, which moves nothing")
+        while number not in sections and number not in fused_into:
+            if consumers[number] == number:
+                return replace(base, detail="needs no work")
             number = consumers[number]
-        if number not in leads and number not in fused:
-            return replace(own, detail="needs no work")
-        name = interface.nodes[fused.get(number, number)][0]
-        return replace(own, detail=f"fused into {name}", fused_into=name)
+        name = model.all_nodes[fused_into.get(number, number)].name
+        return replace(base, detail=f"fused into {name}", fused_into=name)
 
-    return Report(device, tuple(map(row, range(len(interface.nodes)))), tuple(dict.fromkeys(notes)))
+    return Report(device, tuple(map(row, nodes)), tuple(dict.fromkeys(notes)))
 
 
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Dropout")
-
-
-def _leading(row: NodeReport, sections: list[Section]) -> NodeReport:
+def _with_sections(row: NodeReport, sections: list[Section]) -> NodeReport:
     texts = []
     for each in sections:
         texts.append(each.summary)

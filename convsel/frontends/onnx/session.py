@@ -1,5 +1,6 @@
-"""`InferenceSession`."""
+"""`InferenceSession`: a whole ONNX model on a device."""
 
+import os
 import statistics
 import threading
 from collections import defaultdict
@@ -7,62 +8,122 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+import onnxruntime
 
 from convsel.errors import ArgumentError, NotPicklableError, UnsupportedError
 from convsel.frontends.onnx import feeds
-from convsel.frontends.onnx.model import NodeArg
+from convsel.frontends.onnx.model.structure import NodeArg
+from convsel.frontends.onnx.prepared import PreparedModel
 from convsel.frontends.onnx.report import Report, report_of
-from convsel.frontends.onnx.source import Source
-from convsel.frontends.onnx.stages import Stage, Stages
+from convsel.frontends.onnx.stages import Planner, Stage
 from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.device import Device
 from convsel.runtime.lookup import DeviceLike, find_device
-from convsel.runtime.opencl.device import OpenCLDevice
+
+
+class _KeywordOnlyError(ArgumentError, TypeError):
+    """An argument stands where ONNX Runtime's session takes something else."""
 
 
 class InferenceSession:
-    """An ONNX model as one plan on a device, used as ONNX Runtime's session is.
+    """Run an ONNX model on a device, with the interface of ONNX Runtime's session.
 
-    A model of fixed sizes is planned and built here, and any other at its first run of each size.
-    Threads may share a session.
+    Nodes that have no kernel run on ONNX Runtime. A model of fixed sizes is planned and built here,
+    and any other at its first run of each size. Threads may share a session.
+
+    Parameters
+    ----------
+    path_or_bytes : str, os.PathLike, bytes, onnx.ModelProto or onnx_ir.Model
+        The model. One with external data must be given by its path. The session copies what it
+        reads, so the files may change afterwards.
+    sess_options : onnxruntime.SessionOptions, optional
+        Its `intra_op_num_threads` applies to the nodes on the host. The rest is not used.
+    providers, provider_options : sequence, optional
+        Accepted as ONNX Runtime accepts them, and not used: `device` says where the model runs.
+    device : str or device, optional
+        The device, such as ``"cpu"``, ``"cuda:0"`` or ``"numpy"``. By default it is the one that
+        ``CONVSEL_DEVICE`` names, or else the best that is present.
+    enable_fast_math : bool, default False
+        Whether convolutions may use the faster methods that have a looser tolerance.
+
+    Raises
+    ------
+    ArgumentError
+        If the model is damaged, or `device` or `enable_fast_math` is passed by position.
+    UnsupportedError
+        If neither a kernel nor ONNX Runtime can run a node, or the model is too large.
+
+    Examples
+    --------
+    >>> import numpy as np, onnx.parser
+    >>> from convsel.onnx import InferenceSession
+    >>> text = "relu (float[N] x) => (float[N] y) { y = Relu (x) }"
+    >>> model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 19]>' + text)
+    >>> session = InferenceSession(model)
+    >>> session.run(None, {"x": np.array([-1, 2], np.float32)})
+    [array([0., 2.], dtype=float32)]
     """
 
     def __init__(
-        self, model_or_path: Any, device: DeviceLike = None, enable_fast_math: bool = False
+        self,
+        path_or_bytes: Any,
+        sess_options: Any = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Any] | None = None,
+        *,
+        device: DeviceLike = None,
+        enable_fast_math: bool = False,
     ) -> None:
+        _check_positional(sess_options, providers, provider_options)
         self._device = find_device(device)
         if isinstance(self._device, CudaDevice):
             raise UnsupportedError(
                 f"a session runs through OpenCL, not on {self._device.name}; pass device='nvidia'"
             )
-        self._source = Source(model_or_path, isinstance(self._device, OpenCLDevice))
-        self._interface = self._source.interface
-        self._stages = Stages(self._source, self._device, bool(enable_fast_math))
+        threads = (sess_options and sess_options.intra_op_num_threads) or len(
+            os.sched_getaffinity(0)
+        )
+        self._model = PreparedModel(path_or_bytes, threads, self._device.name != "numpy")
+        self._planner = Planner(self._model, self._device, bool(enable_fast_math))
         self._latest: list[Stage] = []
         self._lock = threading.Lock()
         if all(
-            each.dtype and each.shape is not None and all(isinstance(n, int) for n in each.shape)
-            for each in self._interface.inputs
+            each.dtype is not None
+            and each.shape is not None
+            and all(isinstance(size, int) for size in each.shape)
+            for each in self._model.inputs
         ):
             self.prepare()
 
     @property
     def device(self) -> Device:
-        """Where the model runs."""
+        """The device that the model runs on."""
         return self._device
 
     @property
     def report(self) -> Report:
-        """What became of each node, at the sizes that were last run or prepared."""
-        return self._report(self._latest, {})
+        """How each node runs, at the sizes that were last run or prepared."""
+        return report_of(self._model, self._device.name, self._latest, {})
 
     def get_inputs(self) -> list[NodeArg]:
-        """The inputs that `run` needs."""
-        return list(self._interface.inputs)
+        """Describe the inputs that `run` needs.
+
+        Returns
+        -------
+        list of NodeArg
+            The inputs in order. One that has an initializer is a constant, and is left out.
+        """
+        return list(self._model.inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        """The outputs, in the order that `run` gives them."""
-        return list(self._interface.outputs)
+        """Describe the model's outputs.
+
+        Returns
+        -------
+        list of NodeArg
+            The outputs, in the order that `run` gives them.
+        """
+        return list(self._model.outputs)
 
     def prepare(
         self,
@@ -70,44 +131,85 @@ class InferenceSession:
         *,
         dims: Mapping[str, int] | None = None,
     ) -> None:
-        """Plan and build for some inputs' shapes, or symbols' sizes, ahead of the first run."""
-        values = feeds.sized(self._interface.inputs, dims or {}, shapes or {})
+        """Plan and build for inputs of some sizes, ahead of their first run.
+
+        Parameters
+        ----------
+        shapes : mapping, optional
+            The whole shape of some inputs, by name.
+        dims : mapping, optional
+            The values of the symbolic sizes of the other inputs, by symbol.
+
+        Raises
+        ------
+        ArgumentError
+            If a size is left open, or the model cannot take these sizes.
+        """
+        values = feeds.sized_inputs(self._model.inputs, dims or {}, shapes or {})
         with self._guard():
-            self._latest = self._stages.ahead(values)
+            self._latest = self._planner.plan_ahead(values)
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
-        """The named outputs, or all of them, each in memory of its own.
+        """Compute the model's outputs.
 
-        `Tensor` inputs stay on the device, and so do the outputs, which are then not waited for.
+        Parameters
+        ----------
+        output_names : sequence of str or None
+            The outputs to return. None means all of them.
+        input_feed : mapping
+            Each input by name, as a NumPy array or a `Tensor`. Inputs are never cast.
+
+        Returns
+        -------
+        list
+            The outputs, each in memory of its own. If the inputs are on the device and so is the
+            whole model, the outputs stay there and are not waited for.
+
+        Raises
+        ------
+        ArgumentError
+            If an input is missing or has the wrong type or shape, or a node fails on its data.
         """
         if isinstance(output_names, str):
             raise ArgumentError(f"output_names is a list or None; pass [{output_names!r}]")
-        feeds.check_names("output", output_names or (), self._interface.outputs)
-        data = feeds.checked(self._interface.inputs, input_feed)
+        feeds.check_names("output", output_names or (), self._model.outputs)
+        data = feeds.checked_feed(self._model.inputs, input_feed)
         last = self._run(data)[-1]
-        made = last.loaded.outputs if last.loaded else {}
+        fresh = last.lowered.graph.outputs
 
         def result(name: str) -> Any:
-            found = data[name] if name in made else last.value_of(name, data)
+            found = data[name] if name in fresh else last.on_host(name, data)
             # What the device has not just made may be an input, a constant, or a view of one.
-            return found.copy() if isinstance(found, np.ndarray) and name not in made else found
+            return found.copy() if isinstance(found, np.ndarray) and name not in fresh else found
 
-        return [result(name) for name in output_names or [o.name for o in self._interface.outputs]]
+        return list(map(result, output_names or self._model.output_names))
 
     def profile(self, input_feed: Mapping[str, Any], rounds: int = 9) -> Report:
-        """The report with each node's median time. That of a fused node is in the other's.
+        """Measure the time of each node.
 
-        The device is waited for after each node, so the times add up to more than a run takes.
+        Each node is run and waited for on its own, so the times add up to more than a run takes.
+
+        Parameters
+        ----------
+        input_feed : mapping
+            The inputs, as for `run`.
+        rounds : int, default 9
+            How often to run the model.
+
+        Returns
+        -------
+        Report
+            The report with each node's median time. A fused node's time is part of the time of
+            the node that it is fused into.
         """
         if not isinstance(rounds, int) or rounds < 1:
             raise ArgumentError(f"rounds must be a positive whole number, not {rounds!r}")
-        given, samples = feeds.checked(self._interface.inputs, input_feed), []
+        given, samples = feeds.checked_feed(self._model.inputs, input_feed), []
         for _ in range(rounds):
             samples.append(defaultdict[int, float](float))
             stages = self._run(dict(given), samples[-1])
-        return self._report(
-            stages, {n: statistics.median(s[n] for s in samples) for n in samples[-1]}
-        )
+        medians = {node: statistics.median(each[node] for each in samples) for node in samples[-1]}
+        return report_of(self._model, self._device.name, stages, medians)
 
     def __reduce__(self) -> NoReturn:
         raise NotPicklableError(
@@ -118,17 +220,26 @@ class InferenceSession:
     def _run(self, data: dict[str, Any], seconds: dict[int, float] | None = None) -> list[Stage]:
         stages: list[Stage] = []
         while not stages or stages[-1].lowered.later:
-            values = {name: feeds.described(each) for name, each in data.items()}
+            values = self._planner.describe(data)
             with self._guard():
-                stages.append(self._stages.following(stages, values, data))
+                stages.append(self._planner.next_stage(stages, values, data))
             stages[-1].run(data, seconds)
         self._latest = stages
         return stages
 
-    def _report(self, stages: list[Stage], seconds: Mapping[int, float]) -> Report:
-        hosted = self._source.without_kernels
-        return report_of(self._interface, self._device.name, stages, hosted, seconds)
-
     def _guard(self) -> "threading.Lock":
         self._device.queue  # noqa: B018 - it refuses a forked process, where the lock may be stuck
         return self._lock
+
+
+def _check_positional(sess_options: Any, providers: Any, provider_options: Any) -> None:
+    for name, value, kind, expected in (
+        ("sess_options", sess_options, onnxruntime.SessionOptions, "an onnxruntime.SessionOptions"),
+        ("providers", providers, list | tuple, "a list"),
+        ("provider_options", provider_options, list | tuple, "a list"),
+    ):
+        if value is not None and not isinstance(value, kind):
+            raise _KeywordOnlyError(
+                f"{name} must be {expected} or None, not {value!r}; device and enable_fast_math are"
+                " keyword-only, as in InferenceSession(model, device='cpu', enable_fast_math=True)"
+            )

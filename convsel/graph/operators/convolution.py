@@ -82,6 +82,13 @@ class Convolution(Operator):
             plan, job.name, parameters, job.problem, choice.selection, job.variant.is_portable
         )
 
+    def weights_by_filter(self) -> Array:
+        """Return the constant weights as a matrix with a row for each output channel."""
+        weights, p = np.asarray(self.weights.data), self.problem
+        if p.transposed:
+            weights = weights.reshape(p.groups, -1, *weights.shape[1:]).swapaxes(1, 2)
+        return weights.reshape(p.out_channels, -1)
+
     def _filters(self, p: ConvProblem) -> Array:
         filters = np.asarray(self.weights.data)
         if self.filter_scales is not None:

@@ -52,8 +52,11 @@ def feed_of(session, **dims):
 def expected(model, feed):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, enable_fallback=False
+    )
+    return session.run(None, feed)
 
 
 def assert_close(results, wanted, tolerance=2e-5):
@@ -64,7 +67,7 @@ def assert_close(results, wanted, tolerance=2e-5):
 
 def checked(model, device, feed=None, tolerance=2e-5):
     """The report's rows by name, once the outputs are ONNX Runtime's."""
-    session = InferenceSession(model, device)
+    session = InferenceSession(model, device=device)
     feed = feed or feed_of(session)
     assert_close(session.run(None, feed), expected(model, feed), tolerance)
     return {row.name: row for row in session.report}

@@ -116,7 +116,9 @@ def test_joins_and_shuffles_are_right_in_any_layout(device):
 def test_a_long_mean_keeps_its_digits(device):
     text = "(float[3,300001] x) => (float[3,1] y) { y = ReduceMean <axes = [1]> (x) }"
     x = np.repeat(np.array([[0.1], [0.2], [0.3]], "f"), 300001, 1)
-    assert_close(InferenceSession(model_of(text, 13), device).run(None, {"x": x}), [x[:, :1]], 1e-5)
+    assert_close(
+        InferenceSession(model_of(text, 13), device=device).run(None, {"x": x}), [x[:, :1]], 1e-5
+    )
 
 
 def test_halves_and_a_transposed_convolution_of_one_axis(device):
@@ -153,8 +155,56 @@ def test_an_8_bit_model_is_multiplied_in_integers(device, tmp_path, form):
         reduce_range=True,  # without VNNI, ONNX Runtime's own sums would saturate
         activation_type=quantization.QuantType.QUInt8,
     )
-    session = InferenceSession(onnx.load(path), device)
+    session = InferenceSession(onnx.load(path), device=device)
     assert_close(session.run(None, feed), expected(onnx.load(path), feed), 2 / 128)
     problems = [row.problem for row in session.report if row.problem]
     assert len(problems) == 2 and all("qasymm8" in p and "s32" not in p for p in problems)
     assert not session.report.on_host
+
+
+def scaled_convolution(kind, nodes, w, factor):
+    text = f"({kind}[1,2,1,4] x) => ({kind}[1,2,1,4] y) {{ c = Conv (x, w) {nodes} }}"
+    dtype = np.float16 if kind == "float16" else np.float32
+    w, k = np.array(w, dtype).reshape(2, 2, 1, 1), np.array(factor, dtype).reshape(-1, 1, 1)
+    return model_of(text, w=w, k=k), w, k
+
+
+@pytest.mark.parametrize(
+    ("kind", "w", "x", "factor"),
+    [
+        ("float16", [0.03, 0.02, 0.01, 0.05], 6e4, 1e-6),
+        ("float16", [0.03, 0.02, 0.01, 0.05], 6e4, [1, 1e-6]),
+        ("float16", [1000, 1e-3, 1000, 1e-3], [0, 6e4], 1e-4),
+        ("float16", [300, 200, 100, 500], 1e-3, 1000),
+        ("float", [1e-30] * 4, 1e30, 1e-20),
+        ("float", [1e30] * 4, 1e-30, 1e20),
+    ],
+)
+def test_a_factor_that_the_weights_cannot_hold_is_not_folded(device, kind, w, x, factor):
+    model, w, k = scaled_convolution(kind, "y = Mul (c, k)", w, factor)
+    x = np.broadcast_to(np.array(x, w.dtype).reshape(-1, 1, 1), (1, 2, 1, 4))
+    (y,) = InferenceSession(model, device=device).run(None, {"x": x})
+    exact = np.einsum("oi,nihw->nohw", w[..., 0, 0].astype(float), x.astype(float)) * k
+    np.testing.assert_allclose(y, exact, 2e-3)
+
+
+@pytest.mark.parametrize("nodes", ["s = Div (c, k)", "s = Mul (c, k)", "s = Add (c, k)"])
+@pytest.mark.parametrize("factor", [[0, 2], [np.inf, 2], [np.nan, 1e-39]])
+def test_a_constant_that_is_not_finite_is_not_folded(device, nodes, factor):
+    model, *_ = scaled_convolution("float", f"{nodes} y = Tanh (s)", [1, -2, 0, 3], factor)
+    feed = {"x": np.arange(1, 9, dtype="f").reshape(1, 2, 1, 4)}
+    (y,) = InferenceSession(model, device=device).run(None, feed)
+    np.testing.assert_allclose(y, expected(model, feed)[0], 0, 1e-6)
+
+
+def test_no_factor_is_folded_before_a_step_function(device):
+    nodes = "q = Div (c, k) t = Transpose (q) y = Floor (t)"
+    model, *_ = scaled_convolution("float", nodes, [1, 0, 0, 1], [41, 47])
+    x = np.outer([41, 47], [1, 2, 4, 8]).astype("f").reshape(1, 2, 1, 4)
+    checked(model, device, {"x": x}, tolerance=0)
+
+
+@pytest.mark.parametrize("kind", ["float", "float16"])
+def test_an_ordinary_factor_is_folded(plan, kind):
+    model, *_ = scaled_convolution(kind, "y = Mul (c, k)", [0.5, 0.01, -0.2, 0.1], [0, 0.3])
+    assert [each.nodes for each in plan(model).sections if each.problem] == [(0, 1)]

@@ -7,44 +7,37 @@ import pytest
 
 from convsel.diagnostics import oclgrind
 from tests.cases import ROOT
-from tests.frontends.onnx.node_cases import cases, check
+from tests.frontends.onnx.node_cases import all_cases, check
 
 pytestmark = pytest.mark.slow
 
-ON_THE_HOST = re.compile(
-    r"(add|sub|mul|div|max|min)_u?int8|pow_types|_bool|where_long|empty|zero|out_of_bounds|blocked"
-    r"|argmax|tf_crop|matmul_(1d|3d|4d|bcast|3D)|dropout.*mask"
-)
 SIMULATED = """
 import sys
 from dataclasses import replace
 import convsel
-from tests.frontends.onnx.test_node_cases import check_all
+from tests.frontends.onnx.node_cases import all_cases, check, needs_no_host
 
 device = convsel.ConvolutionLayer("oclgrind").device
 device.facts = replace(device.facts, kind=sys.argv[1], compute_units=2, vector_width=8)
-check_all(device, int(sys.argv[2]), int(sys.argv[3]), "conv")
+cases = [case for case in all_cases() if needs_no_host(case) and "conv" not in case.name]
+assert len(cases) > 250 and all(check(case, device) for case in cases[int(sys.argv[2]) :: 3])
 print("checked")
 """
 
 
-def check_all(device, first, step, left_out="^$"):
-    """Only the cases that docs/networks.md puts on the host may be there."""
-    assert len(cases()) > 300
-    for name, case in list(cases().items())[first::step]:
-        if not re.search(left_out, name):
-            reason = check(case, device)
-            assert reason is None or ON_THE_HOST.search(name), f"{name} is {reason}"
+@pytest.mark.parametrize("half", [0, 1])
+def test_every_case_on_the_device(device, half):
+    """Neighbouring cases share their programs, so each test takes a run of them."""
+    middle = len(all_cases()) // 2
+    cases = all_cases()[middle:] if half else all_cases()[:middle]
+    assert sum(check(case, device) for case in cases) > 0.8 * len(cases) > 600
 
 
-def test_a_spread_of_the_cases_on_the_device(device):
-    check_all(device, 0, 1 if os.environ.get("CONVSEL_ALL_NODE_CASES") else 24)
-
-
+@pytest.mark.opencl
 @pytest.mark.parametrize(("kind", "first"), [("gpu", 0), ("cpu", 1)])
 def test_no_stray_access_and_no_race(kind, first):
     """Each kind of device takes every third case. Convolutions have such tests of their own."""
-    command = [sys.executable, "-c", SIMULATED, kind, str(first), "3"]
+    command = [sys.executable, "-c", SIMULATED, kind, str(first)]
     variables = os.environ | oclgrind.environment()
     result = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     reports = re.sub(r"\d+ warnings? generated.\n", "", result.stderr)

@@ -1,11 +1,9 @@
 import pickle
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
-import onnx
+import onnxruntime
 import pytest
 
 import convsel
@@ -28,7 +26,7 @@ def test_a_block_is_three_launches_and_a_product(device):
 
 
 def test_symbolic_sizes_are_planned_as_they_come(device):
-    session = InferenceSession(model := block(), device)
+    session = InferenceSession(model := block(), device=device)
     (x,) = session.get_inputs()
     assert (x.name, x.type, x.shape) == ("x", "tensor(float)", ["N", 8, 6, 6])
     assert {row.place for row in session.report} == {"unplanned"}
@@ -41,52 +39,14 @@ def test_symbolic_sizes_are_planned_as_they_come(device):
 
 
 def test_tensors_stay_on_the_device(device):
-    session = InferenceSession(model := block(1), device)
+    session = InferenceSession(model := block(1), device=device)
     results = session.run(None, {"x": convsel.Tensor.from_numpy(X, device=device)})
     assert_close([each.numpy() for each in results], expected(model, {"x": X}))
 
 
-def test_the_numpy_device_says_that_all_is_on_the_host():
-    rows = checked(
-        model_of("(float[2,4] x) => (float[2,4] y) { a = Relu(x) y = Tanh(a) }"), "numpy"
-    )
-    assert all("NumPy device" in row.detail for row in rows.values())
-
-
-def test_other_operators_run_on_the_host_and_may_decide_sizes(device):
-    model = model_of("""(float[4,8] x) => (float[?] y) {
-        r = Relu (x)
-        places = NonZero (r)
-        rows = Transpose (places)
-        picked = GatherND (r, rows)
-        y = Relu (picked)
-    }""")
-    session = InferenceSession(model, device)
-    assert [row.name for row in session.report.on_host] == ["places", "picked"]
-    for shift in (0, 1, -9):
-        feed = {"x": feed_of(session)["x"] + shift}
-        assert_close(session.run(None, feed), expected(model, feed))
-    session.run(None, feed_of(session))
-    assert [row.place for row in session.report] == ["device", "host", "host", "host", "device"]
-
-
-def test_a_branch_reads_values_from_outside(device):
-    text = """(float[4,8] x, bool which) => (float[4,8] y) {
-        r = Relu (x)
-        y = If (which) <then_branch = t () => (float[4,8] a) { a = Add (r, w) },
-                        else_branch = e () => (float[4,8] b) { b = Neg (r) }>
-    }"""
-    for which in (True, False):
-        checked(
-            model_of(text, w=(8,)),
-            device,
-            {"x": X.ravel()[:32].reshape(4, 8), "which": np.array(which)},
-        )
-
-
 def test_a_shape_that_is_an_input_is_heeded_at_every_run(device):
     text = "(float[4,8] x, int64[2] s) => (float[?,?] y) { r = Relu (x) y = Reshape (r, s) }"
-    session = InferenceSession(model_of(text), device)
+    session = InferenceSession(model_of(text), device=device)
     for shape in ((2, 16), (16, 2), (2, 16)):
         assert (
             session.run(None, {"x": np.ones((4, 8), "f"), "s": np.array(shape)})[0].shape == shape
@@ -100,7 +60,7 @@ def test_outputs_share_no_memory_with_inputs_constants_or_each_other(device):
         c = Reshape (b, flat)
         d = Identity (w)
     }"""
-    session = InferenceSession(model := model_of(text, flat=[32], w=(8,)), device)
+    session = InferenceSession(model := model_of(text, flat=[32], w=(8,)), device=device)
     feed = feed_of(session)
     for result, own in zip(session.run(None, feed), expected(model, feed), strict=True):
         assert_close([result], [own])
@@ -121,7 +81,7 @@ def test_outputs_share_no_memory_with_inputs_constants_or_each_other(device):
 )
 def test_a_wrong_call_is_named(device, names, feed, message):
     with pytest.raises(ArgumentError, match=message):
-        InferenceSession(block(), device).run(names, feed)
+        InferenceSession(block(), device=device).run(names, feed)
 
 
 @pytest.mark.parametrize(
@@ -138,67 +98,47 @@ def test_a_wrong_call_is_named(device, names, feed, message):
 def test_a_damaged_graph_is_named(device, nodes, message):
     with pytest.raises(ArgumentError, match=message):
         InferenceSession(
-            model_of(f"(float[1,8,6,6] x) => (float y) {{ {nodes} }}", w=(8, 3, 3, 3)), device
+            model_of(f"(float[1,8,6,6] x) => (float y) {{ {nodes} }}", w=(8, 3, 3, 3)),
+            device=device,
         )
 
 
 def test_a_damaged_file_is_named(device, tmp_path):
     (path := tmp_path / "cut.onnx").write_bytes(block().SerializeToString()[:-40])
     with pytest.raises(ArgumentError, match=r"cut\.onnx is truncated"):
-        InferenceSession(path, device)
+        InferenceSession(path, device=device)
     (model := block()).graph.initializer[0].raw_data = b"1234"
     with pytest.raises(ArgumentError, match="tensor 'w' cannot be read"):
-        InferenceSession(model, device)
+        InferenceSession(model, device=device)
 
 
 def test_a_model_too_large_is_refused_before_it_is_built(device, monkeypatch):
     monkeypatch.setattr(device, "facts", replace(device.facts, memory_bytes=2**20))
     with pytest.raises(UnsupportedError, match=r"too large for .* needs 2,097,152 bytes"):
-        InferenceSession(model_of("(float[512,512] x) => (float y) { y = Relu (x) }"), device)
+        InferenceSession(
+            model_of("(float[512,512] x) => (float y) { y = Relu (x) }"), device=device
+        )
 
 
 def test_a_session_says_that_it_cannot_be_pickled(device):
     with pytest.raises(TypeError, match="open another"):
-        pickle.dumps(InferenceSession(block(), device))
+        pickle.dumps(InferenceSession(block(), device=device))
 
 
-def saved_with_external_data(folder, model):
-    path = folder / "model.onnx"
-    (folder / "weights").unlink(missing_ok=True)
-    onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=64)
-    return path
-
-
-def test_the_cache_follows_the_external_data_and_survives_damage(device, tmp_path, cache):
-    feed = {"x": X}
-    for factor in (1, 2):
-        model = block(1)
-        w = onnx.numpy_helper.to_array(model.graph.initializer[0]) * factor
-        model.graph.initializer[0].raw_data = w.tobytes()
-        wanted, path = expected(model, feed), saved_with_external_data(tmp_path, model)
-        assert_close(InferenceSession(path, device).run(None, feed), wanted)
-    (entry,) = (cache / "networks").iterdir()
-    entry.write_bytes(entry.read_bytes().replace(w.tobytes()[:8], bytes(8)))
-    assert_close(InferenceSession(path, device).run(None, feed), wanted)
-    (tmp_path / "weights").unlink()
-    with pytest.raises(ArgumentError, match="cannot be read"):
-        InferenceSession(path, device)
-
-
-def test_another_process_runs_a_known_model_without_importing_onnx(device, tmp_path, cache):
-    text = "(float[1,80] x) => (float[1,80] y) { y = MatMul (x, w) }"
-    onnx.save(model := model_of(text, w=(80, 80)), path := tmp_path / "model.onnx")
-    InferenceSession(path, device)
-    script = (
-        "import sys, numpy, convsel.onnx\n"
-        "session = convsel.onnx.InferenceSession(sys.argv[1])\n"
-        "(y,) = session.run(None, {'x': numpy.ones((1, 80), 'f')})\n"
-        "print('onnx' in sys.modules, y.sum())"
+def test_the_positional_arguments_are_onnx_runtimes(device, monkeypatch):
+    monkeypatch.setenv("CONVSEL_DEVICE", device.name)
+    model = block(1)
+    session = InferenceSession(
+        model.SerializeToString(), onnxruntime.SessionOptions(), ["CPUExecutionProvider"], [{}]
     )
-    imported, total = subprocess.check_output(
-        [sys.executable, "-c", script, path], text=True
-    ).split()
-    assert imported == "False"
-    assert float(total) == pytest.approx(
-        expected(model, {"x": np.ones((1, 80), "f")})[0].sum(), 1e-4
-    )
+    assert_close(session.run(None, {"x": X}), expected(model, {"x": X}))
+    for each in (session, InferenceSession(model, None, ["CPUExecutionProvider"])):
+        assert "fast_math" not in each.report.nodes[0].problem
+    fast = InferenceSession(model, enable_fast_math=True)
+    assert "fast_math" in fast.report.nodes[0].problem
+
+
+@pytest.mark.parametrize("arguments", [("numpy",), (None, True), (None, False), ("cpu", True)])
+def test_device_and_fast_math_by_position_are_refused(arguments):
+    with pytest.raises(ArgumentError, match="device and enable_fast_math are keyword-only"):
+        InferenceSession(block(), *arguments)

@@ -55,7 +55,8 @@ import os, sys, onnx, torch
 def state():
     return torch.get_num_threads(), torch.get_num_interop_threads(), dict(os.environ), onnx.__spec__
 before = state()
-import convsel.cli.main, convsel.onnx, convsel.signal, convsel.torch, convsel.workloads.onnx.models
+import convsel.cli.main, convsel.onnx, convsel.signal, convsel.torch
+import convsel.frontends.onnx.listing.workload
 convsel.torch.convert(torch.nn.Sequential(torch.nn.Conv1d(1, 1, 1)), device="numpy")
 print(state() == before and sys.modules["onnx"] is onnx)
 """

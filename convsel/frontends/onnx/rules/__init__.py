@@ -1,9 +1,9 @@
-"""For each operator that has kernels, a rule that writes its steps."""
+"""For each ONNX operator that has kernels, a rule that writes it as operators of a graph."""
 
 from collections.abc import Sequence
 from functools import partial
 
-from convsel.frontends.onnx.model import Node
+from convsel.frontends.onnx.model.structure import Node
 from convsel.frontends.onnx.rules import (
     arithmetic,
     convolutions,
@@ -13,20 +13,29 @@ from convsel.frontends.onnx.rules import (
     shapes,
     windows,
 )
-from convsel.frontends.onnx.rules.builder import Builder, Rule
+from convsel.frontends.onnx.rules.builder import Builder, NoKernel, Rule, require_kernel_type
 from convsel.graph.values import Value
 
-_REAL = arithmetic.RULES | convolutions.RULES | reductions.RULES
-_REAL |= resize.RULES | shapes.RULES | windows.RULES
-_REAL |= {
-    name: partial(quantization.keeping_bytes, _REAL[name])
+MOVING_OPERATORS = frozenset(shapes.RULES)
+"""The operators that only move elements, and compute nothing."""
+
+_FLOAT_RULES = arithmetic.RULES | convolutions.RULES | reductions.RULES
+_FLOAT_RULES |= resize.RULES | shapes.RULES | windows.RULES
+_FLOAT_RULES |= {
+    name: partial(quantization.apply_to_quantized, _FLOAT_RULES[name])
     for name in (*shapes.RULES, "MaxPool", "Resize", "Gather")
 }
-RULES: dict[str, Rule] = _REAL | quantization.RULES | quantization.qlinear_rules(_REAL)
+RULES: dict[str, Rule] = (
+    _FLOAT_RULES | quantization.RULES | quantization.qlinear_rules(_FLOAT_RULES)
+)
 
 
-def apply(builder: Builder, node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
-    """A node's outputs. Raises `OnHost` or `NotYetKnown` where there can be no steps."""
+def apply_rule(builder: Builder, node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+    """Write a node's operators, and return its outputs, or raise `NoKernel`."""
+    if any(each and each.dtype == object for each in inputs):
+        raise NoKernel("its input is not a tensor of numbers")
+    if inputs and inputs[0] and node.operator != "Identity":
+        require_kernel_type(inputs[0])
     builder.node = node
     results = RULES[node.operator](builder, *inputs)
     return [results] if isinstance(results, Value) else results

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from convsel.errors import ArgumentError
-from convsel.frontends.onnx.rules.arithmetic import activation
+from convsel.frontends.onnx.model.attributes import description_of
+from convsel.frontends.onnx.rules.arithmetic import fused_activation
 from convsel.frontends.onnx.rules.builder import (
-    FLOAT,
     Builder,
-    OnHost,
+    NoKernel,
     Rule,
-    floats,
+    float_type,
+    require_elements,
 )
 from convsel.frontends.onnx.rules.quantization import dequantize, quantize
+from convsel.graph.builder import FLOAT
 from convsel.graph.operators.convolution import Convolution, replace_if_runnable
 from convsel.graph.values import Quantized, Value
 from convsel.problem.axis import AXIS_FIELDS, Axis
@@ -24,7 +26,6 @@ from convsel.problem.enums import Border
 from convsel.problem.infos import QuantizationInfo
 from convsel.problem.notations.description import Description
 from convsel.problem.problem import ConvProblem
-from convsel.workloads.onnx.attributes import description_of
 
 _BORDERS = {"constant": "zeros", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
@@ -32,11 +33,10 @@ _BORDERS = {"constant": "zeros", "reflect": "reflect", "edge": "replicate", "wra
 def _step(
     x: Value, w: Value, own: Description, matrix_axis: int | None, border: str = "zeros"
 ) -> Convolution:
-    data_type = data_type_of("x", floats(x, w))
-    if not (x.size and w.size):
-        raise OnHost("one of its tensors is empty")
+    data_type = data_type_of("x", float_type(x, w))
+    require_elements(x, w)
     if len(own.axes) > len(AXIS_FIELDS):
-        raise OnHost(f"there is no kernel for {len(own.axes)} spatial axes")
+        raise NoKernel(f"there is no kernel for {len(own.axes)} spatial axes")
     with argument_errors():
         problem = ConvProblem(
             batch=own.batch,
@@ -111,7 +111,7 @@ def _conv_transpose(b: Builder, x: Value, w: Value, bias: Value | None = None) -
         extra = axis.output_pad - axis.pad_after
         axes.append(axis._replace(pad_after=max(-extra, 0), output_pad=max(extra, 0)))
         if axis.pad_before < 0 or extra >= max(axis.stride, axis.dilation):
-            raise OnHost("its output is far larger than its windows reach")
+            raise NoKernel("its output is far larger than its windows reach")
     described = replace(described, axes=tuple(axes))
     return _add(b, _step(x, w, described, None), bias)
 
@@ -146,12 +146,12 @@ def _matmul(b: Builder, x: Value, y: Value) -> Value:
         return _product(b, x, x.rank - 1, y, transposed=True)
     if x.data is not None and x.rank == 2 and y.rank > 1:
         return _product(b, y, y.rank - 2, x, transposed=False)
-    raise OnHost("neither operand is a constant matrix")
+    raise NoKernel("neither operand is a constant matrix")
 
 
 def _gemm(b: Builder, x: Value, w: Value, c: Value | None = None) -> Value:
     if w.data is None:
-        raise OnHost("its weights are computed")
+        raise NoKernel("its weights are computed")
     if w.rank != 2 or not x.rank:
         raise ArgumentError(f"{x.shape} and {w.shape} cannot be multiplied")
     if b.get("transA") and x.rank > 1:
@@ -170,7 +170,7 @@ def _fused_conv(
     y = _conv(b, x, w, bias)
     y = b.map(("add", y, z), y.dtype) if z else y
     name = b.get("activation")
-    return activation(b, y, name, list(b.get("activation_params", ()))) if name else y
+    return fused_activation(b, y, name, list(b.get("activation_params", ()))) if name else y
 
 
 def _real_bias(b: Builder, bias: Value, x_scale: Value, w_scale: Value) -> Value:
@@ -200,14 +200,14 @@ def _qgemm(b: Builder, *inputs: Value) -> Value:
 
 def _conv_integer(b: Builder, x: Value, w: Value, *zeros: Value | None) -> Value:
     if any(each and each.data is None for each in (w, *zeros)):
-        raise OnHost("its weights or zero points are computed")
+        raise NoKernel("its weights or zero points are computed")
     x_zero, w_zero, *_ = (np.asarray(each.data if each else 0) for each in (*zeros, None, None))
     w_zero = w_zero.reshape(() if w_zero.size == 1 else (-1, *[1] * (w.rank - 1)))
     described, one = description_of(x.shape, w.shape, b.node.attributes), np.ones((), FLOAT)
     real = _step(replace(x, dtype=FLOAT), replace(w, dtype=FLOAT), described, None)
     if step := _on_bytes(real, Quantized(x, one, x_zero), Quantized(w, one, w_zero)):
         return b.add(step)
-    raise OnHost("its sums could overflow int32")
+    raise NoKernel("its sums could overflow int32")
 
 
 RULES: dict[str, Rule] = {

@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from convsel.frontends.onnx.rules.builder import (
-    FLOAT,
     Builder,
-    OnHost,
+    NoKernel,
     Rule,
-    axis_of,
-    floats,
+    float_type,
+    normalize_axis,
 )
+from convsel.graph.builder import FLOAT
 from convsel.graph.values import Quantized, Value
 
 _BYTES = {2: np.dtype(np.uint8), 3: np.dtype(np.int8)}
@@ -20,9 +20,9 @@ _BYTES = {2: np.dtype(np.uint8), 3: np.dtype(np.int8)}
 
 def _spread(b: Builder, x: Value, axis: int, *parameters: Value) -> list[Value]:
     if b.get("block_size"):
-        raise OnHost("there is no kernel for scales by block")
+        raise NoKernel("there is no kernel for scales by block")
     return [
-        b.reshape(each, ()) if each.size == 1 else b.by_axis(each, x, axis_of(axis, x.rank))
+        b.reshape(each, ()) if each.size == 1 else b.by_axis(each, x, normalize_axis(axis, x.rank))
         for each in parameters
     ]
 
@@ -32,8 +32,8 @@ def dequantize(
 ) -> Value:
     """The real values, whose 8-bit form the builder remembers."""
     if x.dtype not in (np.uint8, np.int8, np.int32) or b.get("output_dtype", 0) not in (0, 1):
-        raise OnHost(f"there is no kernel for {x.dtype}, or for this output type")
-    dtype = FLOAT if b.get("output_dtype") else floats(scale)
+        raise NoKernel(f"there is no kernel for {x.dtype}, or for this output type")
+    dtype = FLOAT if b.get("output_dtype") else float_type(scale)
     scale, zero = _spread(b, x, axis, scale, zero or Value.constant(np.zeros((), x.dtype)))
     if scale.data is None or zero.data is None:
         return b.map(("multiply", ("subtract", x, zero), scale), dtype)
@@ -52,8 +52,8 @@ def quantize(
     """Values that were 8-bit in the same way are not touched."""
     dtype = zero.dtype if zero else _BYTES.get(b.get("output_dtype") or 2)
     if dtype is None or dtype not in _BYTES.values():
-        raise OnHost("there is no kernel for this output type")
-    floats(x)
+        raise NoKernel("there is no kernel for this output type")
+    float_type(x)
     scale, zero = _spread(b, x, axis, scale, zero or Value.constant(np.zeros((), dtype)))
     form = b.quantized.get(x)
     if form and scale.size == zero.size == 1 and _key(form) == _key_of(dtype, scale, zero):
@@ -69,7 +69,7 @@ def _key_of(dtype: object, *parameters: Value) -> tuple[object, ...]:
     return dtype, *(np.asarray(each.data).item() for each in parameters)
 
 
-def keeping_bytes(rule: Rule, b: Builder, *inputs: Value | None) -> Value | Sequence[Value]:
+def apply_to_quantized(rule: Rule, b: Builder, *inputs: Value | None) -> Value | Sequence[Value]:
     """A rule that only picks among values, applied to their 8-bit form where they share one."""
     data = inputs if b.node.operator.endswith("Concat") else inputs[:1]
     forms = [b.quantized[each] for each in data if each in b.quantized]
@@ -85,12 +85,12 @@ def keeping_bytes(rule: Rule, b: Builder, *inputs: Value | None) -> Value | Sequ
 def _between(rule: Rule, b: Builder, *inputs: Value) -> Value:
     """Each operand comes with its scale and zero point, and then come those of the result."""
     if b.get("channels_last"):
-        raise OnHost("there is no kernel for channels_last")
+        raise NoKernel("there is no kernel for channels_last")
     count = (len(inputs) - 1) // 3
     if max(inputs[1].size, inputs[3 * count].size) > 1 or any(
         s.rank > 1 for s in inputs[1::3][:count]
     ):
-        raise OnHost("there is no kernel for scales by row or by image")
+        raise NoKernel("there is no kernel for scales by row or by image")
     y = rule(b, *(dequantize(b, *inputs[3 * i : 3 * i + 3], axis=-1) for i in range(count)))
     scale, zero, *_ = (*inputs[3 * count :], None)
     assert scale

@@ -6,13 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from convsel.frontends.onnx.rules.builder import FLOAT, Builder, OnHost, Rule, axis_of, floats
+from convsel.frontends.onnx.rules.builder import (
+    Builder,
+    Rule,
+    float_type,
+    normalize_axis,
+    require_elements,
+)
+from convsel.graph.builder import FLOAT
 from convsel.graph.formula import Formula
 from convsel.graph.operators.reduction import Fold, Reduce, Term
 from convsel.graph.values import Value
 
 
-def reduced(
+def reduce_axes(
     b: Builder,
     x: Value,
     axes: Iterable[int],
@@ -23,11 +30,12 @@ def reduced(
     dtype: np.dtype[Any] | None = None,
 ) -> Value:
     """The axes are kept, with size 1. Squares are about zero unless there is a centre."""
-    own = tuple({axis_of(axis, x.rank): None for axis in axes})
-    output = Value(tuple(1 if i in own else n for i, n in enumerate(x.shape)), dtype or floats(x))
-    floats(x)
-    if not x.size:
-        raise OnHost("one of its tensors is empty")
+    own = tuple({normalize_axis(axis, x.rank): None for axis in axes})
+    output = Value(
+        tuple(1 if i in own else n for i, n in enumerate(x.shape)), dtype or float_type(x)
+    )
+    float_type(x)
+    require_elements(x)
     if term == "SQUARED" and centre is None:
         centre = Value(output.shape, FLOAT, np.broadcast_to(np.float32(0), output.shape))
     divisor = x.size // output.size if mean else 1
@@ -37,38 +45,39 @@ def reduced(
 
 
 def _length(b: Builder, x: Value, axes: Iterable[int]) -> Value:
-    return b.map(("sqrt", reduced(b, x, axes, term="SQUARED", dtype=FLOAT)), x.dtype)
+    return b.map(("square_root", reduce_axes(b, x, axes, term="SQUARED", dtype=FLOAT)), x.dtype)
 
 
 def _absolute_sum(b: Builder, x: Value, axes: Iterable[int]) -> Value:
-    return reduced(b, b.map(("fabs", x), floats(x)), axes)
+    return reduce_axes(b, b.map(("fabs", x), float_type(x)), axes)
 
 
 _REDUCTIONS: dict[str, Any] = {
-    "Sum": reduced,
-    "Mean": partial(reduced, mean=True),
-    "Max": partial(reduced, fold="MAXIMUM"),
-    "Min": partial(reduced, fold="MINIMUM"),
-    "SumSquare": partial(reduced, term="SQUARED"),
+    "Sum": reduce_axes,
+    "Mean": partial(reduce_axes, mean=True),
+    "Max": partial(reduce_axes, fold="MAXIMUM"),
+    "Min": partial(reduce_axes, fold="MINIMUM"),
+    "SumSquare": partial(reduce_axes, term="SQUARED"),
     "L1": _absolute_sum,
     "L2": _length,
 }
 
 
 def _reduce(name: str, b: Builder, x: Value, axes: Value | None = None) -> Value:
-    given = b.listed("axes", axes) or range(0 if b.get("noop_with_empty_axes") else x.rank)
-    y, own = _REDUCTIONS[name](b, x, given), {axis_of(axis, x.rank) for axis in given}
+    given = b.parameter("axes", axes) or range(0 if b.get("noop_with_empty_axes") else x.rank)
+    y, own = _REDUCTIONS[name](b, x, given), {normalize_axis(axis, x.rank) for axis in given}
     kept = [n for axis, n in enumerate(y.shape) if b.get("keepdims", 1) or axis not in own]
     return b.reshape(y, kept)
 
 
 def _softmax(logarithm: bool, b: Builder, x: Value) -> Value:
+    """QLinearSoftmax names its operator set in an attribute, and defaults to the last axis."""
     flattens = b.get("opset", b.node.opset) < 13
-    axis = axis_of(b.get("axis", 1 if flattens else -1), x.rank)
+    axis = normalize_axis(b.get("axis", 1 if flattens and not b.node.domain else -1), x.rank)
     axes = range(axis, x.rank if flattens else axis + 1)
-    top = reduced(b, x, axes, "MAXIMUM", dtype=FLOAT)
+    top = reduce_axes(b, x, axes, "MAXIMUM", dtype=FLOAT)
     total, lowered = (
-        reduced(b, x, axes, "SUM", "EXPONENTIAL", top, dtype=FLOAT),
+        reduce_axes(b, x, axes, "SUM", "EXPONENTIAL", top, dtype=FLOAT),
         ("subtract", x, top),
     )
     if logarithm:
@@ -78,14 +87,16 @@ def _softmax(logarithm: bool, b: Builder, x: Value) -> Value:
 
 def _standard(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Formula, Value, Value]:
     """The values with mean 0 and variance 1, the mean, and the factor that did it."""
-    mean = reduced(b, x, axes, mean=True, dtype=FLOAT)
-    variance = reduced(b, x, axes, "SUM", "SQUARED", mean, True, FLOAT)
+    mean = reduce_axes(b, x, axes, mean=True, dtype=FLOAT)
+    variance = reduce_axes(b, x, axes, "SUM", "SQUARED", mean, True, FLOAT)
     factor = b.map(("rsqrt", ("add", variance, b.get("epsilon", 1e-5))), FLOAT)
     return ("multiply", ("subtract", x, mean), factor), mean, factor
 
 
 def _layer_norm(b: Builder, x: Value, scale: Value, bias: Value | None = None) -> list[Value]:
-    standard, *statistics = _standard(b, x, range(axis_of(b.get("axis", -1), x.rank), x.rank))
+    standard, *statistics = _standard(
+        b, x, range(normalize_axis(b.get("axis", -1), x.rank), x.rank)
+    )
     scaled = "multiply", standard, scale
     return [b.map(("add", scaled, bias) if bias else scaled, x.dtype), *statistics]
 
@@ -107,10 +118,10 @@ def _group_norm(b: Builder, x: Value, scale: Value, bias: Value) -> Value:
 
 
 def _rms_norm(b: Builder, x: Value, scale: Value) -> Value:
-    axes = range(axis_of(b.get("axis", -1), x.rank), x.rank)
-    square = reduced(b, x, axes, term="SQUARED", mean=True, dtype=FLOAT)
+    axes = range(normalize_axis(b.get("axis", -1), x.rank), x.rank)
+    square = reduce_axes(b, x, axes, term="SQUARED", mean=True, dtype=FLOAT)
     factor = b.map(("rsqrt", ("add", square, b.get("epsilon", 1e-5))), FLOAT)
-    return b.map(("multiply", ("multiply", x, factor), scale), floats(scale))
+    return b.map(("multiply", ("multiply", x, factor), scale), float_type(scale))
 
 
 def _lp_norm(b: Builder, x: Value) -> Value:
@@ -120,8 +131,8 @@ def _lp_norm(b: Builder, x: Value) -> Value:
 
 RULES: dict[str, Rule] = {
     **{f"Reduce{name}": partial(_reduce, name) for name in _REDUCTIONS},
-    "GlobalAveragePool": lambda b, x: reduced(b, x, range(2, x.rank), mean=True),
-    "GlobalMaxPool": lambda b, x: reduced(b, x, range(2, x.rank), "MAXIMUM"),
+    "GlobalAveragePool": lambda b, x: reduce_axes(b, x, range(2, x.rank), mean=True),
+    "GlobalMaxPool": lambda b, x: reduce_axes(b, x, range(2, x.rank), "MAXIMUM"),
     "Softmax": partial(_softmax, False),
     "LogSoftmax": partial(_softmax, True),
     "LayerNormalization": _layer_norm,

@@ -7,12 +7,18 @@ from itertools import accumulate
 import numpy as np
 
 from convsel.errors import ArgumentError
-from convsel.frontends.onnx.rules.builder import Builder, OnHost, Rule, axis_of
+from convsel.frontends.onnx.rules.builder import (
+    Builder,
+    NoKernel,
+    Rule,
+    normalize_axis,
+    require_elements,
+)
 from convsel.graph.operators.elementwise import Copy, Region
 from convsel.graph.values import Value
 
 
-def cut(b: Builder, x: Value, ranges: dict[int, range]) -> Value:
+def slice_ranges(b: Builder, x: Value, ranges: dict[int, range]) -> Value:
     """The places in a range along some axes."""
     whole = [ranges.get(axis, range(size)) for axis, size in enumerate(x.shape)]
     if whole == list(map(range, x.shape)):
@@ -25,12 +31,11 @@ def cut(b: Builder, x: Value, ranges: dict[int, range]) -> Value:
 
 
 def _reshape(b: Builder, x: Value, shape: Value | None = None) -> Value:
-    sizes = b.listed("shape", shape) or []
+    sizes = b.parameter("shape", shape) or []
     if not b.get("allowzero"):
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
     if sizes.count(-1) == 1:
-        if not x.size:
-            raise OnHost("one of its tensors is empty")
+        require_elements(x)
         sizes[sizes.index(-1)] = x.size // -math.prod(sizes)
     return b.reshape(x, sizes)
 
@@ -41,48 +46,48 @@ def _flatten(b: Builder, x: Value) -> Value:
 
 
 def _squeeze(b: Builder, x: Value, axes: Value | None = None) -> Value:
-    own = [axis_of(axis, x.rank) for axis in b.listed("axes", axes) or ()]
+    own = [normalize_axis(axis, x.rank) for axis in b.parameter("axes", axes) or ()]
     kept = [n for axis, n in enumerate(x.shape) if (axis not in own if own else n != 1)]
     return b.reshape(x, kept)
 
 
 def _unsqueeze(b: Builder, x: Value, axes: Value | None = None) -> Value:
-    own, shape = b.listed("axes", axes) or [], list(x.shape)
-    for axis in sorted(axis_of(each, x.rank + len(own)) for each in own):
+    own, shape = b.parameter("axes", axes) or [], list(x.shape)
+    for axis in sorted(normalize_axis(each, x.rank + len(own)) for each in own):
         shape.insert(axis, 1)
     return b.reshape(x, shape)
 
 
 def _dropout(b: Builder, x: Value, _: Value | None = None, training: Value | None = None) -> Value:
     if any(b.node.outputs[1:]) or (training and b.contents(training)):
-        raise OnHost("it is in training mode, or gives its mask")
+        raise NoKernel("it is in training mode, or gives its mask")
     return x
 
 
 def _slice(b: Builder, x: Value, *given: Value | None) -> Value:
     names = ("starts", "ends", "axes", "steps")
-    starts, ends, axes, steps = map(b.listed, names, (*given, *[None] * 4))
+    starts, ends, axes, steps = map(b.parameter, names, (*given, *[None] * 4))
     count, ranges = len(starts or ()), {}
     columns = starts or (), ends or (), axes or range(count), steps or [1] * count
     for start, end, axis, step in zip(*columns, strict=True):
-        size = x.shape[axis := axis_of(axis, x.rank)]
+        size = x.shape[axis := normalize_axis(axis, x.rank)]
         ranges[axis] = range(size)[max(start, -size) : end : step]
-    return cut(b, x, ranges)
+    return slice_ranges(b, x, ranges)
 
 
 def _split(b: Builder, x: Value, split: Value | None = None) -> Sequence[Value]:
-    size, count = x.shape[axis := axis_of(b.get("axis", 0), x.rank)], len(b.node.outputs)
+    size, count = x.shape[axis := normalize_axis(b.get("axis", 0), x.rank)], len(b.node.outputs)
     even = -(-size // count)
-    sizes = b.listed("split", split) or [*[even] * (count - 1), size - even * (count - 1)]
+    sizes = b.parameter("split", split) or [*[even] * (count - 1), size - even * (count - 1)]
     if sum(sizes) != size or min(sizes) < 0 or len(sizes) != count:
         raise ArgumentError(f"an axis of {size} cannot be split into {count} parts of {sizes}")
     pairs = zip(accumulate(sizes), sizes, strict=True)
-    return [cut(b, x, {axis: range(end - own, end)}) for end, own in pairs]
+    return [slice_ranges(b, x, {axis: range(end - own, end)}) for end, own in pairs]
 
 
 def _concat(b: Builder, *xs: Value) -> Value:
     first, place, pieces = xs[0], 0, []
-    axis, zeros = axis_of(b.get("axis", 1), first.rank), [0] * first.rank
+    axis, zeros = normalize_axis(b.get("axis", 1), first.rank), [0] * first.rank
     for x in (each for each in xs if each.size):
         if (x.dtype, x.rank) != (first.dtype, first.rank) or any(
             x.shape[i] != first.shape[i] for i in range(x.rank) if i != axis

@@ -2,18 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from convsel.errors import ArgumentError, UnsupportedError
-from convsel.frontends.onnx.rules.builder import Builder, OnHost, Padded, Rule, axis_of, floats
-from convsel.frontends.onnx.rules.reductions import reduced
-from convsel.frontends.onnx.rules.shapes import cut
+from convsel.frontends.onnx.model.attributes import description_of
+from convsel.frontends.onnx.rules.builder import (
+    Builder,
+    NoKernel,
+    Padding,
+    Rule,
+    float_type,
+    normalize_axis,
+    require_elements,
+    type_range,
+)
+from convsel.frontends.onnx.rules.reductions import reduce_axes
+from convsel.frontends.onnx.rules.shapes import slice_ranges
 from convsel.graph.operators.window import Mode, TapTable, Window
 from convsel.graph.values import Array, Value
 from convsel.problem.axis import Axis
-from convsel.workloads.onnx.attributes import description_of
 
 _MOST_TAPS_TOGETHER = 32
 """Past this, one pass for each axis is less work."""
@@ -21,7 +29,7 @@ _MOST_TAPS = 4096
 _LARGEST_TABLE = 2**26
 
 
-def check_table(outputs: int, taps: int = 1) -> None:
+def check_table_size(outputs: int, taps: int = 1) -> None:
     """Refuse a table that would take more memory than is sensible, before it is made."""
     if outputs * taps > _LARGEST_TABLE:
         raise UnsupportedError(
@@ -29,16 +37,17 @@ def check_table(outputs: int, taps: int = 1) -> None:
         )
 
 
-def windowed(
+def apply_tables(
     b: Builder, x: Value, tables: Sequence[TapTable], mode: Mode, fill: float = 0
 ) -> Value:
     """Apply each axis's table."""
-    if x.dtype == np.int32 or not x.size:
-        raise OnHost("there is no kernel for int32" if x.size else "one of its tensors is empty")
+    if x.dtype == np.int32:
+        raise NoKernel("there is no kernel for int32")
+    require_elements(x)
     left = [t for t in tables if not np.array_equal(t.places, np.arange(x.shape[t.axis])[:, None])]
     while left:
         if (most := max(t.places.shape[1] for t in left)) > _MOST_TAPS:
-            raise OnHost(f"its window is {most:,} long, and the kernel's limit is {_MOST_TAPS:,}")
+            raise NoKernel(f"its window is {most:,} long, and the kernel's limit is {_MOST_TAPS:,}")
         count = 2 if math.prod(t.places.shape[1] for t in left[-2:]) <= _MOST_TAPS_TOGETHER else 1
         left, own, shape = left[:-count], tuple(left[-count:]), list(x.shape)
         for each in own:
@@ -56,57 +65,58 @@ def _axes(b: Builder, x: Value) -> tuple[Axis, ...]:
     axes = description_of(x.shape, (x.shape[1], 1, *kernel), attributes).axes
     if any(min(axis[1:4]) < 1 or min(axis[4:]) < 0 for axis in axes):
         raise ArgumentError("a kernel size, stride or dilation is under 1, or a pad is negative")
+    if b.get("auto_pad", "").startswith("SAME") and any(a.span > a.kernel for a in axes):
+        raise NoKernel("ONNX and ONNX Runtime pad a dilated window differently")
+    if any(axis.span > axis.padded for axis in axes):
+        raise NoKernel("its window is larger than its padded input")
     return axes
 
 
 def _places(b: Builder, axis: Axis) -> Array:
     count = axis.outputs
-    if b.get("ceil_mode") and b.get("auto_pad", "NOTSET") == "NOTSET":
+    if b.get("ceil_mode") and b.get("auto_pad", "") in ("", "NOTSET", "VALID"):
         count = -(-(axis.padded - axis.span) // axis.stride) + 1
         count -= (count - 1) * axis.stride >= axis.size + axis.pad_before
-    if count < 1:
-        raise ArgumentError(f"its window spans {axis.span}, but the padded input has {axis.padded}")
-    check_table(count, axis.kernel)
+    check_table_size(count, axis.kernel)
     starts = np.arange(count)[:, None] * axis.stride - axis.pad_before
     return np.asarray(starts + np.arange(axis.kernel) * axis.dilation)
 
 
 def _max_pool(b: Builder, x: Value) -> Value:
     if any(b.node.outputs[1:]):
-        raise OnHost("there is no kernel for the indices of the maxima")
+        raise NoKernel("there is no kernel for the indices of the maxima")
     tables = []
     for number, axis in enumerate(_axes(b, x), 2):
         places = _places(b, axis)
         inside = np.where((places >= 0) & (places < axis.size), places, -1)
         # Reading a place twice spares the kernel a test.
         tables.append(TapTable(number, np.where(inside < 0, inside.max(1, keepdims=True), inside)))
-    limits: Any = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
-    return windowed(b, x, tables, "MAXIMUM", float(limits.min))
+    return apply_tables(b, x, tables, "MAXIMUM", type_range(x.dtype)[0])
 
 
 def _average_pool(b: Builder, x: Value) -> Value:
     axes, tables = _axes(b, x), []
-    floats(x)
+    float_type(x)
     if all(axis.kernel == axis.span == axis.size == axis.padded for axis in axes):
-        return reduced(b, x, range(2, x.rank), mean=True)
+        return reduce_axes(b, x, range(2, x.rank), mean=True)
     for number, axis in enumerate(axes, 2):
         places = _places(b, axis)
         inside = (places >= 0) & (places < axis.size)
         counted = places < axis.size + axis.pad_after if b.get("count_include_pad") else inside
         weights = inside / np.maximum(counted.sum(1, keepdims=True), 1)
         tables.append(TapTable(number, np.where(inside, places, -1), weights))
-    return windowed(b, x, tables, "WEIGHTED_SUM")
+    return apply_tables(b, x, tables, "WEIGHTED_SUM")
 
 
 def _local_response_norm(b: Builder, x: Value) -> Value:
-    size, dtype = b.get("size"), floats(x)
-    check_table(x.shape[1], size)
+    size, dtype = b.get("size"), float_type(x)
+    check_table_size(x.shape[1], size)
     places = np.arange(x.shape[1])[:, None] - (size - 1) // 2 + np.arange(size)
     table = TapTable(1, np.where(places < x.shape[1], places, -1))
     squares = b.map(("multiply", x, x), np.dtype(np.float32))
-    sums = windowed(b, squares, [table], "WEIGHTED_SUM")
+    sums = apply_tables(b, squares, [table], "WEIGHTED_SUM")
     base = "add", ("multiply", sums, b.get("alpha", 1e-4) / size), b.get("bias", 1.0)
-    return b.map(("divide", x, ("pow", base, b.get("beta", 0.75))), dtype)
+    return b.map(("divide", x, ("power", base, b.get("beta", 0.75))), dtype)
 
 
 def _pad(
@@ -116,38 +126,37 @@ def _pad(
     value: Value | None = None,
     axes: Value | None = None,
 ) -> Value:
-    sizes, mode = b.listed("pads", pads) or [], b.get("mode", "constant")
-    own = [axis_of(axis, x.rank) for axis in b.listed("axes", axes) or range(x.rank)]
+    sizes, mode = b.parameter("pads", pads) or [], b.get("mode", "constant")
+    own = [normalize_axis(axis, x.rank) for axis in b.parameter("axes", axes) or range(x.rank)]
     if len(sizes) != 2 * len(own):
         raise ArgumentError(f"it has {len(sizes)} pads for {len(own)} axes")
-    if x.dtype.kind not in "fiub" or not x.size:
-        raise OnHost(f"there is no kernel for {x.dtype}" if x.size else "its input is empty")
+    require_elements(x)
     fill = float(b.contents(value).item()) if value and value.size else b.get("value", 0.0)
     pairs, tables = [(0, 0)] * x.rank, []
     for axis, before, after in zip(own, sizes, sizes[len(own) :], strict=False):
         pairs[axis], size = (before, after), x.shape[axis]
-        check_table(size + before + after)
+        check_table_size(size + before + after)
         kept = np.arange(max(-before, 0), size - max(-after, 0))
         keywords = {"constant_values": -1} if mode == "constant" else {}
         places = np.pad(kept, (max(before, 0), max(after, 0)), mode, **keywords)
         tables.append(TapTable(axis, places[:, None]))
-    y = windowed(b, x, tables, "PICK", fill)
+    y = apply_tables(b, x, tables, "PICK", fill)
     if y is not x and min(sizes) >= 0 and (mode != "constant" or fill == 0):
-        b.padded[y] = Padded(x, pairs, mode)
+        b.padded[y] = Padding(x, pairs, mode)
     return y
 
 
 def _gather(b: Builder, x: Value, indices: Value) -> Value:
     if indices.data is None:
-        raise OnHost("its indices are computed")
-    size = x.shape[axis := axis_of(b.get("axis", 0), x.rank)]
+        raise NoKernel("its indices are computed")
+    size = x.shape[axis := normalize_axis(b.get("axis", 0), x.rank)]
     places = np.asarray(indices.data).reshape(-1, 1)
     if ((places < -size) | (places >= size)).any():
         raise ArgumentError(f"an index is outside an axis of {size}")
     if places.size == 1:
-        y = cut(b, x, {axis: range(first := places.item() % size, first + 1)})
+        y = slice_ranges(b, x, {axis: range(first := places.item() % size, first + 1)})
     else:
-        y = windowed(b, x, [TapTable(axis, places % size)], "PICK")
+        y = apply_tables(b, x, [TapTable(axis, places % size)], "PICK")
     return b.reshape(y, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 

@@ -7,8 +7,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import convsel
-from convsel.workloads.onnx.models import read_model
-from convsel.workloads.onnx.sizes import Sizes
+from convsel.frontends.onnx.listing.workload import read_workload
+from convsel.workloads.model_sizes import Sizes
 
 BUNDLED = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
 
@@ -34,13 +34,13 @@ def listed(found):
 
 def read(tmp_path, proto, **sizes):
     onnx.save(proto, tmp_path / "model.onnx")
-    return read_model(tmp_path / "model.onnx", Sizes(**sizes))
+    return read_workload(tmp_path / "model.onnx", Sizes(**sizes))
 
 
 def test_the_bundled_networks_read_whole():
     assert len(BUNDLED) == 9
     for path in BUNDLED:
-        found = read_model(path, Sizes())
+        found = read_workload(path, Sizes())
         nodes = [node for node in onnx.load(path).graph.node if node.op_type == "Conv"]
         assert (len(found.entries), found.skipped) == (len(nodes), [])
 
@@ -135,7 +135,7 @@ def test_truncation_is_seen(tmp_path):
     for size in (0, 9, 5000, len(whole) // 2, len(whole) - 3):
         path.write_bytes(whole[:size])
         with pytest.raises(convsel.ArgumentError, match="truncated"):
-            read_model(path, Sizes())
+            read_workload(path, Sizes())
 
 
 def computed_pads():
@@ -158,9 +158,9 @@ def test_shapes_that_the_graph_computes_are_followed(tmp_path):
 def test_weights_in_another_file_need_not_be_present(tmp_path):
     proto, path = model(computed_pads(), [1, 4, 8, 8], w=(60, 4, 3, 3)), tmp_path / "model.onnx"
     onnx.save(proto, path, save_as_external_data=True, location="weights")
-    assert len(listed(read_model(path, Sizes(samples={"": np.ones((1, 4, 8, 8))})))) == 1
+    assert len(listed(read_workload(path, Sizes(samples={"": np.ones((1, 4, 8, 8))})))) == 1
     (tmp_path / "weights").unlink()
-    assert listed(read_model(path, Sizes())) == ["src=1x4x9x10 filters=60x3x3"]
+    assert listed(read_workload(path, Sizes())) == ["src=1x4x9x10 filters=60x3x3"]
 
 
 def test_a_damaged_model_never_gives_a_traceback(tmp_path):
@@ -169,7 +169,7 @@ def test_a_damaged_model_never_gives_a_traceback(tmp_path):
     for at in range(len(whole)):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :])
         try:
-            outcomes.add(len(read_model(path, Sizes()).entries))
+            outcomes.add(len(read_workload(path, Sizes()).entries))
         except convsel.ArgumentError:
             outcomes.add("refused")
     assert outcomes == {0, 1, "refused"}
@@ -196,7 +196,7 @@ def test_a_sample_gives_the_sizes_that_depend_on_data(tmp_path, cli):
         assert status == 0 and "src=1x2x1x35 filters=3x1x4" in out
     for samples, cause in (({"z": x}, "--sample x="), ({"x": x[:, :1]}, "does not run")):
         with pytest.raises(convsel.ArgumentError, match=cause):
-            read_model(path, Sizes(samples=samples))
+            read_workload(path, Sizes(samples=samples))
 
 
 @pytest.mark.parametrize("pad", [0, 1])
@@ -259,7 +259,7 @@ def test_models_as_onnx_runtime_saves_them(tmp_path, form, level):
         options.graph_optimization_level = getattr(levels, f"ORT_ENABLE_{level}")
         options.optimized_model_filepath = str(path)
         onnxruntime.InferenceSession(path.read_bytes(), options)
-    found = read_model(path, Sizes())
+    found = read_workload(path, Sizes())
     shapes = [text.split(" ")[:2] for text in listed(found)]
     assert shapes == [["src=1x4x8x10", "filters=16x3x3"], ["src=1x16x3x4", "filters=32x1x2"]]
     expected = {None: ("F32", "F32"), "dynamic": ("QASYMM8", "S32")}.get(form, ("QASYMM8",) * 2)
@@ -273,4 +273,4 @@ def test_pytorchs_export_of_a_pad(tmp_path):
 
     layers = torch.nn.Sequential(torch.nn.ZeroPad2d((0, 1, 0, 1)), torch.nn.Conv2d(4, 6, 3))
     torch.onnx.export(layers, (torch.ones(1, 4, 8, 8),), path := tmp_path / "m.onnx", dynamo=False)
-    assert listed(read_model(path, Sizes())) == ["src=1x4x9x9 filters=6x3x3"]
+    assert listed(read_workload(path, Sizes())) == ["src=1x4x9x9 filters=6x3x3"]

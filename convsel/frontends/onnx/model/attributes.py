@@ -17,7 +17,10 @@ def problem_of(
     transposed: bool = False,
     **more: Any,
 ) -> ConvProblem:
-    """`more` are further fields of the problem. The weights and output default to `data_type`."""
+    """Return the problem for an input and weights of these shapes.
+
+    `more` are further fields of the problem. The weights and output default to its `data_type`.
+    """
     if "data_type" in more:
         more = dict.fromkeys(("weights_type", "dst_type"), more["data_type"]) | more
     return described_problem(description_of(x, w, attributes, transposed), **more)
@@ -26,7 +29,7 @@ def problem_of(
 def description_of(
     x: Sequence[int], w: Sequence[int], attributes: Mapping[str, Any], transposed: bool = False
 ) -> Description:
-    """Both shapes have their channels second."""
+    """Return the geometry for an input and weights of these shapes, which are channels first."""
     rank, groups = len(x) - 2, attributes.get("group")
     groups = 1 if groups is None else groups
     if rank < 1 or len(w) != len(x) or x[1] != (w[0] if transposed else w[1] * groups):
@@ -51,16 +54,31 @@ def description_of(
     axes = list(map(Axis, x[2:], kernel, strides, dilations, pads[:rank], pads[rank:], extra))
     stated = attributes.get("output_shape") if transposed else None
     wanted = [] if stated is None else list(map(int, stated))[-rank:]
-    for i, axis in enumerate(axes if mode != "NOTSET" or len(wanted) == rank else ()):
-        if transposed:
-            full = (axis.size - 1) * axis.stride + axis.span + extra[i]
-            total = full - (wanted[i] if len(wanted) == rank else axis.size * axis.stride)
-        else:
-            total = max(0, axis.span - 1 - (axis.size - 1) % max(axis.stride, 1))
-        total = 0 if mode == "VALID" and not wanted else total
-        before = max(
-            0, (total + (mode != "SAME_UPPER")) // 2
-        )  # an output too long grows at its end
-        axes[i] = axis._replace(pad_before=before, pad_after=total - before)
+    if len(wanted) == rank:
+        totals = [_unpadded_outputs(axis) - size for axis, size in zip(axes, wanted, strict=True)]
+        axes = [_with_padding(axis, total, mode) for axis, total in zip(axes, totals, strict=True)]
+    elif mode != "NOTSET":
+        axes = [
+            _with_padding(axis, _automatic_padding(axis, mode, transposed), mode) for axis in axes
+        ]
     filters = w[1] * groups if transposed else w[0]
     return Description(x[0], x[1], filters, groups, tuple(axes), transposed=transposed)
+
+
+def _unpadded_outputs(axis: Axis) -> int:
+    return axis._replace(pad_before=0, pad_after=0).transposed_outputs
+
+
+def _automatic_padding(axis: Axis, mode: str, transposed: bool) -> int:
+    """Return the sum of the two pads. As in ONNX Runtime, it is never negative."""
+    if mode == "VALID":
+        return 0
+    if transposed:
+        return max(0, _unpadded_outputs(axis) - axis.size * axis.stride)
+    return max(0, axis.span - 1 - (axis.size - 1) % max(axis.stride, 1))
+
+
+def _with_padding(axis: Axis, total: int, mode: str) -> Axis:
+    """A negative total comes from an `output_shape` that is too long, which grows at its end."""
+    before = max(0, (total + (mode != "SAME_UPPER")) // 2)
+    return axis._replace(pad_before=before, pad_after=total - before)

@@ -1,0 +1,1 @@
+"""The part of a model that runs on the host, through ONNX Runtime."""

@@ -1,0 +1,56 @@
+"""One convolution from NumPy arrays to a NumPy array, outside any graph.
+
+The kernels between a graph's convolutions have no float64, and ONNX Runtime has no convolution in
+float64 or bfloat16. Such a node therefore runs as a layer of its own.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from convsel.errors import ArgumentError
+from convsel.frontends.acl.cache import shared_layer
+from convsel.frontends.onnx.model.attributes import problem_of
+from convsel.frontends.onnx.model.structure import Node
+from convsel.graph.values import Array
+from convsel.problem.describe import data_type_of
+from convsel.problem.problem import ConvProblem
+from convsel.runtime.lookup import DeviceLike, find_device
+
+
+def runs_as_layer(node: Node, element_type: int) -> bool:
+    """Whether a node is a convolution that ONNX Runtime lacks for an input of this type."""
+    is_missing = element_type in (TensorProto.DOUBLE, TensorProto.BFLOAT16)
+    return is_missing and node.operator in ("Conv", "ConvTranspose")
+
+
+class LayerPiece:
+    """Takes the place of a `Piece` for such a node."""
+
+    def __init__(self, node: Node, device: DeviceLike) -> None:
+        self.nodes, self.inputs, self._device = (node,), node.reads, device
+
+    def run(self, feed: Mapping[str, Array]) -> dict[str, Array]:
+        """Return the output by its name."""
+        (node,) = self.nodes
+        x, w, *bias = (feed[name] for name in node.inputs if name)
+        try:
+            transposed, data_type = node.operator == "ConvTranspose", data_type_of("X", x.dtype)
+            problem = problem_of(x.shape, w.shape, node.attributes, transposed, data_type=data_type)
+            return {node.outputs[0]: convolve(problem, x, w, *bias, device=self._device)}
+        except ArgumentError as error:
+            raise type(error)(f"{node.label}: {error}") from None
+
+
+def convolve(
+    problem: ConvProblem, x: Array, w: Array, bias: Array | None = None, device: DeviceLike = None
+) -> Array:
+    """Run a problem on ONNX's operands. The weights are packed at every call."""
+    layer = shared_layer(replace(problem, dynamic_weights=True), find_device(device))
+    biases: Any = np.zeros(problem.out_channels, problem.bias_type.dtype) if bias is None else bias
+    src, weights = x.reshape(problem.src_shape), w.reshape(problem.weights_shape)
+    y: Array = layer.run(src, weights=weights, biases=biases)
+    return y[:, :, 0] if x.ndim == 3 else y

@@ -1,0 +1,180 @@
+"""Making a small model out of some nodes, and running it on ONNX Runtime."""
+
+import ctypes
+import re
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime
+from onnx import helper
+
+from convsel.errors import ArgumentError, UnsupportedError
+from convsel.frontends.onnx.model.structure import Node, nested_nodes
+from convsel.frontends.onnx.model.tensors import array_from_bytes
+from convsel.graph.values import Array
+
+_IR_VERSION = 10
+_ALWAYS_SUPPORTED_OPSET = 21
+"""Every version of ONNX Runtime that convsel allows can load models up to this operator set."""
+_FATAL_ONLY = 4
+_NO_IMPLEMENTATION = re.compile("NOT_IMPLEMENTED|not a registered function|No Op registered")
+_SECONDS_TO_STOP = 1.0
+"""How long Ctrl-C waits for ONNX Runtime, which can stop only between two nodes."""
+_NUMPY_TYPES = re.compile(r"tensor\((u?int(8|16|32|64)|float(16)?|double|bool|string)\)|[^t].*")
+"""The types that ONNX Runtime converts to Python itself. It would give float8 as uint8."""
+
+
+def schema_of(node: Node) -> Any | None:
+    """Return ONNX's definition of a node's operator, if it is a standard one."""
+    try:
+        return onnx.defs.get_schema(node.op_type, node.opset, node.domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+def make_model(
+    nodes: Sequence[Node],
+    inputs: Mapping[str, Any],
+    constants: Mapping[str, Array],
+    outputs: Iterable[str],
+) -> Any:
+    """Return a `ModelProto` of some nodes. `inputs` has a `TypeProto` for each name."""
+    graph = helper.make_graph(
+        [node.proto for node in nodes],
+        "piece",
+        [helper.make_value_info(name, kind) for name, kind in inputs.items()],
+        [helper.make_empty_tensor_value_info(name) for name in outputs],
+        [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()],
+    )
+    opsets = dict[str, int]()
+    for node in nested_nodes(nodes):
+        opsets[node.domain] = max(opsets.get(node.domain, 1), _oldest_equal_opset(node))
+    imports = {"": _ALWAYS_SUPPORTED_OPSET} | opsets
+    opset_imports = [helper.make_opsetid(*each) for each in imports.items()]
+    return helper.make_model(graph, opset_imports=opset_imports, ir_version=_IR_VERSION)
+
+
+def _oldest_equal_opset(node: Node) -> int:
+    """A model may be newer than ONNX Runtime, although the operators that it uses are not."""
+    if node.domain or node.opset <= _ALWAYS_SUPPORTED_OPSET or not (schema := schema_of(node)):
+        return node.opset
+    return max(int(schema.since_version), _ALWAYS_SUPPORTED_OPSET)
+
+
+def parse_type(text: str) -> Any:
+    """Return the `TypeProto` for ONNX Runtime's name of a type, such as "seq(tensor(float))"."""
+    kind, _, inner = text.removesuffix(")").partition("(")
+    if kind == "seq":
+        return helper.make_sequence_type_proto(parse_type(inner))
+    if kind == "optional":
+        return helper.make_optional_type_proto(parse_type(inner))
+    if kind == "tensor" and inner.upper() in ir.DataType.__members__:
+        return helper.make_tensor_type_proto(ir.DataType[inner.upper()], None)
+    return onnx.TypeProto()
+
+
+class RuntimeSession:
+    """An ONNX Runtime session for the model of some nodes. Its errors name the node at fault.
+
+    Graph optimizations are off, since some of them change results. If `profile` is given, ONNX
+    Runtime writes a profile to a file whose name starts so.
+    """
+
+    def __init__(
+        self, model: Any, nodes: Sequence[Node], threads: int = 1, profile: Path | None = None
+    ) -> None:
+        self._nodes = nodes
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, threads
+        # Threads that spin after a run would take the cores from the device's next kernels.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if profile:
+            options.enable_profiling, options.profile_file_prefix = True, str(profile)
+            # Weights that are packed ahead are left out of the profile.
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        try:
+            self.session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:  # ONNX Runtime's errors have no base class of their own.
+            raise self._explained(error) from None
+        self.output_types: dict[str, str] = {o.name: o.type for o in self.session.get_outputs()}
+        self._has_numpy_outputs = all(map(_NUMPY_TYPES.fullmatch, self.output_types.values()))
+
+    def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the outputs by name. Ctrl-C ends the call promptly."""
+        options = onnxruntime.RunOptions()
+        if threading.current_thread() is not threading.main_thread():
+            return self._run(feed, options)
+        # Python handles a signal only in the main thread, and only between two of its own steps.
+        result = Future[dict[str, Any]]()
+        task = partial(self._run_into, result, feed, options)
+        worker = threading.Thread(target=task, name="convsel-onnxruntime", daemon=True)
+        try:
+            worker.start()
+            return result.result()
+        finally:
+            if not result.done() and worker.is_alive():
+                options.terminate = True
+                worker.join(_SECONDS_TO_STOP)
+
+    def _run_into(self, result: Future[Any], feed: Mapping[str, Any], options: Any) -> None:
+        try:
+            result.set_result(self._run(feed, options))
+        except BaseException as error:
+            result.set_exception(error)
+
+    def _run(self, feed: Mapping[str, Any], options: Any) -> dict[str, Any]:
+        try:
+            if self._has_numpy_outputs:
+                given = {n: _to_ort_value(x) if _is_custom(x) else x for n, x in feed.items()}
+                results = self.session.run(None, given, options)
+            else:
+                given = {name: _to_ort_value(x) for name, x in feed.items()}
+                results = map(_to_array, self.session.run_with_ort_values(None, given, options))
+            return dict(zip(self.output_types, results, strict=True))
+        except Exception as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: Exception) -> ArgumentError:
+        by_name = {node.proto.name: node for node in nested_nodes(self._nodes)}
+        message = str(error).removeprefix("[ONNXRuntimeError] : ")
+        suspects = [by_name[name] for name in re.findall(r"node#\d+", message) if name in by_name]
+        suspects = suspects or [
+            node
+            for node in by_name.values()
+            if re.search(rf"\b{re.escape(node.op_type)}\b", message)
+        ]
+        node = suspects[-1] if suspects else self._nodes[0]
+        message = message.replace(node.proto.name, node.name)[:600]
+        if _NO_IMPLEMENTATION.search(message):
+            return UnsupportedError(
+                f"{node.label} has no kernel, and ONNX Runtime cannot run it either: {message}"
+            )
+        return ArgumentError(f"{node.label} failed in ONNX Runtime: {message}")
+
+
+def _is_custom(data: Any) -> bool:
+    """Whether it is an array of a type that ml_dtypes adds to NumPy, such as bfloat16."""
+    return isinstance(data, np.ndarray) and data.dtype.type.__module__ == "ml_dtypes"
+
+
+def _to_ort_value(array: Array) -> Any:
+    tensor = ir.tensor(array)
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(array.shape, int(tensor.dtype))
+    ctypes.memmove(value.data_ptr(), tensor.tobytes(), tensor.nbytes)
+    return value
+
+
+def _to_array(value: Any) -> Array:
+    shape = tuple(value.shape())
+    size = -(-int(np.prod(shape)) * ir.DataType(value.element_type()).bitwidth // 8)
+    return array_from_bytes(ctypes.string_at(value.data_ptr(), size), value.element_type(), shape)

@@ -1,0 +1,1 @@
+"""Listing the convolutions of a model, for `convsel explain`, `bench` and `tune`."""
