@@ -31,8 +31,8 @@ from convsel import (
     Size2D,
     Tensor,
 )
-from convsel.runtime.executors import launches
 from convsel.runtime.measuring.measure import seconds_per_call
+from convsel.runtime.opencl import launches
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.tuning.bench import Bench
@@ -87,7 +87,7 @@ def in_new_processes(name: str, count: int) -> list[Any]:
 
 def python_per_run() -> float:
     """Seconds in `run` when the launch itself does nothing."""
-    with mock.patch.object(launches, "starter", lambda *arguments: bool):
+    with mock.patch.object(launches, "eventless_launch", lambda *arguments: bool):
         run = ready(LAYER)[1]
     return seconds_per_call(run, lambda: None, 0.5, queued=False)
 

@@ -11,6 +11,7 @@ from convsel import grad, scipy, signal, testing
 from convsel.diagnostics.diagnose import Diagnosis, diagnose, replay
 from convsel.diagnostics.fuzz import fuzz
 from convsel.diagnostics.fuzzing.result import FuzzFailure, FuzzResult
+from convsel.engine.trace import Stage, Trace
 from convsel.errors import (
     AccuracyError,
     ArgumentError,
@@ -56,7 +57,6 @@ from convsel.problem.volume_infos import Conv3dInfo, Padding3D, Size3D
 from convsel.runtime.device import Device
 from convsel.runtime.lookup import devices
 from convsel.runtime.tensors.tensor import Tensor
-from convsel.runtime.trace import Stage, Trace
 from convsel.selection.result import Candidate, Rejection, Selection
 from convsel.tuning.store import export_records, merge_records
 from convsel.tuning.tuner import tune

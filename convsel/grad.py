@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+from convsel.engine import Operand
 from convsel.frontends.functional.calls import GradientKeywords, Steps, gradient
 from convsel.problem.enums import Gradient
 from convsel.problem.geometry import PerAxis
-from convsel.runtime.tensors.operands import Operand
 
 __all__ = [
     "conv1d_input",

@@ -12,8 +12,8 @@ import pytest
 import convsel
 from convsel import ConvProblem, QuantizationInfo
 from convsel.reference.accuracy import Contract
-from convsel.runtime.executors.guarded import POISONS
-from convsel.runtime.jobs import GuardedJob, feed, make_executor
+from convsel.runtime.guarded import POISONS
+from convsel.runtime.jobs import GuardedJob, feed, run_once
 from convsel.runtime.measuring.measure import random_values
 from convsel.runtime.opencl.dots import find_dots
 from convsel.selection.candidates import eligible_jobs
@@ -121,9 +121,7 @@ def run_job(device, job, *tensors):
     """Run in guarded buffers with rubbish in all that holds nothing, and return the output."""
     p = job.problem
     if device.name == "numpy":
-        executor, y = make_executor(device, job), np.empty(p.dst_shape, p.dst_type.dtype)
-        executor.run(feed(executor, p, *tensors), [y])
-        return y
+        return run_once(device, job, *tensors)
     executor = GuardedJob(device, job, reported=False)
     for _ in executor.steps(
         feed(executor, p, *tensors), POISONS[-1]

@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 from convsel.cli import output
 from convsel.cli.networks import ModelRun, is_model, run_model
 from convsel.cli.options import FastMath, Json, Layout, Limits, Problems, Window
+from convsel.engine.trace import Trace
 from convsel.errors import ArgumentError
 from convsel.frontends.acl.convolution_layer import configure
 from convsel.problem.describe import argument_errors, describe, rank_of
@@ -20,7 +21,6 @@ from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import with_scales
 from convsel.reference.hard_data import KINDS, hard_data
 from convsel.runtime.folders import write_whole
-from convsel.runtime.trace import Trace
 from convsel.workloads.array_files import read_array
 from convsel.workloads.findings import brief
 from convsel.workloads.model_formats import refuse_other_model_format

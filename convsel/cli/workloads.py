@@ -21,7 +21,6 @@ from convsel.cli.options import (
 from convsel.cli.reporting import Explainer, report
 from convsel.errors import AccuracyError, UnsupportedError
 from convsel.frontends.acl import queries
-from convsel.frontends.acl.choose import choose
 from convsel.frontends.acl.request import Request
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.device import Device
@@ -118,7 +117,7 @@ def bench(
 def _timed(device: Device, limits: Limits, every_method: bool, problem: ConvProblem) -> Selection:
     if not problem.batch:
         raise UnsupportedError("the batch is 0, which leaves nothing to time")
-    choice = choose(Request.of(problem, None, limits.keywords), device)
+    choice = Request.of(problem, None, limits.keywords).choose(device)
     bench = Bench(device, problem)
     race = Race(bench, _BENCH_SPAN)
     for job in leaders(choice.jobs).values() if every_method else choice.jobs[:1]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from convsel.engine.trace import trace
 from convsel.errors import ArgumentError, DeviceError, Fault, KernelFault
 from convsel.methods.registry import method_named
 from convsel.problem.data_types import DataType
@@ -16,10 +17,9 @@ from convsel.reference.accuracy import Contract
 from convsel.reference.hard_data import Array, hard_data
 from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.device import Device
-from convsel.runtime.jobs import GuardedJob, feed, make_executor
+from convsel.runtime.jobs import GuardedJob, feed, run_once
 from convsel.runtime.lookup import find_device
 from convsel.runtime.opencl.device import OpenCLDevice
-from convsel.runtime.trace import trace
 from convsel.selection.constraints import Constraints
 from convsel.selection.job import Job
 from convsel.selection.selector import select
@@ -99,12 +99,7 @@ def _convolve(device: Device, job: Job, tensors: tuple[Array, ...], contract: Co
     if isinstance(device, OpenCLDevice | CudaDevice):
         guarded = GuardedJob(device, job, reported=False)
         return guarded.verify(feed(guarded, job.problem, *tensors), contract)
-    executor = make_executor(device, job)
-    y = np.empty_like(contract.expected, job.problem.dst_type.dtype)
-    inputs = feed(executor, job.problem, *tensors)
-    executor.prepare()
-    executor.run(inputs, [y])
-    return y
+    return run_once(device, job, *tensors)
 
 
 def _inexact(trial: Trial, job: Job, y: Array, contract: Contract) -> str | None:

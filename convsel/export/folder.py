@@ -99,10 +99,12 @@ class _Tables:
             self.buffers.append((max(buffer.size, 1), -1, 0))
             if buffer.data:
                 self._load(buffer.name, buffer.data)
-        for part, parameters in self.network.parameters.items():
+        for name, values in self.network.constants.items():
+            self._load(name, values().tobytes())
+        for number, parameters in enumerate(self.network.parameters):
             for name, values in parameters.items():
-                self._load(name, values().tobytes())
-            self._add([each for each in plan.prepare if each.part.partition(".")[0] == part])
+                self._load(self.network.buffers[number][name], values().tobytes())
+            self._add([each for each in plan.prepare if each.section == str(number)])
         self.first_run = len(self.launches)
         self._add(plan.run)
 

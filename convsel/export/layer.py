@@ -21,11 +21,11 @@ def layer_network(p: ConvProblem, weights: Array, bias: Array | None, target: Ta
     if p.gradient is Gradient.WEIGHT:
         raise ArgumentError("a weight gradient has no weights to export")
     check_array("--weights", weights, TensorInfo(p.weights_shape, p.weights_type))
-    parameters = {"0.weights": lambda: clean(weights)}
+    parameters = {"weights": lambda: clean(weights)}
     if bias is not None:
         check_array("--bias", bias, TensorInfo(p.bias_shape, p.bias_type))
         check_bias_range(p, bias)
-        parameters["0.bias"] = lambda: clean(bias)
+        parameters["bias"] = lambda: clean(bias)
     choice = target.choice(p)
     job, dst = choice.jobs[0], Value(p.dst_shape, p.dst_type.dtype)
     inputs = {
@@ -33,4 +33,6 @@ def layer_network(p: ConvProblem, weights: Array, bias: Array | None, target: Ta
         for each in job.plan.having(Role.INPUT)
     }
     section = Section((), job.name, job.problem, choice.selection, job.variant.is_portable)
-    return Network(join([Part("0", job.plan)]), inputs, {"dst": dst}, (section,), {"0": parameters})
+    plan, names = join([Part("0", job.plan)]), {name: f"0.{name}" for name in parameters}
+    seconds = job.longest_seconds()
+    return Network(plan, inputs, {"dst": dst}, (section,), {}, (parameters,), (names,), seconds)

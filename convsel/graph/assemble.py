@@ -19,10 +19,13 @@ from convsel.plan.plan import Buffer, Plan, Role, View, buffers_given
 from convsel.problem.checks import MAX_ELEMENTS
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
+from convsel.selection.job import Job
 from convsel.selection.result import Selection
 
-_STAGING = "weights to pack"
+STAGING = "weights to pack"
 LAYOUT_CHANGE = "change of layout"
+_PACED_SECONDS = 0.5
+"""A run that may take longer waits between its launches, so that it can be interrupted."""
 
 
 class Section(NamedTuple):
@@ -33,6 +36,7 @@ class Section(NamedTuple):
     problem: ConvProblem | None = None
     selection: Selection | None = None
     is_portable: bool = True
+    job: Job | None = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,14 @@ class Network:
     inputs: Mapping[str, Value]
     outputs: Mapping[str, Value]
     sections: tuple[Section, ...]
-    parameters: Mapping[str, Mapping[str, Callable[[], Array]]]
+    constants: Mapping[str, Callable[[], Array]]
+    """The values of the buffers that belong to no one section."""
+    parameters: tuple[Mapping[str, Callable[[], Array]], ...]
+    """For each section, the values of some of its own plan's buffers."""
+    buffers: tuple[Mapping[str, str], ...]
+    """For each section, the joined plan's name for each of its buffers other than scratch."""
+    seconds: float
+    """A rough estimate of a run's time."""
 
 
 @dataclass(eq=False)
@@ -66,6 +77,9 @@ class _Assembly:
     buffers: list[Buffer] = field(default_factory=list)
     held: dict[Value, dict[Order, _Tensor]] = field(default_factory=dict)
     works: list[tuple[OperatorPlan, list[_Tensor], tuple[int, ...]]] = field(default_factory=list)
+    jobs: dict[int, Job] = field(default_factory=dict)
+    """The job of each work that is a convolution."""
+    seconds: float = 0
     constants: dict[str, Callable[[], Array]] = field(default_factory=dict)
 
     def own_buffer(self, tensor: _Tensor, role: Role) -> _Tensor:
@@ -78,6 +92,11 @@ class _Assembly:
         tensors = [self.tensor(value, order, step.nodes) for value, order in pairs]
         if work := step.plan(arrangement, self.target):
             tensors.append(_Tensor(step.output.nbytes))
+            if arrangement.problem:
+                job = self.jobs[len(self.works)] = self.target.choice(arrangement.problem).jobs[0]
+                self.seconds += job.longest_seconds()
+            else:
+                self.seconds += self.target.pass_seconds(sum(each.size for each in tensors))
             self.works.append((work, tensors, step.nodes))
         self.held[step.output] = {arrangement.output: tensors[-1]}
 
@@ -133,7 +152,7 @@ def _joined(graph: Graph, assembly: _Assembly) -> Network:
     uses = [tensors for _, tensors, _ in assembly.works]
     places, slots = assign_buffers(uses, {t: t.size for own in uses for t in own if not t.buffer})
     buffers = assembly.buffers + [Buffer(f"slot {i}", n, Role.SCRATCH) for i, n in enumerate(slots)]
-    parts, sections, staged, parameters = [], [], 0, {"": assembly.constants}
+    parts, sections, staged, names = [], [], 0, []
     for number, (work, tensors, nodes) in enumerate(assembly.works):
         links = {
             buffer.name: View(tensor.buffer or f"slot {places[tensor]}")
@@ -142,17 +161,24 @@ def _joined(graph: Graph, assembly: _Assembly) -> Network:
             )
         }
         if "weights" in work.parameters.keys() - buffers_given(work.plan.run):
-            links["weights"], staged = View(_STAGING), max(staged, work.plan.buffer("weights").size)
-        parameters[str(number)] = {
-            links[name].buffer if name in links else f"{number}.{name}": values
-            for name, values in work.parameters.items()
-        }
+            links["weights"], staged = View(STAGING), max(staged, work.plan.buffer("weights").size)
+        kept = (each.name for each in work.plan.buffers if each.role is not Role.SCRATCH)
+        names.append({n: links[n].buffer if n in links else f"{number}.{n}" for n in kept})
         parts.append(Part(str(number), work.plan, links))
-        sections.append(
-            Section(nodes, work.summary, work.problem, work.selection, work.is_portable)
-        )
-    buffers += [Buffer(_STAGING, staged, Role.PARAMETER)] * bool(staged)
-    return Network(join(parts, buffers), graph.inputs, graph.outputs, tuple(sections), parameters)
+        described = work.summary, work.problem, work.selection, work.is_portable
+        sections.append(Section(nodes, *described, assembly.jobs.get(number)))
+    buffers += [Buffer(STAGING, staged, Role.PARAMETER)] * bool(staged)
+    plan = join(parts, buffers)
+    return Network(
+        replace(plan, paced=plan.paced or assembly.seconds > _PACED_SECONDS),
+        graph.inputs,
+        graph.outputs,
+        tuple(sections),
+        assembly.constants,
+        tuple(work.parameters for work, _, _ in assembly.works),
+        tuple(names),
+        assembly.seconds,
+    )
 
 
 def _check_room(plan: Plan, facts: DeviceFacts) -> None:

@@ -1,9 +1,11 @@
-"""`Target`: the device that a network is planned for, and the choice of each convolution there."""
+"""`Target`: the device that work is planned for, and the choice of each convolution there."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
+from convsel.runtime.cache import cached
 from convsel.runtime.device import Device
 from convsel.selection.constraints import Constraints
 from convsel.selection.estimate import counts_of, priced
@@ -16,6 +18,7 @@ from convsel.tuning.recall import recall
 _BYTES_PER_SECOND = {"cpu": 25e9, "gpu": 12e9}
 _OPERATIONS_PER_SECOND = 5e10
 _LAUNCH_SECONDS = 5e-6
+_NO_CONSTRAINTS = Constraints()
 
 
 @dataclass(frozen=True)
@@ -26,24 +29,35 @@ class Target:
     enable_fast_math: bool = False
     device: Device | None = None
     portable: bool = False
-    _choices: dict[ConvProblem, Choice] = field(default_factory=dict, init=False, compare=False)
+    _choices: dict[object, Choice] = field(default_factory=dict, init=False, compare=False)
 
     @property
     def loops(self) -> bool:
         """Whether a work-item is a thread that should take a long stretch of the work."""
         return self.facts.kind == "cpu" and not self.facts.max_loop_rounds
 
-    def choice(self, problem: ConvProblem) -> Choice:
-        """What `configure` would choose."""
-        if problem not in self._choices:
-            own = replace(problem, enable_fast_math=self.enable_fast_math)
-            facts, evidence = self.facts, SHIPPED
-            if self.device:
-                facts = replace(facts, dots=self.device.facts_for(own.data_type).dots)
-                evidence = recall(own, facts)
-            limits = Constraints(portable=self.portable)
-            self._choices[problem] = select(own, facts, limits, evidence)
-        return self._choices[problem]
+    def choice(self, problem: ConvProblem, constraints: Constraints = _NO_CONSTRAINTS) -> Choice:
+        """What the selector chooses for a problem, with the device's tuning records."""
+        if (problem, constraints) not in self._choices:
+            self._choices[problem, constraints] = self._select(problem, constraints)
+        return self._choices[problem, constraints]
+
+    def _select(self, problem: ConvProblem, constraints: Constraints) -> Choice:
+        if self.enable_fast_math:
+            problem = replace(problem, enable_fast_math=True)
+        if self.portable:
+            constraints = replace(constraints, portable=True)
+        facts, evidence = self.facts, SHIPPED
+        if self.device:
+            facts = replace(facts, dots=self.device.facts_for(problem.data_type).dots)
+            evidence = recall(problem, facts)
+        choose = partial(select, problem, facts, constraints, evidence)
+        # Records may change at any time, but a choice that rests on none never does.
+        return (
+            cached((select, problem, facts, constraints), choose)
+            if evidence == SHIPPED
+            else choose()
+        )
 
     def conv_seconds(self, problem: ConvProblem) -> float:
         """An estimate even where one layout has been tuned, so that the two compare."""

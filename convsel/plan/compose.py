@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from convsel.plan.plan import Argument, Buffer, Launch, Plan, Role, View
+from convsel.plan.plan import Argument, Buffer, Launch, Plan, Role, View, buffers_given
 
 SLICE_SECONDS = 0.25
 """The longest launch. An interrupt waits for two, and the estimate may be a few times too low."""
@@ -58,6 +58,25 @@ def _moved(launch: Launch, part: str, places: Mapping[str, View]) -> Launch:
 
     arguments = {name: moved(value) for name, value in launch.arguments.items()}
     return replace(launch, arguments=arguments, part=f"{part}.{launch.part}".rstrip("."))
+
+
+def with_inputs(plan: Plan, sizes: Mapping[str, int]) -> Plan:
+    """The plan with some parameters as its last inputs, of which the caller gives `sizes` bytes.
+
+    If `prepare` reads one of them, then each run prepares again, into scratch.
+    """
+    prepares = not sizes.keys().isdisjoint(buffers_given(plan.prepare))
+    buffers = [
+        replace(each, role=Role.SCRATCH) if prepares and each.role is Role.PREPARED else each
+        for each in plan.buffers
+        if each.name not in sizes
+    ]
+    for name, given in sizes.items():
+        size = plan.buffer(name).size
+        buffers.append(Buffer(name, size, Role.INPUT, padding=size - given))
+    if prepares:
+        return Plan(tuple(buffers), (), plan.prepare + plan.run, plan.paced)
+    return replace(plan, buffers=tuple(buffers))
 
 
 def sliced(plan: Plan, prepare_seconds: float, run_seconds: float) -> Plan:

@@ -32,7 +32,10 @@ class Role(StrEnum):
     """Holds nothing between runs, so plans share it."""
 
 
-KEPT = (Role.PARAMETER, Role.PREPARED, Role.CONSTANT, Role.COUNTERS)
+WEIGHTS = (Role.PARAMETER, Role.PREPARED)
+"""The roles of the buffers that make up a plan's packed weights."""
+TABLES = (Role.CONSTANT, Role.COUNTERS)
+"""The roles of the buffers that come with the plan itself."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,13 @@ class Buffer:
     size: int
     role: Role
     data: bytes | None = field(default=None, repr=False)
+    padding: int = 0
+    """The bytes after the caller's part of an input, which kernels may read but ignore."""
 
 
 @dataclass(frozen=True)
 class View:
-    """A buffer, or `size` bytes of it. Only in one that is kept may they start at an offset."""
+    """A buffer, or `size` bytes of it. In an input or output they cannot start at an offset."""
 
     buffer: str
     offset: int = 0
@@ -88,6 +93,11 @@ class Launch:
     """Which of the plans that were joined it came from."""
     paired: bool = False
     """A hint that each even work-group reads what the next does, so the two should run together."""
+
+    @property
+    def section(self) -> str:
+        """Which of the plans that were joined last it came from."""
+        return self.part.partition(".")[0]
 
     @property
     def global_size(self) -> tuple[int, ...]:
@@ -179,8 +189,8 @@ def _check_view(kernel: str, view: View, buffer: Buffer | None, late: tuple[Role
         )
     if view.offset + (view.size or 0) > buffer.size:
         raise ValueError(f"{kernel} is given {view}, but that buffer has {buffer.size:,} bytes")
-    if view.offset and (view.offset % VIEW_ALIGNMENT or buffer.role not in KEPT):
+    if view.offset and (view.offset % VIEW_ALIGNMENT or buffer.role in (Role.INPUT, Role.OUTPUT)):
         raise ValueError(
             f"{kernel} is given {view}, but an offset must be a multiple of {VIEW_ALIGNMENT},"
-            " in a buffer that is kept"
+            " in a buffer that is neither an input nor an output"
         )

@@ -1,10 +1,11 @@
 """`Device`: what every runtime's device offers, and the guard against use after `fork`."""
 
 import os
+from collections.abc import Callable
 
 import pyopencl as cl
 
-from convsel.errors import DeviceError
+from convsel.errors import DeviceError, Fault
 from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import NUMPY_FACTS, DeviceFacts
 
@@ -41,6 +42,8 @@ class Device:
     """Where a layer runs. Get one from `convsel.devices()` or from a layer."""
 
     name: str
+    on_fault: Callable[[Fault], DeviceError] | None = None
+    """Makes the error for a fault of the plan that was started last."""
 
     def __repr__(self) -> str:
         return f"<Device {self.name}>"

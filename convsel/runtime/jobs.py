@@ -1,122 +1,85 @@
-"""From a `Job` to the executor of its plan, plain or held to the oracle."""
+"""Running one variant of a convolution by itself, as the tuner and the fuzzer do."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from convsel.errors import Fault, KernelFault
+from convsel.plan.compose import with_inputs
 from convsel.plan.plan import Plan, View
 from convsel.problem.enums import Gradient
-from convsel.problem.infos import TensorInfo
 from convsel.problem.problem import ConvProblem
 from convsel.reference.accuracy import Contract
-from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.device import Device
-from convsel.runtime.executors.cuda import CudaExecutor
-from convsel.runtime.executors.executor import Blame, Executor, unreported
-from convsel.runtime.executors.guarded import POISONS, GuardedExecutor
-from convsel.runtime.executors.on_host import NumpyExecutor
-from convsel.runtime.executors.opencl import OpenCLExecutor
-from convsel.runtime.opencl.device import OpenCLDevice
-from convsel.runtime.reports import Tensors, kernel_fault, reported_if_fatal
-from convsel.runtime.tensors.arrays import AnyArray, copy_into, to_host
+from convsel.runtime.dispatch import build_plan
+from convsel.runtime.executable import Executable, PackedWeights
+from convsel.runtime.guarded import POISONS, GuardedPlan
+from convsel.runtime.reports import kernel_fault
+from convsel.runtime.tensors.arrays import AnyArray
 from convsel.selection.job import Job
 
 A = TypeVar("A", bound=AnyArray)
 
 
-def make_executor(device: Device, job: Job, checked: bool = False) -> Executor:
-    """Build a job's programs and buffers. A fault of theirs leaves a report."""
-    if not isinstance(device, OpenCLDevice | CudaDevice):
-        return NumpyExecutor(job.plan)
-    if checked:
-        return CheckedExecutor(device, job)
-    return plan_executor(device, job.plan, partial(kernel_fault, device.facts, job))
+def plan_of(job: Job, weights_input: bool = False, bias_input: bool = False) -> Plan:
+    """A job's plan. The weights and the bias may be inputs, which each run reads where they are."""
+    p, sizes = job.problem, {}
+    if weights_input and p.gradient is not Gradient.WEIGHT:  # there they already are one
+        sizes["weights"] = p.tensor_bytes["weights"]
+    if bias_input:
+        sizes["bias"] = p.bias_shape[0] * p.bias_type.size
+    return with_inputs(job.plan, sizes) if sizes else job.plan
 
 
-def plan_executor(device: Device, plan: Plan, blame: Blame = unreported) -> Executor:
-    """Build the programs and buffers of any plan."""
-    if isinstance(device, CudaDevice):
-        return CudaExecutor(device, plan, blame)
-    if isinstance(device, OpenCLDevice):
-        return OpenCLExecutor(device, plan, blame)
-    return NumpyExecutor(plan)
+def build_job(device: Device, job: Job, weights_input: bool = False) -> Executable:
+    """Build a job's programs. A fault of theirs leaves a report."""
+    return build_plan(device, plan_of(job, weights_input), partial(kernel_fault, device.facts, job))
 
 
-def feed(executor: Executor, p: ConvProblem, x: A, w: A, b: A, *residual: A) -> list[A]:
+def feed(weights: PackedWeights, p: ConvProblem, x: A, w: A, b: A, *residual: A) -> list[A]:
     """Load a convolution's parameters, which are then still to be prepared, and list its inputs."""
     if p.gradient is Gradient.WEIGHT:
         return [x, w]
-    executor.load("weights", w)
-    executor.load("bias", b)
+    weights.load("bias", b)
+    if "weights" not in weights.buffers:
+        return [x, *residual, w]
+    weights.load("weights", w)
     return [x, *residual]
 
 
-class GuardedJob(GuardedExecutor):
-    """A convolution under guard. A replay of a fault is not `reported` again."""
+def run_once(device: Device, job: Job, *tensors: NDArray[Any]) -> NDArray[Any]:
+    """The output of a job for its input, weights, bias and any residual, with no guards."""
+    executable, p = build_job(device, job), job.problem
+    weights, dst = executable.new_weights(), np.empty(p.dst_shape, p.dst_type.dtype)
+    inputs = feed(weights, p, *tensors)
+    executable.prepare(weights)
+    executable.run(inputs, [dst], weights)
+    return dst
 
-    def __init__(self, device: OpenCLDevice | CudaDevice, job: Job, reported: bool = True) -> None:
+
+class GuardedJob(GuardedPlan):
+    """A convolution between guard bands. A replay of a fault is not `reported` again."""
+
+    def __init__(self, device: Device, job: Job, reported: bool = True) -> None:
         self.job, self._reported = job, reported
-        self._tensors: Tensors | None = None
+        self._facts = device.facts
         super().__init__(device, job.plan, self._fault)
 
     def output(self, shape: tuple[int, ...]) -> NDArray[Any]:
         """`dst` as it is now."""
         return self.read(View("dst")).view(self.job.problem.dst_type.dtype).reshape(shape)
 
-    def verify(
-        self, inputs: Sequence[NDArray[Any]], contract: Contract, prepare: bool = True
-    ) -> NDArray[Any]:
+    def verify(self, inputs: Sequence[NDArray[Any]], contract: Contract) -> NDArray[Any]:
         """The output, once it has held the contract under each poison."""
         for poison in POISONS:
-            last = [launch for launch, _ in self.steps(inputs, poison, prepare)][-1]
+            last = [launch for launch, _ in self.steps(inputs, poison)][-1]
             dst = self.output(contract.expected.shape)
             if breach := contract.breach(dst):
                 raise self._fault(Fault("wrong-result", breach, last.kernel, "", contract.void))
         return dst
 
     def _fault(self, fault: Fault) -> KernelFault:
-        return kernel_fault(self._device.facts, self.job, fault, self._tensors, self._reported)
-
-
-class CheckedExecutor(GuardedJob):
-    """What a layer runs on under CONVSEL_CHECK=1: guarded, and held to the oracle at every run."""
-
-    def __init__(self, device: OpenCLDevice | CudaDevice, job: Job) -> None:
-        self._unprepared = False
-        with reported_if_fatal(device.facts, job, None):
-            super().__init__(device, job)
-
-    def prepare(self) -> None:
-        """Pack the weights. The next run packs them again, under guard."""
-        self._unprepared = True
-        with reported_if_fatal(self._device.facts, self.job, None):
-            super().prepare()
-            self._device.sync()
-
-    def run(
-        self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray], watched: bool = True
-    ) -> None:
-        """Convolve, and raise `KernelFault` in place of giving a wrong result."""
-        p, (dst,) = self.job.problem, outputs
-        if not dst.size:
-            return
-        given = [to_host(each) for each in inputs]
-        held = {"x": given[0].reshape(p.src_shape)}
-        if p.gradient is Gradient.WEIGHT:
-            held["w"] = given[1].reshape(p.weights_shape)
-        else:
-            held["w"] = to_host(self.array("weights", TensorInfo(p.weights_shape, p.weights_type)))
-        held["b"] = to_host(self.array("bias", TensorInfo(p.bias_shape, p.bias_type)))
-        if p.residual:
-            held["residual"] = given[1].reshape(p.dst_shape)
-        contract, self._tensors = Contract(p, **held), held
-        try:
-            with self._device.lock, reported_if_fatal(self._device.facts, self.job, self._tensors):
-                result = self.verify(given, contract, self._unprepared)
-        finally:
-            self._tensors = None
-        self._unprepared = False
-        copy_into(dst, result.reshape(dst.shape))
+        return kernel_fault(self._facts, self.job, fault, None, self._reported)

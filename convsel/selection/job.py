@@ -56,14 +56,15 @@ class Job:
         plan = self.variant.plan(self.problem, self.facts, self.budget)
         if self.facts.kind == "numpy":
             return plan
-        return sliced(plan, self.demand.packed_bytes / _SLOWEST_RATE, self._longest_seconds())
+        return sliced(plan, self.demand.packed_bytes / _SLOWEST_RATE, self.longest_seconds())
 
     def with_budget(self, budget: int) -> "Job":
         """The same within another workspace."""
         demand = self.variant.demand(self.problem, self.facts, budget)
         return replace(self, budget=budget, demand=demand)
 
-    def _longest_seconds(self) -> float:
+    def longest_seconds(self) -> float:
+        """A pessimistic estimate of a run's time."""
         counts = counts_of(self.variant, self.demand, self.problem, self.facts)
         if (seconds := priced(counts, nearest_profile(self.facts))) is None:
             return self.problem.flops / _SLOWEST_RATE

@@ -19,7 +19,7 @@ from convsel.reference.accuracy import Contract
 from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.cuda.graphs import Graph
 from convsel.runtime.device import Device
-from convsel.runtime.jobs import feed, make_executor
+from convsel.runtime.jobs import build_job, feed
 from convsel.runtime.measuring.measure import PERIOD, random_values, seconds_per_call
 from convsel.runtime.tensors import arrays
 from convsel.selection.job import Job
@@ -59,17 +59,14 @@ class Bench:
 
     def load(self, job: Job) -> Run:
         """Build a job, run it once, and return what starts another run."""
-        executor = make_executor(self.device, replace(job, problem=self.problem))
-        inputs = feed(
-            executor, self.problem, self._src, self._weights, self._biases, *self._residual
-        )
-        repacks = self.problem.dynamic_weights and self.problem.gradient is not Gradient.WEIGHT
-        executor.prepare()
+        p = self.problem
+        executable = build_job(self.device, replace(job, problem=p), p.dynamic_weights)
+        weights = executable.new_weights()
+        inputs = feed(weights, p, self._src, self._weights, self._biases, *self._residual)
+        executable.prepare(weights)
 
         def run() -> None:
-            if repacks:
-                executor.lend("weights", self._weights, prepares=True)
-            executor.run(inputs, (self._dst,), watched=False)
+            executable.run(inputs, (self._dst,), weights, record_event=False)
 
         run()
         self.device.sync()

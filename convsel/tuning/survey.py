@@ -15,7 +15,7 @@ from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.device import Device
-from convsel.runtime.jobs import make_executor
+from convsel.runtime.jobs import build_job
 from convsel.runtime.lookup import find_device
 from convsel.selection.constraints import Constraints
 from convsel.selection.estimate import counts_of, priced
@@ -115,7 +115,7 @@ def _build(name: str, sizes: Sequence[ConvProblem], variant: str) -> None:
     for problem in sorted(sizes, key=lambda p: p.flops):
         if job := jobs_of(problem, device.facts).get(variant):
             with suppress(DeviceError):
-                make_executor(device, job)
+                build_job(device, job)
             return
 
 

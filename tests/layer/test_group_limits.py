@@ -4,7 +4,7 @@ import pyopencl as cl
 import pytest
 
 import convsel
-from convsel.runtime.executors import launches
+from convsel.runtime.opencl import launches
 from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.selection.shapes import gpu_shaped
 from tests.cases import data, problem

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from convsel import ArgumentError
-from convsel.runtime.executors.pipeline import Pipeline
+from convsel.runtime.pipeline import Pipeline
 
 
 @pytest.fixture(params=["default", "overlapped"])
@@ -14,7 +14,9 @@ def streamed(request, opencl_case):
     layer = opencl_case.layer()
     if request.param == "overlapped":  # a CPU has no transfers, so it would not take this path
         own = layer._configuration
-        own.pipeline = Pipeline(layer.device, own.infos["src"], own.infos["dst"])
+        own.pipeline = Pipeline(
+            layer.device, own.signature.infos["src"], own.signature.infos["dst"]
+        )
     return layer
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import convsel
 from convsel import ArgumentError, StateError, Tensor, TensorInfo, WeightsInfo
-from convsel.runtime.executors.opencl import OpenCLExecutor
+from convsel.runtime.opencl.executable import OpenCLExecutable, OpenCLWeights
 from tests.cases import DATA, METHODS, data, problem
 
 pytestmark = pytest.mark.lowest_versions
@@ -19,14 +19,16 @@ RETAIN = WeightsInfo(retain_internal_weights=True)
 @pytest.fixture
 def packings(monkeypatch):
     """Whether each load of weights had to pack them."""
-    seen, load, prepare = [], OpenCLExecutor.load, OpenCLExecutor.prepare
+    seen, load, prepare = [], OpenCLWeights.load, OpenCLExecutable.prepare
 
     def loading(self, name, values):
         seen.extend([False] * (name == "packed"))
         load(self, name, values)
 
-    monkeypatch.setattr(OpenCLExecutor, "load", loading)
-    monkeypatch.setattr(OpenCLExecutor, "prepare", lambda self: (seen.append(True), prepare(self)))
+    monkeypatch.setattr(OpenCLWeights, "load", loading)
+    monkeypatch.setattr(
+        OpenCLExecutable, "prepare", lambda *given: (seen.append(True), prepare(*given))
+    )
     return seen
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convsel
-from convsel.runtime.trace import trace
+from convsel.engine.trace import trace
 from convsel.selection.profiles import PROFILES
 from tests.cases import check, data, jobs, problem
 

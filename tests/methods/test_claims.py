@@ -7,13 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from convsel import TensorInfo
 from convsel.methods.common.cuts import Cut, finest
 from convsel.methods.common.planner import Planner
 from convsel.plan.compose import sliced
 from convsel.plan.plan import Buffer, Plan, Program, Role, View
 from convsel.reference.accuracy import Contract
 from convsel.reference.hard_data import hard_data
-from convsel.runtime.jobs import feed, plan_executor
+from convsel.runtime.dispatch import build_plan
+from convsel.runtime.jobs import feed
 from tests.cases import cpu_job, data, jobs, other_cpu, problem, slow
 
 pytestmark = pytest.mark.opencl
@@ -54,10 +56,11 @@ def visits(device, program, grid, cut, runs=1, idling=0, seconds=0):
     own = ("log", "idling", "claims", "cut_axis", "cut_pieces")
     launch = replace(launch, arguments={name: launch.arguments[name] for name in own})
     buffers = planner.buffers[-1], Buffer("log", size, Role.PARAMETER, bytes(size))
-    executor = plan_executor(device, sliced(Plan(buffers, (), (launch,)), 0, seconds))
+    executable = build_plan(device, sliced(Plan(buffers, (), (launch,)), 0, seconds))
+    memory = executable.new_weights()
     for _ in range(runs):
-        executor.start(0)
-    return executor.bytes_of("log").get().view(np.int32).reshape(-1, 2).T
+        executable.launch([0], memory)
+    return memory.array("log", TensorInfo((size // 8, 2), "s32")).get().T
 
 
 @pytest.mark.parametrize("grid", [(1, 1, 1), (2, 1, 1), (3, 2, 2), (1, 9, 1), (128, 1, 1)])
@@ -90,11 +93,11 @@ def output_of_every_cut(device, job, *tensors):
             replace(each, arguments={n: cut.get(n, v) for n, v in each.arguments.items()})
             for each in job.plan.run
         ]
-        executor = plan_executor(device, replace(job.plan, run=tuple(run)))
-        inputs = feed(executor, p, *tensors)
+        executable = build_plan(device, replace(job.plan, run=tuple(run)))
+        inputs = feed(weights := executable.new_weights(), p, *tensors)
         outputs.append(np.zeros(p.dst_shape, p.dst_type.dtype))
-        executor.prepare()
-        executor.run(inputs, outputs[-1:])
+        executable.prepare(weights)
+        executable.run(inputs, outputs[-1:], weights)
     assert len({y.tobytes() for y in outputs}) == 1, job.name
     return outputs[0]
 

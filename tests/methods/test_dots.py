@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import convsel
+from convsel.engine.trace import trace
 from convsel.methods.gemm.cpu_dots import dot_variants
 from convsel.problem.device_facts import Dot
 from convsel.reference.accuracy import Contract
 from convsel.runtime.opencl import dots
-from convsel.runtime.trace import trace
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.selection.targets import target_facts

@@ -7,11 +7,11 @@ import pytest
 
 import convsel
 from convsel import QuantizationInfo
+from convsel.engine.trace import trace
 from convsel.methods.winograd.exact_tiling import exact_tilings
 from convsel.methods.winograd.toom_cook import whole_transforms
 from convsel.problem.device_facts import Dot
 from convsel.reference.accuracy import Contract
-from convsel.runtime.trace import trace
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.selection.targets import target_facts

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import convsel
+from convsel.engine.trace import trace
 from convsel.reference.hard_data import hard_data
-from convsel.runtime.trace import trace
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from convsel.selection.profiles import PROFILES

@@ -7,9 +7,9 @@ import pytest
 
 import convsel
 from convsel import ConvProblem
+from convsel.engine.trace import trace
 from convsel.plan import compose
 from convsel.reference.accuracy import Contract
-from convsel.runtime.trace import trace
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from convsel.selection.profiles import GPU_PROFILE, load_profile

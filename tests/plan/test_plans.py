@@ -9,9 +9,8 @@ import pytest
 import convsel
 from convsel.plan.compose import Part, join, sliced
 from convsel.plan.plan import Buffer, Launch, Plan, Program, Role, View
-from convsel.runtime.executors.guarded import POISONS, GuardedExecutor
-from convsel.runtime.executors.on_host import NumpyExecutor
-from convsel.runtime.executors.opencl import OpenCLExecutor
+from convsel.runtime.dispatch import build_plan
+from convsel.runtime.guarded import POISONS, GuardedPlan
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from tests.cases import data, jobs, problem, run_job
@@ -39,16 +38,16 @@ def test_two_layers_are_joined_pickled_and_run(device, kind):
     plan = pickle.loads(pickle.dumps(joined))
     assert plan == joined and "input a.src" in str(plan) and "output b.dst" in str(plan)
     (x, w1, b1), (_, w2, b2) = data(FIRST), data(SECOND, 1)
-    executors = {"opencl": OpenCLExecutor, "guarded": GuardedExecutor}
-    executor = NumpyExecutor(plan) if kind == "numpy" else executors[kind](device, plan)
+    executable = build_plan(own, plan)
+    memory = GuardedPlan(own, plan) if kind == "guarded" else executable.new_weights()
     for name, values in {"a.weights": w1, "a.bias": b1, "b.weights": w2, "b.bias": b2}.items():
-        executor.load(name, values)
+        memory.load(name, values)
     if kind == "guarded":
-        assert len(list(executor.steps([x], POISONS[0]))) == len(plan.prepare + plan.run)
-        y = executor.read(View("b.dst")).view(np.float32).reshape(SECOND.dst_shape)
+        assert len(list(memory.steps([x], POISONS[0]))) == len(plan.prepare + plan.run)
+        y = memory.read(View("b.dst")).view(np.float32).reshape(SECOND.dst_shape)
     else:
-        executor.prepare()
-        executor.run([x], [y := np.empty(SECOND.dst_shape, np.float32)])
+        executable.prepare(memory)
+        executable.run([x], [y := np.empty(SECOND.dst_shape, np.float32)], memory)
     middle = convsel.testing.reference(FIRST, x, w1, b1).astype(np.float32)
     convsel.testing.assert_close(y, SECOND, middle, w2, b2)
 
@@ -68,7 +67,6 @@ def test_joined_plans_share_their_scratch_and_join_again(device):
     [
         (View("other"), Role.SCRATCH, "'other', which the plan lacks"),
         (View("own", 0, 9000), Role.SCRATCH, "has 8,192 bytes"),
-        (View("own", 4096), Role.SCRATCH, "in a buffer that is kept"),
         (View("own", 64), Role.PREPARED, "multiple of 4096"),
         (View("own"), Role.INPUT, "prepares"),
     ],

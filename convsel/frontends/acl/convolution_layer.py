@@ -7,6 +7,17 @@ from typing import Any, NoReturn, Self, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
+from convsel.engine import (
+    NUMPY,
+    Device,
+    DeviceLike,
+    Operand,
+    Trace,
+    claim_process,
+    find_device,
+    new_output,
+    on_stream,
+)
 from convsel.errors import ArgumentError, NotPicklableError, StateError
 from convsel.frontends.acl.configuration import Configuration
 from convsel.frontends.acl.request import Options, Request, TensorLike, conv2d_info_of
@@ -23,11 +34,6 @@ from convsel.problem.infos import (
     WeightsInfo,
 )
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.cuda.streams import on_stream
-from convsel.runtime.device import NUMPY, Device, claim_process
-from convsel.runtime.lookup import DeviceLike, find_device
-from convsel.runtime.tensors.operands import Operand, new_output
-from convsel.runtime.trace import Trace
 from convsel.selection.result import Selection
 
 
@@ -121,7 +127,7 @@ class ConvolutionLayer:
         def checked(batch: object) -> NDArray[Any]:
             if not isinstance(batch, np.ndarray):
                 raise ArgumentError(f"map takes NumPy arrays, not {type(batch).__name__}")
-            own.array("src", batch)
+            own.signature.array("src", batch)
             return batch
 
         def run(src: Operand, out: Operand) -> Any:
@@ -130,7 +136,9 @@ class ConvolutionLayer:
 
         if own.pipeline:
             return own.pipeline.map(run, map(checked, batches), depth)
-        return (run(x, new_output(x, own.infos["dst"], NUMPY)) for x in map(checked, batches))
+        return (
+            run(x, new_output(x, own.signature.infos["dst"], NUMPY)) for x in map(checked, batches)
+        )
 
     def trace(self, src: Operand | None = None, *, residual: Operand | None = None) -> Trace:
         """Run stage by stage, keeping every intermediate buffer and comparing it with NumPy's."""
@@ -176,7 +184,7 @@ class ConvolutionLayer:
     @property
     def dst_info(self) -> TensorInfo:
         """The output's description."""
-        return self._configured("dst_info").infos["dst"]
+        return self._configured("dst_info").signature.infos["dst"]
 
     def __reduce__(self) -> NoReturn:
         raise NotPicklableError(

@@ -4,8 +4,8 @@ import inspect
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
+from convsel.engine import device_for
 from convsel.errors import ArgumentError, ConvselError
-from convsel.frontends.acl.choose import choose
 from convsel.frontends.acl.configuration import Arguments
 from convsel.frontends.acl.convolution_layer import configure
 from convsel.frontends.acl.request import Keywords, Request, TensorLike
@@ -13,7 +13,6 @@ from convsel.problem.enums import MethodName
 from convsel.problem.geometry import ConvInfo
 from convsel.problem.infos import NO_PADDING
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.tensors.operands import device_for
 from convsel.selection.result import Selection
 from convsel.selection.selector import select
 from convsel.selection.targets import target_facts
@@ -75,7 +74,7 @@ def validate(*arguments: Any, **keywords: Any) -> Status:
     given |= given.pop("options", {})
     try:
         request = Request.of(given.pop("src"), given.pop("weights", None), given)
-        choose(replace(request, tune=None), Arguments(request).device)
+        replace(request, tune=None).choose(Arguments(request).device)
     except ConvselError as error:
         return Status(str(error))
     return Status()
@@ -128,7 +127,7 @@ def explain(
     """
     request = Request.of(src, weights, {"conv_info": conv_info, **keywords})
     if target is None:
-        return choose(request, device_for(request.device, request.tensors)).selection
+        return request.choose(device_for(request.device, request.tensors)).selection
     if request.device is not None or request.tune:
         raise ArgumentError("a target need not be present, so it goes with neither device nor tune")
     return select(request.problem, target_facts(target), request.constraints).selection

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias, TypedDict
 
+from convsel.engine import Device, DeviceLike, Operand, adopt_all, choose
 from convsel.errors import ArgumentError
 from convsel.problem.arguments import describe_problem
 from convsel.problem.describe import argument_errors, stated_info
@@ -22,10 +23,8 @@ from convsel.problem.infos import (
 from convsel.problem.problem import ConvProblem
 from convsel.problem.volume_infos import Conv3dInfo, Size3D
 from convsel.problem.weight_format import WeightFormat
-from convsel.runtime.lookup import DeviceLike
-from convsel.runtime.tensors.foreign import adopt_all
-from convsel.runtime.tensors.operands import Operand
 from convsel.selection.constraints import Constraints, MethodLike, constraints_of
+from convsel.selection.selector import Choice
 
 TensorLike: TypeAlias = Operand | TensorInfo | tuple[int, ...]
 
@@ -129,6 +128,10 @@ class Request:
         return cls(
             problem, constraints, tensors, leading, weights_info, device, tune, channels_last, rank
         )
+
+    def choose(self, device: Device) -> Choice:
+        """What the engine would compile on a device, once any tuning is done."""
+        return choose(self.problem, device, self.constraints, self.tune)
 
     def infos(self) -> dict[str, TensorInfo]:
         """The description of each of the tensors."""

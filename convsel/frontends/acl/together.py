@@ -3,15 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
+from convsel.engine import Device, build_together
 from convsel.errors import ArgumentError
-from convsel.frontends.acl.choose import choose
 from convsel.frontends.acl.configuration import Arguments
 from convsel.frontends.acl.convolution_layer import ConvolutionLayer, layer_of
 from convsel.frontends.acl.request import Options, Request
-from convsel.plan.plan import Plan
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.device import Device
-from convsel.runtime.opencl.builds import build_ahead
+from convsel.selection.selector import Choice
 
 
 def configure_all(
@@ -24,17 +22,17 @@ def configure_all(
     """
     if isinstance(problems, ConvProblem | str | Mapping):
         raise ArgumentError("configure_all takes a list of problems; for one, use configure")
-    requests, plans = [], dict[Device, list[Plan]]()
+    requests, choices = [], dict[Device, list[Choice]]()
     for number, problem in enumerate(problems):
         try:
             requests.append(request := _request_of(problem, options))
             device = Arguments(request).device
-            plans.setdefault(device, []).append(choose(request, device).jobs[0].plan)
+            choices.setdefault(device, []).append(request.choose(device))
         except Exception as error:
             error.add_note(f"in problem {number} of configure_all: {problem!s:.200}")
             raise
-    for device, own in plans.items():
-        build_ahead(device, own)
+    for device, own in choices.items():
+        build_together(device, own)
     return [layer_of(request) for request in requests]
 
 

@@ -1,12 +1,13 @@
-"""One call with PyTorch's conventions: from its arguments to a cached layer, and its result."""
+"""One call with PyTorch's conventions: from its arguments, through the cache, to its result."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple, TypedDict
 
+from convsel import engine
+from convsel.engine import DeviceLike, Operand, ProblemExecutable, adopt_all, device_for, on_stream
 from convsel.errors import ArgumentError
-from convsel.frontends.acl.cache import cached_layer
-from convsel.frontends.acl.convolution_layer import ConvolutionLayer, layer_of
 from convsel.frontends.acl.request import Request
+from convsel.frontends.acl.signature import Signature
 from convsel.problem.axis import Axis
 from convsel.problem.describe import argument_errors, common_layout, describe, split_shape
 from convsel.problem.enums import Border, DataLayout, Gradient
@@ -17,10 +18,6 @@ from convsel.problem.infos import (
     QuantizationInfo,
     TensorInfo,
 )
-from convsel.runtime.cuda.streams import on_stream
-from convsel.runtime.lookup import DeviceLike
-from convsel.runtime.tensors.foreign import adopt_all
-from convsel.runtime.tensors.operands import Operand, device_for
 from convsel.selection.constraints import MethodLike, constraints_of
 
 
@@ -111,9 +108,8 @@ def convolve(
     }
     tensors, layout, _ = _adopted(given, keywords)
     infos = [None if t is None else describe(name, t, layout) for name, t in tensors.items()]
-    x, w, bias, out, residual = tensors.values()
-    layer, stream = _layer(steps, infos, None, tensors, keywords), keywords.get("stream")
-    return layer.run(x, weights=w, biases=bias, residual=residual, out=out, stream=stream)
+    compiled = _compile(steps, infos, None, tensors, keywords)
+    return _run(*compiled, keywords.get("stream"), *tensors.values())
 
 
 def gradient(
@@ -139,8 +135,34 @@ def gradient(
         shape = (*size[:1], *size[2:], *size[1:2]) if moved else tuple(size)
         sought = TensorInfo(shape, known.data_type, layout)
     x, w = (sought, known) if of_input else (known, sought)
-    layer = _layer(steps, [x, w, None, infos["grad_output"], None], which, tensors, keywords)
-    return layer.run(src, weights=weights, out=out, stream=keywords.get("stream"))
+    compiled = _compile(steps, [x, w, None, infos["grad_output"], None], which, tensors, keywords)
+    return _run(*compiled, keywords.get("stream"), src, weights, None, out, None)
+
+
+def _run(
+    signature: Signature,
+    executable: ProblemExecutable,
+    stream: object,
+    src: Operand,
+    weights: Operand,
+    bias: Operand | None,
+    out: Operand | None,
+    residual: Operand | None,
+) -> Any:
+    if stream is not None:
+        with on_stream(stream):
+            return _run(signature, executable, None, src, weights, bias, out, residual)
+    if signature.device is not engine.NUMPY:
+        engine.claim_process()
+    src, src_array = signature.source(src)
+    inputs = [src_array] if residual is None else [src_array, signature.array("residual", residual)]
+    inputs.append(signature.array("weights", weights))
+    if bias is not None:
+        inputs.append(signature.array("biases", bias))
+        engine.check_bias_range(signature.problem, inputs[-1])
+    out, dst_array = signature.destination(out, src)
+    executable.run(inputs, (dst_array,), None, engine.is_watched(out))
+    return engine.handed_back(out)
 
 
 def _adopted(
@@ -158,13 +180,13 @@ def _check_keywords(keywords: GradientKeywords, kind: type) -> None:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
-def _layer(
+def _compile(
     steps: Steps,
     infos: list[Any],
     which: Gradient | None,
     tensors: dict[str, Operand | None],
     keywords: Any,
-) -> ConvolutionLayer:
+) -> tuple[Signature, ProblemExecutable]:
     """`infos` describe the forward problem's input, weights, biases, output and residual."""
     get = keywords.get
     limits = constraints_of(get("method"), get("variant"), get("max_workspace"))
@@ -175,7 +197,7 @@ def _layer(
         "dst_quantization": get("dst_quantization"),
     }
 
-    def make() -> ConvolutionLayer:
+    def make() -> tuple[Signature, ProblemExecutable]:
         x, w, biases, y, residual = infos
         biases = biases and replace(biases, are_values_constant=False)
         arguments = steps.arguments(x, w, act, fast) | others
@@ -186,12 +208,10 @@ def _layer(
             p = request.problem
             p = p.input_gradient() if which is Gradient.INPUT else p.weight_gradient()
             request = replace(request, problem=p)
-        return layer_of(
-            replace(
-                request,
-                constraints=replace(limits, stated_pads=request.constraints.stated_pads),
-                device=device,
-            )
+        signature = Signature(request, device)
+        constraints = replace(limits, stated_pads=request.constraints.stated_pads)
+        return signature, engine.compile_problem(
+            request.problem, device, constraints, bias_input=biases is not None
         )
 
     key = (steps, *infos, which, act, fast, *others.values(), limits, device)
@@ -199,7 +219,7 @@ def _layer(
         hash(key)
     except TypeError:
         return make()  # which names the argument that is amiss
-    return cached_layer(key, make)
+    return engine.cached(key, make)
 
 
 def _check_output_gradient(given: TensorInfo, output: TensorInfo) -> None:

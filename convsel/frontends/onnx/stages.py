@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from convsel.engine import compile_graph
 from convsel.errors import ArgumentError, UnsupportedError
 from convsel.frontends.onnx.feeds import describe
 from convsel.frontends.onnx.host.convolution import LayerPiece
@@ -18,10 +19,6 @@ from convsel.frontends.onnx.lowering import OPAQUE, LoweredStage
 from convsel.frontends.onnx.model.structure import Node
 from convsel.frontends.onnx.prepared import PreparedModel
 from convsel.frontends.onnx.rules.builder import ContentsNeeded
-from convsel.graph.assemble import assemble
-from convsel.graph.loading import Loaded
-from convsel.graph.operators.convolution import Convolution
-from convsel.graph.target import Target
 from convsel.graph.values import Value
 from convsel.problem.describe import data_type_of
 from convsel.problem.infos import TensorInfo
@@ -42,13 +39,7 @@ class Stage:
     ) -> None:
         self._model, self._device, self.executable = model, device, None
         if lowered.graph.outputs and isinstance(device, OpenCLDevice):
-            for operator in lowered.graph.operators:
-                if isinstance(operator, Convolution):
-                    device.facts_for(operator.problem.data_type)
-            target = Target(device.facts, enable_fast_math, device)
-            self.executable = Loaded(
-                partial(assemble, lowered.graph, name=model.label), device, target
-            )
+            self.executable = compile_graph(lowered.graph, device, enable_fast_math, model.label)
         self.lowered = replace(lowered, graph=replace(lowered.graph, operators=[]))
         runs = groupby(lowered.host, key=lambda node: node in lowered.layers and node)
         self.pieces = self._pieces([list(nodes) for _, nodes in runs])
@@ -103,10 +94,10 @@ class Stage:
         is_last = not (self.pieces or self.lowered.later)
         resident = is_last and any(isinstance(x, Tensor) for x in inputs)
         results = {name: self._empty(v, resident) for name, v in self.executable.outputs.items()}
-        self.executable.executor.run(self._arrays(inputs), self._arrays(results.values()), False)
+        self.executable.run(self._arrays(inputs), self._arrays(results.values()), False)
         data |= results
         if seconds is not None:
-            times = self.executable.seconds(self._arrays(inputs))
+            times = self.executable.time_sections(self._arrays(inputs))
             for section, section_seconds in zip(self.executable.sections, times, strict=True):
                 for number in section.nodes[:1]:
                     seconds[number] = seconds.get(number, 0) + section_seconds

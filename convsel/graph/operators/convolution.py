@@ -12,7 +12,8 @@ from convsel.errors import UnsupportedError
 from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Order, Value
-from convsel.plan.plan import Launch, Plan, Role, View
+from convsel.plan.compose import with_inputs
+from convsel.plan.plan import Launch, Plan, View
 from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.sources import origins, source_of
@@ -72,7 +73,7 @@ class Convolution(Operator):
         choice = target.choice(layout.problem)
         job, parameters = choice.jobs[0], dict[str, Callable[[], Array]]()
         if self.weights.data is None:
-            plan = _packing_at_each_run(job.plan)
+            plan = with_inputs(job.plan, {"weights": job.problem.tensor_bytes["weights"]})
         else:
             plan = _without_unread_weights(job.plan)
             parameters["weights"] = partial(self._filters, job.problem)
@@ -114,12 +115,6 @@ def replace_if_runnable(problem: ConvProblem, **fields: Any) -> ConvProblem | No
 
 def _in_layout(problem: ConvProblem, layout: DataLayout) -> ConvProblem:
     return replace(problem, data_layout=layout.of_rank(len(problem.axes)))
-
-
-def _packing_at_each_run(plan: Plan) -> Plan:
-    others = (each for each in plan.buffers if each.name != "weights")
-    weights = replace(plan.buffer("weights"), role=Role.INPUT)
-    return Plan((*others, weights), (), plan.prepare + plan.run, plan.paced)
 
 
 def _without_unread_weights(plan: Plan) -> Plan:

@@ -105,6 +105,8 @@ class CudaArray:
     def shared_with(self, stream: int | None, copied: bool) -> Self:
         """This or a copy, ready for a consumer's stream as DLPack names it: -1 is for none."""
         array = self.empty(self.device, self.shape, self.dtype) if copied else self
+        if isinstance(array.owner, Memory):
+            array.owner.mark_exported()
         with Current(self.device.context):
             if copied:
                 copy(array, self, self.stream)

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
@@ -14,9 +14,9 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from convsel.errors import ArgumentError, DeviceError, Fault
-from convsel.plan.plan import Launch, View
+from convsel.plan.plan import Buffer, Launch, View
 from convsel.runtime.cuda.driver import DEFAULT_STREAM, CudaError, api, aside, call
-from convsel.runtime.cuda.memory import Memory, make_pool, release_postponed
+from convsel.runtime.cuda.memory import Memory, make_pool, release_exported, release_postponed
 from convsel.runtime.cuda.modules import KernelCall, Module
 from convsel.runtime.cuda.streams import Event
 from convsel.runtime.device import Device, claim_process
@@ -41,8 +41,6 @@ class CudaDevice(Device):
         self.compiler.prove()
         self.facts = replace(self.compiler.facts, platform=CUDA)
         self.context = int(call("cuDevicePrimaryCtxRetain", handle))
-        self.blame: Callable[[Fault], DeviceError] | None = None
-        """Makes the error for a fault of the plan that was started last."""
         self.captured: dict[int, object] = {}
         """All that users' graphs refer to. Nothing tells when a graph goes, so this stays."""
         self.module = lru_cache(_MODULES_KEPT)(self._load)
@@ -66,6 +64,7 @@ class CudaDevice(Device):
             call("cuCtxSynchronize")
         self.hold(None, DEFAULT_STREAM)
         release_postponed()
+        release_exported(self.context, 0)
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -75,9 +74,9 @@ class CudaDevice(Device):
             with aside(self.context):
                 yield
         except CudaError as error:
-            if self.blame is None:
+            if self.on_fault is None:
                 raise
-            raise self.blame(Fault("launch", str(error))) from error
+            raise self.on_fault(Fault("launch", str(error))) from error
 
     def hold(self, owners: object, stream: int) -> None:
         """Keep some memory's owners until a stream has done its work so far, and drop the last."""
@@ -99,18 +98,35 @@ class CudaDevice(Device):
             call("cuMemcpyDtoHAsync", values.ctypes.data, address, values.nbytes, stream)
             call("cuStreamSynchronize", stream)
 
-    def bind(self, launches: Iterable[Launch]) -> Iterator[KernelCall]:
-        """Each launch, built. CUDA has no global offset, so none is started in slices."""
+    def allocate(self, buffer: Buffer) -> Memory:
+        """Memory for a buffer of a plan, with its first contents if it has any."""
+        memory = Memory(self.context, buffer.size)
+        if buffer.data:
+            self.upload(memory.address, np.frombuffer(buffer.data, np.uint8), self.side_stream)
+        return memory
+
+    def build(self, launches: Iterable[Launch]) -> Iterator[KernelCall]:
+        """Build each launch."""
         modules: dict[int, Module] = {}
         for launch in launches:
-            if (key := id(launch.program)) not in modules:  # rounds share their programs
-                defines = {k: v for k, v in launch.program.defines.items() if k != "SLICES"}
-                modules[key] = self.module(source_of(launch.program.path, defines))
-            sizes, arguments = (launch.groups, launch.group_size), [*launch.arguments.values()]
-            yield KernelCall(modules[key], launch.kernel, *sizes, arguments, launch.paired)
+            program, size = launch.program, launch.group_size
+            sliced = "SLICES" in program.defines
+            if id(program) not in modules:  # rounds share their programs
+                modules[id(program)] = self.module(source_of(program.path, program.defines), sliced)
+            pieces = launch.pieces() if sliced else ()
+            yield KernelCall(
+                modules[id(program)],
+                launch.kernel,
+                launch.groups,
+                size,
+                [*launch.arguments.values()],
+                launch.paired,
+                [(offset[0], items[0] // size) for offset, items in pieces],
+            )
 
-    def _load(self, source: str) -> Module:
-        return Module(self.context, ptx_of(self.compiler.context, self.compiler.opencl, source))
+    def _load(self, source: str, sliced: bool = False) -> Module:
+        ptx = ptx_of(self.compiler.context, self.compiler.opencl, source)
+        return Module(self.context, ptx, sliced)
 
     def _prove(self) -> None:
         """Raise unless cl_kernels/probe/grid.cl finds its launch as OpenCL defines it."""

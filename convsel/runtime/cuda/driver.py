@@ -9,6 +9,8 @@ from convsel.errors import DeviceError
 
 DEFAULT_STREAM = 1
 """CUDA's legacy default stream, by the number that DLPack has for it too."""
+PER_THREAD_STREAM = 2
+"""The handle that names another stream in each thread."""
 
 
 class CudaError(DeviceError):
@@ -49,6 +51,11 @@ def failure(name: str, status: Any) -> CudaError:
 def is_capturing(stream: int) -> bool:
     """Whether a stream's work goes into a graph. The default stream's never does."""
     return stream != DEFAULT_STREAM and bool(call("cuStreamIsCapturing", stream))
+
+
+def is_default_stream_usable() -> bool:
+    """False while any thread captures a blocking stream, which work on the default one spoils."""
+    return not api().cuStreamIsCapturing(DEFAULT_STREAM)[0]
 
 
 class Current:

@@ -1,7 +1,7 @@
 """A program in a CUDA context, and the calls of its kernels."""
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,16 +14,19 @@ from convsel.runtime.cuda.ptx import for_cuda, overlaps
 class Module:
     """The OpenCL compiler's PTX, loaded."""
 
-    def __init__(self, context: int, ptx: str) -> None:
+    def __init__(self, context: int, ptx: str, sliced: bool) -> None:
         self.context, self.overlaps = context, overlaps(ptx)
-        text = ctypes.create_string_buffer(for_cuda(ptx).encode())
+        text = ctypes.create_string_buffer(for_cuda(ptx, sliced).encode())
         with aside(context):
             self.handle = call("cuModuleLoadData", ctypes.addressof(text))
         release_with(self, context, "cuModuleUnload", self.handle)
 
 
 class KernelCall:
-    """A kernel with its sizes and arguments. One thread at a time may start it."""
+    """A kernel with its sizes and arguments. One thread at a time may start it.
+
+    `slices` has the first work-item and the number of work-groups of each piece of a sliced launch.
+    """
 
     def __init__(
         self,
@@ -33,8 +36,10 @@ class KernelCall:
         group_size: int,
         arguments: Sequence[Argument],
         paired: bool = False,
+        slices: Sequence[tuple[int, int]] = (),
     ) -> None:
-        self.kernel, self._module = kernel, module
+        self.kernel, self._module, self.slices = kernel, module, slices
+        arguments = [*arguments, 0] if slices else arguments
         with aside(module.context):
             self._function = call("cuModuleGetFunction", module.handle, kernel.encode())
         # The driver reads as many bytes as the kernel declares, so an int may lie in a long.
@@ -57,7 +62,7 @@ class KernelCall:
         given = config, self._function, ctypes.addressof(self._pointers), 0
         self._launch = partial(api().cuLaunchKernelEx, *given)
         if module.overlaps:
-            attributes = [_early(), _in_pairs()] if paired else [_early()]
+            attributes = [_early(), _in_pairs()] if paired and not slices else [_early()]
             config.attrs, config.numAttrs = attributes, len(attributes)
 
     def start(self, addresses: Mapping[str, int], stream: int) -> None:
@@ -68,6 +73,17 @@ class KernelCall:
             self._config.hStream = self._stream = stream
         if status := self._launch()[0]:
             raise failure("cuLaunchKernelEx", status)
+
+    def start_slices(self, addresses: Mapping[str, int], stream: int) -> Iterator[None]:
+        """Launch one slice at each step. A launch that is not sliced takes one step."""
+        if not self.slices:
+            self.start(addresses, stream)
+            yield
+        offset: Any = self._values[-1]
+        for first, groups in self.slices:
+            offset.value, self._config.gridDimX = first, groups
+            self.start(addresses, stream)
+            yield
 
 
 def _early() -> Any:

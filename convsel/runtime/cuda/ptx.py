@@ -10,6 +10,8 @@ from convsel.errors import DeviceError
 
 _REGISTERS = ("0",) * 6 + ("%nctaid.x", "%nctaid.y", "%nctaid.z")
 _REGISTER = re.compile(r"%envreg(\d+)")
+_OFFSET_READ = re.compile(r"mov\.[bus]32\s+(%\w+),\s*%envreg3;")
+_PARAMETERS = re.compile(r"(\.entry \w+\([^)]*?)\s*\)")
 _TARGET = re.compile(r"^\.target sm_(\d+)", re.MULTILINE)
 _ENTRY = re.compile(r"^(?:\.visible )?\.entry [^{;]*\{", re.MULTILINE)
 _OPENCL_ONLY = {
@@ -36,8 +38,11 @@ def overlaps(ptx: str) -> bool:
     return target is not None and int(target[1]) >= _FIRST_OVERLAPPING
 
 
-def for_cuda(ptx: str) -> str:
-    """The same kernels for launches with no offset. Anything unforeseen is a `DeviceError`."""
+def for_cuda(ptx: str, sliced: bool = False) -> str:
+    """The same kernels for CUDA. Anything unforeseen is a `DeviceError`.
+
+    CUDA has no global offset, so `sliced` kernels take that of the first axis as a last argument.
+    """
     entries = len(_ENTRY.findall(ptx))
     if not (_TARGET.search(ptx) and ".address_size 64" in ptx and entries):
         raise _refusal("is not 64-bit PTX")
@@ -48,6 +53,11 @@ def for_cuda(ptx: str) -> str:
             raise _refusal(f"{what} ({found[0].strip():.80})")
     if unknown := [n for n in map(int, _REGISTER.findall(ptx)) if n >= len(_REGISTERS)]:
         raise _refusal(f"reads %envreg{unknown[0]}, whose meaning is not known")
+    if sliced:
+        ptx = _PARAMETERS.sub(r"\1,\n\t.param .u32 slice_offset\n)", ptx)
+        ptx = _OFFSET_READ.sub(r"ld.param.u32 \1, [slice_offset];", ptx)
+        if re.search(r"%envreg3\b", ptx):
+            raise _refusal("reads the global offset in an unknown form")
     ptx = _REGISTER.sub(lambda found: _REGISTERS[int(found[1])], ptx)
     return _ENTRY_AND_BODY.sub(_waiting, ptx) if overlaps(ptx) else ptx
 

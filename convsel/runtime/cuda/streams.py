@@ -1,16 +1,37 @@
 """Which stream a call runs on, and the order between streams."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from convsel.errors import ArgumentError
-from convsel.runtime.cuda.driver import DEFAULT_STREAM, api, aside, call, is_capturing
+from convsel.runtime.cuda.driver import (
+    DEFAULT_STREAM,
+    PER_THREAD_STREAM,
+    api,
+    aside,
+    call,
+    is_capturing,
+)
 from convsel.runtime.cuda.memory import release_with
 
 requested_stream: ContextVar[int | None] = ContextVar("requested_stream", default=None)
 """The `stream=` of the call that is under way."""
+
+
+class _ThreadStream(threading.local):
+    def __init__(self) -> None:
+        self.identity = object()
+
+
+_thread_stream = _ThreadStream()
+
+
+def identity_of(stream: int) -> Hashable:
+    """A value that is equal only for the same stream, in whichever thread it is compared."""
+    return _thread_stream.identity if stream == PER_THREAD_STREAM else stream
 
 
 def stream_handle(stream: Any) -> int:
@@ -40,7 +61,7 @@ class Event:
     """A point in a stream's work. The context must be current."""
 
     def __init__(self, context: int, stream: int) -> None:
-        self._context, self.stream = context, stream
+        self._context = context
         self._handle = call("cuEventCreate", int(api().CUevent_flags.CU_EVENT_DISABLE_TIMING))
         release_with(self, context, "cuEventDestroy", self._handle)
         call("cuEventRecord", self._handle, stream)

@@ -20,9 +20,10 @@ from convsel.runtime.cuda.driver import call
 from convsel.runtime.cuda.memory import Memory
 from convsel.runtime.cuda.modules import KernelCall
 from convsel.runtime.device import Device
-from convsel.runtime.executors.executor import Blame
-from convsel.runtime.executors.launches import BoundLaunch, Launcher
+from convsel.runtime.executable import ErrorHandler as Blame
 from convsel.runtime.opencl.device import OpenCLDevice, take_back
+from convsel.runtime.opencl.launches import BuiltLaunch as BoundLaunch
+from convsel.runtime.opencl.launches import Launcher
 
 ALIGNMENT = 512
 """Of scratch and prepared buffers. It is more than any vector needs."""
@@ -53,7 +54,7 @@ class AddressedPlan:
         self, calls: Sequence["_HostCall | KernelCall"], addresses: Mapping[str, int], stream: int
     ) -> None:
         """Start `prepare` or `run`."""
-        self._device.blame = self._blame
+        self._device.on_fault = self._blame
         for each in calls:
             try:
                 each.start(addresses, stream)
@@ -69,9 +70,9 @@ class AddressedPlan:
 
     def _bind(self, launches: Sequence[Launch]) -> list["_HostCall | KernelCall"]:
         if isinstance(device := self._device, CudaDevice):
-            return [*device.bind(launches)]
+            return [*device.build(launches)]
         with device.lock:
-            bound = Launcher(device, self._blame, paced=False).bind(launches, lambda view: 0)
+            bound = Launcher(device, self._blame, paced=False).build(launches, {})
         return [_HostCall(each) for each in bound]
 
     def _filled(self, data: bytes) -> tuple[object, int]:

@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -54,8 +54,6 @@ class OpenCLDevice(Device):
         self.lock = threading.RLock()
         self.recent_events: deque[cl.Event] = deque(maxlen=8)
         """Events known to be this queue's, which is quicker than asking the driver."""
-        self.blame: Callable[[Fault], DeviceError] | None = None
-        """Makes the error for a fault of the plan that was started last."""
         self.lent: list[object] = []
         """Host memory that queued commands may use. It is listed before they are queued and
         cleared after they are waited for, so no exception in between can free it."""
@@ -96,9 +94,9 @@ class OpenCLDevice(Device):
 
     def late_fault(self, error: Exception) -> DeviceError:
         """A run that is not waited for fails later, and the last one is then the suspect."""
-        if self.blame is None:
+        if self.on_fault is None:
             return DeviceError(f"{self.name} failed: {error}")
-        return self.blame(Fault("launch", str(error)))
+        return self.on_fault(Fault("launch", str(error)))
 
     def prove(self) -> None:
         """Raise `DeviceError` unless a test kernel is right. The facts gain what it finds."""

@@ -6,6 +6,7 @@ import numpy as np
 import pyopencl as cl
 
 from convsel.errors import DeviceError
+from convsel.plan.plan import Buffer
 from convsel.runtime.opencl.drivers import is_cpu
 from convsel.selection.profiles import POCL
 
@@ -32,28 +33,52 @@ def writes_through(context: cl.Context, device: cl.Device) -> bool:
     return bool(array.all())
 
 
-class Scratch:
-    """A buffer that holds nothing between runs. A larger need replaces it for all its users."""
+class Allocation:
+    """A buffer, and the sub-buffers that have been made of it."""
 
     def __init__(self, buffer: cl.Buffer) -> None:
-        self.buffer = buffer
+        self.replace(buffer)
+
+    def replace(self, buffer: cl.Buffer) -> None:
+        """Stand for another buffer from now on."""
+        self.buffer, self._regions = buffer, dict[tuple[int, int | None], cl.Buffer]()
+
+    def at(self, offset: int, size: int | None) -> cl.Buffer:
+        """A kernel argument that starts at an offset."""
+        if not offset:
+            return self.buffer
+        if (offset, size) not in self._regions:
+            region = self.buffer.get_sub_region(offset, size or self.buffer.size - offset)
+            self._regions[offset, size] = region
+        return self._regions[offset, size]
+
+
+def allocate_for(queue: cl.CommandQueue, buffer: Buffer) -> Allocation:
+    """Memory for a buffer of a plan, with its first contents if it has any."""
+    if buffer.data:
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        return Allocation(cl.Buffer(queue.context, flags, hostbuf=buffer.data))
+    return Allocation(allocate(queue, buffer.size, f"the buffer {buffer.name!r}"))
 
 
 class Pool:
-    """Scratch by slot, which lives for as long as some layer holds it.
+    """Scratch by slot, which lives for as long as some executable holds it.
 
     Sharing is safe as the queue is in order and a run enqueues all its work under one lock.
     """
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._queue = queue
-        self._slots: WeakValueDictionary[str | int, Scratch] = WeakValueDictionary()
+        self._slots: WeakValueDictionary[str | int, Allocation] = WeakValueDictionary()
+        self.version = 0
+        """Rises whenever a slot gets a larger buffer, which all its users must then bind."""
 
-    def take(self, slot: str | int, size: int, what: str) -> Scratch:
+    def take(self, slot: str | int, size: int, what: str) -> Allocation:
         """The slot's scratch, grown to `size` bytes if it is smaller."""
         scratch = self._slots.get(slot)
         if scratch is None:
-            scratch = self._slots[slot] = Scratch(allocate(self._queue, size, what))
+            scratch = self._slots[slot] = Allocation(allocate(self._queue, size, what))
         elif scratch.buffer.size < size:
-            scratch.buffer = allocate(self._queue, size, what)
+            self.version += 1
+            scratch.replace(allocate(self._queue, size, what))
         return scratch

@@ -2,7 +2,6 @@
 
 import ctypes
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,8 @@ HOST, CUDA, PINNED_HOST, MANAGED = 1, 2, 3, 13
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 5: "complex"}
 _BFLOAT = 4
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2
+"""Flags of a versioned capsule."""
 _MAJOR_VERSION = 1
 
 
@@ -65,19 +65,25 @@ class Imported:
     dtype: np.dtype[Any]
     device: tuple[int, int]
     read_only: bool
+    """Whether writing is forbidden, or would reach only a copy of the producer's array."""
 
 
-def import_from(name: str, producer: Any, stream: int | None) -> Imported:
+def import_from(name: str, producer: Any, stream: int | None, is_output: bool) -> Imported:
     """A producer's memory, which is ready for the work that a CUDA `stream` is given next."""
+    versioned: dict[str, object] = {"max_version": (_MAJOR_VERSION, 0)}
+    if is_output:
+        versioned["copy"] = False
     keywords = {} if stream is None else {"stream": stream}
     try:
         try:
-            capsule = producer.__dlpack__(max_version=(_MAJOR_VERSION, 0), **keywords)
+            capsule = producer.__dlpack__(**versioned, **keywords)
         except TypeError:  # as the standard has it for a producer from before versions
             capsule = producer.__dlpack__(**keywords)
         tensor, flags = _open(capsule)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise ArgumentError(f"{name} cannot be read through DLPack: {error}") from error
+        raise ArgumentError(
+            f"{name} cannot be {'written' if is_output else 'read'} through DLPack: {error}"
+        ) from error
     return Imported(
         capsule,
         (tensor.data or 0) + tensor.byte_offset,
@@ -85,29 +91,8 @@ def import_from(name: str, producer: Any, stream: int | None) -> Imported:
         tuple(tensor.strides[: tensor.rank]) if tensor.strides else None,
         _dtype_of(name, tensor),
         (tensor.device_kind, tensor.ordinal),
-        bool(flags & _READ_ONLY),
+        bool(flags & (_READ_ONLY | _IS_COPIED)),
     )
-
-
-def array_at(
-    address: int,
-    shape: tuple[int, ...],
-    strides: tuple[int, ...] | None,
-    dtype: np.dtype[Any],
-    owner: object,
-    read_only: bool = False,
-) -> NDArray[Any]:
-    """A NumPy array at an address, which keeps the memory's owner alive."""
-    if 0 in shape:
-        return np.empty(shape, dtype)
-    interface = {
-        "version": 3,
-        "data": (address, read_only),
-        "shape": shape,
-        "strides": strides and tuple(step * dtype.itemsize for step in strides),
-        "typestr": f"V{dtype.itemsize}",
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
 
 
 def export(array: NDArray[Any], device: tuple[int, int], max_version: object) -> object:

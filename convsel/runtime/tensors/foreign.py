@@ -48,7 +48,7 @@ class Foreign:
     def check_writable(self, name: str) -> None:
         """Refuse to make an output of what cannot be one."""
         if not self.writable:
-            raise ArgumentError(f"{name} is read-only")
+            raise ArgumentError(f"{name} is read-only, or its library gives only a copy of it")
         strides, shape = self.array.strides, self.array.shape
         if (
             strides
@@ -63,7 +63,7 @@ class Foreign:
         if library and library.has_strides:
             own = library.empty(self.source, *_as_seen(info.shape, self.moved), dtype)
             if not isinstance(array, CudaArray):
-                result = Foreign(own, library, *library.read("out", own))
+                result = Foreign(own, library, *library.read("out", own, True))
                 return result.with_channels_last() if self.moved else result
             place = library.address(own), info.shape, dtype, own, None, array.producer
             return Foreign(own, library, CudaArray(array.device, *place), True, self.moved)
@@ -92,6 +92,7 @@ def _as_seen(shape: tuple[int, ...], moved: bool) -> tuple[tuple[int, ...], tupl
 
 
 _OWN = (np.ndarray, Tensor, DeviceArray, Foreign)
+_OUTPUT_NAMES = ("out", "dst")
 
 
 def adopt(name: str, operand: Any, channels_last: bool = False) -> Any:
@@ -100,10 +101,29 @@ def adopt(name: str, operand: Any, channels_last: bool = False) -> Any:
         return operand
     if not isinstance(operand, _OWN) and hasattr(operand, "__dlpack__"):
         library = library_of(operand)
-        operand = Foreign(operand, library, *library.read(name, operand))
+        operand = Foreign(operand, library, *library.read(name, operand, name in _OUTPUT_NAMES))
     elif channels_last and isinstance(operand, np.ndarray) and operand.ndim >= _FEWEST_AXES:
         operand = Foreign(operand, None, operand, operand.flags.writeable)
     return operand.with_channels_last() if channels_last and type(operand) is Foreign else operand
+
+
+def original_of(operand: Any) -> Any:
+    """An operand as its caller gave it, which is the only form that may be kept between calls.
+
+    A library may move or free an array's memory at any time, or hand over a copy of it.
+    """
+    return operand.source if type(operand) is Foreign and operand.source is not None else operand
+
+
+def in_layout(array: AnyArray) -> Foreign:
+    """An array of convsel's own as an operand, whose axes are already in the problem's order."""
+    return Foreign(None, None, array, moved=True)
+
+
+def mark_written(operand: object) -> None:
+    """Tell an output's library that its values change, so that autograd notices."""
+    if type(operand) is Foreign and operand.library:
+        operand.library.mark_written(operand.source)
 
 
 def adopt_all(tensors: Mapping[str, Any], data_layout: object) -> tuple[dict[str, Any], bool]:

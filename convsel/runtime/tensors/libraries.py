@@ -9,8 +9,9 @@ import numpy as np
 from convsel.errors import ArgumentError
 from convsel.problem.data_types import DataType
 from convsel.runtime.cuda.array import CudaArray, unless_dense
-from convsel.runtime.cuda.driver import DEFAULT_STREAM
-from convsel.runtime.cuda.streams import requested_stream
+from convsel.runtime.cuda.driver import DEFAULT_STREAM, PER_THREAD_STREAM
+from convsel.runtime.cuda.streams import on_stream, requested_stream
+from convsel.runtime.host import array_at
 from convsel.runtime.lookup import cuda_device
 from convsel.runtime.tensors import dlpack
 from convsel.runtime.tensors.arrays import AnyArray
@@ -23,25 +24,29 @@ class Library:
     has_strides = False
     """Whether its arrays can be made with any strides, and written in place."""
 
-    def read(self, name: str, source: Any) -> tuple[AnyArray, bool]:
+    def read(self, name: str, source: Any, is_output: bool = False) -> tuple[AnyArray, bool]:
         """A view of an array's memory, and whether it may be written."""
         kind = int(source.__dlpack_device__()[0]) if hasattr(source, "__dlpack_device__") else None
         on_gpu = kind in (dlpack.CUDA, dlpack.MANAGED)
         stream = requested_stream.get() or DEFAULT_STREAM
         if on_gpu or kind in (None, dlpack.HOST, dlpack.PINNED_HOST):
-            found = dlpack.import_from(name, source, stream if on_gpu else None)
+            found = dlpack.import_from(name, source, stream if on_gpu else None, is_output)
             (kind, ordinal), shape, strides = found.device, found.shape, found.strides
             if on_gpu:
                 strides, gpu = strides and unless_dense(shape, strides), cuda_device(ordinal)
                 array = CudaArray(gpu, found.address, shape, found.dtype, found, strides)
-                array.ready_on = stream
+                # The default stream waits for every thread's own, which no other thread can name.
+                array.ready_on = DEFAULT_STREAM if stream == PER_THREAD_STREAM else stream
                 return array, not found.read_only
             if kind in (dlpack.HOST, dlpack.PINNED_HOST):
                 place = found.address, shape, strides, found.dtype
-                return dlpack.array_at(*place, found, found.read_only), not found.read_only
+                return array_at(*place, found, found.read_only), not found.read_only
         raise ArgumentError(
             f"{name} is on DLPack's device type {kind}, but only host and CUDA memory can be used"
         )
+
+    def mark_written(self, source: Any) -> None:
+        """Tell the library that an array's values are about to be replaced."""
 
     def empty(
         self, like: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
@@ -59,7 +64,7 @@ class Library:
 
 
 class _Jax(Library):
-    def read(self, name: str, source: Any) -> tuple[AnyArray, bool]:
+    def read(self, name: str, source: Any, is_output: bool = False) -> tuple[AnyArray, bool]:
         return super().read(name, source)[0], False
 
     def from_tensor(self, tensor: Tensor) -> object:
@@ -73,11 +78,12 @@ class _Torch(Library):
 
     def __init__(self) -> None:
         self._torch = torch = sys.modules["torch"]
+        self._plain_types = torch.Tensor, torch.nn.Parameter
         dtypes = [each.dtype for each in DataType]
         self._to_numpy = {getattr(torch, dtype.name): dtype for dtype in dtypes}
         self._to_torch = {dtype: own for own, dtype in self._to_numpy.items()}
 
-    def read(self, name: str, source: Any) -> tuple[AnyArray, bool]:
+    def read(self, name: str, source: Any, is_output: bool = False) -> tuple[AnyArray, bool]:
         if source.requires_grad:
             if self._torch.is_grad_enabled():
                 raise ArgumentError(
@@ -88,16 +94,30 @@ class _Torch(Library):
         if lazy := source.is_neg():
             source = source.resolve_neg()
         dtype = self._to_numpy.get(source.dtype)
-        plain = type(source) is self._torch.Tensor and source.layout is self._torch.strided
-        if not (plain and source.is_cuda and dtype and not self._torch.version.hip):
-            array, writable = super().read(name, source)
-            if isinstance(array, CudaArray):
-                array.producer = self
+        is_plain = type(source) in self._plain_types and source.layout is self._torch.strided
+        if (
+            is_plain
+            and source.numel()
+            and not (source.is_meta or source.untyped_storage().nbytes())
+        ):
+            raise ArgumentError(f"{name} has no memory, as its storage was resized to 0")
+        if not source.is_cuda or self._torch.version.hip:
+            array, writable = super().read(name, source, is_output)
             return array, writable and not lazy
-        shape, gpu = tuple(source.shape), cuda_device(source.get_device())
+        ordinal = source.get_device()
+        if not (is_plain and dtype):
+            # PyTorch exports only from the current GPU, and waits for any stream but its own.
+            with self._torch.cuda.device(ordinal), on_stream(self.current_stream(ordinal)):
+                array, writable = super().read(name, source, is_output)
+            assert isinstance(array, CudaArray)
+            array.producer = self
+            return array, writable and not lazy
         strides = None if source.is_contiguous() else source.stride()
-        owner = source.untyped_storage()
-        return CudaArray(gpu, source.data_ptr(), shape, dtype, owner, strides, self), not lazy
+        place = source.data_ptr(), tuple(source.shape), dtype, source.untyped_storage(), strides
+        return CudaArray(cuda_device(ordinal), *place, self), not lazy
+
+    def mark_written(self, source: Any) -> None:
+        self._torch.autograd.graph.increment_version(source)
 
     def empty(
         self, like: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
@@ -124,7 +144,7 @@ class _CuPy(Library):
     def __init__(self) -> None:
         self._cupy = sys.modules["cupy"]
 
-    def read(self, name: str, source: Any) -> tuple[AnyArray, bool]:
+    def read(self, name: str, source: Any, is_output: bool = False) -> tuple[AnyArray, bool]:
         gpu = cuda_device(source.device.id)
         item, shape = source.dtype.itemsize, source.shape
         if source.data.ptr % item or any(step % item for step in source.strides):

@@ -13,7 +13,9 @@ from convsel.problem.infos import QuantizationInfo, TensorInfo
 from convsel.problem.type_rules import check_tensor_quantization
 from convsel.runtime.cuda.array import CudaArray
 from convsel.runtime.device import Device
+from convsel.runtime.host import array_at
 from convsel.runtime.lookup import DeviceLike, find_device
+from convsel.runtime.opencl.arrays import record_pending_work
 from convsel.runtime.tensors import arrays, dlpack
 
 _HOST = (dlpack.HOST, 0)
@@ -78,7 +80,7 @@ class Tensor:
         if not self._watched and isinstance(self._array, arrays.DeviceArray):
             # Until now nobody could see its events, so runs have left none.
             self._watched = True
-            arrays.record_pending_work(self._array)
+            record_pending_work(self._array)
         return self._array
 
     def copy_from(self, array: NDArray[Any]) -> None:
@@ -112,7 +114,7 @@ class Tensor:
             raise BufferError(f"a tensor on {self._device.name} cannot go to device {wanted}")
         if isinstance(array, CudaArray) and wanted == own:
             shared = array.shared_with(stream, copied=bool(copy))
-            view = dlpack.array_at(shared.address, shared.shape, None, shared.dtype, shared)
+            view = array_at(shared.address, shared.shape, None, shared.dtype, shared)
             return dlpack.export(view, own, max_version)
         if isinstance(array, np.ndarray) and not copy:
             return dlpack.export(array, _HOST, max_version)

@@ -63,13 +63,13 @@ def test_what_is_handed_to_scipy_says_why(device, x, w, keywords, cause):
 
 
 def test_new_sizes_types_and_borders_need_no_new_program(eager, monkeypatch):
-    programs, prepare = set(), route.plan_executor
+    programs, prepare = set(), route.compile_plan
 
-    def noting(device, plan):
+    def noting(plan, device):
         programs.update(repr(launch.program) for launch in plan.run)
-        return prepare(device, plan)
+        return prepare(plan, device)
 
-    monkeypatch.setattr(route, "plan_executor", noting)
+    monkeypatch.setattr(route, "compile_plan", noting)
     route._prepared.cache_clear()
     route._executor.cache_clear()
     for side, rank in zip(range(3, 60, 4), [1, 2, 3] * 5, strict=True):

@@ -12,7 +12,8 @@ import numpy as np
 from onnx import TensorProto
 
 from convsel.errors import ArgumentError
-from convsel.frontends.acl.cache import shared_layer
+from convsel.frontends.acl.cache import cached_layer
+from convsel.frontends.acl.convolution_layer import configure
 from convsel.frontends.onnx.model.attributes import problem_of
 from convsel.frontends.onnx.model.structure import Node
 from convsel.graph.values import Array
@@ -49,7 +50,8 @@ def convolve(
     problem: ConvProblem, x: Array, w: Array, bias: Array | None = None, device: DeviceLike = None
 ) -> Array:
     """Run a problem on ONNX's operands. The weights are packed at every call."""
-    layer = shared_layer(replace(problem, dynamic_weights=True), find_device(device))
+    problem, found = replace(problem, dynamic_weights=True), find_device(device)
+    layer = cached_layer((problem, found), lambda: configure(problem, device=found))
     biases: Any = np.zeros(problem.out_channels, problem.bias_type.dtype) if bias is None else bias
     src, weights = x.reshape(problem.src_shape), w.reshape(problem.weights_shape)
     y: Array = layer.run(src, weights=weights, biases=biases)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convsel.engine import BoundExecutable as Executor
+from convsel.engine import compile_plan
 from convsel.frontends.scipy.engine import pieces
 from convsel.frontends.scipy.engine.correlation import Correlation, Geometry
 from convsel.frontends.scipy.engine.layouts import copy_into, layout_of
@@ -17,8 +19,6 @@ from convsel.frontends.scipy.programs.taps import Order
 from convsel.plan.steps import Array
 from convsel.problem.device_facts import DeviceFacts
 from convsel.runtime.device import Device
-from convsel.runtime.executors.executor import Executor
-from convsel.runtime.jobs import plan_executor
 
 PLANS_KEPT = 32
 _BOOL, _INT64 = np.dtype(bool), np.dtype(np.int64)
@@ -28,7 +28,7 @@ _TAPS_COUNTED_IN_FLOATS = 2**16
 @lru_cache(PLANS_KEPT)
 def _executor(device: Device, plan: bytes) -> Executor:
     """A plan has no hash, so it comes pickled."""
-    return plan_executor(device, pickle.loads(plan))
+    return compile_plan(pickle.loads(plan), device)
 
 
 @lru_cache(PLANS_KEPT)

@@ -1,4 +1,4 @@
-"""`Visit`: one use of a caller's stream, and the memory that lasts as long."""
+"""`StreamGuard`: one use of a caller's stream, and the memory that must last as long."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -14,21 +14,22 @@ from convsel.runtime.cuda.driver import DEFAULT_STREAM, aside, call, is_capturin
 from convsel.runtime.cuda.graphs import recording
 from convsel.runtime.cuda.memory import Memory, release_postponed
 from convsel.runtime.cuda.streams import order, requested_stream
-from convsel.runtime.tensors.arrays import AnyArray, clean, copy_into, to_host
+from convsel.runtime.executable import Array
+from convsel.runtime.host import raw_bytes
 
-_ALIGNMENT = 32
+ALIGNMENT = 32
 """Of the widest vector that a GPU's kernels load from a tensor."""
 _SCRATCH_ALIGNMENT = 512
 
 
-class Visit:
+class StreamGuard:
     """Work on the requested stream, else on that of the first array. The context is current.
 
     The stream first waits for those of all the arrays. An array that kernels cannot use as it lies
     goes through scratch.
     """
 
-    def __init__(self, device: CudaDevice, arrays: Sequence[AnyArray]) -> None:
+    def __init__(self, device: CudaDevice, arrays: Sequence[Array]) -> None:
         self._device = device
         self._producer: Producer | None = None
         self._arrays = [each for each in arrays if type(each) is CudaArray]
@@ -50,7 +51,9 @@ class Visit:
             release_postponed()
         self._owners: list[object] = []
         self._pooled: list[int] = []
-        self._written: list[tuple[AnyArray, CudaArray]] = []
+        self._unpooled: list[Memory] = []
+        """Freeing these waits for the device, so they can simply be dropped."""
+        self._written: list[tuple[Array, CudaArray]] = []
 
     def __enter__(self) -> Self:
         return self
@@ -64,8 +67,8 @@ class Visit:
             for address in self._pooled:
                 call("cuMemFreeAsync", address, self.stream)
 
-    def needs(self, *things: object) -> None:
-        """Keep things for as long as a graph of this visit may run."""
+    def keep_for_graph(self, *things: object) -> None:
+        """Keep things for as long as a graph that captures this work may run."""
         if self.capturing:
             captured = (recording.get() or self._device).captured
             captured.update({id(thing): thing for thing in things})
@@ -74,28 +77,23 @@ class Visit:
         """The addresses of some buffers, in one new block."""
         if not buffers:
             return {}
-        offsets, size = {}, 0
-        for buffer in buffers:
-            offsets[buffer.name], size = size, size + round_up(buffer.size, _SCRATCH_ALIGNMENT)
+        offsets, size = lay_out(buffers)
         block = self._scratch(size)
         return {name: block + offset for name, offset in offsets.items()}
 
-    def source(self, array: AnyArray, size: int = 0) -> int:
-        """An address with an input, and then zeros up to `size` bytes."""
-        if _is_usable(array) and (not size or size <= array.nbytes):
-            assert isinstance(array, CudaArray)
-            return array.address
-        staged = self._staged(array, size)
+    def source(self, array: Array, padding: int = 0) -> int:
+        """An address with an input, after which `padding` more bytes may be read."""
+        if _is_usable(array) and not padding:
+            return int(array.address)
+        staged = self._staged(array, array.nbytes + padding)
         if isinstance(array, CudaArray):
-            self.needs(copy(staged, array, self.stream, size))
+            self.keep_for_graph(copy(staged, array, self.stream, array.nbytes + padding))
         else:
-            values = clean(to_host(array)).reshape(-1).view(np.uint8)
-            padded = np.pad(values, (0, size - values.size)) if size > values.size else values
-            self._device.upload(staged.address, padded, self.stream)
+            self._device.upload(staged.address, raw_bytes(array), self.stream)
         return staged.address
 
-    def target(self, array: AnyArray, read: Sequence[AnyArray]) -> int:
-        """An address whose contents are in an output by the end of the visit."""
+    def target(self, array: Array, read: Sequence[Array]) -> int:
+        """An address whose contents are in an output when the guard is left."""
         if isinstance(array, CudaArray) and _is_usable(array):
             low, high = array.span()
             for each in read:
@@ -107,7 +105,7 @@ class Visit:
         self._written.append((array, staged := self._staged(array)))
         return staged.address
 
-    def _staged(self, array: AnyArray, size: int = 0) -> CudaArray:
+    def _staged(self, array: Array, size: int = 0) -> CudaArray:
         if self.capturing and not isinstance(array, CudaArray):
             raise ArgumentError("a CUDA graph cannot capture a run on arrays that are on the host")
         address, dtype = self._scratch(max(size, array.nbytes)), array.dtype.newbyteorder("=")
@@ -121,6 +119,10 @@ class Visit:
         if self._producer and (given := self._producer.scratch(size, self._device.ordinal)):
             self._owners.append(given[1])
             return given[0]
+        if self._device.pool is None:
+            self._unpooled.append(memory := Memory(self._device.context, size))
+            self.keep_for_graph(memory)
+            return memory.address
         with aside(self._device.context):
             address = int(call("cuMemAllocFromPoolAsync", size, self._device.pool, self.stream))
         self._pooled.append(address)
@@ -129,9 +131,9 @@ class Visit:
     def _deliver(self) -> None:
         for array, staged in self._written:
             if isinstance(array, CudaArray):
-                self.needs(copy(array, staged, self.stream))
+                self.keep_for_graph(copy(array, staged, self.stream))
             else:
-                copy_into(array, staged)
+                np.copyto(array, staged.to_host())
 
     def _protect(self) -> None:
         """A library may reuse memory at once on its own stream, so only that needs nothing."""
@@ -145,10 +147,18 @@ class Visit:
         if own:  # a `Tensor` is read and freed on the default stream
             order(self._device.context, self.stream, DEFAULT_STREAM)
         if self.capturing:
-            self.needs(*held)
+            self.keep_for_graph(*held)
         elif held:
             self._device.hold(held, self.stream)
 
 
-def _is_usable(array: AnyArray) -> bool:
-    return isinstance(array, CudaArray) and array.strides is None and not array.address % _ALIGNMENT
+def lay_out(buffers: Sequence[Buffer]) -> tuple[dict[str, int], int]:
+    """The offset of each buffer in one block of scratch, and the size of the block."""
+    offsets, size = {}, 0
+    for buffer in buffers:
+        offsets[buffer.name], size = size, size + round_up(buffer.size or 1, _SCRATCH_ALIGNMENT)
+    return offsets, size
+
+
+def _is_usable(array: Array) -> bool:
+    return isinstance(array, CudaArray) and array.strides is None and not array.address % ALIGNMENT

@@ -1,7 +1,8 @@
-"""Launching a kernel without an event.
+"""Two functions of OpenCL that are called without pyopencl, whose wrappers cost too much.
 
-pyopencl asks for one at every launch. On NVIDIA's driver that takes 2 us of the host and 2 us of
-the GPU, as long as the work of a small layer.
+pyopencl asks for an event at every launch. On NVIDIA's driver that takes 2 us of the host and 2 us
+of the GPU, as long as the work of a small layer. It also takes a pointer only as an object, which
+takes longer to make than a launch.
 """
 
 import ctypes
@@ -13,7 +14,7 @@ import pyopencl as cl
 from pyopencl import _cl
 
 
-def starter(
+def eventless_launch(
     queue: cl.CommandQueue,
     kernel: cl.Kernel,
     global_size: tuple[int, ...],
@@ -28,6 +29,15 @@ def starter(
     handles = map(ctypes.c_void_p, (queue.int_ptr, kernel.int_ptr))
     sizes = ((ctypes.c_size_t * len(size))(*size) for size in (global_size, local_size))
     return partial(enqueue, *handles, len(global_size), None, *sizes, 0, None, None)
+
+
+@cache
+def pointer_setter() -> Any:
+    """`clSetKernelArgSVMPointer`, or None where the loader does not have it."""
+    setter = getattr(ctypes.PyDLL(_cl.__file__), "clSetKernelArgSVMPointer", None)
+    if setter is not None:
+        setter.argtypes = ctypes.c_void_p, ctypes.c_uint, ctypes.c_void_p
+    return setter
 
 
 @cache

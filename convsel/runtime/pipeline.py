@@ -10,7 +10,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from convsel.problem.infos import TensorInfo
-from convsel.runtime.device import NUMPY
+from convsel.runtime.device import NUMPY, Device
 from convsel.runtime.opencl.device import OpenCLDevice, device_errors
 from convsel.runtime.tensors.arrays import DeviceArray, empty
 
@@ -66,7 +66,8 @@ class _Lane:
 class Pipeline:
     """Streams batches through a layer. Its lanes are kept, as pinning memory is slow."""
 
-    def __init__(self, device: OpenCLDevice, src: TensorInfo, dst: TensorInfo) -> None:
+    def __init__(self, device: Device, src: TensorInfo, dst: TensorInfo) -> None:
+        assert isinstance(device, OpenCLDevice)
         self._device, self._src, self._dst = device, src, dst
         self._idle: deque[_Lane] = deque()
 

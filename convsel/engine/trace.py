@@ -13,7 +13,7 @@ from convsel.problem.enums import Gradient
 from convsel.reference.accuracy import Contract
 from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.device import Device
-from convsel.runtime.executors.guarded import POISONS
+from convsel.runtime.guarded import POISONS
 from convsel.runtime.jobs import GuardedJob, feed
 from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.selection.job import Job

@@ -1,0 +1,151 @@
+"""Compiling a graph for a device."""
+
+import hashlib
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from weakref import WeakValueDictionary
+
+from convsel.engine.building import build, build_or_choose_again
+from convsel.engine.checking import ConvolutionCheck
+from convsel.engine.plans import BoundExecutable
+from convsel.engine.problems import packing_of
+from convsel.graph.assemble import STAGING, Network, assemble
+from convsel.graph.graph import Graph
+from convsel.graph.operators.base import Operator
+from convsel.graph.target import Target
+from convsel.plan.plan import WEIGHTS, Launch, Role, buffers_given
+from convsel.runtime.device import Device
+from convsel.runtime.dispatch import build_plan
+from convsel.runtime.executable import Array, Executable, PackedWeights
+from convsel.runtime.guarded import POISONS, GuardedPlan, self_contained
+from convsel.runtime.host import raw_bytes
+
+
+@dataclass(frozen=True)
+class _SharedWeights:
+    """The memory of one convolution's weights, by the names of its own plan's buffers."""
+
+    memory: dict[str, Any]
+
+
+_in_use: WeakValueDictionary[Hashable, _SharedWeights] = WeakValueDictionary()
+"""Packed weights by their contents, so that all the input sizes of a model share one copy."""
+
+
+class GraphExecutable(BoundExecutable):
+    """A graph's kernels and packed weights. It holds nothing of the graph itself.
+
+    `inputs` and `outputs` are the graph's, in the order that a run takes them. `sections` says what
+    each part of the plan does, and `notes` says what the driver refused.
+    """
+
+    def __init__(self, network: Network, executable: Executable, notes: list[str]) -> None:
+        super().__init__(executable, executable.new_weights())
+        self.inputs, self.outputs = network.inputs, network.outputs
+        self.sections, self.seconds = network.sections, network.seconds
+        self.notes = [f"{note[0].upper()}{note[1:]}." for note in notes]
+        self._timing_lock = threading.Lock()
+        for name, values in network.constants.items():
+            self._weights.load(name, values())
+        preparing, read = _by_section(self.plan.prepare), buffers_given(self.plan.run)
+        self._shared = [
+            self._load_section(network, number, preparing[str(number)], read)
+            for number in range(len(self.sections))
+        ]
+        self._weights.release(STAGING)
+        executable.launch((), self._weights)  # on CUDA this waits for the loads
+
+    def time_sections(self, inputs: Sequence[Array]) -> list[float]:
+        """Run once with a wait after each section, and return each one's seconds."""
+        seconds = [0.0] * len(self.sections)
+        with self._timing_lock:
+            if isinstance(self._weights, GuardedPlan):
+                for launch, elapsed in self._weights.steps(inputs, POISONS[0], prepare=False):
+                    seconds[int(launch.section)] += elapsed
+                return seconds
+            executable, memory = self._section_by_section
+            for buffer, values in zip(self._executable.inputs, inputs, strict=True):
+                memory.load(buffer.name, values)
+            self.device.sync()
+            for section, numbers in _by_section(self.plan.run, len(self.plan.prepare)).items():
+                start = time.perf_counter()
+                executable.launch(numbers, memory)
+                self.device.sync()
+                seconds[int(section)] = time.perf_counter() - start
+        return seconds
+
+    @cached_property
+    def _section_by_section(self) -> tuple[Executable, PackedWeights]:
+        executable = build_plan(self.device, self_contained(self.plan))
+        memory, read = executable.new_weights(), buffers_given(self.plan.run)
+        for name in read & {each.name for each in self.plan.having(*WEIGHTS)}:
+            memory.share(name, self._weights.memory(name))
+        return executable, memory
+
+    def _load_section(
+        self, network: Network, number: int, preparing: list[int], read: set[str]
+    ) -> _SharedWeights | None:
+        """Load and pack one section's parameters, unless another executable has the same."""
+        job, names, weights = self.sections[number].job, network.buffers[number], self._weights
+        values = {name: make() for name, make in network.parameters[number].items()}
+        key, kept = None, list[str]()
+        if job and "weights" in values and not isinstance(weights, GuardedPlan):
+            prepared = [each.name for each in job.plan.having(Role.PREPARED)]
+            kept = [name for name in ("weights", *prepared) if names[name] in read]
+            digest = hashlib.sha256(raw_bytes(values["weights"]).data).digest()
+            packing = packing_of(job) if prepared == ["packed"] else (job.problem, job.name)
+            key = self.device, packing, digest, *kept
+        if shared := _in_use.get(key):
+            del values["weights"]
+            for name, memory in shared.memory.items():
+                weights.share(names[name], memory)
+        for name, each in values.items():
+            weights.load(names[name], each)
+        if preparing and not shared:
+            self._executable.launch(preparing, weights)
+        if key and not shared:
+            memory = {name: weights.memory(names[name]) for name in kept}
+            shared = _in_use[key] = _SharedWeights(memory)
+        return shared
+
+
+def compile_graph(
+    graph: Graph,
+    device: Device,
+    enable_fast_math: bool = False,
+    name: Callable[[Operator], str] = lambda operator: type(operator).__name__,
+) -> GraphExecutable:
+    """Choose a fused graph's layouts and variants, build them, and pack its weights.
+
+    `name` is what errors call an operator.
+    """
+
+    def build_network(network: Network) -> Executable:
+        checks = {
+            str(number): ConvolutionCheck(job, network.buffers[number], network.parameters[number])
+            for number, section in enumerate(network.sections)
+            if (job := section.job)
+        }
+        return build(device, network.plan, checks=checks)
+
+    def vendor_variants(network: Network) -> list[str]:
+        return sorted({each.summary for each in network.sections if not each.is_portable})
+
+    target = Target(device.facts, enable_fast_math, device)
+    return GraphExecutable(
+        *build_or_choose_again(
+            target, lambda target: assemble(graph, target, name), build_network, vendor_variants
+        )
+    )
+
+
+def _by_section(launches: Iterable[Launch], first: int = 0) -> dict[str, list[int]]:
+    numbers = defaultdict[str, list[int]](list)
+    for number, launch in enumerate(launches, first):
+        numbers[launch.section].append(number)
+    return numbers

@@ -1,0 +1,1 @@
+"""Running plans whose programs are NumPy routines."""
