@@ -14,7 +14,7 @@ from tests.cases import slow
 MODULES = [
     *("convsel", "convsel.grad", "convsel.testing", "convsel.onnx", "convsel.signal"),
     *("convsel.scipy", "convsel.scipy.ndimage", "convsel.scipy.signal"),
-    *map(slow, ("convsel.torch", "convsel.torch.functional")),
+    *map(slow, ("convsel.torch", "convsel.torch.functional", "convsel.torch.nn")),
 ]
 
 

@@ -1,4 +1,4 @@
-"""The private PyTorch APIs that convsel needs. No other file may use one.
+"""The private PyTorch APIs that convsel needs. No other file of the package may use one.
 
 Each has a test in tests/frontends/pytorch/test_private_api.py, so that a new PyTorch release which
 changes one fails there first.

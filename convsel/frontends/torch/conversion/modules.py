@@ -44,6 +44,7 @@ class _Convolution(ConvertedModule):
 
 class _TransposedConvolution(ConvertedModule):
     def forward(self: Any, input: Any, output_size: Any = None) -> Any:
+        """Return the transposed convolution of `input`, whose size `output_size` may choose."""
         if self.padding_mode != "zeros":
             raise TorchArgumentError(
                 f"a transposed convolution has no {self.padding_mode!r} padding"
@@ -63,7 +64,12 @@ class _TransposedConvolution(ConvertedModule):
 
 @public
 class Conv1d(_Convolution, nn.Conv1d):
-    """`torch.nn.Conv1d` on convsel. It has the same parameters.
+    """`torch.nn.Conv1d` on convsel.
+
+    Parameters
+    ----------
+    *args, **kwargs
+        Those of `torch.nn.Conv1d`.
 
     Examples
     --------
@@ -77,7 +83,12 @@ class Conv1d(_Convolution, nn.Conv1d):
 
 @public
 class Conv2d(_Convolution, nn.Conv2d):
-    """`torch.nn.Conv2d` on convsel. It has the same parameters.
+    """`torch.nn.Conv2d` on convsel.
+
+    Parameters
+    ----------
+    *args, **kwargs
+        Those of `torch.nn.Conv2d`.
 
     Examples
     --------
@@ -91,7 +102,12 @@ class Conv2d(_Convolution, nn.Conv2d):
 
 @public
 class Conv3d(_Convolution, nn.Conv3d):
-    """`torch.nn.Conv3d` on convsel. It has the same parameters.
+    """`torch.nn.Conv3d` on convsel.
+
+    Parameters
+    ----------
+    *args, **kwargs
+        Those of `torch.nn.Conv3d`.
 
     Examples
     --------
@@ -105,7 +121,12 @@ class Conv3d(_Convolution, nn.Conv3d):
 
 @public
 class ConvTranspose1d(_TransposedConvolution, nn.ConvTranspose1d):
-    """`torch.nn.ConvTranspose1d` on convsel. It has the same parameters.
+    """`torch.nn.ConvTranspose1d` on convsel.
+
+    Parameters
+    ----------
+    *args, **kwargs
+        Those of `torch.nn.ConvTranspose1d`.
 
     Examples
     --------
@@ -119,7 +140,12 @@ class ConvTranspose1d(_TransposedConvolution, nn.ConvTranspose1d):
 
 @public
 class ConvTranspose2d(_TransposedConvolution, nn.ConvTranspose2d):
-    """`torch.nn.ConvTranspose2d` on convsel. It has the same parameters.
+    """`torch.nn.ConvTranspose2d` on convsel.
+
+    Parameters
+    ----------
+    *args, **kwargs
+        Those of `torch.nn.ConvTranspose2d`.
 
     Examples
     --------
@@ -133,7 +159,12 @@ class ConvTranspose2d(_TransposedConvolution, nn.ConvTranspose2d):
 
 @public
 class ConvTranspose3d(_TransposedConvolution, nn.ConvTranspose3d):
-    """`torch.nn.ConvTranspose3d` on convsel. It has the same parameters.
+    """`torch.nn.ConvTranspose3d` on convsel.
+
+    Parameters
+    ----------
+    *args, **kwargs
+        Those of `torch.nn.ConvTranspose3d`.
 
     Examples
     --------

@@ -47,14 +47,13 @@ class ThreadLimit:
     def _forward(self) -> Any:
         return self.replaced or MethodType(type(self.module).forward, self.module)
 
-    @property
-    def __signature__(self) -> inspect.Signature:
-        return inspect.signature(self._forward)
-
-    @property
-    def __code__(self) -> Any:
-        """`torch.export` asks for it."""
-        return self._forward.__code__
+    def __getattr__(self, name: str) -> Any:
+        """Look like the original to `inspect.signature` and `torch.export`."""
+        if name == "__signature__":
+            return inspect.signature(self._forward)
+        if name == "__code__":
+            return self._forward.__code__
+        raise AttributeError(name)
 
 
 def restore_forward(module: Any, replaced: Any) -> None:
