@@ -34,3 +34,12 @@ def test_the_quick_allocator_gives_what_the_public_one_does(torch):
     tensor = private_api.cuda_allocator((2, 3), (1, 2), torch.float16, device)()
     assert (tensor.shape, tensor.stride()) == ((2, 3), (1, 2))
     assert (tensor.dtype, tensor.device) == (torch.float16, device)
+
+
+def test_raw_memory_comes_from_the_caching_allocator(torch):
+    torch.ones(1, device="cuda")
+    before = torch.cuda.memory_allocated()
+    address = private_api.cuda_allocate(4096, 0)
+    assert address and torch.cuda.memory_allocated() == before + 4096
+    private_api.cuda_free(address)
+    assert torch.cuda.memory_allocated() == before

@@ -115,6 +115,16 @@ def current_cuda_stream(ordinal: int) -> int:
     return int(torch._C._cuda_getCurrentRawStream(ordinal))
 
 
+def cuda_allocate(size: int, stream: int) -> int:
+    """Return the address of some bytes from the caching allocator, for use on a stream."""
+    return int(torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream))
+
+
+def cuda_free(address: int) -> None:
+    """Give memory back to the caching allocator. Work already on its stream may still use it."""
+    torch._C._cuda_cudaCachingAllocator_raw_delete(address)
+
+
 def cuda_allocator(
     shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, device: Any
 ) -> Callable[[], Any]:
