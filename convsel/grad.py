@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from convsel.engine import Operand
-from convsel.frontends.functional.calls import GradientKeywords, Steps, gradient
+from convsel.frontends.functional.calls import GradientKeywords, SlidingWindow, gradient
 from convsel.problem.enums import Gradient
 from convsel.problem.geometry import PerAxis
 
@@ -68,8 +68,8 @@ def conv1d_input(
     >>> convsel.grad.conv1d_input((1, 2, 5), w, grad_output).shape
     (1, 2, 5)
     """
-    steps = Steps.of(1, stride, padding, dilation, groups)
-    return gradient(Gradient.INPUT, steps, input_size, w, grad_output, keywords)
+    window = SlidingWindow.of(1, stride, padding, dilation, groups)
+    return gradient(Gradient.INPUT, window, input_size, w, grad_output, keywords)
 
 
 def conv2d_input(
@@ -122,8 +122,8 @@ def conv2d_input(
     >>> convsel.grad.conv2d_input((1, 2, 5, 5), w, grad_output).shape
     (1, 2, 5, 5)
     """
-    steps = Steps.of(2, stride, padding, dilation, groups)
-    return gradient(Gradient.INPUT, steps, input_size, w, grad_output, keywords)
+    window = SlidingWindow.of(2, stride, padding, dilation, groups)
+    return gradient(Gradient.INPUT, window, input_size, w, grad_output, keywords)
 
 
 def conv3d_input(
@@ -176,8 +176,8 @@ def conv3d_input(
     >>> convsel.grad.conv3d_input((1, 2, 5, 5, 5), w, grad_output).shape
     (1, 2, 5, 5, 5)
     """
-    steps = Steps.of(3, stride, padding, dilation, groups)
-    return gradient(Gradient.INPUT, steps, input_size, w, grad_output, keywords)
+    window = SlidingWindow.of(3, stride, padding, dilation, groups)
+    return gradient(Gradient.INPUT, window, input_size, w, grad_output, keywords)
 
 
 def conv1d_weight(
@@ -231,8 +231,8 @@ def conv1d_weight(
     >>> dw.shape, round(float(dw.max()))
     ((4, 2, 3), 3)
     """
-    steps = Steps.of(1, stride, padding, dilation, groups)
-    return gradient(Gradient.WEIGHT, steps, weight_size, x, grad_output, keywords)
+    window = SlidingWindow.of(1, stride, padding, dilation, groups)
+    return gradient(Gradient.WEIGHT, window, weight_size, x, grad_output, keywords)
 
 
 def conv2d_weight(
@@ -286,8 +286,8 @@ def conv2d_weight(
     >>> dw.shape, round(float(dw.max()))
     ((4, 2, 3, 3), 9)
     """
-    steps = Steps.of(2, stride, padding, dilation, groups)
-    return gradient(Gradient.WEIGHT, steps, weight_size, x, grad_output, keywords)
+    window = SlidingWindow.of(2, stride, padding, dilation, groups)
+    return gradient(Gradient.WEIGHT, window, weight_size, x, grad_output, keywords)
 
 
 def conv3d_weight(
@@ -341,5 +341,5 @@ def conv3d_weight(
     >>> dw.shape, round(float(dw.max()))
     ((4, 2, 3, 3, 3), 27)
     """
-    steps = Steps.of(3, stride, padding, dilation, groups)
-    return gradient(Gradient.WEIGHT, steps, weight_size, x, grad_output, keywords)
+    window = SlidingWindow.of(3, stride, padding, dilation, groups)
+    return gradient(Gradient.WEIGHT, window, weight_size, x, grad_output, keywords)

@@ -23,7 +23,37 @@ MAX_TRACED_BYTES = 2**30
 
 @dataclass(frozen=True)
 class Stage:
-    """One launch. `buffers` is what it wrote, and `axes` names the axes of each."""
+    """One kernel launch of a `Trace`.
+
+    Attributes
+    ----------
+    kernel : str
+        The kernel's name.
+    file : str
+        Its source file, relative to ``cl_kernels/``.
+    arguments : tuple
+        The names of its buffers and the values of its scalar arguments.
+    global_size, local_size : tuple of int
+        The OpenCL work sizes.
+    seconds : float
+        The time that it took.
+    buffers : mapping of str to numpy.ndarray
+        A copy of each buffer that it wrote.
+    axes : mapping of str to str
+        What the axes of each of those buffers mean.
+    departure : str or None
+        How those buffers differ from the ones that the method's NumPy version computes, or None
+        if they agree.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import convsel
+    >>> layer = convsel.configure(np.ones((1, 3, 8, 8), "f"), np.ones((4, 3, 3, 3), "f"))
+    >>> last = layer.trace().stages[-1]
+    >>> last.axes["dst"], last.buffers["dst"].shape
+    ('image, channel, y, x', (1, 4, 6, 6))
+    """
 
     kernel: str
     file: str
@@ -49,7 +79,24 @@ class Stage:
 
 @dataclass(frozen=True)
 class Trace:
-    """The launches that pack the weights and then those of a run, in order."""
+    """The launches of one run, from `ConvolutionLayer.trace`. Print it for a summary.
+
+    Attributes
+    ----------
+    variant : str
+        The name of the variant that ran.
+    stages : tuple of Stage
+        The launches that pack the weights and then those of the run, in order.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import convsel
+    >>> layer = convsel.configure(np.ones((1, 3, 8, 8), "f"), np.ones((4, 3, 3, 3), "f"))
+    >>> trace = layer.trace()
+    >>> trace.first_departure is None, trace.buffers["dst"].shape
+    (True, (1, 4, 6, 6))
+    """
 
     variant: str
     stages: tuple[Stage, ...]

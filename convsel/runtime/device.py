@@ -39,7 +39,23 @@ def is_forked() -> bool:
 
 
 class Device:
-    """Where a layer runs. Get one from `convsel.devices()` or from a layer."""
+    """An OpenCL device, a CUDA device, or NumPy on the host.
+
+    Get one from `devices` or from a layer, and pass it as any ``device=`` argument.
+
+    Attributes
+    ----------
+    name : str
+        The device's name. Any part of it also works as a ``device=`` argument.
+
+    Examples
+    --------
+    >>> import convsel
+    >>> device = convsel.ConvolutionLayer().device  # the default device
+    >>> device.sync()
+    >>> convsel.ConvolutionLayer("numpy").device
+    <Device numpy>
+    """
 
     name: str
     on_fault: Callable[[Fault], DeviceError] | None = None
@@ -63,7 +79,7 @@ class Device:
         return self
 
     def facts_for(self, data_type: DataType) -> DeviceFacts:
-        """Its facts, once they hold all that matters to a type."""
+        """Return the device's properties, having probed the instructions for this data type."""
         return self.facts
 
     def sync(self) -> None:

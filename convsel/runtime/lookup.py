@@ -28,7 +28,20 @@ _by_ordinal: dict[int, CudaDevice] = {}
 
 
 def devices() -> list[Device]:
-    """Every OpenCL device, in the order that the default is looked for, and then NumPy."""
+    """List the OpenCL devices, and then NumPy. This starts the OpenCL drivers.
+
+    Returns
+    -------
+    list of Device
+        The devices, in the order in which they are tried as the default. One is tested only when
+        it is first used, so the list may include a device that does not work.
+
+    Examples
+    --------
+    >>> import convsel
+    >>> convsel.devices()[-1].name
+    'numpy'
+    """
     return [*_listed(), NUMPY]
 
 

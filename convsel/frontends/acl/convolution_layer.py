@@ -38,7 +38,26 @@ from convsel.selection.result import Selection
 
 
 class ConvolutionLayer:
-    """ACL's `CLConvolutionLayer`: configure once, run many times. Threads may share one."""
+    """A convolution that is configured once and run many times, like ACL's `CLConvolutionLayer`.
+
+    Threads may share a layer; their runs take turns. A layer cannot be pickled, so store its
+    `problem` and `reshaped_weights` instead.
+
+    Parameters
+    ----------
+    device : Device, str, or a pyopencl device or queue, optional
+        The device to use when `configure` names none.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convsel import ConvolutionLayer
+    >>> layer = ConvolutionLayer().configure((1, 3, 8, 8), np.ones((4, 3, 3, 3), "f"))
+    >>> layer.dst_info.shape
+    (1, 4, 6, 6)
+    >>> round(layer.run(np.full((1, 3, 8, 8), 2, "f")).max())
+    54
+    """
 
     def __init__(self, device: DeviceLike = None) -> None:
         self._device = device
@@ -59,11 +78,16 @@ class ConvolutionLayer:
         num_groups: int = 1,
         **options: Unpack[Options],
     ) -> Self:
-        """Check the arguments, choose a variant and build it. A failure changes nothing.
+        """Check the arguments, choose a variant and build it, replacing any earlier configuration.
 
-        The keyword-only options are `data_layout`, `dst_quantization`, `transposed`,
-        `output_padding`, `padding_mode`, `residual`, `method`, `variant`, `max_workspace`, `tune`
-        and `device`. Tensors are held by reference and read later.
+        The arguments and errors are those of `convsel.configure`. A call that fails changes
+        nothing. With ``WeightsInfo(retain_internal_weights=True)`` the layer keeps its weights,
+        and its biases unless new ones are given.
+
+        Returns
+        -------
+        ConvolutionLayer
+            This layer.
         """
         arguments: dict[str, Any] = {
             "biases": biases,
@@ -88,7 +112,15 @@ class ConvolutionLayer:
         return self
 
     def prepare(self) -> None:
-        """Read and pack the weights and biases. The first `run` does this if need be."""
+        """Read and pack the constant weights and biases now, rather than at the first `run`.
+
+        Later changes to those arrays have no effect, unless they are passed to `run` again.
+
+        Raises
+        ------
+        StateError
+            If the layer is not configured, or has only descriptions of its weights or biases.
+        """
         with self._guard():
             self._configured("prepare").prepare()
 
@@ -102,11 +134,35 @@ class ConvolutionLayer:
         out: Operand | None = None,
         stream: object = None,
     ) -> Any:
-        """Convolve `src`, or the configured input, and return the output.
+        """Run the convolution.
 
-        That is `out`, else the configured `dst`, else a new tensor of the input's kind. The call
-        waits only if the input or output is a host array. New `weights` and `biases` stay in force.
-        CUDA memory is used on `stream`, or else on the current stream of its library.
+        The call waits for the result only if the input or the output is on the host. It waits
+        for the pyopencl events of its operands, and adds its own event to the output.
+
+        Parameters
+        ----------
+        src : tensor, optional
+            The input of this run only. The default is the configured input, as it is now.
+        weights, biases : tensor, optional
+            New values, which later runs use too.
+        residual : tensor, optional
+            The residual of this run only, for a layer that was configured with one.
+        out : tensor, optional
+            Where to write the output. It may overlap `src`.
+        stream : CUDA stream or int, optional
+            The stream for CUDA arrays. The default is the current stream of the input's library.
+
+        Returns
+        -------
+        tensor
+            `out`, or else the configured `dst`, or else a new tensor of the input's kind.
+
+        Raises
+        ------
+        ArgumentError
+            If a tensor does not have the configured shape and type, or is on another device.
+        StateError
+            If the layer is not configured, or has no values for one of its tensors.
         """
         if stream is not None:
             with on_stream(stream):
@@ -115,10 +171,22 @@ class ConvolutionLayer:
             return self._configured("run").run(src, weights, biases, out, residual)
 
     def map(self, batches: Iterable[NDArray[Any]], *, depth: int = 4) -> Iterator[NDArray[Any]]:
-        """The results of a stream of NumPy batches, in order, each a new array.
+        """Run the layer on each of a sequence of NumPy batches.
 
-        On a GPU, the transfers and runs of up to `depth` batches overlap. The stream keeps the
-        configuration that it started with.
+        On a GPU, the uploads, runs and downloads of several batches overlap. Configuring the
+        layer again does not affect an iterator that has already been made.
+
+        Parameters
+        ----------
+        batches : iterable of numpy.ndarray
+            The inputs, each with the configured shape and type.
+        depth : int, default 4
+            The most batches that are in flight at once.
+
+        Returns
+        -------
+        iterator of numpy.ndarray
+            The results in order, each a new array.
         """
         own = self._configured("map")
         if not isinstance(depth, int) or depth < 1:
@@ -141,12 +209,36 @@ class ConvolutionLayer:
         )
 
     def trace(self, src: Operand | None = None, *, residual: Operand | None = None) -> Trace:
-        """Run stage by stage, keeping every intermediate buffer and comparing it with NumPy's."""
+        """Run launch by launch, and compare each intermediate buffer with the NumPy version's.
+
+        Parameters
+        ----------
+        src, residual : tensor, optional
+            As for `run`.
+
+        Returns
+        -------
+        Trace
+            Every launch, with its time and the buffers that it wrote.
+
+        Raises
+        ------
+        ArgumentError
+            On the NumPy device, or if the trace would hold more than 1 GiB.
+        """
         with self._guard():
             return self._configured("trace").trace(src, residual)
 
     def reshaped_weights(self) -> tuple[NDArray[np.uint8], WeightsInfo]:
-        """The packed weights, and the `WeightsInfo` with which `configure` takes them back."""
+        """Return the packed weights in a form that can be stored. Every later release reads it.
+
+        Returns
+        -------
+        packed : numpy.ndarray
+            A `uint8` array with the packed and the original weights, but not the biases.
+        weights_info : WeightsInfo
+            What to pass to `configure` together with that array.
+        """
         with self._guard():
             return self._configured("reshaped_weights").reshaped_weights()
 
@@ -157,33 +249,33 @@ class ConvolutionLayer:
 
     @property
     def selection(self) -> Selection:
-        """Why this method was chosen, and why not the others."""
+        """The chosen variant, why it was chosen, and why the others were not."""
         return self._configured("selection").selection
 
     @property
     def problem(self) -> ConvProblem:
-        """The convolution in its canonical form."""
+        """The convolution that was configured, as a `ConvProblem`."""
         return self._configured("problem").problem
 
     @property
     def device(self) -> Device:
-        """Where the layer runs."""
+        """The device that the layer runs on."""
         return self._configuration.device if self._configuration else find_device(self._device)
 
     @property
     def workspace_bytes(self) -> int:
-        """The scratch that a run needs, which the layers of one queue share."""
+        """The scratch memory that a run needs, in bytes. The layers of one queue share it."""
         return self._configured("workspace_bytes").job.plan.workspace_bytes
 
     @property
     def weights_bytes(self) -> int:
-        """The memory of the packed weights, and of the layer's copy of the originals."""
+        """The bytes taken by the packed weights and by the layer's copy of the originals."""
         own = self._configured("weights_bytes")
         return own.job.demand.packed_bytes + own.problem.tensor_bytes["weights"]
 
     @property
     def dst_info(self) -> TensorInfo:
-        """The output's description."""
+        """The description of the output, from which a `Tensor` can be made for it."""
         return self._configured("dst_info").signature.infos["dst"]
 
     def __reduce__(self) -> NoReturn:
@@ -222,7 +314,92 @@ def configure(
     num_groups: int = 1,
     **options: Unpack[Options],
 ) -> ConvolutionLayer:
-    """A new layer, configured as by `ConvolutionLayer.configure`."""
+    """Create a layer: check the arguments, choose a variant and build its kernels.
+
+    The positional arguments are those of ACL's ``CLConvolutionLayer::configure``. A tensor may be
+    a NumPy array, a pyopencl array, a `Tensor`, or anything with ``__dlpack__``. It is held by
+    reference, and read at the first run. It may also be only described, by a `TensorInfo` or by a
+    shape tuple, which means F32; its values are then passed to `run`. Nothing is cast, so the
+    types must agree.
+
+    Parameters
+    ----------
+    src : tensor or ConvProblem
+        The input, such as (N, C, H, W), with any number of batch axes. A `ConvProblem` stands for
+        all the tensors and settings, so only the options from `method` on may be given with it.
+    weights : tensor
+        The weights, OIHW or with channels last OHWI. A rank of 3 makes the convolution 1-D, and a
+        rank of 5 makes it 3-D. They may also be the packed array from `reshaped_weights`.
+    biases : tensor, optional
+        One value for each output channel. They are `int32` for quantized data.
+    dst : tensor, optional
+        Where every run writes its output. A description alone is checked, and sets the output's
+        type and quantization.
+    conv_info : PadStrideInfo, Conv2dInfo or Conv3dInfo, optional
+        The strides and padding. The default is a stride of 1 and no padding.
+    weights_info : WeightsInfo, optional
+        Says that the weights are packed, or that the layer keeps those that it has.
+    dilation : Size2D or int, default 1
+        The spacing of the kernel's taps. A tuple is refused, as its order would be ambiguous.
+    act_info : ActivationLayerInfo, optional
+        The fused activation.
+    enable_fast_math : bool, default False
+        Whether faster variants with a looser tolerance are allowed.
+    num_groups : int, default 1
+        The number of groups that the channels are divided into.
+    **options
+        The keyword-only arguments below.
+
+    Other Parameters
+    ----------------
+    data_layout : DataLayout or str, optional
+        The layout of arrays and shapes that do not state one. The default is NCHW.
+    dst_quantization : QuantizationInfo, optional
+        The scale and offset of a quantized output.
+    transposed : bool, default False
+        Whether it is a transposed convolution, whose weights are (in, out / groups, ...).
+    output_padding : int, tuple of int, Size2D or Size3D, default 0
+        The outputs that a transposed convolution adds at the end of each axis.
+    padding_mode : {"zeros", "reflect", "symmetric", "replicate", "circular"}, default "zeros"
+        What the padding holds.
+    residual : tensor, optional
+        A tensor like the output, which is added after the bias and before the activation.
+    method : ConvolutionMethod, str or a collection of them, optional
+        The methods to choose among. The default is all of them.
+    variant : str, optional
+        The name of one variant to use, as `explain` lists them.
+    max_workspace : int, optional
+        A limit on scratch memory, in bytes.
+    tune : bool, TuningMode or str, default False
+        Whether to time the candidates first, unless that was done before. True means NORMAL.
+    device : Device, str, or a pyopencl device or queue, optional
+        Where to run. A string is part of a device's name, "cuda:N" or "numpy". The default is
+        the device of the tensors, or else the default device.
+
+    Returns
+    -------
+    ConvolutionLayer
+        The configured layer.
+
+    Raises
+    ------
+    ArgumentError
+        If the arguments do not describe a convolution.
+    UnsupportedError
+        If none of the allowed methods can run it.
+    DeviceError
+        If the device does not work or the problem does not fit it, or a kernel does not build.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import convsel
+    >>> x, w = np.ones((1, 3, 8, 8), "f"), np.ones((4, 3, 3, 3), "f")
+    >>> layer = convsel.configure(x, w, conv_info=convsel.PadStrideInfo(1, 1, 1, 1))
+    >>> y = layer.run()
+    >>> y.shape, round(y[0, 0, 4, 4])
+    ((1, 4, 8, 8), 27)
+    """
     configs = (conv_info, weights_info, dilation, act_info, enable_fast_math, num_groups)
     layer = ConvolutionLayer(options.get("device"))
     return layer.configure(src, weights, biases, dst, *configs, **options)

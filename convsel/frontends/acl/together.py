@@ -15,10 +15,34 @@ from convsel.selection.selector import Choice
 def configure_all(
     problems: Iterable[ConvProblem | str | Mapping[str, Any]], **options: Unpack[Options]
 ) -> list[ConvolutionLayer]:
-    """A layer for each problem, as from `configure`, with their kernels built on all cores.
+    """Configure several layers, and build their kernels in parallel on all cores.
 
-    A problem may also be its string, or a mapping of `configure`'s arguments. The options hold for
-    all, unless such a mapping has its own. Nothing is built unless every problem is valid.
+    Nothing is built unless every problem is valid.
+
+    Parameters
+    ----------
+    problems : iterable of ConvProblem, str or mapping
+        Each is a problem, a problem string, or a mapping of the arguments of `configure`.
+    **options
+        The keyword-only options of `configure`. They apply to every layer whose mapping does
+        not give its own.
+
+    Returns
+    -------
+    list of ConvolutionLayer
+        A layer for each problem, in order.
+
+    Raises
+    ------
+    ArgumentError
+        If a problem is not valid. A note on the error says which one.
+
+    Examples
+    --------
+    >>> import convsel
+    >>> layers = convsel.configure_all([f"src=1x16x14x14 filters={n}x1x1" for n in (16, 32)])
+    >>> [layer.dst_info.shape for layer in layers]
+    [(1, 16, 14, 14), (1, 32, 14, 14)]
     """
     if isinstance(problems, ConvProblem | str | Mapping):
         raise ArgumentError("configure_all takes a list of problems; for one, use configure")

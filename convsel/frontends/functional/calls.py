@@ -36,14 +36,14 @@ class GradientKeywords(TypedDict, total=False):
 
 
 class ForwardKeywords(GradientKeywords, total=False):
-    """Those of a function that has an epilogue."""
+    """The keyword-only arguments of the forward functions, which can fuse further steps."""
 
     act_info: ActivationLayerInfo
     dst_quantization: QuantizationInfo | None
     residual: Operand | None
 
 
-class Steps(NamedTuple):
+class SlidingWindow(NamedTuple):
     """How the kernel slides, before the sizes of the tensors are known."""
 
     axes: tuple[Axis, ...]
@@ -61,8 +61,8 @@ class Steps(NamedTuple):
         dilation: PerAxis,
         groups: int,
         output_padding: PerAxis | None = None,
-    ) -> "Steps":
-        """Check a function's arguments."""
+    ) -> "SlidingWindow":
+        """Check a function's arguments. `output_padding` is None unless it is transposed."""
         transposed = output_padding is not None
         name = padding.lower() if isinstance(padding, str) else None
         if name not in (None, "valid") and (name != "same" or transposed):
@@ -77,7 +77,7 @@ class Steps(NamedTuple):
     def arguments(
         self, x: TensorInfo, w: TensorInfo, act: ActivationLayerInfo, fast: bool
     ) -> dict[str, Any]:
-        """The same as arguments of `configure`."""
+        """State the window over these tensors as arguments of `configure`."""
         rank = len(self.axes)
         if len(w.shape) != rank + 2:
             order = "".join(w.data_layout.arranged("I", "DHW"[-rank:]))  # type: ignore[arg-type]
@@ -95,7 +95,7 @@ class Steps(NamedTuple):
 
 
 def convolve(
-    steps: Steps, x: Operand, w: Operand, bias: Operand | None, keywords: ForwardKeywords
+    window: SlidingWindow, x: Operand, w: Operand, bias: Operand | None, keywords: ForwardKeywords
 ) -> Any:
     """A forward convolution, transposed or not."""
     _check_keywords(keywords, ForwardKeywords)
@@ -108,19 +108,19 @@ def convolve(
     }
     tensors, layout, _ = _adopted(given, keywords)
     infos = [None if t is None else describe(name, t, layout) for name, t in tensors.items()]
-    compiled = _compile(steps, infos, None, tensors, keywords)
+    compiled = _compile(window, infos, None, tensors, keywords)
     return _run(*compiled, keywords.get("stream"), *tensors.values())
 
 
 def gradient(
     which: Gradient,
-    steps: Steps,
+    window: SlidingWindow,
     size: Any,
     given: Operand,
     dy: Operand,
     keywords: GradientKeywords,
 ) -> Any:
-    """That of the tensor whose shape is `size`. `given` is the forward problem's other operand."""
+    """Compute the gradient of the tensor with shape `size`. `given` is the other operand."""
     _check_keywords(keywords, GradientKeywords)
     of_input = which is Gradient.INPUT
     if not isinstance(size, tuple | list):
@@ -135,7 +135,7 @@ def gradient(
         shape = (*size[:1], *size[2:], *size[1:2]) if moved else tuple(size)
         sought = TensorInfo(shape, known.data_type, layout)
     x, w = (sought, known) if of_input else (known, sought)
-    compiled = _compile(steps, [x, w, None, infos["grad_output"], None], which, tensors, keywords)
+    compiled = _compile(window, [x, w, None, infos["grad_output"], None], which, tensors, keywords)
     return _run(*compiled, keywords.get("stream"), src, weights, None, out, None)
 
 
@@ -181,7 +181,7 @@ def _check_keywords(keywords: GradientKeywords, kind: type) -> None:
 
 
 def _compile(
-    steps: Steps,
+    window: SlidingWindow,
     infos: list[Any],
     which: Gradient | None,
     tensors: dict[str, Operand | None],
@@ -200,7 +200,7 @@ def _compile(
     def make() -> tuple[Signature, ProblemExecutable]:
         x, w, biases, y, residual = infos
         biases = biases and replace(biases, are_values_constant=False)
-        arguments = steps.arguments(x, w, act, fast) | others
+        arguments = window.arguments(x, w, act, fast) | others
         arguments |= {"biases": biases, "dst": None if which else y, "residual": residual}
         request = Request.of(x, replace(w, are_values_constant=False), arguments)
         if which:
@@ -214,7 +214,7 @@ def _compile(
             request.problem, device, constraints, bias_input=biases is not None
         )
 
-    key = (steps, *infos, which, act, fast, *others.values(), limits, device)
+    key = (window, *infos, which, act, fast, *others.values(), limits, device)
     try:
         hash(key)
     except TypeError:

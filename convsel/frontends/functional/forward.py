@@ -6,7 +6,7 @@ The weights are packed on every call, whereas a layer from `configure` packs the
 from typing import Any, Unpack
 
 from convsel.engine import Operand
-from convsel.frontends.functional.calls import ForwardKeywords, Steps, convolve
+from convsel.frontends.functional.calls import ForwardKeywords, SlidingWindow, convolve
 from convsel.problem.enums import Border, DataLayout
 from convsel.problem.geometry import PerAxis
 from convsel.problem.infos import NO_ACTIVATION, ActivationLayerInfo, QuantizationInfo
@@ -63,7 +63,7 @@ def conv1d(
     >>> convsel.conv1d(x, w).round()
     array([[[21., 32., 43.]]], dtype=float32)
     """
-    return convolve(Steps.of(1, stride, padding, dilation, groups), x, w, bias, keywords)
+    return convolve(SlidingWindow.of(1, stride, padding, dilation, groups), x, w, bias, keywords)
 
 
 def conv2d(
@@ -170,7 +170,7 @@ def conv2d(
         out=out,
         stream=stream,
     )
-    return convolve(Steps.of(2, stride, padding, dilation, groups), x, w, bias, keywords)
+    return convolve(SlidingWindow.of(2, stride, padding, dilation, groups), x, w, bias, keywords)
 
 
 def conv3d(
@@ -222,7 +222,7 @@ def conv3d(
     >>> convsel.conv3d(x, w, stride=(1, 2, 2), padding=1).shape
     (1, 5, 4, 4, 4)
     """
-    return convolve(Steps.of(3, stride, padding, dilation, groups), x, w, bias, keywords)
+    return convolve(SlidingWindow.of(3, stride, padding, dilation, groups), x, w, bias, keywords)
 
 
 def conv_transpose1d(
@@ -277,8 +277,8 @@ def conv_transpose1d(
     >>> convsel.conv_transpose1d(x, w, stride=2).round()
     array([[[ 1., 10.,  2., 20.]]], dtype=float32)
     """
-    steps = Steps.of(1, stride, padding, dilation, groups, output_padding)
-    return convolve(steps, x, w, bias, keywords)
+    window = SlidingWindow.of(1, stride, padding, dilation, groups, output_padding)
+    return convolve(window, x, w, bias, keywords)
 
 
 def conv_transpose2d(
@@ -333,8 +333,8 @@ def conv_transpose2d(
     >>> convsel.conv_transpose2d(x, w, stride=2).shape
     (1, 2, 10, 10)
     """
-    steps = Steps.of(2, stride, padding, dilation, groups, output_padding)
-    return convolve(steps, x, w, bias, keywords)
+    window = SlidingWindow.of(2, stride, padding, dilation, groups, output_padding)
+    return convolve(window, x, w, bias, keywords)
 
 
 def conv_transpose3d(
@@ -389,5 +389,5 @@ def conv_transpose3d(
     >>> convsel.conv_transpose3d(x, w, stride=2).shape
     (1, 2, 10, 10, 10)
     """
-    steps = Steps.of(3, stride, padding, dilation, groups, output_padding)
-    return convolve(steps, x, w, bias, keywords)
+    window = SlidingWindow.of(3, stride, padding, dilation, groups, output_padding)
+    return convolve(window, x, w, bias, keywords)

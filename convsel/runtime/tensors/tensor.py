@@ -22,7 +22,36 @@ _HOST = (dlpack.HOST, 0)
 
 
 class Tensor:
-    """ACL's `CLTensor`. Its values are undefined until something writes them."""
+    """Memory on a device, with its description, like ACL's `CLTensor`.
+
+    The memory is allocated at once, and its values are undefined until something writes them. A
+    run on tensors returns without waiting. Other libraries can read a tensor through DLPack. It
+    cannot be pickled.
+
+    Parameters
+    ----------
+    info : TensorInfo
+        The shape, type, layout and quantization.
+    device : Device, str, or a pyopencl device or queue, optional
+        Where to allocate it. The default is the default device.
+
+    Raises
+    ------
+    ArgumentError
+        If `info` is not a `TensorInfo`, or its quantization does not fit its type and shape.
+    DeviceError
+        If the device cannot hold it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convsel import Tensor, TensorInfo
+    >>> tensor = Tensor(TensorInfo((2, 2)))
+    >>> tensor.copy_from(np.eye(2, dtype=np.float32))
+    >>> tensor.numpy()
+    array([[1., 0.],
+           [0., 1.]], dtype=float32)
+    """
 
     def __init__(self, info: TensorInfo, device: DeviceLike = None) -> None:
         if not isinstance(info, TensorInfo):
@@ -53,7 +82,27 @@ class Tensor:
         data_type: DataType | str | None = None,
         device: DeviceLike = None,
     ) -> Self:
-        """A tensor with a copy of an array. Nothing is cast: `data_type` must fit its dtype."""
+        """Create a tensor that holds a copy of an array.
+
+        Parameters
+        ----------
+        array : numpy.ndarray
+            The values, which are not cast or rearranged.
+        data_layout : DataLayout or str, default NCHW
+            What the array's axes mean.
+        quantization_info : QuantizationInfo, optional
+            The scale and offset of 8-bit data.
+        data_type : DataType or str, optional
+            It must agree with the array's dtype, which it defaults to. An `int8` array with
+            several scales and no offset defaults to QSYMM8_PER_CHANNEL.
+        device : Device, str, or a pyopencl device or queue, optional
+            Where to allocate it. The default is the default device.
+
+        Returns
+        -------
+        Tensor
+            The new tensor.
+        """
         _check_is_array(array)
         with argument_errors():
             draft = TensorInfo(array.shape, quantization_info=quantization_info)
@@ -71,12 +120,12 @@ class Tensor:
 
     @property
     def device(self) -> Device:
-        """Where the tensor lives."""
+        """The device that holds the tensor."""
         return self._device
 
     @property
     def array(self) -> arrays.AnyArray:
-        """A pyopencl view of the memory; of host memory, the NumPy array."""
+        """The memory as a pyopencl array or, if it is on the host, as a NumPy array."""
         if not self._watched and isinstance(self._array, arrays.DeviceArray):
             # Until now nobody could see its events, so runs have left none.
             self._watched = True
@@ -84,13 +133,13 @@ class Tensor:
         return self._array
 
     def copy_from(self, array: NDArray[Any]) -> None:
-        """Replace the values with those of an array of the same shape and type."""
+        """Upload the values of a NumPy array of the same shape and type, and wait for the copy."""
         _check_is_array(array)
         check_array("the array", array, self._info)
         arrays.copy_into(self._array, array)
 
     def numpy(self) -> NDArray[Any]:
-        """A copy of the values, once everything that writes them has finished."""
+        """Wait for the work that writes the tensor, and return a NumPy copy of its values."""
         self._device.sync()
         host = arrays.to_host(self._array)
         return host.copy() if host is self._array else host
