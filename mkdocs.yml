@@ -18,6 +18,7 @@ nav:
       - coming-from-acl.md
   - Front ends:
       - torch.md
+      - torch-compile.md
       - networks.md
       - integrations.md
       - scipy.md

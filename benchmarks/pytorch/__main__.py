@@ -1,6 +1,7 @@
 """Times inference or a training step of whole models, once they agree with PyTorch.
 
 On a CPU the peer is eager PyTorch. On CUDA it is `torch.compile`, with freezing for inference.
+The backend has freezing on too, except in the side `backend-unfrozen`.
 """
 
 import argparse
@@ -32,7 +33,8 @@ def side_of(name: str, model: Any, training: bool) -> Any:
     if name == "compile":
         return torch.compile(model, dynamic=False, options={"freezing": not training})
     if name.startswith("backend"):
-        options = {"linear": name != "backend-no-linear"}
+        freezing = not training and name != "backend-unfrozen"
+        options = {"linear": name != "backend-no-linear", "freezing": freezing}
         return torch.compile(model, dynamic=False, backend=convsel.torch.backend, options=options)
     return model
 
@@ -129,7 +131,8 @@ def main() -> None:
     parser.add_argument("--batch", type=int, help="on a CPU 1, or 16 to train; on CUDA 64")
     parser.add_argument("--plain", action="store_true", help="only the peer is channels-last")
     parser.add_argument("--seconds", type=float, default=3, help="for each model; 0 only checks")
-    sides = ("eager", "compile", "convert", "convert-all-threads", "backend", "backend-no-linear")
+    sides = ["eager", "compile", "convert", "convert-all-threads"]
+    sides += "backend", "backend-unfrozen", "backend-no-linear"
     parser.add_argument("--sides", nargs="+", choices=sides, help="the first is the peer")
     given = parser.parse_args()
     if given.train and given.type == "f16":

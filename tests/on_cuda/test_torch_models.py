@@ -4,6 +4,7 @@ import pytest
 
 import convsel.torch
 from tests.frontends.pytorch.models import Block, agree, step
+from tests.frontends.pytorch.snapshots import check_snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore:::torch")
 
@@ -56,10 +57,40 @@ def test_the_backend_fuses_and_notices_new_weights(torch, model, x):
     fast = torch.compile(model.eval(), backend=convsel.torch.backend)
     agree(fast, model, x)
     assert convsel.torch.report(fast)[1].fused == ("batch norm", "the residual", "RELU")
-    for edit in (lambda: model.first.weight.data.mul_(2), lambda: (model.train()(x), model.eval())):
+    for edit in (
+        lambda: model.first.weight.data[5, 7, 1, 2].fill_(9),
+        lambda: model.grow.weight.data.view(-1)[-1].fill_(9),
+        lambda: setattr(model.second.weight, "data", model.second.weight.data * 2),
+        lambda: (model.train()(x), model.eval()),
+    ):
         agree(fast, model, x)
         edit()
         agree(fast, model, x)
+
+
+def test_a_snapshot_on_the_gpu_sees_every_byte(torch):
+    check_snapshot("cuda")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+def test_the_backend_takes_every_type_at_any_size(torch, model, x, dtype):
+    tolerance = {"float16": 1e-2, "bfloat16": 8e-2, "float64": 1e-10}[dtype]
+    model, x = model.eval().to(getattr(torch, dtype)), x.to(getattr(torch, dtype))
+    fast = torch.compile(model, backend=convsel.torch.backend, dynamic=True)
+    for image in (x, x[:3, :, :9, :7].contiguous()):
+        agree(fast, model, image, tolerance)
+    assert all(entry.fused for entry in convsel.torch.report(fast)) == (dtype != "float64")
+
+
+def test_the_backend_follows_the_tf32_setting(torch, model):
+    conv = torch.nn.Conv2d(64, 64, 1, bias=False, device="cuda")
+    x = torch.randn(32, 64, 32, 32, device="cuda").to(memory_format=torch.channels_last)
+    fast, errors = torch.compile(conv, backend=convsel.torch.backend), []
+    with torch.no_grad():
+        for allowed in (True, False):
+            torch.backends.cudnn.allow_tf32 = allowed
+            errors.append((fast(x) - torch.conv2d(x.double(), conv.weight.double())).abs().max())
+    assert errors[1] < 5e-5 < errors[0] < 1e-2
 
 
 def test_the_backend_trains(torch, model, x):
@@ -87,10 +118,26 @@ def test_side_streams_and_graphs(torch, model, x, way):
         torch.testing.assert_close(y, model(x), atol=1e-4, rtol=1e-4)
 
 
-def test_weights_that_were_folded_in_a_capture_are_folded_again(torch, model, x):
-    agree(torch.compile(model.eval(), backend=convsel.torch.backend), model, x)
+@pytest.mark.parametrize("freezing", [False, True])
+def test_a_replay_reads_the_present_weights_unless_they_are_frozen(torch, model, x, freezing):
+    options, graph = {"freezing": freezing}, torch.cuda.CUDAGraph()
+    fast = torch.compile(model.eval(), backend=convsel.torch.backend, options=options)
+    before = agree(fast, model, x)
+    with torch.no_grad():
+        with torch.cuda.graph(graph):
+            y = fast(x)
+        model.first.weight.data[5, 7, 1, 2] = 9
+        model.second_norm.running_var.mul_(3)
+        graph.replay()
+        torch.testing.assert_close(y, before if freezing else model(x), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("freezing", [False, True])
+def test_a_model_may_have_its_first_call_in_a_capture(torch, model, x, freezing):
+    settings = {"backend": convsel.torch.backend, "options": {"freezing": freezing}}
+    agree(torch.compile(model.eval(), **settings), model, x)
     other, graph = Block().cuda().eval(), torch.cuda.CUDAGraph()
-    fast = torch.compile(other, backend=convsel.torch.backend)
+    fast = torch.compile(other, **settings)
     with torch.no_grad(), torch.cuda.graph(graph):
         y = fast(x)
     agree(fast, other, x)

@@ -138,3 +138,89 @@ def cuda_allocator(
         return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
     return allocate
+
+
+# The compiler. Dynamo and Inductor take seconds to import, so each function imports what it needs.
+
+
+def load_backend(name: str) -> None:
+    """Make Dynamo load a backend's entry point, if it is installed.
+
+    Only after compiling with a backend that it has loaded does Dynamo drop its weak references to
+    the weights, with which `torch.utils.swap_tensors` would refuse them.
+    """
+    if name in torch.compiler.list_backends():
+        torch._dynamo.lookup_backend(name)
+
+
+def compile_functional_graph(
+    module: Any, inputs: Sequence[Any], compile_inference: Callable[[Any, Any, list[int]], Any]
+) -> Any:
+    """Trace Dynamo's graph to ATen operators that write to nothing, and compile that graph.
+
+    `compile_inference` is given the graph, its example inputs, and the positions of the parameters
+    and buffers among them that the model does not write to. A graph that switches gradients on by
+    itself is run as it is.
+    """
+    from functorch.compile import make_boxed_func
+    from torch._dynamo.backends.common import aot_autograd
+
+    def inference(functional: Any, examples: Any) -> Any:
+        traced = torch._guards.TracingContext.get().fw_metadata
+        static = sorted({*traced.static_input_indices} - {*traced.mutated_inp_runtime_indices})
+        return make_boxed_func(compile_inference(functional, examples, static))
+
+    def training(functional: Any, examples: Any) -> Any:
+        return make_boxed_func(functional.forward)
+
+    return aot_autograd(inference_compiler=inference, fw_compiler=training)(module, inputs)
+
+
+def compile_with_inductor(
+    module: Any, inputs: Sequence[Any], options: dict[str, Any], last_pass: Any
+) -> Any:
+    """Compile a graph with Inductor. `last_pass` is used unless the user has set one."""
+    from torch._inductor import compile, config
+
+    name = "post_grad_custom_post_pass"
+    return compile(module, list(inputs), {name: getattr(config, name) or last_pass, **options})
+
+
+def inductor_pass_base() -> Any:
+    """Return the base class of the graph passes whose results Inductor may cache."""
+    from torch._inductor.custom_graph_pass import CustomGraphPass
+
+    return CustomGraphPass
+
+
+def inductor_mode_options(mode: str) -> dict[str, Any]:
+    """Return the options that a `mode` of `torch.compile` stands for."""
+    from torch._inductor import list_mode_options
+
+    return dict(list_mode_options(mode))
+
+
+def inductor_has_compilers(needs_triton: bool) -> bool:
+    """Return whether Inductor can build kernels here. Triton needs the C++ compiler too."""
+    from torch._inductor import cpp_builder, exc
+    from torch.utils._triton import has_triton
+
+    try:
+        cpp_builder.get_cpp_compiler()
+    except exc.InvalidCxxCompiler:
+        return False
+    return not needs_triton or bool(has_triton())
+
+
+def is_alias_of(first: Any, second: Any) -> bool:
+    """Return whether two tensors share a storage. They may be fake, and so have no addresses."""
+    return bool(torch._C._is_alias_of(first, second))
+
+
+def example_size(size: Any) -> int | None:
+    """Return a traced size's value in the example input, or None if it depends on the data.
+
+    Unlike `int(size)`, this does not specialize the compiled graph to that value.
+    """
+    hint = size.node.hint if isinstance(size, torch.SymInt) else size
+    return None if hint is None else int(hint)

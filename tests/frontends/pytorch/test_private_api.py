@@ -2,6 +2,8 @@
 
 import pytest
 
+import convsel
+
 pytestmark = pytest.mark.slow
 
 
@@ -92,3 +94,72 @@ def test_openmp_is_the_one_that_pytorch_uses(torch, api):
     found = torch.get_num_threads()
     api.openmp().omp_set_num_threads(usual)
     assert found == usual + 1
+
+
+def test_weights_can_be_swapped_once_the_backend_is_loaded(torch, api):
+    api.load_backend("convsel")
+    api.load_backend("no such backend")
+    model = torch.nn.Linear(3, 2)
+    fast = torch.compile(lambda x: model(x), backend=convsel.torch.backend, options={"inductor": 0})
+    with torch.no_grad():
+        fast(torch.ones(3))
+        torch.utils.swap_tensors(model.bias, torch.nn.Parameter(torch.full((2,), 7.0)))
+        assert fast(torch.zeros(3)).tolist() == [7, 7]
+
+
+def test_a_functional_graph_names_its_parameters(torch, api):
+    model, seen = torch.nn.Linear(3, 2, bias=False), []
+
+    def compile_inference(module, examples, static):
+        seen.append([tuple(examples[position].shape) for position in static])
+        seen.append(str(module.graph.find_nodes(op="output")[0].args[0][0].target))
+        return module.forward
+
+    def backend(module, inputs):
+        return api.compile_functional_graph(module, inputs, compile_inference)
+
+    x = torch.randn(4, 3)
+    with torch.no_grad():
+        assert torch.equal(
+            torch.compile(lambda x: model(x).relu_(), backend=backend)(x), model(x).relu()
+        )
+    assert seen == [[(2, 3)], "aten.relu.default"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+def test_inductor_runs_the_last_pass(torch, api):
+    graphs = []
+
+    class Recorder(api.inductor_pass_base()):
+        def __call__(self, graph):
+            graphs.append(graph)
+
+        def uuid(self):
+            return None  # so that no cache answers in its place
+
+    module, x = torch.fx.symbolic_trace(lambda x: (x @ x,)), torch.randn(3, 3)
+    compiled = api.compile_with_inductor(module, [x], {}, Recorder())
+    torch.testing.assert_close(compiled(x)[0], x @ x)
+    assert len(graphs) == 1
+
+
+def test_inductors_modes_and_compilers_are_found(torch, api):
+    assert api.inductor_mode_options("reduce-overhead") == {"triton.cudagraphs": True}
+    assert api.inductor_has_compilers(needs_triton=False)
+    with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",)}):
+        assert not api.inductor_has_compilers(needs_triton=False)
+
+
+def test_traced_tensors_tell_their_sizes_and_aliases(torch, api):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    seen = []
+
+    def function(x):
+        seen.extend([api.example_size(len(x.t()[0].shape)), api.example_size(x.shape[0])])
+        seen.append(api.example_size(x.nonzero().shape[0]))
+        seen.extend([api.is_alias_of(x, x.t()), api.is_alias_of(x, x.clone())])
+        seen.append(x.shape[0].node.expr.is_symbol)
+
+    make_fx(function, tracing_mode="symbolic")(torch.ones(5, 3))
+    assert seen == [1, 5, None, True, False, True]

@@ -4,13 +4,14 @@ By then the operands have been checked and the derivatives taken. To pass all th
 autograd once more would take longer than a GPU does over most layers.
 """
 
+import hashlib
 import json
 from collections import defaultdict
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 
 from convsel.frontends.torch.operators.library import (
     CONVOLUTION,
@@ -18,6 +19,7 @@ from convsel.frontends.torch.operators.library import (
     LIBRARY,
     WEIGHT_GRADIENT,
 )
+from convsel.frontends.torch.private_api import inductor_pass_base
 from convsel.frontends.torch.running.choice import build_together, kernel_for
 from convsel.frontends.torch.running.kernels import Task
 from convsel.frontends.torch.running.settings import Settings
@@ -62,7 +64,7 @@ _GRADIENTS = {CONVOLUTION: None, INPUT_GRADIENT: Gradient.INPUT, WEIGHT_GRADIENT
 _COMPILED = {operator: _define(operator, gradient) for operator, gradient in _GRADIENTS.items()}
 
 
-class CompiledCalls(CustomGraphPass):  # type: ignore[misc]
+class CompiledCalls(inductor_pass_base()):  # type: ignore[misc]
     """Inductor's last pass over a forward or a backward graph."""
 
     def __call__(self, graph: Any) -> None:
@@ -84,4 +86,4 @@ class CompiledCalls(CustomGraphPass):  # type: ignore[misc]
 
     def uuid(self) -> bytes:
         """What Inductor's cache knows the pass by."""
-        return bytes(get_hash_for_files((__file__,)))
+        return hashlib.sha256(Path(__file__).read_bytes()).digest()

@@ -1,4 +1,4 @@
-"""`torch.compile(model, backend="convsel")`."""
+"""The steps from the graph that Dynamo has captured to a function that computes it."""
 
 import warnings
 from collections.abc import Sequence
@@ -6,78 +6,70 @@ from functools import partial
 from typing import Any
 
 import torch
-from functorch.compile import make_boxed_func
-from torch._dynamo.backends.common import aot_autograd
-from torch._guards import TracingContext
-from torch._inductor import config, cpp_builder, exc, list_mode_options
-from torch.utils._triton import has_triton
 
+from convsel.frontends.torch import private_api
 from convsel.frontends.torch.backend.compiled_calls import CompiledCalls
-from convsel.frontends.torch.backend.inference import Inference
-from convsel.frontends.torch.backend.routing import route
-from convsel.frontends.torch.running.entries import COMPILED, Entry
+from convsel.frontends.torch.backend.inference import InferenceGraph
+from convsel.frontends.torch.backend.records import record, unfused_entry
+from convsel.frontends.torch.backend.routing import route_convolutions
+from convsel.frontends.torch.errors import TorchArgumentError
+from convsel.frontends.torch.running.entries import Entry
 
-_GRAPHS, _LAST_PASS = "triton.cudagraphs", "post_grad_custom_post_pass"
+_CUDA_GRAPHS = "triton.cudagraphs"
 
 
-def compile_graph(
-    module: Any,
-    inputs: Sequence[Any],
-    *,
-    mode: str | None = None,
-    options: dict[str, Any] | None = None,
+def compile_captured_graph(
+    module: Any, inputs: Sequence[Any], mode: str | None, options: dict[str, Any]
 ) -> Any:
-    """Dynamo's backend. docs/torch.md has the `options`; any others are Inductor's."""
-    options = {**(list_mode_options(mode) if mode else {}), **(options or {})}
-    tensors = [each for each in inputs if torch.is_tensor(each)]
+    """Put the convolutions on convsel, fuse them for inference, and compile the rest."""
+    private_api.load_backend("convsel")  # in case it was passed as a function
+    options = (private_api.inductor_mode_options(mode) if mode else {}) | options
     math = "fast" if options.pop("enable_fast_math", False) else "conv"
-    linear, inductor = options.pop("linear", True), options.pop("inductor", True)
-    found: dict[Any, str] = {}
-    for part in module.modules():
-        if isinstance(part, torch.fx.GraphModule):
-            found |= route(part.graph, math, linear)
-            part.recompile()
-    _note(found, dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=False)))
-    inductor = inductor and _has_compiler(tensors)
-    if not found or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
-        return _compile_rest(inductor, options, module, inputs)
-    if options.pop(_GRAPHS, False) and any(each.is_cuda for each in tensors):
+    linear, threads = options.pop("linear", True), options.pop("torch_threads", None)
+    if threads is not None and (type(threads) is not int or threads < 1):
+        raise TorchArgumentError(
+            f"torch_threads must be a positive integer or None, not {threads!r}"
+        )
+    tensors = [*filter(torch.is_tensor, inputs), *module.parameters()]
+    on_gpu = not all(each.is_cpu for each in tensors)
+    use_inductor = options.pop("inductor", True) and private_api.inductor_has_compilers(on_gpu)
+
+    refusals: dict[Any, str] = {}
+    for submodule in module.modules():
+        if isinstance(submodule, torch.fx.GraphModule):
+            refusals |= route_convolutions(submodule.graph, math, linear)
+            submodule.recompile()
+    _record_routes(module, inputs, refusals)
+    if not refusals or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
+        return _compile_rest(use_inductor, options, module, inputs)
+
+    if options.get(_CUDA_GRAPHS) and on_gpu:
         warnings.warn(
-            "convsel's backend records no CUDA graphs for inference, as those would miss new"
-            " weights; torch.cuda.graph can capture the compiled model",
+            "convsel's backend records no CUDA graphs for inference; torch.cuda.graph can capture"
+            " the compiled model",
             stacklevel=2,
         )
-    rest = partial(_compile_rest, inductor, options | {_GRAPHS: False})
-
-    def infer(functional: Any, examples: Sequence[Any]) -> Inference:
-        static = TracingContext.get().fw_metadata.static_input_indices
-        return Inference(functional, examples, static, rest)
-
-    def differentiable(functional: Any, examples: Sequence[Any]) -> Any:
-        """For a model that switches gradients on by itself."""
-        return make_boxed_func(functional.forward)
-
-    return aot_autograd(inference_compiler=infer, fw_compiler=differentiable)(module, inputs)
+    # The rest is given the weights as plain inputs, so Inductor has nothing there to freeze.
+    rest = partial(_compile_rest, use_inductor, options | {_CUDA_GRAPHS: False, "freezing": False})
+    freezing = options.get("freezing", private_api.is_inductor_freezing())
+    compile_inference = partial(
+        InferenceGraph, compile_rest=rest, freezing=freezing, torch_threads=threads
+    )
+    return private_api.compile_functional_graph(module, inputs, compile_inference)
 
 
-def _compile_rest(inductor: bool, options: dict[str, Any], module: Any, inputs: Any) -> Any:
-    if not inductor:
+def _compile_rest(use_inductor: bool, options: dict[str, Any], module: Any, inputs: Any) -> Any:
+    if not use_inductor:
         return module.forward
-    options = {_LAST_PASS: getattr(config, _LAST_PASS) or CompiledCalls(), **options}
-    return torch._inductor.compile(module, list(inputs), options)
+    return private_api.compile_with_inductor(module, inputs, options, CompiledCalls())
 
 
-def _has_compiler(tensors: list[Any]) -> bool:
-    """Triton needs the host's compiler too."""
-    try:
-        cpp_builder.get_cpp_compiler()
-    except exc.InvalidCxxCompiler:
-        return False
-    return all(each.is_cpu for each in tensors) or bool(has_triton())
-
-
-def _note(found: dict[Any, str], given: dict[Any, Any]) -> None:
-    for node, refusal in found.items():
-        if node in given:
-            unfused = Entry("", None, None, "on convsel, unfused, by the method for each input")
-            COMPILED[given[node]] = Entry.stayed("", refusal) if refusal else unfused
+def _record_routes(module: Any, inputs: Sequence[Any], refusals: dict[Any, str]) -> None:
+    """Weights are inputs of Dynamo's graph, or with Inductor's freezing they are its attributes."""
+    tensors = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=False))
+    parameters = dict(module.named_parameters(remove_duplicate=False))
+    for node in module.graph.find_nodes(op="get_attr"):
+        tensors[node] = parameters.get(node.target)
+    for node, refusal in refusals.items():
+        if (weight := tensors.get(node)) is not None:
+            record(weight, Entry.stayed("", refusal) if refusal else unfused_entry())

@@ -1,168 +1,172 @@
-"""`Inference`: a functional ATen graph whose convolutions are folded, fused and packed once."""
+"""`InferenceGraph`: a functional ATen graph whose partitions run on convsel's engine."""
 
-import operator
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import Any, NamedTuple
+from contextvars import copy_context
+from functools import partial
+from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
-from convsel.frontends.torch.backend.runner import Runner
-from convsel.frontends.torch.backend.steps import Step, fuse
-from convsel.frontends.torch.backend.stretches import RUNNERS, gather
-from convsel.frontends.torch.backend.watch import Watch
-from convsel.frontends.torch.running.entries import COMPILED, Entry
-from convsel.frontends.torch.running.kernels import Kernel
-from convsel.frontends.torch.running.threads import THREADS, use_threads
+from convsel.frontends.torch.backend.aten import find_constants
+from convsel.frontends.torch.backend.fused_partition import FusedPartition
+from convsel.frontends.torch.backend.partitioning import (
+    PARTITION_RUNNER,
+    Partition,
+    extract_partitions,
+)
+from convsel.frontends.torch.backend.snapshot import Snapshot
+from convsel.frontends.torch.running.threads import call_with_threads
 
-_MOST_LIGHT_VALUES, _MOST_LIGHT_PRODUCTS = 2**20, 2**24
-"""What one thread does in about the time that it takes to hand the cores over and back."""
-_PRODUCTS = (torch.ops.aten.mm.default, torch.ops.aten.addmm.default, torch.ops.aten.bmm.default)
-
-
-class _Folded(NamedTuple):
-    watch: Watch
-    runners: list[Runner]
+_MOST_QUICK_CHANGES = 8
+_SETTLING_CALLS = 16
+"""Folding and packing the weights takes as long as many calls do. So once the weights have changed
+`_MOST_QUICK_CHANGES` times in a row within this many calls, as those of a model in training do,
+the partitions run unfused until the weights have stayed the same for this many."""
 
 
-class Inference:
-    """The parameters are inputs of the graph, and one graph may serve several modules of a class.
+class _Weights:
+    """One set of values of the parameters, and the partitions that are compiled with them.
 
-    `static` numbers those inputs. `compile_rest` is given the graph once the stretches are in it.
+    `on_release` is called when the storage of one of the parameters is freed.
     """
 
-    _boxed_call = True
+    def __init__(
+        self, partitions: list[Partition], arguments: Sequence[Any], on_release: Callable[..., None]
+    ) -> None:
+        positions = _parameter_positions(partitions)
+        parameters = [arguments[position] for position in positions]
+        self.snapshot, self.calls = Snapshot(parameters), 0
+        copies = dict(zip(positions, self.snapshot.copies, strict=True))
+        self.partitions = [FusedPartition(each, copies) for each in partitions]
+        self._storages = [weakref.ref(each.untyped_storage(), on_release) for each in parameters]
+
+
+class InferenceGraph:
+    """The parameters are inputs of the graph, so one graph may serve several modules of a class.
+
+    `static_inputs` are their positions. `compile_rest` is given the graph once the partitions have
+    been cut out of it. With `freezing`, parameters that stay where they are count as unchanged.
+    """
 
     def __init__(
         self,
         module: Any,
         examples: Sequence[Any],
-        static: Sequence[int],
+        static_inputs: Sequence[int],
+        *,
         compile_rest: Callable[[Any, list[Any]], Any],
+        freezing: bool,
+        torch_threads: int | None,
     ) -> None:
         graph = module.graph
-        inputs = graph.find_nodes(op="placeholder")
-        constants = _constants_of(graph, [inputs[at] for at in static])
-        # The graph is about to lose the nodes that only lead to weights.
-        self._recipes = {node: (node.target, node.args, node.kwargs) for node in constants}
-        self._positions = {node: at for at, node in enumerate(inputs)}
-        fuse(graph, constants)
-        self._stretches = gather(graph)
         graph.eliminate_dead_code()
-        steps = [step for stretch in self._stretches for step in stretch.steps]
-        operands = [(s.weight, s.bias, [nodes for _, nodes in s.folds]) for s in steps]
-        self._watched = sorted(set(self._sources(operands)))
-        self._needed = [at for at, node in enumerate(inputs) if node.users or node not in constants]
+        inputs = graph.find_nodes(op="placeholder")
+        constants = find_constants(graph, [inputs[position] for position in static_inputs])
+        self._partitions = partitions = extract_partitions(graph, constants)
+        graph.eliminate_dead_code()
+        self._parameter_positions = _parameter_positions(partitions)
+        self._on_gpu = any(inputs[at].meta["val"].is_cuda for at in self._parameter_positions)
+        self._may_run_twice = not any(map(_has_side_effects, graph.nodes))
+        self._rest_positions = [
+            position for position, node in enumerate(inputs) if node.users or node not in constants
+        ]
         for node in constants.intersection(inputs):
             if not node.users:
                 graph.erase_node(node)
         module.recompile()
-        self._threads = 1 if self._stretches and all(map(_is_light, graph.nodes)) else None
-        self._rest = compile_rest(module, [examples[at] for at in self._needed])
-        self._folded: dict[tuple[int, ...], _Folded] = {}
+        self._rest = _call_with_runner(
+            lambda number, tensors: partitions[number].run_fake(tensors),
+            partial(compile_rest, module, [examples[at] for at in self._rest_positions]),
+        )
+        self._freezing, self._torch_threads = freezing, torch_threads
+        self._weights: dict[tuple[int, ...], _Weights] = {}
+        self._quick_changes = 0
 
-    def __call__(self, arguments: list[Any]) -> Any:
-        watched = [arguments[at] for at in self._watched]
-        folded = self._folded.get(key := tuple(map(id, watched)))
-        if folded is None:
-            for tensor in watched:
-                weakref.finalize(tensor, _forget, weakref.ref(self), key).atexit = False
-        elif not folded.watch.has_changed(watched):
-            # The graph writes to nothing, so it can start before a GPU has answered.
-            has_changed = folded.watch.ask_gpu()
-            results = self._run(folded, arguments)
-            if not has_changed():
-                return results
-        if folded is not None and any(each.is_cuda for each in watched):
-            torch.cuda.synchronize(watched[0].device)  # any stream may be reading the old weights
-        self._folded[key] = folded = _Folded(Watch(watched), self._fold(arguments))
-        return self._run(folded, arguments)
+    def __call__(self, *arguments: Any) -> Any:
+        parameters = [arguments[position] for position in self._parameter_positions]
+        weights = self._weights.get(key := _key_of(parameters))
+        is_frozen = self._freezing and weights is not None and weights.snapshot.is_at(parameters)
+        if self._on_gpu and torch.cuda.is_current_stream_capturing():
+            # A replay cannot ask the host whether the weights have changed, so it must read them.
+            return self._run(arguments, weights if is_frozen else None, may_compile=False)
+        if weights is not None:
+            weights.calls += 1
+            if is_frozen:
+                return self._run(arguments, weights)
+            differs = weights.snapshot.start_comparison(parameters)
+            # A GPU is given its work before the host waits for its answer.
+            if self._on_gpu and self._may_run_twice and self._if_settled(weights):
+                results = self._run(arguments, weights)
+                if not differs():
+                    return results
+            elif not differs():
+                return self._run(arguments, self._if_settled(weights))
+            self._drop(key)
+        on_release = partial(_drop_weights, weakref.ref(self), key)
+        weights = self._weights[key] = _Weights(self._partitions, arguments, on_release)
+        if self._if_settled(weights):
+            return self._run(arguments, weights)
+        for partition in weights.partitions:
+            partition.record_unfused(arguments, "the weights keep changing")
+        return self._run(arguments, None)
 
-    def _run(self, folded: _Folded, arguments: list[Any]) -> Any:
-        token = RUNNERS.set(folded.runners)
-        try:
-            with THREADS.lent(self._threads):
-                if self._threads:
-                    use_threads(all_of_them=False)
-                return self._rest(*[arguments[at] for at in self._needed])
-        finally:
-            RUNNERS.reset(token)
+    def _if_settled(self, weights: _Weights) -> _Weights | None:
+        """Return the weights if they are worth packing."""
+        if weights.calls == _SETTLING_CALLS:
+            self._quick_changes = 0
+        is_settled = self._quick_changes < _MOST_QUICK_CHANGES or weights.calls >= _SETTLING_CALLS
+        return weights if is_settled else None
 
-    def _fold(self, arguments: list[Any]) -> list[Runner]:
-        @cache
-        def value(node: Any) -> Any:
-            if not isinstance(node, torch.fx.Node):
-                return node
-            if node in self._positions:
-                return arguments[self._positions[node]].detach()
-            target, *given = self._recipes[node]
-            args, kwargs = torch.fx.map_arg(given, value)
-            return target(*args, **kwargs)
+    def _drop(self, key: tuple[int, ...]) -> None:
+        weights = self._weights.pop(key, None)
+        if weights is not None and weights.calls < _SETTLING_CALLS:
+            self._quick_changes += 1
 
-        runners = []
-        for stretch in self._stretches:
-            owners = {
-                id(step): [weakref.ref(arguments[at]) for at in self._sources(step.weight)]
-                for step in stretch.steps
-            }
-            parameters = [step.folded(value) for step in stretch.steps]
-            runners.append(Runner(stretch, parameters, partial(_tell, owners)))
-        return runners
+    def _run(
+        self, arguments: Sequence[Any], weights: _Weights | None, may_compile: bool = True
+    ) -> Any:
+        """Without `weights`, the partitions run unfused on the parameters among the arguments."""
 
-    def _sources(self, operands: Any) -> list[int]:
-        """The inputs that some constants are computed from."""
-        nodes: list[Any] = []
-        torch.fx.map_arg(operands, nodes.append)
-        return [
-            at
-            for node in nodes
-            for at in (
-                [self._positions[node]]
-                if node in self._positions
-                else self._sources(self._recipes[node][1:])
-            )
-        ]
+        def run_partition(number: int, inputs: list[Any]) -> list[Any]:
+            if weights and (
+                outputs := weights.partitions[number].run(inputs, arguments, may_compile)
+            ):
+                return outputs
+            partition = self._partitions[number]
+            return partition.run_unfused(inputs, [arguments[at] for at in partition.parameters])
 
-
-def _constants_of(graph: Any, parameters: list[Any]) -> set[Any]:
-    """The parameters of fixed sizes, and all that is computed from those alone."""
-    found = {
-        node
-        for node in parameters
-        if torch.is_tensor(value := node.meta["val"]) and all(type(n) is int for n in value.shape)
-    }
-    for node in graph.nodes:
-        is_aten = getattr(node.target, "namespace", "") == "aten"
-        is_pure = is_aten and torch.Tag.nondeterministic_seeded not in node.target.tags
-        if (is_pure or node.target is operator.getitem) and found.issuperset(node.all_input_nodes):
-            found.add(node)
-    return found
+        operands = [arguments[position] for position in self._rest_positions]
+        run = partial(call_with_threads, self._torch_threads, self._rest, *operands)
+        return _call_with_runner(run_partition, run)
 
 
-def _is_light(node: Any) -> bool:
-    """Whether it is on the host, and too small for PyTorch's workers to be worth waking."""
-    if node.op != "call_function":
-        return True
-    if any(kind in str(node.target) for kind in ("attention", "convolution", "rnn")):
+def _call_with_runner(
+    runner: Callable[[int, list[Any]], list[Any]], call: Callable[[], Any]
+) -> Any:
+    """The call has a context of its own, so even an interrupt leaves nothing behind."""
+    context = copy_context()
+    context.run(PARTITION_RUNNER.set, runner)
+    return context.run(call)
+
+
+def _key_of(parameters: list[Any]) -> tuple[int, ...]:
+    """Storages outlive both the tensors that wrap them and a move of their memory."""
+    storages = map(torch.Tensor.untyped_storage, parameters)
+    return *map(id, storages), *map(torch.Tensor.storage_offset, parameters)
+
+
+def _parameter_positions(partitions: list[Partition]) -> list[int]:
+    return sorted({position for each in partitions for position in each.parameters})
+
+
+def _has_side_effects(node: Any) -> bool:
+    """Drawing random numbers is one, and an operator from outside ATen may have any."""
+    if node.op != "call_function" or not hasattr(node.target, "namespace"):
         return False
-    values = [each for each in tree_leaves(node.meta.get("val")) if torch.is_tensor(each)]
-    sizes = [each.numel() for each in values]
-    if not all(each.is_cpu for each in values) or not all(type(size) is int for size in sizes):
-        return False
-    if node.target in _PRODUCTS:
-        products = sizes[0] * node.args[-1].meta["val"].shape[-2]
-        return type(products) is int and products <= _MOST_LIGHT_PRODUCTS
-    return all(size <= _MOST_LIGHT_VALUES for size in sizes)
+    return node.target.namespace not in ("aten", "prims", "convsel") or bool(node.is_impure())
 
 
-def _tell(owners: dict[int, list[Any]], step: Step, kernel: Kernel) -> None:
-    for reference in owners[id(step)]:
-        if (weight := reference()) is not None:
-            COMPILED[weight] = Entry.of("", kernel, step.fused)
-
-
-def _forget(reference: Any, key: tuple[int, ...]) -> None:
-    if (inference := reference()) is not None:
-        inference._folded.pop(key, None)
+def _drop_weights(graph: weakref.ref[InferenceGraph], key: tuple[int, ...], storage: Any) -> None:
+    if (alive := graph()) is not None:
+        alive._drop(key)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from convsel.frontends.torch.backend.records import compiled_entry
 from convsel.frontends.torch.conversion.modules import (
     ConvertedModule,
     has_own_computation,
@@ -13,7 +14,7 @@ from convsel.frontends.torch.conversion.modules import (
 from convsel.frontends.torch.errors import TorchArgumentError
 from convsel.frontends.torch.operators.calls import refusal
 from convsel.frontends.torch.running.choice import kernel_for
-from convsel.frontends.torch.running.entries import COMPILED, Entry, Report
+from convsel.frontends.torch.running.entries import Entry, Report
 from convsel.frontends.torch.running.kernels import Task
 
 
@@ -58,7 +59,7 @@ def _entry(name: str, module: Any) -> Entry:
     if not is_convertible(module):
         kind = f"{type(module).__module__}.{type(module).__name__}"
         return Entry.stayed(name, f"convsel has no stand-in for {kind}")
-    compiled: list[Entry] = [COMPILED[each] for each in module.parameters() if each in COMPILED]
+    compiled = [entry for each in module.parameters() if (entry := compiled_entry(each))]
     if compiled:
         return replace(compiled[0], name=name)
     if not isinstance(module, ConvertedModule):

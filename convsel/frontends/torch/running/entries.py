@@ -4,13 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from torch.utils.weak import WeakIdKeyDictionary
-
 from convsel.frontends.torch.running.kernels import Kernel
 from convsel.problem.enums import MethodName
-
-COMPILED = WeakIdKeyDictionary()
-"""The entry, but for its name, of each weight that the backend has met."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,10 @@
-"""The functions that cannot tell a channels-last image from a plain one, and keep its format."""
+"""The functions that give the same values for either memory format, and keep their input's."""
 
 import operator
 from typing import Any
 
 import torch
 from torch.nn import functional
-
-FEWEST_FILTERS = 16
-"""For which an image is made channels-last. With fewer, a plain one fills the vectors better."""
 
 _ARITHMETIC = ["add", "sub", "mul", "div", "neg", "relu", "sigmoid", "tanh", "clamp", "abs"]
 _OPERATORS = ["add", "sub", "mul", "truediv"]
@@ -20,7 +17,7 @@ _METHODS = [
     *(name + end for name in _ARITHMETIC for end in ("", "_")),
     *(f"__{start}{name}__" for name in _OPERATORS for start in ("", "r", "i")),
 ]
-_BLIND = {
+_FUNCTIONS = {
     *(getattr(torch, name) for name in (*_ARITHMETIC, "cat", "concat", "relu_")),
     *(getattr(functional, name) for name in _LAYERS),
     *(getattr(operator, start + name) for name in _OPERATORS for start in ("", "i")),
@@ -29,8 +26,11 @@ _BLIND = {
 _DROPOUTS = {functional.dropout, functional.dropout2d, functional.dropout3d}
 
 
-def is_blind(function: Any, args: Any, kwargs: Any) -> bool:
-    """Its result is new, or is its first argument. Dropout draws in the order of the memory."""
+def is_layout_agnostic(function: Any, args: Any, kwargs: Any) -> bool:
+    """Return whether a call is one of those. Its result is then new, or is its first argument.
+
+    Dropout in training is not, as it draws its random numbers in the order of the memory.
+    """
     if function in _DROPOUTS:
         return not (args[2] if len(args) > 2 else kwargs.get("training", True))
-    return function in _BLIND and kwargs.get("out") is None
+    return function in _FUNCTIONS and kwargs.get("out") is None

@@ -1,0 +1,160 @@
+"""The ATen operators that have a counterpart in convsel's graphs."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from convsel.frontends.torch.operators.library import CONVOLUTION
+from convsel.frontends.torch.private_api import example_size
+from convsel.graph.activations import clip, gelu, hard_sigmoid, swish
+from convsel.graph.formula import Formula
+
+aten = torch.ops.aten
+
+_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+"""The graph's elementwise kernels compute in float32, so float64 is left out."""
+
+
+def _scaled(x: Formula, factor: float) -> Formula:
+    return x if factor == 1 else ("multiply", x, factor)
+
+
+def _clamp(x: Formula, min: Formula | None = None, max: Formula | None = None) -> Formula:
+    return clip(x, -math.inf if min is None else min, math.inf if max is None else max)
+
+
+def _elu(x: Formula, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Formula:
+    if input_scale == 1:
+        return _scaled(("elu", x, alpha), scale)
+    negative = "multiply", ("expm1", ("multiply", x, input_scale)), alpha
+    return _scaled(("where", ("less", 0.0, x), x, negative), scale)
+
+
+FORMULAS: dict[Any, Callable[..., Formula]] = {
+    aten.add.Tensor: lambda x, y, alpha=1: ("add", x, _scaled(y, alpha)),
+    aten.sub.Tensor: lambda x, y, alpha=1: ("subtract", x, _scaled(y, alpha)),
+    aten.mul.Tensor: lambda x, y: ("multiply", x, y),
+    aten.div.Tensor: lambda x, y: ("divide", x, y),
+    aten.neg.default: lambda x: ("multiply", x, -1.0),
+    aten.abs.default: lambda x: ("fabs", x),
+    aten.relu.default: lambda x: ("larger", x, 0.0),
+    aten.clamp.default: _clamp,
+    aten.clamp_min.default: _clamp,
+    aten.hardtanh.default: lambda x, min_val=-1.0, max_val=1.0: clip(x, min_val, max_val),
+    aten.leaky_relu.default: lambda x, negative_slope=0.01: ("leaky_relu", x, negative_slope),
+    aten.sigmoid.default: lambda x: ("sigmoid", x),
+    aten.tanh.default: lambda x: ("tanh", x),
+    aten.silu.default: swish,
+    aten.hardsigmoid.default: hard_sigmoid,
+    aten.hardswish.default: lambda x: ("multiply", x, hard_sigmoid(x)),
+    aten.gelu.default: gelu,
+    aten.elu.default: _elu,
+}
+"""The formula of each elementwise operator. The parameters have the names of ATen's schemas."""
+
+BATCH_NORMS = {
+    aten._native_batch_norm_legit_no_training.default: False,
+    aten.native_batch_norm.default: True,
+    aten.cudnn_batch_norm.default: True,
+}
+"""The forms of batch norm, and whether each has an argument that says if it is training."""
+
+VIEWS = (aten.permute.default, aten.alias.default, aten.detach.default)
+"""Operators whose result shares the memory of their input."""
+
+_STEP_FUNCTIONS = {
+    *(aten.floor, aten.ceil, aten.round, aten.trunc, aten.frac, aten.sign, aten.floor_divide),
+    *(aten.remainder, aten.fmod, aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge),
+}
+"""Operators whose result can jump when the last bit of an operand changes."""
+
+
+def find_exact_products(graph: Any) -> set[Any]:
+    """Return the products and quotients that reach a step function before any convolution.
+
+    With whole numbers, `conv(x) / 9 == 1` is exact. It is not once the weights are divided by 9,
+    and fusion cannot see beyond its partition, so these are left to PyTorch.
+    """
+    sensitive = set[Any]()
+    for node in reversed(graph.nodes):
+        if isinstance(node.meta.get("val"), torch.SymInt):
+            continue
+        if _is_step_function(node) or (node in sensitive and node.target is not CONVOLUTION):
+            sensitive.update(node.all_input_nodes)
+    return {node for node in sensitive if node.target in (aten.mul.Tensor, aten.div.Tensor)}
+
+
+def find_constants(graph: Any, parameters: list[Any]) -> set[Any]:
+    """Return the parameters of fixed sizes, and all the nodes that follow from them alone."""
+    constants = {node for node in parameters if _has_fixed_size(node.meta.get("val"))}
+    for node in graph.nodes:
+        is_aten = getattr(node.target, "namespace", "") == "aten"
+        is_pure = is_aten and torch.Tag.nondeterministic_seeded not in node.target.tags
+        if (is_pure or node.target is operator.getitem) and constants >= {*node.all_input_nodes}:
+            value = node.meta.get("val")
+            if all(map(_has_fixed_size, value if isinstance(value, tuple | list) else [value])):
+                constants.add(node)
+    return constants
+
+
+def is_importable(node: Any, constants: set[Any]) -> bool:
+    """Return whether a node of a functional ATen graph can be translated into a convsel graph."""
+    if node.target is operator.getitem:
+        return node.args[0].target in BATCH_NORMS and is_importable(node.args[0], constants)
+    if node.op != "call_function" or node in constants:
+        return False
+    if node.target is CONVOLUTION:
+        return _has_kernels(node.meta["val"]) and _has_constant_parameters(node, constants)
+    if node.target in BATCH_NORMS:
+        is_training = BATCH_NORMS[node.target] and node.args[5]
+        only_output_is_used = all(user.args[1:] == (0,) for user in node.users)
+        return not is_training and only_output_is_used and _has_constant_parameters(node, constants)
+    if node.target not in FORMULAS and node.target not in (*VIEWS, aten.clone.default):
+        return False
+    output = node.meta.get("val")
+    return _has_kernels(output) and all(
+        _has_kernels(value := each.meta.get("val"))
+        and (each in constants or (value.dtype, value.device) == (output.dtype, output.device))
+        for each in node.all_input_nodes
+    )
+
+
+def memory_order(tensor: Any) -> tuple[int, ...]:
+    """Return the axes of a traced tensor as they lie in memory, outermost first."""
+    pairs = zip(tensor.stride(), tensor.shape, strict=True)
+    keys = [(example_size(stride) or 0, example_size(size) or 0) for stride, size in pairs]
+    return tuple(sorted(range(tensor.dim()), key=keys.__getitem__, reverse=True))
+
+
+def _is_step_function(node: Any) -> bool:
+    if node.target is aten._to_copy.default:
+        return not node.meta["val"].is_floating_point()
+    packet = getattr(node.target, "overloadpacket", None)
+    return packet in _STEP_FUNCTIONS or node.target is aten.div.Tensor_mode
+
+
+def _has_constant_parameters(node: Any, constants: set[Any]) -> bool:
+    parameters = (each for each in node.args[1:] if isinstance(each, torch.fx.Node))
+    return node.args[0] not in constants and constants.issuperset(parameters)
+
+
+def _has_kernels(value: Any) -> bool:
+    return (
+        torch.is_tensor(value)
+        and value.dtype in _TYPES
+        and value.layout is torch.strided
+        and None not in map(example_size, (*value.shape, *value.stride()))
+    )
+
+
+def _has_fixed_size(value: Any) -> bool:
+    return (
+        torch.is_tensor(value)
+        and value.layout is torch.strided
+        and (value.is_cpu or value.is_cuda)
+        and not (value.is_conj() or value.is_neg())
+        and all(type(size) is int for size in (*value.shape, *value.stride()))
+    )

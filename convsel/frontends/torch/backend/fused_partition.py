@@ -1,0 +1,133 @@
+"""`FusedPartition`: a partition with fixed weights, compiled for each size of its inputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from convsel import engine
+from convsel.errors import ArgumentError
+from convsel.frontends.torch.backend.aten import BATCH_NORMS
+from convsel.frontends.torch.backend.importer import import_partition
+from convsel.frontends.torch.backend.partitioning import Partition, dense_strides, in_memory_order
+from convsel.frontends.torch.backend.records import record, unfused_entry
+from convsel.frontends.torch.running.entries import Entry
+from convsel.frontends.torch.running.launch import launch
+from convsel.frontends.torch.running.settings import Settings
+from convsel.frontends.torch.running.sites import device_of, is_fast, maker_of
+from convsel.graph.fusion import fuse
+from convsel.graph.operators.convolution import Convolution
+
+_SIZES_KEPT = 64
+"""Sizes share their packed weights, so each takes little memory."""
+_TENSOR_ALIGNMENT = 64
+"""The engine would copy every tensor of a run if one were not aligned."""
+
+
+class _NotCompiled(Exception):
+    """These sizes are new, and a CUDA graph is being captured."""
+
+
+class _SizedPartition:
+    """The executable for one set of input sizes, and the layouts of its tensors."""
+
+    def __init__(
+        self, partition: Partition, executable: engine.GraphExecutable, inputs: list[Any]
+    ) -> None:
+        self._executable = executable
+        self._input_layouts = [
+            (dense_strides(tensor.shape, order), order)
+            for tensor, order in zip(inputs, partition.input_orders, strict=True)
+        ]
+        self._allocators = []
+        *_, end = partition.module.graph.nodes
+        for node, order in zip(end.args[0], partition.output_orders, strict=True):
+            sizes, traced = executable.outputs[node.name].shape, node.meta["val"]
+            shape = tuple(sizes[order.index(axis)] for axis in range(len(order)))
+            strides = dense_strides(shape, order)
+            self._allocators.append(maker_of(shape, strides, traced.dtype, traced.device))
+
+    def run(self, inputs: list[Any]) -> list[Any]:
+        dense = []
+        for tensor, (strides, order) in zip(inputs, self._input_layouts, strict=True):
+            tensor = tensor if tensor.stride() == strides else in_memory_order(tensor, order)
+            dense.append(tensor.clone() if tensor.data_ptr() % _TENSOR_ALIGNMENT else tensor)
+        outputs = [allocate() for allocate in self._allocators]
+        launch(self._executable, dense, outputs, self._executable.seconds)
+        return outputs
+
+
+class FusedPartition:
+    """`constants` has a copy of each parameter, by its position among the outer graph's inputs."""
+
+    def __init__(self, partition: Partition, constants: Mapping[int, Any]) -> None:
+        self._partition = partition
+        self._constants = [constants[position] for position in partition.parameters]
+        settings = [Settings(*node.args[3:-1]) for node in partition.convolutions]
+        self._device_name = settings[0].device
+        self._maths = sorted({each.math for each in settings})
+        self._sized = engine.Cache(_SIZES_KEPT)
+
+    def run(self, inputs: list[Any], arguments: Sequence[Any], may_compile: bool) -> list[Any]:
+        """Return the outputs, or an empty list if the partition has to run unfused.
+
+        `arguments` are those of the outer graph. The report finds its entries by their weights.
+        """
+        device = device_of(inputs[0].device, self._device_name)
+        precisions = [is_fast(math, each) for math in self._maths for each in inputs]
+        key = *[each.shape for each in inputs], *precisions, device, engine.is_checking(device)
+
+        def compile_if_allowed() -> _SizedPartition | None:
+            if not may_compile:
+                raise _NotCompiled
+            return self._compile(inputs, arguments, device)
+
+        try:
+            sized = self._sized.get(key, compile_if_allowed)
+        except _NotCompiled:
+            return []
+        return sized.run(inputs) if sized else []
+
+    def record_unfused(self, arguments: Sequence[Any], reason: str) -> None:
+        """Tell the report why the convolutions run one by one."""
+        for node in self._partition.convolutions:
+            self._record(node, arguments, unfused_entry(reason))
+
+    def _compile(
+        self, inputs: list[Any], arguments: Sequence[Any], device: engine.Device
+    ) -> _SizedPartition | None:
+        partition, nodes = self._partition, list(self._partition.module.graph.nodes)
+        try:
+            if device is engine.NUMPY:
+                raise ArgumentError("the NumPy device runs no graphs")
+            if not all(each.numel() for each in inputs):
+                raise ArgumentError("an input is empty")
+            graph = import_partition(partition, inputs, self._constants)
+            fuse(graph)
+            executable = engine.compile_graph(graph, device)
+        except ArgumentError as refusal:
+            self.record_unfused(arguments, str(refusal))
+            return None
+        selections = {s.nodes[0]: s.selection for s in executable.sections if s.selection}
+        for each in graph.operators:
+            if isinstance(each, Convolution):
+                node, selection = nodes[each.nodes[0]], selections[each.nodes[0]]
+                fused = _fused_names(node, each)
+                entry = Entry("", selection.method, selection.variant, selection.reason, fused)
+                self._record(node, arguments, entry)
+        return _SizedPartition(partition, executable, inputs)
+
+    def _record(self, convolution: Any, arguments: Sequence[Any], entry: Entry) -> None:
+        for index in self._partition.sources(convolution.args[1]):
+            record(arguments[self._partition.parameters[index]], entry)
+
+
+def _fused_names(node: Any, convolution: Convolution) -> tuple[str, ...]:
+    """What fusion has made part of a convolution, in the words of the report."""
+    names = []
+    if convolution.filter_scales is not None:
+        has_norm = any(user.target in BATCH_NORMS for user in node.users)
+        names.append("batch norm" if has_norm else "a constant factor")
+    if convolution.residual:
+        names.append("the residual")
+    if function := convolution.problem.act_info.function:
+        names.append(str(function))
+    return tuple(names)
