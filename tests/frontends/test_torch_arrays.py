@@ -98,3 +98,31 @@ def test_bfloat16_passes_both_ways(torch):
     array = dlpack.array_at(found.address, found.shape, found.strides, found.dtype, found)
     assert array.dtype == ml_dtypes.bfloat16
     assert torch.equal(torch.from_dlpack(dlpack.export(array, (dlpack.HOST, 0), None)), values)
+
+
+def test_autograd_notices_that_an_output_was_overwritten(torch, tensors):
+    x, w, b = tensors
+    saved, factor = torch.ones(2, 4, 5, 4), torch.ones(1, requires_grad=True)
+    layer = convsel.configure(x, w, b, saved)
+    for overwrite in (lambda: convsel.conv2d(x, w, b, out=saved), layer.run):
+        loss = (saved * factor).sum()
+        overwrite()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+    with torch.inference_mode():
+        close(convsel.conv2d(x, w, b, out=torch.empty(2, 4, 5, 4)), torch.conv2d(x, w, b))
+
+
+def test_a_layer_follows_tensors_whose_memory_moves(torch, tensors):
+    x, w, b = tensors
+    layer = convsel.configure(x, w, b, y := torch.empty(2, 4, 5, 4))
+    for each in (x, w, b, y):
+        each.share_memory_()
+        each += 1
+    layer.run()
+    close(y, torch.conv2d(x, w, b))
+    x.set_(torch.ones_like(x))
+    close(layer.run(), torch.conv2d(x, w, b))
+    x.untyped_storage().resize_(0)
+    with pytest.raises(ArgumentError, match="no memory"):
+        layer.run()

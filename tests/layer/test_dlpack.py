@@ -76,3 +76,36 @@ def test_an_export_keeps_its_memory_for_as_long_as_it_lives():
     assert memory() is not None
     del shared
     assert memory() is None
+
+
+class Copying(Bare):
+    """A producer that can only hand over a copy, and says so as the protocol asks."""
+
+    def __dlpack__(self, copy=None, **keywords):
+        if copy is False:
+            raise BufferError("it would need a copy")
+        return self._array.__dlpack__(copy=True, **keywords)
+
+
+class Careless(Bare):
+    """One that copies even when it is told not to, but flags its capsule."""
+
+    def __dlpack__(self, copy=None, **keywords):
+        return self._array.__dlpack__(copy=True, **keywords)
+
+
+@pytest.mark.parametrize("kind", [Copying, Careless])
+def test_an_output_that_would_be_a_copy_is_refused(kind):
+    (x, w, b), y = data(PROBLEM), np.zeros(PROBLEM.dst_shape, "f")
+    with pytest.raises(ArgumentError, match="copy"):
+        convsel.conv2d(x, w, b, out=kind(y))
+    with pytest.raises(ArgumentError, match="copy"):
+        convsel.configure(x, w, b, kind(y))
+
+
+def test_a_configured_input_that_is_copied_is_read_at_every_run():
+    x, w, b = data(PROBLEM)
+    layer = convsel.configure(Copying(x), w, b)
+    layer.run()
+    x *= -3
+    convsel.testing.assert_close(np.from_dlpack(layer.run()), PROBLEM, x, w, b)

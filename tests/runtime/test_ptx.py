@@ -67,3 +67,11 @@ def test_cuda_without_its_package_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     with pytest.raises(DeviceError, match="'cuda' extra"):
         convsel.Tensor(convsel.TensorInfo((1,)), "cuda:77")
+
+
+def test_a_sliced_kernel_takes_its_offset_as_a_last_argument():
+    ptx = for_cuda(PTX + PTX[PTX.index(".entry") :], sliced=True)
+    assert ptx.count("find_place_param_2,\n\t.param .u32 slice_offset\n)") == 2
+    assert ptx.count("ld.param.u32 %r15, [slice_offset];") == 2
+    with pytest.raises(DeviceError, match="global offset"):
+        for_cuda(PTX.replace("mov.b32 \t%r15", "cvt.s64.s32 %rd15"), sliced=True)

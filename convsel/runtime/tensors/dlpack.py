@@ -68,7 +68,7 @@ class Imported:
     """Whether writing is forbidden, or would reach only a copy of the producer's array."""
 
 
-def import_from(name: str, producer: Any, stream: int | None, is_output: bool) -> Imported:
+def import_from(name: str, producer: Any, stream: int | None, is_output: bool = False) -> Imported:
     """A producer's memory, which is ready for the work that a CUDA `stream` is given next."""
     versioned: dict[str, object] = {"max_version": (_MAJOR_VERSION, 0)}
     if is_output:
