@@ -57,6 +57,7 @@ from convsel.problem.volume_infos import Conv3dInfo, Padding3D, Size3D
 from convsel.runtime.device import Device
 from convsel.runtime.lookup import devices
 from convsel.runtime.tensors.tensor import Tensor
+from convsel.runtime.threads import get_num_threads, set_num_threads
 from convsel.selection.result import Candidate, Rejection, Selection
 from convsel.tuning.store import export_records, merge_records
 from convsel.tuning.tuner import tune
@@ -115,11 +116,13 @@ __all__ = [
     "export_records",
     "fuzz",
     "get_convolution_method",
+    "get_num_threads",
     "grad",
     "merge_records",
     "quantize",
     "replay",
     "scipy",
+    "set_num_threads",
     "signal",
     "testing",
     "tune",

@@ -174,6 +174,6 @@ def _of_queue(queue: cl.CommandQueue) -> OpenCLDevice:
         device = _by_queue[queue.int_ptr] = OpenCLDevice(queue.device, queue)
         if not own.proven:
             device.prove()  # in the queue's context, as a second one is costly on a GPU
-            own.facts, own.proven = device.facts, True
-        device.facts, device.proven = own.facts, True
+            own.take_proof_from(device)
+        device.take_proof_from(own)
     return device

@@ -12,6 +12,7 @@ from convsel.errors import ArgumentError, WorkerError
 from convsel.problem.enums import TuningMode
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.lookup import DeviceLike, device_name, find_device
+from convsel.runtime.threads import available_cores, set_num_threads, thread_limit
 from convsel.selection.constraints import Constraints, MethodLike, constraints_of
 from convsel.selection.result import Selection
 from convsel.selection.selector import select
@@ -51,6 +52,7 @@ def tune(
         TuningMode(mode),
         force,
         time.time() + (seconds or math.inf),
+        thread_limit(),
     )
     distinct, budget = list(dict.fromkeys(listed)), seconds or math.inf
     if executor is None:
@@ -68,10 +70,14 @@ class _Task:
     mode: TuningMode
     force: bool
     deadline: float
+    threads: int | None
+    """The caller's limit, which holds on workers too. Dask would give each of them one thread."""
 
     def __call__(
         self, problem: ConvProblem, seconds: float, device: DeviceLike
     ) -> tuple[list[Record], Selection]:
+        if thread_limit() != self.threads:
+            set_num_threads(self.threads or available_cores())
         own, seconds = find_device(device), min(seconds, self.deadline - time.time())
         search(own, problem, self.constraints, self.mode, seconds, self.force)
         stored = default_store().find(own.facts.identity, problem.timing_key)

@@ -1,6 +1,5 @@
 """Building many programs at once. Compilers hold a lock, so that takes processes, not threads."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +15,7 @@ from convsel.runtime.opencl.drivers import is_simulator
 from convsel.runtime.opencl.programs import Entry, options_of
 from convsel.runtime.progress import build_progress
 from convsel.runtime.sources import source_of
+from convsel.runtime.threads import get_num_threads
 
 _MOST_CHILDREN = 7
 """Each holds a compiler, and on a GPU a context."""
@@ -49,8 +49,7 @@ def build_ahead(device: Device, plans: Iterable[Plan]) -> None:
 
 def _children_for(entries: list[Entry]) -> int:
     """They hand their work over through the cache."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    count = min((cores or 1) - 1, len(entries) // _PROGRAMS_PER_PROCESS - 1, _MOST_CHILDREN)
+    count = min(get_num_threads() - 1, len(entries) // _PROGRAMS_PER_PROCESS - 1, _MOST_CHILDREN)
     return count if count > 0 and entries[0].is_writable() else 0
 
 

@@ -20,6 +20,7 @@ from convsel.runtime.opencl.environment import driver_settings
 from convsel.runtime.opencl.memory import Pool, writes_through
 from convsel.runtime.opencl.programs import build
 from convsel.runtime.opencl.proof import prove
+from convsel.runtime.threads import thread_limit
 
 _PROGRAMS_KEPT = 256
 
@@ -62,6 +63,22 @@ class OpenCLDevice(Device):
             self._start(queue.context, queue)
 
     @property
+    def facts(self) -> DeviceFacts:
+        """What selection knows of the device. A CPU has no more compute units than its limit."""
+        facts = self._facts
+        if facts.kind == "cpu" and (limit := thread_limit()) and limit < facts.compute_units:
+            return replace(facts, compute_units=limit)
+        return facts
+
+    @facts.setter
+    def facts(self, facts: DeviceFacts) -> None:
+        self._facts = facts
+
+    def take_proof_from(self, other: "OpenCLDevice") -> None:
+        """Take what a test kernel has found on another queue of the same device."""
+        self._facts, self.proven = other._facts, True
+
+    @property
     def queue(self) -> cl.CommandQueue:
         """The pyopencl queue."""
         claim_process()
@@ -88,8 +105,8 @@ class OpenCLDevice(Device):
     def facts_for(self, data_type: DataType) -> DeviceFacts:
         """Finding its dot products takes a second, once on a machine, so only their types ask."""
         if not self._knows_dots and (data_type.is_quantized or data_type is DataType.BF16):
-            dots = find_dots(self.opencl, self.facts)
-            self.facts, self._knows_dots = replace(self.facts, dots=dots), True
+            dots = find_dots(self.opencl, self._facts)
+            self.facts, self._knows_dots = replace(self._facts, dots=dots), True
         return self.facts
 
     def late_fault(self, error: Exception) -> DeviceError:
@@ -102,8 +119,8 @@ class OpenCLDevice(Device):
         """Raise `DeviceError` unless a test kernel is right. The facts gain what it finds."""
         with device_errors(self.name):
             rounds = prove(self.queue.context, self.opencl)
-        dots = self.facts.dots or stored_dots(self.opencl, self.facts) or ()
-        self.facts, self.proven = replace(self.facts, max_loop_rounds=rounds, dots=dots), True
+        dots = self.facts.dots or stored_dots(self.opencl, self._facts) or ()
+        self.facts, self.proven = replace(self._facts, max_loop_rounds=rounds, dots=dots), True
 
     def _start(self, context: cl.Context, queue: cl.CommandQueue) -> cl.CommandQueue:
         # Intel's runtime invalidates a queue once Python has collected its context.
