@@ -388,7 +388,7 @@ def configure(
     UnsupportedError
         If none of the allowed methods can run it.
     DeviceError
-        If the device does not work or the problem does not fit it, or a kernel does not build.
+        If the device does not work, or a kernel does not build.
 
     Examples
     --------
