@@ -35,7 +35,27 @@ _EXHAUSTED = re.compile("OUT_OF_RESOURCES|OUT_OF_HOST_MEMORY|MEM_OBJECT_ALLOCATI
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """A verdict, what led to it, and for a kernel bug its place in cl_kernels/."""
+    """The conclusion of `diagnose`.
+
+    Attributes
+    ----------
+    verdict : str
+        "bad input", "kernel bug", "compiler or driver bug", "exhausted resources" or
+        "not reproduced".
+    evidence : tuple of str
+        What each replay showed.
+    file : str or None
+        For a kernel bug, the file in ``cl_kernels/``, if it is known.
+    line : int or None
+        The line in that file.
+
+    Examples
+    --------
+    >>> from convsel import Diagnosis
+    >>> print(Diagnosis("kernel bug", ("Oclgrind: invalid write",), "direct/dense.cl", 42))
+    Oclgrind: invalid write
+    Verdict: kernel bug at direct/dense.cl:42
+    """
 
     verdict: Verdict
     evidence: tuple[str, ...]
@@ -48,7 +68,33 @@ class Diagnosis:
 
 
 def replay(report: str | os.PathLike[str], *, device: DeviceLike = None) -> None:
-    """Run a report's convolution in this process, and raise `KernelFault` if it fails again."""
+    """Run the convolution of a fault report again, in this process.
+
+    It uses the report's data if it has any, and otherwise each kind of the fuzzer's data.
+
+    Parameters
+    ----------
+    report : str or path
+        The folder of a fault report, or its ``report.json``. `KernelFault.report` is such a folder.
+    device : Device, str, or a pyopencl device or queue, optional
+        Where to replay it. The default is the reported device if this machine has it, and
+        otherwise the default device.
+
+    Raises
+    ------
+    KernelFault
+        If the fault occurs again.
+    ArgumentError
+        If the report cannot be read.
+
+    Examples
+    --------
+    >>> import convsel
+    >>> try:
+    ...     layer = convsel.configure((1, 4, 8, 8), (4, 4, 3, 3))
+    ... except convsel.KernelFault as fault:
+    ...     convsel.replay(fault.report, device="pocl")  # does another driver fail too?
+    """
     found, folder = read_report(report)
     own = find_device(device or _same_device(found.device.identity))
     for trial in _trials(found, folder):
@@ -59,7 +105,39 @@ def replay(report: str | os.PathLike[str], *, device: DeviceLike = None) -> None
 def diagnose(
     report: str | os.PathLike[str], *, device: DeviceLike = None, timeout: float = 120
 ) -> Diagnosis:
-    """Replay a report on its device, there without optimisation, and under Oclgrind."""
+    """Find the cause of a fault by replaying its report in child processes.
+
+    The convolution is replayed on the device, again there without optimisation, and under the
+    Oclgrind simulator if that is installed.
+
+    Parameters
+    ----------
+    report : str or path
+        The folder of a fault report, or its ``report.json``. `KernelFault.report` is such a folder.
+    device : Device, str, or a pyopencl device or queue, optional
+        Where to replay it. The default is the reported device if this machine has it, and
+        otherwise the default device.
+    timeout : float, default 120
+        The seconds after which one replay counts as a hang.
+
+    Returns
+    -------
+    Diagnosis
+        The verdict and its evidence.
+
+    Raises
+    ------
+    ArgumentError
+        If the report cannot be read.
+
+    Examples
+    --------
+    >>> import convsel
+    >>> try:
+    ...     layer = convsel.configure((1, 4, 8, 8), (4, 4, 3, 3))
+    ... except convsel.KernelFault as fault:
+    ...     print(convsel.diagnose(fault.report).verdict)
+    """
     return _Inquiry(*read_report(report), device_name(device), timeout).conclude()
 
 

@@ -54,12 +54,60 @@ def fuzz(
     executor: Executor | None = None,
     timeout: float = 120,
 ) -> FuzzResult:
-    """Run `cases` cases, or as many as fit in `seconds`, and stop at the first failure.
+    """Run random problems through every eligible variant, and compare with the reference.
 
-    The cases of a layer differ in size, padding and data, and so share their slow builds.
-    With `variants_per_layer` only so many of its variants run, which leaves time for more layers.
-    `form` keeps to one of `FORMS`. `variant` is a part of the names to run.
-    A run that takes over `timeout` seconds is a hang.
+    Kernels run in a child process, between guard bands and on poisoned scratch, so a crash, a
+    hang or a stray write is found too. The first failure ends the run. It is shrunk to a minimal
+    problem, and a fault report is written.
+
+    Parameters
+    ----------
+    cases : int, optional
+        The number of cases. The default is two layers' worth, or no limit if `seconds` is given.
+    seed : int, default 0
+        The seed of the problems and their data.
+    seconds : float, optional
+        A time budget.
+    cases_per_layer : int, default 8
+        How many cases share one layer's kernels. They differ in size, padding and data.
+    variants_per_layer : int, optional
+        Run only this many variants of each layer, which leaves time for more layers.
+    method : ConvolutionMethod, str or a collection of them, optional
+        Run only these methods.
+    variant : str, optional
+        Run only the variants whose names contain this.
+    data_type : DataType or str, optional
+        Draw only problems whose input has this type.
+    data_layout : DataLayout or str, optional
+        Draw only problems in this layout.
+    form : str, optional
+        Draw only one form: "plain", "3d", "transposed", "input_gradient", "weight_gradient",
+        "border" or "residual".
+    device : Device, str, or a pyopencl device or queue, optional
+        The device to test.
+    executor : concurrent.futures.Executor, optional
+        Workers to share the layers among.
+    timeout : float, default 120
+        The seconds after which one run counts as a hang.
+
+    Returns
+    -------
+    FuzzResult
+        What was covered and found. It is true if nothing failed.
+
+    Raises
+    ------
+    ArgumentError
+        If an option is not valid, or the options allow no problem.
+    WorkerError
+        If a worker failed.
+
+    Examples
+    --------
+    >>> import convsel
+    >>> result = convsel.fuzz(2, method="gemm", device="numpy")
+    >>> bool(result), result.cases
+    (True, 2)
     """
     positive = {"cases": cases, "seconds": seconds, "timeout": timeout}
     positive |= {"cases_per_layer": cases_per_layer, "variants_per_layer": variants_per_layer}

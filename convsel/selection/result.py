@@ -29,7 +29,29 @@ def leaders(ranked: Iterable[_Ranked]) -> dict[MethodName, _Ranked]:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A variant that could run the problem."""
+    """A variant that can run a problem, as listed in `Selection.candidates`.
+
+    Attributes
+    ----------
+    method : ConvolutionMethod
+        The method that it belongs to.
+    variant : str
+        Its name, which ``variant=`` accepts.
+    workspace_bytes : int
+        The scratch memory that it needs.
+    estimated_seconds : float or None
+        The cost model's estimate for one run, if it has one.
+    measured_seconds : float or None
+        The time of one run in a tuning record, if there is one.
+
+    Examples
+    --------
+    >>> import convsel
+    >>> selection = convsel.explain((1, 64, 56, 56), (64, 64, 3, 3), target="cpu")
+    >>> best = selection.candidates[0]
+    >>> best.variant == selection.variant, best.seconds > 0
+    (True, True)
+    """
 
     method: MethodName
     variant: str
@@ -53,7 +75,22 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Rejection:
-    """A method that could not, or was not allowed to, run the problem."""
+    """A method that cannot run a problem, or was not allowed to.
+
+    Attributes
+    ----------
+    method : ConvolutionMethod
+        The method.
+    reason : str
+        Why it has no candidate. The wording may change between releases.
+
+    Examples
+    --------
+    >>> import convsel
+    >>> selection = convsel.explain((1, 1, 512, 512), (1, 1, 63, 63), target="cpu")
+    >>> print(selection.rejections[0].method)
+    WINOGRAD
+    """
 
     method: MethodName
     reason: str
@@ -61,7 +98,33 @@ class Rejection:
 
 @dataclass(frozen=True, repr=False)
 class Selection:
-    """The chosen method and variant. The candidates start with it; the rest are fastest first."""
+    """The method and variant that were chosen for a problem, and the reasons.
+
+    Printing it lists the best candidate of each method. A notebook shows them as bars.
+
+    Attributes
+    ----------
+    method : ConvolutionMethod
+        The chosen method.
+    variant : str
+        The name of the chosen variant: one implementation of the method, with its tile sizes.
+    source : {"forced", "tuned", "known-config", "heuristic"}
+        What decided: the caller's ``method=`` or ``variant=``, a tuning record, a table for this
+        device, or the cost model (on a Mali, ACL's rules).
+    reason : str
+        The explanation, in words that may change between releases.
+    candidates : tuple of Candidate
+        Every eligible variant. The chosen one is first, and the rest follow from the fastest.
+    rejections : tuple of Rejection
+        Each method that has no eligible variant.
+
+    Examples
+    --------
+    >>> import convsel
+    >>> selection = convsel.explain((1, 64, 56, 56), (64, 64, 3, 3), method="gemm", target="cpu")
+    >>> print(selection.method, selection.source)
+    GEMM forced
+    """
 
     method: MethodName
     variant: str

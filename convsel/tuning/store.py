@@ -123,14 +123,55 @@ _store_in = lru_cache(8)(Store)
 
 
 def export_records(path: str | os.PathLike[str]) -> int:
-    """Write every tuning record to a JSON file, and return how many there were."""
+    """Write all stored tuning records to a JSON file, for `merge_records` on another machine.
+
+    Parameters
+    ----------
+    path : str or path
+        The file to write. It is replaced whole or not at all.
+
+    Returns
+    -------
+    int
+        The number of records written.
+
+    Examples
+    --------
+    >>> import convsel
+    >>> _ = convsel.tune("src=1x5x9x8 filters=6x3x3", mode="rapid", device="numpy")
+    >>> convsel.export_records("records.json") > 0
+    True
+    """
     found = default_store().everything()
     write_whole(Path(path), records.to_json(found).encode())
     return len(found)
 
 
 def merge_records(path: str | os.PathLike[str]) -> int:
-    """Add the records of an exported file to the store, and return how many were new."""
+    """Add the tuning records of a file from `export_records` to this machine's store.
+
+    Parameters
+    ----------
+    path : str or path
+        The file, of at most 256 MiB.
+
+    Returns
+    -------
+    int
+        The number of records that were new.
+
+    Raises
+    ------
+    ArgumentError
+        If the file is too large, is damaged, or comes from a later release.
+
+    Examples
+    --------
+    >>> import convsel
+    >>> _ = convsel.export_records("records.json")
+    >>> convsel.merge_records("records.json")  # the store has them all already
+    0
+    """
     import charset_normalizer
 
     if os.path.getsize(path) > MAX_MERGED_BYTES:

@@ -36,10 +36,50 @@ def tune(
     force: bool = False,
     progress: bool = True,
 ) -> list[Selection]:
-    """Measure each problem's variants, store the timings, and return what is now selected.
+    """Time the variants of each problem, and store the results for later selections.
 
-    `seconds` is a budget for the whole call. A problem that is tuned already is left alone unless
-    `force`. With an `executor`, each worker tunes for its own device.
+    Each variant is checked against the reference before it is timed. Ctrl-C keeps what has been
+    measured so far.
+
+    Parameters
+    ----------
+    problems : iterable of ConvProblem or str
+        The problems or their strings. A single one is accepted too.
+    mode : TuningMode or str, default NORMAL
+        How many variants to time.
+    seconds : float, optional
+        A time budget for the whole call. A build or run that has started is finished.
+    method : ConvolutionMethod, str or a collection of them, optional
+        The methods to time. The default is all of them.
+    max_workspace : int, optional
+        A limit on scratch memory, in bytes.
+    device : Device, str, or a pyopencl device or queue, optional
+        The device to tune for. Workers look it up by its name.
+    executor : concurrent.futures.Executor, optional
+        Workers to share the problems among. Each tunes for its own device.
+    force : bool, default False
+        Whether to measure a problem again that is already tuned in this mode or a higher one.
+    progress : bool, default True
+        Whether to show a progress bar in a terminal or a notebook.
+
+    Returns
+    -------
+    list of Selection
+        What is now selected for each problem, in order.
+
+    Raises
+    ------
+    ArgumentError
+        If a problem or an option is not valid.
+    WorkerError
+        If a worker failed. The results of the other problems are stored.
+
+    Examples
+    --------
+    >>> import convsel
+    >>> (selection,) = convsel.tune("src=1x5x9x8 filters=6x3x3", mode="rapid", device="numpy")
+    >>> selection.source
+    'tuned'
     """
     from convsel.runtime.progress import with_progress
 

@@ -14,7 +14,25 @@ from convsel.problem.problem import FIELD_NAMES, ConvProblem
 
 @dataclass(frozen=True)
 class FuzzFailure:
-    """A minimal problem on which a variant fails, and its report on the machine that ran it."""
+    """A failure that `fuzz` found, shrunk to a minimal problem.
+
+    Attributes
+    ----------
+    problem : ConvProblem
+        The smallest problem found on which the variant fails.
+    variant : str
+        The name of the variant.
+    cause : str
+        What went wrong.
+    report : pathlib.Path or None
+        The folder of the fault report on the machine that ran it, if one could be written.
+
+    Examples
+    --------
+    >>> import convsel
+    >>> for failure in convsel.fuzz(1, method="gemm", device="numpy").failures:
+    ...     print(failure.variant, failure.problem, convsel.diagnose(failure.report))
+    """
 
     problem: ConvProblem
     variant: str
@@ -24,7 +42,28 @@ class FuzzFailure:
 
 @dataclass(frozen=True)
 class FuzzResult:
-    """What a run of the fuzzer covered and found. It is true if nothing failed."""
+    """What a run of `fuzz` covered and found. It is true if nothing failed, and prints a summary.
+
+    Attributes
+    ----------
+    cases : int
+        The number of cases that ran.
+    variants : mapping of str to int
+        How often each variant ran.
+    worst : mapping of (ConvolutionMethod, DataType) to float
+        The largest error divided by the tolerance, for each method and type.
+    failures : tuple of FuzzFailure
+        The failures.
+    tried : frozenset of ConvProblem
+        The distinct problems that ran.
+
+    Examples
+    --------
+    >>> import convsel
+    >>> result = convsel.fuzz(1, method="gemm", device="numpy")
+    >>> result.failures, max(result.worst.values()) <= 1
+    ((), True)
+    """
 
     cases: int = 0
     variants: Mapping[str, int] = field(default_factory=dict)
@@ -41,7 +80,7 @@ class FuzzResult:
 
     @property
     def layers(self) -> int:
-        """The number of those that differ in more than their size, and so in their programs."""
+        """The number of distinct layers: problems that differ in more than their sizes and pads."""
         return len({tuple(layer_of(problem).items()) for problem in self.tried})
 
     @property
