@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convsel.errors import ArgumentError
-from convsel.plan.steps import Operands, Product, Step
+from convsel.plan.steps import Operands, Product, TraceStep
 from convsel.problem.enums import Gradient
 from convsel.reference.accuracy import Contract
 from convsel.runtime.cuda.device import CudaDevice
@@ -152,7 +152,7 @@ def trace(
     with device.lock, np.errstate(all="ignore"):
         launches = [launch for launch, _ in executor.steps(inputs, POISONS[0])]
         for launch, seconds in executor.steps(inputs, POISONS[0]):
-            step = Step(operands, launch, launches[len(stages) - 1], executor.read)
+            step = TraceStep(operands, launch, launches[len(stages) - 1], executor.read)
             found = [product] if (product := job.variant.product(step)) else []
             if len(stages) + 1 == len(launches):
                 found.append(_output(executor, Contract(p, x, w, b, *residual)))

@@ -16,7 +16,7 @@ from convsel.methods.method import Method, Variants
 from convsel.plan.compose import Part, join
 from convsel.plan.plan import VIEW_ALIGNMENT, Argument, Buffer, Plan, Role, View
 from convsel.plan.sizes import round_up
-from convsel.plan.steps import Array, Operands, Product, Step
+from convsel.plan.steps import Array, Operands, Product, TraceStep
 from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import MethodName
@@ -125,7 +125,7 @@ class ByPhases(Variant):
         parts.append(Part("add", self._add(p, facts, inner), whole | sums))
         return join(parts, common)
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """The inner variant's, for the class that the launch belongs to."""
         if not step.launch.part.isdigit():
             return None

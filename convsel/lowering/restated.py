@@ -8,7 +8,7 @@ from convsel.methods.common.in_numpy import HostVariant
 from convsel.methods.common.planner import tensor_buffers
 from convsel.methods.method import Method
 from convsel.plan.plan import Launch, Plan, View
-from convsel.plan.steps import Array, Operands, Product, Step
+from convsel.plan.steps import Array, Operands, Product, TraceStep
 from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import MethodName
@@ -108,7 +108,7 @@ class Restated(_OfOther):
             run=tuple(map(_swapped, plan.run)),
         )
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """The other problem's."""
         return self.inner.product(replace(step, operands=self.way.operands(step.operands)))
 

@@ -13,7 +13,7 @@ from convsel.methods.common import costs
 from convsel.methods.common.planner import Planner
 from convsel.plan.compose import Part, join
 from convsel.plan.plan import Argument, Buffer, Defines, Plan, Program, Role, View
-from convsel.plan.steps import Product, Step
+from convsel.plan.steps import Product, TraceStep
 from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
 from convsel.problem.data_types import TYPES
 from convsel.problem.device_facts import DeviceFacts
@@ -85,7 +85,7 @@ class Thinned(Variant):
         parts = Part("dense", inner, links), Part("thin", copy, ends)
         return join(parts, [*kept, *copy.buffers])
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """The inner variant's."""
         operands = replace(step.operands, problem=_dense(step.operands.problem))
         return self.inner.product(replace(step, operands=operands))

@@ -21,7 +21,7 @@ from convsel.methods.method import Method
 from convsel.plan.compose import Part, join
 from convsel.plan.plan import VIEW_ALIGNMENT, Plan, View
 from convsel.plan.sizes import ceil_div, round_up
-from convsel.plan.steps import Array, Operands, Product, Step
+from convsel.plan.steps import Array, Operands, Product, TraceStep
 from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod, MethodName
@@ -127,7 +127,7 @@ class Transposed(_OfParts):
             offset += self._room(plan.buffer("packed").size, p)
         return join(joined, common)
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """That of the part which the launch belongs to."""
         if step.launch.part == "fill":
             return None

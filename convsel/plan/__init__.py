@@ -1,1 +1,1 @@
-"""What a method gives and an executor takes: variants and plans, as plain data."""
+"""Variants and plans: the plain data that a method produces and a runtime executes."""

@@ -1,4 +1,4 @@
-"""Plans made of plans: several joined into one, and one with its long launches cut up."""
+"""Operations on plans: joining several, passing weights as inputs, and slicing long launches."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from convsel.plan.plan import Argument, Buffer, Launch, Plan, Role, View, buffers_given
 
 SLICE_SECONDS = 0.25
-"""The longest launch. An interrupt waits for two, and the estimate may be a few times too low."""
+"""The target for a launch. Ctrl-C waits for two, and an estimate can be several times too low."""
 
 
 @dataclass(frozen=True)
 class Part:
-    """A plan to be joined, and which of its buffers are to be views of the common ones."""
+    """A plan to be joined. `links` maps some of its buffers to views of the common buffers."""
 
     name: str
     plan: Plan
@@ -20,9 +20,9 @@ class Part:
 
 
 def join(parts: Iterable[Part], common: Iterable[Buffer] = ()) -> Plan:
-    """The parts, one after another. What passes between them does so in the `common` buffers.
+    """Join plans so that they run in order, and pass data through the `common` buffers.
 
-    A buffer that is not linked is renamed `part.buffer`, but scratch is shared by all the parts.
+    A buffer that is not linked is renamed `part.buffer`. All the parts share their scratch.
     """
     buffers, scratch, paced = list(common), dict[str, int](), False
     prepare: list[Launch] = []
@@ -61,9 +61,9 @@ def _moved(launch: Launch, part: str, places: Mapping[str, View]) -> Launch:
 
 
 def with_inputs(plan: Plan, sizes: Mapping[str, int]) -> Plan:
-    """The plan with some parameters as its last inputs, of which the caller gives `sizes` bytes.
+    """Turn some parameters into the plan's last inputs. `sizes` gives the bytes passed for each.
 
-    If `prepare` reads one of them, then each run prepares again, into scratch.
+    If a `prepare` launch reads one of them, every run then prepares again, into scratch.
     """
     prepares = not sizes.keys().isdisjoint(buffers_given(plan.prepare))
     buffers = [
@@ -80,7 +80,7 @@ def with_inputs(plan: Plan, sizes: Mapping[str, int]) -> Plan:
 
 
 def sliced(plan: Plan, prepare_seconds: float, run_seconds: float) -> Plan:
-    """The plan with no launch much longer than `SLICE_SECONDS`, as none can be interrupted."""
+    """Slice launches to about `SLICE_SECONDS` each, as a launch cannot be interrupted."""
     if max(prepare_seconds, run_seconds) <= SLICE_SECONDS:
         return plan
     return Plan(
@@ -89,7 +89,11 @@ def sliced(plan: Plan, prepare_seconds: float, run_seconds: float) -> Plan:
 
 
 def _cut(launches: tuple[Launch, ...], seconds: float) -> tuple[Launch, ...]:
-    """A round has at most three launches, and one of them may take nearly all of its time."""
+    """Slice each launch of a sequence that takes `seconds` in all.
+
+    A method repeats at most three launches for each round of its workspace, and any one of them may
+    take nearly all of that round's time.
+    """
     longest = seconds * min(1, 3 / max(len(launches), 1))
     if longest <= SLICE_SECONDS:
         return launches
@@ -97,8 +101,8 @@ def _cut(launches: tuple[Launch, ...], seconds: float) -> tuple[Launch, ...]:
     slices = 4 ** math.ceil(math.log(longest / SLICE_SECONDS, 4))
 
     def cut(launch: Launch) -> Launch:
-        own = min(slices, 2**30 // launch.global_size[0] if launch.shares else launch.groups[0])
-        defines = {**launch.program.defines, "SLICES": own if launch.shares else 2}
-        return replace(launch, program=replace(launch.program, defines=defines), slices=own)
+        count = min(slices, 2**30 // launch.global_size[0] if launch.shares else launch.groups[0])
+        defines = {**launch.program.defines, "SLICES": count if launch.shares else 2}
+        return replace(launch, program=replace(launch.program, defines=defines), slices=count)
 
     return tuple(map(cut, launches))

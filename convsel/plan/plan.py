@@ -1,4 +1,4 @@
-"""`Plan`: every buffer and every launch of some work, as closed data."""
+"""`Plan`: a complete list of the buffers and kernel launches of some work, as plain data."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,22 +14,22 @@ Defines: TypeAlias = Mapping[str, int | str]
 
 
 class Role(StrEnum):
-    """Who writes a buffer, and how long its contents count."""
+    """Who writes a buffer, and how long its contents stay valid."""
 
     INPUT = "input"
-    """The caller's, given at each run."""
+    """The caller provides it at each run."""
     OUTPUT = "output"
-    """The caller's, written by each run."""
+    """The caller provides it, and each run writes it."""
     PARAMETER = "parameter"
-    """Loaded by the caller, and kept."""
+    """The caller loads it once, and it persists between runs."""
     PREPARED = "prepared"
-    """Written from the parameters by the `prepare` launches, and kept."""
+    """The `prepare` launches compute it from the parameters, and it persists."""
     CONSTANT = "constant"
     """A table that comes with the plan."""
     COUNTERS = "counters"
-    """Come with the plan, and each launch leaves them fit for the next."""
+    """Counters that come with the plan. Each launch leaves them ready for the next."""
     SCRATCH = "scratch"
-    """Holds nothing between runs, so plans share it."""
+    """It holds nothing between runs, so plans can share it."""
 
 
 WEIGHTS = (Role.PARAMETER, Role.PREPARED)
@@ -40,7 +40,7 @@ TABLES = (Role.CONSTANT, Role.COUNTERS)
 
 @dataclass(frozen=True)
 class Buffer:
-    """Some bytes of device memory. One that is kept may come with its first contents."""
+    """A block of device memory. `data` is its initial contents, for one that persists."""
 
     name: str
     size: int
@@ -52,7 +52,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class View:
-    """A buffer, or `size` bytes of it. In an input or output they cannot start at an offset."""
+    """A buffer, or `size` bytes of it from `offset`. A view of an input or output has no offset."""
 
     buffer: str
     offset: int = 0
@@ -65,17 +65,17 @@ Argument: TypeAlias = View | int | bytes | None
 
 @dataclass(frozen=True)
 class Program:
-    """A file of cl_kernels/, or any file by its absolute path, with all its defines."""
+    """A kernel source file and its defines. The path is absolute or relative to cl_kernels/."""
 
     path: str
     defines: Defines = field(default_factory=dict)
     routine: Callable[..., None] | None = None
-    """What the NumPy device calls instead, with views as arrays of bytes. It is a frozen value."""
+    """The function that the NumPy device calls instead, with each view as an array of bytes."""
 
 
 @dataclass(frozen=True)
 class Launch:
-    """One kernel call. The arguments are in the kernel's order, under the names of its own."""
+    """One kernel launch. `arguments` has the kernel's parameter names, in the kernel's order."""
 
     program: Program
     kernel: str
@@ -84,19 +84,19 @@ class Launch:
     """The number of work-groups along each dimension."""
     group_size: int = 1
     items: int = 0
-    """The work-items that are needed, if the kernel takes work-groups of any size."""
+    """The number of work-items needed, if the kernel accepts any work-group size."""
     shares: bool = False
-    """Whether the work-groups share out the work, in place of each having a fixed part."""
+    """Whether the work is divided among however many work-groups are launched."""
     slices: int = 1
-    """The pieces that a long launch is started in; see `sliced`."""
+    """The number of slices that a long launch is split into; see `sliced`."""
     part: str = ""
-    """Which of the plans that were joined it came from."""
+    """The dotted path of the joined plans that it came from."""
     paired: bool = False
-    """A hint that each even work-group reads what the next does, so the two should run together."""
+    """A hint that neighbouring work-groups read the same data, and should run as a cluster."""
 
     @property
     def section(self) -> str:
-        """Which of the plans that were joined last it came from."""
+        """The name of the outermost joined plan that it came from."""
         return self.part.partition(".")[0]
 
     @property
@@ -118,11 +118,11 @@ class Launch:
         )
 
     def integers(self, *names: str) -> list[int]:
-        """Some of the arguments."""
+        """Return the values of some integer arguments, by name."""
         return [value for name in names if isinstance(value := self.arguments[name], int)]
 
     def pieces(self) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
-        """The global offset and global size of each slice."""
+        """Yield the global offset and the global size of each slice."""
         total = self.groups[0] * (self.slices if self.shares else 1)
         step, rest = ceil_div(total, self.slices), self.groups[1:]
         for first in range(0, total, step):
@@ -132,13 +132,13 @@ class Launch:
 
 @dataclass(frozen=True)
 class Plan:
-    """Buffers, the launches that prepare the parameters, and the launches of one run."""
+    """The buffers, the launches that pack the weights once, and the launches of each run."""
 
     buffers: tuple[Buffer, ...]
     prepare: tuple[Launch, ...]
     run: tuple[Launch, ...]
     paced: bool = False
-    """Whether it is so long that the host should stay only a launch ahead of the device."""
+    """Whether the host should queue only one launch ahead, so that a long run can be stopped."""
 
     def __post_init__(self) -> None:
         known = {buffer.name: buffer for buffer in self.buffers}
@@ -151,11 +151,11 @@ class Plan:
                         _check_view(launch.kernel, view, known.get(view.buffer), late)
 
     def having(self, *roles: Role) -> list[Buffer]:
-        """The buffers of some roles, in order."""
+        """Return the buffers that have one of these roles, in order."""
         return [buffer for buffer in self.buffers if buffer.role in roles]
 
     def buffer(self, name: str) -> Buffer:
-        """The buffer of that name."""
+        """Return the buffer with this name."""
         return {buffer.name: buffer for buffer in self.buffers}[name]
 
     @property
@@ -175,7 +175,7 @@ class Plan:
 
 
 def buffers_given(launches: Iterable[Launch]) -> set[str]:
-    """The names of the buffers that some launches take."""
+    """Return the names of the buffers that these launches take as arguments."""
     arguments = (each for launch in launches for each in launch.arguments.values())
     return {each.buffer for each in arguments if isinstance(each, View)}
 

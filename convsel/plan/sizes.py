@@ -1,4 +1,4 @@
-"""Cutting counts into pieces."""
+"""Arithmetic for dividing counts into tiles and rounds."""
 
 from typing import NamedTuple, Self
 
@@ -23,14 +23,14 @@ def even_piece(count: int, limit: int, multiple: int = 1) -> int:
 
 
 class Rounds(NamedTuple):
-    """`total` things, taken `capacity` at a time through a workspace that cannot hold them all."""
+    """A division of `total` items into rounds of `capacity`, so that each fits the workspace."""
 
     total: int
     capacity: int
 
     @classmethod
     def within(cls, budget: int, total: int, bytes_each: int, multiple: int = 1) -> Self:
-        """The fewest equal rounds that fit a budget, or the smallest if none do."""
+        """Choose the fewest equal rounds that fit a budget, or the smallest rounds if none fit."""
         return cls(total, even_piece(total, budget // bytes_each, multiple))
 
     @property
@@ -44,6 +44,6 @@ class Rounds(NamedTuple):
         return [(first, min(capacity, total - first)) for first in range(0, total, capacity)]
 
     def lengths(self) -> list[tuple[int, int]]:
-        """Each length that a round has, and how many have it."""
+        """Each distinct length of a round, with the number of rounds of that length."""
         whole, rest = divmod(self.total, self.capacity)
         return [(self.capacity, whole)] * bool(whole) + [(rest, 1)] * bool(rest)

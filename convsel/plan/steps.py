@@ -1,4 +1,4 @@
-"""What a trace shows a variant after each launch, and what it gets back."""
+"""What a trace passes to a variant after each launch, and the intermediate that it gets back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ from convsel.problem.quantization import offsets_of
 Array = NDArray[Any]
 
 _TOLERANCE = 2e-3
-"""Of a buffer's largest value. TF32 weights are rounded by a quarter of this."""
+"""Relative to the largest value of a buffer. TF32 weights are rounded by a quarter of this."""
 
 
 @dataclass(frozen=True)
 class Operands:
-    """A problem's input and weights, as the NumPy versions take them: less their offsets."""
+    """A problem's input and weights as the NumPy versions use them, with offsets subtracted."""
 
     problem: ConvProblem
     src: Array
@@ -30,20 +30,20 @@ class Operands:
 
     @cached_property
     def images(self) -> Array:
-        """(image, z, y, x, group, channel). A 2-D image has one plane."""
+        """The input as (image, z, y, x, group, channel). A 2-D image has one plane."""
         p = self.problem
         images = self._channels_last(self.src.reshape(p.src_shape), offsets_of(p.src_quantization))
         return images.reshape(p.batch, p.depth or 1, p.height, p.width, p.groups, -1)
 
     @cached_property
     def filters(self) -> Array:
-        """(group, filter, row, x, channel), with the rows of all the kernel's planes."""
+        """The weights as (group, filter, row, x, channel). The rows span every plane."""
         p = self.problem
         filters = self._channels_last(self.weights, offsets_of(p.weights_quantization))
         return filters.reshape(p.groups, p.group_out_channels, -1, *filters.shape[-2:])
 
     def padded(self, n: Array, z: Array, y: Array, x: Array) -> Array:
-        """(..., group, channel) from places in the padded input, or any way beyond it."""
+        """Gather (..., group, channel) at coordinates in the padded input, or anywhere past it."""
         p = self.problem
         z, y, x = z - p.pad_front, y - p.pad_top, x - p.pad_left
         sizes, inside = self.images.shape[1:4], n < p.batch
@@ -56,7 +56,7 @@ class Operands:
     def patches(
         self, origins: tuple[Array, Array, Array], size: tuple[int, int], spacing: tuple[int, int]
     ) -> Array:
-        """(patch, z, y, x, group, channel), from each output plane's own planes of input."""
+        """Gather (patch, z, y, x, group, channel), given each patch's output plane and corner."""
         p, (plane, top, left) = self.problem, (each[:, None, None, None] for each in origins)
         n, front = np.divmod(plane, p.out_depth)
         z = front * p.stride_d + p.dilation_d * np.arange(p.kernel_d)[:, None, None]
@@ -72,7 +72,10 @@ class Operands:
 
 
 def bordered(places: Array, size: int, border: Border) -> Array:
-    """The places on an axis whose values a border repeats at others. Zeros wrap around."""
+    """Map coordinates outside an axis to those whose values the border repeats there.
+
+    For a border of zeros they only wrap around, and the caller masks them.
+    """
     if border is Border.REPLICATE:
         return np.clip(places, 0, size - 1)
     if border in (Border.ZEROS, Border.CIRCULAR):
@@ -83,8 +86,8 @@ def bordered(places: Array, size: int, border: Border) -> Array:
 
 
 @dataclass(frozen=True)
-class Step:
-    """A launch that has just ended, and the one before it."""
+class TraceStep:
+    """A traced launch that has just finished, and the launch before it."""
 
     operands: Operands
     launch: Launch
@@ -92,7 +95,7 @@ class Step:
     download: Callable[[View], Array]
 
     def read(self, argument: str) -> Array:
-        """The bytes of one of the launch's buffers."""
+        """Download the bytes of one of the launch's buffer arguments."""
         view = self.launch.arguments[argument]
         assert isinstance(view, View)
         return self.download(view)
@@ -100,7 +103,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Product:
-    """A shaped buffer, and how it departs from NumPy's, if it does."""
+    """An intermediate buffer as a shaped array, and how it differs from NumPy's, if it does."""
 
     name: str
     axes: str
@@ -109,12 +112,12 @@ class Product:
 
     @classmethod
     def compared(cls, name: str, axes: str, values: Array, expected: Array) -> Self:
-        """A buffer beside what NumPy has in the same shape."""
+        """Compare a buffer with the array of the same shape that NumPy computed."""
         return cls(name, axes, values, departure(values, expected))
 
 
 def departure(values: Array, expected: Array, located: bool = True) -> str | None:
-    """How some values differ from those of `expected` that are finite, if they do."""
+    """Describe how values differ from the finite ones of `expected`, or return None."""
     finite = np.isfinite(expected)
     allowed = _TOLERANCE * np.max(np.abs(expected), where=finite, initial=0)
     wrong = finite & ~(np.abs(values - expected) <= allowed)

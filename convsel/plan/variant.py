@@ -1,11 +1,11 @@
-"""`Variant`: one family of kernels with its knobs set, and what it demands of a device."""
+"""`Variant`: a kernel implementation with its tile sizes fixed, and the resources it needs."""
 
 import math
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
 from convsel.plan.plan import Plan
-from convsel.plan.steps import Product, Step
+from convsel.plan.steps import Product, TraceStep
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import Feature, MethodName
 from convsel.problem.problem import ConvProblem
@@ -17,7 +17,7 @@ Costs = tuple[tuple[str, dict[str, float]], ...]
 
 
 class Demand(NamedTuple):
-    """All that selection needs of a plan, counted without building it."""
+    """The work and memory of a plan. Selection uses this, so that it need not build plans."""
 
     costs: Costs = ()
     """The work of a run. A device's profile prices each kind."""
@@ -27,18 +27,18 @@ class Demand(NamedTuple):
     squeezed: bool = False
     """Whether a larger budget of workspace would keep more of the device busy."""
     packings: int = 1
-    """The launches that pack the weights."""
+    """The number of launches that pack the weights."""
 
 
 class Variant(ABC):
-    """Each family of kernels is a frozen dataclass of this, with its knobs as fields.
+    """The base of the variants. Each kernel family is a frozen dataclass with its tile sizes.
 
-    `budget` is the workspace to stay within, if the variant can. A plan's tensors are the buffers
-    `src`, `dst`, `weights`, `bias`, `packed` and, if the problem has one, `residual`.
+    `budget` is the workspace in bytes to stay within, if the variant can. A plan's tensors are the
+    buffers `src`, `dst`, `weights`, `bias`, `packed` and, if the problem has one, `residual`.
     """
 
     features: ClassVar[frozenset[Feature]] = frozenset()
-    """Those that its kernels are written for. It is offered no problem that needs another."""
+    """The features that its kernels support. It is not offered for a problem that needs another."""
     stores_rows: ClassVar[bool] = False
     """Whether the lanes of its stores run along a row of the output, and not across channels."""
 
@@ -50,12 +50,12 @@ class Variant(ABC):
     @property
     @abstractmethod
     def kind(self) -> str:
-        """The kind of device that it is shaped for, as in `DeviceFacts.kind`."""
+        """The kind of device that it is written for, as in `DeviceFacts.kind`."""
 
     @property
     @abstractmethod
     def name(self) -> str:
-        """What users and stored records call it. It starts with the method's, in lower case."""
+        """The variant's name, such as direct_rows_cpu_8x16. It starts with the method's."""
 
     @property
     def family(self) -> object:
@@ -69,28 +69,29 @@ class Variant(ABC):
 
     @property
     def packer(self) -> str:
-        """The kind of work, among the prices of `pack`, that packing its weights is."""
+        """The entry among the `pack` prices that applies to packing its weights."""
         return "panels"
 
     @abstractmethod
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """What `plan` would take."""
+        """Count the work and memory that `plan` would need, without building the plan."""
 
     @abstractmethod
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """The buffers and launches."""
+        """Build the list of buffers and launches."""
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
-        """Names the layout of the packed weights. Variants with equal names can share them."""
+        """Name the layout of the packed weights. Variants with the same name can share them."""
         return "plain"
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """The most rounds of loops in a work-item, on any data. Loops over registers do not count.
+        """Bound the loop iterations of one work-item, except for unrolled loops over registers.
 
-        Only a device that cuts loops short asks, and it is offered no variant that cannot say.
+        This matters only on a device that cuts long loops short. A variant that gives no bound is
+        not offered there.
         """
         return math.inf
 
-    def product(self, step: Step) -> Product | None:
-        """For a trace: the intermediate that a launch has just written, if there is one."""
+    def product(self, step: TraceStep) -> Product | None:
+        """For a trace, return the intermediate buffer that a launch has just written, if any."""
         return None

@@ -1,4 +1,4 @@
-"""Where the library writes, and how."""
+"""The cache folder, and atomic writing of files."""
 
 import errno
 import os
@@ -14,7 +14,7 @@ import platformdirs
 
 
 def cache_folder() -> Path:
-    """Where all that the library writes goes."""
+    """Return the folder that holds everything that the library writes."""
     return _folder(os.environ.get("CONVSEL_CACHE_DIR"))
 
 
@@ -24,7 +24,7 @@ def _folder(chosen: str | None) -> Path:
 
 
 def write_whole(path: Path, content: bytes | Callable[[BinaryIO], object]) -> None:
-    """Write a file that others see whole or not at all. A failure leaves the folder as it was."""
+    """Write a file atomically. If that fails, any earlier file is left as it was."""
     write = content if callable(content) else lambda file: file.write(content)
     try:
         if path.exists() and not path.is_file():

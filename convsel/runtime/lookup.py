@@ -1,4 +1,4 @@
-"""From a `device=` argument to a `Device`."""
+"""Resolves a `device=` argument to a `Device`."""
 
 import os
 import re
@@ -80,7 +80,7 @@ def _look_up(device: DeviceLike) -> Device:
 
 
 def cuda_device(ordinal: int) -> CudaDevice:
-    """A GPU by CUDA's number for it, proven."""
+    """Return the GPU with this CUDA ordinal, after it has passed its test kernel."""
     claim_process()
     if ordinal not in _by_ordinal:
         with _lock, driver_settings():
@@ -90,7 +90,7 @@ def cuda_device(ordinal: int) -> CudaDevice:
 
 
 def device_name(device: DeviceLike) -> str | None:
-    """How to ask another process for the same device. A name is not looked up here."""
+    """Return the name by which another process can find the same device."""
     return device if device is None or isinstance(device, str) else find_device(device).name
 
 
@@ -134,7 +134,7 @@ def _best() -> Device:
 
 
 def matching(fragment: str) -> list[OpenCLDevice]:
-    """The OpenCL devices, working or not, with a fragment in their name or kind."""
+    """Return the OpenCL devices, working or not, whose name or kind contains the fragment."""
 
     def words(device: OpenCLDevice) -> str:
         alias = "pocl" if device.facts.platform == POCL else ""
@@ -163,8 +163,8 @@ def _chosen_by_pyopencl(answers: str) -> Device:
 
 
 def _of_queue(queue: cl.CommandQueue) -> OpenCLDevice:
-    if (own := _wrapped(queue.device)).owns(queue):
-        return own
+    if (default := _wrapped(queue.device)).owns(queue):
+        return default
     if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
         raise ArgumentError(
             "the queue is out of order, but a layer's launches need an in-order one"
@@ -172,8 +172,8 @@ def _of_queue(queue: cl.CommandQueue) -> OpenCLDevice:
     device = _by_queue.get(queue.int_ptr)
     if device is None:
         device = _by_queue[queue.int_ptr] = OpenCLDevice(queue.device, queue)
-        if not own.proven:
+        if not default.proven:
             device.prove()  # in the queue's context, as a second one is costly on a GPU
-            own.take_proof_from(device)
-        device.take_proof_from(own)
+            default.take_proof_from(device)
+        device.take_proof_from(default)
     return device

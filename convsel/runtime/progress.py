@@ -1,4 +1,4 @@
-"""The one kind of progress bar."""
+"""Progress bars."""
 
 import math
 import threading
@@ -16,7 +16,7 @@ _Item = TypeVar("_Item")
 
 _QUIET_SECONDS = 2.0
 _PAUSE_SECONDS = 1.0
-"""Builds that are less than this apart are one wait to the user, as a model's layers are."""
+"""Builds that are less than this apart, as those of a model's layers are, share one bar."""
 
 
 @dataclass
@@ -31,12 +31,12 @@ _wait = _Wait()
 
 @cache
 def _console() -> Console:
-    """One for all bars, so that they can be shown together."""
+    """Return the console that all bars share, so that several can be shown at once."""
     return Console(stderr=True)
 
 
 def progress_bar(wanted: bool = True) -> Progress:
-    """Shown on a terminal or in a notebook. It has no thread, which would disturb timings."""
+    """Make a bar for a terminal or notebook. It has no refresh thread to disturb timings."""
     console = _console()
     shown = wanted and (console.is_terminal or console.is_jupyter)
     return Progress(console=console, transient=True, disable=not shown, auto_refresh=False)
@@ -45,14 +45,14 @@ def progress_bar(wanted: bool = True) -> Progress:
 def with_progress(
     items: Iterable[_Item], description: str, total: int, wanted: bool = True
 ) -> Iterator[_Item]:
-    """The items, with a bar while they are worked on."""
+    """Yield the items, and show a progress bar meanwhile."""
     with progress_bar(wanted) as bar:
         yield from bar.track(items, total, description=description)
 
 
 @contextmanager
 def build_progress(programs: int) -> Iterator[Callable[[], None]]:
-    """Gives what to call after each program. A bar appears once the wait has grown long."""
+    """Yield a function to call after each program is built. A bar appears after two seconds."""
     bar, now = progress_bar(), time.monotonic()
     if bar.disable:
         yield lambda: None

@@ -1,4 +1,4 @@
-"""Fault reports: folders written from host data alone, since the context may be dead."""
+"""Fault reports. They are written from host data only, as the device may no longer work."""
 
 import os
 import shutil
@@ -46,7 +46,7 @@ Tensors = Mapping[str, NDArray[Any]]
 
 
 class ReportedLaunch(BaseModel, defer_build=True):
-    """One kernel call. `source` names the file in the report with its whole program."""
+    """One kernel launch. `source` names the report's file that holds its whole program."""
 
     kernel: str
     file: str
@@ -62,7 +62,7 @@ class _Header(BaseModel, defer_build=True):
 
 
 class Report(_Header):
-    """report.json."""
+    """The contents of report.json."""
 
     time: AwareDatetime
     fault: Fault
@@ -86,7 +86,7 @@ def kernel_fault(
     tensors: Tensors | None = None,
     reported: bool = True,
 ) -> KernelFault:
-    """The error to raise, with its report written."""
+    """Write a fault's report, and return the error to raise."""
     folder = write_report(facts, job, fault, tensors) if reported else None
     message = f"{job.name} on {facts.name}: {fault}"
     if folder:
@@ -112,7 +112,7 @@ def write_report(
     tensors: Tensors | None = None,
     data: tuple[str, int] | None = None,
 ) -> Path | None:
-    """A new report's folder, or None if there can be none: that must not hide the fault."""
+    """Write a report and return its folder. Failing to write gives None, to not hide the fault."""
     plan, sources = job.plan, dict[str, str]()
 
     def described(launch: Launch) -> ReportedLaunch:
@@ -156,7 +156,7 @@ def write_report(
 
 
 def read_report(path: str | os.PathLike[str]) -> tuple[Report, Path]:
-    """A report and its folder, from the path of either."""
+    """Read a report, given its folder or its report.json, and return it with its folder."""
     folder = Path(path).parent if Path(path).is_file() else Path(path)
     file = folder / "report.json"
     try:

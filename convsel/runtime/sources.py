@@ -1,4 +1,4 @@
-"""Turning the files of cl_kernels/ and a set of defines into one source text."""
+"""Assembles a file of cl_kernels/, its headers and its defines into one source text."""
 
 import hashlib
 import os
@@ -14,18 +14,18 @@ _LINE = re.compile(r'#line (\d+) "(.+)"')
 
 
 def source_of(path: str, defines: Mapping[str, int | str]) -> str:
-    """One self-contained source, so that every driver's cache sees all that affects the binary."""
+    """Return a self-contained source, so that a driver's cache key covers all that matters."""
     text = "".join(f"#define {name} {value}\n" for name, value in defines.items())
     return text + _expanded(os.environ.get("CONVSEL_KERNEL_DIR"), path)
 
 
 def kernels_digest() -> str:
-    """Changes whenever any kernel's source does."""
+    """Return a hash of the source of all the kernels."""
     return _digest(os.environ.get("CONVSEL_KERNEL_DIR"))
 
 
 def program_digest(path: str) -> str | None:
-    """Changes whenever one file or a header of its does. None if there is no such file."""
+    """Return a hash of one file with its headers, or None if there is no such file."""
     try:
         return _program_digest(os.environ.get("CONVSEL_KERNEL_DIR"), path)
     except OSError:
@@ -33,7 +33,7 @@ def program_digest(path: str) -> str | None:
 
 
 def origins(source: str) -> Iterator[tuple[str, int, str]]:
-    """The file, line number and text of each line of a source. Defines have no file."""
+    """Yield the original file, line number and text of each line. Defines have no file."""
     file, number = "", 1
     for text in source.splitlines():
         if directive := _LINE.match(text):
@@ -67,7 +67,7 @@ def _program_digest(folder: str | None, path: str) -> str:
 
 @cache
 def _expanded(folder: str | None, path: str) -> str:
-    """A file with each header in place once, where it is first included."""
+    """Return a file's text with each header inserted once, at its first `#include`."""
     seen = {path}
 
     def expand(name: str) -> str:

@@ -33,7 +33,7 @@ def plan(tmp_path):
 
 def entries(device, plan):
     sources = (builds.source_of(each.program.path, each.program.defines) for each in plan.run)
-    return [programs.Entry(device.opencl, source) for source in sources]
+    return [programs.CacheEntry(device.opencl, source) for source in sources]
 
 
 @pytest.mark.opencl

@@ -188,24 +188,25 @@ class ConvolutionLayer:
         iterator of numpy.ndarray
             The results in order, each a new array.
         """
-        own = self._configured("map")
+        configuration = self._configured("map")
         if not isinstance(depth, int) or depth < 1:
             raise ArgumentError(f"depth must be a positive whole number, not {depth!r}")
 
         def checked(batch: object) -> NDArray[Any]:
             if not isinstance(batch, np.ndarray):
                 raise ArgumentError(f"map takes NumPy arrays, not {type(batch).__name__}")
-            own.signature.array("src", batch)
+            configuration.signature.array("src", batch)
             return batch
 
         def run(src: Operand, out: Operand) -> Any:
             with self._guard():
-                return own.run(src, None, None, out)
+                return configuration.run(src, None, None, out)
 
-        if own.pipeline:
-            return own.pipeline.map(run, map(checked, batches), depth)
+        if configuration.pipeline:
+            return configuration.pipeline.map(run, map(checked, batches), depth)
         return (
-            run(x, new_output(x, own.signature.infos["dst"], NUMPY)) for x in map(checked, batches)
+            run(x, new_output(x, configuration.signature.infos["dst"], NUMPY))
+            for x in map(checked, batches)
         )
 
     def trace(self, src: Operand | None = None, *, residual: Operand | None = None) -> Trace:
@@ -270,8 +271,8 @@ class ConvolutionLayer:
     @property
     def weights_bytes(self) -> int:
         """The bytes taken by the packed weights and by the layer's copy of the originals."""
-        own = self._configured("weights_bytes")
-        return own.job.demand.packed_bytes + own.problem.tensor_bytes["weights"]
+        configuration = self._configured("weights_bytes")
+        return configuration.job.demand.packed_bytes + configuration.problem.tensor_bytes["weights"]
 
     @property
     def dst_info(self) -> TensorInfo:
@@ -285,8 +286,12 @@ class ConvolutionLayer:
         )
 
     def __repr__(self) -> str:
-        own = self._configuration
-        state = f"{own.selection.variant}: {own.problem}" if own else "(not configured)"
+        configuration = self._configuration
+        state = (
+            f"{configuration.selection.variant}: {configuration.problem}"
+            if configuration
+            else "(not configured)"
+        )
         return f"<ConvolutionLayer {state}>"
 
     def _guard(self) -> "threading.Lock":

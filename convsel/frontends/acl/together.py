@@ -55,8 +55,8 @@ def configure_all(
         except Exception as error:
             error.add_note(f"in problem {number} of configure_all: {problem!s:.200}")
             raise
-    for device, own in choices.items():
-        build_together(device, own)
+    for device, on_device in choices.items():
+        build_together(device, on_device)
     return [layer_of(request) for request in requests]
 
 

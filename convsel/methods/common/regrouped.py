@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div
-from convsel.plan.steps import Product, Step
+from convsel.plan.steps import Product, TraceStep
 from convsel.plan.variant import Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import MethodName
@@ -68,7 +68,7 @@ class Regrouped(Variant):
         """The base's."""
         return self.base.packing(p, facts)
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """The base's."""
         return self.base.product(step)
 

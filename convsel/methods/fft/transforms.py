@@ -9,7 +9,7 @@ from convsel.methods.fft.planes import Plane
 from convsel.methods.fft.schedule import Schedule
 from convsel.plan.plan import Launch, Plan
 from convsel.plan.sizes import round_up
-from convsel.plan.steps import Array, Operands, Product, Step, departure
+from convsel.plan.steps import Array, Operands, Product, TraceStep, departure
 from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
 from convsel.problem.axis import Axis
 from convsel.problem.device_facts import DeviceFacts
@@ -57,7 +57,7 @@ class OverlapSave(Variant):
         dilation = "x".join(str(axis.dilation) for axis in p.axes)
         return f"{self.name}_{own.lanes}_{own.run}_dilated_{dilation}"
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """The spectra of the filters, of a round's inputs, and of their products."""
         operands, launch, compared = step.operands, step.launch, self._compared
         last_packing = "forward_depth" if self.plane.depth else "pack_weights"
@@ -124,7 +124,7 @@ class OverlapSave(Variant):
         return spectra.reshape(*spectra.shape[:4], -1)
 
     def _compared(
-        self, step: Step, argument: str, name: str, axes: str, expected: Array
+        self, step: TraceStep, argument: str, name: str, axes: str, expected: Array
     ) -> Product:
         """The kernels never sort their frequencies, so each part is compared in order of value."""
         lanes, run = (int(step.launch.program.defines[each]) for each in ("VEC", "SPECTRUM_RUN"))

@@ -8,7 +8,7 @@ from convsel.methods.multiply.panels import Panels, PanelVariant
 from convsel.methods.multiply.windows import lowered
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import Rounds, ceil_div, round_up
-from convsel.plan.steps import Product, Step
+from convsel.plan.steps import Product, TraceStep
 from convsel.plan.variant import EVERY_FEATURE, Demand
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod
@@ -63,7 +63,7 @@ class LoweredGemm(PanelVariant):
             planner.run.append(tile.launch(planner, program, blocks, **own))
         return planner.plan()
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """A round's rows of the matrix."""
         if step.launch.kernel != "im2col":
             return super().product(step)

@@ -11,7 +11,7 @@ from convsel.methods.common.planner import Planner
 from convsel.methods.gradient.in_numpy import NumpyGemmGradient
 from convsel.plan.plan import Argument, Defines, Launch, Plan, Program
 from convsel.plan.sizes import ceil_div, round_up
-from convsel.plan.steps import Product, Step, departure
+from convsel.plan.steps import Product, TraceStep, departure
 from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
@@ -151,7 +151,7 @@ class GradientVariant(Variant):
         """The rounds of loops in a work-item of `add_parts`."""
         return cut.parts // 4 + _ADDERS
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """The parts, which depart from NumPy if their sum does."""
         (parts,), p = step.launch.integers("parts"), step.operands.problem
         if step.launch.kernel != "sum_products" or parts == 1:

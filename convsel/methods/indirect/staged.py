@@ -15,7 +15,7 @@ from convsel.methods.multiply.tensor_cores import (
 from convsel.methods.multiply.warpgroups import tensor_tiles
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import FLOAT_BYTES, Rounds, ceil_div, round_up
-from convsel.plan.steps import Product, Step, departure
+from convsel.plan.steps import Product, TraceStep, departure
 from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod
@@ -125,7 +125,7 @@ class StagedMultiply(PanelVariant):
                 planner.run.append(planner.each(program, "add_parts", vectors, **own))
         return planner.plan()
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """A round's rearranged images."""
         if step.launch.kernel != "stage_input":
             return super().product(step)

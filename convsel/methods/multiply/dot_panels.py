@@ -15,7 +15,7 @@ from convsel.methods.multiply.cpu_packing import (
 )
 from convsel.methods.multiply.panels import signed_offsets
 from convsel.plan.sizes import ceil_div, round_up
-from convsel.plan.steps import Product, Step, departure
+from convsel.plan.steps import Product, TraceStep, departure
 from convsel.plan.variant import EVERY_FEATURE, Variant
 from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts, Dot
@@ -114,7 +114,7 @@ class DotVariant(Variant):
         planner.prepare.append(launch)
         return planner
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """The weights in the panels, after the launch that packs them."""
         if step.launch.kernel != "pack_weights":
             return None

@@ -21,7 +21,7 @@ from convsel.methods.multiply.windows import is_pointwise, lowered
 from convsel.methods.multiply.word_tile import word_tiles
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import round_up
-from convsel.plan.steps import Product, Step, departure
+from convsel.plan.steps import Product, TraceStep, departure
 from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
 from convsel.problem.data_types import TYPES
 from convsel.problem.device_facts import DeviceFacts
@@ -130,7 +130,7 @@ class ImplicitMultiply(PanelVariant):
             planner.run.append(planner.each(program, "add_parts", vectors, **arguments))
         return planner.plan()
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """`partial` of cl_kernels/multiply/gpu_parts.h."""
         if step.launch.kernel != "multiply" or self.parts == 1:
             return super().product(step)

@@ -16,7 +16,7 @@ from convsel.methods.multiply.cpu_packing import (
 )
 from convsel.plan.plan import Launch
 from convsel.plan.sizes import round_up
-from convsel.plan.steps import Array, Product, Step, departure
+from convsel.plan.steps import Array, Product, TraceStep, departure
 from convsel.plan.variant import Variant
 from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
@@ -161,7 +161,7 @@ class PanelVariant(Variant):
         order += f"_channels_{own.channels}" * (own.channels != p.group_in_channels)
         return f"panels_{own.format.name}_{own.width}x{own.depth}_of_{own.filters}{order}"
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """The panels, after the launch that packs them."""
         if step.launch.kernel != "pack_weights":
             return None
@@ -179,7 +179,7 @@ class PanelVariant(Variant):
         return compared_panels(step, "group, panel, depth, filter", expected)
 
 
-def compared_panels(step: Step, axes: str, expected: Array) -> Product:
+def compared_panels(step: TraceStep, axes: str, expected: Array) -> Product:
     """What a launch has packed. `expected` is (..., depth, filter), and panels pad both."""
     *outer, depth, filters = expected.shape
     defines = step.launch.program.defines

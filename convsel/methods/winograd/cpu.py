@@ -29,7 +29,7 @@ from convsel.methods.winograd.tiling import WinogradVariant
 from convsel.methods.winograd.toom_cook import LINE_POINTS
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div, even_piece, round_up
-from convsel.plan.steps import Product, Step
+from convsel.plan.steps import Product, TraceStep
 from convsel.plan.variant import Demand
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
@@ -172,7 +172,7 @@ class FusedWinograd(WinogradVariant):
         )
         return planner.plan()
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """The kernel overwrites its scratch block by block, so NumPy has no counterpart of it."""
         if step.launch.kernel != "convolve":
             return super().product(step)

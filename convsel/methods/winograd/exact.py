@@ -20,7 +20,7 @@ from convsel.methods.winograd.cpu import STREAMED_BLOCK_ROWS, TRANSFORM_COST, fu
 from convsel.methods.winograd.exact_tiling import VECTOR_CHANNELS, ExactTiling, exact_tilings
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div, even_piece, round_up
-from convsel.plan.steps import Product, Step, departure
+from convsel.plan.steps import Product, TraceStep, departure
 from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts, Dot
 from convsel.problem.enums import ConvolutionMethod
@@ -128,7 +128,7 @@ class ExactWinograd(Variant):
         )
         return planner.plan()
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """The transformed filters, after the launch that packs them; later, the last blocks."""
         if step.launch.kernel == "convolve":
             shape = (-1, *step.launch.integers("slot"), self.tile.lanes)

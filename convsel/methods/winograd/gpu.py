@@ -9,7 +9,7 @@ from convsel.methods.multiply.panels import PanelFormat
 from convsel.methods.winograd.tiling import WinogradVariant
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import Rounds, round_up
-from convsel.plan.steps import Product, Step
+from convsel.plan.steps import Product, TraceStep
 from convsel.plan.variant import Demand
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
@@ -95,7 +95,7 @@ class StagedWinograd(WinogradVariant):
             ]
         return planner.plan()
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """A round's two matrices."""
         if not (
             name := {"transform_inputs": "inputs", "multiply": "products"}.get(step.launch.kernel)

@@ -13,7 +13,7 @@ from convsel.methods.gradient.tensor_cores import tensor_variants
 from convsel.methods.winograd.tiling import Tiling
 from convsel.plan.compose import Part, join
 from convsel.plan.plan import Buffer, Launch, Plan, Role, View
-from convsel.plan.steps import Product, Step
+from convsel.plan.steps import Product, TraceStep
 from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod, DataLayout
@@ -112,7 +112,7 @@ class StagedWinogradGradient(Variant):
         )
         return join(parts, common)
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """The transforms of the two operands."""
         if step.launch.part != "operands":
             return None

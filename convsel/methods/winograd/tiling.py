@@ -15,7 +15,7 @@ from convsel.methods.multiply.panels import (
 )
 from convsel.methods.winograd.toom_cook import LINE_POINTS, POINT_COUNTS, Transforms, transforms
 from convsel.plan.sizes import round_up
-from convsel.plan.steps import Array, Operands, Product, Step
+from convsel.plan.steps import Array, Operands, Product, TraceStep
 from convsel.plan.variant import EVERY_FEATURE, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod
@@ -201,7 +201,7 @@ class WinogradVariant(Variant):
         planner.prepare.append(planner.each(program, "pack_weights", count))
         return planner
 
-    def product(self, step: Step) -> Product | None:
+    def product(self, step: TraceStep) -> Product | None:
         """The panels, after the launch that packs them."""
         if step.launch.kernel != "pack_weights":
             return None

@@ -1,1 +1,1 @@
-"""Timing calls, and a device's own ceilings and costs."""
+"""Timing of calls, and measurement of a device's peak rates and overheads."""

@@ -1,4 +1,4 @@
-"""Random data, and the time of a call."""
+"""Random test data, and the timing of a call."""
 
 import math
 import statistics

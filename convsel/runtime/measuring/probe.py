@@ -1,4 +1,4 @@
-"""What a device's basic operations cost, the first time and from then on."""
+"""Measures what a device's basic operations cost, on the first call and in the steady state."""
 
 import statistics
 import timeit
@@ -20,7 +20,7 @@ COPIED_BYTES = 32 * 2**20
 
 @dataclass(frozen=True)
 class Cost:
-    """Seconds."""
+    """The seconds that an operation takes on its first call, and in the steady state."""
 
     first: float
     steady: float
@@ -28,14 +28,14 @@ class Cost:
 
 @dataclass(frozen=True)
 class Probe:
-    """A device's ceilings, and its costs by operation."""
+    """A device's peak rates, and the cost of each basic operation."""
 
     roofline: Roofline
     costs: dict[str, Cost]
 
 
 def probe(device: OpenCLDevice) -> Probe:
-    """Measure in a context of its own, so that each first call really is one."""
+    """Measure a device in a new context, so that no earlier work has warmed it up."""
     costs: dict[str, Cost] = {}
 
     def measure(name: str, call: Callable[[], object], repeats: int = 15) -> None:
@@ -47,10 +47,10 @@ def probe(device: OpenCLDevice) -> Probe:
 
     with device_errors(device.name):
         measure("create a context", lambda: cl.Context([device.opencl]), 2)
-        own = OpenCLDevice(device.opencl)
-        queue = own.queue
-        measure("build a small kernel", lambda: own.program(unseen_source()), 3)
-        program = own.program(unseen_source())
+        fresh = OpenCLDevice(device.opencl)
+        queue = fresh.queue
+        measure("build a small kernel", lambda: fresh.program(unseen_source()), 3)
+        program = fresh.program(unseen_source())
         measure("create a kernel", lambda: make_kernel(program, "touch"))
         measure("create a buffer", lambda: allocate(queue, COPIED_BYTES, "a probe"))
         kernel, buffer = make_kernel(program, "touch"), allocate(queue, COPIED_BYTES, "a probe")
@@ -61,10 +61,10 @@ def probe(device: OpenCLDevice) -> Probe:
 
         measure("launch and wait", lambda: launch().wait(), 200)
         costs["launch, back to back"] = Cost(
-            timeit.timeit(launch, number=1), seconds_per_call(launch, own.sync, 0.05, queued=True)
+            timeit.timeit(launch, number=1), seconds_per_call(launch, fresh.sync, 0.05, queued=True)
         )
         host = np.ones(COPIED_BYTES, np.uint8)
         measure("upload 32 MiB", lambda: cl.enqueue_copy(queue, buffer, host), 5)
         measure("download 32 MiB", lambda: cl.enqueue_copy(queue, host, buffer), 5)
-        own.prove()
-        return Probe(measure_roofline(own), costs)
+        fresh.prove()
+        return Probe(measure_roofline(fresh), costs)

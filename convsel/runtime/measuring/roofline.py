@@ -24,7 +24,7 @@ class Roofline:
     bandwidth: float
 
     def seconds(self, p: ConvProblem) -> float:
-        """The floor for the plain algorithm. Winograd, FFT and a cache can all beat it."""
+        """The least time for the plain algorithm. Winograd, FFT and caches can all beat it."""
         return max(p.flops / self.flops, sum(p.tensor_bytes.values()) / self.bandwidth)
 
 

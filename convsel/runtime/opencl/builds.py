@@ -12,7 +12,7 @@ from convsel.runtime.device import Device
 from convsel.runtime.opencl.child import Child
 from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.opencl.drivers import is_simulator
-from convsel.runtime.opencl.programs import Entry, options_of
+from convsel.runtime.opencl.programs import CacheEntry, options_of
 from convsel.runtime.progress import build_progress
 from convsel.runtime.sources import source_of
 from convsel.runtime.threads import get_num_threads
@@ -31,7 +31,9 @@ def build_ahead(device: Device, plans: Iterable[Plan]) -> None:
     device.queue  # noqa: B018 - programs need its context
     programs = {id(each.program): each.program for p in plans for each in p.prepare + p.run}
     sources = dict.fromkeys(source_of(each.path, each.defines) for each in programs.values())
-    entries = [entry for source in sources if not (entry := Entry(device.opencl, source)).exists()]
+    entries = [
+        entry for source in sources if not (entry := CacheEntry(device.opencl, source)).exists()
+    ]
     if not entries:
         return
     # The longest first, so that the processes end together.
@@ -47,20 +49,20 @@ def build_ahead(device: Device, plans: Iterable[Plan]) -> None:
             device.program(entry.source)
 
 
-def _children_for(entries: list[Entry]) -> int:
+def _children_for(entries: list[CacheEntry]) -> int:
     """They hand their work over through the cache."""
     count = min(get_num_threads() - 1, len(entries) // _PROGRAMS_PER_PROCESS - 1, _MOST_CHILDREN)
     return count if count > 0 and entries[0].is_writable() else 0
 
 
-def _taken(waiting: deque[Entry]) -> Iterator[Entry]:
+def _taken(waiting: deque[CacheEntry]) -> Iterator[CacheEntry]:
     with suppress(IndexError):
         while True:
             yield waiting.popleft()
 
 
 def _start_child(
-    stack: ExitStack, device: cl.Device, waiting: deque[Entry], advance: Callable[[], None]
+    stack: ExitStack, device: cl.Device, waiting: deque[CacheEntry], advance: Callable[[], None]
 ) -> None:
     def feed() -> None:
         with suppress(OSError):  # what a child fails to build is built here

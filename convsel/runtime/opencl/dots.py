@@ -1,7 +1,7 @@
-"""Which of x86's dot-product instructions a device runs, and how its compiler spells them.
+"""Finds which x86 dot-product instructions a device has, and which syntax its compiler takes.
 
-A spelling that the compiler does not know aborts the process, and so does an instruction that the
-CPU lacks. So each is tried once in a child, and the answer is stored.
+An unknown intrinsic aborts the process, and so does an instruction that the CPU lacks. Each is
+therefore tried once in a child process, and the answer is cached.
 """
 
 import hashlib
@@ -33,7 +33,7 @@ class _Answer(BaseModel):
 
 
 def stored_dots(device: cl.Device, facts: DeviceFacts) -> tuple[Dot, ...] | None:
-    """Those that are known to work, or None if that is still to be found out."""
+    """Return the instructions that are known to work, or None if they have not been probed."""
     x86 = platform.machine().lower() in ("x86_64", "amd64")
     if not (
         x86 and facts.vector_width >= 8 and has_prefetch_builtin(device)
@@ -45,7 +45,7 @@ def stored_dots(device: cl.Device, facts: DeviceFacts) -> tuple[Dot, ...] | None
 
 
 def find_dots(device: cl.Device, facts: DeviceFacts) -> tuple[Dot, ...]:
-    """The stored answer, or else a new one. There are none where no child can be started."""
+    """Return the working instructions, probing if need be. With no child there are none."""
     if (stored := stored_dots(device, facts)) is not None:
         return stored
     try:
@@ -58,7 +58,7 @@ def find_dots(device: cl.Device, facts: DeviceFacts) -> tuple[Dot, ...]:
 
 
 def _path(facts: DeviceFacts) -> Path:
-    """Virtual machines give different CPUs one name, and may share a home folder."""
+    """Return the answer's cache file. Its key has the CPU's features, as VMs reuse CPU names."""
     extensions = np.show_config(mode="dicts").get("SIMD Extensions")
     key = facts.identity, facts.driver, facts.vector_width, extensions, program_digest(_PROBE)
     return cache_folder() / "dots" / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.json"
@@ -82,7 +82,7 @@ def _probe(device: cl.Device, facts: DeviceFacts) -> tuple[Dot, ...]:
 
 
 def _is_right(child: Child, device: cl.Device, dot: Dot, lanes: int) -> bool:
-    """Whole numbers up to a byte's ends, whose pairs would saturate 16 bits."""
+    """Test an instruction on extreme bytes, whose pairs of products would saturate 16 bits."""
     left, right = (DataType.BF16.dtype,) * 2 if dot.kind == "BFLOATS" else _INTEGERS[dot.kind]
     counts = np.arange(4 * lanes // np.dtype(left).itemsize)
     x, w = (255 - counts).astype(left), np.where(counts % 8 < 4, counts - 128, 127).astype(right)

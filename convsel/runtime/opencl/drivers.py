@@ -1,4 +1,4 @@
-"""Finding OpenCL drivers and their devices. Nothing here runs at import."""
+"""Finds the OpenCL devices and their properties. Nothing here runs at import."""
 
 import os
 import sys
@@ -15,16 +15,16 @@ from convsel.selection.targets import mali_target_of
 _HOPPER_LOCAL_BYTES = 224 * 1024
 """The driver reports 48 KiB, but gives a static `local` array all the shared memory there is."""
 _NVIDIA_RESERVED_BYTES = 1024
-"""Elsewhere the driver's own few bytes count, and push a tile to its next alignment."""
+"""On other NVIDIA GPUs the driver uses a few bytes itself, which cost a whole alignment step."""
 _PLAUSIBLE_MHZ = range(100, 10_000)
 """Adreno reports a clock of 1 MHz."""
 _FPGA_EMULATOR = "FPGA Emulation"
 _EMULATORS = (_FPGA_EMULATOR, "llvmpipe", "SwiftShader", "Microsoft Basic Render")
-"""Parts of the names of CPUs that imitate other hardware."""
+"""Parts of the names of devices that emulate other hardware on a CPU."""
 
 
 def opencl_devices() -> list[cl.Device]:
-    """Every device once, the most promising first."""
+    """List each device once, in order of preference."""
     # A driver may be listed twice, and two platforms of one name may hold different devices.
     found: dict[tuple[str, str, int, str], cl.Device] = {}
     with driver_settings(), suppress(cl.Error):
@@ -42,7 +42,7 @@ def _rank(device: cl.Device) -> tuple[bool, ...]:
 
 
 def name_of(device: cl.Device) -> str:
-    """What users know a device by."""
+    """Return the name that users see, which includes the platform's."""
     return f"{device.name.strip()} ({device.platform.name})"
 
 
@@ -65,7 +65,7 @@ def understates_groups(device: cl.Device) -> bool:
 
 
 def takes_host_pointers(device: cl.Device) -> bool:
-    """Whether a kernel may be given the address of any NumPy array."""
+    """Whether a kernel may be given the address of any NumPy array (system SVM)."""
     # OpenCL 1.2 does not know the question, and pyopencl built for it lacks the names.
     with suppress(cl.Error, AttributeError):
         system = cl.device_svm_capabilities.FINE_GRAIN_SYSTEM
@@ -85,7 +85,7 @@ def has_prefetch_builtin(device: cl.Device) -> bool:
 
 
 def facts_of(device: cl.Device) -> DeviceFacts:
-    """What selection needs to know of a device."""
+    """Collect the properties of a device that selection uses."""
     width = device.native_vector_width_float
     lanes = 16 if width >= 16 else 8 if width >= 8 else 4
     x86 = any(maker in device.vendor for maker in ("Intel", "AMD"))
@@ -116,7 +116,7 @@ def facts_of(device: cl.Device) -> DeviceFacts:
 
 
 def _dot_extension(device: cl.Device) -> Literal["", "KHR", "ARM"]:
-    """Arm's first, as it needs no later OpenCL C than 1.2."""
+    """Choose the dot-product extension. Arm's is preferred, as it works in OpenCL C 1.2."""
     names = device.extensions.split()
     if "cl_arm_integer_dot_product_int8" in names:
         return "ARM"

@@ -1,4 +1,4 @@
-"""The variables that drivers read as they start, set for no longer than that takes."""
+"""The environment variables that drivers read as they start, which are set only for that time."""
 
 import os
 import sys
@@ -33,13 +33,13 @@ def variables(values: Mapping[str, str]) -> Iterator[None]:
 
 
 def driver_settings() -> AbstractContextManager[None]:
-    """For the calls that may start a driver: listing devices, and a device's first program."""
+    """Set the drivers' variables around a call that may start one, such as listing devices."""
     return variables(_settings())
 
 
 @cache
 def _settings() -> dict[str, str]:
-    """A user's own settings are left alone."""
+    """Choose the variables to set. Those that the user has set are not overridden."""
     ours = {}
     # Pinned threads keep their caches warm, but PoCL pins to CPUs 0, 1, ... whether or not they are
     # this process's to use.
@@ -59,7 +59,7 @@ def _settings() -> dict[str, str]:
 
 
 def _unregistered_drivers() -> Iterator[str]:
-    """The libraries that no .icd file leads to. The loader passes over any that is absent."""
+    """Yield driver libraries that no .icd file names. The loader ignores any that are missing."""
     with suppress(metadata.PackageNotFoundError):
         # The wheel's own .icd file names a path on the machine that built it.
         for file in metadata.files("intel-opencl-rt") or []:

@@ -1,7 +1,7 @@
-"""Making a kernel of a built program.
+"""Creates the kernels of a built program.
 
-pyopencl generates some Python for each kernel and keeps it in a database in pytools' cache folder,
-which it opens as it makes its first kernel. It fails where that is damaged or cannot be written.
+pyopencl generates Python code for each kernel, and keeps it in a database in pytools' cache folder.
+It opens the database for its first kernel, and fails if that is damaged or cannot be written.
 """
 
 import atexit
@@ -18,7 +18,7 @@ from convsel.runtime.opencl.environment import variables
 
 
 def make_kernel(program: cl.Program, name: str) -> cl.Kernel:
-    """A kernel, with a spare database if pyopencl cannot open its usual one."""
+    """Create a kernel, with a temporary database if pyopencl cannot open its usual one."""
     try:
         if _has_database_folder():
             return cl.Kernel(program, name)
@@ -40,7 +40,7 @@ def make_kernel(program: cl.Program, name: str) -> cl.Kernel:
 
 
 def largest_group(kernel: cl.Kernel, device: cl.Device) -> int:
-    """The most work-items in a group of this kernel. Mali and Adreno allow a large one fewer."""
+    """Return a kernel's largest work-group, which on Mali and Adreno may be below the device's."""
     if understates_groups(device):
         return device.max_work_group_size
     return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
@@ -52,7 +52,7 @@ def _database_folder(create: bool = False) -> str:
 
 @cache
 def _has_database_folder() -> bool:
-    """pytools prints a traceback of its own if it cannot make this."""
+    """Check the folder beforehand, as pytools prints a traceback if it cannot create it."""
     try:
         return "PYOPENCL_NO_CACHE" in os.environ or os.access(_database_folder(True), os.W_OK)
     except OSError:
@@ -61,7 +61,7 @@ def _has_database_folder() -> bool:
 
 @cache
 def _spare_folder() -> str:
-    """One that lasts as long as this process."""
+    """Create a temporary folder that lasts until this process exits."""
     folder = TemporaryDirectory(prefix="convsel-", ignore_cleanup_errors=True)
     atexit.register(folder.cleanup)
     return folder.name

@@ -22,15 +22,15 @@ from convsel.runtime.opencl.drivers import has_prefetch_builtin, is_simulator
 _SM_90A = b"//sm_90a "
 """Marks instructions that the compiler would refuse; see cl_kernels/nvidia/warpgroup.h."""
 _REGISTER_BOUND = b".maxnreg 168"
-"""What 384 work-items start with, to trade as in cl_kernels/nvidia/from_registers.h."""
+"""The registers that each of 384 work-items starts with; see cl_kernels/nvidia/from_registers.h."""
 _DIGEST_BYTES = 32
-_PATIENCE_SECONDS = 30
-"""With another process's build, which may have been stopped. One that dies frees its lock."""
+_LOCK_TIMEOUT_SECONDS = 30
+"""The wait for a build in another process, which may be suspended. A dead one frees its lock."""
 _WARNINGS_LOCK = threading.Lock()
 
 
-class Entry:
-    """A program's place in the cache. Where the driver keeps the binary, it only says so."""
+class CacheEntry:
+    """A program's file in the cache. If the driver caches the binary, the file is only a marker."""
 
     def __init__(self, device: cl.Device, source: str) -> None:
         self.source, self.is_binary = source, not has_src_build_cache(device)
@@ -41,27 +41,27 @@ class Entry:
         self._path = folder / hashlib.sha256(key.encode()).hexdigest()
 
     def exists(self) -> bool:
-        """Whether some process has built it."""
+        """Whether some process has built the program."""
         return os.path.exists(self._path)
 
     def is_writable(self) -> bool:
-        """Whether `write` can be expected to keep it."""
+        """Whether the cache folder can be written."""
         with suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
         return os.access(self._path.parent, os.W_OK)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Wait for any process that is building it, and make the others wait."""
+        """Hold the program's build lock, so that only one process builds it at a time."""
         with ExitStack() as stack:
             if not self.exists():
                 with suppress(OSError, NotImplementedError):
                     lock = cache_folder() / "locks" / self._path.name
-                    stack.enter_context(FileLock(lock, _PATIENCE_SECONDS))
+                    stack.enter_context(FileLock(lock, _LOCK_TIMEOUT_SECONDS))
             yield
 
     def read(self) -> bytes | None:
-        """The binary, if it is there and whole."""
+        """Return the binary, or None if it is missing or damaged."""
         with suppress(OSError):
             stored = self._path.read_bytes()
             if hashlib.sha256(binary := stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
@@ -69,17 +69,17 @@ class Entry:
         return None
 
     def write(self, binary: bytes) -> None:
-        """Keep it, if that can be done."""
+        """Store the binary, and ignore any failure to do so."""
         with suppress(OSError):
             write_whole(self._path, hashlib.sha256(binary).digest() + binary)
 
 
 def build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
-    """A built program. Trouble with the cache only costs the time of a build."""
+    """Build a program, or load it from the cache. A broken cache only costs a build."""
     if is_simulator(device):
         with _quiet():
             return _compile(context, device, source)
-    entry = Entry(device, source)
+    entry = CacheEntry(device, source)
     with entry.claimed(), _quiet():
         if binary := entry.read():
             with suppress(cl.Error):
@@ -92,26 +92,26 @@ def build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
 
 
 def options_of(device: cl.Device, source: str) -> list[str]:
-    """What a program is built with. OpenCL C 1.2 does not declare Khronos's dot products."""
+    """Return the build options. Khronos's dot products need OpenCL C 3.0."""
     standard = ["-cl-std=CL3.0"] * ("#define DOT_EXTENSION KHR" in source)
     return ["-w", *["-DHAS_PREFETCH_BUILTIN"] * has_prefetch_builtin(device), *standard]
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Intel's and NVIDIA's compilers write to the log on every successful build."""
+    """Hide the warnings about logs, which Intel's and NVIDIA's compilers write on every build."""
     with _WARNINGS_LOCK, warnings.catch_warnings(action="ignore", category=UserWarning):
         yield
 
 
 def _binary(program: cl.Program, device: cl.Device) -> bytes:
-    """A program has a binary for each device of its context, though it is built for one."""
+    """Return this device's binary. A program lists one for each device of its context."""
     binary: bytes = program.binaries[program.devices.index(device)]
     return binary
 
 
 def ptx_of(context: cl.Context, device: cl.Device, source: str) -> str:
-    """What NVIDIA's compiler makes of a source. Its driver keeps a cache of this."""
+    """Compile a source to PTX with NVIDIA's OpenCL compiler, whose driver caches the result."""
     with _quiet():
         ptx = _binary(_from_source(context, device, source), device)
     return _with_warpgroups(ptx).rstrip(b"\0").decode(errors="replace")

@@ -1,4 +1,4 @@
-"""The test kernel that a device must pass: a listed one may compile nothing, or compute wrongly."""
+"""The test kernel that a device must pass. A listed device may fail to compile, or miscompute."""
 
 from importlib.resources import files
 from typing import Any
@@ -18,7 +18,7 @@ _MULTIPLIER = 2**31 - 1
 _ROUNDS = 2**17
 """Twice what llvmpipe allows, and still a fraction of a millisecond."""
 _FEWEST_ROUNDS = 2**10
-"""A loop that ends before this is a wrong result, and no limit to work within."""
+"""A device that stops a loop before this is treated as broken, not as having a loop limit."""
 
 
 def prove(context: cl.Context, device: cl.Device) -> int | None:

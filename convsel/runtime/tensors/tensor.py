@@ -64,8 +64,8 @@ class Tensor:
             check_tensor_quantization(
                 "the tensor", info.data_type, info.quantization_info, channels
             )
-        own = find_device(device)
-        self._hold(arrays.empty(info, own), info, own)
+        found = find_device(device)
+        self._hold(arrays.empty(info, found), info, found)
 
     def _hold(self, array: arrays.AnyArray, info: TensorInfo, device: Device) -> None:
         self._array, self._info, self._device = array, info, device
@@ -157,14 +157,14 @@ class Tensor:
         copy: bool | None = None,
     ) -> object:
         """Host and CUDA memory is shared. No consumer reads OpenCL's, so that goes as a copy."""
-        array, own = self._array, self.__dlpack_device__()
-        wanted = own if dl_device is None else (int(dl_device[0]), dl_device[1])
-        if wanted not in (own, _HOST):
+        array, home = self._array, self.__dlpack_device__()
+        wanted = home if dl_device is None else (int(dl_device[0]), dl_device[1])
+        if wanted not in (home, _HOST):
             raise BufferError(f"a tensor on {self._device.name} cannot go to device {wanted}")
-        if isinstance(array, CudaArray) and wanted == own:
+        if isinstance(array, CudaArray) and wanted == home:
             shared = array.shared_with(stream, copied=bool(copy))
             view = array_at(shared.address, shared.shape, None, shared.dtype, shared)
-            return dlpack.export(view, own, max_version)
+            return dlpack.export(view, home, max_version)
         if isinstance(array, np.ndarray) and not copy:
             return dlpack.export(array, _HOST, max_version)
         if copy is False:
