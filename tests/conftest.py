@@ -12,7 +12,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 FOLDER_MARKERS = {
-    "pocl": ("methods", "layer"),
+    "pocl": ("methods", "frontends/acl", "frontends/functional"),
     "lowest_versions": ("cli", "problem", "reference", "runtime", "workloads"),
 }
 """The markers that every test in some folders has."""
