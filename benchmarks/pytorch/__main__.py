@@ -27,8 +27,8 @@ def side_of(name: str, model: Any, training: bool) -> Any:
     """One of the ways to run a model."""
     if name == "convert":
         return convsel.torch.convert(model, trainable=training)
-    if name == "convert-all-threads":
-        return convsel.torch.convert(model, trainable=training, torch_threads=None)
+    if name == "convert-frozen":
+        return convsel.torch.convert(model, freezing=True)
     model = copy.deepcopy(model)
     if name == "compile":
         return torch.compile(model, dynamic=False, options={"freezing": not training})
@@ -131,7 +131,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, help="on a CPU 1, or 16 to train; on CUDA 64")
     parser.add_argument("--plain", action="store_true", help="only the peer is channels-last")
     parser.add_argument("--seconds", type=float, default=3, help="for each model; 0 only checks")
-    sides = ["eager", "compile", "convert", "convert-all-threads"]
+    sides = ["eager", "compile", "convert", "convert-frozen"]
     sides += "backend", "backend-unfrozen", "backend-no-linear"
     parser.add_argument("--sides", nargs="+", choices=sides, help="the first is the peer")
     given = parser.parse_args()

@@ -41,7 +41,7 @@ def test_tf32_follows_pytorchs_setting(torch, model, x):
     for allowed in (True, False):
         torch.backends.cudnn.allow_tf32 = allowed
         agree(converted, model, x, 1e-2 if allowed else 1e-4)
-        assert converted.first._convsel.latest.fast is allowed
+        assert converted.first._convsel.latest.fast_math is allowed
 
 
 def test_the_operator_passes_pytorchs_checks(torch, model, x):

@@ -14,11 +14,9 @@ def torch():
 @pytest.fixture
 def on_numpy(torch, monkeypatch):
     """For tests of PyTorch's machinery, which need not wait for kernels to be built."""
-    from convsel.frontends.torch.running.choice import kernel_for, selection_for
+    from convsel import engine
 
     monkeypatch.setenv("CONVSEL_DEVICE", "numpy")
-    kernel_for.cache_clear()
-    selection_for.cache_clear()
+    engine.clear_cache()
     yield
-    kernel_for.cache_clear()
-    selection_for.cache_clear()
+    engine.clear_cache()

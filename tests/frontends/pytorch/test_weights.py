@@ -88,6 +88,25 @@ def test_frozen_weights_are_packed_once(torch, pair, by_inductors_flag):
     check()
 
 
+def test_frozen_weights_serve_other_sizes_and_go_with_the_model(torch, device, monkeypatch):
+    from convsel import engine
+
+    def recording(*arguments):
+        packings.append(weakref.ref(packed := pack_at(*arguments)))
+        return packed
+
+    packings, pack_at = [], engine.ProblemExecutable.pack_at
+    monkeypatch.setattr(engine.ProblemExecutable, "pack_at", recording)
+    model = torch.nn.Conv2d(5, 6, 3, (2, 1), (1, 0))
+    converted = convsel.torch.convert(model, freezing=True, all_layers=True)
+    for x in [torch.randn(2, 5, height, 8) for height in range(9, 18)] * 2:
+        torch.testing.assert_close(converted(x), model(x), atol=1e-4, rtol=1e-4)
+    assert 0 < len(packings) < 9
+    del converted
+    gc.collect()
+    assert not any(each() for each in packings)
+
+
 def test_a_spawned_worker_gives_the_same_output(torch, pair):
     _, converted, check = pair()
     x = torch.randn(1, 64, 8, 8)

@@ -39,15 +39,11 @@ def test_workers_take_no_time_while_they_sleep(torch, asleep, in_region):
 
 
 def test_short_work_and_a_call_with_one_thread_leave_the_workers_alone(asleep, in_region):
-    from convsel.frontends.torch.running.threads import THREADS, use_all_threads, use_threads
+    from convsel.frontends.torch.running.threads import call_with_threads
 
     assert not asleep(1e-6, in_region)
-    with THREADS.lent(1):
-        use_threads(all_of_them=False)
-        assert not asleep(1e-3, in_region)
-        use_all_threads()
-        use_threads(all_of_them=False)
-        assert asleep(1e-3, in_region)
+    assert not call_with_threads(1, asleep, 1e-3, in_region)
+    assert asleep(1e-3, in_region)
 
 
 def test_workers_wake_after_an_error_or_an_interrupt_at_any_moment(torch, asleep, in_region):

@@ -20,10 +20,9 @@ from convsel.frontends.torch.operators.library import (
     WEIGHT_GRADIENT,
 )
 from convsel.frontends.torch.private_api import inductor_pass_base
-from convsel.frontends.torch.running.choice import build_together, kernel_for
-from convsel.frontends.torch.running.kernels import Task
+from convsel.frontends.torch.running.convolution import build_together, run_task
 from convsel.frontends.torch.running.settings import Settings
-from convsel.frontends.torch.running.sites import is_fast
+from convsel.frontends.torch.running.task import task_of
 from convsel.problem.enums import Gradient
 
 
@@ -32,21 +31,10 @@ def _settings_of(text: str) -> Settings:
     return Settings.hashable(json.loads(text))
 
 
-def _task_of(gradient: Gradient | None, first: Any, second: Any, third: Any, text: str) -> Task:
-    own = _settings_of(text)
-    if gradient is None:
-        x, w = first.shape, second.shape
-    elif gradient is Gradient.INPUT:
-        x, w = tuple(third), second.shape
-    else:
-        x, w = first.shape, tuple(third)
-    return Task(x, w, first.dtype, first.device, own, is_fast(own.math, first), False, gradient)
-
-
 def _define(operator: Any, gradient: Gradient | None) -> Any:
     def real(first: Any, second: Any, third: Any, text: str) -> Any:
-        kernel = kernel_for(_task_of(gradient, first, second, third, text))
-        return kernel.run(first, second, None if gradient else third)
+        task = task_of(gradient, first, second, third, _settings_of(text))
+        return run_task(task, first, second, None if gradient else third)
 
     def fake(first: Any, second: Any, third: Any, text: str) -> Any:
         return operator(first, second, third, *_settings_of(text), False)
@@ -75,8 +63,9 @@ class CompiledCalls(inductor_pass_base()):  # type: ignore[misc]
                 continue
             operands, text = node.args[:3], json.dumps(node.args[3:-1])
             first, second, third = torch.fx.map_arg(operands, lambda each: each.meta["val"])
-            task = _task_of(_GRADIENTS[node.target], first, second, third, text)
-            if all(type(size) is int for size in (*task.x, *task.w)) and task.x[0]:
+            task = task_of(_GRADIENTS[node.target], first, second, third, _settings_of(text))
+            sizes = (*task.input_shape, *task.weight_shape)
+            if all(type(size) is int for size in sizes) and sizes[0]:
                 tasks[task.place, task.settings.device].append(task)
             node.target, node.args = _COMPILED[node.target], (*operands, text)
             if traced := node.meta.get("eager_input_vals"):  # Inductor keeps to their strides

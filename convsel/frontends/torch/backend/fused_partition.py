@@ -9,10 +9,11 @@ from convsel.frontends.torch.backend.aten import BATCH_NORMS
 from convsel.frontends.torch.backend.importer import import_partition
 from convsel.frontends.torch.backend.partitioning import Partition, dense_strides, in_memory_order
 from convsel.frontends.torch.backend.records import record, unfused_entry
+from convsel.frontends.torch.running.devices import device_of, is_fast
 from convsel.frontends.torch.running.entries import Entry
 from convsel.frontends.torch.running.launch import launch
 from convsel.frontends.torch.running.settings import Settings
-from convsel.frontends.torch.running.sites import device_of, is_fast, maker_of
+from convsel.frontends.torch.running.tensors import allocator_for
 from convsel.graph.fusion import fuse
 from convsel.graph.operators.convolution import Convolution
 
@@ -43,7 +44,7 @@ class _SizedPartition:
             sizes, traced = executable.outputs[node.name].shape, node.meta["val"]
             shape = tuple(sizes[order.index(axis)] for axis in range(len(order)))
             strides = dense_strides(shape, order)
-            self._allocators.append(maker_of(shape, strides, traced.dtype, traced.device))
+            self._allocators.append(allocator_for(shape, strides, traced.dtype, traced.device))
 
     def run(self, inputs: list[Any]) -> list[Any]:
         dense = []

@@ -10,8 +10,8 @@ import torch
 from convsel.frontends.torch.backend.aten import BATCH_NORMS, FORMULAS, aten
 from convsel.frontends.torch.backend.partitioning import Partition
 from convsel.frontends.torch.operators.library import CONVOLUTION
+from convsel.frontends.torch.running.devices import is_fast
 from convsel.frontends.torch.running.settings import TYPES, Settings
-from convsel.frontends.torch.running.sites import is_fast
 from convsel.graph.builder import GraphBuilder
 from convsel.graph.graph import Graph
 from convsel.graph.operators.base import Operator

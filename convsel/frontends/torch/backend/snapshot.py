@@ -15,8 +15,8 @@ import numpy as np
 import torch
 
 from convsel import engine
+from convsel.frontends.torch.running.devices import device_of
 from convsel.frontends.torch.running.launch import launch
-from convsel.frontends.torch.running.sites import device_of
 from convsel.plan.plan import Buffer, Launch, Plan, Program, Role, View
 from convsel.plan.sizes import round_up
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import torch
 
+from convsel.engine import DeviceLike
 from convsel.frontends.torch.conversion.copying import copy_model
 from convsel.frontends.torch.conversion.dispatcher import Dispatcher
 from convsel.frontends.torch.conversion.modules import is_convertible, replace_class
 from convsel.frontends.torch.conversion.thread_limit import ThreadLimit, restore_forward
 from convsel.frontends.torch.errors import TorchArgumentError, TorchArgumentTypeError
 from convsel.frontends.torch.private_api import is_inductor_freezing
-from convsel.frontends.torch.running.sites import name_for
-from convsel.runtime.lookup import DeviceLike, find_device
+from convsel.frontends.torch.running.devices import name_for
 
 _CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
 
@@ -86,7 +86,7 @@ def convert(
         )
     if freezing is None:
         freezing = is_inductor_freezing() and not trainable
-    device_name = "" if device is None else name_for(find_device(device))
+    device_name = name_for(device)
 
     converted = copy_model(model)
     if not trainable:

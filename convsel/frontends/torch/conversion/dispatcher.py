@@ -15,8 +15,8 @@ from convsel.frontends.torch.operators.calls import (
     settings_of,
 )
 from convsel.frontends.torch.operators.transforms import autocast_dtype
-from convsel.frontends.torch.running.kernels import Task
-from convsel.frontends.torch.running.sites import is_fast
+from convsel.frontends.torch.running.devices import is_fast
+from convsel.frontends.torch.running.task import Task
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
@@ -112,10 +112,11 @@ class Dispatcher:
         if x.dim() == call.rank + 1:
             call = call._replace(input=x.unsqueeze(0))
         settings, dtype = settings_of(call, False, self._math, self.device), autocast_dtype(x)
-        settings.output_shape(call.input.shape, w.shape)
-        is_frozen = frozen and w.is_cpu and w.dtype is dtype
-        fast = is_fast(self._math, x) and (self.enable_fast_math or dtype is x.dtype)
-        task = Task(call.input.shape, w.shape, dtype, x.device, settings, fast, is_frozen)
+        fast_math = self.enable_fast_math or (dtype is x.dtype and is_fast(self._math, x))
+        frozen = frozen and w.is_cpu and w.dtype is dtype
+        operands = call.input.shape, w.shape, dtype, x.device
+        task = Task(*operands, settings, fast_math, call.bias is not None, frozen)
+        task.output_shape()  # bad arguments are an error on either route
         try:
             return task if self.all_layers else reason_to_stay(task, self.torch_threads) or task
         except ArgumentError as error:

@@ -4,14 +4,13 @@ The answer comes from estimates alone. So it is the same in every process, and s
 """
 
 import math
+from collections.abc import Container
 
 import torch
 
+from convsel import engine
 from convsel.frontends.torch.private_api import uses_onednn
-from convsel.frontends.torch.running.choice import selection_for
-from convsel.frontends.torch.running.kernels import Task
-from convsel.frontends.torch.running.sites import device_of
-from convsel.selection.result import Selection
+from convsel.frontends.torch.running.task import Task
 
 _HANDOVER_SECONDS = 150e-6
 """What Python and waking the device's threads add to a layer between other layers."""
@@ -27,17 +26,21 @@ _BYTES_PER_SECOND = 5e9
 """Of reordering weights, and of copying tensors to or from a GPU."""
 
 
+@engine.memoize
 def reason_to_stay(task: Task, torch_threads: int | None) -> str:
     """Return why PyTorch is expected to be faster, or an empty string if convsel is.
 
     Raises `ArgumentError` if convsel cannot run the task at all.
     """
-    kind = device_of(task.place, task.settings.device).facts.kind
-    if kind == "numpy":  # nobody chooses it for speed
+    device = task.device()
+    kind = device.facts.kind
+    if kind == "numpy" or engine.is_checking(device):  # neither is chosen for speed
         return ""
+    if not task.input_shape[0]:
+        return "the batch is empty"
     if task.place.type == "cuda":
         # The GPU would wait for the host, which takes far longer over our call than over cuDNN's.
-        gains = _estimate(selection_for(task)) > _HANDOVER_SECONDS
+        gains = _estimate(task) > _HANDOVER_SECONDS
     elif _rough_pytorch_seconds(task, torch_threads) * _MARGIN < _HANDOVER_SECONDS:
         gains = False
     elif kind != "cpu":
@@ -53,36 +56,34 @@ def reason_to_stay(task: Task, torch_threads: int | None) -> str:
 
 def _gains_on_onednn(task: Task) -> bool:
     """Estimate oneDNN as our fastest variant that also sums directly and packs at each call."""
-    if not task.frozen and math.prod(task.w[2:]) == 1:
+    if not task.frozen and math.prod(task.weight_shape[2:]) == 1:
         return False
-    direct_sums = [
-        each.estimated_seconds
-        for each in selection_for(task._replace(frozen=False)).candidates
-        if each.estimated_seconds and each.method not in _FAST_METHODS
-    ]
-    ours = _estimate(selection_for(task)) + _HANDOVER_SECONDS
-    return ours < _MARGIN * min(direct_sums, default=math.inf)
+    direct_sum = _estimate(task._replace(frozen=False), without=_FAST_METHODS)
+    return _estimate(task) + _HANDOVER_SECONDS < _MARGIN * direct_sum
 
 
 def _gains_on_gpu(task: Task, torch_threads: int | None) -> bool:
     """The tensors are on the host, so they are copied both ways."""
-    shapes = [task.x, task.settings.output_shape(task.x, task.w), *[task.w] * (not task.frozen)]
+    shapes = [task.input_shape, task.output_shape(), *[task.weight_shape] * (not task.frozen)]
     copying = sum(map(math.prod, shapes)) * task.dtype.itemsize / _BYTES_PER_SECOND
-    ours = _estimate(selection_for(task)) + copying + _HANDOVER_SECONDS
+    ours = _estimate(task) + copying + _HANDOVER_SECONDS
     return bool(ours < _MARGIN * _rough_pytorch_seconds(task, torch_threads))
 
 
 def _rough_pytorch_seconds(task: Task, torch_threads: int | None) -> float:
     """This spares the many light layers a selection, which takes milliseconds."""
     is_transposed = bool(task.settings.output_padding)
-    positions = task.x if is_transposed else task.settings.output_shape(task.x, task.w)
-    weights = math.prod(task.w)
-    products = weights * task.x[0] * math.prod(positions[2:])
+    positions = task.input_shape if is_transposed else task.output_shape()
+    weights = math.prod(task.weight_shape)
+    products = weights * task.input_shape[0] * math.prod(positions[2:])
     rate = _PRODUCTS_PER_SECOND * (torch_threads or torch.get_num_threads())
     if not uses_onednn(task.dtype):
         rate /= _SLOWER_WITHOUT_ONEDNN
     return float(products / rate + weights * task.dtype.itemsize / _BYTES_PER_SECOND)
 
 
-def _estimate(selection: Selection) -> float:
-    return selection.candidates[0].estimated_seconds or math.inf
+def _estimate(task: Task, without: Container[str] = ()) -> float:
+    """Return the estimated seconds of convsel's first choice, among all but some methods."""
+    candidates = engine.choose(task.problem(), task.device()).selection.candidates
+    estimates = (each.estimated_seconds for each in candidates if each.method not in without)
+    return next(filter(None, estimates), math.inf)

@@ -111,8 +111,6 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith(_OLD_MODULES) and name in _OLD_NAMES:
             return _OLD_NAMES[name]
-        if module.startswith("convsel.integrations.torch."):  # as in a saved `torch.fx` graph
-            module = module.replace("integrations", "frontends", 1)
         return super().find_class(module, name)
 
 

@@ -13,9 +13,9 @@ from convsel.frontends.torch.conversion.modules import (
 )
 from convsel.frontends.torch.errors import TorchArgumentError
 from convsel.frontends.torch.operators.calls import refusal
-from convsel.frontends.torch.running.choice import kernel_for
+from convsel.frontends.torch.running.convolution import compile_task
 from convsel.frontends.torch.running.entries import Entry, Report
-from convsel.frontends.torch.running.kernels import Task
+from convsel.frontends.torch.running.task import Task
 
 
 def report(model: Any) -> Report:
@@ -66,7 +66,10 @@ def _entry(name: str, module: Any) -> Entry:
         return Entry.stayed(name, "it was neither converted nor reached by the backend")
     latest = module._convsel.latest or refusal(*module.parameters())
     if isinstance(latest, Task):
-        return Entry.of(name, kernel_for(latest))
+        executable, latest, *_ = compile_task(latest)
+        if executable:
+            selection = executable.selection
+            return Entry(name, selection.method, selection.variant, selection.reason)
     if latest:
         return Entry.stayed(name, latest)
     if has_own_computation(module):

@@ -5,16 +5,16 @@ Each operator is its derivative by one of them, given the other two. So the thre
 differentiation.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
 
 from convsel.frontends.torch.errors import TorchArgumentError
-from convsel.frontends.torch.running.choice import kernel_for
-from convsel.frontends.torch.running.frozen import run_forward
-from convsel.frontends.torch.running.kernels import Task
-from convsel.frontends.torch.running.settings import Settings, check_alike, strides_of
-from convsel.frontends.torch.running.sites import is_fast
+from convsel.frontends.torch.running.convolution import run_task
+from convsel.frontends.torch.running.settings import Settings
+from convsel.frontends.torch.running.task import task_of
+from convsel.frontends.torch.running.tensors import check_alike, strides_of
 from convsel.problem.enums import Gradient
 
 LIBRARY = torch.library.Library("convsel", "FRAGMENT")
@@ -23,32 +23,21 @@ _SETTINGS = (
     "int[] stride, int[] padding, int[] dilation, int[] output_padding, int groups,"
     " bool channels_last, str math, str device, bool frozen"
 )
+"""The fields of `Settings`, and whether the weights are constants. Exported programs store this."""
 
 
-def _convolution(x: Any, w: Any, bias: Any, *settings: Any) -> Any:
-    _check_forward(x, w, bias, own := Settings.hashable(settings[:-1]))
-    frozen = settings[-1] and w.is_cpu
-    task = Task(x.shape, w.shape, x.dtype, x.device, own, is_fast(own.math, x), frozen)
-    return run_forward(kernel_for(task), x, w, bias)
+def _convolution(x: Any, w: Any, bias: Any, *arguments: Any) -> Any:
+    settings = Settings.hashable(arguments[:-1])
+    _check_forward(x, w, bias, settings)
+    # Packing is cheap on a GPU, and would otherwise have to be ordered across streams and captures.
+    frozen = arguments[-1] and w.is_cpu
+    return run_task(task_of(None, x, w, bias, settings, frozen), x, w, bias)
 
 
-def _input_gradient(dy: Any, w: Any, size: list[int], *settings: Any) -> Any:
-    return _gradient(Gradient.INPUT, tuple(size), w.shape, dy, dy, w, settings)
-
-
-def _weight_gradient(x: Any, dy: Any, size: list[int], *settings: Any) -> Any:
-    return _gradient(Gradient.WEIGHT, x.shape, tuple(size), dy, x, dy, settings)
-
-
-def _gradient(which: Gradient, x: Any, w: Any, dy: Any, src: Any, other: Any, settings: Any) -> Any:
-    own = Settings.hashable(settings[:-1])
-    check_alike(first=src, second=other)
-    kernel = kernel_for(Task(x, w, dy.dtype, dy.device, own, is_fast(own.math, dy), False, which))
-    if dy.shape != kernel.forward_shape:
-        raise TorchArgumentError(
-            f"grad_output has shape {tuple(dy.shape)}, but the output has {kernel.forward_shape}"
-        )
-    return kernel.run(src, other, None)
+def _gradient(which: Gradient, first: Any, second: Any, size: list[int], *arguments: Any) -> Any:
+    check_alike(first=first, second=second)
+    task = task_of(which, first, second, size, Settings.hashable(arguments[:-1]))
+    return run_task(task, first, second)
 
 
 def _check_forward(x: Any, w: Any, bias: Any, settings: Settings) -> None:
@@ -82,13 +71,13 @@ CONVOLUTION = _define(
 INPUT_GRADIENT = _define(
     "input_gradient",
     "Tensor grad_output, Tensor weight, SymInt[] input_size",
-    _input_gradient,
+    partial(_gradient, Gradient.INPUT),
     _fake_result,
 )
 WEIGHT_GRADIENT = _define(
     "weight_gradient",
     "Tensor input, Tensor grad_output, SymInt[] weight_size",
-    _weight_gradient,
+    partial(_gradient, Gradient.WEIGHT),
     _fake_result,
 )
 
@@ -97,4 +86,4 @@ ROLES = {
     INPUT_GRADIENT: ("y", "w", "x"),
     WEIGHT_GRADIENT: ("x", "y", "w"),
 }
-"""Whose shapes an operator's two tensors and its result have."""
+"""For an operator's two tensors and its result, the forward tensor whose shape each has."""

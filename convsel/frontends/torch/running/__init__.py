@@ -1,1 +1,1 @@
-"""Convolving real tensors, below the dispatcher."""
+"""Running the engine on real tensors, below PyTorch's dispatcher."""

@@ -1,10 +1,8 @@
 """The lines of a report."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from convsel.frontends.torch.running.kernels import Kernel
 from convsel.problem.enums import MethodName
 
 
@@ -17,18 +15,11 @@ class Entry:
     variant: str | None
     reason: str
     fused: tuple[str, ...] = ()
-    """What the compiler has made part of it."""
-
-    @classmethod
-    def of(cls, name: str, kernel: Kernel, fused: Sequence[str] = ()) -> Self:
-        """That of a convolution which has run."""
-        if (own := kernel.selection) is None:
-            return cls.stayed(name, kernel.refusal)
-        return cls(name, own.method, own.variant, own.reason, tuple(fused))
+    """The operators that the backend has fused into it."""
 
     @classmethod
     def stayed(cls, name: str, reason: str) -> Self:
-        """That of one which PyTorch computes."""
+        """Return the entry of a convolution that PyTorch computes."""
         return cls(name, None, None, f"stays on PyTorch: {reason}")
 
     def __str__(self) -> str:

@@ -18,15 +18,13 @@ TYPES = {
     torch.float64: DataType.F64,
 }
 
-Shape = Sequence[int]
-
 
 class Settings(NamedTuple):
-    """Those of the forward convolution, for its gradients too."""
+    """The operators' arguments after their tensors. A gradient has its forward convolution's."""
 
     stride: Sequence[int]
     padding: Sequence[int]
-    """That before each axis, and then that after each."""
+    """The padding before each axis, followed by the padding after each."""
     dilation: Sequence[int]
     output_padding: Sequence[int]
     """Empty unless it is transposed."""
@@ -34,28 +32,28 @@ class Settings(NamedTuple):
     channels_last: bool
     """The format of the result. Operands in another are copied."""
     math: str
-    """"fast", or whose setting of PyTorch allows TF32: that for "conv" or for "matmul"."""
+    """Either "fast", or which of PyTorch's TF32 settings to follow: "conv" or "matmul"."""
     device: str
     """Where host tensors are convolved; empty for the default."""
 
     @classmethod
     def hashable(cls, values: Sequence[Any]) -> "Settings":
-        """From the dispatcher's arguments, which has lists."""
+        """Return the settings with tuples in place of the lists that the dispatcher passes."""
         stride, padding, dilation, output_padding, *rest = values
         return cls(tuple(stride), tuple(padding), tuple(dilation), tuple(output_padding), *rest)
 
-    def axes(self, x: Shape, w: Shape) -> tuple[Axis, ...]:
-        """The spatial axes."""
+    def axes(self, x: Sequence[int], w: Sequence[int]) -> tuple[Axis, ...]:
+        """Return the spatial axes, given the shapes of the input and the weights."""
         pads = self.padding[: len(self.stride)], self.padding[len(self.stride) :]
         extra = self.output_padding or (0,) * len(self.stride)
         return tuple(map(Axis, x[2:], w[2:], self.stride, self.dilation, *pads, extra))
 
-    def out_channels(self, w: Shape) -> int:
-        """The filters of all groups."""
+    def out_channels(self, w: Sequence[int]) -> int:
+        """Return the number of output channels, over all groups."""
         return w[1] * self.groups if self.output_padding else w[0]
 
-    def output_shape(self, x: Shape, w: Shape) -> tuple[int, ...]:
-        """That of the forward output, once the sizes are known to fit. They may be symbols."""
+    def output_shape(self, x: Sequence[int], w: Sequence[int]) -> tuple[int, ...]:
+        """Check that the shapes fit, and return the forward output's. Sizes may be symbols."""
         self._check(x, w)
         axes = self.axes(x, w)
         if self.output_padding:
@@ -73,8 +71,8 @@ class Settings(NamedTuple):
                 )
         return (x[0], self.out_channels(w), *sizes)
 
-    def problem(self, x: Shape, w: Shape, dtype: Any, **fields: Any) -> ConvProblem:
-        """The forward problem."""
+    def problem(self, x: Sequence[int], w: Sequence[int], dtype: Any, **fields: Any) -> ConvProblem:
+        """Return the forward problem, with any other `fields` of it."""
         return ConvProblem(
             batch=x[0],
             in_channels=x[1],
@@ -87,7 +85,7 @@ class Settings(NamedTuple):
             **fields,
         )
 
-    def _check(self, x: Shape, w: Shape) -> None:
+    def _check(self, x: Sequence[int], w: Sequence[int]) -> None:
         rank = len(self.stride)
         counts = len(x) - 2, len(w) - 2, len(self.dilation), len(self.output_padding) or rank
         if not 1 <= rank <= 3 or set(counts) != {rank} or len(self.padding) != 2 * rank:
@@ -109,31 +107,3 @@ class Settings(NamedTuple):
                 f"weights of {tuple(w)} in {self.groups} groups do not fit an input of {x[1]}"
                 " channels"
             )
-
-
-def strides_of(shape: Shape, channels_last: bool) -> tuple[int, ...]:
-    """Those of a dense tensor."""
-    axes = range(len(shape))
-    strides, step = [0] * len(shape), 1
-    for axis in (1, *axes[:1:-1], 0) if channels_last else axes[::-1]:
-        strides[axis], step = step, step * shape[axis]
-    return tuple(strides)
-
-
-def check_alike(**tensors: Any) -> None:
-    """Refuse tensors of different types or devices. Any but the first may be None."""
-    (first, like), *others = tensors.items()
-    for name, tensor in others:
-        if tensor is not None and (tensor.dtype, tensor.device) != (like.dtype, like.device):
-            raise TorchArgumentError(
-                f"the {first} is {like.dtype} on {like.device}, but the {name} is {tensor.dtype}"
-                f" on {tensor.device}"
-            )
-
-
-def check_allocated(tensor: Any) -> None:
-    """Refuse a tensor whose storage was freed, as sharded training does between uses."""
-    if not tensor.untyped_storage().nbytes() and tensor.numel():
-        raise TorchArgumentError(
-            f"a tensor of shape {tuple(tensor.shape)} has no memory: its storage was resized to 0"
-        )

@@ -1,8 +1,8 @@
 """Keeping PyTorch's OpenMP workers off the cores while a CPU device has work.
 
-After each operator they spin for milliseconds, and so take all cores but one from the kernels that
-follow. To stop them and start them again takes about as long. Here they get a parallel region in
-which each waits for a semaphore. That takes microseconds, and leaves them ready for the next one.
+After each operator the workers spin for milliseconds, and so take all cores but one from the
+kernels that follow. Stopping and restarting them takes about as long. So they are given a parallel
+region in which each waits for a semaphore, which takes microseconds to enter and to leave.
 """
 
 import ctypes
@@ -14,53 +14,45 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from convsel.frontends.torch.running.threads import spinning_threads
-from convsel.runtime.device import claim_process
+from convsel import engine
+from convsel.frontends.torch.private_api import openmp
 
-_WORTH_A_WAKING = 5e-6
-"""Seconds of work for each worker. It takes about that long to wake one."""
+_WAKING_SECONDS = 5e-6
+"""The time that it takes to wake one worker. Shorter work leaves them spinning."""
 _Semaphore = ctypes.c_int64 * 8
 """Twice the size of a `sem_t`."""
 
 _Result = TypeVar("_Result")
 
 
-class _Calls(NamedTuple):
+class _CFunctions(NamedTuple):
     open_region: Any
     close_region: Any
-    make: Any
-    post: Any
+    sem_init: Any
+    sem_post: Any
 
 
 def with_workers_asleep(seconds: float, work: Callable[[], _Result]) -> _Result:
-    """Call `work`, which is estimated at `seconds`, and leaves nothing running."""
-    threads = spinning_threads(seconds)
-    if threads < 2 or seconds < threads * _WORTH_A_WAKING or (calls := _calls()) is None:
+    """Call `work`, which is estimated at `seconds` and leaves nothing running when it returns."""
+    threads = torch.get_num_threads()
+    if threads < 2 or seconds < threads * _WAKING_SECONDS or (c := _c_functions()) is None:
         return work()
-    claim_process()  # a forked child has no workers either, and would wait for them for ever
-    calls.make(semaphore := _Semaphore(), 0, 0)
-    # Python raises an interrupt only between its own steps, and to use this up is a single one.
-    waking = map(
-        operator.call, [partial(calls.post, semaphore)] * (threads - 1) + [calls.close_region]
-    )
+    engine.claim_process()  # a forked child has no workers, and would wait for them for ever
+    c.sem_init(semaphore := _Semaphore(), 0, 0)
+    # Python raises KeyboardInterrupt only between bytecodes, and one bytecode exhausts this map.
+    waking = map(operator.call, [partial(c.sem_post, semaphore)] * (threads - 1) + [c.close_region])
     try:
-        calls.open_region(semaphore, threads)
+        c.open_region(semaphore, threads)
         return work()
     finally:
         _ = [*waking]
 
 
 @cache
-def _calls() -> _Calls | None:
-    """GCC's interface, which LLVM's and Intel's OpenMP have too, of the one that PyTorch links to.
-
-    Its caller stays outside the region's function.
-    """
-    if sys.platform != "linux":
+def _c_functions() -> _CFunctions | None:
+    """In GCC's interface, which LLVM and Intel also provide, only the workers run the region."""
+    if sys.platform != "linux" or not hasattr(library := openmp(), "GOMP_parallel_start"):
         return None
-    openmp, libc = ctypes.CDLL(torch._C.__file__), ctypes.CDLL(None)
-    try:
-        start = partial(openmp.GOMP_parallel_start, libc.sem_wait)
-        return _Calls(start, openmp.GOMP_parallel_end, libc.sem_init, libc.sem_post)
-    except AttributeError:
-        return None
+    libc = ctypes.CDLL(None)
+    start = partial(library.GOMP_parallel_start, libc.sem_wait)
+    return _CFunctions(start, library.GOMP_parallel_end, libc.sem_init, libc.sem_post)
