@@ -1,5 +1,5 @@
-"""`scipy.signal`'s convolutions for real 1-D and 2-D arrays. They compute and return float32."""
+"""A shorter name for three functions of `convsel.scipy.signal`."""
 
-from convsel.frontends.scipy.float32 import choose_conv_method, convolve, correlate
+from convsel.frontends.scipy.signal import choose_conv_method, convolve, correlate
 
 __all__ = ["choose_conv_method", "convolve", "correlate"]

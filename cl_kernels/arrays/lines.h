@@ -1,6 +1,6 @@
 // A CPU's transforms of any length, on vectors of independent lines.
 
-#include "arrays/pairs.h"
+#include "arrays/fft.h"
 
 typedef realV sumV;  // what common/transpose.h works on
 

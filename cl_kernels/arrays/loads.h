@@ -18,30 +18,30 @@ INLINE int bordered(const int i, const int size, const int border) {
 INLINE int input_row(const Job* job, const Block* block, const int z, const int y) {
   const int plane = bordered(block->at.z + z - job->before.z, job->size.z, job->border);
   const int row = bordered(block->at.y + y - job->before.y, job->size.y, job->border);
-  const int image = block->image < job->src_images ? block->image : block->image % job->src_images;
-  return plane < 0 || row < 0 ? -1
-                              : ((image * job->size.z + plane) * job->size.y + row) * job->size.x;
+  if (plane < 0 || row < 0) return -1;
+  const int rows_before = (source_of(job, block->image) * job->size.z + plane) * job->size.y + row;
+  return rows_before * job->size.x * job->stride + block->channel;
 }
 
 #define SWITCH_ON_SOURCE(type, READ) \
   switch (type) {                    \
-    case F32:                        \
+    case TYPE_F32:                   \
       return READ(float);            \
-    case U8:                         \
+    case TYPE_U8:                    \
       return READ(uchar);            \
-    case S8:                         \
+    case TYPE_S8:                    \
       return READ(char);             \
-    case U16:                        \
+    case TYPE_U16:                   \
       return READ(ushort);           \
-    case S16:                        \
+    case TYPE_S16:                   \
       return READ(short);            \
-    case U32:                        \
+    case TYPE_U32:                   \
       return READ(uint);             \
-    case S32:                        \
+    case TYPE_S32:                   \
       return READ(int);              \
-    case U64:                        \
+    case TYPE_U64:                   \
       return READ(ulong);            \
-    case S64:                        \
+    case TYPE_S64:                   \
       return READ(long);             \
     default:                         \
       return READ(REAL);             \
@@ -61,48 +61,101 @@ INLINE real load_column(const Job* job, global const uchar* src, const int row, 
     const int source = bordered(pixel, job->size.x / channels, job->border);
     column = source < 0 ? -1 : x + (source - pixel) * channels;
   }
-  return row < 0 || column < 0 ? job->fill : load_one(src, job->src_type, row + column);
+  return row < 0 || column < 0 ? job->fill
+                               : load_one(src, job->src_type, row + column * job->stride);
 }
 
 #if CPU
-OUTLINED realV load_vector(global const uchar* src, const int type, const int index){
-#define READ_VECTOR(stored) CONVERT(REAL, LOAD((global const stored*)src + index))
-    SWITCH_ON_SOURCE(type, READ_VECTOR)}
+// Copies `count` vectors' worth of reals from elements `from_step` apart to ones `to_step` apart.
+// One of the two is 1, and the other side is prefetched `ahead` of its elements on.
+INLINE void copy_strided(global const real* from, const long from_step, global real* to,
+                         const long to_step, const int count, const long ahead) {
+  const long step = from_step * to_step;
+  ROLLED
+  for (int i = 0; i < count; ++i, from += VEC * from_step, to += VEC * to_step) {
+    global const real* wanted = (from_step == 1 ? to : from) + ahead * step;
+    PREFETCH(wanted);
+    if (step > 2) PREFETCH(wanted + VEC / 2 * step);
+    real lanes[VEC];
+    UNROLL
+    for (int lane = 0; lane < VEC; ++lane) lanes[lane] = from[lane * from_step];
+    UNROLL
+    for (int lane = 0; lane < VEC; ++lane) to[lane * to_step] = lanes[lane];
+  }
+}
 
-// `count` vectors of a row from column `x` on, to every `step`-th vector of `to`. `ahead` is how
-// far on in the array the values lie that will soon be wanted.
-OUTLINED void load_row(const Job* job, global const uchar* src, const int row, const int x,
-                       const int count, global realV* to, const long step, const long ahead) {
-  const int width = job->size.x, type = job->src_type;
-  const int last = job->src_images * job->size.z * job->size.y * width - VEC;
-  const int first_whole = row < 0 ? count : min(x < 0 ? CEIL_DIV(-x, VEC) : 0, count);
-  const int end_whole = clamp((width - x) / VEC, first_whole, count);
-  if (type == REAL_TYPE) {
-    global const real* from = (global const real*)src + row + x;
+// VEC elements of any type that lie `stride` apart.
+OUTLINED realV load_vector(global const uchar* src, const int type, const int index,
+                           const int stride) {
+  if (stride > 1) {
+    real lanes[VEC];
     ROLLED
-    for (long i = first_whole; i < end_whole; ++i) {
-      PREFETCH(from + i * VEC + ahead);
-      to[i * step] = LOAD(from + i * VEC);
+    for (int lane = 0; lane < VEC; ++lane) lanes[lane] = load_one(src, type, index + lane * stride);
+    return LOAD(lanes);
+  }
+#define READ_VECTOR(stored) CONVERT(REAL, LOAD((global const stored*)src + index))
+  SWITCH_ON_SOURCE(type, READ_VECTOR)
+}
+
+// The vectors of `load_row` that lie wholly within the row, from the element `index` on.
+INLINE void load_inside(const Job* job, global const uchar* src, const int index, const int count,
+                        global realV* to, const long ahead) {
+  const long stride = job->stride;
+  global const real* reals = (global const real*)src + index;
+  global const float* floats = (global const float*)src + index;
+  if (job->src_type == REAL_TYPE && stride == 1) {
+    ROLLED
+    for (long i = 0; i < count; ++i) {
+      PREFETCH(reals + i * VEC + ahead);
+      to[i] = LOAD(reals + i * VEC);
+    }
+  } else if (job->src_type == REAL_TYPE) {
+#define GATHER(step) copy_strided(reals, step, (global real*)to, 1, count, ahead)
+    SWITCH_ON_STRIDE(stride, GATHER);
+  } else if (DOUBLES && job->src_type == TYPE_F32 && stride == 1) {
+    ROLLED
+    for (long i = 0; i < count; ++i) {
+      PREFETCH(floats + i * VEC + ahead);
+      to[i] = CONVERT(REAL, LOAD(floats + i * VEC));
     }
   } else {
     ROLLED
-    for (int i = first_whole; i < end_whole; ++i)
-      to[i * step] = load_vector(src, type, row + x + i * VEC);
+    for (int i = 0; i < count; ++i)
+      to[i] = load_vector(src, job->src_type, index + i * VEC * stride, stride);
   }
+}
+
+// `count` vectors of a row from column `x` on. `ahead` is how many columns on in the array the
+// values lie that will soon be wanted.
+OUTLINED void load_row(const Job* job, global const uchar* src, const int row, const int x,
+                       const int count, global realV* to, const long ahead) {
+  if (row < 0) {
+    ROLLED
+    for (long i = 0; i < count; ++i) to[i] = job->fill;
+    return;
+  }
+  const int width = job->size.x, stride = job->stride;
+  const int first_whole = min(x < 0 ? CEIL_DIV(-x, VEC) : 0, count);
+  const int end_whole = clamp((width - x) / VEC, first_whole, count);
+  load_inside(job, src, row + (x + first_whole * VEC) * stride, end_whole - first_whole,
+              to + first_whole, ahead);
   ROLLED
   for (int i = first_whole ? 0 : end_whole; i < count;
        i = i + 1 == first_whole ? end_whole : i + 1) {
     const int left = x + i * VEC;
-    const bool overlaps = row >= 0 && left > -VEC && left < width;
-    const bool readable = row + left >= 0 && row + left <= last;
+    const long start = row + (long)left * stride;
+    const bool overlaps = left > -VEC && left < width;
+    const bool readable =
+        start >= 0 && start + (VEC - 1) * stride < job->sources * volume(job->size) * stride;
     realV values = job->fill;
     if (overlaps && readable) {
       const intV inside = REINTERPRET(uint, left + LANES) < (uint)width;
-      values = select(values, load_vector(src, type, row + left), CONVERT(MASK, inside));
+      values =
+          select(values, load_vector(src, job->src_type, start, stride), CONVERT(MASK, inside));
     }
-    to[i * step] = values;
+    to[i] = values;
     if (job->border == CONSTANT && (readable || !overlaps)) continue;
-    global real* lanes = (global real*)(to + i * step);
+    global real* lanes = (global real*)(to + i);
     const int first = readable && left >= 0 ? max(width - left, 0) : 0;
     const int end = min(readable && left + VEC <= width ? -left : job->reach - left, VEC);
     ROLLED

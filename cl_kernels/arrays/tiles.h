@@ -1,19 +1,23 @@
-// A CPU's sums over all the taps of a window. Down a column of taps, a vector that is loaded from
-// the patch of arrays/taps.cl serves several rows of a tile. Loads are the limit otherwise, as
-// nearly all of them straddle two cache lines.
+// A CPU's sums over all the taps of a window, by columns of taps. Down a column, a vector that is
+// loaded from the patch serves several rows of a tile. Loads are the limit otherwise, as nearly all
+// of them straddle two cache lines. The second list of `taps` has each column's first tap, with the
+// longest columns first.
+//
+// TALL is a define. TALL_TILES are TALL rows of WIDE vectors. FLAT_TILES are for kernels of one
+// row: the "rows" of a tile follow each other in one row of outputs, and a column's taps lie WIDE
+// vectors apart.
 
 #include "arrays/stores.h"
+#include "arrays/taps.h"
 
-#define TALL (VEC * (1 + DOUBLES) == 16 ? 8 : 4)  // 512-bit vectors come with twice the registers
 #define WIDE 2
-#define LONGEST_COLUMN 5
 
 INLINE void add_column(realV* sums, global const real* from, const long pitch,
-                       global const real* weights, const long row_step, const int length) {
+                       global const real* weights, const long step, const int length) {
   real column[LONGEST_COLUMN];
   UNROLL
   for (int k = 0; k < LONGEST_COLUMN; ++k)
-    if (k < length) column[k] = weights[k * row_step];
+    if (k < length) column[k] = weights[k * step];
   UNROLL
   for (int row = 0; row < TALL + LONGEST_COLUMN - 1; ++row, from += pitch) {
     if (row >= TALL + length - 1) continue;
@@ -28,50 +32,69 @@ INLINE void add_column(realV* sums, global const real* from, const long pitch,
   }
 }
 
-// The block must have TALL rows or more. Its last tile overlaps the one above.
-INLINE void sum_tall_tiles(const Job* job, const Block* block, global const real* patch,
-                           const Triple window, global const real* weights, global uchar* dst) {
-  const Triple own = outputs_of(job, block);
-  const long pitch = job->extent.x;
+// A tile at the end of a row, or of integers. Each of its rows has `offset` outputs fewer left.
+OUTLINED void store_any_tile(const Job* job, global uchar* dst, const int index, const int pitch,
+                             const realV* sums, const int count, const int offset) {
+  ROLLED
+  for (int e = 0; e < TALL * WIDE; ++e) {
+    const int x = e % WIDE * VEC, left = count - e / WIDE * offset - x;
+    if (left > 0) store_converted(job, dst, index + e / WIDE * pitch + x, sums[e], left);
+  }
+}
+
+#define STORE_TILE(type, convert)                                                    \
+  global type* to = (global type*)dst + index + x;                                   \
+  UNROLL                                                                             \
+  for (int i = 0; i < TALL; ++i, to += dst_pitch) {                                  \
+    PREFETCH(to + 8 * width);                                                        \
+    UNROLL                                                                           \
+    for (int j = 0; j < WIDE; ++j) STORE(convert(sums[i * WIDE + j]), to + j * VEC); \
+  }
+
+// With tall tiles the block must have TALL rows or more, and its last tile overlaps the one above.
+// Meanwhile the input of the next block, which starts at `upcoming`, is brought into the cache.
+OUTLINED void sum_tiles(const Job* shared_job, const Block* block, global const real* patch,
+                        global const Taps* taps, global const real* weights, global uchar* dst,
+                        global const uchar* upcoming) {
+  const Job own_job = *shared_job, *job = &own_job;
+  const Triple own = block->size;
+  const bool flat = taps->order == FLAT_TILES;
+  const int height = flat ? 1 : TALL, width = flat ? TALL * WIDE * VEC : WIDE * VEC;
+  const long pitch = flat ? WIDE * VEC : job->extent.x, step = taps->column_step;
+  const long dst_pitch = flat ? WIDE * VEC : job->outputs.x;
+  const int row_offset = flat ? WIDE * VEC : 0;
+  const long item = job->src_item_bytes, src_pitch = (flat ? WIDE * VEC : job->size.x) * item;
   for (int z = 0; z < own.z; ++z) {
-    for (int next = 0; next < own.y; next += TALL) {
-      const int y = min(next, own.y - TALL), index = output_row(job, block, z, y);
-      for (int x = 0; x < own.x; x += WIDE * VEC) {
+    for (int next = 0; next < own.y; next += height) {
+      const int y = min(next, own.y - height), index = output_index(job, block, z, y, 0);
+      global const real* row = patch + (z * job->extent.y + y) * job->extent.x;
+      global const uchar* wanted = upcoming + (long)(z * job->size.y + y) * job->size.x * item;
+      for (int x = 0; x < own.x; x += width) {
         realV sums[TALL * WIDE];
         UNROLL
         for (int e = 0; e < TALL * WIDE; ++e) sums[e] = 0.0f;
-        ROLLED
-        for (int kz = 0; kz < window.z; ++kz) {
-          ROLLED
-          for (int ky = 0; ky < window.y; ky += LONGEST_COLUMN) {
-            global const real* from = patch + ((z + kz) * job->extent.y + y + ky) * pitch + x;
-            global const real* row = weights + (kz * window.y + ky) * window.x;
-#define COLUMNS(length)                 \
-  ROLLED                                \
-  for (int kx = 0; kx < window.x; ++kx) \
-  add_column(sums, from + kx * job->channels, pitch, row + kx, window.x, length)
-            switch (window.y - ky) {
-              case 1:
-                COLUMNS(1);
-                break;
-              case 2:
-                COLUMNS(2);
-                break;
-              case 3:
-                COLUMNS(3);
-                break;
-              case 4:
-                COLUMNS(4);
-                break;
-              default:
-                COLUMNS(5);
-            }
-          }
-        }
         UNROLL
-        for (int i = 0; i < TALL; ++i)
-          store_run(job, dst, index + i * job->outputs.x + x, sums + i * WIDE, WIDE, own.x - x,
-                    4 * WIDE * VEC);
+        for (int i = 0; i < TALL; ++i) PREFETCH(wanted + x * item + i * src_pitch);
+        global const int* column = DISTANCES(taps) + taps->count;
+#define ADD_COLUMNS(length)                                          \
+  ROLLED                                                             \
+  for (int left = taps->columns[length - 1]; left; --left, ++column) \
+    add_column(sums, row + x + DISTANCES(taps)[*column], pitch, weights + *column, step, length);
+        ADD_COLUMNS(5)
+        ADD_COLUMNS(4)
+        ADD_COLUMNS(3)
+        ADD_COLUMNS(2)
+        ADD_COLUMNS(1)
+        if (x + width <= own.x && job->dst_type == REAL_TYPE) {
+          STORE_TILE(real, )
+        } else if (DOUBLES && x + width <= own.x && job->dst_type == TYPE_F32) {
+          STORE_TILE(float, JOIN(convert_, VECTOR(float)))
+        } else {
+          realV copy[TALL * WIDE];  // so that `sums` can stay in registers
+          UNROLL
+          for (int e = 0; e < TALL * WIDE; ++e) copy[e] = sums[e];
+          store_any_tile(shared_job, dst, index + x, dst_pitch, copy, own.x - x, row_offset);
+        }
       }
     }
   }

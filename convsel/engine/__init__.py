@@ -5,6 +5,7 @@ Compiling chooses variants, builds their programs and gives an executable, which
 - `compile_problem` takes one convolution. Its packed weights are an object of their own.
 - `compile_graph` takes a fused graph, and packs its weights. Equal ones are shared.
 - `compile_plan` takes a plan that has no weights.
+- `engine.arrays` takes a `Correlation`, which is what SciPy's functions become.
 
 Each executable has `run`, for arrays, and `run_at`, for bare addresses and a stream. CONVSEL_CHECK,
 tuning records, the slicing of long launches and the retry after a failed build hold for them all.

@@ -1,15 +1,9 @@
 """`scipy.ndimage`, with its convolutions on convsel. Every other name is SciPy's own."""
 
-from typing import Any
+from convsel.frontends.scipy.namespaces import forwarding_to
+from convsel.frontends.scipy.ndimage import convolve as convolve
+from convsel.frontends.scipy.ndimage import convolve1d as convolve1d
+from convsel.frontends.scipy.ndimage import correlate as correlate
+from convsel.frontends.scipy.ndimage import correlate1d as correlate1d
 
-import scipy
-
-from convsel.frontends.scipy.ndimage import convolve, convolve1d, correlate, correlate1d
-
-__all__ = ["convolve", "convolve1d", "correlate", "correlate1d"]
-
-
-def __getattr__(name: str) -> Any:
-    if name.startswith("__"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(scipy.ndimage, name)
+__getattr__, __dir__ = forwarding_to("scipy.ndimage")

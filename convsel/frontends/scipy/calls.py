@@ -1,15 +1,17 @@
 """`Call`: one call of a SciPy function that a device is to run."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from convsel.frontends.scipy.engine import choice
-from convsel.frontends.scipy.engine.correlation import Correlation
-from convsel.frontends.scipy.engine.route import Route
-from convsel.plan.steps import Array
-from convsel.runtime.lookup import DeviceLike, find_device
+from numpy.typing import NDArray
 
-AMISS = "SciPy will refuse the arguments, or they are of an unusual kind"
-_LEAST_SECONDS = 1.4 * choice.START_SECONDS
+from convsel.engine import DeviceLike, find_device
+from convsel.engine.arrays import Route, choose_route
+from convsel.problem.correlation import Correlation
+
+Array = NDArray[Any]
+
+UNUSUAL = "SciPy will refuse the arguments, or they are of an unusual kind"
+_LEAST_SECONDS = 2.2e-4
 """Of SciPy's time. Below it, even examining a call would be a noticeable part of that."""
 
 
@@ -21,20 +23,22 @@ class Call(NamedTuple):
     out: Array | None = None
 
     def run(self) -> Array:
-        """SciPy's result."""
+        """The result that SciPy would give."""
         return self.route.run(self.correlation, self.out)
 
 
-def too_small(seconds: float, device: DeviceLike) -> str | None:
-    """Why a call that takes SciPy so long is left to it, if it is."""
-    if seconds >= _LEAST_SECONDS:
+def too_small(scipy_seconds: float, device: DeviceLike) -> str | None:
+    """The reason why a call that SciPy ends so soon is left to it, if it is."""
+    if scipy_seconds >= _LEAST_SECONDS:
         return None
     if device is not None:
         find_device(device)  # a wrong name is an error at any size
     return "it is so small that SciPy ends before a device would start"
 
 
-def call_of(c: Correlation, device: DeviceLike, peer: float, only: str | None = None) -> Call | str:
-    """The call, or why it is left to SciPy, which would take `peer` seconds on real values."""
-    route = choice.choose(c, device, peer * (2 if c.dtype.kind == "c" else 1), only)
+def call_of(
+    c: Correlation, device: DeviceLike, scipy_seconds: float, method: str | None = None
+) -> Call | str:
+    """The call, or the reason why it is left to SciPy. `scipy_seconds` is for real values."""
+    route = choose_route(c, device, scipy_seconds * (2 if c.dtype.kind == "c" else 1), method)
     return route if isinstance(route, str) else Call(c, route)

@@ -6,9 +6,9 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
+from convsel.engine import DeviceLike
 from convsel.frontends.scipy.calls import Call
-from convsel.frontends.scipy.ndimage_calls import along_axis, in_window
-from convsel.runtime.lookup import DeviceLike
+from convsel.frontends.scipy.ndimage_calls import read_filter, read_filter1d
 
 
 def convolve(
@@ -21,10 +21,54 @@ def convolve(
     *,
     axes: Any = None,
     device: DeviceLike = None,
+    enable_fast_math: bool = False,
 ) -> Any:
-    """`scipy.ndimage.convolve`."""
+    """Convolve an array with a kernel, as `scipy.ndimage.convolve` does.
+
+    Sums are in doubles, and each output's error is bounded by its own window.
+
+    Parameters
+    ----------
+    input : array_like
+        The array to filter.
+    weights : array_like
+        The kernel, with one dimension for each of `axes`.
+    output : ndarray or dtype, optional
+        The array for the result, or its dtype. The default is the input's dtype.
+    mode : {"reflect", "constant", "nearest", "mirror", "wrap"}, optional
+        How the input is extended beyond its edges. SciPy's "grid-" names are taken too.
+    cval : scalar, optional
+        The value of a "constant" border.
+    origin : int or sequence of int, optional
+        How far the kernel is shifted from being centred.
+    axes : sequence of int, optional
+        The axes to filter; all by default.
+    device : str or Device, optional
+        The device to run on, by part of its name. The default is convsel's usual one.
+    enable_fast_math : bool, optional
+        Allow float32 to be summed in floats, and FFT without its accuracy test.
+
+    Returns
+    -------
+    ndarray
+        The filtered array, of the input's shape.
+
+    Raises
+    ------
+    ValueError, TypeError, RuntimeError
+        Whatever SciPy raises for the same arguments.
+    ArgumentError
+        If no device matches `device`.
+
+    Examples
+    --------
+    >>> from convsel.scipy import ndimage
+    >>> ndimage.convolve([[1, 2, 3]], [[1, 0, 0]], mode="constant")
+    array([[2, 3, 0]])
+    """
     x, w = np.asarray(input), np.asarray(weights)
-    if isinstance(call := in_window(x, w, output, mode, cval, origin, axes, device, True), Call):
+    call = read_filter(x, w, output, mode, cval, origin, axes, device, enable_fast_math, flips=True)
+    if isinstance(call, Call):
         return call.run()
     if axes is None:  # SciPy has had the argument since 1.15
         return scipy.ndimage.convolve(x, w, output, mode, cval, origin)
@@ -41,10 +85,56 @@ def correlate(
     *,
     axes: Any = None,
     device: DeviceLike = None,
+    enable_fast_math: bool = False,
 ) -> Any:
-    """`scipy.ndimage.correlate`."""
+    """Correlate an array with a kernel, as `scipy.ndimage.correlate` does.
+
+    Sums are in doubles, and each output's error is bounded by its own window.
+
+    Parameters
+    ----------
+    input : array_like
+        The array to filter.
+    weights : array_like
+        The kernel, with one dimension for each of `axes`.
+    output : ndarray or dtype, optional
+        The array for the result, or its dtype. The default is the input's dtype.
+    mode : {"reflect", "constant", "nearest", "mirror", "wrap"}, optional
+        How the input is extended beyond its edges. SciPy's "grid-" names are taken too.
+    cval : scalar, optional
+        The value of a "constant" border.
+    origin : int or sequence of int, optional
+        How far the kernel is shifted from being centred.
+    axes : sequence of int, optional
+        The axes to filter; all by default.
+    device : str or Device, optional
+        The device to run on, by part of its name. The default is convsel's usual one.
+    enable_fast_math : bool, optional
+        Allow float32 to be summed in floats, and FFT without its accuracy test.
+
+    Returns
+    -------
+    ndarray
+        The filtered array, of the input's shape.
+
+    Raises
+    ------
+    ValueError, TypeError, RuntimeError
+        Whatever SciPy raises for the same arguments.
+    ArgumentError
+        If no device matches `device`.
+
+    Examples
+    --------
+    >>> from convsel.scipy import ndimage
+    >>> ndimage.correlate([[1, 2, 3]], [[1, 0, 0]], mode="constant")
+    array([[0, 1, 2]])
+    """
     x, w = np.asarray(input), np.asarray(weights)
-    if isinstance(call := in_window(x, w, output, mode, cval, origin, axes, device, False), Call):
+    call = read_filter(
+        x, w, output, mode, cval, origin, axes, device, enable_fast_math, flips=False
+    )
+    if isinstance(call, Call):
         return call.run()
     if axes is None:  # SciPy has had the argument since 1.15
         return scipy.ndimage.correlate(x, w, output, mode, cval, origin)
@@ -61,10 +151,56 @@ def convolve1d(
     origin: int = 0,
     *,
     device: DeviceLike = None,
+    enable_fast_math: bool = False,
 ) -> Any:
-    """`scipy.ndimage.convolve1d`."""
+    """Convolve along one axis, as `scipy.ndimage.convolve1d` does.
+
+    Sums are in doubles, and each output's error is bounded by its own window.
+
+    Parameters
+    ----------
+    input : array_like
+        The array to filter.
+    weights : array_like
+        The 1-D kernel.
+    axis : int, optional
+        The axis to filter.
+    output : ndarray or dtype, optional
+        The array for the result, or its dtype. The default is the input's dtype.
+    mode : {"reflect", "constant", "nearest", "mirror", "wrap"}, optional
+        How the input is extended beyond its edges. SciPy's "grid-" names are taken too.
+    cval : scalar, optional
+        The value of a "constant" border.
+    origin : int, optional
+        How far the kernel is shifted from being centred.
+    device : str or Device, optional
+        The device to run on, by part of its name. The default is convsel's usual one.
+    enable_fast_math : bool, optional
+        Allow float32 to be summed in floats, and FFT without its accuracy test.
+
+    Returns
+    -------
+    ndarray
+        The filtered array, of the input's shape.
+
+    Raises
+    ------
+    ValueError, TypeError, RuntimeError
+        Whatever SciPy raises for the same arguments.
+    ArgumentError
+        If no device matches `device`.
+
+    Examples
+    --------
+    >>> from convsel.scipy import ndimage
+    >>> ndimage.convolve1d([1, 2, 4], [1, 0, -1], mode="nearest")
+    array([1, 3, 2])
+    """
     x, w = np.asarray(input), np.asarray(weights)
-    if isinstance(call := along_axis(x, w, axis, output, mode, cval, origin, device, True), Call):
+    call = read_filter1d(
+        x, w, axis, output, mode, cval, origin, device, enable_fast_math, flips=True
+    )
+    if isinstance(call, Call):
         return call.run()
     return scipy.ndimage.convolve1d(x, w, axis, output, mode, cval, origin)
 
@@ -79,9 +215,55 @@ def correlate1d(
     origin: int = 0,
     *,
     device: DeviceLike = None,
+    enable_fast_math: bool = False,
 ) -> Any:
-    """`scipy.ndimage.correlate1d`."""
+    """Correlate along one axis, as `scipy.ndimage.correlate1d` does.
+
+    Sums are in doubles, and each output's error is bounded by its own window.
+
+    Parameters
+    ----------
+    input : array_like
+        The array to filter.
+    weights : array_like
+        The 1-D kernel.
+    axis : int, optional
+        The axis to filter.
+    output : ndarray or dtype, optional
+        The array for the result, or its dtype. The default is the input's dtype.
+    mode : {"reflect", "constant", "nearest", "mirror", "wrap"}, optional
+        How the input is extended beyond its edges. SciPy's "grid-" names are taken too.
+    cval : scalar, optional
+        The value of a "constant" border.
+    origin : int, optional
+        How far the kernel is shifted from being centred.
+    device : str or Device, optional
+        The device to run on, by part of its name. The default is convsel's usual one.
+    enable_fast_math : bool, optional
+        Allow float32 to be summed in floats, and FFT without its accuracy test.
+
+    Returns
+    -------
+    ndarray
+        The filtered array, of the input's shape.
+
+    Raises
+    ------
+    ValueError, TypeError, RuntimeError
+        Whatever SciPy raises for the same arguments.
+    ArgumentError
+        If no device matches `device`.
+
+    Examples
+    --------
+    >>> from convsel.scipy import ndimage
+    >>> ndimage.correlate1d([1, 2, 4], [1, 0, -1], mode="nearest")
+    array([-1, -3, -2])
+    """
     x, w = np.asarray(input), np.asarray(weights)
-    if isinstance(call := along_axis(x, w, axis, output, mode, cval, origin, device, False), Call):
+    call = read_filter1d(
+        x, w, axis, output, mode, cval, origin, device, enable_fast_math, flips=False
+    )
+    if isinstance(call, Call):
         return call.run()
     return scipy.ndimage.correlate1d(x, w, axis, output, mode, cval, origin)

@@ -1,16 +1,20 @@
-"""`scipy.ndimage`'s calls as correlations. One that is in any way amiss is left to SciPy."""
+"""`scipy.ndimage`'s calls as correlations.
+
+Each `read_` function returns a `Call`, or the reason why the call is left to SciPy. That includes
+every call that SciPy would refuse, so that the errors are its own.
+"""
 
 import cmath
+import math
 from typing import Any
 
 import numpy as np
 
-from convsel.frontends.scipy.calls import AMISS, Call, call_of, too_small
-from convsel.frontends.scipy.engine.correlation import Correlation, Geometry
-from convsel.frontends.scipy.programs.shape import DType
-from convsel.plan.steps import Array
+from convsel.engine import DeviceLike
+from convsel.frontends.scipy import scipy_times
+from convsel.frontends.scipy.calls import UNUSUAL, Array, Call, call_of, too_small
+from convsel.problem.correlation import Accuracy, Correlation, DType, Geometry
 from convsel.problem.enums import Border
-from convsel.runtime.lookup import DeviceLike
 
 _BORDERS = {
     "reflect": Border.SYMMETRIC,
@@ -24,14 +28,11 @@ _BORDERS = {
 }
 _NEGLIGIBLE = np.finfo(np.float64).eps
 """`correlate` drops weights up to this, though `correlate1d` does not."""
-
-# The least that SciPy takes, in seconds of a current CPU.
-_OUTPUT, _PRODUCT, _PRODUCT_1D = 2e-9, 9e-10, 4e-10
 _BOTH_COMPLEX = 1.5
 """Beyond what `call_of` allows for complex values: four real filters take SciPy three times one."""
 
 
-def along_axis(
+def read_filter1d(
     x: Array,
     w: Array,
     axis: Any,
@@ -40,19 +41,20 @@ def along_axis(
     cval: Any,
     origin: Any,
     device: DeviceLike,
+    enable_fast_math: bool,
     flips: bool,
 ) -> Call | str:
     """`convolve1d` or `correlate1d`."""
-    peer = x.size * (_OUTPUT + w.size * _PRODUCT_1D)
-    if reason := too_small(peer, device):
+    seconds = scipy_times.filter1d_seconds(x.size, w.size)
+    if reason := too_small(seconds, device):
         return reason
     if not (_is_integer(axis) and _is_integer(origin)):
-        return AMISS
+        return UNUSUAL
     own = _correlation(x, w, [axis], [origin], output, mode, cval, flips, skips_zeros=False)
-    return _call(own, output, device, peer)
+    return _call(own, output, device, enable_fast_math, seconds)
 
 
-def in_window(
+def read_filter(
     x: Array,
     w: Array,
     output: Any,
@@ -61,35 +63,39 @@ def in_window(
     origin: Any,
     axes: Any,
     device: DeviceLike,
+    enable_fast_math: bool,
     flips: bool,
 ) -> Call | str:
     """`convolve` or `correlate`."""
-    if reason := too_small(x.size * (_OUTPUT + w.size * _PRODUCT), device):
+    if reason := too_small(scipy_times.filter_seconds(x.size, w.size), device):
         return reason
     axes = range(x.ndim) if axes is None else [axes] if _is_integer(axes) else axes
     if not isinstance(axes, range | list | tuple | np.ndarray):
-        return AMISS
+        return UNUSUAL
     origins = [origin] * len(axes) if _is_integer(origin) else origin
     if not isinstance(origins, list | tuple | np.ndarray) or len(origins) != len(axes):
-        return AMISS
+        return UNUSUAL
     if not all(map(_is_integer, (*axes, *origins))):
-        return AMISS
+        return UNUSUAL
     if len(axes) == x.ndim:  # SciPy then takes the origins in the array's order
         axes = sorted(axes, key=lambda axis: axis % x.ndim)
     own = _correlation(x, w, list(axes), list(origins), output, mode, cval, flips, skips_zeros=True)
     taps = 0 if isinstance(own, str) else int(np.count_nonzero(own.w))
-    return _call(own, output, device, x.size * (_OUTPUT + taps * _PRODUCT))
+    return _call(own, output, device, enable_fast_math, scipy_times.filter_seconds(x.size, taps))
 
 
 def _is_integer(value: Any) -> bool:
     return isinstance(value, int | np.integer)
 
 
-def _call(c: Correlation | str, output: Any, device: DeviceLike, peer: float) -> Call | str:
+def _call(
+    c: Correlation | str, output: Any, device: DeviceLike, enable_fast_math: bool, seconds: float
+) -> Call | str:
     if isinstance(c, str):
         return c
+    c = c if enable_fast_math else c._replace(accuracy=Accuracy.WINDOW_IN_DOUBLES)
     both_complex = c.x.dtype.kind == c.w.dtype.kind == "c"
-    call = call_of(c, device, peer * (_BOTH_COMPLEX if both_complex else 1))
+    call = call_of(c, device, seconds * (_BOTH_COMPLEX if both_complex else 1))
     return (
         call._replace(out=output) if isinstance(call, Call) and type(output) is np.ndarray else call
     )
@@ -112,41 +118,45 @@ def _correlation(
         if -x.ndim <= axis < x.ndim
     }
     if not (len(named) == len(axes) == w.ndim and w.size and x.size and x.ndim):
-        return AMISS
+        return UNUSUAL
     if x.dtype.kind not in "biufc" or w.dtype.kind not in "biufc" or x.dtype.char == "e":
         return f"no device computes with {x.dtype} and {w.dtype}"
     dtype = _result_type(x, output, "c" in (x.dtype.kind, w.dtype.kind))
     if dtype is None or not isinstance(mode, str) or mode not in _BORDERS:
-        return AMISS
+        return UNUSUAL
     if dtype.kind == "b":
         return "SciPy fills a boolean result with bytes other than 0 and 1"
     if not isinstance(cval, int | float | complex | np.number):
-        return AMISS
+        return UNUSUAL
     if isinstance(cval, complex | np.complexfloating) and x.dtype.kind != "c":
-        return AMISS
+        return UNUSUAL
     border = _BORDERS[mode]
     fill = complex(cval) if border is Border.ZEROS else 0
-    if not (cmath.isfinite(fill) and np.isfinite(w).all()):
+    magnitudes = np.abs(w)
+    if not (cmath.isfinite(fill) and math.isfinite(magnitudes.max())):
         return "cval or a weight is not finite"
     taps = iter(w.shape)
     w = w.reshape([next(taps) if axis in named else 1 for axis in range(x.ndim)])
     before = [n // 2 + named.get(axis, 0) for axis, n in enumerate(w.shape)]
     if not all(0 <= each < n for each, n in zip(before, w.shape, strict=True)):
-        return AMISS
+        return UNUSUAL
     if flips:
-        w, before = np.flip(w), [n - 1 - each for each, n in zip(before, w.shape, strict=True)]
+        w = w[(slice(None, None, -1),) * w.ndim]
+        before = [n - 1 - each for each, n in zip(before, w.shape, strict=True)]
     elif w.dtype.kind == "c":
         w = w.conj()
-    if skips_zeros and w.dtype.kind in "fc":
+    if skips_zeros and (
+        w.dtype.kind == "c" or (w.dtype.kind == "f" and magnitudes.min() <= _NEGLIGIBLE)
+    ):
         w = w.copy()
         for part in (w.real, w.imag) if w.dtype.kind == "c" else (w,):
             part[np.abs(part) <= _NEGLIGIBLE] = 0
     geometry = Geometry(x.shape, w.shape, tuple(before), x.shape)
-    return Correlation(x, w, geometry, dtype, border, fill, True, skips_zeros)
+    return Correlation(x, w, geometry, dtype, border, fill, truncates=True, skips_zeros=skips_zeros)
 
 
 def _result_type(x: Array, output: Any, is_complex: bool) -> DType | None:
-    """None unless SciPy would take `output` without a word."""
+    """None unless SciPy would take `output` without a warning or an error."""
     if output is None:
         dtype = np.promote_types(x.dtype, np.complex64) if is_complex else x.dtype
     elif type(output) is np.ndarray and output.shape == x.shape and output.flags.writeable:

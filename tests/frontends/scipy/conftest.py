@@ -1,6 +1,7 @@
 import pytest
 
-from convsel.frontends.scipy.engine import choice
+from convsel import engine
+from convsel.engine.arrays import choice
 from convsel.selection.shapes import gpu_shaped
 from tests.frontends.scipy.eager import make_eager
 
@@ -9,10 +10,13 @@ from tests.frontends.scipy.eager import make_eager
 def eager(device, monkeypatch):
     """Every call that the device can run goes there."""
     make_eager(monkeypatch)
+    engine.clear_cache()  # its choices were made under other patches
+    yield
+    engine.clear_cache()
 
 
 @pytest.fixture(params=["own", "gpu"])
 def each_shape(request, device, eager, monkeypatch):
     """The same, with the device's own kernels and then with a GPU's."""
     if request.param == "gpu":
-        monkeypatch.setattr(choice, "_facts_of", lambda found: gpu_shaped(found.facts))
+        monkeypatch.setattr(choice, "planning_facts", lambda found: gpu_shaped(found.facts))

@@ -6,7 +6,7 @@ import scipy.signal
 
 import convsel
 from convsel.frontends.scipy.calls import Call
-from tests.frontends.scipy.eager import make_eager
+from tests.frontends.scipy.eager import make_eager, own_functions
 
 EXCLUDED = {
     "test_fft_nan": "it expects the warning that a NaN has spread, and here it stays local",
@@ -16,7 +16,7 @@ EXCLUDED = {
 OURS = {}
 for theirs, ours in ((scipy.signal, convsel.scipy.signal), (scipy.ndimage, convsel.scipy.ndimage)):
     OURS[id(theirs)] = ours
-    OURS |= {id(getattr(theirs, name)): getattr(ours, name) for name in ours.__all__}
+    OURS |= {id(getattr(theirs, name)): getattr(ours, name) for name in own_functions(ours)}
 
 device_calls = []
 

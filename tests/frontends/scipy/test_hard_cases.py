@@ -1,4 +1,4 @@
-"""Kinds of input on which other libraries, and `convsel.signal`, have failed."""
+"""Kinds of input on which convolution libraries have failed."""
 
 import itertools
 import tracemalloc
@@ -8,7 +8,7 @@ import pytest
 import scipy
 from numpy.testing import assert_allclose, assert_array_equal
 
-from convsel.frontends.scipy.engine import pieces
+from convsel.engine.arrays import pieces
 from convsel.scipy import explain, ndimage, signal
 
 pytestmark = pytest.mark.pocl
@@ -120,7 +120,7 @@ def test_a_zero_weight_hides_a_nan_as_in_ndimage(each_shape, side):
     assert_allclose(on_device(ndimage.correlate, x, w), scipy.ndimage.correlate(x, w), atol=1e-12)
 
 
-def test_a_transform_that_overflows_is_done_again_directly(each_shape):
+def test_a_transform_does_not_overflow(each_shape):
     x, w = np.full(3000, 1e37, "f"), np.full(200, 1e-3, "f")
     assert_allclose(signal.convolve(x, w, method="fft"), np.convolve(x, w), rtol=2e-5)
 
@@ -153,7 +153,7 @@ def test_kernels_of_every_size_and_shape_of_tile(each_shape):
 
 
 @pytest.mark.parametrize("second", [(21, 21), (600, 700)], ids=["a filter", "itself"])
-def test_large_arrays_run_in_pieces_of_bounded_memory(device, monkeypatch, second):
+def test_large_arrays_run_in_pieces_of_bounded_memory(eager, monkeypatch, second):
     monkeypatch.setattr(pieces, "MOST_ELEMENTS", 2**17 if second[0] < 100 else 2**19)
     x = random(600, 700)
     w = x[: second[0], : second[1]]

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import scipy
 
-from convsel.frontends.scipy.engine import choice, pieces
+from convsel import engine
+from convsel.engine.arrays import pieces
 from convsel.scipy import explain, ndimage, signal
+from tests.frontends.scipy.eager import make_eager
 
 TYPES = [*"ffffdddFDBBbHhIiQq", "?", "e", "g", ">f8", ">i2"]
 MODES = ["reflect", "constant", "nearest", "mirror", "wrap", "grid-wrap", "grid-constant"]
@@ -164,11 +166,9 @@ def test_random_calls_agree_with_scipys(each_shape, name):
 
 @pytest.mark.parametrize("name", list(FUNCTIONS)[::2])
 @pytest.mark.parametrize("method", ["direct", "fft"])
-def test_each_method_agrees_with_scipy_in_pieces(eager, monkeypatch, name, method):
-    choose = choice.choose
-    monkeypatch.setattr(
-        choice, "choose", lambda c, device, peer, _: choose(c, device, peer, method)
-    )
+def test_each_method_agrees_with_scipy_in_pieces(each_shape, monkeypatch, name, method):
+    make_eager(monkeypatch, method)
     assert compare(name, 1, CALLS // 3) > 0.3
     monkeypatch.setattr(pieces, "MOST_ELEMENTS", 600)
+    engine.clear_cache()
     assert compare(name, 2, CALLS // 5) > 0.3

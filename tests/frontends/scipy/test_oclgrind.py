@@ -8,8 +8,8 @@ SCRIPT = """
 import sys
 from dataclasses import replace
 import numpy as np, scipy.ndimage, convsel
-from convsel.frontends.scipy.engine import choice
-from convsel.frontends.scipy.engine.correlation import Correlation, Geometry
+from convsel.engine.arrays import choice
+from convsel.problem.correlation import Accuracy, Correlation, Geometry
 from convsel.problem.enums import Border
 
 device = convsel.ConvolutionLayer("oclgrind").device
@@ -17,13 +17,17 @@ device.facts = replace(device.facts, kind=sys.argv[1], compute_units=2, vector_w
 rng = np.random.default_rng(0)
 for size, kernel, dtype, mode, border in [
     ((11, 21), (3, 4), "f", "constant", Border.ZEROS),
-    ((70,), (9,), "f", "wrap", Border.CIRCULAR),
+    ((230,), (9,), "f", "wrap", Border.CIRCULAR),
+    ((90, 2), (65, 1), "f", "constant", Border.ZEROS),
+    ((9, 17), (3, 1), "f", "nearest", Border.REPLICATE),
     ((3, 5, 6, 3), (2, 2, 3, 1), "B", "reflect", Border.SYMMETRIC),
 ]:
     x, w = rng.integers(0, 9, size).astype(dtype), rng.integers(1, 3, kernel).astype(dtype)
     geometry = Geometry(size, kernel, tuple(n // 2 for n in kernel), size)
-    c = Correlation(x, w, geometry, x.dtype, border)
-    found = choice.choose(c, device, np.inf, sys.argv[2]).run(c)
+    accuracy = Accuracy.SIGNAL if kernel == (3, 1) else Accuracy.WINDOW
+    x.flat[: x.size // 3] = 0  # so that some of FFT's outputs are repaired
+    c = Correlation(x, w, geometry, x.dtype, border, accuracy=accuracy)
+    found = choice.choose_route(c, device, np.inf, sys.argv[2]).run(c)
     np.testing.assert_allclose(found, scipy.ndimage.correlate(x, w, mode=mode), atol=1e-3)
 print("checked")
 """

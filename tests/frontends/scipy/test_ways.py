@@ -7,8 +7,9 @@ import pytest
 import scipy
 
 import convsel
-from convsel.frontends.scipy.engine import route
+from convsel.engine.arrays import running
 from convsel.scipy import explain, ndimage, signal
+from tests.frontends.scipy.eager import own_functions
 
 IMAGE, VOLUME = (600, 800), (64, 64, 64)
 USUAL = [
@@ -63,19 +64,18 @@ def test_what_is_handed_to_scipy_says_why(device, x, w, keywords, cause):
 
 
 def test_new_sizes_types_and_borders_need_no_new_program(eager, monkeypatch):
-    programs, prepare = set(), route.compile_plan
+    programs, prepare = set(), running.compile_plan
 
     def noting(plan, device):
         programs.update(repr(launch.program) for launch in plan.run)
         return prepare(plan, device)
 
-    monkeypatch.setattr(route, "compile_plan", noting)
-    route._prepared.cache_clear()
-    route._executor.cache_clear()
+    monkeypatch.setattr(running, "compile_plan", noting)
     for side, rank in zip(range(3, 60, 4), [1, 2, 3] * 5, strict=True):
         x, w = np.ones((70,) * rank, "f"), np.ones((side,) * rank, "f")
         signal.convolve(x, w, method="fft")
-        ndimage.convolve1d(x.astype("B"), np.ones(side), output="f", mode="wrap")
+        signal.convolve(x.astype("B"), w[..., :1], "valid", "direct")
+        ndimage.convolve1d(x, np.ones(side), mode="wrap", enable_fast_math=True)
     assert len(programs) == 2
 
 
@@ -90,13 +90,45 @@ def test_the_choice_of_method_is_that_of_convolve(device):
 @pytest.mark.parametrize("module", ["signal", "ndimage"])
 def test_each_function_has_scipys_arguments_and_the_rest_is_scipy(module):
     ours, theirs = getattr(convsel.scipy, module), getattr(scipy, module)
-    for name in ours.__all__:
+    for name in own_functions(ours):
         own, other = (inspect.signature(getattr(m, name)).parameters for m in (ours, theirs))
         assert [(p.name, p.default, p.kind) for p in own.values()][: len(other)] == [
             (p.name, p.default, p.kind) for p in other.values()
         ]
-    rest = next(name for name in theirs.__all__ if name not in ours.__all__)
-    assert getattr(ours, rest) is getattr(theirs, rest)
+        assert list(own)[len(other) :] == ["device", "enable_fast_math"]
+    imported = {}
+    exec(f"from convsel.scipy.{module} import *", imported)
+    assert imported.keys() - {"__builtins__"} == set(theirs.__all__) == set(dir(ours))
+    replaced = {name for name in theirs.__all__ if imported[name] is not getattr(theirs, name)}
+    assert replaced - {"windows"} == set(own_functions(ours))
+
+
+def test_windows_can_be_imported_as_from_scipy():
+    from convsel.scipy.signal.windows import hann
+
+    assert hann is scipy.signal.windows.hann is signal.windows.hann
+
+
+@pytest.mark.parametrize("name", convsel.signal.__all__)
+def test_convsel_signal_has_the_same_functions(name):
+    assert getattr(convsel.signal, name) is getattr(signal, name)
+
+
+def test_the_chosen_method_is_as_accurate_as_scipys_choice(device):
+    x, w = np.ones(10**6, "f"), np.ones(401, "f")
+    assert explain(signal.convolve, x, w, "same").guarded
+    assert signal.choose_conv_method(x, w, "same") == "direct"
+    assert signal.choose_conv_method(x, w, "same", enable_fast_math=True) == "fft"
+
+
+def test_fast_math_allows_float_sums_and_plain_fft(device):
+    x, w = np.ones(IMAGE, "f"), np.ones((31, 31), "f")
+    for function, arithmetic in (ndimage.convolve, "float64"), (signal.convolve2d, "float32"):
+        way, fast = explain(function, x, w), explain(function, x, w, enable_fast_math=True)
+        assert (way.method, way.guarded, way.arithmetic) == ("fft", True, arithmetic)
+        assert (fast.method, fast.guarded, fast.arithmetic) == ("fft", False, "float32")
+        found = function(x, w, enable_fast_math=True)
+        np.testing.assert_allclose(found, function(x, w), atol=2e-5 * w.size)
 
 
 def test_a_wrong_device_or_function_is_named_at_any_size():

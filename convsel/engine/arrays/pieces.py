@@ -1,27 +1,23 @@
-"""Cutting a correlation into pieces of bounded memory and time."""
+"""Cutting a correlation into pieces of bounded memory."""
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import product
 
 import numpy as np
 
-from convsel.frontends.scipy.engine.correlation import Correlation, Geometry, Sizes
 from convsel.plan.steps import bordered
+from convsel.problem.correlation import Correlation, Geometry, Sizes
 from convsel.problem.enums import Border
 
 MOST_ELEMENTS = 2**25
 """Of a piece's input with its border. In doubles that is 256 MiB."""
-_MOST_PRODUCTS = 2**34
-"""Of a direct piece, which cannot be interrupted."""
 _KERNEL_SHARE = 4
-"""FFT's blocks are complex, and both a block and the kernel's spectrum are held."""
+"""A kernel's block is at most this fraction of a piece, as FFT holds it and its spectrum."""
 
 
-@lru_cache(64)
-def first_piece(g: Geometry, method: str, most: int) -> Geometry:
-    """The largest of the pieces that hold `most` elements: the whole, if that does."""
+def first_piece(g: Geometry, most: int) -> Geometry:
+    """The first and largest piece of at most `most` elements. A small geometry is its own."""
     outputs, taps = list(g.outputs), list(g.taps)
 
     def spans(limit: int) -> list[int]:
@@ -36,14 +32,13 @@ def first_piece(g: Geometry, method: str, most: int) -> Geometry:
     while True:
         bank = max(g.bank, key=outputs.__getitem__, default=None)
         kernels = math.prod([outputs[axis] for axis in g.bank])
-        slow = method == "direct" and math.prod(outputs + taps) > _MOST_PRODUCTS
         if (
             bank is not None
             and kernels > 1
             and kernels * math.prod(spans(1)) > most // _KERNEL_SHARE
         ):
             halve(outputs, bank)
-        elif slow or math.prod(spans(most)) > most:
+        elif math.prod(spans(most)) > most:
             # Cuts across the outermost axis leave the pieces contiguous.
             roomy = [axis for axis in axes if outputs[axis] >= 8 * taps[axis] - 6]
             widest = max(axes, key=lambda axis: (outputs[axis] - 1) / taps[axis])

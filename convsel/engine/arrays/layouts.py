@@ -1,25 +1,28 @@
-"""From axes of any number to a `Shape`: three of them, interleaved channels, and images."""
+"""From axes of any number to an `ArrayShape`: three axes, interleaved channels, and images."""
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from convsel.frontends.scipy.engine.correlation import Geometry, Sizes
-from convsel.frontends.scipy.programs.shape import Shape
+from convsel.methods.arrays.shape import ArrayShape
 from convsel.plan.steps import Array
+from convsel.problem.correlation import Geometry, Sizes
+from convsel.runtime.cache import memoize
 
 MOST_AXES = 3
 _SHORTEST_ROW = {"direct": 64, "fft": 16}
-"""Trailing batch axes with fewer elements would leave most lanes of a row empty."""
+"""Trailing batch axes with fewer elements would leave most lanes of a row empty.
+
+They become interleaved channels. So does any under a guarded FFT, which tests whole blocks.
+"""
 _FEW_CHANNELS = 8
 
 
 class Layout(NamedTuple):
     """A shape, for arrays whose axes have been put in some order."""
 
-    shape: Shape
+    shape: ArrayShape
     order: Sizes | None
     """None if they stay as they are."""
     stretched: Sizes | None
@@ -34,16 +37,15 @@ class Layout(NamedTuple):
         """A view with the axes in order."""
         return array.transpose(self.order) if self.order else array
 
+    def restored(self, array: Array) -> Array:
+        """The reverse of `arranged`."""
+        return array.transpose(np.argsort(self.order)) if self.order else array
 
-def convolved_axes(g: Geometry) -> list[int]:
-    """Those that are neither batch nor bank."""
-    return [a for a in range(len(g.size)) if a not in g.bank and not g.is_batch(a)]
 
-
-@lru_cache(64)
-def layout_of(g: Geometry, method: str, zeros: bool) -> Layout:
+@memoize
+def layout_of(g: Geometry, method: str, guarded: bool, zero_padded: bool) -> Layout:
     """Axes move, which costs a copy, only where the kernels cannot take them in place."""
-    convolved = convolved_axes(g)
+    convolved = g.convolved_axes
     groups: list[list[int]] = []  # neighbouring batch axes count as one
     for axis in range(len(g.size)):
         if axis in convolved or not groups or groups[-1][0] in convolved:
@@ -56,8 +58,9 @@ def layout_of(g: Geometry, method: str, zeros: bool) -> Layout:
 
     front, channels = list[int](), list[int]()
     if len(groups) > 1 and groups[-1][0] not in convolved:
-        channels = groups.pop() if length(g.size, groups[-1]) < _SHORTEST_ROW[method] else []
-    # FFT would transform a batch axis for nothing, unless it is the first.
+        is_short = length(g.size, groups[-1]) < _SHORTEST_ROW[method]
+        channels = groups.pop() if is_short or guarded else []
+    # FFT must not transform a batch axis. It takes the first as images and the last as columns.
     for number, group in enumerate(groups[:]):
         between = method == "fft" and 0 < number < len(groups) - 1
         leading = number == 0 and len(groups) > 1 and (g.bank or method == "fft")
@@ -73,8 +76,17 @@ def layout_of(g: Geometry, method: str, zeros: bool) -> Layout:
     kernels, repeats = length(g.kernel, list(g.bank)), length(g.size, front)
     own = length(g.size, list(g.bank))
     sources = repeats * (1 if own == 1 else kernels)
-    shape = Shape(
-        size, kernel, before, outputs, length(g.size, channels), kernels * repeats, sources, kernels
+    shape = ArrayShape(
+        size,
+        kernel,
+        before,
+        outputs,
+        images=kernels * repeats,
+        sources=sources,
+        kernels=kernels,
+        images_per_kernel=repeats,
+        channels=length(g.size, channels),
+        zero_padded=zero_padded,
     )
     order = [*g.bank, *front, *(axis for group in groups for axis in group), *channels]
     moving = [
@@ -83,7 +95,7 @@ def layout_of(g: Geometry, method: str, zeros: bool) -> Layout:
     order += [axis for axis in range(len(g.size)) if axis not in order]
     stretched = tuple([g.kernel[a] if a in g.bank else n for a, n in enumerate(g.size)])
     return Layout(
-        shape._replace(zeros=zeros),
+        shape,
         tuple(order) if moving != sorted(moving) else None,
         stretched if 1 < own < kernels else None,
     )

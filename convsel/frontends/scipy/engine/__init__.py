@@ -1,1 +1,0 @@
-"""From a correlation of any rank and type to runs of the programs."""

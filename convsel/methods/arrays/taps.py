@@ -1,0 +1,147 @@
+"""The buffers `weights` and `taps` of cl_kernels/arrays/taps.h."""
+
+import math
+from collections.abc import Sequence
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from convsel.methods.arrays.shape import ArrayShape, Numerics, Triple
+from convsel.plan.sizes import ceil_div, round_up
+from convsel.plan.steps import Array
+from convsel.problem.correlation import SumOrder
+from convsel.problem.device_facts import DeviceFacts
+
+# As in the kernels.
+RUN, WIDE = 4, 2
+_CHUNK, _LONGEST_COLUMN, _PROBE_GROUP = 512, 5, 4
+_FUSED, _IN_ORDER, _PAIRED = range(3)
+
+_SHORTEST_FLAT_ROW = 48
+"""In vectors. Flat tiles would leave much of a shorter row's last tile empty."""
+_FEWEST_ROWS = 8
+"""No tile is taller."""
+_TAPS_PER_PROBE = 8
+"""More probes would save few direct sums, and add to the time of the outputs that fail."""
+
+
+class Tiles(IntEnum):
+    """The ways of sharing loads in cl_kernels/arrays/tiles.h, as the kernels number them."""
+
+    TALL = 3
+    FLAT = 4
+
+    def column_step(self, s: ArrayShape, lanes: int) -> int:
+        """How many weights lie from one tap of a column to the next."""
+        if self is Tiles.TALL:
+            return s.kernel[2]
+        return WIDE * lanes if s.channels == 1 else s.kernel[2]
+
+    def columns(self, s: ArrayShape, lanes: int) -> int:
+        """About how many columns a kernel is cut into."""
+        in_plane, step = s.kernel[1] * s.kernel[2], self.column_step(s, lanes)
+        return s.kernel[0] * min(step, in_plane) * ceil_div(in_plane, step * _LONGEST_COLUMN)
+
+
+def tile_height(facts: DeviceFacts) -> int:
+    """The kernels' TALL. With it a tile's sums and a column's weights fill the registers."""
+    return 8 if facts.vector_registers >= 32 else 5
+
+
+def tiles_of(s: ArrayShape, lanes: int) -> Tiles | None:
+    """The tiles that suit a shape if every tap takes part. A GPU, with one lane, has none."""
+    if lanes == 1 or s.stride > 1 or math.prod(s.kernel) > _CHUNK:
+        return None
+    if s.kernel[1] > 1:
+        return Tiles.TALL if s.outputs[1] >= _FEWEST_ROWS else None
+    return Tiles.FLAT if s.outputs[2] * s.channels >= _SHORTEST_FLAT_ROW * lanes else None
+
+
+class TapLists:
+    """Lists the taps of kernels of one shape, for patches of one extent."""
+
+    def __init__(
+        self, s: ArrayShape, job: bytes, extent: Triple, lanes: int, numerics: Numerics
+    ) -> None:
+        self._shape, self._lanes = s, lanes
+        self._order, self._skips_zeros = numerics.order, numerics.skips_zeros
+        self._job = np.frombuffer(job, np.int32)
+        (_, height, pitch), (z, y, x) = extent, np.indices(s.kernel, np.int32, sparse=True)
+        self._distances = np.ravel((z * height + y) * pitch + x * s.channels)
+
+    def for_sums(self, weights: Array) -> list[Array]:
+        """The buffers of `correlate`."""
+        weights = weights.ravel()
+        if self._order is SumOrder.CORRELATE_1D:
+            return self._as_correlate1d(weights)
+        weights, distances = self._used(weights)
+        if self._order is SumOrder.CORRELATE:
+            return [weights, self._table(distances, _IN_ORDER)]
+        return [weights, self._all_taps if distances is self._distances else self._table(distances)]
+
+    def for_repair(self, weights: Array) -> list[Array]:
+        """The buffers of `repair`, whose second lists are the largest weights' magnitudes."""
+        weights, distances = self._used(weights.ravel())
+        magnitudes, count = np.abs(weights), len(weights)
+        probes = round_up(max(count // _TAPS_PER_PROBE, 2 * _PROBE_GROUP), _PROBE_GROUP)
+        probes = min(probes, count - count % _PROBE_GROUP)
+        largest = np.argpartition(-magnitudes, probes - 1)[:probes]
+        largest = largest[np.argsort(-magnitudes[largest])]
+        table = self._table(distances, second=distances[largest], probes=probes)
+        return [np.concatenate([weights, magnitudes[largest]]), table]
+
+    def _used(self, weights: Array) -> tuple[Array, Array]:
+        if not self._skips_zeros or np.count_nonzero(weights) == len(weights):
+            return weights, self._distances
+        (taps,) = weights.nonzero()
+        # A buffer cannot be empty, so one weight stays behind the last tap.
+        return weights[taps] if len(taps) else weights[:1], self._distances[taps]
+
+    def _table(
+        self,
+        distances: Array,
+        order: int = _FUSED,
+        second: Array | Sequence[int] = (),
+        columns: Sequence[int] = (0,) * (1 + _LONGEST_COLUMN),
+        probes: int = 0,
+    ) -> Array:
+        header = len(distances), order, *columns, probes
+        return np.concatenate([self._job, header, distances, second], dtype="i", casting="unsafe")
+
+    @cached_property
+    def _all_taps(self) -> Array:
+        s = self._shape
+        if not (tiles := tiles_of(s, self._lanes)):
+            return self._table(self._distances)
+        step, in_plane = tiles.column_step(s, self._lanes), s.kernel[1] * s.kernel[2]
+        by_length: list[list[int]] = [[] for _ in range(_LONGEST_COLUMN)]
+        for plane in range(0, len(self._distances), in_plane):
+            for top in range(min(step, in_plane)):
+                taps = range(plane + top, plane + in_plane, step)
+                length = ceil_div(len(taps), ceil_div(len(taps), _LONGEST_COLUMN))
+                for start in range(0, len(taps), length):
+                    by_length[min(length, len(taps) - start) - 1].append(taps[start])
+        firsts = [tap for taps in reversed(by_length) for tap in sorted(taps)]
+        return self._table(self._distances, tiles, firsts, (step, *map(len, by_length)))
+
+    def _as_correlate1d(self, weights: Array) -> list[Array]:
+        """SciPy starts with the last tap. In a symmetric kernel it adds mirrored inputs first."""
+        count, distances = len(weights), self._distances
+        middle, sign = count // 2, _symmetry(weights)
+        taps = np.roll(np.arange(middle + 1 if sign else count), 1)
+        if not sign:
+            return [weights[taps], self._table(distances[taps], _IN_ORDER)]
+        signs = np.where(taps == middle, 0, sign)
+        table = self._table(distances[taps], _PAIRED, distances[count - 1 - taps])
+        return [np.concatenate([weights[taps], signs]), table]
+
+
+def _symmetry(weights: Array) -> int:
+    """1 or -1 if SciPy would take the weights as even or odd, and otherwise 0."""
+    middle = len(weights) // 2
+    after, before = weights[middle + 1 :], weights[:middle][::-1]
+    for sign in (1, -1) if len(weights) % 2 else ():
+        if np.all(np.abs(after - sign * before) <= np.finfo(np.float64).eps):
+            return sign
+    return 0
