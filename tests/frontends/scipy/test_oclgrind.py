@@ -38,6 +38,6 @@ print("checked")
 @pytest.mark.parametrize("method", ["direct", "fft"])
 def test_no_stray_access_and_no_race(kind, method):
     # Optimised, the CPU's transforms of several stages come out wrong in Oclgrind alone.
-    # Unoptimised, inlining leaves an intrinsic that it lacks.
-    options = "-cl-opt-disable -Dalways_inline=" * ((kind, method) == ("cpu", "fft"))
+    # Inlining the CPU's functions that return structs leaves an intrinsic that it lacks.
+    options = "-cl-opt-disable -Dalways_inline=" * (kind == "cpu")
     simulate(SCRIPT, kind, method, OCLGRIND_BUILD_OPTIONS=options)
