@@ -13,8 +13,8 @@ from convsel.frontends.onnx.rules import RULES
 from convsel.onnx import InferenceSession
 from tests.frontends.onnx import graphs
 
-RANDOM = re.compile("bernoulli|random|training_dropout(?!_zero)")
-"""The cases whose outputs depend on NumPy's random numbers."""
+UNDEFINED = re.compile("bernoulli|random|training_dropout(?!_zero)|FLOAT(16)?_to_U?INT[24]")
+"""The cases whose values ONNX does not define: random numbers, and casts that are out of range."""
 KERNEL_TYPES = ("float32", "float16", "uint8", "int8", "bool")
 NEEDS_THE_HOST = re.compile(
     r"(add|sub|mul|div|max|min)_u?int8|pow_types|_bool|where_long|empty|zero|out_of_bounds|blocked"
@@ -99,7 +99,7 @@ def _compare(got, wanted, case):
         rtol, atol = {"float16": (2e-3, 1e-3), "bfloat16": (2**-6, 1e-6)}.get(
             got.dtype.name, (case.rtol, 1e-6)
         )
-        if not RANDOM.search(case.name):
+        if not UNDEFINED.search(case.name):
             np.testing.assert_allclose(
                 got.astype(float), wanted.astype(float), rtol, atol, err_msg=case.name
             )

@@ -97,9 +97,10 @@ class RandomGraph:
     def window(self, x, dilates=True):
         rank = x.data.ndim - 2
         found = {"kernel_shape": self.integers(1, 3, rank), "strides": self.integers(1, 3, rank)}
-        if dilates and self.rng.random() < 0.3:
-            found["dilations"] = self.integers(1, 2, rank)
         mode = self.pick(None, None, "", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+        # Against ONNX's definition, ONNX Runtime pads a pool to the same size as if not dilated.
+        if dilates and "SAME" not in str(mode) and self.rng.random() < 0.3:
+            found["dilations"] = self.integers(1, 2, rank)
         if mode is not None:
             found["auto_pad"] = mode
         if mode in (None, "", "NOTSET"):

@@ -147,7 +147,7 @@ class RuntimeSession:
     def _explained(self, error: Exception) -> ArgumentError:
         by_name = {node.proto.name: node for node in nested_nodes(self._nodes)}
         message = str(error).removeprefix("[ONNXRuntimeError] : ")
-        suspects = [by_name[name] for name in re.findall(r"node#\d+", message) if name in by_name]
+        suspects = [by_name[name] for name in re.findall(r"node#[#\d]+", message) if name in by_name]
         suspects = suspects or [
             node
             for node in by_name.values()

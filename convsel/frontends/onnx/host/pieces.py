@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from convsel.errors import ArgumentError
 from convsel.frontends.onnx.host.onnx_runtime import RuntimeSession, make_model, parse_type
 from convsel.frontends.onnx.model.structure import Node, external_reads
 from convsel.graph.values import Array, Value
 
+_InputType = str | tuple[np.dtype[Any], int]
+"""A tensor's dtype and rank, or ONNX Runtime's name for any other type."""
 _MAX_EMBEDDED_BYTES = 2**30
 """A serialized model must stay under 2 GiB, so a piece is fed the constants beyond this."""
 
@@ -78,22 +81,30 @@ class Piece:
             for name in self.inputs
         )
         if types not in self._sessions:
-            protos = dict(zip(self.inputs, map(_type_proto, types), strict=True))
-            model = make_model(self.nodes, protos, self._embedded, self.outputs)
-            session = RuntimeSession(model, self.nodes, self._threads, self._profile)
+            try:
+                session = self._load(types, with_ranks=True)
+            except ArgumentError:
+                # ONNX's inference takes a Resize's sizes to be empty if only their rank is known.
+                session = self._load(types, with_ranks=False)
             for name, kind in session.output_types.items():
                 if not kind.startswith("tensor") or kind == "tensor(string)":
                     self._opaque_types[name] = kind
             self._sessions[types] = session
         return self._sessions[types]
 
+    def _load(self, types: Sequence[_InputType], with_ranks: bool) -> RuntimeSession:
+        protos = {n: _type_proto(t, with_ranks) for n, t in zip(self.inputs, types, strict=True)}
+        model = make_model(self.nodes, protos, self._embedded, self.outputs)
+        return RuntimeSession(model, self.nodes, self._threads, self._profile)
+
     def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """Return the outputs by name."""
         return self.session_for(feed).run({name: feed[name] for name in self.inputs})
 
 
-def _type_proto(kind: str | tuple[np.dtype[Any], int]) -> Any:
+def _type_proto(kind: _InputType, with_rank: bool) -> Any:
     if isinstance(kind, str):
         return parse_type(kind)
     dtype, rank = kind
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), [None] * rank)
+    shape = [None] * rank if with_rank else None
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), shape)

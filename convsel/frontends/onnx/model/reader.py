@@ -195,14 +195,14 @@ class _Converter:
             proto=ir.to_proto(node),
         )
         for name, graph in subgraphs.items() if converted.operator == "If" else ():
-            pairs = zip(graph.outputs, converted.outputs, strict=True)
-            copies = tuple(_identity(converted, *pair) for pair in pairs)
+            pairs = enumerate(zip(graph.outputs, converted.outputs, strict=True))
+            copies = tuple(_identity(converted, index, *pair) for index, pair in pairs)
             subgraphs[name] = graph._replace(copies=copies)
         return converted
 
 
-def _identity(like: Node, src: str, dst: str) -> Node:
-    proto = onnx.helper.make_node("Identity", [src], [dst], like.proto.name)
+def _identity(like: Node, index: int, src: str, dst: str) -> Node:
+    proto = onnx.helper.make_node("Identity", [src], [dst], f"{like.proto.name}#{index}")
     ends: dict[str, Any] = {"inputs": (src,), "outputs": (dst,)}
     return replace(like, op_type="Identity", subgraphs={}, proto=proto, **ends)
 

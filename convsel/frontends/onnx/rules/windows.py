@@ -65,8 +65,6 @@ def _axes(b: Builder, x: Value) -> tuple[Axis, ...]:
     axes = description_of(x.shape, (x.shape[1], 1, *kernel), attributes).axes
     if any(min(axis[1:4]) < 1 or min(axis[4:]) < 0 for axis in axes):
         raise ArgumentError("a kernel size, stride or dilation is under 1, or a pad is negative")
-    if b.get("auto_pad", "").startswith("SAME") and any(a.span > a.kernel for a in axes):
-        raise NoKernel("ONNX and ONNX Runtime pad a dilated window differently")
     if any(axis.span > axis.padded for axis in axes):
         raise NoKernel("its window is larger than its padded input")
     return axes
