@@ -48,7 +48,7 @@ class LoweredStage:
     """The constants that the host, a later stage or the caller needs."""
     aliases: dict[str, str] = field(default_factory=dict)
     """Results that are the stage's inputs under another name."""
-    assumed: dict[str, Array] = field(default_factory=dict)
+    assumed: frozenset[str] = frozenset()
     """Inputs whose contents were built in, such as the shape that a Reshape is given."""
     kept: frozenset[str] = frozenset()
     """The names that a later stage or the caller reads."""
@@ -271,7 +271,7 @@ class _Lowering:
             stage.inferred[name] = self._stand_in(name) if is_known else None
         stage.graph.inputs = {name: value for value, name in self._inputs.items()}
         stage.graph.operators = self._builder.operators
-        stage.assumed = {self._inputs[v]: np.array(x) for v, x in self._builder.assumed.items()}
+        stage.assumed = frozenset(self._inputs[value] for value in self._builder.assumed)
         fuse(stage.graph)
         return stage
 

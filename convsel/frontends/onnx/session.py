@@ -1,5 +1,6 @@
 """`InferenceSession`: a whole ONNX model on a device."""
 
+import copy
 import os
 import statistics
 import threading
@@ -10,15 +11,15 @@ from typing import Any, NoReturn
 import numpy as np
 import onnxruntime
 
-from convsel.errors import ArgumentError, NotPicklableError, UnsupportedError
+from convsel import engine
+from convsel.engine import Device, DeviceLike, Foreign, Tensor
+from convsel.errors import ArgumentError, NotPicklableError
 from convsel.frontends.onnx import feeds
 from convsel.frontends.onnx.model.structure import NodeArg
 from convsel.frontends.onnx.prepared import PreparedModel
 from convsel.frontends.onnx.report import Report, report_of
 from convsel.frontends.onnx.stages import Planner, Stage
-from convsel.runtime.cuda.device import CudaDevice
-from convsel.runtime.device import Device
-from convsel.runtime.lookup import DeviceLike, find_device
+from convsel.frontends.onnx.tensors import copy_like
 
 
 class _KeywordOnlyError(ArgumentError, TypeError):
@@ -75,15 +76,11 @@ class InferenceSession:
         enable_fast_math: bool = False,
     ) -> None:
         _check_positional(sess_options, providers, provider_options)
-        self._device = find_device(device)
-        if isinstance(self._device, CudaDevice):
-            raise UnsupportedError(
-                f"a session runs through OpenCL, not on {self._device.name}; pass device='nvidia'"
-            )
+        self._device = engine.find_device(device)
         threads = (sess_options and sess_options.intra_op_num_threads) or len(
             os.sched_getaffinity(0)
         )
-        self._model = PreparedModel(path_or_bytes, threads, self._device.name != "numpy")
+        self._model = PreparedModel(path_or_bytes, threads, self._device is not engine.NUMPY)
         self._planner = Planner(self._model, self._device, bool(enable_fast_math))
         self._latest: list[Stage] = []
         self._lock = threading.Lock()
@@ -146,7 +143,7 @@ class InferenceSession:
             If a size is left open, or the model cannot take these sizes.
         """
         values = feeds.sized_inputs(self._model.inputs, dims or {}, shapes or {})
-        with self._guard():
+        with self._planning():
             self._latest = self._planner.plan_ahead(values)
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
@@ -157,13 +154,16 @@ class InferenceSession:
         output_names : sequence of str or None
             The outputs to return. None means all of them.
         input_feed : mapping
-            Each input by name, as a NumPy array or a `Tensor`. Inputs are never cast.
+            Each input by name, as a NumPy array, a `Tensor`, or an array of PyTorch, CuPy or JAX.
+            A session on ``cuda:N`` reads CUDA arrays in place, on their current stream. Inputs
+            are never cast.
 
         Returns
         -------
         list
-            The outputs, each in memory of its own. If the inputs are on the device and so is the
-            whole model, the outputs stay there and are not waited for.
+            The outputs, each in memory of its own. A library's CUDA arrays give CUDA arrays of
+            that library, `Tensor` inputs give `Tensor` outputs if the whole model is on the device,
+            and otherwise they are NumPy arrays. Outputs on a device are not waited for.
 
         Raises
         ------
@@ -173,14 +173,18 @@ class InferenceSession:
         if isinstance(output_names, str):
             raise ArgumentError(f"output_names is a list or None; pass [{output_names!r}]")
         feeds.check_names("output", output_names or (), self._model.outputs)
-        data = feeds.checked_feed(self._model.inputs, input_feed)
-        last = self._run(data)[-1]
-        fresh = last.lowered.graph.outputs
+        data = feeds.checked_feed(self._model.inputs, input_feed, self._device)
+        example = _device_input(data)
+        stages = self._run(data, example)
 
         def result(name: str) -> Any:
-            found = data[name] if name in fresh else last.on_host(name, data)
-            # What the device has not just made may be an input, a constant, or a view of one.
-            return found.copy() if isinstance(found, np.ndarray) and name not in fresh else found
+            if any(name in stage.lowered.graph.outputs for stage in stages):
+                return engine.handed_back(data[name])
+            # What the device has not just made may be an input or a constant.
+            found = stages[-1].on_host(name, data)
+            if not isinstance(found, np.ndarray):
+                return copy.deepcopy(found)
+            return engine.handed_back(copy_like(example, found, self._device))
 
         return list(map(result, output_names or self._model.output_names))
 
@@ -204,10 +208,10 @@ class InferenceSession:
         """
         if not isinstance(rounds, int) or rounds < 1:
             raise ArgumentError(f"rounds must be a positive whole number, not {rounds!r}")
-        given, samples = feeds.checked_feed(self._model.inputs, input_feed), []
+        given, samples = feeds.checked_feed(self._model.inputs, input_feed, self._device), []
         for _ in range(rounds):
             samples.append(defaultdict[int, float](float))
-            stages = self._run(dict(given), samples[-1])
+            stages = self._run(dict(given), None, samples[-1])
         medians = {node: statistics.median(each[node] for each in samples) for node in samples[-1]}
         return report_of(self._model, self._device.name, stages, medians)
 
@@ -217,19 +221,30 @@ class InferenceSession:
             " copied; open another from the model"
         )
 
-    def _run(self, data: dict[str, Any], seconds: dict[int, float] | None = None) -> list[Stage]:
+    def _run(
+        self, data: dict[str, Any], example: Any, seconds: dict[int, float] | None = None
+    ) -> list[Stage]:
         stages: list[Stage] = []
         while not stages or stages[-1].lowered.later:
-            values = self._planner.describe(data)
-            with self._guard():
-                stages.append(self._planner.next_stage(stages, values, data))
-            stages[-1].run(data, seconds)
+            signature = self._planner.signature(data)
+            with self._planning():
+                stages.append(self._planner.next_stage(stages, signature, data))
+            # `Tensor` inputs give `Tensor` outputs only if the whole model is on the device.
+            if isinstance(example, Tensor) and (stages[-1].pieces or stages[-1].lowered.later):
+                example = None
+            stages[-1].run(data, example, seconds)
         self._latest = stages
         return stages
 
-    def _guard(self) -> "threading.Lock":
-        self._device.queue  # noqa: B018 - it refuses a forked process, where the lock may be stuck
+    def _planning(self) -> "threading.Lock":
+        if self._device is not engine.NUMPY:
+            engine.claim_process()  # It refuses a forked process, where the lock may be stuck.
         return self._lock
+
+
+def _device_input(data: Mapping[str, Any]) -> Any:
+    """Return the first input that is in a device's memory. The outputs will be of its kind."""
+    return next((each for each in data.values() if isinstance(each, Tensor | Foreign)), None)
 
 
 def _check_positional(sess_options: Any, providers: Any, provider_options: Any) -> None:

@@ -1,8 +1,8 @@
-"""`Stage`: a lowered stage that is compiled for a device, and the finding of the right one."""
+"""`Stage`: a lowered stage that is compiled for a device. `Planner` finds the right one."""
 
 import time
-from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -10,25 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from convsel.engine import compile_graph
+from convsel import engine
+from convsel.engine import Device, GraphExecutable
 from convsel.errors import ArgumentError, UnsupportedError
-from convsel.frontends.onnx.feeds import describe
 from convsel.frontends.onnx.host.convolution import LayerPiece
 from convsel.frontends.onnx.host.pieces import Piece
 from convsel.frontends.onnx.lowering import OPAQUE, LoweredStage
 from convsel.frontends.onnx.model.structure import Node
 from convsel.frontends.onnx.prepared import PreparedModel
-from convsel.frontends.onnx.rules.builder import ContentsNeeded
+from convsel.frontends.onnx.rules.builder import MAX_ASSUMED_ELEMENTS, ContentsNeeded
+from convsel.frontends.onnx.tensors import array_for, empty_like, shape_and_type, to_host
 from convsel.graph.values import Value
-from convsel.problem.describe import data_type_of
-from convsel.problem.infos import TensorInfo
-from convsel.runtime.device import Device
-from convsel.runtime.opencl.device import OpenCLDevice
-from convsel.runtime.tensors.arrays import aligned, clean
-from convsel.runtime.tensors.tensor import Tensor, array_on
 
-_PLANS_KEPT = 4
-"""For each stage. Each holds its own packed weights."""
+_SIZES_KEPT = 16
+"""How many plans each stage keeps. They share their packed weights where the variants agree."""
+
+Signature = tuple[tuple[str, tuple[int, ...], np.dtype[Any]], ...]
+"""The name, shape and dtype of each input of a stage."""
 
 
 class Stage:
@@ -37,16 +35,18 @@ class Stage:
     def __init__(
         self, model: PreparedModel, lowered: LoweredStage, device: Device, enable_fast_math: bool
     ) -> None:
-        self._model, self._device, self.executable = model, device, None
-        if lowered.graph.outputs and isinstance(device, OpenCLDevice):
-            self.executable = compile_graph(lowered.graph, device, enable_fast_math, model.label)
-        self.lowered = replace(lowered, graph=replace(lowered.graph, operators=[]))
+        self._model, self._device, graph = model, device, lowered.graph
+        self.executable: GraphExecutable | None = None
+        if graph.outputs:
+            self.executable = engine.compile_graph(graph, device, enable_fast_math, model.label)
+        self.lowered = replace(lowered, graph=replace(graph, operators=[]))
         runs = groupby(lowered.host, key=lambda node: node in lowered.layers and node)
         self.pieces = self._pieces([list(nodes) for _, nodes in runs])
-        # Dequantized weights are computed when they are asked for, which is done once here.
-        self._constants = {
+        # Dequantized weights are computed when NumPy asks for them, so the host's are kept.
+        self._host_constants = {
             name: np.asarray(lowered.constants[name].data)
-            for name in (*model.output_names, *(n for piece in self.pieces for n in piece.inputs))
+            for piece in self.pieces
+            for name in piece.inputs
             if name in lowered.constants
         }
 
@@ -64,105 +64,111 @@ class Stage:
     def load_first_piece(self, inputs: Mapping[str, Value]) -> None:
         """Make ONNX Runtime's session now, so that a node that it refuses is found before a run."""
         if self.pieces and isinstance(piece := self.pieces[0], Piece):
-            piece.session_for(self.lowered.constants | self.values_after_device(inputs))
+            piece.load(self.lowered.constants | self.values_after_device(inputs))
 
     def values_after_device(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
         """Return the shapes and types of the inputs and of the device's results."""
         aliases = {name: inputs[other] for name, other in self.lowered.aliases.items()}
         return {**inputs, **self.lowered.graph.outputs, **aliases}
 
-    def run(self, data: dict[str, Any], seconds: dict[int, float] | None = None) -> None:
-        """Replace `data` with what is still needed afterwards. `seconds` gains each node's time."""
+    def run(
+        self, data: dict[str, Any], example: Any, seconds: dict[int, float] | None = None
+    ) -> None:
+        """Replace `data` with what is still needed afterwards. `seconds` gains each node's time.
+
+        The device's results are tensors of the same kind as `example`, or NumPy's for None.
+        """
         if self.executable:
-            self._run_on_device(data, seconds)
+            self._run_on_device(self.executable, data, example, seconds)
         data |= {name: data[other] for name, other in self.lowered.aliases.items()}
-        if seconds is None:
-            for piece in self.pieces:
-                data |= piece.run({name: self.on_host(name, data) for name in piece.inputs})
-        else:
-            for piece in self._pieces([[node] for node in self.lowered.host]):
-                feed = {name: self.on_host(name, data) for name in piece.inputs}
-                start = time.perf_counter()
-                data |= piece.run(feed)
+        is_timed = seconds is not None
+        for piece in self._pieces([[n] for n in self.lowered.host]) if is_timed else self.pieces:
+            feed = {name: self.on_host(name, data) for name in piece.inputs}
+            start = time.perf_counter()
+            data |= piece.run(feed)
+            if seconds is not None:
                 seconds[piece.nodes[0].number] = time.perf_counter() - start
         for name in data.keys() - self.lowered.kept:
             del data[name]
 
-    def _run_on_device(self, data: dict[str, Any], seconds: dict[int, float] | None) -> None:
-        assert self.executable
-        inputs = [data[name] for name in self.executable.inputs]
-        is_last = not (self.pieces or self.lowered.later)
-        resident = is_last and any(isinstance(x, Tensor) for x in inputs)
-        results = {name: self._empty(v, resident) for name, v in self.executable.outputs.items()}
-        self.executable.run(self._arrays(inputs), self._arrays(results.values()), False)
+    def _run_on_device(
+        self,
+        executable: GraphExecutable,
+        data: dict[str, Any],
+        example: Any,
+        seconds: dict[int, float] | None,
+    ) -> None:
+        device = self._device
+        inputs = [array_for(data[name], device) for name in executable.inputs]
+        results = {name: empty_like(example, v, device) for name, v in executable.outputs.items()}
+        executable.run(inputs, [array_for(each, device) for each in results.values()], False)
         data |= results
         if seconds is not None:
-            times = self.executable.time_sections(self._arrays(inputs))
-            for section, section_seconds in zip(self.executable.sections, times, strict=True):
+            times = executable.time_sections(inputs)
+            for section, section_seconds in zip(executable.sections, times, strict=True):
                 for number in section.nodes[:1]:
                     seconds[number] = seconds.get(number, 0) + section_seconds
 
     def on_host(self, name: str, data: Mapping[str, Any]) -> Any:
         """Return a result or a constant in host memory."""
-        if name not in data:
-            is_ready = name in self._constants
-            return (
-                self._constants[name] if is_ready else np.asarray(self.lowered.constants[name].data)
-            )
-        return data[name].numpy() if isinstance(data[name], Tensor) else data[name]
-
-    def _arrays(self, tensors: Iterable[Any]) -> list[Any]:
-        return [
-            clean(x)
-            if not isinstance(x, Tensor)
-            else array_on(x, self._device)
-            if x.device is self._device
-            else x.numpy()
-            for x in tensors
-        ]
-
-    def _empty(self, value: Value, resident: bool) -> Any:
-        if resident and value.dtype != np.bool:
-            info = TensorInfo(value.shape, data_type_of("an output", value.dtype))
-            return Tensor(info, self._device)
-        return aligned(value.shape, value.dtype)
+        if name in data:
+            return to_host(data[name])
+        if name in self._host_constants:
+            return self._host_constants[name]
+        return np.asarray(self.lowered.constants[name].data)
 
 
 class Planner:
-    """Finds the stages of one model on one device, and plans those that it has not met."""
+    """Finds the stages of one model on one device, and plans those that it has not met.
+
+    Only one thread may use it at a time.
+    """
 
     def __init__(self, model: PreparedModel, device: Device, enable_fast_math: bool) -> None:
-        self._model, self._device, self._fast = model, device, enable_fast_math
-        self._planned = defaultdict[int, deque[tuple[Stage | None, object, Stage]]](
-            partial(deque, maxlen=_PLANS_KEPT)
+        self._model, self._device, self._enable_fast_math = model, device, enable_fast_math
+        self._caches = defaultdict[int, engine.Cache](partial(engine.Cache, _SIZES_KEPT))
+        self._decisive = defaultdict[int, frozenset[str]](frozenset)
+        """For each stage, the inputs whose contents a plan has built in, as a Reshape's shape."""
+
+    def signature(self, data: Mapping[str, Any]) -> Signature:
+        """Describe the values that reach a stage."""
+        opaque = self._model.host.opaque_types
+        return tuple(
+            (name, (), OPAQUE) if name in opaque else (name, *shape_and_type(each))
+            for name, each in sorted(data.items())
         )
 
-    def describe(self, data: Mapping[str, Any]) -> dict[str, Value]:
-        """Return the shape and type of each value."""
-        opaque = self._model.host.opaque_types
-        return {n: Value((), OPAQUE) if n in opaque else describe(x) for n, x in data.items()}
-
     def next_stage(
-        self, before: list[Stage], values: Mapping[str, Value], data: Mapping[str, Any]
+        self, before: Sequence[Stage], signature: Signature, data: Mapping[str, Any]
     ) -> Stage:
-        """Return the stage after those, for some values, of which `data` has any that exist."""
-        planned = self._planned[len(before)]
-        key = {name: (v.shape, v.dtype) for name, v in values.items()}
-        parent = before[-1] if before else None
-        for each in planned:
-            assumed = each[2].lowered.assumed.items()
-            if each[:2] == (parent, key) and all(
-                name in data and each[2].on_host(name, data).tobytes() == own.tobytes()
-                for name, own in assumed
-            ):
-                planned.remove(each)
-                planned.append(each)
-                return each[2]
-        contents = {name: x.numpy() if isinstance(x, Tensor) else x for name, x in data.items()}
-        lowered = self._model.lower(parent and parent.lowered, values, contents)
-        stage = Stage(self._model, lowered, self._device, self._fast)
-        stage.load_first_piece(values)
-        planned.append((parent, key, stage))
+        """Return the stage that follows some others. `data` has its inputs, if they exist yet."""
+        depth, previous = len(before), before[-1] if before else None
+
+        def key() -> Hashable:
+            decisive = self._decisive[depth]
+            contents = self._small_inputs({name: data[name] for name in decisive if name in data})
+            assumed = decisive, *(array.tobytes() for array in contents.values())
+            return previous, signature, assumed, engine.is_checking(self._device)
+
+        stage = self._caches[depth].get(key(), partial(self._plan, previous, signature, data))
+        if not stage.lowered.assumed <= self._decisive[depth]:
+            # Planning has found that further contents matter, so later runs use another key.
+            self._decisive[depth] |= stage.lowered.assumed
+            self._caches[depth].get(key(), lambda: stage)
+        return stage
+
+    def _small_inputs(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: to_host(data[name])
+            for name, shape, dtype in self.signature(data)
+            if dtype != OPAQUE and Value(shape, dtype).size <= MAX_ASSUMED_ELEMENTS
+        }
+
+    def _plan(self, previous: Stage | None, signature: Signature, data: Mapping[str, Any]) -> Stage:
+        inputs = {name: Value(shape, dtype) for name, shape, dtype in signature}
+        lowered = self._model.lower(previous and previous.lowered, inputs, self._small_inputs(data))
+        stage = Stage(self._model, lowered, self._device, self._enable_fast_math)
+        stage.load_first_piece(inputs)
         return stage
 
     def plan_ahead(self, values: Mapping[str, Value]) -> list[Stage]:
@@ -170,7 +176,7 @@ class Planner:
         stages: list[Stage] = []
         while not stages or stages[-1].lowered.later:
             try:
-                stages.append(self.next_stage(stages, values, {}))
+                stages.append(self.next_stage(stages, self.signature(values), {}))
             except ContentsNeeded:
                 break
             except ArgumentError as error:

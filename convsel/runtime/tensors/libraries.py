@@ -80,6 +80,7 @@ class _Torch(Library):
         self._torch = torch = sys.modules["torch"]
         self._plain_types = torch.Tensor, torch.nn.Parameter
         dtypes = [each.dtype for each in DataType]
+        dtypes += map(np.dtype, ("bool", "int16", "int32", "int64", "uint16", "uint32", "uint64"))
         self._to_numpy = {getattr(torch, dtype.name): dtype for dtype in dtypes}
         self._to_torch = {dtype: own for own, dtype in self._to_numpy.items()}
 

@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 import convsel
-from convsel import ArgumentError, UnsupportedError
+from convsel import ArgumentError, UnsupportedError, engine
 from convsel.onnx import InferenceSession
 from tests.frontends.onnx.graphs import assert_close, block, checked, expected, feed_of, model_of
 
@@ -142,3 +142,40 @@ def test_the_positional_arguments_are_onnx_runtimes(device, monkeypatch):
 def test_device_and_fast_math_by_position_are_refused(arguments):
     with pytest.raises(ArgumentError, match="device and enable_fast_math are keyword-only"):
         InferenceSession(block(), *arguments)
+
+
+def test_an_array_of_another_library_on_the_host_is_taken(device):
+    class Bare:
+        def __init__(self, array):
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    session = InferenceSession(model := block(1), device=device)
+    x = feed_of(session)["x"].transpose(0, 1, 3, 2)
+    assert_close(session.run(None, {"x": Bare(x)}), expected(model, {"x": x}))
+
+
+def test_a_size_that_has_been_met_is_not_planned_again(device, monkeypatch):
+    text = """(float[N,8] x, int64[2] s) => (float y) {
+        r = Relu (x)
+        a = Atan (r)
+        shaped = Reshape (a, s)
+        y = Relu (shaped)
+    }"""
+    compiled, compile_graph = [], engine.compile_graph
+    monkeypatch.setattr(engine, "compile_graph", lambda *a: compiled.append(a) or compile_graph(*a))
+    session = InferenceSession(model_of(text), device=device)
+    session.prepare(dims={"N": 2})
+    for shape in ((4, 4), (2, 8), (4, 4), (2, 8)) * 2:
+        (y,) = session.run(None, {"x": np.ones((2, 8), "f"), "s": np.array(shape)})
+        assert y.shape == shape
+    assert len(compiled) == 3
+
+
+def test_convsel_check_catches_a_bug_in_a_kernel(device, plant, monkeypatch):
+    plant("common/epilogue.h", "load_biases(conv->bias + WHOLE_CHANNEL(c));", "1;")
+    text = "(float[1,5,5,16] x) => (float y) { y = MatMul (x, w) }"
+    session = InferenceSession(model_of(text, w=(16, 16)), device=device)
+    session.run(None, feed_of(session))
+    monkeypatch.setenv("CONVSEL_CHECK", "1")
+    with pytest.raises(convsel.KernelFault, match="wrong result"):
+        session.run(None, feed_of(session))

@@ -6,20 +6,19 @@ float64 or bfloat16. Such a node therefore runs as a layer of its own.
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
 from onnx import TensorProto
 
+from convsel import engine
+from convsel.engine import DeviceLike
 from convsel.errors import ArgumentError
-from convsel.frontends.acl.cache import cached_layer
-from convsel.frontends.acl.convolution_layer import configure
 from convsel.frontends.onnx.model.attributes import problem_of
 from convsel.frontends.onnx.model.structure import Node
 from convsel.graph.values import Array
 from convsel.problem.describe import data_type_of
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.lookup import DeviceLike, find_device
+
+_compile = engine.memoize(engine.compile_problem)
 
 
 def runs_as_layer(node: Node, element_type: int) -> bool:
@@ -50,9 +49,18 @@ def convolve(
     problem: ConvProblem, x: Array, w: Array, bias: Array | None = None, device: DeviceLike = None
 ) -> Array:
     """Run a problem on ONNX's operands. The weights are packed at every call."""
-    problem, found = replace(problem, dynamic_weights=True), find_device(device)
-    layer = cached_layer((problem, found), lambda: configure(problem, device=found))
-    biases: Any = np.zeros(problem.out_channels, problem.bias_type.dtype) if bias is None else bias
-    src, weights = x.reshape(problem.src_shape), w.reshape(problem.weights_shape)
-    y: Array = layer.run(src, weights=weights, biases=biases)
+    p, on = replace(problem, dynamic_weights=True), engine.find_device(device)
+    operands = {"x": (x, p.data_type), "w": (w, p.weights_type), "the bias": (bias, p.bias_type)}
+    for name, (array, expected) in operands.items():
+        if array is not None and array.dtype != expected.dtype:
+            raise ArgumentError(f"{name} has dtype {array.dtype}, but {expected.dtype} is expected")
+    inputs = [x.reshape(p.src_shape), w.reshape(p.weights_shape)]
+    if bias is not None:
+        if bias.shape != p.bias_shape:
+            raise ArgumentError(f"the bias has shape {bias.shape}, but {p.bias_shape} is expected")
+        engine.check_bias_range(p, bias)
+        inputs.append(bias)
+    executable = _compile(p, on, bias_input=bias is not None)
+    y = engine.aligned(p.dst_shape, p.dst_type.dtype)
+    executable.run(list(map(engine.clean, inputs)), [y])
     return y[:, :, 0] if x.ndim == 3 else y

@@ -147,7 +147,15 @@ class RuntimeSession:
     def _explained(self, error: Exception) -> ArgumentError:
         by_name = {node.proto.name: node for node in nested_nodes(self._nodes)}
         message = str(error).removeprefix("[ONNXRuntimeError] : ")
-        suspects = [by_name[name] for name in re.findall(r"node#[#\d]+", message) if name in by_name]
+        if "ValidateOpsetForDomain" in message:
+            newest = max(by_name.values(), key=_oldest_equal_opset)
+            return UnsupportedError(
+                f"{newest.label} has no kernel, and its operator set {newest.opset} is too new for"
+                f" ONNX Runtime {onnxruntime.__version__}"
+            )
+        suspects = [
+            by_name[name] for name in re.findall(r"node#[#\d]+", message) if name in by_name
+        ]
         suspects = suspects or [
             node
             for node in by_name.values()

@@ -1,19 +1,25 @@
 """`Piece`: nodes that one call of ONNX Runtime computes, for inputs of any size."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from onnx import helper
 
+from convsel import engine
 from convsel.errors import ArgumentError
 from convsel.frontends.onnx.host.onnx_runtime import RuntimeSession, make_model, parse_type
 from convsel.frontends.onnx.model.structure import Node, external_reads
 from convsel.graph.values import Array, Value
 
-_InputType = str | tuple[np.dtype[Any], int]
-"""A tensor's dtype and rank, or ONNX Runtime's name for any other type."""
+_InputType = str | tuple[np.dtype[Any], tuple[int | None, ...]]
+"""A tensor's dtype and shape, or ONNX Runtime's name for any other type."""
+_T = TypeVar("_T")
+_SESSIONS_KEPT = 4
+"""For each piece. Each session has a copy of the piece's weights."""
 _MAX_EMBEDDED_BYTES = 2**30
 """A serialized model must stay under 2 GiB, so a piece is fed the constants beyond this."""
 
@@ -65,7 +71,8 @@ class Piece:
     ) -> None:
         self.nodes, self.outputs = nodes, outputs
         self._opaque_types, self._threads, self._profile = opaque_types, threads, profile
-        self._sessions: dict[object, RuntimeSession] = {}
+        self._sessions = engine.Cache(_SESSIONS_KEPT)
+        self._needs_sizes = False
         self._embedded: dict[str, Array] = {}
         reads, room = external_reads(nodes), _MAX_EMBEDDED_BYTES
         for name in reads:
@@ -74,37 +81,51 @@ class Piece:
                 room -= constants[name].nbytes
         self.inputs = [name for name in reads if name not in self._embedded]
 
-    def session_for(self, inputs: Mapping[str, Any]) -> RuntimeSession:
-        """Return the session for the types and ranks of some arrays, or of some `Value`s."""
-        types = tuple(
-            self._opaque_types.get(name) or (inputs[name].dtype, len(inputs[name].shape))
-            for name in self.inputs
-        )
-        if types not in self._sessions:
-            try:
-                session = self._load(types, with_ranks=True)
-            except ArgumentError:
-                # ONNX's inference takes a Resize's sizes to be empty if only their rank is known.
-                session = self._load(types, with_ranks=False)
-            for name, kind in session.output_types.items():
-                if not kind.startswith("tensor") or kind == "tensor(string)":
-                    self._opaque_types[name] = kind
-            self._sessions[types] = session
-        return self._sessions[types]
-
-    def _load(self, types: Sequence[_InputType], with_ranks: bool) -> RuntimeSession:
-        protos = {n: _type_proto(t, with_ranks) for n, t in zip(self.inputs, types, strict=True)}
-        model = make_model(self.nodes, protos, self._embedded, self.outputs)
-        return RuntimeSession(model, self.nodes, self._threads, self._profile)
+    def load(self, inputs: Mapping[str, Any]) -> None:
+        """Have ONNX Runtime load the nodes for some arrays, or for the `Value`s describing them."""
+        self._with_session(inputs, lambda session: None)
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """Return the outputs by name."""
-        return self.session_for(feed).run({name: feed[name] for name in self.inputs})
+        given = {name: feed[name] for name in self.inputs}
+        return self._with_session(given, lambda session: session.run(given))
+
+    def _with_session(self, inputs: Mapping[str, Any], use: Callable[[RuntimeSession], _T]) -> _T:
+        """One session serves inputs of all sizes, unless ONNX Runtime fails without knowing them.
+
+        It does so for a Resize whose sizes are an input, and for some bodies of Scan.
+        """
+        if not self._needs_sizes:
+            with suppress(ArgumentError):
+                return use(self.session_for(inputs, with_sizes=False))
+        result = use(self.session_for(inputs, with_sizes=True))
+        self._needs_sizes = True
+        return result
+
+    def session_for(self, inputs: Mapping[str, Any], with_sizes: bool) -> RuntimeSession:
+        """Return the session for the types of some inputs, and for their ranks or their sizes."""
+
+        def type_of(name: str) -> _InputType:
+            if name in self._opaque_types:
+                return self._opaque_types[name]
+            shape = inputs[name].shape
+            return inputs[name].dtype, shape if with_sizes else (None,) * len(shape)
+
+        types = tuple(map(type_of, self.inputs))
+        return self._sessions.get(types, partial(self._new_session, types))
+
+    def _new_session(self, types: Sequence[_InputType]) -> RuntimeSession:
+        protos = dict(zip(self.inputs, map(_type_proto, types), strict=True))
+        model = make_model(self.nodes, protos, self._embedded, self.outputs)
+        session = RuntimeSession(model, self.nodes, self._threads, self._profile)
+        for name, kind in session.output_types.items():
+            if not kind.startswith("tensor") or kind == "tensor(string)":
+                self._opaque_types[name] = kind
+        return session
 
 
-def _type_proto(kind: _InputType, with_rank: bool) -> Any:
+def _type_proto(kind: _InputType) -> Any:
     if isinstance(kind, str):
         return parse_type(kind)
-    dtype, rank = kind
-    shape = [None] * rank if with_rank else None
+    dtype, shape = kind
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), shape)

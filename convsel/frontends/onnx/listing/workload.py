@@ -98,11 +98,11 @@ def _observe(model: Model, samples: Mapping[str, Array], path: Path) -> dict[str
     with tempfile.TemporaryDirectory() as folder:
         piece = Piece(model.nodes, outputs, {}, {}, threads=0, profile=Path(folder, "profile"))
         try:
-            session = piece.session_for(feed).session
+            session = piece.session_for(feed, with_sizes=True)
             try:
-                piece.run(feed)
+                session.run({name: feed[name] for name in piece.inputs})
             finally:
-                profile = Path(session.end_profiling())
+                profile = Path(session.session.end_profiling())
         except ArgumentError as error:
             raise ArgumentError(f"{path} does not run on the sample: {error}") from None
         events = json.loads(profile.read_bytes())

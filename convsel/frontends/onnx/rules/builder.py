@@ -15,7 +15,7 @@ from convsel.graph.operators.launching import ELEMENT_TYPES
 from convsel.graph.values import Array, Quantized, Value
 
 FLOAT_TYPES = tuple(map(np.dtype, (np.float32, np.float16, ml_dtypes.bfloat16)))
-_MAX_ASSUMED_ELEMENTS = 64
+MAX_ASSUMED_ELEMENTS = 64
 """An input with more elements is data, for which a stage would be planned anew at every run."""
 
 Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
@@ -56,7 +56,7 @@ class Builder(GraphBuilder):
     def __init__(self, inputs: Mapping[Value, Array | None]) -> None:
         super().__init__()
         self._inputs = inputs
-        self.assumed: dict[Value, Array] = {}
+        self.assumed: set[Value] = set()
         """The inputs whose contents a rule has relied on."""
         # A later rule may read these in place of the value, whose own operator is then dropped.
         self.quantized: dict[Value, Quantized] = {}
@@ -71,11 +71,12 @@ class Builder(GraphBuilder):
         """Return the elements of an operand that decides what the operators are."""
         if value.data is not None:
             return np.asarray(value.data)
-        if value.size > _MAX_ASSUMED_ELEMENTS:
+        if value.size > MAX_ASSUMED_ELEMENTS:
             raise NoKernel("its parameters are computed")
         if (data := self._inputs.get(value)) is None:
             raise ContentsNeeded(self.node, value)
-        return self.assumed.setdefault(value, np.asarray(data))
+        self.assumed.add(value)
+        return data
 
     def parameter(self, attribute: str, value: Value | None) -> list[Any] | None:
         """Return a list that is an attribute in older operator sets, and an input in newer ones."""
