@@ -115,7 +115,7 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
         for side, (call, wait) in sides.items():
             wait_until_idle()
             samples[side].append(seconds_per_call(call, wait, options.span, options.gpu))
-    return {side: statistics.median(own) for side, own in samples.items()}
+    return {side: statistics.median(times) for side, times in samples.items()}
 
 
 def main() -> None:
@@ -135,7 +135,7 @@ def main() -> None:
     rows: list[dict[str, Any]] = []
     for name in options.names:
         times = measure(name, options)
-        rows.append({"network": name} | {f"{side} ms": own * 1e3 for side, own in times.items()})
+        rows.append({"network": name} | {f"{side} ms": t * 1e3 for side, t in times.items()})
         rows[-1] |= {f"{s} / convsel": times[s] / times["convsel"] for s in list(times)[1:]}
     floats = [row for row in rows if row["network"] in FLOAT_NETWORKS]
     ratios = [key for key in rows[0] if "/" in key and len(floats) > 1]

@@ -71,7 +71,7 @@ INLINE void store_run(global void* to, const int type, const int index, const fl
 }
 
 // A CPU's work-item takes a stretch of the items, and a GPU's takes one.
-INLINE Share own_items(const int count) {
+INLINE Share items_of_work_item(const int count) {
   if (CPU) return own_share(count, 0);
   const Share one = {get_global_id(0), min((int)get_global_id(0) + 1, count)};
   return one;

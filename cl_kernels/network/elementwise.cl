@@ -47,8 +47,8 @@ INLINE void store(global void* to, const int start, const int column, const int 
 KERNEL void elementwise(global void* restrict dst, OPERANDS(PARAMETER) const Box box) {
   const int columns = box.sizes[RANK - 1];
   const uint vectors = CEIL_DIV(columns, VEC);
-  const Share own = own_items(box.items);
-  for (int item = own.begin; item < own.end;) {
+  const Share share = items_of_work_item(box.items);
+  for (int item = share.begin; item < share.end;) {
     uint row = RANK == 1 ? 0 : item / vectors;
     int vector = item - row * vectors, rows = 1, starts[TENSORS];
     UNROLL
@@ -62,8 +62,8 @@ KERNEL void elementwise(global void* restrict dst, OPERANDS(PARAMETER) const Box
       for (int t = 0; t < TENSORS; ++t) starts[t] += place * box.strides[t][axis];
     }
     // Rows may be a single vector, so a CPU goes from one to the next without dividing.
-    for (; rows && item < own.end; --rows, vector = 0) {
-      const int end = CPU ? min(vector + own.end - item, (int)vectors) : vector + 1;
+    for (; rows && item < share.end; --rows, vector = 0) {
+      const int end = CPU ? min(vector + share.end - item, (int)vectors) : vector + 1;
       for (item += end - vector; vector < end; ++vector) {
         const int column = first_column(vector, columns);
         OPERANDS(OPERAND)

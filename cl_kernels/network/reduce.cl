@@ -34,8 +34,8 @@ INLINE floatV fold(const floatV a, const floatV b) {
 KERNEL void reduce(global void* restrict dst, global const void* restrict src,
                    global const float* restrict centres, const Pass pass) {
   const uint vectors = CEIL_DIV(pass.width, VEC);
-  const Share own = own_items(pass.items);
-  for (int item = own.begin; item < own.end; ++item) {
+  const Share share = items_of_work_item(pass.items);
+  for (int item = share.begin; item < share.end; ++item) {
     const uint row = item / vectors, outer = row / pass.pieces,
                start = row % pass.pieces * pass.length;
     const uint column = first_column(item % vectors, pass.width), base = outer * pass.span;

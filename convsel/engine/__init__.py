@@ -54,6 +54,7 @@ from convsel.runtime.tensors.operands import (
     writable_array_of,
 )
 from convsel.runtime.tensors.tensor import Tensor, array_on, is_watched, resident_array, tensor_key
+from convsel.runtime.threads import get_num_threads
 
 __all__ = [
     "NUMPY",
@@ -94,6 +95,7 @@ __all__ = [
     "data_of",
     "device_for",
     "find_device",
+    "get_num_threads",
     "handed_back",
     "in_layout",
     "is_checking",

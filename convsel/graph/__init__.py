@@ -1,1 +1,1 @@
-"""A whole network as one plan. Nothing here knows the format that it came in."""
+"""Graphs of operators, and the passes that make one plan of them, whatever their source."""

@@ -34,12 +34,16 @@ class GraphBuilder:
         whole = np.broadcast_shapes(tuple(shape), *(each.shape for each in values))
         computed = any(each.data is None for each in values)
         for value in values:
-            own: Formula = self.reshape(value, (1,) * (len(whole) - value.rank) + value.shape)
+            operand: Formula = self.reshape(value, (1,) * (len(whole) - value.rank) + value.shape)
             if value.data is not None and value.size == 1 and computed:
-                own = float(np.asarray(value.data).item())
-            elif isinstance(own, Value) and own.data is not None and own.dtype not in ELEMENT_TYPES:
-                own = Value.constant(np.asarray(own.data).astype(FLOAT))
-            formula = substituted(formula, value, own)
+                operand = float(np.asarray(value.data).item())
+            elif (
+                isinstance(operand, Value)
+                and operand.data is not None
+                and operand.dtype not in ELEMENT_TYPES
+            ):
+                operand = Value.constant(np.asarray(operand.data).astype(FLOAT))
+            formula = substituted(formula, value, operand)
         if isinstance(formula, tuple) and formula[0] in ("add", "multiply"):
             formula = formula[0], *sorted(formula[1:], key=lambda each: isinstance(each, float))
         return self.add(Elementwise(formula=formula, output=Value(whole, dtype)))

@@ -9,7 +9,7 @@ from convsel.graph.values import Value
 
 @dataclass
 class Graph:
-    """Inputs and outputs are C arrays."""
+    """The inputs and outputs are dense and in C order. Any layout may be chosen in between."""
 
     inputs: dict[str, Value]
     operators: list[Operator]
@@ -26,7 +26,7 @@ class Graph:
         self.inputs = {name: value for name, value in self.inputs.items() if value in needed}
 
     def consumers(self) -> dict[Value, set[Operator | None]]:
-        """The operators that read each value. None stands for the caller."""
+        """Return the operators that read each value. None stands for the caller."""
         found = defaultdict[Value, set[Operator | None]](set)
         for operator in self.operators:
             for value in operator.inputs:

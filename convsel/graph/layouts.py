@@ -9,9 +9,9 @@ from convsel.graph.operators.base import LayoutChoice, Operator
 from convsel.graph.target import Target
 from convsel.graph.values import Order, Value
 
-_PATHS_KEPT = 16
+_BEAM_WIDTH = 16
 """The search is exact while the values in use have no more combinations of layouts than this."""
-_CHANGE_PASSES = {"cpu": 5, "gpu": 6}
+_LAYOUT_CHANGE_PASSES = {"cpu": 5, "gpu": 6}
 """A change of layout takes about as long as moving the bytes this often."""
 
 
@@ -19,7 +19,7 @@ class _Path(NamedTuple):
     """Choices for the operators so far, and the orders that each value still in use then has."""
 
     seconds: float
-    held: Mapping[Value, tuple[Order, ...]]
+    available: Mapping[Value, tuple[Order, ...]]
     last: LayoutChoice | None = None
     before: "_Path | None" = None
 
@@ -27,7 +27,7 @@ class _Path(NamedTuple):
 def choose_layouts(
     graph: Graph, target: Target, name: Callable[[Operator], str]
 ) -> list[LayoutChoice]:
-    """An arrangement for each operator, by dynamic programming. `name` is for errors."""
+    """Choose every operator's layout by dynamic programming. `name` is for error messages."""
     last_use = {value: operator for operator in graph.operators for value in operator.inputs}
     paths = [_Path(0.0, {value: (value.planar,) for value in graph.inputs.values()})]
     for operator in graph.operators:
@@ -36,28 +36,28 @@ def choose_layouts(
         for path in paths:
             # The first order is the one that a value is made in, and the last its newest copy's.
             for which in (0, -1):
-                orders = tuple(path.held.get(v, (v.planar,))[which] for v in inputs)
+                orders = tuple(path.available.get(v, (v.planar,))[which] for v in inputs)
                 try:
                     options[orders] = options.get(orders) or operator.layout_choices(orders, target)
                 except UnsupportedError as error:
                     raise UnsupportedError(f"{name(operator)}: {error}") from None
                 for option in options[orders]:
-                    held, seconds = dict(path.held), path.seconds + option.seconds
+                    available, seconds = dict(path.available), path.seconds + option.seconds
                     for value, order in zip(inputs, option.inputs, strict=True):
-                        if value.data is None and order not in held[value]:
-                            held[value] += (order,)
-                            passes = _CHANGE_PASSES[target.facts.kind]
+                        if value.data is None and order not in available[value]:
+                            available[value] += (order,)
+                            passes = _LAYOUT_CHANGE_PASSES[target.facts.kind]
                             seconds += target.pass_seconds(passes * 4 * value.size)
-                    held = {
-                        v: own
-                        for v, own in held.items()
+                    available = {
+                        v: kept
+                        for v, kept in available.items()
                         if last_use.get(v, operator) is not operator
                     }
-                    held[operator.output] = (option.output,)
-                    key = tuple(held.values())
+                    available[operator.output] = (option.output,)
+                    key = tuple(available.values())
                     if key not in best or seconds < best[key].seconds:
-                        best[key] = _Path(seconds, held, option, path)
-        paths = sorted(best.values(), key=lambda path: path.seconds)[:_PATHS_KEPT]
+                        best[key] = _Path(seconds, available, option, path)
+        paths = sorted(best.values(), key=lambda path: path.seconds)[:_BEAM_WIDTH]
     chosen, path = [], paths[0]
     while path.last and path.before:
         chosen.append(path.last)

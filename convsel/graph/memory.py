@@ -10,11 +10,11 @@ def assign_buffers(
     uses: Sequence[Sequence[_Tensor]], sizes: Mapping[_Tensor, int]
 ) -> tuple[dict[_Tensor, int], list[int]]:
     """Return each tensor's slot and each slot's bytes. `uses` lists every operator's tensors."""
-    last = {tensor: number for number, own in enumerate(uses) for tensor in own}
-    places, slots, free = dict[_Tensor, int](), list[int](), list[int]()
-    for number, own in enumerate(uses):
-        shared = [tensor for tensor in dict.fromkeys(own) if tensor in sizes]
-        for tensor in (each for each in shared if each not in places):
+    last_use = {tensor: number for number, tensors in enumerate(uses) for tensor in tensors}
+    slot_of, slots, free = dict[_Tensor, int](), list[int](), list[int]()
+    for number, tensors in enumerate(uses):
+        shared = [tensor for tensor in dict.fromkeys(tensors) if tensor in sizes]
+        for tensor in (each for each in shared if each not in slot_of):
             size = sizes[tensor]
             if not free:
                 free.append(len(slots))
@@ -24,6 +24,6 @@ def assign_buffers(
                 reversed(free), key=lambda each: (slots[each] < size, abs(slots[each] - size))
             )
             free.remove(slot)
-            places[tensor], slots[slot] = slot, max(slots[slot], size)
-        free += [places[tensor] for tensor in shared if last[tensor] == number]
-    return places, slots
+            slot_of[tensor], slots[slot] = slot, max(slots[slot], size)
+        free += [slot_of[tensor] for tensor in shared if last_use[tensor] == number]
+    return slot_of, slots

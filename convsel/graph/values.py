@@ -1,4 +1,4 @@
-"""`Value`: a tensor of a network, and the orders that its axes may have in memory."""
+"""`Value`: a tensor of a graph, and the orders that its axes may have in memory."""
 
 import math
 from collections.abc import Iterable
@@ -16,7 +16,10 @@ Order: TypeAlias = tuple[int, ...]
 
 @dataclass(eq=False)
 class Value:
-    """A constant has `data`, which may be something that makes the array only when asked."""
+    """A tensor's shape and type. Values are compared by identity.
+
+    A constant also has `data`: an array, or an object that computes one when NumPy asks for it.
+    """
 
     shape: Shape
     dtype: np.dtype[Any]
@@ -24,7 +27,7 @@ class Value:
 
     @classmethod
     def constant(cls, data: ArrayLike) -> "Value":
-        """A constant."""
+        """Return a constant that holds an array."""
         array = np.asarray(data)
         return cls(array.shape, array.dtype, array)
 
@@ -40,7 +43,7 @@ class Value:
 
     @property
     def nbytes(self) -> int:
-        """The memory that it takes."""
+        """The number of bytes that it takes."""
         return self.size * self.dtype.itemsize
 
     @property
@@ -50,15 +53,15 @@ class Value:
 
     @property
     def channels_last(self) -> Order:
-        """With the second axis innermost."""
+        """The order that has the second axis innermost."""
         return self.order(sorted(range(self.rank), key=lambda axis: axis == 1))
 
     def order(self, axes: Iterable[int]) -> Order:
-        """Those of some axes that matter to this value."""
+        """Return some axes as an order for this value, by leaving out those of size 1."""
         return tuple(axis for axis in axes if self.shape[axis] > 1)
 
     def completed(self, order: Order) -> Order:
-        """Another value's order, with the axes that only this one has next to their neighbours."""
+        """Adapt another value's order: an axis that only this one has goes by its neighbour."""
         axes = list(order)
         for axis in self.planar:
             if axis not in axes:
@@ -67,27 +70,27 @@ class Value:
         return self.order(axes)
 
     def strides(self, order: Order) -> list[int]:
-        """The step of each axis in elements, which is 0 where the size is 1."""
+        """Return the stride of each axis in elements, which is 0 where the size is 1."""
         strides, step = [0] * self.rank, 1
         for axis in reversed(order):
             strides[axis], step = step, step * self.shape[axis]
         return strides
 
     def data_in_order(self, order: Order) -> Array:
-        """A constant's elements in an order."""
+        """Return a constant's elements as they lie in memory in some order."""
         units = [axis for axis in range(self.rank) if axis not in order]
         return np.ascontiguousarray(np.asarray(self.data).transpose(*units, *order))
 
 
 @dataclass(frozen=True)
 class Quantized:
-    """Real values as integers. The scales and zero points broadcast against them."""
+    """Floats that are stored as integers, against which `scale` and `zero` broadcast."""
 
     stored: Value
     scale: Array
     zero: Array
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        """Those of a constant."""
+        """Dequantize a constant."""
         steps = np.asarray(self.stored.data).astype(np.int64) - self.zero
         return np.asarray((steps * self.scale.astype(np.float64)).astype(self.scale.dtype), dtype)

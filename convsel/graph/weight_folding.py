@@ -52,4 +52,4 @@ def _limits(dtype: np.dtype[Any]) -> Any:
         return np.finfo(dtype)
     import ml_dtypes  # It is slow to import, and has been imported if a bfloat16 array exists.
 
-    return ml_dtypes.finfo(dtype)
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]

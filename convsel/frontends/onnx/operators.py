@@ -17,7 +17,7 @@ Array = NDArray[Any]
 
 
 class Conv(OpRun):  # type: ignore[misc]
-    """1-D to 3-D, in any floating-point type."""
+    """A convolution in 1 to 3 dimensions, in any floating-point type."""
 
     def _run(self, x: Array, w: Array, b: Array | None = None, **attributes: Any) -> tuple[Array]:
         problem = problem_of(x.shape, w.shape, attributes, data_type=data_type_of("X", x.dtype))
@@ -25,7 +25,7 @@ class Conv(OpRun):  # type: ignore[misc]
 
 
 class ConvTranspose(OpRun):  # type: ignore[misc]
-    """Likewise, with `output_padding` and `output_shape`."""
+    """A transposed convolution, which also takes `output_padding` and `output_shape`."""
 
     def _run(self, x: Array, w: Array, b: Array | None = None, **attributes: Any) -> tuple[Array]:
         data_type = data_type_of("X", x.dtype)
@@ -34,7 +34,7 @@ class ConvTranspose(OpRun):  # type: ignore[misc]
 
 
 class ConvInteger(OpRun):  # type: ignore[misc]
-    """The exact int32 sums."""
+    """A convolution of 8-bit data to its exact int32 sums."""
 
     def _run(
         self,
@@ -48,7 +48,10 @@ class ConvInteger(OpRun):  # type: ignore[misc]
 
 
 class QLinearConv(OpRun):  # type: ignore[misc]
-    """ONNX rounds once, with ties to even, and ACL twice. So the exact sums are rescaled here."""
+    """A convolution of 8-bit data to 8-bit data.
+
+    ONNX rounds once, with ties to even, and ACL twice. So NumPy rescales the exact sums.
+    """
 
     def _run(
         self,

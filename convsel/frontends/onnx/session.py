@@ -1,7 +1,6 @@
 """`InferenceSession`: a whole ONNX model on a device."""
 
 import copy
-import os
 import statistics
 import threading
 from collections import defaultdict
@@ -77,9 +76,7 @@ class InferenceSession:
     ) -> None:
         _check_positional(sess_options, providers, provider_options)
         self._device = engine.find_device(device)
-        threads = (sess_options and sess_options.intra_op_num_threads) or len(
-            os.sched_getaffinity(0)
-        )
+        threads = (sess_options and sess_options.intra_op_num_threads) or engine.get_num_threads()
         self._model = PreparedModel(path_or_bytes, threads, self._device is not engine.NUMPY)
         self._planner = Planner(self._model, self._device, bool(enable_fast_math))
         self._latest: list[Stage] = []

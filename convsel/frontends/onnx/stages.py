@@ -166,7 +166,8 @@ class Planner:
 
     def _plan(self, previous: Stage | None, signature: Signature, data: Mapping[str, Any]) -> Stage:
         inputs = {name: Value(shape, dtype) for name, shape, dtype in signature}
-        lowered = self._model.lower(previous and previous.lowered, inputs, self._small_inputs(data))
+        before = previous.lowered if previous else None
+        lowered = self._model.lower(before, inputs, self._small_inputs(data))
         stage = Stage(self._model, lowered, self._device, self._enable_fast_math)
         stage.load_first_piece(inputs)
         return stage

@@ -1,1 +1,1 @@
-"""The kinds of work that a network is made of."""
+"""The operators that a graph is made of."""

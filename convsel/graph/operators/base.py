@@ -1,4 +1,4 @@
-"""`Operator`: what every kind of work can say of itself."""
+"""`Operator`: the base class of the nodes of a graph."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -13,7 +13,7 @@ from convsel.selection.result import Selection
 
 
 class LayoutChoice(NamedTuple):
-    """One way to lay out an operator's tensors, and about how long it then takes."""
+    """An order in memory for each of an operator's tensors, and its estimated time with those."""
 
     inputs: tuple[Order, ...]
     output: Order
@@ -36,7 +36,7 @@ class OperatorPlan:
 
 @dataclass(eq=False, kw_only=True)
 class Operator(ABC):
-    """`nodes` are the numbers of the model's nodes that it computes, the leading one first."""
+    """`nodes` numbers the source model's nodes that it computes, the main one first."""
 
     output: Value
     nodes: tuple[int, ...] = ()
@@ -48,8 +48,8 @@ class Operator(ABC):
 
     @abstractmethod
     def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
-        """Those worth weighing, when the inputs come in these orders."""
+        """Return the layouts that are worth comparing when the inputs arrive in these orders."""
 
     @abstractmethod
     def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan | None:
-        """None if the output is the input's own memory."""
+        """Return the launches for a layout, or None if the output is a view of the input."""

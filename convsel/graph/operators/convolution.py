@@ -29,7 +29,7 @@ class Convolution(Operator):
     src: Value
     weights: Value
     filter_scales: Array | None = None
-    """A factor for each filter."""
+    """A factor for each filter, which is multiplied into the weights when they are loaded."""
     bias: Array | None = None
     residual: Value | None = None
     matrix_axis: int | None = None
@@ -37,7 +37,7 @@ class Convolution(Operator):
 
     @property
     def channel_axis(self) -> int:
-        """That of the source and the output."""
+        """The channel axis of the source and of the output."""
         return 1 if self.matrix_axis is None else self.matrix_axis
 
     @property
@@ -47,7 +47,7 @@ class Convolution(Operator):
         return tuple(each for each in (self.src, self.residual, weights) if each)
 
     def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
-        """Each layout that some variant can run."""
+        """Return each layout that some variant can run."""
         channel, axes = self.channel_axis, range(self.src.rank)
         pixels = [a for a in (axes if self.matrix_axis is None else orders[0]) if a != channel]
         layouts = {DataLayout.NHWC: (*pixels, channel)}
@@ -68,7 +68,7 @@ class Convolution(Operator):
         return found
 
     def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
-        """The chosen variant's plan."""
+        """Return the chosen variant's plan."""
         assert layout.problem
         choice = target.choice(layout.problem)
         job, parameters = choice.jobs[0], dict[str, Callable[[], Array]]()
@@ -104,7 +104,7 @@ class Convolution(Operator):
 
 
 def replace_if_runnable(problem: ConvProblem, **fields: Any) -> ConvProblem | None:
-    """A problem with other fields, if that is one that can be run."""
+    """Return the problem with other fields, or None if that could not be run."""
     try:
         other = replace(problem, **fields)
         other.check_runnable()
@@ -134,7 +134,7 @@ def _without_unread_weights(plan: Plan) -> Plan:
 
 @cache
 def _mentions_weights(path: str) -> bool:
-    """conv.h only declares them."""
+    """Whether a kernel's code reads the original weights. conv.h only declares them."""
     return any(
         file != "common/conv.h" and _WEIGHTS_IN_CODE.search(text.partition("//")[0])
         for file, _, text in origins(source_of(path, {}))

@@ -1,4 +1,4 @@
-"""The steps that elementwise.cl does: formulas, slices, joins and changes of layout."""
+"""The operators of elementwise.cl: formulas, slices, concatenations and changes of layout."""
 
 import math
 from collections.abc import Sequence
@@ -7,13 +7,20 @@ from typing import NamedTuple
 
 from convsel.graph.formula import Formula, operands, source
 from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
-from convsel.graph.operators.launching import element_type, ends, lanes, launch, struct
+from convsel.graph.operators.launching import (
+    element_type,
+    launch,
+    operand_buffers,
+    pack_struct,
+    vector_width,
+)
 from convsel.graph.target import Target
 from convsel.graph.values import Order, Shape, Value
 from convsel.plan.plan import Launch, Plan, View
 from convsel.plan.sizes import ceil_div
 
 _SHORT_ROW = 8
+"""A last axis shorter than this is swapped with the one before, to fill the vectors."""
 _USUAL_RANK = 3
 """Boxes of two axes are given a third, so that they share a program."""
 
@@ -39,28 +46,30 @@ class Elementwise(Operator):
         return operands(self.formula)
 
     def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
-        """That of any operand that is not broadcast."""
+        """Return the order of each operand that is not broadcast."""
         pairs = zip(self.inputs, orders, strict=True)
-        whole = [own for v, own in pairs if v.shape == self.output.shape and v.data is None]
-        return _alike(self, whole)
+        whole = [order for v, order in pairs if v.shape == self.output.shape and v.data is None]
+        return _same_layouts(self, whole)
 
     def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
-        """One launch. The orders may differ, which is how a layout is changed."""
+        """Return one launch. The orders may differ, which is how a layout is changed."""
         tensors = [_Access("dst", self.output, self.output.strides(layout.output))]
         for i, (value, order) in enumerate(zip(self.inputs, layout.inputs, strict=True), 1):
             tensors.append(_Access(f"src{i}", value, value.strides(order)))
         run = _launch(self.formula, self.output.shape, tensors, target)
-        return OperatorPlan(Plan(ends(self.inputs, self.output), (), (run,)), "elementwise")
+        return OperatorPlan(
+            Plan(operand_buffers(self.inputs, self.output), (), (run,)), "elementwise"
+        )
 
 
 class Region(NamedTuple):
-    """A box of `shape` that is read from `starts` on by `steps`, and written from `place` on."""
+    """A box of `shape` that is read from `starts` on by `steps`, and written at `destination`."""
 
     src: Value
     shape: Shape
     starts: Sequence[int]
     steps: Sequence[int]
-    place: Sequence[int]
+    destination: Sequence[int]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -75,39 +84,43 @@ class Copy(Operator):
         return tuple(region.src for region in self.regions)
 
     def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
-        """That of any source."""
-        return _alike(self, [o for v, o in zip(self.inputs, orders, strict=True) if v.data is None])
+        """Return the order of each source."""
+        return _same_layouts(
+            self, [o for v, o in zip(self.inputs, orders, strict=True) if v.data is None]
+        )
 
     def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
-        """A launch for each region."""
-        outer, run = self.output.strides(layout.output), []
+        """Return a launch for each region."""
+        dst_strides, run = self.output.strides(layout.output), []
         for i, (region, order) in enumerate(zip(self.regions, layout.inputs, strict=True), 1):
-            own = region.src.strides(order)
-            strides = [a * b for a, b in zip(own, region.steps, strict=True)]
+            src_strides = region.src.strides(order)
+            strides = [a * b for a, b in zip(src_strides, region.steps, strict=True)]
             tensors = [
-                _Access("dst", self.output, outer, _offset(region.place, outer)),
-                _Access(f"src{i}", region.src, strides, _offset(region.starts, own)),
+                _Access("dst", self.output, dst_strides, _offset(region.destination, dst_strides)),
+                _Access(f"src{i}", region.src, strides, _offset(region.starts, src_strides)),
             ]
             run.append(_launch(region.src, region.shape, tensors, target))
-        return OperatorPlan(Plan(ends(self.inputs, self.output), (), tuple(run)), "copy")
+        return OperatorPlan(Plan(operand_buffers(self.inputs, self.output), (), tuple(run)), "copy")
 
 
-def _alike(step: Operator, orders: list[Order]) -> list[LayoutChoice]:
-    """For each order, all of a step's tensors in it."""
+def _same_layouts(operator: Operator, orders: list[Order]) -> list[LayoutChoice]:
+    """For each order, return the layout that has all of the operator's tensors in it."""
     found = []
-    for order in dict.fromkeys(orders or [step.output.planar]):
-        whole = step.output.completed(order)
-        inputs = (v.completed(order if set(v.planar) == set(order) else whole) for v in step.inputs)
+    for order in dict.fromkeys(orders or [operator.output.planar]):
+        whole = operator.output.completed(order)
+        inputs = (
+            v.completed(order if set(v.planar) == set(order) else whole) for v in operator.inputs
+        )
         found.append(LayoutChoice(tuple(inputs), whole))
     return found
 
 
-def _offset(place: Sequence[int], strides: Sequence[int]) -> int:
-    return sum(a * b for a, b in zip(place, strides, strict=True))
+def _offset(index: Sequence[int], strides: Sequence[int]) -> int:
+    return sum(a * b for a, b in zip(index, strides, strict=True))
 
 
-def _axes(shape: Shape, tensors: list[_Access]) -> list[tuple[int, list[int]]]:
-    """The fewest axes that cover a box, each with its size and every tensor's stride."""
+def _merged_axes(shape: Shape, tensors: list[_Access]) -> list[tuple[int, list[int]]]:
+    """Merge a box's axes where possible. Return each one's size and every tensor's stride."""
     axes: list[tuple[int, list[int]]] = []
     for axis in sorted(range(len(shape)), key=lambda axis: -tensors[0].strides[axis]):
         size, strides = shape[axis], [each.strides[axis] for each in tensors]
@@ -122,15 +135,15 @@ def _axes(shape: Shape, tensors: list[_Access]) -> list[tuple[int, list[int]]]:
 
 
 def _launch(formula: Formula, shape: Shape, tensors: list[_Access], target: Target) -> Launch:
-    axes, (text, numbers) = _axes(shape, tensors), source(formula)
+    axes, (text, numbers) = _merged_axes(shape, tensors), source(formula)
     columns, last = axes[-1]
-    places = [
-        place
+    row_offsets = [
+        index
         for i, each in enumerate(tensors)
         if last[i] == 1
-        for place in (each.offset, *(strides[i] for size, strides in axes[:-1] if size > 1))
+        for index in (each.offset, *(strides[i] for size, strides in axes[:-1] if size > 1))
     ]
-    vector = lanes(columns, target, places)
+    vector = vector_width(columns, target, row_offsets)
     access = [{0: "FIXED", 1: "CONTIGUOUS"}.get(stride, "STRIDED") for stride in last]
     types = [element_type(each.value.dtype) for each in tensors]
     if isinstance(formula, Value) and types == ["INT32"] * 2:
@@ -149,5 +162,5 @@ def _launch(formula: Formula, shape: Shape, tensors: list[_Access], target: Targ
     integers = [items, *(size for size, _ in axes), *(each.offset for each in tensors)]
     integers += [strides[i] for i in range(len(tensors)) for _, strides in axes]
     views = {each.buffer: View(each.buffer) for each in tensors}
-    box = struct(integers, numbers or [0])
+    box = pack_struct(integers, numbers or [0])
     return launch("elementwise", defines, items, target, **views, box=box)

@@ -21,8 +21,8 @@ ELEMENT_TYPES = {
 """What the kernels call the types that they read. They do not write int32."""
 
 _GROUP_SIZE = 128
-_ITEMS_FOR_A_CORE = 256
-"""Fewer are done sooner than another thread wakes."""
+_MIN_ITEMS_PER_CORE = 256
+"""Fewer items than this are finished sooner than another thread wakes up."""
 
 
 def element_type(dtype: np.dtype[Any]) -> str:
@@ -30,32 +30,35 @@ def element_type(dtype: np.dtype[Any]) -> str:
     return "BFLOAT16" if dtype.name == "bfloat16" else ELEMENT_TYPES[dtype]
 
 
-def lanes(columns: int, target: Target, places: Iterable[int] = ()) -> int:
-    """The vector for rows of some length, which start at sums of multiples of `places`."""
+def vector_width(columns: int, target: Target, offsets: Iterable[int] = ()) -> int:
+    """Return the vector width for rows of some length.
+
+    A GPU needs aligned vectors, so `offsets` has every offset and stride that a row can start at.
+    """
     if target.loops:
         return next(each for each in (target.facts.vector_width, 4, 1) if each <= columns)
-    return 1 if any(each % 4 for each in (columns, *places)) else 4
+    return 1 if any(each % 4 for each in (columns, *offsets)) else 4
 
 
 def launch(
     kernel: str, defines: Defines, items: int, target: Target, /, **arguments: Argument
 ) -> Launch:
-    """A launch of the kernel that has its file's name."""
+    """Return a launch of `items` work items of the kernel that is named after its file."""
     program = Program(f"network/{kernel}.cl", {"CPU": int(target.loops), **defines})
     if target.loops:
-        cores = min(target.facts.compute_units, ceil_div(items, _ITEMS_FOR_A_CORE))
+        cores = min(target.facts.compute_units, ceil_div(items, _MIN_ITEMS_PER_CORE))
         return Launch(program, kernel, arguments, (cores,), shares=True)
     size = min(_GROUP_SIZE, target.facts.max_group_size)
     return Launch(program, kernel, arguments, (ceil_div(items, size),), size, items)
 
 
-def struct(integers: Sequence[int], floats: Sequence[float]) -> bytes:
-    """A kernel's struct."""
+def pack_struct(integers: Sequence[int], floats: Sequence[float]) -> bytes:
+    """Pack a kernel's struct argument: its 32-bit integers, then its floats."""
     with np.errstate(over="ignore"):
         return np.array(integers, np.int32).tobytes() + np.array(floats, np.float32).tobytes()
 
 
-def ends(inputs: Sequence[Value], output: Value) -> tuple[Buffer, ...]:
-    """The buffers src1, src2, ... and dst."""
+def operand_buffers(inputs: Sequence[Value], output: Value) -> tuple[Buffer, ...]:
+    """Return the buffers src1, src2, ... and dst."""
     sources = (Buffer(f"src{i}", each.nbytes, Role.INPUT) for i, each in enumerate(inputs, 1))
     return *sources, Buffer("dst", output.nbytes, Role.OUTPUT)

@@ -1,4 +1,4 @@
-"""Steps that move nothing. An order that they cannot use is changed first."""
+"""Views: operators that move nothing. An input in an order that they cannot use is copied."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from convsel.graph.values import Order, Value
 
 @dataclass(eq=False, kw_only=True)
 class Alias(Operator):
-    """The same elements, as a C array."""
+    """The same elements in C order."""
 
     src: Value
 
@@ -20,11 +20,11 @@ class Alias(Operator):
         return (self.src,)
 
     def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
-        """Only the planar one."""
+        """Return the C order."""
         return [LayoutChoice((self.src.planar,), self.output.planar)]
 
     def plan(self, layout: LayoutChoice, target: Target) -> None:
-        """There is none."""
+        """Return None, as a view launches nothing."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -34,35 +34,44 @@ class Transpose(Alias):
     axes: tuple[int, ...]
 
     def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
-        """The source's own."""
+        """Keep the source's memory as it is."""
         return [LayoutChoice(orders, tuple(map(self.axes.index, orders[0])))]
 
 
 @dataclass(eq=False, kw_only=True)
 class Reshape(Alias):
-    """Runs of axes become other runs, and only the axes within a run must lie together."""
+    """Groups of axes become other groups, as (6, 4, 5) becomes (2, 3, 20).
+
+    Only the axes within a group must be adjacent in memory, so a reshape is often a view even of a
+    channels-last tensor.
+    """
 
     def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
-        """The runs as they lie now, as a C array has them, and with the channels last."""
-        runs = self._runs()
+        """Return the groups in their present order, in C order, and with the channels last."""
+        groups = self._axis_groups()
         found = (
-            sorted(runs, key=lambda run: orders[0].index(run[0][-1])),
-            runs,
-            sorted(runs, key=lambda run: run[1] == (1,)),
+            sorted(groups, key=lambda group: orders[0].index(group[0][-1])),
+            groups,
+            sorted(groups, key=lambda group: group[1] == (1,)),
         )
-        pairs = ([sum((run[side] for run in own), ()) for side in (0, 1)] for own in found)
+        pairs = (
+            [sum((group[side] for group in ordered), ()) for side in (0, 1)] for ordered in found
+        )
         return list(dict.fromkeys(LayoutChoice((src,), dst) for src, dst in pairs))
 
-    def _runs(self) -> list[tuple[Order, Order]]:
-        """The shortest runs of the source's and the output's axes that have equal sizes."""
-        cuts = [
+    def _axis_groups(self) -> list[tuple[Order, Order]]:
+        """Pair the smallest groups of the source's and the output's axes that are equal in size."""
+        boundaries = [
             {math.prod(value.shape[: axis + 1]): i for i, axis in enumerate(value.planar, 1)}
             for value in (self.src, self.output)
         ]
-        runs, src, dst = [], 0, 0
-        for size in sorted(cuts[0].keys() & cuts[1].keys()):
-            runs.append(
-                (self.src.planar[src : cuts[0][size]], self.output.planar[dst : cuts[1][size]])
+        groups, src, dst = [], 0, 0
+        for size in sorted(boundaries[0].keys() & boundaries[1].keys()):
+            groups.append(
+                (
+                    self.src.planar[src : boundaries[0][size]],
+                    self.output.planar[dst : boundaries[1][size]],
+                )
             )
-            src, dst = cuts[0][size], cuts[1][size]
-        return runs
+            src, dst = boundaries[0][size], boundaries[1][size]
+        return groups

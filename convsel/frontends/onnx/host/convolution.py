@@ -4,8 +4,8 @@ The kernels between a graph's convolutions have no float64, and ONNX Runtime has
 float64 or bfloat16. Such a node therefore runs as a layer of its own.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from onnx import TensorProto
 
@@ -33,14 +33,14 @@ class LayerPiece:
     def __init__(self, node: Node, device: DeviceLike) -> None:
         self.nodes, self.inputs, self._device = (node,), node.reads, device
 
-    def run(self, feed: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, feed: Any) -> dict[str, Array]:
         """Return the output by its name."""
         (node,) = self.nodes
-        x, w, *bias = (feed[name] for name in node.inputs if name)
+        x, w, bias, *_ = *(feed.get(name) for name in node.inputs), None
         try:
             transposed, data_type = node.operator == "ConvTranspose", data_type_of("X", x.dtype)
             problem = problem_of(x.shape, w.shape, node.attributes, transposed, data_type=data_type)
-            return {node.outputs[0]: convolve(problem, x, w, *bias, device=self._device)}
+            return {node.outputs[0]: convolve(problem, x, w, bias, self._device)}
         except ArgumentError as error:
             raise type(error)(f"{node.label}: {error}") from None
 

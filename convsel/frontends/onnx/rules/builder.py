@@ -115,7 +115,8 @@ def float_type(*values: Value) -> np.dtype[Any]:
 
 def type_range(dtype: np.dtype[Any]) -> tuple[float, float]:
     """Return the lowest and the highest finite value of a type."""
-    limits: Any = ml_dtypes.finfo(dtype) if dtype in FLOAT_TYPES else np.iinfo(dtype)
+    limits_of: Any = ml_dtypes.finfo if dtype in FLOAT_TYPES else np.iinfo
+    limits = limits_of(dtype)
     return float(limits.min), float(limits.max)
 
 

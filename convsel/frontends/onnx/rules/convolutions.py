@@ -30,24 +30,25 @@ from convsel.problem.problem import ConvProblem
 _BORDERS = {"constant": "zeros", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
 
-def _step(
-    x: Value, w: Value, own: Description, matrix_axis: int | None, border: str = "zeros"
+def _float_convolution(
+    x: Value, w: Value, described: Description, matrix_axis: int | None, border: str = "zeros"
 ) -> Convolution:
+    """Return a floating-point convolution, which is not yet part of the graph."""
     data_type = data_type_of("x", float_type(x, w))
     require_elements(x, w)
-    if len(own.axes) > len(AXIS_FIELDS):
-        raise NoKernel(f"there is no kernel for {len(own.axes)} spatial axes")
+    if len(described.axes) > len(AXIS_FIELDS):
+        raise NoKernel(f"there is no kernel for {len(described.axes)} spatial axes")
     with argument_errors():
         problem = ConvProblem(
-            batch=own.batch,
-            in_channels=own.in_channels,
-            out_channels=own.out_channels,
-            groups=own.groups,
-            transposed=own.transposed,
+            batch=described.batch,
+            in_channels=described.in_channels,
+            out_channels=described.out_channels,
+            groups=described.groups,
+            transposed=described.transposed,
             border=Border(border),
             data_type=data_type,
             dynamic_weights=w.data is None,
-            axes=own.axes,
+            axes=described.axes,
         )
     if matrix_axis is None:
         shape = (*problem.dst_shape[:2], *problem.dst_shape[2 - x.rank :])
@@ -57,13 +58,13 @@ def _step(
     return Convolution(problem=problem, src=x, weights=w, matrix_axis=matrix_axis, output=output)
 
 
-def _on_bytes(step: Convolution, x: Quantized, w: Quantized) -> Convolution | None:
-    """The exact sums, where the weights' scales allow that."""
+def _integer_convolution(conv: Convolution, x: Quantized, w: Quantized) -> Convolution | None:
+    """Return the convolution of the 8-bit operands to int32 sums, if the scales allow one."""
     by_filter = all(each.ndim == 0 or each.ndim == w.stored.rank for each in (w.scale, w.zero))
-    if not by_filter or w.stored.dtype == np.int32 or (w.scale.ndim and step.problem.transposed):
+    if not by_filter or w.stored.dtype == np.int32 or (w.scale.ndim and conv.problem.transposed):
         return None
     problem = replace_if_runnable(
-        step.problem,
+        conv.problem,
         data_type=data_type_of("x", x.stored.dtype),
         weights_type=data_type_of("w", w.stored.dtype),
         dst_type=DataType.S32,
@@ -72,35 +73,41 @@ def _on_bytes(step: Convolution, x: Quantized, w: Quantized) -> Convolution | No
             1.0, tuple(np.ravel(w.zero if w.zero.any() else 0).tolist())
         ),
     )
-    sums = Value(step.output.shape, np.dtype(np.int32))
+    sums = Value(conv.output.shape, np.dtype(np.int32))
     if problem is None:
         return None
-    return replace(step, problem=problem, src=x.stored, weights=w.stored, output=sums)
+    return replace(conv, problem=problem, src=x.stored, weights=w.stored, output=sums)
 
 
-def _add(b: Builder, step: Convolution, bias: Value | None = None) -> Value:
-    """8-bit operands are multiplied as they are. Fusion moves the scales and the bias back in."""
-    x, w, dtype = b.quantized.get(step.src), step.weights.data, step.output.dtype
-    if x and isinstance(w, Quantized) and (exact := _on_bytes(step, x, w)):
+def _add_convolution(b: Builder, conv: Convolution, bias: Value | None = None) -> Value:
+    """Add a convolution and its bias to the graph.
+
+    8-bit operands are multiplied as integers. The scales and the bias follow as elementwise
+    operators, which fusion moves back into the convolution.
+    """
+    x, w, dtype = b.quantized.get(conv.src), conv.weights.data, conv.output.dtype
+    if x and isinstance(w, Quantized) and (exact := _integer_convolution(conv, x, w)):
         sums = b.add(exact)
-        scale = b.by_axis(Value.constant(x.scale.astype(FLOAT) * w.scale), sums, step.channel_axis)
+        scale = b.by_axis(Value.constant(x.scale.astype(FLOAT) * w.scale), sums, conv.channel_axis)
         y = b.map(("multiply", sums, scale), dtype)
     else:
-        y = b.add(step)
+        y = b.add(conv)
     return b.map(("add", y, b.by_axis(bias, y)), dtype) if bias else y
 
 
 def _conv(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
+    """A Pad node before the convolution becomes its padding, where it can."""
     described, border = description_of(x.shape, w.shape, b.node.attributes), "zeros"
     if (pad := b.padded.get(x)) and pad.pads[:2] == [(0, 0)] * 2 and pad.mode in _BORDERS:
-        own = any(axis.pad_before or axis.pad_after for axis in described.axes)
-        if pad.mode == "constant" or not own:
+        is_padded = any(axis.pad_before or axis.pad_after for axis in described.axes)
+        fits = all(max(pair) < size for pair, size in zip(pad.pads, pad.src.shape, strict=True))
+        if pad.mode == "constant" or (fits and not is_padded):
             axes = tuple(
                 Axis(a.size - before - after, *a[1:4], a.pad_before + before, a.pad_after + after)
                 for a, (before, after) in zip(described.axes, pad.pads[2:], strict=True)
             )
             x, described, border = pad.src, replace(described, axes=axes), _BORDERS[pad.mode]
-    return _add(b, _step(x, w, described, None, border), bias)
+    return _add_convolution(b, _float_convolution(x, w, described, None, border), bias)
 
 
 def _conv_transpose(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
@@ -113,39 +120,45 @@ def _conv_transpose(b: Builder, x: Value, w: Value, bias: Value | None = None) -
         if axis.pad_before < 0 or extra >= max(axis.stride, axis.dilation):
             raise NoKernel("its output is far larger than its windows reach")
     described = replace(described, axes=tuple(axes))
-    return _add(b, _step(x, w, described, None), bias)
+    return _add_convolution(b, _float_convolution(x, w, described, None), bias)
 
 
-def _product(b: Builder, x: Value, axis: int, matrix: Value, transposed: bool) -> Value:
-    """Sums along an axis of x, with filters that are the matrix's rows, or else its columns."""
+def _matrix_product(b: Builder, x: Value, axis: int, matrix: Value, transposed: bool) -> Value:
+    """Multiply x by a constant matrix along one axis, as a 1x1 convolution.
+
+    The filters are the matrix's rows, or its columns if it is `transposed`.
+    """
 
     def filters(data: Any) -> Value:
         values = np.atleast_2d(data)
         return Value.constant((values.T if transposed else values)[..., None])
 
-    if isinstance(form := matrix.data, Quantized):
-        own = (
-            np.reshape(each, (-1, 1) if each.ndim == 2 else -1) for each in (form.scale, form.zero)
+    if isinstance(quantized := matrix.data, Quantized):
+        parameters = (
+            np.reshape(each, (-1, 1) if each.ndim == 2 else -1)
+            for each in (quantized.scale, quantized.zero)
         )
-        spread = [np.asarray(filters(each).data) for each in own]
+        spread = [np.asarray(filters(each).data) for each in parameters]
         scale, zero = (each.reshape(()) if each.size == 1 else each for each in spread)
-        stored = filters(form.stored.data)
+        stored = filters(quantized.stored.data)
         w = Value(stored.shape, matrix.dtype, Quantized(stored, scale, zero))
         if any(each.ndim and each.shape[1] > 1 for each in (scale, zero)):
             w = Value.constant(np.asarray(w.data))
     else:
-        w = filters(form)
+        w = filters(quantized)
     if w.shape[1] != x.shape[axis]:
         raise ArgumentError(f"{x.shape} and {matrix.shape} cannot be multiplied")
     pixels = Axis(x.size // max(x.shape[axis], 1), 1)
-    return _add(b, _step(x, w, Description(1, w.shape[1], w.shape[0], 1, (pixels,)), axis))
+    return _add_convolution(
+        b, _float_convolution(x, w, Description(1, w.shape[1], w.shape[0], 1, (pixels,)), axis)
+    )
 
 
 def _matmul(b: Builder, x: Value, y: Value) -> Value:
     if y.data is not None and y.rank == 2:
-        return _product(b, x, x.rank - 1, y, transposed=True)
+        return _matrix_product(b, x, x.rank - 1, y, transposed=True)
     if x.data is not None and x.rank == 2 and y.rank > 1:
-        return _product(b, y, y.rank - 2, x, transposed=False)
+        return _matrix_product(b, y, y.rank - 2, x, transposed=False)
     raise NoKernel("neither operand is a constant matrix")
 
 
@@ -156,7 +169,7 @@ def _gemm(b: Builder, x: Value, w: Value, c: Value | None = None) -> Value:
         raise ArgumentError(f"{x.shape} and {w.shape} cannot be multiplied")
     if b.get("transA") and x.rank > 1:
         x = b.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
-    y = _product(b, x, x.rank - 1, w, not b.get("transB"))
+    y = _matrix_product(b, x, x.rank - 1, w, not b.get("transB"))
     if (alpha := b.get("alpha", 1.0)) != 1:
         y = b.map(("multiply", y, alpha), y.dtype)
     if c is None or (beta := b.get("beta", 1.0)) == 0:
@@ -173,7 +186,7 @@ def _fused_conv(
     return fused_activation(b, y, name, list(b.get("activation_params", ()))) if name else y
 
 
-def _real_bias(b: Builder, bias: Value, x_scale: Value, w_scale: Value) -> Value:
+def _dequantized_bias(b: Builder, bias: Value, x_scale: Value, w_scale: Value) -> Value:
     if x_scale.data is None or w_scale.data is None:
         return b.map(("multiply", ("multiply", bias, x_scale), w_scale), FLOAT)
     scale = Value.constant(
@@ -184,8 +197,8 @@ def _real_bias(b: Builder, bias: Value, x_scale: Value, w_scale: Value) -> Value
 
 def _qlinear_conv(b: Builder, *inputs: Value) -> Value:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = inputs
-    real = dequantize(b, x, x_scale, x_zero), dequantize(b, w, w_scale, w_zero, axis=0)
-    y = _conv(b, *real, *(_real_bias(b, each, x_scale, w_scale) for each in bias if each))
+    floats = dequantize(b, x, x_scale, x_zero), dequantize(b, w, w_scale, w_zero, axis=0)
+    y = _conv(b, *floats, *(_dequantized_bias(b, each, x_scale, w_scale) for each in bias if each))
     return quantize(b, y, y_scale, y_zero)
 
 
@@ -193,8 +206,8 @@ def _qgemm(b: Builder, *inputs: Value) -> Value:
     x, x_scale, x_zero, w, w_scale, w_zero, *rest = inputs
     bias, y_scale, y_zero, *_ = (*rest, None, None, None)
     weights = dequantize(b, w, w_scale, w_zero, axis=0 if b.get("transB") else 1)
-    real_bias = bias and _real_bias(b, bias, x_scale, w_scale)
-    y = _gemm(b, dequantize(b, x, x_scale, x_zero), weights, real_bias)
+    float_bias = bias and _dequantized_bias(b, bias, x_scale, w_scale)
+    y = _gemm(b, dequantize(b, x, x_scale, x_zero), weights, float_bias)
     return quantize(b, y, y_scale, y_zero) if y_scale else y
 
 
@@ -204,9 +217,9 @@ def _conv_integer(b: Builder, x: Value, w: Value, *zeros: Value | None) -> Value
     x_zero, w_zero, *_ = (np.asarray(each.data if each else 0) for each in (*zeros, None, None))
     w_zero = w_zero.reshape(() if w_zero.size == 1 else (-1, *[1] * (w.rank - 1)))
     described, one = description_of(x.shape, w.shape, b.node.attributes), np.ones((), FLOAT)
-    real = _step(replace(x, dtype=FLOAT), replace(w, dtype=FLOAT), described, None)
-    if step := _on_bytes(real, Quantized(x, one, x_zero), Quantized(w, one, w_zero)):
-        return b.add(step)
+    floats = _float_convolution(replace(x, dtype=FLOAT), replace(w, dtype=FLOAT), described, None)
+    if conv := _integer_convolution(floats, Quantized(x, one, x_zero), Quantized(w, one, w_zero)):
+        return b.add(conv)
     raise NoKernel("its sums could overflow int32")
 
 

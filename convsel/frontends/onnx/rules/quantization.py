@@ -1,4 +1,7 @@
-"""Between 8-bit and real values. An operator of the QLinear form is its real one between these."""
+"""Quantizing and dequantizing.
+
+A QLinear operator is written as its floating-point form between the two.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,10 +18,11 @@ from convsel.frontends.onnx.rules.builder import (
 from convsel.graph.builder import FLOAT
 from convsel.graph.values import Quantized, Value
 
-_BYTES = {2: np.dtype(np.uint8), 3: np.dtype(np.int8)}
+_BYTE_TYPES = {2: np.dtype(np.uint8), 3: np.dtype(np.int8)}
 
 
-def _spread(b: Builder, x: Value, axis: int, *parameters: Value) -> list[Value]:
+def _broadcastable(b: Builder, x: Value, axis: int, *parameters: Value) -> list[Value]:
+    """Reshape scales and zero points so that they broadcast against x."""
     if b.get("block_size"):
         raise NoKernel("there is no kernel for scales by block")
     return [
@@ -30,11 +34,11 @@ def _spread(b: Builder, x: Value, axis: int, *parameters: Value) -> list[Value]:
 def dequantize(
     b: Builder, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1
 ) -> Value:
-    """The real values, whose 8-bit form the builder remembers."""
+    """Return the floating-point values. The builder remembers their 8-bit form."""
     if x.dtype not in (np.uint8, np.int8, np.int32) or b.get("output_dtype", 0) not in (0, 1):
         raise NoKernel(f"there is no kernel for {x.dtype}, or for this output type")
     dtype = FLOAT if b.get("output_dtype") else float_type(scale)
-    scale, zero = _spread(b, x, axis, scale, zero or Value.constant(np.zeros((), x.dtype)))
+    scale, zero = _broadcastable(b, x, axis, scale, zero or Value.constant(np.zeros((), x.dtype)))
     if scale.data is None or zero.data is None:
         return b.map(("multiply", ("subtract", x, zero), scale), dtype)
     form = Quantized(x, np.asarray(scale.data, dtype), np.asarray(zero.data))
@@ -49,32 +53,41 @@ def dequantize(
 def quantize(
     b: Builder, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1
 ) -> Value:
-    """Values that were 8-bit in the same way are not touched."""
-    dtype = zero.dtype if zero else _BYTES.get(b.get("output_dtype") or 2)
-    if dtype is None or dtype not in _BYTES.values():
+    """Return the 8-bit values. If x was just dequantized in the same way, nothing is computed."""
+    dtype = zero.dtype if zero else _BYTE_TYPES.get(b.get("output_dtype") or 2)
+    if dtype is None or dtype not in _BYTE_TYPES.values():
         raise NoKernel("there is no kernel for this output type")
     float_type(x)
-    scale, zero = _spread(b, x, axis, scale, zero or Value.constant(np.zeros((), dtype)))
+    scale, zero = _broadcastable(b, x, axis, scale, zero or Value.constant(np.zeros((), dtype)))
     form = b.quantized.get(x)
-    if form and scale.size == zero.size == 1 and _key(form) == _key_of(dtype, scale, zero):
+    if (
+        form
+        and scale.size == zero.size == 1
+        and _quantization_of(form) == _quantization(dtype, scale, zero)
+    ):
         return form.stored
     return b.map(("quantize", x, scale, zero, float(np.iinfo(dtype).min)), dtype)
 
 
-def _key(form: Quantized) -> tuple[object, ...]:
+def _quantization_of(form: Quantized) -> tuple[object, ...]:
     return form.stored.dtype, form.scale.item(), form.zero.item()
 
 
-def _key_of(dtype: object, *parameters: Value) -> tuple[object, ...]:
+def _quantization(dtype: object, *parameters: Value) -> tuple[object, ...]:
     return dtype, *(np.asarray(each.data).item() for each in parameters)
 
 
 def apply_to_quantized(rule: Rule, b: Builder, *inputs: Value | None) -> Value | Sequence[Value]:
-    """A rule that only picks among values, applied to their 8-bit form where they share one."""
+    """Apply a rule that only picks among values to their 8-bit form, if they share one."""
     data = inputs if b.node.operator.endswith("Concat") else inputs[:1]
     forms = [b.quantized[each] for each in data if each in b.quantized]
     picks = b.get("mode", "nearest") in ("nearest", "DCR", "CRD")
-    if not picks or len(forms) < len(data) or len(set(map(_key, forms))) > 1 or forms[0].scale <= 0:
+    if (
+        not picks
+        or len(forms) < len(data)
+        or len(set(map(_quantization_of, forms))) > 1
+        or forms[0].scale <= 0
+    ):
         return rule(b, *inputs)
     results = rule(b, *(form.stored for form in forms), *inputs[len(forms) :])
     scale, zero = Value.constant(forms[0].scale), Value.constant(forms[0].zero)
@@ -82,8 +95,11 @@ def apply_to_quantized(rule: Rule, b: Builder, *inputs: Value | None) -> Value |
     return [dequantize(b, each, scale, zero) for each in listed]
 
 
-def _between(rule: Rule, b: Builder, *inputs: Value) -> Value:
-    """Each operand comes with its scale and zero point, and then come those of the result."""
+def _qlinear(rule: Rule, b: Builder, *inputs: Value) -> Value:
+    """Apply a float rule to dequantized operands, and quantize its result.
+
+    Each operand comes with its scale and zero point, and those of the result come last.
+    """
     if b.get("channels_last"):
         raise NoKernel("there is no kernel for channels_last")
     count = (len(inputs) - 1) // 3
@@ -99,21 +115,21 @@ def _between(rule: Rule, b: Builder, *inputs: Value) -> Value:
 
 
 def _concat(rule: Rule, b: Builder, scale: Value, zero: Value, *inputs: Value) -> Value:
-    return _between(rule, b, *inputs, scale, zero)
+    return _qlinear(rule, b, *inputs, scale, zero)
 
 
-def _where(rule: Rule, b: Builder, truth: Value, *inputs: Value) -> Value:
-    return _between(lambda b, *xs: rule(b, truth, *xs), b, *inputs)
+def _where(rule: Rule, b: Builder, condition: Value, *inputs: Value) -> Value:
+    return _qlinear(lambda b, *xs: rule(b, condition, *xs), b, *inputs)
 
 
-def qlinear_rules(real: dict[str, Rule]) -> dict[str, Rule]:
-    """The operators that ONNX Runtime's quantizer writes, from the rules of their real forms."""
+def qlinear_rules(float_rules: dict[str, Rule]) -> dict[str, Rule]:
+    """Return rules for the operators that ONNX Runtime's quantizer writes."""
     names = ("Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
     return {
-        **{f"com.microsoft.QLinear{name}": partial(_between, real[name]) for name in names},
-        "com.microsoft.QLinearConcat": partial(_concat, real["Concat"]),
-        "com.microsoft.QLinearWhere": partial(_where, real["Where"]),
-        "QLinearMatMul": partial(_between, real["MatMul"]),
+        **{f"com.microsoft.QLinear{name}": partial(_qlinear, float_rules[name]) for name in names},
+        "com.microsoft.QLinearConcat": partial(_concat, float_rules["Concat"]),
+        "com.microsoft.QLinearWhere": partial(_where, float_rules["Where"]),
+        "QLinearMatMul": partial(_qlinear, float_rules["MatMul"]),
     }
 
 

@@ -1,4 +1,4 @@
-"""Sums, means and extremes, softmax, and the normalisations."""
+"""Sums, means and extremes, softmax, and the normalizations."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -15,7 +15,7 @@ from convsel.frontends.onnx.rules.builder import (
 )
 from convsel.graph.builder import FLOAT
 from convsel.graph.formula import Formula
-from convsel.graph.operators.reduction import Fold, Reduce, Term
+from convsel.graph.operators.reduction import Reduce, ReduceFunction, ReduceTerm
 from convsel.graph.values import Value
 
 
@@ -23,16 +23,16 @@ def reduce_axes(
     b: Builder,
     x: Value,
     axes: Iterable[int],
-    fold: Fold = "SUM",
-    term: Term = "PLAIN",
+    function: ReduceFunction = "SUM",
+    term: ReduceTerm = "PLAIN",
     centre: Value | None = None,
     mean: bool = False,
     dtype: np.dtype[Any] | None = None,
 ) -> Value:
-    """The axes are kept, with size 1. Squares are about zero unless there is a centre."""
-    own = tuple({normalize_axis(axis, x.rank): None for axis in axes})
+    """Reduce along some axes, which are kept with size 1. `Reduce` explains the arguments."""
+    reduced_axes = tuple({normalize_axis(axis, x.rank): None for axis in axes})
     output = Value(
-        tuple(1 if i in own else n for i, n in enumerate(x.shape)), dtype or float_type(x)
+        tuple(1 if i in reduced_axes else n for i, n in enumerate(x.shape)), dtype or float_type(x)
     )
     float_type(x)
     require_elements(x)
@@ -40,33 +40,44 @@ def reduce_axes(
         centre = Value(output.shape, FLOAT, np.broadcast_to(np.float32(0), output.shape))
     divisor = x.size // output.size if mean else 1
     return b.add(
-        Reduce(src=x, axes=own, fold=fold, term=term, centre=centre, divisor=divisor, output=output)
+        Reduce(
+            src=x,
+            axes=reduced_axes,
+            function=function,
+            term=term,
+            centre=centre,
+            divisor=divisor,
+            output=output,
+        )
     )
 
 
-def _length(b: Builder, x: Value, axes: Iterable[int]) -> Value:
+def _l2_norm(b: Builder, x: Value, axes: Iterable[int]) -> Value:
     return b.map(("square_root", reduce_axes(b, x, axes, term="SQUARED", dtype=FLOAT)), x.dtype)
 
 
-def _absolute_sum(b: Builder, x: Value, axes: Iterable[int]) -> Value:
+def _l1_norm(b: Builder, x: Value, axes: Iterable[int]) -> Value:
     return reduce_axes(b, b.map(("fabs", x), float_type(x)), axes)
 
 
 _REDUCTIONS: dict[str, Any] = {
     "Sum": reduce_axes,
     "Mean": partial(reduce_axes, mean=True),
-    "Max": partial(reduce_axes, fold="MAXIMUM"),
-    "Min": partial(reduce_axes, fold="MINIMUM"),
+    "Max": partial(reduce_axes, function="MAXIMUM"),
+    "Min": partial(reduce_axes, function="MINIMUM"),
     "SumSquare": partial(reduce_axes, term="SQUARED"),
-    "L1": _absolute_sum,
-    "L2": _length,
+    "L1": _l1_norm,
+    "L2": _l2_norm,
 }
 
 
 def _reduce(name: str, b: Builder, x: Value, axes: Value | None = None) -> Value:
     given = b.parameter("axes", axes) or range(0 if b.get("noop_with_empty_axes") else x.rank)
-    y, own = _REDUCTIONS[name](b, x, given), {normalize_axis(axis, x.rank) for axis in given}
-    kept = [n for axis, n in enumerate(y.shape) if b.get("keepdims", 1) or axis not in own]
+    y, reduced_axes = (
+        _REDUCTIONS[name](b, x, given),
+        {normalize_axis(axis, x.rank) for axis in given},
+    )
+    kept = [n for axis, n in enumerate(y.shape) if b.get("keepdims", 1) or axis not in reduced_axes]
     return b.reshape(y, kept)
 
 
@@ -75,18 +86,18 @@ def _softmax(logarithm: bool, b: Builder, x: Value) -> Value:
     flattens = b.get("opset", b.node.opset) < 13
     axis = normalize_axis(b.get("axis", 1 if flattens and not b.node.domain else -1), x.rank)
     axes = range(axis, x.rank if flattens else axis + 1)
-    top = reduce_axes(b, x, axes, "MAXIMUM", dtype=FLOAT)
-    total, lowered = (
-        reduce_axes(b, x, axes, "SUM", "EXPONENTIAL", top, dtype=FLOAT),
-        ("subtract", x, top),
+    maximum = reduce_axes(b, x, axes, "MAXIMUM", dtype=FLOAT)
+    total, shifted = (
+        reduce_axes(b, x, axes, "SUM", "EXPONENTIAL", maximum, dtype=FLOAT),
+        ("subtract", x, maximum),
     )
     if logarithm:
-        return b.map(("subtract", lowered, b.map(("log", total), FLOAT)), x.dtype)
-    return b.map(("divide", ("exp", lowered), total), x.dtype)
+        return b.map(("subtract", shifted, b.map(("log", total), FLOAT)), x.dtype)
+    return b.map(("divide", ("exp", shifted), total), x.dtype)
 
 
-def _standard(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Formula, Value, Value]:
-    """The values with mean 0 and variance 1, the mean, and the factor that did it."""
+def _standardize(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Formula, Value, Value]:
+    """Return x with mean 0 and variance 1, its mean, and its inverse standardized deviation."""
     mean = reduce_axes(b, x, axes, mean=True, dtype=FLOAT)
     variance = reduce_axes(b, x, axes, "SUM", "SQUARED", mean, True, FLOAT)
     factor = b.map(("rsqrt", ("add", variance, b.get("epsilon", 1e-5))), FLOAT)
@@ -94,15 +105,15 @@ def _standard(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Formula, Value
 
 
 def _layer_norm(b: Builder, x: Value, scale: Value, bias: Value | None = None) -> list[Value]:
-    standard, *statistics = _standard(
+    standardized, *statistics = _standardize(
         b, x, range(normalize_axis(b.get("axis", -1), x.rank), x.rank)
     )
-    scaled = "multiply", standard, scale
+    scaled = "multiply", standardized, scale
     return [b.map(("add", scaled, bias) if bias else scaled, x.dtype), *statistics]
 
 
 def _instance_norm(b: Builder, x: Value, scale: Value, bias: Value) -> Value:
-    scaled = "multiply", _standard(b, x, range(2, x.rank))[0], b.by_axis(scale, x)
+    scaled = "multiply", _standardize(b, x, range(2, x.rank))[0], b.by_axis(scale, x)
     return b.map(("add", scaled, b.by_axis(bias, x)), x.dtype)
 
 
@@ -113,7 +124,7 @@ def _group_norm(b: Builder, x: Value, scale: Value, bias: Value) -> Value:
     scale, bias = (
         b.reshape(v, (groups, v.size // groups, *[1] * (x.rank - 2))) for v in (scale, bias)
     )
-    scaled = "multiply", _standard(b, grouped, range(2, grouped.rank))[0], scale
+    scaled = "multiply", _standardize(b, grouped, range(2, grouped.rank))[0], scale
     return b.reshape(b.map(("add", scaled, bias), x.dtype), x.shape)
 
 
@@ -125,7 +136,7 @@ def _rms_norm(b: Builder, x: Value, scale: Value) -> Value:
 
 
 def _lp_norm(b: Builder, x: Value) -> Value:
-    norm = {1: _absolute_sum, 2: _length}[b.get("p", 2)](b, x, [b.get("axis", -1)])
+    norm = {1: _l1_norm, 2: _l2_norm}[b.get("p", 2)](b, x, [b.get("axis", -1)])
     return b.map(("where", ("equal", norm, 0.0), 0.0, ("divide", x, norm)), x.dtype)
 
 

@@ -19,14 +19,14 @@ from convsel.graph.values import Value
 
 
 def slice_ranges(b: Builder, x: Value, ranges: dict[int, range]) -> Value:
-    """The places in a range along some axes."""
-    whole = [ranges.get(axis, range(size)) for axis, size in enumerate(x.shape)]
-    if whole == list(map(range, x.shape)):
+    """Return the elements whose indices along some axes are in the given ranges."""
+    full = [ranges.get(axis, range(size)) for axis, size in enumerate(x.shape)]
+    if full == list(map(range, x.shape)):
         return x
-    shape, steps = tuple(map(len, whole)), [r.step if len(r) > 1 else 1 for r in whole]
-    piece = Region(x, shape, [each.start for each in whole], steps, [0] * x.rank)
-    y = b.add(Copy(regions=(piece,), output=Value(shape, x.dtype)))
-    b.sliced[y] = piece
+    shape, steps = tuple(map(len, full)), [r.step if len(r) > 1 else 1 for r in full]
+    region = Region(x, shape, [each.start for each in full], steps, [0] * x.rank)
+    y = b.add(Copy(regions=(region,), output=Value(shape, x.dtype)))
+    b.sliced[y] = region
     return y
 
 
@@ -46,14 +46,14 @@ def _flatten(b: Builder, x: Value) -> Value:
 
 
 def _squeeze(b: Builder, x: Value, axes: Value | None = None) -> Value:
-    own = [normalize_axis(axis, x.rank) for axis in b.parameter("axes", axes) or ()]
-    kept = [n for axis, n in enumerate(x.shape) if (axis not in own if own else n != 1)]
+    dropped = [normalize_axis(axis, x.rank) for axis in b.parameter("axes", axes) or ()]
+    kept = [n for axis, n in enumerate(x.shape) if (axis not in dropped if dropped else n != 1)]
     return b.reshape(x, kept)
 
 
 def _unsqueeze(b: Builder, x: Value, axes: Value | None = None) -> Value:
-    own, shape = b.parameter("axes", axes) or [], list(x.shape)
-    for axis in sorted(normalize_axis(each, x.rank + len(own)) for each in own):
+    added, shape = b.parameter("axes", axes) or [], list(x.shape)
+    for axis in sorted(normalize_axis(each, x.rank + len(added)) for each in added):
         shape.insert(axis, 1)
     return b.reshape(x, shape)
 
@@ -82,11 +82,11 @@ def _split(b: Builder, x: Value, split: Value | None = None) -> Sequence[Value]:
     if sum(sizes) != size or min(sizes) < 0 or len(sizes) != count:
         raise ArgumentError(f"an axis of {size} cannot be split into {count} parts of {sizes}")
     pairs = zip(accumulate(sizes), sizes, strict=True)
-    return [slice_ranges(b, x, {axis: range(end - own, end)}) for end, own in pairs]
+    return [slice_ranges(b, x, {axis: range(end - length, end)}) for end, length in pairs]
 
 
 def _concat(b: Builder, *xs: Value) -> Value:
-    first, place, pieces = xs[0], 0, []
+    first, offset, regions = xs[0], 0, []
     axis, zeros = normalize_axis(b.get("axis", 1), first.rank), [0] * first.rank
     for x in (each for each in xs if each.size):
         if (x.dtype, x.rank) != (first.dtype, first.rank) or any(
@@ -95,23 +95,23 @@ def _concat(b: Builder, *xs: Value) -> Value:
             raise ArgumentError(
                 f"{first.dtype} {first.shape} and {x.dtype} {x.shape} do not join along axis {axis}"
             )
-        piece = b.sliced.get(x) or Region(x, x.shape, zeros, [1] * x.rank, zeros)
-        pieces.append(piece._replace(place=[*zeros[:axis], place, *zeros[axis + 1 :]]))
-        place += x.shape[axis]
-    shape = (*first.shape[:axis], place, *first.shape[axis + 1 :])
-    return b.add(Copy(regions=tuple(pieces), output=Value(shape, first.dtype)))
+        region = b.sliced.get(x) or Region(x, x.shape, zeros, [1] * x.rank, zeros)
+        regions.append(region._replace(destination=[*zeros[:axis], offset, *zeros[axis + 1 :]]))
+        offset += x.shape[axis]
+    shape = (*first.shape[:axis], offset, *first.shape[axis + 1 :])
+    return b.add(Copy(regions=tuple(regions), output=Value(shape, first.dtype)))
 
 
 def _expanded(b: Builder, x: Value, shape: Sequence[int]) -> Value:
-    whole = np.broadcast_shapes(x.shape, tuple(shape))
-    x, zeros = b.reshape(x, (1,) * (len(whole) - x.rank) + x.shape), [0] * len(whole)
-    piece = Region(x, whole, zeros, [1] * len(whole), zeros)
-    return x if whole == x.shape else b.add(Copy(regions=(piece,), output=Value(whole, x.dtype)))
+    full = np.broadcast_shapes(x.shape, tuple(shape))
+    x, zeros = b.reshape(x, (1,) * (len(full) - x.rank) + x.shape), [0] * len(full)
+    region = Region(x, full, zeros, [1] * len(full), zeros)
+    return x if full == x.shape else b.add(Copy(regions=(region,), output=Value(full, x.dtype)))
 
 
 def _tile(b: Builder, x: Value, repeats: Value) -> Value:
     pairs = list(zip(b.contents(repeats).tolist(), x.shape, strict=True))
-    spread = b.reshape(x, [size for own in x.shape for size in (1, own)])
+    spread = b.reshape(x, [size for length in x.shape for size in (1, length)])
     tiled = _expanded(b, spread, [size for pair in pairs for size in pair])
     return b.reshape(tiled, list(map(math.prod, pairs)))
 

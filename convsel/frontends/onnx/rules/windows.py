@@ -1,4 +1,4 @@
-"""Pooling, padding and gathering, as tables of the places that each output reads."""
+"""Pooling, padding and gathering, as tables of the input indices that each output reads."""
 
 import math
 from collections.abc import Sequence
@@ -22,44 +22,51 @@ from convsel.frontends.onnx.rules.shapes import slice_ranges
 from convsel.graph.operators.window import Mode, TapTable, Window
 from convsel.graph.values import Array, Value
 from convsel.problem.axis import Axis
+from convsel.problem.checks import MAX_ELEMENTS
 
-_MOST_TAPS_TOGETHER = 32
-"""Past this, one pass for each axis is less work."""
-_MOST_TAPS = 4096
-_LARGEST_TABLE = 2**26
+_MAX_TAPS_IN_TWO_AXES = 32
+"""With more taps than this in a 2-D window, one pass for each axis is less work."""
+_MAX_TAPS = 4096
+_MAX_TABLE_ENTRIES = 2**26
 
 
 def check_table_size(outputs: int, taps: int = 1) -> None:
     """Refuse a table that would take more memory than is sensible, before it is made."""
-    if outputs * taps > _LARGEST_TABLE:
-        raise UnsupportedError(
-            f"it has {outputs * taps:,} taps along one axis; the limit is {_LARGEST_TABLE:,}"
-        )
+    if outputs > MAX_ELEMENTS:
+        raise UnsupportedError(f"it has an axis of {outputs:,}; the limit is {MAX_ELEMENTS:,}")
+    if outputs * taps > _MAX_TABLE_ENTRIES:
+        raise NoKernel(f"its table of {outputs * taps:,} taps would take too much memory")
 
 
 def apply_tables(
     b: Builder, x: Value, tables: Sequence[TapTable], mode: Mode, fill: float = 0
 ) -> Value:
-    """Apply each axis's table."""
+    """Apply each axis's table, two axes to a launch where their windows are small."""
     if x.dtype == np.int32:
         raise NoKernel("there is no kernel for int32")
     require_elements(x)
-    left = [t for t in tables if not np.array_equal(t.places, np.arange(x.shape[t.axis])[:, None])]
-    while left:
-        if (most := max(t.places.shape[1] for t in left)) > _MOST_TAPS:
-            raise NoKernel(f"its window is {most:,} long, and the kernel's limit is {_MOST_TAPS:,}")
-        count = 2 if math.prod(t.places.shape[1] for t in left[-2:]) <= _MOST_TAPS_TOGETHER else 1
-        left, own, shape = left[:-count], tuple(left[-count:]), list(x.shape)
-        for each in own:
-            shape[each.axis] = len(each.places)
+    pending = [
+        t for t in tables if not np.array_equal(t.indices, np.arange(x.shape[t.axis])[:, None])
+    ]
+    while pending:
+        if (longest := max(t.indices.shape[1] for t in pending)) > _MAX_TAPS:
+            raise NoKernel(
+                f"its window is {longest:,} long, and the kernel's limit is {_MAX_TAPS:,}"
+            )
+        count = (
+            2 if math.prod(t.indices.shape[1] for t in pending[-2:]) <= _MAX_TAPS_IN_TWO_AXES else 1
+        )
+        pending, now, shape = pending[:-count], tuple(pending[-count:]), list(x.shape)
+        for each in now:
+            shape[each.axis] = len(each.indices)
         x = b.add(
-            Window(src=x, taps=own, mode=mode, fill=fill, output=Value(tuple(shape), x.dtype))
+            Window(src=x, taps=now, mode=mode, fill=fill, output=Value(tuple(shape), x.dtype))
         )
     return x
 
 
-def _axes(b: Builder, x: Value) -> tuple[Axis, ...]:
-    """A pool slides as a depthwise convolution does."""
+def _pool_axes(b: Builder, x: Value) -> tuple[Axis, ...]:
+    """Return the geometry of a pool, which slides as a depthwise convolution does."""
     kernel = b.get("kernel_shape")
     attributes = {**b.node.attributes, "group": x.shape[1]}
     axes = description_of(x.shape, (x.shape[1], 1, *kernel), attributes).axes
@@ -70,7 +77,8 @@ def _axes(b: Builder, x: Value) -> tuple[Axis, ...]:
     return axes
 
 
-def _places(b: Builder, axis: Axis) -> Array:
+def _window_indices(b: Builder, axis: Axis) -> Array:
+    """Return the input index of each tap of each window. Those in the padding are out of range."""
     count = axis.outputs
     if b.get("ceil_mode") and b.get("auto_pad", "") in ("", "NOTSET", "VALID"):
         count = -(-(axis.padded - axis.span) // axis.stride) + 1
@@ -84,33 +92,33 @@ def _max_pool(b: Builder, x: Value) -> Value:
     if any(b.node.outputs[1:]):
         raise NoKernel("there is no kernel for the indices of the maxima")
     tables = []
-    for number, axis in enumerate(_axes(b, x), 2):
-        places = _places(b, axis)
-        inside = np.where((places >= 0) & (places < axis.size), places, -1)
-        # Reading a place twice spares the kernel a test.
+    for number, axis in enumerate(_pool_axes(b, x), 2):
+        indices = _window_indices(b, axis)
+        inside = np.where((indices >= 0) & (indices < axis.size), indices, -1)
+        # A tap in the padding repeats another tap, which spares the kernel a test.
         tables.append(TapTable(number, np.where(inside < 0, inside.max(1, keepdims=True), inside)))
     return apply_tables(b, x, tables, "MAXIMUM", type_range(x.dtype)[0])
 
 
 def _average_pool(b: Builder, x: Value) -> Value:
-    axes, tables = _axes(b, x), []
+    axes, tables = _pool_axes(b, x), []
     float_type(x)
     if all(axis.kernel == axis.span == axis.size == axis.padded for axis in axes):
         return reduce_axes(b, x, range(2, x.rank), mean=True)
     for number, axis in enumerate(axes, 2):
-        places = _places(b, axis)
-        inside = (places >= 0) & (places < axis.size)
-        counted = places < axis.size + axis.pad_after if b.get("count_include_pad") else inside
+        indices = _window_indices(b, axis)
+        inside = (indices >= 0) & (indices < axis.size)
+        counted = indices < axis.size + axis.pad_after if b.get("count_include_pad") else inside
         weights = inside / np.maximum(counted.sum(1, keepdims=True), 1)
-        tables.append(TapTable(number, np.where(inside, places, -1), weights))
+        tables.append(TapTable(number, np.where(inside, indices, -1), weights))
     return apply_tables(b, x, tables, "WEIGHTED_SUM")
 
 
 def _local_response_norm(b: Builder, x: Value) -> Value:
     size, dtype = b.get("size"), float_type(x)
     check_table_size(x.shape[1], size)
-    places = np.arange(x.shape[1])[:, None] - (size - 1) // 2 + np.arange(size)
-    table = TapTable(1, np.where(places < x.shape[1], places, -1))
+    indices = np.arange(x.shape[1])[:, None] - (size - 1) // 2 + np.arange(size)
+    table = TapTable(1, np.where(indices < x.shape[1], indices, -1))
     squares = b.map(("multiply", x, x), np.dtype(np.float32))
     sums = apply_tables(b, squares, [table], "WEIGHTED_SUM")
     base = "add", ("multiply", sums, b.get("alpha", 1e-4) / size), b.get("bias", 1.0)
@@ -125,37 +133,39 @@ def _pad(
     axes: Value | None = None,
 ) -> Value:
     sizes, mode = b.parameter("pads", pads) or [], b.get("mode", "constant")
-    own = [normalize_axis(axis, x.rank) for axis in b.parameter("axes", axes) or range(x.rank)]
-    if len(sizes) != 2 * len(own):
-        raise ArgumentError(f"it has {len(sizes)} pads for {len(own)} axes")
+    padded_axes = [
+        normalize_axis(axis, x.rank) for axis in b.parameter("axes", axes) or range(x.rank)
+    ]
+    if len(sizes) != 2 * len(padded_axes):
+        raise ArgumentError(f"it has {len(sizes)} pads for {len(padded_axes)} axes")
     require_elements(x)
     fill = float(b.contents(value).item()) if value and value.size else b.get("value", 0.0)
     pairs, tables = [(0, 0)] * x.rank, []
-    for axis, before, after in zip(own, sizes, sizes[len(own) :], strict=False):
+    for axis, before, after in zip(padded_axes, sizes, sizes[len(padded_axes) :], strict=False):
         pairs[axis], size = (before, after), x.shape[axis]
         check_table_size(size + before + after)
         kept = np.arange(max(-before, 0), size - max(-after, 0))
         keywords = {"constant_values": -1} if mode == "constant" else {}
-        places = np.pad(kept, (max(before, 0), max(after, 0)), mode, **keywords)
-        tables.append(TapTable(axis, places[:, None]))
+        indices = np.pad(kept, (max(before, 0), max(after, 0)), mode, **keywords)
+        tables.append(TapTable(axis, indices[:, None]))
     y = apply_tables(b, x, tables, "PICK", fill)
     if y is not x and min(sizes) >= 0 and (mode != "constant" or fill == 0):
         b.padded[y] = Padding(x, pairs, mode)
     return y
 
 
-def _gather(b: Builder, x: Value, indices: Value) -> Value:
-    if indices.data is None:
+def _gather(b: Builder, x: Value, index: Value) -> Value:
+    if index.data is None:
         raise NoKernel("its indices are computed")
     size = x.shape[axis := normalize_axis(b.get("axis", 0), x.rank)]
-    places = np.asarray(indices.data).reshape(-1, 1)
-    if ((places < -size) | (places >= size)).any():
+    indices = np.asarray(index.data).reshape(-1, 1)
+    if ((indices < -size) | (indices >= size)).any():
         raise ArgumentError(f"an index is outside an axis of {size}")
-    if places.size == 1:
-        y = slice_ranges(b, x, {axis: range(first := places.item() % size, first + 1)})
+    if indices.size == 1:
+        y = slice_ranges(b, x, {axis: range(first := indices.item() % size, first + 1)})
     else:
-        y = apply_tables(b, x, [TapTable(axis, places % size)], "PICK")
-    return b.reshape(y, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+        y = apply_tables(b, x, [TapTable(axis, indices % size)], "PICK")
+    return b.reshape(y, (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]))
 
 
 RULES: dict[str, Rule] = {
