@@ -35,15 +35,6 @@ from convsel.runtime.host import aligned, clean
 from convsel.runtime.lookup import DeviceLike, cuda_device, find_device
 from convsel.runtime.pipeline import Pipeline
 from convsel.runtime.tensors.arrays import AnyArray, DeviceArray, to_host
-from convsel.runtime.tensors.foreign import (
-    Foreign,
-    adopt,
-    adopt_all,
-    handed_back,
-    in_layout,
-    mark_written,
-    original_of,
-)
 from convsel.runtime.tensors.operands import (
     Operand,
     array_of,
@@ -53,7 +44,16 @@ from convsel.runtime.tensors.operands import (
     new_output,
     writable_array_of,
 )
-from convsel.runtime.tensors.tensor import Tensor, array_on, is_watched, resident_array, tensor_key
+from convsel.runtime.tensors.tensor import Tensor, array_on, needs_event, resident_array, tensor_key
+from convsel.runtime.tensors.view import (
+    TensorView,
+    as_operand,
+    as_operands,
+    in_layout,
+    mark_written,
+    original_of,
+    unwrap,
+)
 from convsel.runtime.threads import get_num_threads
 
 __all__ = [
@@ -66,7 +66,6 @@ __all__ = [
     "Device",
     "DeviceArray",
     "DeviceLike",
-    "Foreign",
     "GraphExecutable",
     "Operand",
     "PackedWeights",
@@ -74,12 +73,13 @@ __all__ = [
     "ProblemExecutable",
     "Stage",
     "Tensor",
+    "TensorView",
     "Trace",
-    "adopt",
-    "adopt_all",
     "aligned",
     "array_of",
     "array_on",
+    "as_operand",
+    "as_operands",
     "build_together",
     "cached",
     "check_bias_range",
@@ -96,13 +96,12 @@ __all__ = [
     "device_for",
     "find_device",
     "get_num_threads",
-    "handed_back",
     "in_layout",
     "is_checking",
     "is_cuda",
-    "is_watched",
     "mark_written",
     "memoize",
+    "needs_event",
     "new_output",
     "on_stream",
     "original_of",
@@ -111,5 +110,6 @@ __all__ = [
     "tensor_key",
     "to_host",
     "trace",
+    "unwrap",
     "writable_array_of",
 ]

@@ -94,8 +94,7 @@ def test_what_cannot_be_used_is_named(torch, tensors):
 
 def test_bfloat16_passes_both_ways(torch):
     values = torch.tensor([[1.5, -2.0, 3e38]], dtype=torch.bfloat16).T
-    found = dlpack.import_from("x", values, None)
-    array = dlpack.array_at(found.address, found.shape, found.strides, found.dtype, found)
+    array, _ = dlpack.import_from("x", values)
     assert array.dtype == ml_dtypes.bfloat16
     assert torch.equal(torch.from_dlpack(dlpack.export(array, (dlpack.HOST, 0), None)), values)
 

@@ -97,8 +97,8 @@ class Configuration(Arguments):
         """Check every operand before any of them takes effect, and convolve."""
         if src is None:
             src = self._configured_src()
-        if not self._placed and type(src) is not np.ndarray:
-            self._follow(src := self.signature.adopt("src", src))
+        if not (self._placed or type(src) is np.ndarray or self.signature.is_resident(src)):
+            self._follow(src := self.signature.as_operand("src", src))
         signature, executable = self.signature, self.executable
         src, src_array = signature.source(src)
         inputs = [src_array]
@@ -116,8 +116,8 @@ class Configuration(Arguments):
                     inputs.append(self._given(parameter) if known is None else known)
         elif not (self.weights.loaded and self.biases.loaded):
             self.prepare()  # which names what is missing
-        executable.run(inputs, (dst_array,), self._memory, engine.is_watched(out))
-        return engine.handed_back(out)
+        executable.run(inputs, (dst_array,), self._memory, engine.needs_event(out))
+        return engine.unwrap(out)
 
     def reshaped_weights(self) -> tuple[NDArray[np.uint8], WeightsInfo]:
         """The weights in their stored form."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias, TypedDict
 
-from convsel.engine import Device, DeviceLike, Operand, adopt_all, choose
+from convsel.engine import Device, DeviceLike, Operand, as_operands, choose
 from convsel.errors import ArgumentError
 from convsel.problem.arguments import describe_problem
 from convsel.problem.describe import argument_errors, stated_info
@@ -99,7 +99,7 @@ class Request:
             "weights": weights,
             **{n: own[n] for n in ("biases", "dst", "residual")},
         }
-        tensors, channels_last = adopt_all(tensors, own["data_layout"])
+        tensors, channels_last = as_operands(tensors, own["data_layout"])
         src, weights = tensors["src"], tensors["weights"]
         own |= {name: tensors[name] for name in tensors if name in own}
         if channels_last:

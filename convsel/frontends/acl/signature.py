@@ -29,18 +29,22 @@ class Signature:
         self._src_key = engine.tensor_key(self.infos["src"], device)
         self._dst_key = engine.tensor_key(self.infos["dst"], device)
 
-    def adopt(self, name: str, operand: object) -> Any:
+    def as_operand(self, name: str, operand: object) -> Any:
         """Another library's array as an operand, in the layout of the problem."""
-        return engine.adopt(name, operand, self.channels_last)
+        return engine.as_operand(name, operand, self.channels_last)
 
     def array(self, name: str, operand: object) -> AnyArray:
         """The checked memory of an input."""
-        return engine.array_of(name, self.adopt(name, operand), self.infos[name], self.device)
+        return engine.array_of(name, self.as_operand(name, operand), self.infos[name], self.device)
+
+    def is_resident(self, src: object) -> bool:
+        """Whether the source is a `Tensor` of exactly the right kind on the device."""
+        return engine.resident_array(src, self._src_key) is not None
 
     def source(self, src: Operand) -> tuple[Operand, AnyArray]:
         """The source as an operand, and its checked memory."""
         if (array := engine.resident_array(src, self._src_key)) is None:
-            src = self.adopt("src", src)
+            src = self.as_operand("src", src)
             array = engine.array_of("src", src, self.infos["src"], self.device)
         return src, array
 
@@ -50,7 +54,7 @@ class Signature:
         if out is None:
             out = engine.new_output(src, self.infos["dst"], self.device)
         if (array := engine.resident_array(out, self._dst_key)) is None:
-            out = self.adopt("out", out)
+            out = self.as_operand("out", out)
             array = engine.writable_array_of("out", out, self.infos["dst"], self.device)
             if not is_new:
                 engine.mark_written(out)

@@ -4,7 +4,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypedDict
 
 from convsel import engine
-from convsel.engine import DeviceLike, Operand, ProblemExecutable, adopt_all, device_for, on_stream
+from convsel.engine import (
+    DeviceLike,
+    Operand,
+    ProblemExecutable,
+    as_operands,
+    device_for,
+    on_stream,
+)
 from convsel.errors import ArgumentError
 from convsel.frontends.acl.request import Request
 from convsel.frontends.acl.signature import Signature
@@ -106,7 +113,7 @@ def convolve(
         "out": keywords.get("out"),
         "residual": keywords.get("residual"),
     }
-    tensors, layout, _ = _adopted(given, keywords)
+    tensors, layout, _ = _as_operands(given, keywords)
     infos = [None if t is None else describe(name, t, layout) for name, t in tensors.items()]
     compiled = _compile(window, infos, None, tensors, keywords)
     return _run(*compiled, keywords.get("stream"), *tensors.values())
@@ -127,7 +134,7 @@ def gradient(
         name = "input_size" if of_input else "weight_size"
         raise ArgumentError(f"{name} must be a shape, not {size!r:.40}")
     both = {"grad_output": dy, "w": given} if of_input else {"x": given, "grad_output": dy}
-    tensors, layout, moved = _adopted(both | {"out": keywords.get("out")}, keywords)
+    tensors, layout, moved = _as_operands(both | {"out": keywords.get("out")}, keywords)
     src, weights, out = tensors.values()
     infos = {name: describe(name, tensors[name], layout) for name in both}
     known = infos["w" if of_input else "x"]
@@ -161,16 +168,16 @@ def _run(
         inputs.append(signature.array("biases", bias))
         engine.check_bias_range(signature.problem, inputs[-1])
     out, dst_array = signature.destination(out, src)
-    executable.run(inputs, (dst_array,), None, engine.is_watched(out))
-    return engine.handed_back(out)
+    executable.run(inputs, (dst_array,), None, engine.needs_event(out))
+    return engine.unwrap(out)
 
 
-def _adopted(
+def _as_operands(
     given: dict[str, Any], keywords: GradientKeywords
 ) -> tuple[dict[str, Any], DataLayout, bool]:
     """The tensors as operands, their layout, and whether their channels were moved last for it."""
     with on_stream(keywords.get("stream")):
-        tensors, moved = adopt_all(given, keywords.get("data_layout"))
+        tensors, moved = as_operands(given, keywords.get("data_layout"))
     stated = DataLayout.NHWC if moved else keywords.get("data_layout")
     return tensors, common_layout(tensors | {"bias": None}, stated), moved
 

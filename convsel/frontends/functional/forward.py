@@ -5,12 +5,11 @@ The weights are packed on every call, whereas a layer from `configure` packs the
 
 from typing import Any, Unpack
 
-from convsel.engine import Operand
+from convsel.engine import DeviceLike, Operand
 from convsel.frontends.functional.calls import ForwardKeywords, SlidingWindow, convolve
 from convsel.problem.enums import Border, DataLayout
 from convsel.problem.geometry import PerAxis
 from convsel.problem.infos import NO_ACTIVATION, ActivationLayerInfo, QuantizationInfo
-from convsel.runtime.lookup import DeviceLike
 from convsel.selection.constraints import MethodLike
 
 

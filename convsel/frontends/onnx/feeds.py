@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from convsel import engine
-from convsel.engine import Device, Foreign, Tensor
+from convsel.engine import Device, Tensor, TensorView
 from convsel.errors import ArgumentError
 from convsel.frontends.onnx.model.structure import NodeArg
 from convsel.frontends.onnx.tensors import shape_and_type, to_host
@@ -55,19 +55,19 @@ def _as_tensor(declared: NodeArg, given: Any, device: Device) -> Any:
             return np.array(given, declared.dtype)
         except (ValueError, TypeError, OverflowError) as error:
             raise ArgumentError(f"{label} is no array: {error}") from None
-    if not isinstance(adopted := engine.adopt(label, given), Foreign):
+    if not isinstance(operand := engine.as_operand(label, given), TensorView):
         raise ArgumentError(
             f"{label} must be a NumPy array, a Tensor or have __dlpack__,"
             f" not {type(given).__name__}"
         )
-    if (gpu := engine.cuda_device_of(adopted)) is None:
-        return engine.clean(to_host(adopted))
+    if (gpu := engine.cuda_device_of(operand)) is None:
+        return engine.clean(to_host(operand))
     if device not in (gpu, engine.NUMPY):
         raise ArgumentError(
             f"{label} is on {gpu.name}, but the session is on {device.name}; open it with"
             f" device='{gpu.name}', or move the input"
         )
-    return adopted
+    return operand
 
 
 def sized_inputs(

@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 
 from convsel import engine
-from convsel.engine import Device, DeviceLike, Foreign, Tensor
+from convsel.engine import Device, DeviceLike, Tensor, TensorView
 from convsel.errors import ArgumentError, NotPicklableError
 from convsel.frontends.onnx import feeds
 from convsel.frontends.onnx.model.structure import NodeArg
@@ -176,12 +176,12 @@ class InferenceSession:
 
         def result(name: str) -> Any:
             if any(name in stage.lowered.graph.outputs for stage in stages):
-                return engine.handed_back(data[name])
+                return engine.unwrap(data[name])
             # What the device has not just made may be an input or a constant.
             found = stages[-1].on_host(name, data)
             if not isinstance(found, np.ndarray):
                 return copy.deepcopy(found)
-            return engine.handed_back(copy_like(example, found, self._device))
+            return engine.unwrap(copy_like(example, found, self._device))
 
         return list(map(result, output_names or self._model.output_names))
 
@@ -241,7 +241,7 @@ class InferenceSession:
 
 def _device_input(data: Mapping[str, Any]) -> Any:
     """Return the first input that is in a device's memory. The outputs will be of its kind."""
-    return next((each for each in data.values() if isinstance(each, Tensor | Foreign)), None)
+    return next((each for each in data.values() if isinstance(each, Tensor | TensorView)), None)
 
 
 def _check_positional(sess_options: Any, providers: Any, provider_options: Any) -> None:

@@ -34,12 +34,12 @@ def device_errors(name: str) -> Iterator[None]:
         raise DeviceError(f"{name} failed: {error}") from error
 
 
-def take_back(queue: cl.CommandQueue, lent: list[object]) -> None:
-    """Wait until a queue is done with the host memory that it was lent. A dead one is."""
-    if lent and not is_forked():
+def wait_for_host_memory(queue: cl.CommandQueue, host_memory: list[object]) -> None:
+    """Wait until a queue's commands are done with host memory. A failed queue is done already."""
+    if host_memory and not is_forked():
         with suppress(cl.Error):
             queue.finish()
-        lent.clear()
+        host_memory.clear()
 
 
 class OpenCLDevice(Device):
@@ -55,7 +55,7 @@ class OpenCLDevice(Device):
         self.lock = threading.RLock()
         self.recent_events: deque[cl.Event] = deque(maxlen=8)
         """Events known to be this queue's, which is quicker than asking the driver."""
-        self.lent: list[object] = []
+        self.host_memory: list[object] = []
         """Host memory that queued commands may use. It is listed before they are queued and
         cleared after they are waited for, so no exception in between can free it."""
         self._queue: cl.CommandQueue | None = None
@@ -129,5 +129,5 @@ class OpenCLDevice(Device):
         self.writes_through = writes_through(context, self.opencl)
         self.program = lru_cache(_PROGRAMS_KEPT)(partial(build, context, self.opencl))
         self._queue = queue
-        weakref.finalize(self, take_back, queue, self.lent)  # also at exit
+        weakref.finalize(self, wait_for_host_memory, queue, self.host_memory)  # also at exit
         return queue

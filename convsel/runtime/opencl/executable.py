@@ -22,7 +22,7 @@ from convsel.runtime.executable import (
 )
 from convsel.runtime.opencl.arrays import DeviceArray, fill_buffer, is_in_buffer
 from convsel.runtime.opencl.builds import build_ahead
-from convsel.runtime.opencl.device import OpenCLDevice, device_errors, take_back
+from convsel.runtime.opencl.device import OpenCLDevice, device_errors, wait_for_host_memory
 from convsel.runtime.opencl.direct_calls import pointer_setter
 from convsel.runtime.opencl.launches import BuiltLaunch, Launcher
 from convsel.runtime.opencl.memory import Allocation, allocate_for
@@ -165,18 +165,18 @@ class OpenCLExecutable(Executable):
 
     def _run_and_wait(self, pointers: list[Any], owners: object) -> None:
         """The usual call on host memory, where Python's time rivals a small layer's own."""
-        lent = self.device.lent
+        host_memory = self.device.host_memory
         try:
-            lent.append(owners)
+            host_memory.append(owners)
             self._launcher.start(self._run, pointers)
             self._queue.finish()
-            lent.clear()
+            host_memory.clear()
         finally:
-            take_back(self._queue, lent)
+            wait_for_host_memory(self._queue, host_memory)
 
     def _run_indirectly(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """For arrays that are on the host, in SVM, at an offset, or in one buffer with another."""
-        lent, arrays, binder = self.device.lent, (*inputs, *outputs), self._operands
+        host_memory, arrays, binder = self.device.host_memory, (*inputs, *outputs), self._operands
         waits = not all(map(is_in_buffer, (*inputs[:1], *outputs)))
         try:
             sources = [binder.source(number, x, waits) for number, x in enumerate(inputs)]
@@ -187,19 +187,19 @@ class OpenCLExecutable(Executable):
                 for number, (array, argument) in enumerate(zip(outputs, in_place, strict=True))
             ]
             if waits:
-                lent.append((arrays, sources, targets))
+                host_memory.append((arrays, sources, targets))
             done = self._launcher.start(self._run, sources + targets, events, wants_event=True)
             assert done is not None
             for array, target, argument in zip(outputs, targets, in_place, strict=True):
                 done = binder.deliver(array, target, argument is not None, done)
             if waits:
                 done.wait()
-                lent.clear()
+                host_memory.clear()
             else:
                 self._queue.flush()
         finally:
             # After an exception, nothing goes on writing to an array that the caller has back.
-            take_back(self._queue, lent)
+            wait_for_host_memory(self._queue, host_memory)
 
     @contextmanager
     def _faults(self) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """DLPack's capsules, in and out. NumPy's own functions take neither CUDA memory nor bfloat16."""
 
 import ctypes
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,9 +8,16 @@ from numpy.typing import NDArray
 
 from convsel.errors import ArgumentError
 from convsel.problem.data_types import DataType
+from convsel.runtime.cuda.array import CudaArray, unless_dense
+from convsel.runtime.cuda.driver import DEFAULT_STREAM, PER_THREAD_STREAM
+from convsel.runtime.cuda.streams import requested_stream
+from convsel.runtime.host import array_at
+from convsel.runtime.lookup import cuda_device
+from convsel.runtime.tensors.arrays import AnyArray
 
 HOST, CUDA, PINNED_HOST, MANAGED = 1, 2, 3, 13
 """Kinds of device."""
+_ON_GPU = (CUDA, MANAGED)
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 5: "complex"}
 _BFLOAT = 4
@@ -54,26 +60,17 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
-@dataclass(frozen=True)
-class Imported:
-    """What a capsule describes. It is left unconsumed, and frees the memory when it goes."""
+def import_from(name: str, producer: Any, is_output: bool = False) -> tuple[AnyArray, bool]:
+    """A view of a producer's memory, and whether writing to it reaches the producer's array.
 
-    capsule: object
-    address: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...] | None
-    dtype: np.dtype[Any]
-    device: tuple[int, int]
-    read_only: bool
-    """Whether writing is forbidden, or would reach only a copy of the producer's array."""
-
-
-def import_from(name: str, producer: Any, stream: int | None, is_output: bool = False) -> Imported:
-    """A producer's memory, which is ready for the work that a CUDA `stream` is given next."""
-    versioned: dict[str, object] = {"max_version": (_MAJOR_VERSION, 0)}
-    if is_output:
-        versioned["copy"] = False
-    keywords = {} if stream is None else {"stream": stream}
+    The view owns the capsule, which is left unconsumed and frees the memory when it goes. CUDA
+    memory is ready for the stream of the call that is under way.
+    """
+    kind = int(producer.__dlpack_device__()[0]) if hasattr(producer, "__dlpack_device__") else HOST
+    _check_device(name, kind)
+    stream = requested_stream.get() or DEFAULT_STREAM
+    keywords = {"stream": stream} if kind in _ON_GPU else {}
+    versioned = {"max_version": (_MAJOR_VERSION, 0), **({"copy": False} if is_output else {})}
     try:
         try:
             capsule = producer.__dlpack__(**versioned, **keywords)
@@ -81,18 +78,19 @@ def import_from(name: str, producer: Any, stream: int | None, is_output: bool = 
             capsule = producer.__dlpack__(**keywords)
         tensor, flags = _open(capsule)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise ArgumentError(
-            f"{name} cannot be {'written' if is_output else 'read'} through DLPack: {error}"
-        ) from error
-    return Imported(
-        capsule,
-        (tensor.data or 0) + tensor.byte_offset,
-        tuple(tensor.shape[: tensor.rank]),
-        tuple(tensor.strides[: tensor.rank]) if tensor.strides else None,
-        _dtype_of(name, tensor),
-        (tensor.device_kind, tensor.ordinal),
-        bool(flags & (_READ_ONLY | _IS_COPIED)),
-    )
+        use = "written" if is_output else "read"
+        raise ArgumentError(f"{name} cannot be {use} through DLPack: {error}") from error
+    _check_device(name, tensor.device_kind)
+    address, shape = (tensor.data or 0) + tensor.byte_offset, tuple(tensor.shape[: tensor.rank])
+    strides = tuple(tensor.strides[: tensor.rank]) if tensor.strides else None
+    dtype, writable = _dtype_of(name, tensor), not flags & (_READ_ONLY | _IS_COPIED)
+    if tensor.device_kind not in _ON_GPU:
+        return array_at(address, shape, strides, dtype, capsule, not writable), writable
+    strides = strides and unless_dense(shape, strides)
+    array = CudaArray(cuda_device(tensor.ordinal), address, shape, dtype, capsule, strides)
+    # The default stream waits for every thread's own, which no other thread can name.
+    array.ready_on = DEFAULT_STREAM if stream == PER_THREAD_STREAM else stream
+    return array, writable
 
 
 def export(array: NDArray[Any], device: tuple[int, int], max_version: object) -> object:
@@ -109,6 +107,13 @@ def export(array: NDArray[Any], device: tuple[int, int], max_version: object) ->
     if is_bfloat:
         tensor.code = _BFLOAT
     return capsule
+
+
+def _check_device(name: str, kind: int) -> None:
+    if kind not in (HOST, PINNED_HOST, *_ON_GPU):
+        raise ArgumentError(
+            f"{name} is on DLPack's device type {kind}, but only host and CUDA memory can be used"
+        )
 
 
 def _open(capsule: object) -> tuple[_Tensor, int]:

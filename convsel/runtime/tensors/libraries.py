@@ -9,8 +9,8 @@ import numpy as np
 from convsel.errors import ArgumentError
 from convsel.problem.data_types import DataType
 from convsel.runtime.cuda.array import CudaArray, unless_dense
-from convsel.runtime.cuda.driver import DEFAULT_STREAM, PER_THREAD_STREAM
-from convsel.runtime.cuda.streams import on_stream, requested_stream
+from convsel.runtime.cuda.driver import DEFAULT_STREAM
+from convsel.runtime.cuda.streams import on_stream
 from convsel.runtime.host import array_at
 from convsel.runtime.lookup import cuda_device
 from convsel.runtime.tensors import dlpack
@@ -19,31 +19,14 @@ from convsel.runtime.tensors.tensor import Tensor
 
 
 class Library:
-    """One that is known by DLPack alone. Its results are `Tensor`s."""
+    """A library that is known by DLPack alone. Its results are `Tensor`s."""
 
     has_strides = False
     """Whether its arrays can be made with any strides, and written in place."""
 
     def read(self, name: str, source: Any, is_output: bool = False) -> tuple[AnyArray, bool]:
         """A view of an array's memory, and whether it may be written."""
-        kind = int(source.__dlpack_device__()[0]) if hasattr(source, "__dlpack_device__") else None
-        on_gpu = kind in (dlpack.CUDA, dlpack.MANAGED)
-        stream = requested_stream.get() or DEFAULT_STREAM
-        if on_gpu or kind in (None, dlpack.HOST, dlpack.PINNED_HOST):
-            found = dlpack.import_from(name, source, stream if on_gpu else None, is_output)
-            (kind, ordinal), shape, strides = found.device, found.shape, found.strides
-            if on_gpu:
-                strides, gpu = strides and unless_dense(shape, strides), cuda_device(ordinal)
-                array = CudaArray(gpu, found.address, shape, found.dtype, found, strides)
-                # The default stream waits for every thread's own, which no other thread can name.
-                array.ready_on = DEFAULT_STREAM if stream == PER_THREAD_STREAM else stream
-                return array, not found.read_only
-            if kind in (dlpack.HOST, dlpack.PINNED_HOST):
-                place = found.address, shape, strides, found.dtype
-                return array_at(*place, found, found.read_only), not found.read_only
-        raise ArgumentError(
-            f"{name} is on DLPack's device type {kind}, but only host and CUDA memory can be used"
-        )
+        return dlpack.import_from(name, source, is_output)
 
     def mark_written(self, source: Any) -> None:
         """Tell the library that an array's values are about to be replaced."""
@@ -55,11 +38,11 @@ class Library:
         raise NotImplementedError
 
     def address(self, array: Any) -> int:
-        """That of a CUDA array from `empty`."""
+        """The address of a CUDA array from `empty`."""
         raise NotImplementedError
 
     def from_tensor(self, tensor: Tensor) -> object:
-        """A result, of a library that has no `empty`."""
+        """Turn a result into an array of a library that has no `empty`."""
         return tensor
 
 
@@ -72,17 +55,18 @@ class _Jax(Library):
 
 
 class _Torch(Library):
-    """Its CUDA tensors are read by their attributes, which is several times as quick."""
+    """Tensors are read by their attributes, which is several times as quick as DLPack."""
 
     has_strides = True
 
     def __init__(self) -> None:
         self._torch = torch = sys.modules["torch"]
         self._plain_types = torch.Tensor, torch.nn.Parameter
+        self._is_hip = bool(torch.version.hip)
         dtypes = [each.dtype for each in DataType]
         dtypes += map(np.dtype, ("bool", "int16", "int32", "int64", "uint16", "uint32", "uint64"))
         self._to_numpy = {getattr(torch, dtype.name): dtype for dtype in dtypes}
-        self._to_torch = {dtype: own for own, dtype in self._to_numpy.items()}
+        self._to_torch = {dtype: theirs for theirs, dtype in self._to_numpy.items()}
 
     def read(self, name: str, source: Any, is_output: bool = False) -> tuple[AnyArray, bool]:
         if source.requires_grad:
@@ -94,28 +78,33 @@ class _Torch(Library):
             source = source.detach()
         if lazy := source.is_neg():
             source = source.resolve_neg()
-        dtype = self._to_numpy.get(source.dtype)
+        dtype, on_gpu = self._to_numpy.get(source.dtype), source.is_cuda and not self._is_hip
         is_plain = type(source) in self._plain_types and source.layout is self._torch.strided
-        if (
-            is_plain
-            and source.numel()
-            and not (source.is_meta or source.untyped_storage().nbytes())
-        ):
+        if not (dtype and is_plain and (on_gpu or source.is_cpu)):
+            array, writable = self._import(name, source, is_output, on_gpu)
+            return array, writable and not lazy
+        storage, shape = source.untyped_storage(), tuple(source.shape)
+        if not storage.nbytes() and 0 not in shape:
             raise ArgumentError(f"{name} has no memory, as its storage was resized to 0")
-        if not source.is_cuda or self._torch.version.hip:
-            array, writable = super().read(name, source, is_output)
-            return array, writable and not lazy
-        ordinal = source.get_device()
-        if not (is_plain and dtype):
-            # PyTorch exports only from the current GPU, and waits for any stream but its own.
-            with self._torch.cuda.device(ordinal), on_stream(self.current_stream(ordinal)):
-                array, writable = super().read(name, source, is_output)
-            assert isinstance(array, CudaArray)
-            array.producer = self
-            return array, writable and not lazy
         strides = None if source.is_contiguous() else source.stride()
-        place = source.data_ptr(), tuple(source.shape), dtype, source.untyped_storage(), strides
-        return CudaArray(cuda_device(ordinal), *place, self), not lazy
+        if not on_gpu:
+            return array_at(source.data_ptr(), shape, strides, dtype, storage), not lazy
+        gpu = cuda_device(source.get_device())
+        return CudaArray(gpu, source.data_ptr(), shape, dtype, storage, strides, self), not lazy
+
+    def _import(
+        self, name: str, source: Any, is_output: bool, on_gpu: bool
+    ) -> tuple[AnyArray, bool]:
+        """Read a subclass, or a type that convsel does not compute with, through DLPack."""
+        if not on_gpu:
+            return dlpack.import_from(name, source, is_output)
+        # PyTorch exports only from the current GPU, and waits for any stream but its own.
+        ordinal = source.get_device()
+        with self._torch.cuda.device(ordinal), on_stream(self.current_stream(ordinal)):
+            array, writable = dlpack.import_from(name, source, is_output)
+        assert isinstance(array, CudaArray)
+        array.producer = self
+        return array, writable
 
     def mark_written(self, source: Any) -> None:
         self._torch.autograd.graph.increment_version(source)
@@ -123,10 +112,10 @@ class _Torch(Library):
     def empty(
         self, like: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
     ) -> object:
-        own: object = self._torch.empty_strided(
+        array: object = self._torch.empty_strided(
             shape, strides, dtype=self._to_torch[dtype], device=like.device
         )
-        return own
+        return array
 
     def address(self, array: Any) -> int:
         return int(array.data_ptr())
@@ -158,10 +147,10 @@ class _CuPy(Library):
     ) -> object:
         steps = tuple(stride * dtype.itemsize for stride in strides)
         with like.device:
-            own: object = self._cupy.ndarray(
+            array: object = self._cupy.ndarray(
                 shape, dtype, self._cupy.empty(shape, dtype).data, steps
             )
-        return own
+        return array
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)

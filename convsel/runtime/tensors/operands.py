@@ -14,8 +14,8 @@ from convsel.runtime.lookup import DeviceLike, find_device
 from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.tensors import arrays
 from convsel.runtime.tensors.arrays import AnyArray, DeviceArray
-from convsel.runtime.tensors.foreign import Foreign, adopt
 from convsel.runtime.tensors.tensor import Tensor, array_on, check_array
+from convsel.runtime.tensors.view import TensorView, as_operand
 
 
 class SupportsDLPack(Protocol):
@@ -24,12 +24,12 @@ class SupportsDLPack(Protocol):
     def __dlpack__(self) -> object: ...
 
 
-Operand: TypeAlias = AnyArray | Tensor | Foreign | SupportsDLPack
+Operand: TypeAlias = AnyArray | Tensor | TensorView | SupportsDLPack
 
 
 def data_of(tensor: object) -> Operand | None:
     """The tensor itself if it has values, and None if it is only a description."""
-    return tensor if isinstance(tensor, np.ndarray | DeviceArray | Tensor | Foreign) else None
+    return tensor if isinstance(tensor, np.ndarray | DeviceArray | Tensor | TensorView) else None
 
 
 def device_for(device: DeviceLike, tensors: Mapping[str, object]) -> Device:
@@ -52,13 +52,13 @@ def cuda_device_of(operand: object) -> CudaDevice | None:
     """The GPU of an operand that is in CUDA memory."""
     if isinstance(operand, Tensor):
         return operand.device if isinstance(operand.device, CudaDevice) else None
-    array = operand.array if isinstance(operand, Foreign) else operand
+    array = operand.array if isinstance(operand, TensorView) else operand
     return array.device if isinstance(array, CudaArray) else None
 
 
 def array_of(name: str, operand: object, info: TensorInfo, device: Device) -> AnyArray:
     """The memory of an operand, once it is known to fit the description and the device."""
-    if type(operand) is Foreign:
+    if type(operand) is TensorView:
         array = operand.array
     elif isinstance(operand, Tensor):
         if operand.info is not info:
@@ -66,7 +66,7 @@ def array_of(name: str, operand: object, info: TensorInfo, device: Device) -> An
         array = array_on(operand, device)
     elif isinstance(operand, np.ndarray | DeviceArray | CudaArray):
         array = operand
-    elif isinstance(operand := adopt(name, operand), Foreign):
+    elif isinstance(operand := as_operand(name, operand), TensorView):
         array = operand.array
     else:
         raise ArgumentError(
@@ -91,8 +91,8 @@ def array_of(name: str, operand: object, info: TensorInfo, device: Device) -> An
 
 def writable_array_of(name: str, operand: object, info: TensorInfo, device: Device) -> AnyArray:
     """`array_of` for an output."""
-    array = array_of(name, operand := adopt(name, operand), info, device)
-    if isinstance(operand, Foreign):
+    array = array_of(name, operand := as_operand(name, operand), info, device)
+    if isinstance(operand, TensorView):
         operand.check_writable(name)
     elif isinstance(array, np.ndarray) and not array.flags.writeable:
         raise ArgumentError(f"{name} is read-only")
@@ -103,7 +103,7 @@ def new_output(like: Operand, info: TensorInfo, device: Device) -> Operand:
     """An output of the same kind as the input."""
     if isinstance(like, Tensor):
         return Tensor(info, device)
-    if isinstance(like, Foreign):
+    if isinstance(like, TensorView):
         return like.like(info, device)
     if isinstance(like, np.ndarray):
         return arrays.empty(info, NUMPY)

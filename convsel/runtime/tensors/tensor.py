@@ -70,7 +70,7 @@ class Tensor:
     def _hold(self, array: arrays.AnyArray, info: TensorInfo, device: Device) -> None:
         self._array, self._info, self._device = array, info, device
         self._key = tensor_key(info, device)
-        self._watched = False
+        self._needs_event = False
 
     @classmethod
     def from_numpy(
@@ -126,9 +126,9 @@ class Tensor:
     @property
     def array(self) -> arrays.AnyArray:
         """The memory as a pyopencl array or, if it is on the host, as a NumPy array."""
-        if not self._watched and isinstance(self._array, arrays.DeviceArray):
+        if not self._needs_event and isinstance(self._array, arrays.DeviceArray):
             # Until now nobody could see its events, so runs have left none.
-            self._watched = True
+            self._needs_event = True
             record_pending_work(self._array)
         return self._array
 
@@ -204,9 +204,9 @@ def array_on(tensor: Tensor, device: Device) -> arrays.AnyArray:
     return tensor._array if tensor._device is device else tensor.array
 
 
-def is_watched(operand: object) -> bool:
+def needs_event(operand: object) -> bool:
     """Whether anything but the queue of its device may need to know when an operand is written."""
-    return not isinstance(operand, Tensor) or operand._watched
+    return not isinstance(operand, Tensor) or operand._needs_event
 
 
 def check_array(name: str, array: arrays.AnyArray, info: TensorInfo) -> None:

@@ -51,7 +51,7 @@ def interrupt_at(step, call, again=False):
         return on_line
 
     def on_call(frame, event, argument):
-        if event == "call" and frame.f_code.co_name == "take_back":
+        if event == "call" and frame.f_code.co_name == "wait_for_host_memory":
             raise KeyboardInterrupt
 
     seen = {}
@@ -86,12 +86,12 @@ def test_arrays_outlive_the_kernels_whichever_line_is_interrupted(device, throug
             others = [np.full_like(expected, 7) for _ in range(3)]
             device.sync()
             assert all((each == 7).all() for each in others)
-        assert again or not device.lent
+        assert again or not device.host_memory
         if not was_interrupted:
             break
     assert step > 20
     np.testing.assert_array_equal(layer.run(x), expected)
-    assert not device.lent
+    assert not device.host_memory
 
 
 def test_a_run_that_a_timer_interrupts_leaves_other_arrays_alone(device):
