@@ -1,5 +1,6 @@
 """Stopping in a kernel under Oclgrind's interactive debugger."""
 
+import os
 import pickle
 import re
 import subprocess
@@ -14,12 +15,12 @@ from typing import IO
 
 from convsel.diagnostics import oclgrind
 from convsel.diagnostics.oclgrind import Place
-from convsel.diagnostics.sandbox import python_command
 from convsel.diagnostics.trials import Trial
 from convsel.errors import ArgumentError
 from convsel.reference.hard_data import hard_data
 from convsel.runtime.jobs import GuardedJob, feed
 from convsel.runtime.lookup import matching
+from convsel.runtime.processes.worker import import_variables
 from convsel.runtime.sources import origins, source_of
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
@@ -93,7 +94,9 @@ def debug(trial: Trial, place: Place, commands: IO[str], output: IO[str] | None 
     launch, line = _breakpoint(trial, place)
     assert not isinstance(trial.data, Path)
     tensors = hard_data(trial.problem, *trial.data)
-    command, variables = python_command(f"from {__name__} import serve; serve()")
+    # Oclgrind's debugger reads the process's standard input, so this cannot be a `Worker`.
+    command = [sys.executable, "-c", f"from {__name__} import serve; serve()"]
+    variables = {**os.environ, **import_variables()}
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "trial").write_bytes(pickle.dumps((trial, tensors)))
         variables |= oclgrind.environment() | {"OCLGRIND_INTERACTIVE": "1"}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.sources import kernels_digest, program_digest
+from convsel.runtime.sources import program_digest
 from convsel.selection.evidence import Evidence
 from convsel.tuning.records import Record, combined
 from convsel.tuning.store import default_store
@@ -57,9 +57,8 @@ def current_parts(records: Iterable[Record], facts: DeviceFacts) -> list[Record]
 
 def _changed(record: Record) -> set[str]:
     def is_current(variant: str) -> bool:
-        if (files := record.programs.get(variant)) is None:
-            return record.kernels == kernels_digest()
-        return all(program_digest(path) == digest for path, digest in files.items())
+        files = record.programs.get(variant)
+        return files is not None and all(program_digest(path) == files[path] for path in files)
 
     return {each for each in (*record.timings, *record.disqualified) if not is_current(each)}
 

@@ -2,16 +2,16 @@
 
 import statistics
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict, model_validator
 
 from convsel.errors import ArgumentError
 from convsel.problem.describe import argument_errors
 from convsel.problem.enums import TuningMode
 from convsel.selection.evidence import Timing
 
-VERSION = 2
+VERSION = 3
 
 
 class NewerFormatError(ArgumentError):
@@ -25,8 +25,6 @@ class Record(BaseModel):
 
     device: str
     driver: str
-    kernels: str
-    """A digest of all the kernels' source."""
     problem: str
     """The problem's string without its activation and scales, which barely affect the time."""
     time: AwareDatetime
@@ -36,8 +34,26 @@ class Record(BaseModel):
     """What the search was confined to; empty if it was free."""
     timings: dict[str, Timing]
     disqualified: dict[str, str]
-    programs: dict[str, dict[str, str]] = {}
-    """The digest of each file of each variant. Version 1 has none, and `kernels` stands for all."""
+    programs: dict[str, dict[str, str]]
+    """For each variant, the digest of each source file that it was built from."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, fields: Any) -> Any:
+        """Read versions 1 and 2, which have one digest of all the sources in `kernels`.
+
+        A variant with no digests of its own takes that one, under a name that matches no file. So
+        its timing is kept, and counts as that of another version of the kernels.
+        """
+        if not isinstance(fields, dict) or "kernels" not in fields:
+            return fields
+        fields = dict(fields)
+        digest = fields.pop("kernels")
+        tables = [fields.get(name, {}) for name in ("timings", "disqualified", "programs")]
+        if all(isinstance(table, dict) for table in tables):
+            timings, disqualified, programs = tables
+            fields["programs"] = {name: {"*": digest} for name in timings | disqualified} | programs
+        return fields
 
 
 class _Header(BaseModel, defer_build=True):

@@ -16,7 +16,7 @@ from convsel.problem.quantization import with_scales
 from convsel.runtime.device import Device
 from convsel.runtime.folders import cache_folder
 from convsel.runtime.opencl.device import OpenCLDevice
-from convsel.runtime.sources import kernels_digest, program_digest
+from convsel.runtime.sources import program_digest
 from convsel.selection.constraints import Constraints
 from convsel.selection.job import Job
 from convsel.selection.names import regrouped
@@ -199,7 +199,6 @@ class _Search:
             record = Record(
                 device=facts.identity,
                 driver=facts.driver,
-                kernels=kernels_digest(),
                 problem=self._key,
                 time=datetime.now(UTC),
                 mode=self._mode if finished else None,

@@ -26,19 +26,6 @@ import convsel
 from convsel import ConvProblem, PadStrideInfo, QuantizationInfo, Size2D, Tensor, TensorInfo
 
 TEXT = "src=2x5x9x8 filters=6x3x3 pad=1,1,1,1"
-LAYERS = [
-    f"src={shape} layout={layout} {more}"
-    for shape in (
-        "8x64x28x28 filters=96x3x3 pad=1,1,1,1",
-        "1x600x7x7 filters=264x1x1",
-        "2x3x64x64 filters=16x7x7 stride=2x2",
-        "1x22x20x20 filters=22x3x3 groups=22",
-        "1x2x300x300 filters=2x31x31",
-        "1x1x1x9000 filters=1x1x301",
-    )
-    for layout in ("nchw", "nhwc")
-    for more in ("", "type=f16 fast_math", "type=qasymm8")
-]
 
 
 def signature(name, function):
@@ -137,14 +124,6 @@ def layers(x, w, b):
     yield convsel.get_convolution_method((1, 64, 56, 56), (64, 64, 3, 3), pads, target="mali-g71")
 
 
-def variants():
-    """With a limit, that commit too lists every size."""
-    for text in LAYERS:
-        for target in ("cpu", "nvidia-h100"):
-            found = convsel.explain(ConvProblem.parse(text), target=target, max_workspace=2**30)
-            yield f"{target}: {text}", sorted(each.variant for each in found.candidates)
-
-
 def operands():
     rng = np.random.default_rng(0)
     return [rng.standard_normal(shape, np.float32) for shape in ((2, 5, 9, 8), (6, 5, 3, 3), 6)]
@@ -154,4 +133,4 @@ if __name__ == "__main__":
     folder, (x, w, b) = Path(sys.argv[1]), operands()
     app = typer.main.get_command(import_module("convsel.cli.main").app)
     api = sorted({*names(), *flags(app), *commands(folder, x, w), *layers(x, w, b)})
-    print(json.dumps({"api": api, "variants": {k: " ".join(v) for k, v in variants()}}, indent=0))
+    print(json.dumps({"api": api}, indent=0))

@@ -8,7 +8,7 @@ import pytest
 from convsel.plan.plan import Launch, Plan, Program
 from convsel.runtime import progress
 from convsel.runtime.opencl import builds, programs
-from convsel.runtime.opencl.child import Child
+from convsel.runtime.opencl.compiler_process import CompilerProcess
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def test_a_child_builds_while_this_process_does(device, plan, monkeypatch, compi
 
 
 def test_what_a_child_cannot_build_is_built_here(device, plan, monkeypatch, compiled):
-    monkeypatch.setattr(Child, "start", Child.kill)
+    monkeypatch.setattr(CompilerProcess, "start", CompilerProcess.kill)
     builds.build_ahead(device, [plan])
     assert len(compiled) == 4
 
@@ -62,7 +62,7 @@ def test_what_a_child_cannot_build_is_built_here(device, plan, monkeypatch, comp
 @pytest.mark.opencl
 def test_a_build_waits_for_whoever_has_claimed_it(device, plan, compiled):
     entry = entries(device, plan)[0]
-    with ThreadPoolExecutor(1) as pool, Child(device.opencl) as child:
+    with ThreadPoolExecutor(1) as pool, CompilerProcess(device.opencl) as child:
         with entry.claimed():
             program = pool.submit(programs.build, device.queue.context, device.opencl, entry.source)
             child.start()

@@ -9,7 +9,7 @@ import pytest
 
 import convsel
 from convsel.problem.device_facts import DeviceFacts
-from convsel.runtime.sources import kernels_digest
+from convsel.runtime.sources import program_digest
 from convsel.selection.evidence import Timing
 from convsel.selection.profiles import nearest_profile
 from convsel.tuning.records import Record, combined
@@ -27,7 +27,6 @@ def record(device, p=P, **changes):
     fields = {
         "device": device.facts.identity,
         "driver": device.facts.driver,
-        "kernels": kernels_digest(),
         "problem": p.timing_key,
         "time": datetime.now(UTC),
         "mode": "NORMAL",
@@ -35,7 +34,8 @@ def record(device, p=P, **changes):
         "timings": {first.variant: Timing(2e-3, 0.01), second.variant: Timing(1e-3, 0.01)},
         "disqualified": {},
     }
-    return Record(**fields | changes)
+    files = {"common/pack.cl": changes.pop("digest", program_digest("common/pack.cl"))}
+    return Record(**fields | {"programs": dict.fromkeys(fields["timings"], files)} | changes)
 
 
 def warned_once(action):
@@ -46,7 +46,7 @@ def warned_once(action):
 
 
 @pytest.mark.parametrize(
-    ("field", "cause"), [("driver", "from driver old"), ("kernels", "kernel source")]
+    ("field", "cause"), [("driver", "from driver old"), ("digest", "kernel source")]
 )
 def test_a_stale_record_is_kept_but_not_used(device, cache, field, cause):
     default_store().add(record(device, **{field: "old"}))
@@ -71,7 +71,7 @@ def test_a_damaged_record_is_set_aside_and_no_other_is_lost(device, cache):
 def test_a_record_of_a_later_release_is_left_alone(device, cache):
     default_store().add(record(device))
     (path,) = cache.glob("tuning/*/*.json")
-    path.write_text(path.read_text().replace('"version": 2', '"version": 9'))
+    path.write_text(path.read_text().replace('"version": 3', '"version": 9'))
     assert "upgrade" in warned_once(lambda: convsel.explain(P, device=device))[1] and path.exists()
 
 
@@ -110,13 +110,22 @@ def test_records_travel_as_json(device, cache, tmp_path, monkeypatch):
             convsel.merge_records(file)
 
 
-def test_version_1_opens_whole(cache, tmp_path):
-    assert convsel.merge_records(DATA / "records_v1.json") == 2
+@pytest.mark.parametrize("version", [1, 2])
+def test_earlier_versions_open_whole(cache, tmp_path, version):
+    file = DATA / f"records_v{version}.json"
+    assert [convsel.merge_records(file) for _ in range(2)] == [2, 0]
     convsel.export_records(tmp_path / "again.json")
-    stored, again = (
-        json.loads(p.read_text()) for p in (DATA / "records_v1.json", tmp_path / "again.json")
-    )
-    assert again["records"] == stored["records"]
+    stored, again = (json.loads(p.read_text())["records"] for p in (file, tmp_path / "again.json"))
+    for each in stored:
+        digest = each.pop("kernels")
+        each.setdefault("programs", {variant: {"*": digest} for variant in each["timings"]})
+    assert again == stored
+
+
+def test_a_record_of_version_2_is_used_while_its_own_kernels_are_unchanged(cache):
+    convsel.merge_records(DATA / "records_v2.json")
+    p = problem("src=1x8x12x12 filters=8x3x3")
+    assert convsel.explain(p, device="numpy").source == "tuned"
 
 
 def test_a_calibration_of_version_1_opens_whole(cache):

@@ -7,9 +7,10 @@ from contextlib import ExitStack, suppress
 
 import pyopencl as cl
 
+from convsel.errors import WorkerError
 from convsel.plan.plan import Plan
 from convsel.runtime.device import Device
-from convsel.runtime.opencl.child import Child
+from convsel.runtime.opencl.compiler_process import CompilerProcess
 from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.opencl.drivers import is_simulator
 from convsel.runtime.opencl.programs import CacheEntry, options_of
@@ -40,7 +41,7 @@ def build_ahead(device: Device, plans: Iterable[Plan]) -> None:
     waiting = deque(sorted(entries, key=lambda entry: -len(entry.source)))
     with build_progress(len(entries)) as advance, ExitStack() as stack, suppress(cl.Error):
         for _ in range(_children_for(entries)):
-            with suppress(OSError):
+            with suppress(OSError, WorkerError):
                 _start_child(stack, device.opencl, waiting, advance)
         for entry in _taken(waiting):
             device.program(entry.source)
@@ -65,7 +66,7 @@ def _start_child(
     stack: ExitStack, device: cl.Device, waiting: deque[CacheEntry], advance: Callable[[], None]
 ) -> None:
     def feed() -> None:
-        with suppress(OSError):  # what a child fails to build is built here
+        with suppress(OSError, WorkerError):  # what a child fails to build is built here
             child.start()
             for entry in _taken(waiting):
                 with entry.claimed():
@@ -74,7 +75,10 @@ def _start_child(
                         entry.write(child.build(entry.source, options, entry.is_binary))
                 advance()
 
-    child, thread = stack.enter_context(Child(device)), threading.Thread(target=feed, daemon=True)
+    child, thread = (
+        stack.enter_context(CompilerProcess(device)),
+        threading.Thread(target=feed, daemon=True),
+    )
     thread.start()
     stack.callback(thread.join)
     stack.callback(child.kill)

@@ -13,10 +13,11 @@ import numpy as np
 import pyopencl as cl
 from pydantic import BaseModel, ValidationError
 
+from convsel.errors import WorkerError
 from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts, Dot
 from convsel.runtime.folders import cache_folder, write_whole
-from convsel.runtime.opencl.child import Child
+from convsel.runtime.opencl.compiler_process import CompilerProcess
 from convsel.runtime.opencl.drivers import has_prefetch_builtin
 from convsel.runtime.opencl.programs import options_of
 from convsel.runtime.sources import program_digest, source_of
@@ -50,7 +51,7 @@ def find_dots(device: cl.Device, facts: DeviceFacts) -> tuple[Dot, ...]:
         return stored
     try:
         dots = _probe(device, facts)
-    except OSError:
+    except (OSError, WorkerError):
         return ()
     with suppress(OSError):
         write_whole(_path(facts), _Answer(dots=dots).model_dump_json().encode())
@@ -70,18 +71,18 @@ def _probe(device: cl.Device, facts: DeviceFacts) -> tuple[Dot, ...]:
         for kind in (*_INTEGERS, "BFLOATS"):
             for spelling in _ASSEMBLY if facts.platform == POCL else _INTRINSICS:
                 if child is None:
-                    child = stack.enter_context(Child(device))
+                    child = stack.enter_context(CompilerProcess(device))
                     child.start()
                 try:
                     if _is_right(child, device, Dot(kind, spelling), facts.vector_width):
                         found.append(Dot(kind, spelling))
                         break
-                except OSError:
+                except WorkerError:
                     child = None
     return tuple(found)
 
 
-def _is_right(child: Child, device: cl.Device, dot: Dot, lanes: int) -> bool:
+def _is_right(child: CompilerProcess, device: cl.Device, dot: Dot, lanes: int) -> bool:
     """Test an instruction on extreme bytes, whose pairs of products would saturate 16 bits."""
     left, right = (DataType.BF16.dtype,) * 2 if dot.kind == "BFLOATS" else _INTEGERS[dot.kind]
     counts = np.arange(4 * lanes // np.dtype(left).itemsize)

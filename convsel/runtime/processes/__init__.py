@@ -1,0 +1,1 @@
+"""Worker processes, for work that may crash or hang, or that holds a compiler's lock."""
