@@ -98,6 +98,30 @@ def test_the_cases_of_a_layer_keep_the_form_that_is_asked_for(form):
     assert convsel.FuzzResult(tried=frozenset(problems)).layers == 1
 
 
+@pytest.mark.parametrize(
+    "variant",
+    ["winograd_f3x4s2_f6x3_cpu", "along_depth", "direct_gpu_4x4_wg64", "fft_320x224_tall_cpu"],
+)
+def test_a_problem_is_found_for_a_rare_variant(variant):
+    facts = target_facts("cpu")
+    campaign = Campaign(0, {"data_type": "F32"}, Constraints(), variant, None, None, 1, math.inf)
+    ((p, _, _),) = campaign.cases(0, 1, facts, simulated=False)
+    assert p.data_type == "F32" and variant in campaign._jobs(p, facts, None)[0].name
+
+
+def test_the_command_runs_a_rare_variant_and_ends_with_a_summary(cli):
+    name = "winograd_f4x5_f5x4_numpy_transposed"
+    status, out, _ = cli("fuzz", "--cases", 2, "--variant", name, "--device", "numpy")
+    assert status == 0 and re.search(r"Variants covered: \d of WINOGRAD\nNo failure", out)
+
+
+def test_a_variant_that_does_not_exist_gets_the_nearest_names(monkeypatch):
+    monkeypatch.setattr("convsel.diagnostics.fuzzing.targeting._STEPS", 30)
+    campaign = Campaign(0, {}, Constraints(), "gemm_nunpy", None, None, 1, math.inf)
+    with pytest.raises(convsel.UnsupportedError, match="nearest names were gemm_numpy"):
+        campaign.cases(0, 1, NUMPY_FACTS, simulated=False)
+
+
 def test_a_failure_sheds_the_forms_that_have_no_part_in_it():
     text = "src=2x4x5x6x7 filters=6x2x3x3 pad=1,1,1,1,2,2 border=reflect layout=ndhwc residual"
     trial = Trial(convsel.ConvProblem.parse(text), "gemm_numpy", ("random", 0), NUMPY_FACTS)
@@ -129,7 +153,7 @@ def test_a_failure_in_doubles_shrinks_among_the_variants_that_doubles_have():
 
 @slow
 def test_a_short_run_finds_nothing(device, cache):
-    result = convsel.fuzz(cases=8, seed=SEED, device=device)
+    result = convsel.fuzz(cases=8, seed=4, device=device)  # a layer of few variants
     assert result and len(result.variants) > 5, str(result)
 
 

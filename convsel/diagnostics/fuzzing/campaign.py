@@ -2,17 +2,20 @@
 
 import os
 import random
+import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
 from convsel.diagnostics import oclgrind
 from convsel.diagnostics.fuzzing.result import FuzzFailure, FuzzResult, joined, layer_of
+from convsel.diagnostics.fuzzing.targeting import climb
 from convsel.diagnostics.sandbox import Sandbox
 from convsel.diagnostics.shrink import shrink
 from convsel.diagnostics.trials import Trial, facts_of
@@ -22,20 +25,24 @@ from convsel.errors import (
     Fault,
     UnsupportedError,
 )
+from convsel.methods.method import Method
+from convsel.methods.registry import METHODS
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
+from convsel.problem.quantization import with_scales
 from convsel.reference.hard_data import KINDS
 from convsel.runtime.lookup import REMEDY
 from convsel.runtime.reports import write_report
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from convsel.selection.job import Job
-from convsel.selection.names import regrouped
+from convsel.selection.names import belongs_to, regrouped
 from convsel.selection.shapes import shapes_of
 
 _FLOPS, _SIMULATED_FLOPS = 1e8, 2e4
 _SHRINKING_SECONDS = 90
-_LAYERS_TRIED = 200
+_DEEPEST_8_BIT_SUM = 30_000
+"""Longer sums of 8-bit products could overflow int32."""
 _TIGHT_WORKSPACES = (None, None, None, 2**16, 2**20)
 
 Case = tuple[ConvProblem, tuple[str, int], int | None]
@@ -69,7 +76,7 @@ class Campaign:
             chosen: list[str] = []
             for number, (problem, data, limit) in enumerate(cases):
                 result = joined(result, FuzzResult(1, tried=frozenset([problem])))
-                jobs = list(self._jobs(problem, facts, limit, regroup=number == 0))
+                jobs = self._jobs(problem, facts, limit, regroup=number == 0)
                 if self.most_variants:
                     rng = random.Random(f"{self.seed} {layer} {number}")
                     jobs = _sample(jobs, self.most_variants, chosen, rng)
@@ -91,13 +98,12 @@ class Campaign:
             random.Random(f"{self.seed} {layer}"),
             _SIMULATED_FLOPS if simulated else _FLOPS,
         )
-        for _ in range(_LAYERS_TRIED):
+
+        def draw() -> ConvProblem:
             fixed = {n: rng.choice(v) if isinstance(v, tuple) else v for n, v in self.fixed.items()}
-            first = strategies.drawn(strategies.problems(flops, fixed, family=True), rng)
-            if any(self._jobs(first, facts, None)):
-                break
-        else:
-            raise UnsupportedError(f"no variant that was asked for runs on {facts.name}")
+            return strategies.drawn(strategies.problems(flops, fixed, family=True), rng)
+
+        first = self._first_problem(draw, facts, flops, rng)
         sizes = strategies.problems(flops, layer_of(first))
         problems = [first, *(strategies.drawn(sizes, rng) for _ in range(size - 1))]
         kinds = islice(cycle(rng.sample(KINDS, len(KINDS))), size)
@@ -110,16 +116,80 @@ class Campaign:
             for problem, kind in zip(problems, kinds, strict=True)
         ]
 
+    def _first_problem(
+        self, draw: Callable[[], ConvProblem], facts: DeviceFacts, flops: float, rng: random.Random
+    ) -> ConvProblem:
+        """A problem that one of the requested variants can run."""
+
+        def offered(p: ConvProblem) -> list[str]:
+            return [job.name for job in self._offered(p, facts, None)] if allowed(p) else []
+
+        def allowed(p: ConvProblem) -> bool:
+            overflows = p.data_type.is_quantized and p.filter_size > _DEEPEST_8_BIT_SUM
+            return p in drawn or (p.flops <= 4 * flops and not overflows and self._has_fixed(p))
+
+        def recorded_draw() -> ConvProblem:
+            drawn.add(problem := draw())
+            return problem
+
+        drawn, nearest = set[ConvProblem](), []
+        for problem, name in climb(self.fragment, recorded_draw, offered, rng):
+            if self.fragment in name:
+                return problem
+            # A variant that runs only if asked for may be a huge FFT, so it gets few filters.
+            narrow = problem.replace(
+                in_channels=2, out_channels=2, groups=1, weights_quantization=None
+            )
+            if self._named_method() and self._jobs(narrow := with_scales(narrow), facts, None):
+                return narrow
+            nearest.append(name)
+        if not nearest:
+            raise UnsupportedError(
+                f"no method that was asked for runs such problems on {facts.name}"
+            )
+        names = ", ".join(get_close_matches(self.fragment, set(nearest), cutoff=0))
+        raise UnsupportedError(
+            f"no problem was found that has a variant with {self.fragment!r} in its name on"
+            f" {facts.name}; the nearest names were {names}"
+        )
+
+    def _has_fixed(self, p: ConvProblem) -> bool:
+        values = {name: getattr(p, name) for name in self.fixed}
+        if "data_layout" in values and "D" not in self.fixed["data_layout"]:
+            values["data_layout"] = p.data_layout.of_rank(2)
+        return all(
+            values[name] in value if isinstance(value, tuple) else values[name] == value
+            for name, value in self.fixed.items()
+        ) and (bool(p.depth) or "kernel_d" not in self.fixed)
+
+    def _offered(
+        self, problem: ConvProblem, facts: DeviceFacts, limit: int | None, regroup: bool = False
+    ) -> list[Job]:
+        """The eligible jobs, and with `regroup` also those at other sizes of work-group."""
+        limits, jobs = replace(self.constraints, max_workspace=limit), list[Job]()
+        if limits.methods is None and (method := self._named_method()):
+            limits = replace(limits, methods=frozenset([method.name]))
+        for shaped in shapes_of(facts):
+            with suppress(UnsupportedError):
+                jobs += eligible_jobs(problem, shaped, limits)[0]
+        if regroup or re.search(r"_wg\d|_wg$", self.fragment):
+            jobs += [other for job in jobs for other in regrouped(job)]
+        return jobs
+
     def _jobs(
         self, problem: ConvProblem, facts: DeviceFacts, limit: int | None, regroup: bool = False
-    ) -> Iterator[Job]:
-        limits = replace(self.constraints, max_workspace=limit)
-        for shaped in shapes_of(facts):
-            jobs: list[Job] = []
+    ) -> list[Job]:
+        """The jobs to run. A whole name also reaches a variant that is only run if asked for."""
+        offered = self._offered(problem, facts, limit, regroup)
+        jobs = [job for job in offered if self.fragment in job.name]
+        if not jobs and (method := self._named_method()) and method.unlisted:
             with suppress(UnsupportedError):
-                jobs = eligible_jobs(problem, shaped, limits)[0]
-            jobs += [other for job in jobs if regroup for other in regrouped(job)]
-            yield from (job for job in jobs if self.fragment in job.name)
+                pinned = replace(self.constraints, variant=self.fragment, max_workspace=limit)
+                jobs = eligible_jobs(problem, facts, pinned)[0]
+        return jobs
+
+    def _named_method(self) -> Method | None:
+        return next((each for each in METHODS if belongs_to(self.fragment, each)), None)
 
 
 def _sample(jobs: list[Job], most: int, chosen: list[str], rng: random.Random) -> list[Job]:

@@ -96,7 +96,9 @@ class FuzzResult:
         lines += [f"{self.problems} distinct problems, of {self.layers} distinct layers"]
         lines += ["Worst error over tolerance:"]
         lines += [f"  {m:<9}{t:<15}{error:.3f}" for (m, t), error in sorted(self.worst.items())]
-        lines += ["Variants covered: " + ", ".join(sorted(self.variants))]
+        methods = Counter(name.partition("_")[0].upper() for name in self.variants)
+        covered = ", ".join(f"{count} of {method}" for method, count in sorted(methods.items()))
+        lines += [f"Variants covered: {covered or 'none'}"]
         for each in self.failures:
             lines += [f"FAILED {each.variant}: {each.cause}", f"  minimal problem: {each.problem}"]
             lines += [f"  report: {each.report}"] * bool(each.report)
