@@ -3,6 +3,7 @@
 import copy
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -145,6 +146,13 @@ def test_frozen_weights_are_constants(torch, models, model, x, way):
         model.first.weight.data.zero_()
         assert torch.equal(fast(x), before) and is_fused(model)
         models.agree(compiled(twin := models.Block().eval(), freezing=True), twin, x)
+
+
+def test_threads_share_a_compiled_model(torch, models, model, x):
+    models.agree(fast := compiled(model), model, x)
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(lambda n: models.agree(fast, model, n * x), range(1, 17)))
+    assert len(results) == 16 and is_fused(model)
 
 
 def test_a_buffer_that_the_model_writes_to_is_never_frozen(torch, models, x):

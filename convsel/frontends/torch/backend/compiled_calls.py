@@ -1,7 +1,7 @@
-"""What Inductor's graphs call in place of the three operators.
+"""The operators that Inductor's graphs call in place of the convolution and its two gradients.
 
 By then the operands have been checked and the derivatives taken. To pass all the settings through
-autograd once more would take longer than a GPU does over most layers.
+autograd once more would take longer than a GPU needs for most layers.
 """
 
 import hashlib
@@ -56,7 +56,7 @@ class CompiledCalls(inductor_pass_base()):  # type: ignore[misc]
     """Inductor's last pass over a forward or a backward graph."""
 
     def __call__(self, graph: Any) -> None:
-        """Exchange the operators, and build together the kernels of those with fixed sizes."""
+        """Replace the operators, and build together the kernels of those with fixed sizes."""
         tasks = defaultdict(list)
         for node in graph.nodes:
             if node.target not in _COMPILED or node.args[-1]:  # frozen weights are packed once
@@ -70,9 +70,9 @@ class CompiledCalls(inductor_pass_base()):  # type: ignore[misc]
             node.target, node.args = _COMPILED[node.target], (*operands, text)
             if traced := node.meta.get("eager_input_vals"):  # Inductor keeps to their strides
                 node.meta["eager_input_vals"] = (*traced[0][:3], text), {}
-        for own in tasks.values():
-            build_together(own)
+        for on_one_device in tasks.values():
+            build_together(on_one_device)
 
     def uuid(self) -> bytes:
-        """What Inductor's cache knows the pass by."""
+        """Return the key by which Inductor's cache knows this version of the pass."""
         return hashlib.sha256(Path(__file__).read_bytes()).digest()

@@ -17,6 +17,7 @@ import torch
 from convsel.errors import StateError
 from convsel.frontends.torch.backend.aten import (
     VIEWS,
+    aten,
     find_exact_products,
     is_importable,
     memory_order,
@@ -152,6 +153,10 @@ def _copy_out(graph: Any, inputs: list[Any], members: list[Any], outputs: list[A
             copies[node] = subgraph.node_copy(node, copies.__getitem__)
     for node, copy in copies.items():
         copy.meta = {"val": node.meta["val"]}
+    # A CUDA graph may be the first to run these nodes, and cuDNN cannot be started in a capture.
+    for node in subgraph.find_nodes(op="call_function", target=aten.cudnn_batch_norm.default):
+        if all(user.args[1] == 0 for user in node.users):
+            node.target = aten.native_batch_norm.default
     subgraph.output([copies[each] for each in outputs])
     return Partition(
         torch.fx.GraphModule({}, subgraph),
