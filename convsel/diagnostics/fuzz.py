@@ -6,6 +6,7 @@ import time
 from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import closing
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -125,7 +126,7 @@ def fuzz(
     campaign = Campaign(
         seed,
         fixed,
-        constraints_of(method, None, None),
+        replace(constraints_of(method, None, None), on_request=True),
         variant or "",
         variants_per_layer,
         device_name(device),

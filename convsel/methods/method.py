@@ -28,6 +28,12 @@ class Method:
     """The same algorithm for the gradient of the weights of a problem that is not transposed."""
     absence: Callable[[ConvProblem], str | None] | None = None
     """Why a device may have no variant for a problem, if that is not the device's size."""
+    on_request: Variants | None = None
+    """Variants that selection never weighs, but that run by name and are fuzzed."""
+
+    def requestable(self, p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
+        """Those of `on_request` for a problem."""
+        return list(self.on_request(p, facts)) if self.on_request else []
 
     def offered(self, p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         """Its variants whose kernels are written for all that a problem needs."""

@@ -1,15 +1,19 @@
 """The list of methods."""
 
+from dataclasses import replace
+
 from convsel.errors import ArgumentError
 from convsel.methods import direct, fft, gemm, indirect, winograd
+from convsel.methods.arrays.direct import direct_layer_variants
+from convsel.methods.arrays.fft import fft_layer_variants
 from convsel.methods.method import Method
 
 METHODS: list[Method] = [
     gemm.METHOD,
-    direct.METHOD,
+    replace(direct.METHOD, on_request=direct_layer_variants),
     indirect.METHOD,
     winograd.METHOD,
-    fft.METHOD,
+    replace(fft.METHOD, on_request=fft_layer_variants),
 ]
 
 

@@ -109,6 +109,8 @@ def _method_jobs(
         return way
     shaped = shapes_of(facts)[0] if facts.max_loop_rounds else facts
     variants = way.offered(p, shaped)
+    if constraints.on_request or constraints.variant:
+        variants += way.requestable(p, shaped)
     if name := constraints.variant:
         if not (named := variant_named(name, way, p, facts)):
             offered = ", ".join(variant.name for variant in variants)

@@ -27,6 +27,8 @@ class Constraints:
     stated_pads: Pads | None = None
     portable: bool = False
     """Whether to leave out variants that are not plain OpenCL C."""
+    on_request: bool = False
+    """Whether to add the variants that otherwise run only by name, as the fuzzer does."""
 
 
 def constraints_of(

@@ -55,6 +55,6 @@ def _can_regroup(variant: Variant, p: ConvProblem, facts: DeviceFacts) -> bool:
 def _every_variant(
     method: Method, p: ConvProblem, facts: DeviceFacts
 ) -> Iterator[tuple[Variant, DeviceFacts]]:
-    for variants in filter(None, (method.variants, method.unlisted)):
+    for variants in filter(None, (method.variants, method.on_request, method.unlisted)):
         for shaped in shapes_of(facts):
             yield from ((v, shaped) for v in variants(p, shaped) if p.features <= v.features)

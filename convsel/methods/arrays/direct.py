@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from operator import add
 from typing import NamedTuple, Self
 
+from convsel.methods.arrays.array_plan import ArrayPlan
+from convsel.methods.arrays.layers import takes_layer
 from convsel.methods.arrays.shape import (
     ArrayShape,
     Numerics,
@@ -15,7 +17,7 @@ from convsel.methods.arrays.shape import (
     program_of,
 )
 from convsel.methods.arrays.taps import RUN, WIDE, TapLists, Tiles, tile_height, tiles_of
-from convsel.methods.arrays.variant import ArrayPlan, ArrayVariant
+from convsel.methods.arrays.variant import ArrayVariant
 from convsel.methods.common.costs import family, per_unit
 from convsel.plan.plan import Argument, Launch, Program, View
 from convsel.plan.sizes import CPU_LINE_BYTES, ceil_div, even_piece, round_up
@@ -23,6 +25,7 @@ from convsel.plan.variant import Costs
 from convsel.problem.correlation import DType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod
+from convsel.problem.problem import ConvProblem
 
 _WIDEST_BYTES = 2**14
 """Of a block's rows. Long ones stream from memory best."""
@@ -99,11 +102,6 @@ class DirectArrays(ArrayVariant):
 
     method = ConvolutionMethod.DIRECT
 
-    @property
-    def name(self) -> str:
-        """Such as direct_arrays_cpu."""
-        return f"direct_arrays_{'cpu' if self.cpu else 'gpu'}"
-
     def array_costs(self, s: ArrayShape, real: DType, facts: DeviceFacts, taps: int) -> Costs:
         """The work of a run in which `taps` weights of each kernel take part."""
         if not self.cpu:
@@ -133,3 +131,8 @@ class DirectArrays(ArrayVariant):
         lists = TapLists(s, job, patch.extent, lanes_of(facts, real), numerics)
         scratch = {"patches": patch_bytes}
         return ArrayPlan.of(launches, lists.for_sums, ("weights", "taps"), ("dst",), scratch, paced)
+
+
+def direct_layer_variants(p: ConvProblem, facts: DeviceFacts) -> list[DirectArrays]:
+    """The one that a layer may ask for, if it can run the layer."""
+    return [DirectArrays(facts.kind == "cpu")] if takes_layer(p, facts) else []

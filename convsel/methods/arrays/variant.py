@@ -1,53 +1,39 @@
 """`ArrayVariant`: a variant that can be planned for an `ArrayShape` as well as for a layer."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self
 
+from convsel.methods.arrays.array_plan import ArrayPlan
+from convsel.methods.arrays.layers import array_facts, layer_plan, numerics_of, shape_of
 from convsel.methods.arrays.shape import ArrayShape, Numerics
-from convsel.plan.plan import Buffer, Launch, Plan, Role
-from convsel.plan.steps import Array
-from convsel.plan.variant import Costs
+from convsel.plan.plan import Plan
+from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Variant
 from convsel.problem.correlation import DType
 from convsel.problem.device_facts import DeviceFacts
-
-
-class ArrayPlan(NamedTuple):
-    """A plan whose sizes are in tables that are given at each run, so that many shapes share it.
-
-    Its inputs are `src` and the operands. Its outputs are `dst` and, for FFT, the flag
-    `overflowed`. The sizes of both are left open, as 0.
-    """
-
-    plan: Plan
-    operands: Callable[[Array], list[Array]]
-    """Makes the inputs after `src` from the weights, which are contiguous reals."""
-
-    @classmethod
-    def of(
-        cls,
-        launches: Iterable[Launch],
-        operands: Callable[[Array], list[Array]],
-        names: Iterable[str],
-        outputs: Iterable[str],
-        scratch: Mapping[str, int],
-        paced: bool,
-    ) -> Self:
-        """Builds one from the `names` of its operands and the bytes of its scratch buffers."""
-        buffers = (
-            *(Buffer(name, 0, Role.INPUT) for name in ("src", *names)),
-            *(Buffer(name, 0, Role.OUTPUT) for name in outputs),
-            *(Buffer(name, size, Role.SCRATCH) for name, size in scratch.items()),
-        )
-        return cls(Plan(buffers, (), tuple(launches), paced), operands)
+from convsel.problem.problem import ConvProblem
 
 
 @dataclass(frozen=True)
-class ArrayVariant:
-    """The kernels of cl_kernels/arrays/ for one method and kind of device."""
+class ArrayVariant(Variant):
+    """The kernels of cl_kernels/arrays/ for one method and kind of device.
+
+    A layer runs one only if it is named. Selection weighs the kernels that are built for one size
+    of filter.
+    """
 
     cpu: bool
+
+    features = EVERY_FEATURE
+
+    @property
+    def kind(self) -> str:
+        """The kind of device that it is shaped for."""
+        return "cpu" if self.cpu else "gpu"
+
+    @property
+    def name(self) -> str:
+        """Such as direct_arrays_cpu. It is also the family of the variant's prices."""
+        return f"{self.method.lower()}_arrays_{self.kind}"
 
     @abstractmethod
     def array_costs(self, s: ArrayShape, real: DType, facts: DeviceFacts, taps: int) -> Costs:
@@ -56,3 +42,14 @@ class ArrayVariant:
     @abstractmethod
     def array_plan(self, s: ArrayShape, numerics: Numerics, facts: DeviceFacts) -> ArrayPlan:
         """The launches for arrays of one shape and type."""
+
+    def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
+        """What `plan` takes. No query weighs this variant, so it may build the plan to see."""
+        costs = self.array_costs(shape_of(p), p.data_type.dtype, array_facts(p, facts), p.taps)
+        plan = self.plan(p, facts, budget)
+        return Demand(costs, 0, plan.workspace_bytes, len(plan.run), packings=0)
+
+    def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
+        """The plan of a layer that `takes_layer`."""
+        arrays = self.array_plan(shape_of(p), numerics_of(p), array_facts(p, facts))
+        return layer_plan(p, facts, arrays)
