@@ -133,7 +133,7 @@ KERNEL void correlate(PARAMETERS) {
     const Block next = block_at(&job, job.step, number + 1);
     global const real* own_weights = weights + kernel_of(&job, block.image) * taps->count;
     stage_block(&job, &block, src, patch);
-    if (taps->order == FLAT_TILES || (taps->order == TALL_TILES && block.size.y >= TALL))
+    if (has_tiles(taps, &block))
       sum_tiles(&job, &block, patch, taps, own_weights, dst, fresh_input(&job, &next, src));
     else
       sum_runs(&job, &block, patch, taps, own_weights, dst);
@@ -163,46 +163,13 @@ OUTLINED void recompute_tile(const Job* job, Tile tile, global const Taps* taps,
   }
 }
 
-INLINE real4 in_four_lanes(const realV v) {
-#if VEC == 16
-  return v.lo.lo + v.lo.hi + v.hi.lo + v.hi.hi;
-#elif VEC == 8
-  return v.lo + v.hi;
-#else
-  return v;
-#endif
-}
-
-// A test of a whole row of outputs at once, for a long kernel of one row. Noise passes it.
-//
-// With c = min(|x|, clip) and m the median of |w|, each |x||w| is at least m c - clip max(m - |w|,
-// 0). So a window's sum is at least m times its sum of c, less `clip` times the kernel's `deficit`.
-// Every window holds `window_vectors` aligned vectors, over which a running sum is kept.
-INLINE bool every_window_passes(global const real* patch, const int outputs,
-                                global const ErrorBound* bound, const Magnitudes all,
-                                const real threshold) {
-  const realV clip = all.input_sum * bound->clip_per_input_sum;
-  global const realV* row = (global const realV*)patch;
-  const long length = bound->window_vectors, last = CEIL_DIV(outputs - 1, VEC);
-  realV sum = 0.0f;
-  ROLLED
-  for (long i = 0; i < length; ++i) sum += smaller(fabs(row[i]), clip);
-  real4 least = in_four_lanes(sum);
-  ROLLED
-  for (long i = 0; i < last; ++i) {
-    sum += smaller(fabs(row[i + length]), clip) - smaller(fabs(row[i]), clip);
-    const real4 now = in_four_lanes(sum);
-    least = now < least ? now : least;
-  }
-  const real clipped = least.x + least.y + least.z + least.w;
-  return bound->median_weight * clipped - clip.s0 * bound->deficit >= threshold;
-}
-
 INLINE void repair_block(const Job* job, const Block* block, global const uchar* src,
-                         global real* patch, bool staged, global const Taps* taps,
-                         global const real* weights, global uchar* dst, const real credit,
-                         const real threshold) {
+                         global real* patch, global const Taps* taps, global const real* weights,
+                         global uchar* dst, const real credit, const real threshold) {
   const bool plain = job->dst_type == REAL_TYPE && job->stride == 1;
+  // Tiles are several times faster, so after a few failures they sum the whole block.
+  int allowed_failures = isnan(threshold) ? 0 : volume(block->size) / (8 * TILE * VEC);
+  bool staged = false;
   for (Triple at = {0, 0, 0}; at.z < block->size.z;) {
     Tile tile = next_tile(job, block, patch, &at);
     realV bounds[TILE];
@@ -222,8 +189,10 @@ INLINE void repair_block(const Job* job, const Block* block, global const uchar*
     if (all_reach(bounds, threshold)) continue;
     if (!staged) stage_block(job, block, src, patch);
     staged = true;
-    if (isnan(threshold) || !probes_pass(bounds, tile.runs, taps, weights, threshold))
-      recompute_tile(job, tile, taps, weights, dst);
+    if (!isnan(threshold) && probes_pass(bounds, tile.runs, taps, weights, threshold)) continue;
+    if (--allowed_failures < 0 && has_tiles(taps, block))
+      return sum_tiles(job, block, patch, taps, weights, dst, src);
+    recompute_tile(job, tile, taps, weights, dst);
   }
 }
 
@@ -234,20 +203,15 @@ KERNEL void repair(PARAMETERS, BOUND_PARAMETERS) {
   const int parts = volume(cover(bound->step, job.step));
   const Share own = share_of_round(block_count(&job, bound->step) * parts, round, rounds);
   for (int number = own.begin + get_group_id(0); number < own.end; number += get_num_groups(0)) {
-    const Magnitudes all = magnitudes_of(bound, magnitudes, number / parts);
-    const real threshold = threshold_of(bound, all);
+    const real threshold = threshold_of(bound, magnitudes, number / parts);
     if (threshold == 0.0f) continue;
     Block block = block_at(&job, bound->step, number / parts);
     const Block part = box_at(block.size, job.step, number % parts);
     if (part.image) continue;  // a block at the edge has fewer parts
     block.at.z += part.at.z, block.at.y += part.at.y, block.at.x += part.at.x;
     block.size = part.size;
-    global real* patch = own_patch(&job, patches);
-    const bool staged = bound->window_vectors && !isnan(threshold);
-    if (staged) stage_block(&job, &block, src, patch);
-    if (staged && every_window_passes(patch, block.size.x, bound, all, threshold)) continue;
-    repair_block(&job, &block, src, patch, staged, taps, weights, dst, bound->output_credit,
-                 threshold);
+    repair_block(&job, &block, src, own_patch(&job, patches), taps, weights, dst,
+                 bound->output_credit, threshold);
   }
 }
 
@@ -293,8 +257,7 @@ KERNEL void correlate(PARAMETERS) {
 // A work-item for each of FFT's blocks.
 KERNEL void find_thresholds(BOUND_PARAMETERS, global real* restrict thresholds, const int blocks) {
   const int block = get_global_id(0);
-  if (block < blocks)
-    thresholds[block] = threshold_of(bound, magnitudes_of(bound, magnitudes, block));
+  if (block < blocks) thresholds[block] = threshold_of(bound, magnitudes, block);
 }
 
 // Here the channels share a patch, but each has its own blocks of FFT.

@@ -67,17 +67,24 @@ INLINE int items_in_plane(const Transform* t, const int pass) {
   }
 }
 
-// One of a block's rows of input as reals: where it lies if it can, and otherwise in `spare`.
+// `count` vectors of a row of input as reals: where they lie if they can, and otherwise in `spare`.
+INLINE global const real* reals_at(const Job* job, global const uchar* src, const int row,
+                                   const int x, const int count, global realV* spare,
+                                   const long ahead) {
+  const bool inside = row >= 0 && x >= 0 && x + count * VEC <= job->size.x;
+  if (inside && job->src_type == REAL_TYPE && job->stride == 1)
+    return (global const real*)src + row + x;
+  load_row(job, src, row, x, count, spare, ahead);
+  return (global const real*)spare;
+}
+
+// The same for one of a block's rows.
 INLINE global const real* row_of_reals(const Job* job, const Transform* t, global const uchar* src,
                                        const Block* block, const int z, const int y,
                                        global realV* spare, const long ahead) {
   const int row = input_row(job, block, z, t->folded ? 0 : y);
   const int x = block->at.x - job->before.x + (t->folded ? y * t->x.size : 0);
-  const bool inside = row >= 0 && x >= 0 && x + t->strips_in * VEC <= job->size.x;
-  if (inside && job->src_type == REAL_TYPE && job->stride == 1)
-    return (global const real*)src + row + x;
-  load_row(job, src, row, x, t->strips_in, spare, ahead);
-  return (global const real*)spare;
+  return reals_at(job, src, row, x, t->strips_in, spare, ahead);
 }
 
 OUTLINED void load_rows(const Work* w, const int z, const int begin, const int end) {
@@ -285,10 +292,12 @@ OUTLINED void run_pass(const Work* w, const int pass, const int z, const int beg
   }
 }
 
-OUTLINED void note_magnitudes(const Seen* seen, global Magnitudes* to, const bool inputs,
-                              const bool outputs) {
+// Writes what the passes have seen: the inputs, the outputs, or both if they were a whole block's.
+OUTLINED void note_magnitudes(const Work* w, global const ErrorBound* bound, global Magnitudes* to,
+                              const bool inputs, const bool outputs) {
+  const Seen* seen = w->seen;
   const real* lanes = (const real*)seen;
-  Magnitudes all = {0.0f, 0.0f, 0.0f, INFINITY};
+  Magnitudes all = {0.0f, 0.0f, 0.0f, INFINITY, 0.0f};
   ROLLED
   for (int lane = 0; lane < VEC; ++lane) {
     all.input_max = fmax(all.input_max, lanes[lane]);
@@ -297,18 +306,28 @@ OUTLINED void note_magnitudes(const Seen* seen, global Magnitudes* to, const boo
     all.output_min = fmin(all.output_min, lanes[4 * VEC + lane]);
   }
   if (saw_non_finite(seen->output_sum)) all.output_max = INFINITY;
+  const int starts = CEIL_DIV(w->block.size.x - 1, VEC), count = starts + bound->window_vectors;
+  const bool applies = bound->window_vectors && count <= 2 * w->plane_pitch;
+  if (inputs && outputs && applies && block_threshold(bound, all) > 0.0f) {
+    const int row = input_row(w->job, &w->block, 0, 0), x = w->block.at.x - w->job->before.x;
+    global const real* reals = reals_at(w->job, w->src, row, x, count, (global realV*)w->values, 0);
+    const real clip = all.input_sum * bound->clip_per_input_sum;
+    all.window_min = least_window_sum(reals, starts, clip, bound);
+  }
+  to->window_min = all.window_min;
   if (inputs) to->input_max = all.input_max, to->input_sum = all.input_sum;
   if (outputs) to->output_max = all.output_max, to->output_min = all.output_min;
 }
 
 // Passes `first_pass` to `last_pass` of the first task if `packing`, and else of the second. If it
 // is only one pass, all work-items share each of `count` blocks from `first` on, which has a slot
-// of its own. `magnitudes` may be null.
+// of its own. `magnitudes` and `bound` are null without a guard.
 KERNEL void run_passes(global const uchar* src, global uchar* dst, global int* overflowed,
                        global Complex* blocks, global Complex* lines, global Complex* spectra,
                        global const real2* roots, global const Task* jobs,
-                       global Magnitudes* magnitudes, const int packing, const int first_pass,
-                       const int last_pass, const int first, const int count) {
+                       global Magnitudes* magnitudes, global const ErrorBound* bound,
+                       const int packing, const int first_pass, const int last_pass,
+                       const int first, const int count) {
   const Job job = jobs[!packing].job;
   const Transform t = jobs[!packing].transform;
   const bool shared = first_pass == last_pass;
@@ -341,6 +360,6 @@ KERNEL void run_passes(global const uchar* src, global uchar* dst, global int* o
     if (saw_non_finite(seen.output_sum)) atomic_or(overflowed, 1);
     if (!magnitudes) continue;
     const int slot = shared ? (first + number) * get_num_groups(0) + get_group_id(0) : number;
-    note_magnitudes(&seen, magnitudes + slot, first_pass == LOAD_ROWS, last_pass == STORE_ROWS);
+    note_magnitudes(&w, bound, magnitudes + slot, first_pass == LOAD_ROWS, last_pass == STORE_ROWS);
   }
 }

@@ -85,7 +85,7 @@ kernel void measure(global const Complex* restrict blocks, global Magnitudes* re
   }
   global Magnitudes* own = magnitudes + first * slots + id;
   if (outputs)
-    own->output_max = isfinite(sum) ? largest : INFINITY, own->output_min = 0.0f;
+    own->output_max = isfinite(sum) ? largest : INFINITY, own->output_min = own->window_min = 0.0f;
   else
     own->input_max = largest, own->input_sum = sum * M_SQRT2_F;
 }

@@ -1,8 +1,8 @@
 // Sums over a list of taps, from a patch of reals that has the border in place. Each tap lies a
 // fixed distance from its output's place in the patch.
 //
-// taps: `Taps`, then each tap's distance, then a second list that depends on the order.
-// weights: [kernel][tap], and for some orders a second list.
+// taps: `Taps`, then each tap's distance, then a second list for PAIRED and for the probes of
+// `repair`, and then the groups of arrays/tiles.h. weights: [kernel][tap], and the second list's.
 
 #include "arrays/arrays.h"
 
@@ -10,19 +10,16 @@
 // lists give each tap's mirror image and its sign. The two kinds of tiles are in arrays/tiles.h.
 enum { FUSED, IN_ORDER, PAIRED, TALL_TILES, FLAT_TILES };
 
-#define LONGEST_COLUMN 5
-
 typedef struct {
   Job job;
   int count, order;
-  int column_step;              // tiles: from one weight of a column to the next
-  int columns[LONGEST_COLUMN];  // tiles: how many columns have 1, 2, ... taps
-  int probes;                   // `repair`: the length of the second lists
+  int column_step, groups;  // tiles: from one weight of a column to the next; how many groups
+  int probes;
 } Taps;
 #define DISTANCES(taps) (&(taps)->probes + 1)
 
-// The most products in a row before they move to a total, as in common/sums.h.
-#define CHUNK 512
+// The most products in a row before they move to a total, which keeps rounding from piling up.
+#define CHUNK 128
 
 // A tile is RUNS runs of RUN neighbouring vectors.
 #define RUNS (CPU ? 2 : 1)

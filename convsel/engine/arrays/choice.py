@@ -21,7 +21,7 @@ from convsel.runtime.lookup import DeviceLike, find_device
 from convsel.selection.shapes import shapes_of
 
 _COMPLEX = (np.dtype(np.complex64), np.dtype(np.complex128))
-_TESTING_COST = 1.15
+_TESTING_COST = 1.2
 """How much longer a guarded FFT takes than a plain one, on data of mixed sign that passes."""
 
 
@@ -119,7 +119,10 @@ def _seconds(work: _Workload, first: Geometry, approach: Approach, limit: float)
     """An estimate. It is infinite for a guarded FFT that bad data could take beyond `limit`."""
     g, zero_padded, arithmetic, taps, parts, moved_bytes = work
     copied = (parts - 1) * math.prod(g.outputs)
-    host = host_seconds(approach.facts, call=parts, copy=copied, byte=moved_bytes)
+    guards = parts * approach.guarded
+    host = host_seconds(
+        approach.facts, request=1, call=parts, guard=guards, copy=copied, byte=moved_bytes
+    )
     # A sum in a fixed order fuses no multiplication with its addition.
     operations = taps if arithmetic.order is SumOrder.ANY else 2 * taps
     seconds = parts * estimate(g, first, approach, operations, zero_padded)

@@ -27,10 +27,11 @@ def localized(x: Array, w: Array, sums: Pairwise, meets: Pairwise, skips_zeros: 
     `sums` correlates finite values. `meets` takes masks of both arrays, and says at which outputs
     two true values meet.
     """
-    bad_x, bad_w = ~np.isfinite(x), ~np.isfinite(w)
+    good_x, good_w = np.isfinite(x), np.isfinite(w)
+    if good_x.all() and good_w.all():
+        return sums(x, w)
+    bad_x, bad_w = ~good_x, ~good_w
     y = sums(_without(x, bad_x), _without(w, bad_w))
-    if not (bad_x.any() or bad_w.any()):
-        return y
     used = w != 0 if skips_zeros else np.ones(w.shape, bool)
 
     def reached(*masks: tuple[Array, Array]) -> Array:
@@ -85,13 +86,16 @@ def _split_by_size(values: Array) -> tuple[Array, Array, np.floating[Any]] | Non
     A value is ordinary up to the cube root of the type's largest. That leaves room for a product
     of two, and for a transform's sums.
     """
-    if values.dtype.kind not in "fc" or values.dtype.char == "e":
+    if values.dtype.kind not in "fc" or values.dtype.char == "e" or not values.size:
         return None
     info = np.finfo(values.dtype)
     one, exponent = info.dtype.type(1), info.maxexp // 3 + 1
-    is_huge = np.abs(values.real) > np.ldexp(one, exponent)
-    if values.dtype.kind == "c":
-        is_huge |= np.abs(values.imag) > np.ldexp(one, exponent)
+    limit, is_huge = np.ldexp(one, exponent), np.zeros(values.shape, bool)
+    for part in (values.real, values.imag) if values.dtype.kind == "c" else (values,):
+        if part.max() > limit:
+            is_huge |= part > limit
+        if part.min() < -limit:
+            is_huge |= part < -limit
     if not is_huge.any():
         return None
     scale, huge = np.ldexp(one, info.maxexp - exponent), np.zeros(values.shape, values.dtype)
@@ -100,4 +104,8 @@ def _split_by_size(values: Array) -> tuple[Array, Array, np.floating[Any]] | Non
 
 
 def _without(values: Array, bad: Array) -> Array:
-    return np.where(bad, 0, values) if bad.any() else values
+    if not bad.any():
+        return values
+    cleaned = values.copy()
+    np.copyto(cleaned, 0, where=bad)
+    return cleaned

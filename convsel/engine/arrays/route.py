@@ -15,7 +15,7 @@ from convsel.problem.correlation import FLOAT64, Correlation, Geometry, SumOrder
 from convsel.runtime.device import Device
 
 _BOOL, _INT64 = np.dtype(bool), np.dtype(np.int64)
-_TAPS_COUNTED_IN_FLOATS = 2**16
+_MOST_COUNTED_IN_FLOATS = 2**16
 """FFT in floats still rounds a count of up to this many ones to the right integer."""
 
 
@@ -86,8 +86,6 @@ class Route(NamedTuple):
         spreads = approach.method == "fft" and not approach.guarded
         if (spreads or np.isfinite(c.w).all()) and self._run_once(c, approach, out):
             return
-        many = math.prod(c.geometry.taps) > _TAPS_COUNTED_IN_FLOATS and approach.facts.doubles
-        counting = approach._replace(real=FLOAT64 if many else approach.real, guarded=False)
 
         def sums(x: Array, w: Array) -> Array:
             own, y = c._replace(x=x, w=w), np.empty(out.shape, c.dtype)
@@ -97,6 +95,9 @@ class Route(NamedTuple):
 
         def meets(x: Array, w: Array) -> Array:
             found = np.empty(out.shape, _BOOL)
+            many = min(np.count_nonzero(x), np.count_nonzero(w)) > _MOST_COUNTED_IN_FLOATS
+            real = FLOAT64 if many and approach.facts.doubles else approach.real
+            counting = approach._replace(real=real, guarded=False)
             self._run_once(c._replace(x=x, w=w, dtype=_BOOL, fill=0), counting, found)
             return found
 

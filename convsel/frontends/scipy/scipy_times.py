@@ -37,7 +37,8 @@ def direct_seconds(a: Array, b: Array, mode: str) -> float:
     outputs = many - few + 1 if mode == "valid" else many
     if few <= _MOST_UNROLLED and a.dtype.kind == "f":
         return outputs * few * _UNROLLED_PRODUCT_1D
-    return outputs * (_OUTPUT_1D + few * _PRODUCT_1D * (1 if a.dtype.kind == "f" else 4))
+    factor = 4 if a.dtype.kind != "f" else 0.5 if a.dtype.char == b.dtype.char == "f" else 1
+    return outputs * (_OUTPUT_1D + few * _PRODUCT_1D * factor)
 
 
 def convolve2d_seconds(outputs: int, taps: int) -> float:

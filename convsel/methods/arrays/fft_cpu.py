@@ -89,7 +89,8 @@ class CpuSchedule(Schedule):
             common: dict[str, Argument] = {"src": View("kernels" if packing else "src")}
             names = "dst", "overflowed", "blocks", "lines", "spectra", "roots", "jobs"
             common |= {name: View(name) for name in names}
-            common["magnitudes"] = View("magnitudes") if guarded and not packing else None
+            for name in ("magnitudes", "bound"):
+                common[name] = View(name) if guarded and not packing else None
             last, shared = _ALONG_ROWS if packing else _STORE_ROWS, self._is_shared(total)
             passes, rounds = [(0, last)], Rounds(total, total)
             if shared:

@@ -7,7 +7,6 @@ cl_kernels/arrays/direct.cl.
 """
 
 import math
-import struct
 
 import numpy as np
 
@@ -37,8 +36,10 @@ _PER_OUTPUT = 5.5
 """Times the largest output: the inverse transform's rounding."""
 _SHARE_OF_LAST_PLACE = 0.25
 """An output that is stored in a narrower type may also err by this much of that type's epsilon."""
+_MAGNITUDES = 5
+"""The reals of the kernels' `Magnitudes`."""
 _SHORTEST_CLIPPED_KERNEL = 64
-"""Under a shorter one, the inputs of a window vary too much for a whole row to pass at once."""
+"""Under a shorter one, the inputs of a window vary too much for a whole block to pass at once."""
 
 
 class Guard:
@@ -58,13 +59,14 @@ class Guard:
         """FFT's blocks hold `block_size` reals, give `step` outputs and have `slots` magnitudes."""
         real, separate = numerics.real, s.with_separate_channels()
         blocks = separate.blocks(step)
-        self.scratch = {"magnitudes": blocks * slots * 4 * real.itemsize}
+        self.scratch = {"magnitudes": blocks * slots * _MAGNITUDES * real.itemsize}
         bound, magnitudes = View("bound"), View("magnitudes")
         if facts.kind == "cpu":
             s, self.launches, tests = separate, [], {"magnitudes": magnitudes}
-            patch = Patch.of(s._replace(outputs=step, images=blocks), real, facts)
+            staged = s._replace(outputs=step, images=blocks)
+            patch = Patch.of(staged, real, facts)
         else:
-            patch, tests = Patch.of(s, real, facts), {"thresholds": View("thresholds")}
+            staged, patch, tests = s, Patch.of(s, real, facts), {"thresholds": View("thresholds")}
             self.scratch["thresholds"] = blocks * real.itemsize
             program = direct_program(facts, real)
             views = {"bound": bound, "magnitudes": magnitudes, **tests}
@@ -76,11 +78,14 @@ class Guard:
         )
         self.launches += repairs
         job = packed_job(s, numerics, *patch)
-        self._lists = TapLists(s, job, patch.extent, lanes_of(facts, real), numerics)
-        self._numerics, self._block_size = numerics, block_size
+        self._lists = TapLists(staged, job, patch.extent, lanes_of(facts, real), numerics)
         lanes, one_row = lanes_of(facts, real), s.kernel[:2] == (1, 1)
         is_long = facts.kind == "cpu" and one_row and s.kernel[2] >= _SHORTEST_CLIPPED_KERNEL
-        self._layout = struct.pack("=5i", is_long * ((s.kernel[2] + 1) // lanes - 1), *step, slots)
+        window_vectors = (s.kernel[2] + 1) // lanes - 1 if is_long else 0
+        self._layout = np.array([window_vectors, *step, slots], np.int32).tobytes()
+        self._real, self._block_size, self._clips = real, block_size, is_long
+        self._epsilon, self._tiny = float(np.finfo(real).eps), float(np.finfo(real).tiny)
+        self._last_place = _SHARE_OF_LAST_PLACE * float(np.finfo(numerics.dst).eps)
 
     def operands(self, weights: Array) -> list[Array]:
         """The buffers `OPERANDS`."""
@@ -88,24 +93,26 @@ class Guard:
 
     def _error_bound(self, weights: Array) -> Array:
         """The kernels' `ErrorBound`."""
-        real, size = self._numerics.real, self._block_size
-        epsilon, tiny = float(np.finfo(real).eps), float(np.finfo(real).tiny)
-        allowed = ALLOWED_ROUNDINGS * epsilon
+        size, allowed = self._block_size, ALLOWED_ROUNDINGS * self._epsilon
+        magnitudes, median, deficit = np.abs(weights.ravel(), dtype=np.float64), 0.0, 0.0
         with np.errstate(all="ignore"):  # a term that overflows makes every output fail
-            magnitudes = np.abs(weights, dtype=np.float64).ravel()
             norm_1 = float(magnitudes.sum())
-            norm_2 = norm_1 * math.sqrt(np.square(magnitudes / (norm_1 or 1)).sum())
-            median = np.partition(magnitudes, len(magnitudes) // 2)[len(magnitudes) // 2]
+            shares = magnitudes / (norm_1 or 1)
+            norm_2 = norm_1 * math.sqrt((shares * shares).sum())
+            if self._clips:
+                half = len(magnitudes) // 2
+                magnitudes.partition(half)
+                median = float(magnitudes[half])
+                # Two percent more cover the rounding of the kernel's running sum.
+                deficit = 1.02 * half * median - float(magnitudes[:half].sum())
             terms = (
                 # Values under `tiny` may be flushed to zero, in either spectrum or their product.
-                (_PER_PEAK * epsilon * norm_2 + tiny * size**1.5) / allowed,
+                (_PER_PEAK * self._epsilon * norm_2 + self._tiny * size**1.5) / allowed,
                 _PER_MEAN / ALLOWED_ROUNDINGS * norm_1 / size,
                 _PER_OUTPUT / ALLOWED_ROUNDINGS,
-                tiny / allowed * size * (1 + norm_1),
-                max(1.0, _SHARE_OF_LAST_PLACE * float(np.finfo(self._numerics.dst).eps) / allowed),
-                1 / size,
-                median,
-                # One percent more covers the rounding of the kernel's running sum.
-                np.maximum(median - magnitudes, 0).sum() + 0.01 * median * len(magnitudes),
+                self._tiny / allowed * size * (1 + norm_1),
+                max(1.0, self._last_place / allowed),
+                *(1 / size, median, deficit),
             )
-            return np.frombuffer(np.array(terms, real).tobytes() + self._layout, np.uint8).copy()
+            packed = np.array(terms, self._real).tobytes() + self._layout
+        return np.frombuffer(packed, np.uint8).copy()

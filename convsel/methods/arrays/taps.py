@@ -1,6 +1,7 @@
 """The buffers `weights` and `taps` of cl_kernels/arrays/taps.h."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cached_property
@@ -8,16 +9,20 @@ from functools import cached_property
 import numpy as np
 
 from convsel.methods.arrays.shape import ArrayShape, Numerics, Triple
-from convsel.plan.sizes import ceil_div, round_up
+from convsel.plan.sizes import ceil_div, even_piece, round_up
 from convsel.plan.steps import Array
 from convsel.problem.correlation import SumOrder
 from convsel.problem.device_facts import DeviceFacts
 
 # As in the kernels.
 RUN, WIDE = 4, 2
-_CHUNK, _LONGEST_COLUMN, _PROBE_GROUP = 512, 5, 4
+_LONGEST_COLUMN, _PROBE_GROUP = 5, 4
 _FUSED, _IN_ORDER, _PAIRED = range(3)
 
+_GROUP_TAPS = 80
+"""The most products that a tile adds in a row. Fewer would cost time, and more accuracy."""
+_MOST_TILED_TAPS = 50 * _GROUP_TAPS
+"""The groups' sums are added plainly, so a larger kernel takes compensated sums instead."""
 _SHORTEST_FLAT_ROW = 48
 """In vectors. Flat tiles would leave much of a shorter row's last tile empty."""
 _FEWEST_ROWS = 8
@@ -51,7 +56,7 @@ def tile_height(facts: DeviceFacts) -> int:
 
 def tiles_of(s: ArrayShape, lanes: int) -> Tiles | None:
     """The tiles that suit a shape if every tap takes part. A GPU, with one lane, has none."""
-    if lanes == 1 or s.stride > 1 or math.prod(s.kernel) > _CHUNK:
+    if lanes == 1 or s.stride > 1 or math.prod(s.kernel) > _MOST_TILED_TAPS:
         return None
     if s.kernel[1] > 1:
         return Tiles.TALL if s.outputs[1] >= _FEWEST_ROWS else None
@@ -64,7 +69,7 @@ class TapLists:
     def __init__(
         self, s: ArrayShape, job: bytes, extent: Triple, lanes: int, numerics: Numerics
     ) -> None:
-        self._shape, self._lanes = s, lanes
+        self._shape, self._lanes, self._tiles = s, lanes, tiles_of(s, lanes)
         self._order, self._skips_zeros = numerics.order, numerics.skips_zeros
         self._job = np.frombuffer(job, np.int32)
         (_, height, pitch), (z, y, x) = extent, np.indices(s.kernel, np.int32, sparse=True)
@@ -86,9 +91,9 @@ class TapLists:
         magnitudes, count = np.abs(weights), len(weights)
         probes = round_up(max(count // _TAPS_PER_PROBE, 2 * _PROBE_GROUP), _PROBE_GROUP)
         probes = min(probes, count - count % _PROBE_GROUP)
-        largest = np.argpartition(-magnitudes, probes - 1)[:probes]
-        largest = largest[np.argsort(-magnitudes[largest])]
-        table = self._table(distances, second=distances[largest], probes=probes)
+        largest = magnitudes.argsort()[::-1][:probes]
+        tiled = distances is self._distances
+        table = self._table(distances, second=distances[largest], probes=probes, tiled=tiled)
         return [np.concatenate([weights, magnitudes[largest]]), table]
 
     def _used(self, weights: Array) -> tuple[Array, Array]:
@@ -103,27 +108,42 @@ class TapLists:
         distances: Array,
         order: int = _FUSED,
         second: Array | Sequence[int] = (),
-        columns: Sequence[int] = (0,) * (1 + _LONGEST_COLUMN),
         probes: int = 0,
+        tiled: bool = False,
     ) -> Array:
-        header = len(distances), order, *columns, probes
-        return np.concatenate([self._job, header, distances, second], dtype="i", casting="unsafe")
+        """The buffer `taps`. If `tiled`, every tap takes part, so tiles may serve."""
+        if tiled and self._tiles:
+            step, (count, groups) = self._tiles.column_step(self._shape, self._lanes), self._groups
+            header = len(distances), self._tiles.value, step, count, probes
+        else:
+            header, groups = (len(distances), order, 0, 0, probes), distances[:0]
+        parts = self._job, header, distances, second, groups
+        return np.concatenate(parts, dtype=np.int32, casting="unsafe")
 
     @cached_property
     def _all_taps(self) -> Array:
+        return self._table(self._distances, tiled=True)
+
+    @cached_property
+    def _groups(self) -> tuple[int, Array]:
+        """The number of the tiles' groups of columns, and their list."""
+        assert self._tiles
         s = self._shape
-        if not (tiles := tiles_of(s, self._lanes)):
-            return self._table(self._distances)
-        step, in_plane = tiles.column_step(s, self._lanes), s.kernel[1] * s.kernel[2]
-        by_length: list[list[int]] = [[] for _ in range(_LONGEST_COLUMN)]
+        step, in_plane = self._tiles.column_step(s, self._lanes), s.kernel[1] * s.kernel[2]
+        first_taps: dict[int, list[int]] = defaultdict(list)
         for plane in range(0, len(self._distances), in_plane):
             for top in range(min(step, in_plane)):
                 taps = range(plane + top, plane + in_plane, step)
-                length = ceil_div(len(taps), ceil_div(len(taps), _LONGEST_COLUMN))
+                length = even_piece(len(taps), _LONGEST_COLUMN)
                 for start in range(0, len(taps), length):
-                    by_length[min(length, len(taps) - start) - 1].append(taps[start])
-        firsts = [tap for taps in reversed(by_length) for tap in sorted(taps)]
-        return self._table(self._distances, tiles, firsts, (step, *map(len, by_length)))
+                    first_taps[min(length, len(taps) - start)].append(taps[start])
+        groups = []
+        for length, columns in first_taps.items():
+            columns.sort()
+            size = even_piece(len(columns), _GROUP_TAPS // length)
+            parts = (columns[start : start + size] for start in range(0, len(columns), size))
+            groups += [[length, len(part), *part] for part in parts]
+        return len(groups), np.concatenate(groups)
 
     def _as_correlate1d(self, weights: Array) -> list[Array]:
         """SciPy starts with the last tap. In a symmetric kernel it adds mirrored inputs first."""

@@ -96,6 +96,14 @@ def test_where_scipy_sums_directly_an_error_is_bounded_by_its_window(
         assert min(np.nanmin(x), w.min()) < 0 or (found >= 0).all(), call
 
 
+@pytest.mark.parametrize("taps", [(500,), (60, 60), (70, 70)], ids=str)
+def test_rounding_does_not_pile_up_in_a_direct_sum(each_shape, taps):
+    for value in np.linspace(0.1, 0.2, 7, dtype="f"):
+        x, w = np.full(np.add(taps, (500 if len(taps) == 1 else 20)), value), np.ones(taps, "f")
+        found = signal.convolve(x, w, "valid", "direct")
+        assert_allclose(found, float(value) * w.size, ALLOWED_ROUNDINGS * np.finfo("f").eps)
+
+
 def test_a_hot_pixel_stays_in_its_window(device):
     x, w = np.random.default_rng(0).random((512, 512), "f"), np.full((15, 15), 1 / 225, "f")
     x[200, 300] = 1e12
