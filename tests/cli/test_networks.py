@@ -6,8 +6,6 @@ import pytest
 
 from tests.frontends.onnx.graphs import assert_close, block, expected
 
-pytestmark = pytest.mark.opencl
-
 X = np.ones((1, 8, 6, 6), np.float32)
 
 

@@ -9,8 +9,6 @@ from convsel.onnx import InferenceSession
 from convsel.selection.targets import target_facts
 from tests.frontends.onnx.graphs import assert_close, block, checked, expected, feed_of, model_of
 
-pytestmark = pytest.mark.opencl
-
 NUMBERS = {"zero": 0, "half": 0.5, "one": 1, "three": 3, "six": 6, "root": 2**0.5}
 CONSTANTS = {name: np.float32(value) for name, value in NUMBERS.items()}
 
@@ -208,3 +206,9 @@ def test_no_factor_is_folded_before_a_step_function(device):
 def test_an_ordinary_factor_is_folded(plan, kind):
     model, *_ = scaled_convolution(kind, "y = Mul (c, k)", [0.5, 0.01, -0.2, 0.1], [0, 0.3])
     assert [each.nodes for each in plan(model).sections if each.problem] == [(0, 1)]
+
+
+def test_a_pad_that_wraps_more_than_once_stays_before_the_convolution(device):
+    text = '(float[1,2,3] x) => (float y) { p = Pad <mode = "wrap"> (x, pads) y = Conv (p, w) }'
+    rows = checked(model_of(text, w=(2, 2, 3), pads=[0, 0, 4, 0, 0, 5]), device)
+    assert rows["p"].detail == "window"

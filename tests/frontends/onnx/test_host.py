@@ -8,6 +8,7 @@ import time
 import ml_dtypes
 import numpy as np
 import onnx
+import onnx_ir
 import pytest
 
 from convsel import ArgumentError, UnsupportedError
@@ -154,7 +155,7 @@ def test_sequences_and_strings_pass_between_pieces(any_device):
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "int4"])
 def test_types_that_numpy_lacks_go_in_and_out(any_device, name):
     dtype = np.dtype(getattr(ml_dtypes, name))
-    number = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    number = int(onnx_ir.DataType.from_numpy(dtype))
     kind = onnx.TensorProto.DataType.Name(number).lower()
     nodes = f"a = Cast <to = 1> (x) b = Neg (a) y = Cast <to = {number}> (b)"
     text = f"({kind}[3] x) => ({kind}[3] y) {{ {nodes} }}"
@@ -217,3 +218,22 @@ def test_ctrl_c_ends_a_long_loop_and_the_session_still_works(any_device):
     assert time.monotonic() - start < 2.3
     assert "convsel-onnxruntime" not in [thread.name for thread in threading.enumerate()]
     assert_close(session.run(None, {"x": x, "count": np.array(3)}), [-x])
+
+
+def test_a_resize_on_the_host_takes_its_sizes_from_an_input():
+    text = "(float[1,N] x, int64[2] sizes) => (float y) { y = Resize (x, , , sizes) }"
+    session = InferenceSession(model := model_of(text), device="numpy")
+    for size in (20, 7):
+        feed = {"x": np.arange(size, dtype="f")[None], "sizes": np.array([1, 6])}
+        assert_close(session.run(None, feed), expected(model, feed))
+
+
+def test_a_loop_that_makes_no_iteration_keeps_the_shape_of_its_output(any_device):
+    text = """(float[2,3] x, int64 count) => (float[?,2,3] y) {
+        y = Loop (count, "") <body = b (int64 i, bool go) => (bool on, float[2,3] n) {
+            on = Identity (go)
+            n = Neg (x)
+        }>
+    }"""
+    for count in (0, 2):
+        checked(model_of(text), any_device, {"x": np.ones((2, 3), "f"), "count": np.array(count)})

@@ -10,6 +10,8 @@ import convsel
 from convsel.frontends.onnx.listing.workload import read_workload
 from convsel.workloads.model_sizes import Sizes
 
+pytestmark = pytest.mark.lowest_versions
+
 BUNDLED = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
 
 

@@ -11,8 +11,6 @@ from convsel import ArgumentError, UnsupportedError, engine
 from convsel.onnx import InferenceSession
 from tests.frontends.onnx.graphs import assert_close, block, checked, expected, feed_of, model_of
 
-pytestmark = pytest.mark.opencl
-
 X = np.ones((1, 8, 6, 6), np.float32)
 
 

@@ -42,6 +42,8 @@ def test_a_shape_is_that_of_the_input_that_is_fed(device, declared):
 @pytest.mark.parametrize(
     ("kind", "rounded"), [(10, [2048, np.inf, 0, -2052]), (16, [2048, 99840, 2**-30, -2048])]
 )
+@pytest.mark.pocl
+@pytest.mark.mesa
 def test_a_cast_there_and_back_rounds(device, kind, rounded):
     text = f"(float[4] x) => (float[4] y) {{ h = Cast <to = {kind}> (x) y = Cast <to = 1> (h) }}"
     assert on_device(text, device, np.array([2049, 1e5, 2**-30, -2051], "f")).tolist() == rounded
@@ -135,6 +137,8 @@ def check_division(device):
         np.testing.assert_array_equal(floors[normal], np.floor(x / d)[normal])
 
 
+@pytest.mark.pocl
+@pytest.mark.mesa
 def test_a_quotient_is_rounded_correctly(device):
     check_division(device)
 
@@ -151,6 +155,8 @@ def test_a_gpu_whose_division_is_inexact_still_gives_exact_quotients(
     check_division(device)
 
 
+@pytest.mark.pocl
+@pytest.mark.mesa
 def test_roots_and_powers_of_whole_numbers_are_exact(device):
     text = "(float[N] x) => (float[N] y) { cube = Pow (x, three) s = Mul (x, cube) y = Sqrt (s) }"
     x = np.arange(64, dtype="f")

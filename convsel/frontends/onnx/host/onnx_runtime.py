@@ -51,7 +51,7 @@ def make_model(
         "piece",
         [helper.make_value_info(name, kind) for name, kind in inputs.items()],
         [helper.make_empty_tensor_value_info(name) for name in outputs],
-        [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()],
+        [_to_proto(name, array) for name, array in constants.items()],
     )
     opsets = dict[str, int]()
     for node in nested_nodes(nodes):
@@ -173,6 +173,12 @@ class RuntimeSession:
 def _is_custom(data: Any) -> bool:
     """Whether it is an array of a type that ml_dtypes adds to NumPy, such as bfloat16."""
     return isinstance(data, np.ndarray) and data.dtype.type.__module__ == "ml_dtypes"
+
+
+def _to_proto(name: str, array: Array) -> Any:
+    if _is_custom(array):
+        return ir.to_proto(ir.tensor(array, name=name))
+    return onnx.numpy_helper.from_array(array, name)
 
 
 def _to_ort_value(array: Array) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx import helper
 
 from convsel.errors import ArgumentError
@@ -46,7 +47,7 @@ class Inferred:
     @classmethod
     def from_value(cls, value: Value) -> Self:
         """Describe a tensor whose shape is known."""
-        found = cls.tensor(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+        found = cls.tensor(ir.DataType.from_numpy(value.dtype), value.shape)
         if value.data is not None and value.size <= _MAX_SHAPE_ELEMENTS:
             found.compute = partial(np.asarray, value.data)
         return found
