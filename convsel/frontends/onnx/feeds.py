@@ -24,13 +24,14 @@ def checked_feed(
     inputs: Sequence[NodeArg], feed: Mapping[str, Any], device: Device
 ) -> dict[str, Any]:
     """Return every input, once its type and shape are known to be the model's. Nothing is cast."""
-    if not isinstance(feed, Mapping):
+    if not isinstance(feed, (dict, Mapping)):
         raise ArgumentError(f"the inputs go in a dict by their names, not a {type(feed).__name__}")
-    check_names("input", feed, inputs)
     found = {}
     for each in inputs:
-        if each.name not in feed and not each.type.startswith("optional"):
-            raise ArgumentError(f"the input {each.name!r} is missing")
+        if each.name not in feed:
+            check_names("input", feed, inputs)
+            if not each.type.startswith("optional"):
+                raise ArgumentError(f"the input {each.name!r} is missing")
         found[each.name] = feed.get(each.name)
         if each.dtype is not None:
             found[each.name] = _as_tensor(each, feed[each.name], device)
@@ -41,11 +42,13 @@ def checked_feed(
                     f" {each.dtype}; cast it with .astype('{each.dtype}')"
                 )
             _check_shape(each, shape)
+    if len(feed) > len(inputs):
+        check_names("input", feed, inputs)
     return found
 
 
 def _as_tensor(declared: NodeArg, given: Any, device: Device) -> Any:
-    if isinstance(given, np.ndarray | np.generic):
+    if isinstance(given, (np.ndarray, np.generic)):
         return engine.clean(np.asarray(given))
     if isinstance(given, Tensor):
         return given
@@ -99,7 +102,7 @@ def sized_inputs(
 
 def _check_shape(declared: NodeArg, shape: tuple[int, ...]) -> None:
     """As in ONNX Runtime, two inputs may differ in a symbol, since exporters reuse them freely."""
-    if declared.shape is None:
+    if declared.shape is None or declared.shape == list(shape):
         return
     pairs = zip(declared.shape, shape, strict=False)
     if len(shape) != len(declared.shape) or any(isinstance(a, int) and a != b for a, b in pairs):

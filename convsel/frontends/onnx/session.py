@@ -2,7 +2,6 @@
 
 import copy
 import statistics
-import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
@@ -80,7 +79,6 @@ class InferenceSession:
         self._model = PreparedModel(path_or_bytes, threads, self._device is not engine.NUMPY)
         self._planner = Planner(self._model, self._device, bool(enable_fast_math))
         self._latest: list[Stage] = []
-        self._lock = threading.Lock()
         if all(
             each.dtype is not None
             and each.shape is not None
@@ -140,8 +138,7 @@ class InferenceSession:
             If a size is left open, or the model cannot take these sizes.
         """
         values = feeds.sized_inputs(self._model.inputs, dims or {}, shapes or {})
-        with self._planning():
-            self._latest = self._planner.plan_ahead(values)
+        self._latest = self._planner.plan_ahead(values)
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """Compute the model's outputs.
@@ -169,14 +166,16 @@ class InferenceSession:
         """
         if isinstance(output_names, str):
             raise ArgumentError(f"output_names is a list or None; pass [{output_names!r}]")
-        feeds.check_names("output", output_names or (), self._model.outputs)
+        if output_names:
+            feeds.check_names("output", output_names, self._model.outputs)
         data = feeds.checked_feed(self._model.inputs, input_feed, self._device)
         example = _device_input(data)
         stages = self._run(data, example)
 
         def result(name: str) -> Any:
-            if any(name in stage.lowered.graph.outputs for stage in stages):
-                return engine.unwrap(data[name])
+            for stage in stages:
+                if name in stage.lowered.graph.outputs:
+                    return engine.unwrap(data[name])
             # What the device has not just made may be an input or a constant.
             found = stages[-1].on_host(name, data)
             if not isinstance(found, np.ndarray):
@@ -224,8 +223,7 @@ class InferenceSession:
         stages: list[Stage] = []
         while not stages or stages[-1].lowered.later:
             signature = self._planner.signature(data)
-            with self._planning():
-                stages.append(self._planner.next_stage(stages, signature, data))
+            stages.append(self._planner.next_stage(stages, signature, data))
             # `Tensor` inputs give `Tensor` outputs only if the whole model is on the device.
             if isinstance(example, Tensor) and (stages[-1].pieces or stages[-1].lowered.later):
                 example = None
@@ -233,15 +231,13 @@ class InferenceSession:
         self._latest = stages
         return stages
 
-    def _planning(self) -> "threading.Lock":
-        if self._device is not engine.NUMPY:
-            engine.claim_process()  # It refuses a forked process, where the lock may be stuck.
-        return self._lock
-
 
 def _device_input(data: Mapping[str, Any]) -> Any:
     """Return the first input that is in a device's memory. The outputs will be of its kind."""
-    return next((each for each in data.values() if isinstance(each, Tensor | TensorView)), None)
+    for each in data.values():
+        if isinstance(each, (Tensor, TensorView)):
+            return each
+    return None
 
 
 def _check_positional(sess_options: Any, providers: Any, provider_options: Any) -> None:

@@ -1,5 +1,6 @@
 """`Stage`: a lowered stage that is compiled for a device. `Planner` finds the right one."""
 
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -80,7 +81,8 @@ class Stage:
         """
         if self.executable:
             self._run_on_device(self.executable, data, example, seconds)
-        data |= {name: data[other] for name, other in self.lowered.aliases.items()}
+        for name, other in self.lowered.aliases.items():
+            data[name] = data[other]
         is_timed = seconds is not None
         for piece in self._pieces([[n] for n in self.lowered.host]) if is_timed else self.pieces:
             feed = {name: self.on_host(name, data) for name in piece.inputs}
@@ -100,9 +102,11 @@ class Stage:
     ) -> None:
         device = self._device
         inputs = [array_for(data[name], device) for name in executable.inputs]
-        results = {name: empty_like(example, v, device) for name, v in executable.outputs.items()}
-        executable.run(inputs, [array_for(each, device) for each in results.values()], False)
-        data |= results
+        outputs = []
+        for name, value in executable.outputs.items():
+            data[name] = result = empty_like(example, value, device)
+            outputs.append(result if example is None else array_for(result, device))
+        executable.run(inputs, outputs, False)
         if seconds is not None:
             times = executable.time_sections(inputs)
             for section, section_seconds in zip(executable.sections, times, strict=True):
@@ -119,14 +123,14 @@ class Stage:
 
 
 class Planner:
-    """Finds the stages of one model on one device, and plans those that it has not met.
-
-    Only one thread may use it at a time.
-    """
+    """Finds the stages of one model on one device, and plans those that it has not met."""
 
     def __init__(self, model: PreparedModel, device: Device, enable_fast_math: bool) -> None:
         self._model, self._device, self._enable_fast_math = model, device, enable_fast_math
         self._caches = defaultdict[int, engine.Cache](partial(engine.Cache, _SIZES_KEPT))
+        self._latest: dict[int, tuple[Hashable, Stage]] = {}
+        """The plan that each stage used last, which is found without the lock."""
+        self._lock = threading.Lock()
         self._decisive = defaultdict[int, frozenset[str]](frozenset)
         """For each stage, the inputs whose contents a plan has built in, as a Reshape's shape."""
 
@@ -134,8 +138,8 @@ class Planner:
         """Describe the values that reach a stage."""
         opaque = self._model.host.opaque_types
         return tuple(
-            (name, (), OPAQUE) if name in opaque else (name, *shape_and_type(each))
-            for name, each in sorted(data.items())
+            (name, (), OPAQUE) if name in opaque else (name, *shape_and_type(data[name]))
+            for name in sorted(data)
         )
 
     def next_stage(
@@ -143,19 +147,27 @@ class Planner:
     ) -> Stage:
         """Return the stage that follows some others. `data` has its inputs, if they exist yet."""
         depth, previous = len(before), before[-1] if before else None
-
-        def key() -> Hashable:
-            decisive = self._decisive[depth]
-            contents = self._small_inputs({name: data[name] for name in decisive if name in data})
-            assumed = decisive, *(array.tobytes() for array in contents.values())
-            return previous, signature, assumed, engine.is_checking(self._device)
-
-        stage = self._caches[depth].get(key(), partial(self._plan, previous, signature, data))
-        if not stage.lowered.assumed <= self._decisive[depth]:
-            # Planning has found that further contents matter, so later runs use another key.
-            self._decisive[depth] |= stage.lowered.assumed
-            self._caches[depth].get(key(), lambda: stage)
+        key = previous, signature, self._decisive[depth] and self._contents(depth, data)
+        latest_key, stage = self._latest.get(depth, (None, None))
+        if stage and key == latest_key:
+            return stage
+        if self._device is not engine.NUMPY:
+            engine.claim_process()  # It refuses a forked process, where the lock may be stuck.
+        with self._lock:
+            key = previous, signature, self._decisive[depth] and self._contents(depth, data)
+            stage = self._caches[depth].get(key, partial(self._plan, previous, signature, data))
+            if not stage.lowered.assumed <= self._decisive[depth]:
+                # Planning has found that further contents matter, so later runs use another key.
+                self._decisive[depth] |= stage.lowered.assumed
+                key = previous, signature, self._contents(depth, data)
+                self._caches[depth].get(key, lambda: stage)
+            self._latest[depth] = key, stage
         return stage
+
+    def _contents(self, depth: int, data: Mapping[str, Any]) -> Hashable:
+        decisive = self._decisive[depth]
+        small = self._small_inputs({name: data[name] for name in decisive if name in data})
+        return decisive, *(array.tobytes() for array in small.values())
 
     def _small_inputs(self, data: Mapping[str, Any]) -> dict[str, Any]:
         return {

@@ -40,18 +40,17 @@ def array_for(tensor: Any, device: Device) -> Any:
 def empty_like(example: Any, value: Value, device: Device) -> Any:
     """Allocate a tensor of the same kind as `example`, or else a NumPy array."""
     shape, dtype = value.shape, value.dtype
+    if example is None:
+        return engine.aligned(shape, dtype)
     if isinstance(example, TensorView) and example.library and example.library.has_strides:
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(value.rank))
         return engine.as_operand(
             "out", example.library.empty(example.source, shape, strides, dtype)
         )
-    if example is not None:
-        try:
-            info = TensorInfo(shape, data_type_of("an output", dtype))
-            return engine.new_output(example, info, device)
-        except ArgumentError:
-            pass  # A `Tensor` has only the types that convolutions have.
-    return engine.aligned(shape, dtype)
+    try:
+        return engine.new_output(example, TensorInfo(shape, data_type_of("y", dtype)), device)
+    except ArgumentError:  # A `Tensor` has only the types that convolutions have.
+        return engine.aligned(shape, dtype)
 
 
 def copy_like(example: Any, array: Array, device: Device) -> Any:

@@ -210,6 +210,7 @@ def test_ctrl_c_ends_a_long_loop_and_the_session_still_works(any_device):
         }>
     }"""
     session, x = InferenceSession(model_of(text), device=any_device), np.ones(4, "f")
+    session.run(None, {"x": x, "count": np.array(1)})
     timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
     start = time.monotonic()
     with pytest.raises(KeyboardInterrupt):

@@ -70,6 +70,7 @@ def test_outputs_share_no_memory_with_inputs_constants_or_each_other(device):
     ("names", "feed", "message"),
     [
         (None, {"z": X}, r"no input 'z'; it has \['x'\]"),
+        (None, {"x": X, "z": X}, "no input 'z'"),
         (None, {}, "'x' is missing"),
         (None, {"x": X[:, :4]}, r"shape \(1, 4, 6, 6\), but the model takes \('N', 8, 6, 6\)"),
         (None, {"x": X.astype(float)}, "dtype float64, but the model takes float32"),
@@ -172,8 +173,7 @@ def test_a_size_that_has_been_met_is_not_planned_again(device, monkeypatch):
 def test_convsel_check_catches_a_bug_in_a_kernel(device, plant, monkeypatch):
     plant("common/epilogue.h", "load_biases(conv->bias + WHOLE_CHANNEL(c));", "1;")
     text = "(float[1,5,5,16] x) => (float y) { y = MatMul (x, w) }"
-    session = InferenceSession(model_of(text, w=(16, 16)), device=device)
-    session.run(None, feed_of(session))
     monkeypatch.setenv("CONVSEL_CHECK", "1")
+    session = InferenceSession(model_of(text, w=(16, 16)), device=device)
     with pytest.raises(convsel.KernelFault, match="wrong result"):
         session.run(None, feed_of(session))

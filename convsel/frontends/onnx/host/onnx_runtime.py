@@ -3,6 +3,7 @@
 import ctypes
 import re
 import threading
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -25,6 +26,8 @@ _ALWAYS_SUPPORTED_OPSET = 21
 """Every version of ONNX Runtime that convsel allows can load models up to this operator set."""
 _FATAL_ONLY = 4
 _NO_IMPLEMENTATION = re.compile("NOT_IMPLEMENTED|not a registered function|No Op registered")
+_QUICK_SECONDS = 0.1
+_MAX_PARAMETER_ELEMENTS = 8
 _SECONDS_TO_STOP = 1.0
 """How long Ctrl-C waits for ONNX Runtime, which can stop only between two nodes."""
 _NUMPY_TYPES = re.compile(r"tensor\((u?int(8|16|32|64)|float(16)?|double|bool|string)\)|[^t].*")
@@ -90,7 +93,8 @@ class RuntimeSession:
     def __init__(
         self, model: Any, nodes: Sequence[Node], threads: int = 1, profile: Path | None = None
     ) -> None:
-        self._nodes = nodes
+        self._nodes, self._has_subgraphs = nodes, any(node.subgraphs for node in nodes)
+        self._quick_work: list[object] | None = None
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, threads
@@ -110,10 +114,23 @@ class RuntimeSession:
         self._has_numpy_outputs = all(map(_NUMPY_TYPES.fullmatch, self.output_types.values()))
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the outputs by name. Ctrl-C ends the call promptly."""
+        """Return the outputs by name. Ctrl-C ends the call promptly.
+
+        That takes a second thread, which costs more than a small piece does. So a run is made
+        directly if it has the same work to do as an earlier one that was quick.
+        """
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        work = None if self._has_subgraphs else _describe_work(feed)
+        start = time.perf_counter()
+        if is_main_thread and (work is None or work != self._quick_work):
+            results = self._run_interruptibly(feed)
+        else:
+            results = self._run(feed, None)
+        self._quick_work = work if time.perf_counter() - start < _QUICK_SECONDS else None
+        return results
+
+    def _run_interruptibly(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         options = onnxruntime.RunOptions()
-        if threading.current_thread() is not threading.main_thread():
-            return self._run(feed, options)
         # Python handles a signal only in the main thread, and only between two of its own steps.
         result = Future[dict[str, Any]]()
         task = partial(self._run_into, result, feed, options)
@@ -168,6 +185,13 @@ class RuntimeSession:
                 f"{node.label} has no kernel, and ONNX Runtime cannot run it either: {message}"
             )
         return ArgumentError(f"{node.label} failed in ONNX Runtime: {message}")
+
+
+def _describe_work(feed: Mapping[str, Any]) -> list[object] | None:
+    """Return what a run's time depends on: the shapes, and any small input, which may be a size."""
+    if not all(isinstance(each, np.ndarray) for each in feed.values()):
+        return None
+    return [(x.shape, x.size <= _MAX_PARAMETER_ELEMENTS and x.tobytes()) for x in feed.values()]
 
 
 def _is_custom(data: Any) -> bool:

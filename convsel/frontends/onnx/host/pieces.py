@@ -21,6 +21,11 @@ _InputType = str | tuple[np.dtype[Any], tuple[int | None, ...]]
 _T = TypeVar("_T")
 _SESSIONS_KEPT = 4
 """For each piece. Each session has a copy of the piece's weights."""
+_MIN_PARALLEL_BYTES = 2**21
+"""A piece that reads less runs on one thread.
+
+A CPU device's threads still spin after a launch, so waking others can take a millisecond.
+"""
 _MAX_EMBEDDED_BYTES = 2**30
 """A serialized model must stay under 2 GiB, so a piece is fed the constants beyond this."""
 
@@ -80,6 +85,7 @@ class Piece:
             if name in constants and constants[name].nbytes <= room:
                 self._embedded[name] = np.asarray(constants[name].data)
                 room -= constants[name].nbytes
+        self._embedded_bytes = _MAX_EMBEDDED_BYTES - room
         self.inputs = [name for name in reads if name not in self._embedded]
 
     def load(self, inputs: Mapping[str, Any]) -> None:
@@ -113,12 +119,14 @@ class Piece:
             return inputs[name].dtype, shape if with_sizes else (None,) * len(shape)
 
         types = tuple(map(type_of, self.inputs))
-        return self._sessions.get(types, partial(self._new_session, types))
+        size = self._embedded_bytes + sum(getattr(inputs[n], "nbytes", 0) for n in self.inputs)
+        threads = self._threads if size >= _MIN_PARALLEL_BYTES else 1
+        return self._sessions.get((types, threads), partial(self._new_session, types, threads))
 
-    def _new_session(self, types: Sequence[_InputType]) -> RuntimeSession:
+    def _new_session(self, types: Sequence[_InputType], threads: int) -> RuntimeSession:
         protos = dict(zip(self.inputs, map(_type_proto, types), strict=True))
         model = make_model(self.nodes, protos, self._embedded, self.outputs)
-        session = RuntimeSession(model, self.nodes, self._threads, self._profile)
+        session = RuntimeSession(model, self.nodes, threads, self._profile)
         for name, kind in session.output_types.items():
             if not kind.startswith("tensor") or kind == "tensor(string)":
                 self._opaque_types[name] = kind
