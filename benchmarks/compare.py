@@ -18,7 +18,7 @@ from convsel.runtime.lookup import find_device
 from convsel.runtime.measuring.measure import seconds_per_call
 from convsel.runtime.measuring.roofline import measure_roofline
 from convsel.runtime.opencl.device import OpenCLDevice
-from convsel.tuning.generated import typed
+from convsel.tuning.generated import with_data_type
 from convsel.workloads.shape_files import read_shapes
 from convsel.workloads.workload import Entry
 
@@ -93,7 +93,7 @@ def compare(options: argparse.Namespace) -> None:
         )
         if options.gradient:  # the weights change at every step of training
             problem = replace(problem, gradient=options.gradient, dynamic_weights=True)
-        case = Case(typed(problem, options.dtype))
+        case = Case(with_data_type(problem, options.dtype))
         ours = convsel_sides(case, device, options.portable, options.changing_weights)
         sides = [*ours, *find_peers(case)]
         sides, timings = check_sides(case, sides)

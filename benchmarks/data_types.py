@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.compare import time_sides
 from benchmarks.sides import Case, convsel_sides
 from convsel import ConvolutionLayer
-from convsel.tuning.generated import typed
+from convsel.tuning.generated import with_data_type
 from convsel.workloads.shape_files import read_shapes
 
 DTYPES = ("f32", "f16", "bf16", "f64", "int8")
@@ -28,7 +28,7 @@ def main() -> None:
     for shape in shapes:
         sides = []
         for dtype in DTYPES:
-            case = Case(typed(shape.problem, dtype))
+            case = Case(with_data_type(shape.problem, dtype))
             for side in convsel_sides(case, device, portable=False):
                 case.check(side)
                 sides += [replace(side, library=dtype)] * (side.layout != "numpy")

@@ -15,7 +15,7 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.runtime.folders import write_whole
 from convsel.runtime.lookup import find_device
 from convsel.selection.constraints import Constraints
-from convsel.selection.estimate import priced
+from convsel.selection.estimate import estimate_seconds
 from convsel.selection.profiles import CUDA, HOST, PROFILES, Profile, load_profile
 from convsel.selection.selector import select
 from convsel.tuning.fit import Sample, fit, held_out_regrets, samples_of
@@ -79,7 +79,7 @@ def samples_for(name: str) -> list[Sample]:
     for machine in Timings.machines(name):
         own = fit(samples, timings.facts, timings.prior)
         found = Timings.read(f"{name}.{machine}").samples()
-        ratios = ((priced(c, own) or 0) / t for each in found for c, t in each.variants)
+        ratios = ((estimate_seconds(c, own) or 0) / t for each in found for c, t in each.variants)
         pace = statistics.median(filter(None, ratios))
         samples += [
             Sample(each.layer, [(c, t * pace) for c, t in each.variants], (*each.kinds, machine))

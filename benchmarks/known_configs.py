@@ -15,10 +15,10 @@ from convsel import ConvProblem, DataLayout
 from convsel.runtime.folders import write_whole
 from convsel.runtime.lookup import find_device
 from convsel.selection.constraints import Constraints
-from convsel.selection.evidence import Evidence
 from convsel.selection.known_configs import KnownConfig, Table
-from convsel.selection.result import leaders
+from convsel.selection.result import best_per_method
 from convsel.selection.selector import select
+from convsel.selection.tuning_data import TuningData
 from convsel.tuning.survey import Batch, prebuilt, time_variants
 from convsel.workloads.shape_files import read_shapes
 
@@ -38,13 +38,13 @@ def main() -> None:
 
     def ranked(problem: ConvProblem) -> list[str]:
         """The model's first, then each method's best, then the rest."""
-        found = select(problem, device.facts, Constraints(), Evidence(tables=False)).selection
+        found = select(problem, device.facts, Constraints(), TuningData(tables=False)).selection
         near = [
             c
             for c in found.candidates
             if c.seconds and c.seconds < 2 * (found.candidates[0].seconds or 0)
         ]
-        best = leaders(near).values()
+        best = best_per_method(near).values()
         return [c.variant for c in sorted(near, key=lambda c: c not in best)][:_VARIANTS]
 
     benchmarked = {

@@ -37,7 +37,7 @@ from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.tuning.bench import Bench
 from convsel.tuning.generated import random_layers
-from convsel.tuning.race import Race
+from convsel.tuning.timer import InterleavedTimer
 from convsel.workloads.shape_files import read_shapes
 
 LAYER = ConvProblem.parse("src=1x64x56x56 filters=64x3x3 pad=1,1,1,1")
@@ -136,18 +136,18 @@ def repair_cost(problem: ConvProblem, method: ConvolutionMethod) -> float:
     """A method's time on finite data, over its time with the test for non-finite values cut out."""
     device = ConvolutionLayer().device
     job = select(problem, device.facts, Constraints(frozenset([method]))).jobs[0]
-    race = Race(bench := Bench(device, problem), 0.004)
-    race.enter("with", bench.load(job))
+    timer = InterleavedTimer(bench := Bench(device, problem), 0.004)
+    timer.add("with", bench.load(job))
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copytree(Path(__file__).parent.parent / "cl_kernels", Path(folder, "kernels"))
         text, start = (copy / "common/vector.h").read_text(), "saw_non_finite(const realV probe) {"
         assert start in text
         (copy / "common/vector.h").write_text(text.replace(start, f"{start} return false;"))
         with mock.patch.dict(os.environ, CONVSEL_KERNEL_DIR=str(copy)):
-            race.enter("without", bench.load(job))
+            timer.add("without", bench.load(job))
     for _ in range(150):
-        race.lap()
-    return race.timings()["with"].seconds / race.timings()["without"].seconds
+        timer.time_round()
+    return timer.timings()["with"].seconds / timer.timings()["without"].seconds
 
 
 def nan_cost(problem: ConvProblem, method: ConvolutionMethod) -> dict[float, float]:

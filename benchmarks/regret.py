@@ -20,21 +20,21 @@ from tabulate import tabulate
 import convsel
 from convsel import ConvolutionMethod, ConvProblem, Device
 from convsel.runtime.lookup import find_device
-from convsel.selection.acl_rules import verdicts
+from convsel.selection.acl_rules import matching_rules
 from convsel.selection.constraints import Constraints
-from convsel.selection.evidence import Evidence
-from convsel.selection.names import regrouped
-from convsel.selection.result import leaders
+from convsel.selection.names import jobs_with_other_group_sizes
+from convsel.selection.result import best_per_method
 from convsel.selection.selector import select
-from convsel.tuning import recall, search
+from convsel.selection.tuning_data import TuningData
+from convsel.tuning import lookup, search
 from convsel.tuning.bench import Bench
-from convsel.tuning.generated import random_layers, typed
-from convsel.tuning.race import Race
+from convsel.tuning.generated import random_layers, with_data_type
 from convsel.tuning.store import Store
 from convsel.tuning.survey import Batch, jobs_of, prebuilt, time_variants
+from convsel.tuning.timer import InterleavedTimer
 
 ACL_TARGET = "G76"
-_NO_TABLES = Evidence(tables=False)
+_NO_TABLES = TuningData(tables=False)
 _SLOWEST_TIMED = 0.5
 """Seconds. A variant estimated at more, and at twenty times the best, is left out."""
 
@@ -42,8 +42,8 @@ _SLOWEST_TIMED = 0.5
 def policies(problem: ConvProblem, device: Device) -> dict[str, str]:
     """Each policy's variant. The fixed rules choose a method, and get our best variant of it."""
     candidates = select(problem, device.facts, Constraints(), _NO_TABLES).selection.candidates
-    best = leaders(candidates)
-    acl = next(v.method for v in verdicts(problem, ACL_TARGET, None) if v.method in best)
+    best = best_per_method(candidates)
+    acl = next(v.method for v in matching_rules(problem, ACL_TARGET, None) if v.method in best)
     return {
         "convsel": candidates[0].variant,
         "always GEMM": best[ConvolutionMethod.GEMM].variant,
@@ -57,7 +57,7 @@ def tuned(problem: ConvProblem, device: Device) -> str:
         store = Store(Path(folder))
         with (
             mock.patch.object(search, "default_store", lambda: store),
-            mock.patch.object(recall, "default_store", lambda: store),
+            mock.patch.object(lookup, "default_store", lambda: store),
         ):
             return convsel.explain(problem, tune=True, device=device).variant
 
@@ -67,13 +67,13 @@ def afresh(device: Device, problem: ConvProblem, variants: set[str], laps: int) 
     if len(variants) == 1:
         return dict.fromkeys(variants, 1.0)
     jobs = jobs_of(problem, device.facts)
-    jobs |= {each.name: each for job in jobs.values() for each in regrouped(job)}
-    race = Race(bench := Bench(device, problem), 0.002)
+    jobs |= {each.name: each for job in jobs.values() for each in jobs_with_other_group_sizes(job)}
+    timer = InterleavedTimer(bench := Bench(device, problem), 0.002)
     for variant in sorted(variants):
-        race.enter(variant, bench.load(jobs[variant]))
+        timer.add(variant, bench.load(jobs[variant]))
     for _ in range(laps):
-        race.lap()
-    return {variant: timing.seconds for variant, timing in race.timings().items()}
+        timer.time_round()
+    return {variant: timing.seconds for variant, timing in timer.timings().items()}
 
 
 def worth_a_run(problem: ConvProblem, device: Device) -> list[str]:
@@ -88,7 +88,7 @@ def batches(options: argparse.Namespace, device: Device) -> Iterator[Batch]:
     """The layers, in F32 and F16 by turns."""
     layers = islice(random_layers(options.seed, device.facts, options.sizes), options.layers)
     for number, sizes in enumerate(layers):
-        own = [typed(problem, ("f32", "f16")[number % 2]) for problem in sizes]
+        own = [with_data_type(problem, ("f32", "f16")[number % 2]) for problem in sizes]
         yield [(own, list(dict.fromkeys(v for p in own for v in worth_a_run(p, device))))]
 
 

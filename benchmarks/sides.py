@@ -17,8 +17,8 @@ from convsel.runtime.cuda.graphs import Graph
 from convsel.runtime.measuring.measure import random_values
 from convsel.runtime.tensors.arrays import to_host
 from convsel.selection.constraints import Constraints
-from convsel.selection.evidence import Evidence
 from convsel.selection.selector import select
+from convsel.selection.tuning_data import TuningData
 
 _DISTINCT_IMAGES = 5
 """A large batch repeats these, which makes it much quicker to set up."""
@@ -105,7 +105,7 @@ def convsel_sides(
 
 def chosen_variant(problem: ConvProblem, device: Device, portable: bool) -> str:
     """The cost model's own choice, whatever the tuning store or the known-config table holds."""
-    limits, model_alone = Constraints(portable=portable), Evidence(tables=False)
+    limits, model_alone = Constraints(portable=portable), TuningData(tables=False)
     return select(
         problem, device.facts_for(problem.data_type), limits, model_alone
     ).selection.variant

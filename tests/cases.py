@@ -18,8 +18,8 @@ from convsel.runtime.measuring.measure import random_values
 from convsel.runtime.opencl.dots import find_dots
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
-from convsel.selection.shapes import shapes_of
-from convsel.tuning.generated import typed
+from convsel.selection.device_views import device_views
+from convsel.tuning.generated import with_data_type
 
 DATA = Path(__file__).parent / "data"
 ROOT = Path(__file__).parent.parent
@@ -35,7 +35,7 @@ def problem(text, layout="nchw", dtype=None):
     """A problem string in a layout and type. The 8-bit types get awkward offsets."""
     p = ConvProblem.parse(f"{text} layout={layout}")
     if dtype in (None, "f32", "f16", "bf16", "f64", "int8"):
-        return typed(p, dtype) if dtype else p
+        return with_data_type(p, dtype) if dtype else p
     src, weights = dtype.split("*")
     names = {"u8": "qasymm8", "s8": "qasymm8_signed"}
     scales = tuple(np.linspace(0.004, 0.011, p.out_channels).tolist())
@@ -71,7 +71,7 @@ def jobs(p, facts, every_tile=False):
     The problem alone picks the size, so that a new profile does not change what is tested.
     """
     kernels, turn = {}, zlib.crc32(str(p.weights_shape).encode())
-    for shaped in shapes_of(facts):
+    for shaped in device_views(facts):
         for job in eligible_jobs(p, shaped, Constraints())[0]:
             own = job.variant.inner[0] if hasattr(job.variant, "stacked") else job.variant
             last, tile = job.plan.run[-1], getattr(own, "tile", None)

@@ -142,10 +142,10 @@ INLINE void aim(const Conv* conv, Picker* picker, const uint tap, const Ring pat
   }
 }
 
-INLINE void find_windows(const Conv* conv, const Block block, const Member* member,
+INLINE void find_windows(const Conv* conv, const Block block, const ConsumerWarp* consumer,
                          Picker* picker) {
   const uint first = first_pixel(conv, output_pixel(conv, block.first_row));
-  const int row = block.first_row + first_row_of(member) + get_local_id(0) % 16;
+  const int row = block.first_row + first_row_of(consumer) + get_local_id(0) % 16;
   UNROLL
   for (int i = 0; i < M_TILES; ++i) {
     const Pixel at = output_pixel(conv, min(row + 64 * i, output_pixels(conv) - 1));
@@ -198,19 +198,19 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS, const uint patch_taps, const uint pa
 
   if (id < FIRST_COPIER) {
     take_registers();
-    Member member = own_member(SHARED_ADDRESS(turns));
+    ConsumerWarp consumer = this_consumer(SHARED_ADDRESS(turns));
     const uint block_patches = STEPS / patch_taps;
-    pass_stages(&panels, member.team * STEPS);
-    if (TEAMS > 1) pass_stages(&patches, member.team * block_patches);
+    pass_stages(&panels, consumer.team * STEPS);
+    if (TEAMS > 1) pass_stages(&patches, consumer.team * block_patches);
     ROLLED
-    for (uint i = group_index() + member.team * group_count(); i < blocks;
+    for (uint i = group_index() + consumer.team * group_count(); i < blocks;
          i += TEAMS * group_count()) {
       const Block block = block_at(&matrices, i);
       Picker picker = {.patch_taps = patch_taps, .zeros = zeros};
-      find_windows(&conv, block, &member, &picker);
+      find_windows(&conv, block, &consumer, &picker);
       aim(&conv, &picker, 0, patches);
       prefetch_biases(&conv, block);
-      wait_for_turn(&member);
+      wait_for_turn(&consumer);
       Running running;
       start_steps(&running);
       ROLLED
@@ -222,9 +222,9 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS, const uint patch_taps, const uint pa
         multiply_chunk(&conv, &running, &picker, &patches, &panels,
                        CEIL_DIV(CIN % STAGE_DEPTH, 2 * PIECE_LENGTH));
       }
-      end_turn(&member);
+      end_turn(&consumer);
       finish_steps(&running);
-      store_block(&conv, &matrices, &running.sums, block, &member);
+      store_block(&conv, &matrices, &running.sums, block, &consumer);
       pass_stages(&panels, (TEAMS - 1) * STEPS);
       if (TEAMS > 1) pass_stages(&patches, block_patches);
     }

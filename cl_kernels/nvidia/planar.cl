@@ -60,14 +60,14 @@ INLINE void copy_left(const Conv* conv, const Matrices* matrices, const Block bl
 }
 
 // The first pixel, within a block, of one of this lane's runs.
-INLINE uint run_start(const Member* member, const int run) {
-  return member->warp * WARP_M + (run * 8 + (uint)get_local_id(0) % 32 / 4) * VEC;
+INLINE uint run_start(const ConsumerWarp* consumer, const int run) {
+  return consumer->warp * WARP_M + (run * 8 + (uint)get_local_id(0) % 32 / 4) * VEC;
 }
 
 // Where each run starts in a stage, in the first channel that this lane reads.
 #define OWN_PLACES RUNS
-INLINE uint own_place(const Member* member, const int run) {
-  return place_in_stage((uint)get_local_id(0) % 4 * WORD_CHANNELS, run_start(member, run));
+INLINE uint own_place(const ConsumerWarp* consumer, const int run) {
+  return place_in_stage((uint)get_local_id(0) % 4 * WORD_CHANNELS, run_start(consumer, run));
 }
 
 INLINE void load_run(const uint from, uint* words) {
@@ -117,12 +117,12 @@ INLINE void load_part(uint4* left, const uint* runs, const int part) {
 }
 
 INLINE void store_block(const Conv* conv, const Matrices* matrices, const Sums* sums,
-                        const Block block, const Member* member) {
+                        const Block block, const ConsumerWarp* consumer) {
   const uint plane = pixels_per_output(conv), group = block.slice * COUT;
   const uint first = block.panel * BN + (uint)get_local_id(0) % 4 * OUT_VEC;
   UNROLL
   for (int run = 0; run < RUNS; ++run) {
-    const uint row = block.first_row + run_start(member, run);
+    const uint row = block.first_row + run_start(consumer, run);
     if (row >= matrices->rows) return;
     const uint start = (row / plane * DST_CHANNELS + group + first) * plane + row % plane;
     UNROLL

@@ -56,7 +56,7 @@ INLINE void wait_until_filled(const Ring ring) { wait_for_signal(filled(ring), r
 // A warp that multiplies: its team, its place in that, and the signals of the turns.
 typedef struct {
   uint team, warp, turns, phase;
-} Member;
+} ConsumerWarp;
 
 INLINE void reset_turns(const uint turns) {
   if (get_local_id(0) < TEAMS) reset_signal(turns + 8 * get_local_id(0), TEAM / 32);
@@ -70,29 +70,30 @@ INLINE void finish_setting_up(const size_t bytes) {
   if (bytes > HALF_OF_SHARED_BYTES) __asm__ volatile("//set_up" ::: "memory");
 }
 
-INLINE Member own_member(const uint turns) {
+INLINE ConsumerWarp this_consumer(const uint turns) {
   // The same in all lanes, as the compiler then knows, and so keeps the rings in uniform registers.
   const uint id = of_lane(get_local_id(0), 0), team = id / TEAM;
-  const Member member = {team, id % TEAM / 32, turns, team == 0};  // whose first turn comes at once
-  return member;
+  // The first team takes its first turn at once.
+  const ConsumerWarp consumer = {team, id % TEAM / 32, turns, team == 0};
+  return consumer;
 }
 
 INLINE void arrive_as_warp(const uint signal) {
   if (get_local_id(0) % 32 == 0) arrive(signal);
 }
 
-INLINE void wait_for_turn(Member* member) {
-  if (TEAMS > 1) wait_for_signal(member->turns + 8 * member->team, member->phase);
-  member->phase ^= 1;
+INLINE void wait_for_turn(ConsumerWarp* consumer) {
+  if (TEAMS > 1) wait_for_signal(consumer->turns + 8 * consumer->team, consumer->phase);
+  consumer->phase ^= 1;
 }
 
-INLINE void end_turn(const Member* member) {
-  if (TEAMS > 1) arrive_as_warp(member->turns + 8 * ((member->team + 1) % TEAMS));
+INLINE void end_turn(const ConsumerWarp* consumer) {
+  if (TEAMS > 1) arrive_as_warp(consumer->turns + 8 * ((consumer->team + 1) % TEAMS));
 }
 
 // The first of a warp's rows in a block. Its tiles of 16 rows are 64 apart.
-INLINE uint first_row_of(const Member* member) {
-  return member->warp / 4 * 4 * WARP_M + member->warp % 4 * 16;
+INLINE uint first_row_of(const ConsumerWarp* consumer) {
+  return consumer->warp / 4 * 4 * WARP_M + consumer->warp % 4 * 16;
 }
 
 INLINE void prefetch_biases(const Conv* conv, const Block block) {
@@ -103,9 +104,9 @@ INLINE void prefetch_biases(const Conv* conv, const Block block) {
 
 #ifndef PLANAR
 INLINE void store_block(const Conv* conv, const Matrices* matrices, const Sums* sums,
-                        const Block block, const Member* member) {
+                        const Block block, const ConsumerWarp* consumer) {
   const uint lane = get_local_id(0) % 32;
-  store_sums(conv, matrices, sums, block.slice, block.first_row + first_row_of(member) + lane / 4,
+  store_sums(conv, matrices, sums, block.slice, block.first_row + first_row_of(consumer) + lane / 4,
              block.panel * BN + lane % 4 * VEC);
 }
 #endif

@@ -33,46 +33,46 @@ INLINE void copy_block(const Conv* conv, const Matrices* matrices, global const 
 #define STEP_PARTS (PIECES / 2)
 // Where the addresses of `load_part` are in a stage.
 #define OWN_PLACES M_TILES
-INLINE uint own_place(const Member* member, const int tile) {
+INLINE uint own_place(const ConsumerWarp* consumer, const int tile) {
   const uint lane = get_local_id(0) % 32;
-  return 16 * SWIZZLED(first_row_of(member) + lane % 16, lane / 16) + tile * 64 * STAGE_BYTES;
+  return 16 * SWIZZLED(first_row_of(consumer) + lane % 16, lane / 16) + tile * 64 * STAGE_BYTES;
 }
 #endif
 
-INLINE Sums multiply_block(const Member* member, Ring* ring) {
+INLINE Sums multiply_block(const ConsumerWarp* consumer, Ring* ring) {
   Running running;
   start_steps(&running);
   ROLLED
   for (int step = 0; step < STEPS; ++step, advance(ring)) {
     uint rows[OWN_PLACES];
     UNROLL
-    for (int i = 0; i < OWN_PLACES; ++i) rows[i] = stage_of(*ring) + own_place(member, i);
+    for (int i = 0; i < OWN_PLACES; ++i) rows[i] = stage_of(*ring) + own_place(consumer, i);
     Ring weights = *ring;
     weights.start += 16 * LEFT_PIECES;
     wait_until_filled(*ring);
     multiply_part(&running, rows, weights, 0, STEP_PARTS);
     finish_step(&running, rows, weights, STEP_PARTS);
   }
-  end_turn(member);
+  end_turn(consumer);
   finish_steps(&running);
   return running.sums;
 }
 #else
 // One stage's multiply is under way while the next one's starts, so each is freed a step late.
-INLINE Sums multiply_block(const Member* member, Ring* ring) {
+INLINE Sums multiply_block(const ConsumerWarp* consumer, Ring* ring) {
   Sums sums = {0};
   uint last = 0;
   ROLLED
   for (int step = 0; step < STEPS; ++step, advance(ring)) {
     wait_until_filled(*ring);
     order_asynchronous_units();
-    start_multiply(sums.products, stage_of(*ring) + member->warp / 4 * 4 * WARP_M * STAGE_BYTES,
+    start_multiply(sums.products, stage_of(*ring) + consumer->warp / 4 * 4 * WARP_M * STAGE_BYTES,
                    stage_of(*ring) + 16 * LEFT_PIECES);
     WAIT_FOR_MULTIPLIES(1);
     if (step > 0) arrive_as_warp(last);
     last = freed(*ring);
   }
-  end_turn(member);
+  end_turn(consumer);
   finish_multiplies(sums.products);
   arrive_as_warp(last);
   return sums;
@@ -92,16 +92,16 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
 
   if (id < FIRST_COPIER) {
     take_registers();
-    Member member = own_member(SHARED_ADDRESS(turns));
-    pass_stages(&ring, member.team * STEPS);
+    ConsumerWarp consumer = this_consumer(SHARED_ADDRESS(turns));
+    pass_stages(&ring, consumer.team * STEPS);
     ROLLED
-    for (uint i = group_index() + member.team * group_count(); i < blocks;
+    for (uint i = group_index() + consumer.team * group_count(); i < blocks;
          i += TEAMS * group_count()) {
-      wait_for_turn(&member);
+      wait_for_turn(&consumer);
       const Block block = block_at(&matrices, i);
       prefetch_biases(&conv, block);
-      const Sums sums = multiply_block(&member, &ring);
-      store_block(&conv, &matrices, &sums, block, &member);
+      const Sums sums = multiply_block(&consumer, &ring);
+      store_block(&conv, &matrices, &sums, block, &consumer);
       pass_stages(&ring, (TEAMS - 1) * STEPS);
     }
   } else {

@@ -14,7 +14,7 @@ from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.opencl.drivers import is_simulator
 from convsel.runtime.progress import progress_bar
 from convsel.tuning.calibrate import calibrate as fit_device
-from convsel.tuning.search import device_turn
+from convsel.tuning.search import exclusive_device
 from convsel.tuning.store import default_store, export_records, merge_records
 from convsel.workloads.model_formats import refuse_other_model_format
 
@@ -38,7 +38,7 @@ def _probed(device: OpenCLDevice) -> dict[str, Any]:
     try:
         if is_simulator(device.opencl):
             raise DeviceError("it is a simulator, for finding faults and not for speed")
-        with device_turn(device):
+        with exclusive_device(device):
             measured = probing.probe(device)
         device.prove()
     except DeviceError as error:

@@ -16,7 +16,7 @@ from convsel.problem.axis import Axis
 from convsel.problem.describe import argument_errors
 from convsel.problem.enums import DataLayout, Gradient
 from convsel.problem.problem import ConvProblem
-from convsel.tuning.generated import typed
+from convsel.tuning.generated import with_data_type
 from convsel.workloads.array_files import read_array, read_arrays
 from convsel.workloads.model_sizes import Sizes
 from convsel.workloads.sources import read_sources
@@ -191,7 +191,7 @@ class Problems(Window):
 
     def _changed(self, p: ConvProblem) -> ConvProblem:
         p = replace(
-            typed(p, self.dtype.lower()) if self.dtype else p,
+            with_data_type(p, self.dtype.lower()) if self.dtype else p,
             data_layout=DataLayout(self.layout or p.data_layout).of_rank(len(p.axes)),
             enable_fast_math=self.fast_math or p.enable_fast_math,
             residual=self.residual or p.residual,

@@ -179,4 +179,4 @@ def _output(executor: GuardedJob, contract: Contract) -> Product:
     places = "z, y, x" if p.depth else "y, x"
     axes = "filter, " if p.gradient is Gradient.WEIGHT else "image, "
     axes += f"{places}, channel" if p.channels_last else f"channel, {places}"
-    return Product("dst", axes, y, contract.breach(y))
+    return Product("dst", axes, y, contract.violation(y))

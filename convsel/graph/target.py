@@ -8,11 +8,11 @@ from convsel.problem.problem import ConvProblem
 from convsel.runtime.cache import cached
 from convsel.runtime.device import Device
 from convsel.selection.constraints import Constraints
-from convsel.selection.estimate import counts_of, priced
-from convsel.selection.evidence import SHIPPED
+from convsel.selection.estimate import estimate_seconds, work_counts
 from convsel.selection.profiles import nearest_profile
 from convsel.selection.selector import Choice, select
-from convsel.tuning.recall import recall
+from convsel.selection.tuning_data import NO_TUNING
+from convsel.tuning.lookup import load_tuning_data
 
 # Only the choice of layouts depends on these, so rough figures for one compute unit will do.
 _BYTES_PER_SECOND = {"cpu": 25e9, "gpu": 12e9}
@@ -47,15 +47,15 @@ class Target:
             problem = replace(problem, enable_fast_math=True)
         if self.portable:
             constraints = replace(constraints, portable=True)
-        facts, evidence = self.facts, SHIPPED
+        facts, evidence = self.facts, NO_TUNING
         if self.device:
             facts = replace(facts, dots=self.device.facts_for(problem.data_type).dots)
-            evidence = recall(problem, facts)
+            evidence = load_tuning_data(problem, facts)
         choose = partial(select, problem, facts, constraints, evidence)
         # Records may change at any time, but a choice that rests on none never does.
         return (
             cached((select, problem, facts, constraints), choose)
-            if evidence == SHIPPED
+            if evidence == NO_TUNING
             else choose()
         )
 
@@ -65,8 +65,8 @@ class Target:
         job = choice.jobs[0]
         return (
             choice.selection.candidates[0].estimated_seconds
-            or priced(
-                counts_of(job.variant, job.demand, problem, job.facts), nearest_profile(job.facts)
+            or estimate_seconds(
+                work_counts(job.variant, job.demand, problem, job.facts), nearest_profile(job.facts)
             )
             or problem.flops / _OPERATIONS_PER_SECOND / self.facts.compute_units
         )

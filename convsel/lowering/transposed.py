@@ -28,7 +28,8 @@ from convsel.problem.enums import ConvolutionMethod, MethodName
 from convsel.problem.problem import ConvProblem
 from convsel.problem.stand_ins import Stacked
 
-WayTo = Callable[[Method, ConvProblem], Method | str]
+Router = Callable[[Method, ConvProblem], Method | str]
+
 
 _GPU_LANES = 4
 
@@ -38,7 +39,9 @@ class _OfParts(Variant):
     """A variant for each part, of which the first has the most work and gives the name."""
 
     inner: tuple[Variant, ...]
+
     stacked: bool
+
     suffix: str
 
     features = EVERY_FEATURE
@@ -46,15 +49,18 @@ class _OfParts(Variant):
     @property
     def method(self) -> MethodName:
         """The first part's."""
+
         return self.inner[0].method
 
     @property
     def name(self) -> str:
         """The first part's, and how it is reached."""
+
         return f"{self.inner[0].name}_{self.suffix}{'_stacked' * self.stacked}"
 
     def pairs(self, p: ConvProblem) -> list[tuple[Variant, ConvProblem]]:
         """Each part, after its variant. The pads may leave no part at all."""
+
         return list(zip(self.inner, parts.parts_of(p, self.stacked), strict=False))
 
 
@@ -65,78 +71,120 @@ class Transposed(_OfParts):
     @property
     def kind(self) -> str:
         """The parts'."""
+
         return self.inner[0].kind
 
     @property
     def family(self) -> object:
         """Stacking makes another kernel of it."""
+
         return self.inner[0].family, self.stacked
 
     @property
     def is_portable(self) -> bool:
         """Whether all parts are."""
+
         return all(each.is_portable for each in self.inner)
 
     @property
     def packer(self) -> str:
         """The first part's."""
+
         return self.inner[0].packer
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
         """The first part's, and a digest of every part's taps and packing."""
-        each = [(own.packing(q, facts), getattr(q, "phases", ())) for own, q in self.pairs(p)]
+
+        each = [
+            (variant.packing(q, facts), getattr(q, "phases", ())) for variant, q in self.pairs(p)
+        ]
+
         digest = zlib.crc32(repr((each, p.groups)).encode())
+
         return f"{each[0][0] if each else 'none'}_{self.suffix}_{digest:08x}"
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """The parts', and their outputs' way to their places."""
+
         work: Costs = ()
+
         packed = workspace = launches = squeezed = 0
-        alike = _alike(p, self.stacked)
+
+        alike = _equal_parts(p, self.stacked)
+
         for number, times in alike:
             q = parts.parts_of(p, self.stacked)[number]
-            own = self.inner[number].demand(q, facts, budget // len(alike))
-            work += costs.scaled(own.costs + _placing(self.inner[number], q, facts), times)
-            packed += times * self._room(own.packed_bytes, p)
-            workspace += own.workspace_bytes
-            launches += times * own.launches
-            squeezed |= own.squeezed
+
+            demand = self.inner[number].demand(q, facts, budget // len(alike))
+
+            work += costs.scaled(
+                demand.costs + _strided_store_counts(self.inner[number], q, facts), times
+            )
+
+            packed += times * self._aligned_size(demand.packed_bytes, p)
+
+            workspace += demand.workspace_bytes
+
+            launches += times * demand.launches
+
+            squeezed |= demand.squeezed
+
         if _needs_filling(p):
             filled = p.tensor_bytes["dst"] / facts.compute_units
+
             work, launches = (
-                work + costs.family(f"placed_{facts.kind}", filled=filled),
+                work + costs.kernel_work(f"placed_{facts.kind}", filled=filled),
                 launches + 1,
             )
+
         return Demand(work, packed, workspace, launches, bool(squeezed), max(len(self.pairs(p)), 1))
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
         """The most of any part."""
-        return max((own.loop_rounds(q, facts, budget) for own, q in self.pairs(p)), default=1)
+
+        return max(
+            (variant.loop_rounds(q, facts, budget) for variant, q in self.pairs(p)), default=1
+        )
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """The packed weights hold each part's in turn."""
-        share = budget // max(len(_alike(p, self.stacked)), 1)
-        plans = [own.plan(q, facts, share) for own, q in self.pairs(p)]
+
+        share = budget // max(len(_equal_parts(p, self.stacked)), 1)
+
+        plans = [variant.plan(q, facts, share) for variant, q in self.pairs(p)]
+
         if len(plans) == 1 and not _needs_filling(p):
             return plans[0]
+
         common = tensor_buffers(p, self.demand(p, facts, budget).packed_bytes)
+
         links = {buffer.name: View(buffer.name) for buffer in common}
+
         joined, offset = [Part("fill", _fill(p, facts), links)] if _needs_filling(p) else [], 0
+
         for number, plan in enumerate(plans):
             joined.append(Part(str(number), plan, links | {"packed": View("packed", offset)}))
-            offset += self._room(plan.buffer("packed").size, p)
+
+            offset += self._aligned_size(plan.buffer("packed").size, p)
+
         return join(joined, common)
 
     def product(self, step: TraceStep) -> Product | None:
         """That of the part which the launch belongs to."""
+
         if step.launch.part == "fill":
             return None
+
         pairs = self.pairs(step.operands.problem)
-        own, q = pairs[int(step.launch.part) if len(pairs) > 1 else 0]
-        found = own.product(replace(step, operands=parts.own_operands(q, step.operands)))
+
+        variant, q = pairs[int(step.launch.part) if len(pairs) > 1 else 0]
+
+        found = variant.product(replace(step, operands=parts.part_operands(q, step.operands)))
+
         return found and replace(found, name=found.name + f"_{step.launch.part}" * (len(pairs) > 1))
 
-    def _room(self, size: int, p: ConvProblem) -> int:
+    def _aligned_size(self, size: int, p: ConvProblem) -> int:
+
         return round_up(size, VIEW_ALIGNMENT) if len(self.inner) > 1 else size
 
 
@@ -146,146 +194,211 @@ class NumpyTransposed(_OfParts, HostVariant):
 
     def all_sums(self, operands: Operands) -> Array:
         """Each part's sums, in their places."""
+
         whole = parts.as_forward(operands.problem)
+
         sums = np.zeros((whole.batch, *whole.out_sizes, whole.out_channels), operands.work)
-        for own, q in self.pairs(operands.problem):
-            assert isinstance(own, HostVariant)
-            found = own.all_sums(parts.own_operands(q, operands))
+
+        for variant, q in self.pairs(operands.problem):
+            assert isinstance(variant, HostVariant)
+
+            found = variant.all_sums(parts.part_operands(q, operands))
+
             if not isinstance(q, Stacked):
                 return found
+
             parts.place_sums(q, found, sums)
+
         return sums
 
 
 def _needs_filling(p: ConvProblem) -> bool:
+
     return parts.has_gaps(parts.as_forward(p))
 
 
 def _fill(p: ConvProblem, facts: DeviceFacts) -> Plan:
+
     whole, cpu = parts.as_forward(p), facts.kind == "cpu"
+
     planner, lanes = Planner(whole, facts), facts.vector_width if cpu else _GPU_LANES
+
     program = planner.program("lowering/unreached.cl", {"CPU": int(cpu), "VEC": lanes})
+
     flags = [[True]] * (not whole.depth) + list(map(parts.reached, whole.axes, whole.out_sizes))
+
     table = planner.constant("reached", np.concatenate(flags))
+
     *runs, length = whole.dst_shape
+
     items = math.prod(runs) * (1 if cpu else ceil_div(length, lanes))
-    planner.run.append(planner.spread(program, "fill_unreached", items, reached=table))
+
+    planner.run.append(planner.launch_spread(program, "fill_unreached", items, reached=table))
+
     return planner.plan()
 
 
-def _placing(variant: Variant, q: ConvProblem, facts: DeviceFacts) -> Costs:
+def _strided_store_counts(variant: Variant, q: ConvProblem, facts: DeviceFacts) -> Costs:
     """What common/store.h adds to a part's stores."""
+
     if not (isinstance(q, Stacked) and q.is_placed):
         return ()
+
     lanes, filters = (
         facts.vector_width if facts.kind == "cpu" else _GPU_LANES,
         q.whole.group_out_channels,
     )
+
     together = q.channels_last and (q.out_channels == q.whole.out_channels or filters % lanes == 0)
+
     outputs = q.out_pixels * q.out_channels / facts.compute_units
+
     if variant.stores_rows and facts.kind == "cpu" and not q.residual:
         stores = outputs / q.out_width * ceil_div(q.out_width, lanes)
-        return costs.family("placed_cpu", spaced=outputs, spaced_start=stores)
+
+        return costs.kernel_work("placed_cpu", spaced=outputs, spaced_start=stores)
+
     if together and q.out_channels > 1:
         work = {"vector": outputs / min(lanes, q.out_channels)}
+
     else:
         work = {
             "lane": outputs,
             "tile_lane": outputs * (variant.method is ConvolutionMethod.WINOGRAD),
         }
+
     if facts.kind == "gpu":
-        work |= _scattering(variant, q, outputs)
+        work |= _shared_sector_counts(variant, q, outputs)
+
         apart = q.channels_last and not together and variant.method is ConvolutionMethod.DIRECT
+
         work["apart"] = outputs * apart * min(q.out_channels // q.whole.out_channels, costs.WARP)
-    return costs.family(f"placed_{facts.kind}", **work)
+
+    return costs.kernel_work(f"placed_{facts.kind}", **work)
 
 
-def _scattering(variant: Variant, q: Stacked, outputs: float) -> dict[str, float]:
+def _shared_sector_counts(variant: Variant, q: Stacked, outputs: float) -> dict[str, float]:
     """A GPU writes whole sectors, which the phases of a row may have to share."""
+
     whole, size = q.whole, q.dst_type.size
+
     run = whole.out_channels if q.channels_last else 1
+
     if run * size % costs.SECTOR_BYTES == 0:
         return {}
+
     shared = outputs / run * size * min(whole.stride_w, costs.SECTOR_BYTES)
-    own = "rows" if variant.stores_rows else "tiles" if variant.is_portable else "fragments"
+
+    store_kind = "rows" if variant.stores_rows else "tiles" if variant.is_portable else "fragments"
+
     far = costs.shared_misses(whole.tensor_bytes["dst"])
+
     cut = outputs / run * q.channels_last * (q.out_channels == whole.out_channels)
-    return {f"shared_{own}": shared, "far": shared * far, "cut": cut, "far_cut": cut * far}
+
+    return {f"shared_{store_kind}": shared, "far": shared * far, "cut": cut, "far_cut": cut * far}
 
 
 def _shape_of(q: ConvProblem) -> object:
+
     return q.weights_shape, q.out_sizes, q.taps == 1 and q.axes
 
 
 @lru_cache(16)
-def _alike(p: ConvProblem, stacked: bool) -> list[tuple[int, int]]:
+def _equal_parts(p: ConvProblem, stacked: bool) -> list[tuple[int, int]]:
     """The first of each set of parts that do the same work, and how many they are."""
+
     shapes = [_shape_of(q) for q in parts.parts_of(p, stacked)]
+
     return [(shapes.index(shape), times) for shape, times in Counter(shapes).items()]
 
 
 def _nearest(first: Variant, options: list[Variant]) -> Variant:
     """The variant of another part that is most like the first's."""
+
     if first in options:
         return first
+
     theirs = vars(first).items()
+
     return max(
         options,
-        key=lambda own: (
-            type(own) is type(first),
-            sum(getattr(own, name, None) == value for name, value in theirs),
+        key=lambda option: (
+            type(option) is type(first),
+            sum(getattr(option, name, None) == value for name, value in theirs),
         ),
     )
 
 
-def _offered(method: Method, q: ConvProblem, facts: DeviceFacts, way_to: WayTo) -> list[Variant]:
-    way = way_to(method, q)
-    return [] if isinstance(way, str) else way.offered(q, facts)
+def _offered(method: Method, q: ConvProblem, facts: DeviceFacts, route_to: Router) -> list[Variant]:
+
+    route = route_to(method, q)
+
+    return [] if isinstance(route, str) else route.offered(q, facts)
 
 
 def _variants(
-    method: Method, way_to: WayTo, stacked: bool, p: ConvProblem, facts: DeviceFacts
+    method: Method, route_to: Router, stacked: bool, p: ConvProblem, facts: DeviceFacts
 ) -> Iterator[Variant]:
     """A part that the method cannot take, as a 1x1 is to WINOGRAD, goes to INDIRECT."""
+
     problems, options = parts.parts_of(p, stacked) or [_ANY], dict[object, list[Variant]]()
+
     for number, q in enumerate(problems):
         if (shape := _shape_of(q)) not in options:
-            options[shape] = _offered(method, q, facts, way_to)
+            options[shape] = _offered(method, q, facts, route_to)
+
             if number and not options[shape]:
-                options[shape] = _offered(indirect.METHOD, q, facts, way_to)
+                options[shape] = _offered(indirect.METHOD, q, facts, route_to)
+
     if not all(options.values()):
         return
+
     kind = NumpyTransposed if facts.kind == "numpy" else Transposed
+
     suffix = "transposed" if parts.as_forward(p).transposed else "adjoint"
+
     shapes = [_shape_of(q) for q in problems]
+
     for first in options[shapes[0]]:
         chosen = {shape: _nearest(first, each) for shape, each in options.items()}
+
         yield kind(tuple(chosen[shape] for shape in shapes), stacked, suffix)
 
 
 _ANY = ConvProblem(in_channels=1, height=1, width=1, out_channels=1, kernel_h=1, kernel_w=1)
+
 """Gives a name to the variant of a problem whose pads leave only outputs that no tap reaches."""
 
 
-def lowering(method: Method, p: ConvProblem, way_to: WayTo) -> Method | str:
+def lowering(method: Method, p: ConvProblem, route_to: Router) -> Method | str:
     """A method as it takes such a problem, or why it does not."""
+
     whole = parts.as_forward(p)
+
     phases = parts.phase_count(whole) if whole.transposed else 1
+
     modes, reason = list[bool](), ""
+
     for stacked in (False, True):
         try:
-            if not stacked and phases > parts.MOST_LONE_PHASES:
+            if not stacked and phases > parts.MAX_SEPARATE_PHASES:
                 continue
+
             found = parts.parts_of(p, stacked) or [_ANY]
+
         except ValueError:
             reason = "the phases of the stride would be past the limits on a tensor's size"
+
             continue
-        if isinstance(way := way_to(method, found[0]), str):
-            reason = f"in each phase of the stride, {way}" if phases > 1 else way
+
+        if isinstance(route := route_to(method, found[0]), str):
+            reason = f"in each phase of the stride, {route}" if phases > 1 else route
+
         elif not (stacked and modes and all(q.out_channels == whole.out_channels for q in found)):
             modes.append(stacked)
 
     def variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-        return [each for mode in modes for each in _variants(method, way_to, mode, p, facts)]
+
+        return [each for mode in modes for each in _variants(method, route_to, mode, p, facts)]
 
     return Method(method.name, variants) if modes else reason

@@ -12,18 +12,21 @@ from convsel.problem.axis import Axis
 from convsel.problem.problem import ConvProblem
 from convsel.problem.stand_ins import Stacked, adjoint
 
-MOST_LONE_PHASES = 64
+MAX_SEPARATE_PHASES = 64
+
 """Each is a launch, and past this they are only run stacked."""
 
 
 def as_forward(p: ConvProblem) -> ConvProblem:
     """The problem itself, or the convolution that an input gradient is."""
+
     return adjoint(p) if p.gradient else p
 
 
 def phase_count(p: ConvProblem) -> int:
     """The phases of the stride that some tap falls on."""
-    return math.prod(sum(own.number for own in phases_of(axis)) for axis in p.axes)
+
+    return math.prod(sum(phase.number for phase in phases_of(axis)) for axis in p.axes)
 
 
 @lru_cache(16)
@@ -32,21 +35,32 @@ def parts_of(p: ConvProblem, stacked: bool) -> list[ConvProblem]:
 
     Raises `ValueError` if one would be past the limits of a problem.
     """
+
     if not (whole := as_forward(p)).transposed:
         return [whole]
+
     each_axis = [phases_of(axis) for axis in whole.axes]
+
     if not stacked:
         each_axis = [
-            [own._replace(first=own.first + i, number=1) for own in each for i in range(own.number)]
+            [
+                phase._replace(first=phase.first + i, number=1)
+                for phase in each
+                for i in range(phase.number)
+            ]
             for each in each_axis
         ]
+
     found = [part for phases in product(*each_axis) if (part := Stacked.of(whole, phases))]
+
     return sorted(found, key=lambda part: -part.filter_size * part.out_channels)
 
 
 def reached(axis: Axis, outputs: int) -> Array:
     """Whether each output of a transposed axis is in a phase that some tap falls on."""
+
     taps = np.arange(min(axis.kernel, axis.stride))
+
     return np.isin(
         (np.arange(outputs) + axis.pad_before) % axis.stride, taps * axis.dilation % axis.stride
     )
@@ -54,35 +68,59 @@ def reached(axis: Axis, outputs: int) -> Array:
 
 def has_gaps(whole: ConvProblem) -> bool:
     """Whether some phases have no taps."""
+
     return whole.transposed and phase_count(whole) < math.prod(a.stride for a in whole.axes)
 
 
-def own_operands(part: ConvProblem, operands: Operands) -> Operands:
+def part_operands(part: ConvProblem, operands: Operands) -> Operands:
     """Those of the whole problem, with the weights that `load_weight` picks for a part."""
+
     weights = operands.weights
+
     if isinstance(part, Stacked):
         rank, groups = len(part.axes), part.groups
+
         weights = weights if part.channels_last else np.moveaxis(weights, 1, -1)
-        for axis, own in enumerate(part.phases):
-            taps = own.period * np.arange(own.taps)[::-1]
-            weights = weights.take(own.first + np.arange(own.number)[:, None] + taps, 1 + 2 * axis)
+
+        for axis, phase in enumerate(part.phases):
+            taps = phase.period * np.arange(phase.taps)[::-1]
+
+            weights = weights.take(
+                phase.first + np.arange(phase.number)[:, None] + taps, 1 + 2 * axis
+            )
+
         # From (group, channel, phase, tap, phase, tap, ..., filter).
+
         weights = weights.reshape(groups, -1, *weights.shape[1:])
+
         phases, kernel = range(2, 2 + 2 * rank, 2), range(3, 3 + 2 * rank, 2)
+
         within = (*kernel, 1) if part.channels_last else (1, *kernel)
+
         weights = weights.transpose(0, *phases, -1, *within).reshape(part.weights_shape)
+
     return Operands(part, operands.src, weights, operands.work)
 
 
 def place_sums(part: Stacked, sums: Array, whole: Array) -> None:
     """Put a part's sums among the `whole` problem's. Both have their channels last."""
-    numbers = [own.number for own in part.phases]
+
+    numbers = [phase_axis.number for phase_axis in part.phases]
+
     sums = sums.reshape(*sums.shape[:-1], part.groups, *numbers, -1)
+
     for phase in np.ndindex(*numbers):
         places, kept = [], []
+
         for n, (i, axis) in enumerate(zip(phase, part.whole.axes, strict=True)):
-            own = part.origin[n] + i * axis.dilation + axis.stride * np.arange(part.out_sizes[n])
-            kept.append((own >= 0) & (own < whole.shape[1 + n]))
-            places.append(own[kept[-1]])
+            positions = (
+                part.origin[n] + i * axis.dilation + axis.stride * np.arange(part.out_sizes[n])
+            )
+
+            kept.append((positions >= 0) & (positions < whole.shape[1 + n]))
+
+            places.append(positions[kept[-1]])
+
         values = sums[..., *phase, :].reshape(*sums.shape[: 1 + len(phase)], -1)
+
         whole[:, *np.ix_(*places)] = values[:, *np.ix_(*kept)]

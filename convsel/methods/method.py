@@ -16,25 +16,41 @@ class Method:
     """Its functions are a module's own, so that it can be sent to another process."""
 
     name: MethodName
+
     variants: Variants
+
     """Those that suit a problem on a device. All of them are weighed."""
+
     rejection: Callable[[ConvProblem], str | None] | None = None
+
     """Why it cannot run a problem on any device, if it cannot."""
+
     unlisted: Variants | None = None
+
     """Variants that are never offered, but run if they or their packing are asked for."""
-    error_follows: str | None = None
+
+    error_scope: str | None = None
+
     """The piece of data whose magnitude its error follows, if that is more than a window."""
+
     weight_gradient: "Method | None" = None
+
     """The same algorithm for the gradient of the weights of a problem that is not transposed."""
-    absence: Callable[[ConvProblem], str | None] | None = None
+
+    no_variant_reason: Callable[[ConvProblem], str | None] | None = None
+
     """Why a device may have no variant for a problem, if that is not the device's size."""
+
     on_request: Variants | None = None
+
     """Variants that selection never weighs, but that run by name and are fuzzed."""
 
     def requestable(self, p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         """Those of `on_request` for a problem."""
+
         return list(self.on_request(p, facts)) if self.on_request else []
 
     def offered(self, p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         """Its variants whose kernels are written for all that a problem needs."""
+
         return [each for each in self.variants(p, facts) if p.features <= each.features]

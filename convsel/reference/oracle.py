@@ -66,10 +66,10 @@ def _result_shape(p: ConvProblem, x: NDArray[Any], w: NDArray[Any]) -> tuple[int
         return p.data_layout.flattened(shape) if flat else shape
 
     def leading(name: str, array: NDArray[Any], shape: tuple[int, ...]) -> tuple[int, ...]:
-        own = array.shape[: 1 - len(seen(shape))]
-        if array.shape != own + seen(shape)[1:] or math.prod(own) != shape[0]:
+        leading_axes = array.shape[: 1 - len(seen(shape))]
+        if array.shape != leading_axes + seen(shape)[1:] or math.prod(leading_axes) != shape[0]:
             raise ArgumentError(f"{name} has shape {array.shape}, but the problem's is {shape}")
-        return own
+        return leading_axes
 
     batch = leading("x", x, p.src_shape)
     if p.gradient is Gradient.WEIGHT:

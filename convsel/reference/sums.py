@@ -109,10 +109,10 @@ def _by_spectra(p: ConvProblem, image: NDArray[Any], filters: NDArray[Any]) -> N
     spectra = np.fft.rfftn(image, size, axes)
     sums, channels = np.empty((p.batch, *filters.shape[:2], *_windows(p))), filters.shape[2]
     dilated = np.zeros((channels, *(a.span for a in p.axes)))
-    for group, own in np.ndindex(filters.shape[:2]):
-        dilated[:, *(slice(None, None, a.dilation) for a in p.axes)] = filters[group, own]
+    for group, index in np.ndindex(filters.shape[:2]):
+        dilated[:, *(slice(None, None, a.dilation) for a in p.axes)] = filters[group, index]
         inputs = spectra[:, group * channels :][:, :channels]
         products = (inputs * np.fft.rfftn(dilated, size, axes).conj()).sum(axis=1)
         whole = np.fft.irfftn(products, size, axes)
-        sums[:, group, own] = whole[:, *_under_tap(p, [0] * len(size))]
+        sums[:, group, index] = whole[:, *_under_tap(p, [0] * len(size))]
     return sums

@@ -13,7 +13,9 @@ class KnownConfig:
     """A problem's timing key, its fastest variant, and where the layer and the figure are from."""
 
     problem: str
+
     variant: str
+
     origin: str
 
 
@@ -22,20 +24,25 @@ class Table:
     """One file of heuristics/known_configs/."""
 
     facts: DeviceFacts
+
     rows: list[KnownConfig]
 
 
 def known_config(problem: ConvProblem, facts: DeviceFacts) -> KnownConfig | None:
     """A measurement says little of any device but its own, so no other gets the row."""
+
     rows = _rows_by_device().get(facts.identity)
+
     return rows.get(problem.timing_key) if rows else None
 
 
 def tables() -> list[Table]:
     """All that ship."""
+
     return read_folder("known_configs", Table)
 
 
 @cache
 def _rows_by_device() -> dict[str, dict[str, KnownConfig]]:
+
     return {each.facts.identity: {row.problem: row for row in each.rows} for each in tables()}

@@ -10,14 +10,18 @@ from convsel.runtime.device import Device
 from convsel.selection.profiles import nearest_profile
 from convsel.tuning.fit import fit, held_out_regrets, regrets, samples_of
 from convsel.tuning.generated import random_layers
-from convsel.tuning.search import device_turn
+from convsel.tuning.search import exclusive_device
 from convsel.tuning.store import default_store
 from convsel.tuning.survey import survey
 
 _SEED = 1000
+
 _SIZES = 4
+
 _VARIANTS = 6
+
 _TIMING_SHARE = 0.85
+
 """The rest is for the builds under way, and for the fit."""
 
 
@@ -26,23 +30,34 @@ class Calibration:
     """How much was timed, and the mean regret with the new and with the shipped prices."""
 
     problems: int
+
     regret: float
+
     shipped_regret: float
 
 
 def calibrate(device: Device, seconds: float, progress: Callable[[float], object]) -> Calibration:
     """Time random layers, and move the nearest profile's prices as far as the timings warrant."""
+
     facts, observations = device.facts, []
+
     prior = nearest_profile(facts)
-    with device_turn(device):
+
+    with exclusive_device(device):
         start, layers = time.monotonic(), random_layers(_SEED, facts, _SIZES)
+
         for observation in survey(device, layers, prior, _VARIANTS, _TIMING_SHARE * seconds):
             observations.append(observation)
+
             progress((time.monotonic() - start) / seconds)
+
     if not (samples := samples_of(observations, facts)):
         raise ArgumentError(f"nothing could be timed in {seconds:g} s; give more --seconds")
+
     default_store().save_profile(fit(samples, facts, prior))
-    own, shipped = held_out_regrets(samples, facts, prior), regrets(samples, prior)
+
+    calibrated, shipped = held_out_regrets(samples, facts, prior), regrets(samples, prior)
+
     return Calibration(
-        len(samples), statistics.geometric_mean(own), statistics.geometric_mean(shipped)
+        len(samples), statistics.geometric_mean(calibrated), statistics.geometric_mean(shipped)
     )

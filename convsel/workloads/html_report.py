@@ -5,7 +5,7 @@ from importlib.resources import files
 
 from convsel.errors import ArgumentError
 from convsel.problem.problem import ConvProblem
-from convsel.selection.result import Candidate, Selection, leaders
+from convsel.selection.result import Candidate, Selection, best_per_method
 from convsel.workloads.findings import Findings, brief
 
 _KERNELS = (1, 3, 5, 7, 9, 11, 15, 21, 31)
@@ -46,7 +46,7 @@ def render(
 
 def _bars(selection: Selection) -> list[tuple[Candidate, float]]:
     """Each method's best and the next few, with the length of their bars as a percentage."""
-    best = leaders(selection.candidates).values()
+    best = best_per_method(selection.candidates).values()
     others = [each for each in selection.candidates if each not in best][: _BARS - len(best)]
     shown = [each for each in selection.candidates if each in best or each in others]
     times = [each.seconds or 0.0 for each in shown]

@@ -5,7 +5,7 @@ import pytest
 
 import convsel
 from convsel.reference.accuracy import Contract
-from convsel.selection.shapes import shapes_of
+from convsel.selection.device_views import device_views
 from tests.cases import data, problem
 
 LAYERS = [
@@ -22,7 +22,7 @@ def test_they_hold_the_contract_and_keep_nan_local(device, text, layout, dtype, 
     x, w, b = data(p)
     spoiled = x.copy()
     spoiled.flat[[5, 300]] = np.nan, np.inf
-    for facts in shapes_of(device.facts):
+    for facts in device_views(device.facts):
         layer = convsel.configure(p, variant=f"{method}_arrays_{facts.kind}", device=device)
         for own in (x, spoiled):
             Contract(p, own, w, b).check(layer.run(own, weights=w, biases=b))

@@ -6,7 +6,7 @@ import pytest
 
 import convsel
 from convsel.reference.hard_data import hard_data
-from convsel.selection.shapes import shapes_of
+from convsel.selection.device_views import device_views
 from tests.cases import check, problem
 
 SIZES = [(1, 31, 70), (3, 14, 14), (2, 9, 7), (1, 17, 17), (5, 30, 3)]
@@ -34,7 +34,7 @@ MORE_LAYERS = [
     [*LAYERS, *(pytest.param(*layer, marks=pytest.mark.slow) for layer in MORE_LAYERS)],
 )
 def test_rows_of_any_length_hold_the_contract(device, text, layout, only):
-    only = f"({only})_cpu" if shapes_of(device.facts)[0].kind == "cpu" else "^direct"
+    only = f"({only})_cpu" if device_views(device.facts)[0].kind == "cpu" else "^direct"
     for batch, height, width in SIZES:
         p = replace(problem(text, layout), batch=batch, height=height, width=width)
         check(device, p, only=only)

@@ -61,7 +61,7 @@ def check_independence(device, p, only=None):
     chosen = [job for job in jobs(p, device.facts) if re.search(only or "", job.name)]
     assert chosen
     for job in chosen:
-        assert not contract.breach(run_job(device, job, *scaled)), job.name
+        assert not contract.violation(run_job(device, job, *scaled)), job.name
         before = run_job(device, job, *tensors)
         for operand, part, outputs in regions(p):
             others = np.ones(before.shape, bool)

@@ -9,8 +9,8 @@ import pytest
 import convsel
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
+from convsel.selection.device_views import as_gpu, device_views
 from convsel.selection.selector import select
-from convsel.selection.shapes import gpu_shaped, shapes_of
 from tests.cases import LAYOUTS, check, data, jobs, other_cpu, problem, results, run_job
 
 MULTIPLIES = "^(gemm|indirect)"
@@ -96,7 +96,7 @@ def test_winograd_has_ten_points_for_a_kernel_of_one_row_or_column(device, text,
 def test_fft_has_every_radix(device, size):
     p = problem("src=1x1x90x120 filters=1x5x4")
     x, w, b = data(p)
-    for kind in (shaped.kind for shaped in shapes_of(device.facts)):
+    for kind in (shaped.kind for shaped in device_views(device.facts)):
         y = convsel.configure(x, w, b, variant=f"fft_{size}_{kind}", device=device).run()
         convsel.testing.assert_close(y, p, x, w, b)
 
@@ -110,7 +110,7 @@ def test_a_small_workspace_is_used_in_rounds(device, method):
     p, limit = problem("src=3x19x41x45 filters=37x3x3 pad=1,2,1,0"), 300_000
     x, w, b = data(p)
     constraints = Constraints(frozenset([convsel.ConvolutionMethod(method)]), max_workspace=limit)
-    for facts in {device.facts, gpu_shaped(device.facts)}:
+    for facts in {device.facts, as_gpu(device.facts)}:
         job = select(p, facts, constraints).jobs[0]
         assert job.plan.workspace_bytes <= limit
         assert facts.kind == "cpu" or len(job.plan.run) > 3

@@ -7,7 +7,7 @@ import pytest
 from convsel.reference.accuracy import Contract
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
-from convsel.selection.shapes import gpu_shaped
+from convsel.selection.device_views import as_gpu
 from tests.cases import check, data, problem, run_job
 
 
@@ -29,7 +29,7 @@ from tests.cases import check, data, problem, run_job
 def test_strips_hold_the_contract(device, text, dtype, shape):
     p = problem(text, "nhwc", dtype)
     form = "depthwise" if p.groups == p.in_channels == p.out_channels else "grouped"
-    facts = replace(gpu_shaped(device.facts), tensor_cores=True)  # as roomy in registers
+    facts = replace(as_gpu(device.facts), tensor_cores=True)  # as roomy in registers
     limits, tensors = Constraints(variant=f"direct_{form}_strips_gpu_{shape}"), data(p)
     y = run_job(device, eligible_jobs(p, facts, limits)[0][0], *tensors)
     Contract(p, *tensors).check(y)

@@ -7,9 +7,9 @@ import pytest
 import convsel
 from convsel.methods.registry import METHODS
 from convsel.selection.constraints import Constraints
-from convsel.selection.evidence import Evidence
 from convsel.selection.profiles import nearest_profile
 from convsel.selection.selector import select
+from convsel.selection.tuning_data import TuningData
 from tests.cases import data, problem
 from tests.methods import toy
 
@@ -35,7 +35,7 @@ def test_it_is_explained_and_does_not_win_for_having_no_prices(target):
 
 def test_it_wins_once_a_calibration_finds_it_quick(device):
     shipped = nearest_profile(device.facts)
-    evidence = Evidence(profile=replace(shipped, prices=shipped.prices | {"toy.product": 1e-15}))
+    evidence = TuningData(profile=replace(shipped, prices=shipped.prices | {"toy.product": 1e-15}))
     assert select(P, device.facts, Constraints(), evidence).selection.method == "TOY"
 
 

@@ -75,7 +75,7 @@ def test_a_variant_is_checked_and_timed_in_a_graph():
     gpu, p = find_device("cuda:0"), problem("src=2x32x13x21 filters=40x3x3 dynamic_weights", "nhwc")
     bench = Bench(gpu, p)
     run = bench.load(select(p, gpu.facts, Constraints()).jobs[0])
-    assert bench.breach(run) is None
+    assert bench.violation(run) is None
     assert bench.seconds(run, 0.001) > 0
 
 

@@ -8,8 +8,7 @@ from convsel import UnsupportedError
 from convsel.methods.common.costs import flattened
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
-from convsel.selection.estimate import counts_of, priced
-from convsel.selection.evidence import Evidence, Timing
+from convsel.selection.estimate import estimate_seconds, work_counts
 from convsel.selection.known_configs import tables
 from convsel.selection.profiles import (
     CPU_PROFILE,
@@ -20,6 +19,7 @@ from convsel.selection.profiles import (
 )
 from convsel.selection.selector import select
 from convsel.selection.targets import target_facts
+from convsel.selection.tuning_data import Timing, TuningData
 from convsel.tuning.generated import random_layers
 from convsel.workloads.shape_files import read_shapes
 from tests.cases import METHODS, ROOT, problem
@@ -82,13 +82,13 @@ def test_profiles_price_all_the_work_and_workspace_is_bounded(name):
     for sizes in islice(random_layers(12345, profile.facts), 60):
         p = replace(sizes[0], batch=sizes[0].batch * 20)
         for job in eligible_jobs(p, profile.facts, Constraints())[0]:
-            counts, demand = counts_of(job.variant, job.demand, p, profile.facts), job.demand
+            counts, demand = work_counts(job.variant, job.demand, p, profile.facts), job.demand
             unpriced = [
                 kind
                 for kind, count in flattened(counts).items()
                 if count and kind not in profile.prices
             ]
-            assert not unpriced and priced(counts, profile) > 0
+            assert not unpriced and estimate_seconds(counts, profile) > 0
             assert demand.launches == len(job.plan.run)
             assert demand.packed_bytes == job.plan.buffer("packed").size
             assert demand.workspace_bytes >= job.plan.workspace_bytes
@@ -136,9 +136,9 @@ def test_a_device_without_a_profile_gets_the_nearest_one_scaled():
 
 def test_mali_keeps_acls_rules_until_it_is_calibrated():
     mali = target_facts("mali-g76")
-    calibrated = Evidence(profile=replace(load_profile(GPU_PROFILE), facts=mali))
+    calibrated = TuningData(profile=replace(load_profile(GPU_PROFILE), facts=mali))
     before, after = (
-        select(PLAIN, mali, Constraints(), e).selection for e in (Evidence(), calibrated)
+        select(PLAIN, mali, Constraints(), e).selection for e in (TuningData(), calibrated)
     )
     assert "ACL's rule" in before.reason and before.candidates[0].seconds is None
     assert "calibration" in after.reason and after.candidates[0].seconds
@@ -149,7 +149,7 @@ def test_timings_replace_the_default_only_by_more_than_the_noise(noise, replaced
     facts = load_profile(CPU_PROFILE).facts
     default, rival = select(PLAIN, facts, Constraints()).selection.candidates[:2]
     timings = {default.variant: Timing(1.05, noise), rival.variant: Timing(1.0, noise)}
-    selection = select(PLAIN, facts, Constraints(), Evidence(timings)).selection
+    selection = select(PLAIN, facts, Constraints(), TuningData(timings)).selection
     assert (selection.source, selection.variant) == (
         "tuned",
         (rival if replaced else default).variant,
@@ -159,14 +159,14 @@ def test_timings_replace_the_default_only_by_more_than_the_noise(noise, replaced
 def test_timings_of_a_poor_method_alone_do_not_decide():
     facts = load_profile(CPU_PROFILE).facts
     worst = select(PLAIN, facts, Constraints()).selection.candidates[-1]
-    evidence = Evidence({worst.variant: Timing(1e-9, 0)})
+    evidence = TuningData({worst.variant: Timing(1e-9, 0)})
     assert select(PLAIN, facts, Constraints(), evidence).selection.source == "heuristic"
 
 
 def test_a_work_group_size_can_be_tuned_and_pinned():
     facts, variant = load_profile(GPU_PROFILE).facts, "direct_gpu_4x4_wg64"
     default = select(PLAIN, facts, Constraints()).selection.variant
-    evidence = Evidence({default: Timing(2, 0), variant: Timing(1, 0)})
+    evidence = TuningData({default: Timing(2, 0), variant: Timing(1, 0)})
     for choice in (
         select(PLAIN, facts, Constraints(), evidence),
         select(PLAIN, facts, Constraints(variant=variant)),
@@ -187,7 +187,7 @@ def test_known_configs_apply_to_their_own_device_and_to_no_benchmark(table):
         assert row.origin in selection.reason
         assert replace(p, batch=1, data_layout="nchw") not in benchmarked
         for other in (
-            select(p, facts, Constraints(), Evidence(tables=False)),
+            select(p, facts, Constraints(), TuningData(tables=False)),
             select(p, replace(facts, name="another"), Constraints()),
         ):
             assert other.selection.source == "heuristic"
@@ -211,7 +211,7 @@ def test_a_selection_renders_in_a_notebook():
 def test_a_query_weighs_every_variant_and_builds_no_plan(name):
     facts = load_profile(name).facts
     for (p,) in islice(random_layers(3000, facts, 1), 100):
-        choice = select(p, facts, Constraints(), Evidence(tables=False))
+        choice = select(p, facts, Constraints(), TuningData(tables=False))
         offered = eligible_jobs(p, facts, Constraints())[0]
         assert sorted(job.name for job in offered) == sorted(job.name for job in choice.jobs)
         assert not any("plan" in vars(job) for job in choice.jobs)

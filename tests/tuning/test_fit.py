@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from convsel.problem.device_facts import DeviceFacts
-from convsel.selection.estimate import priced
+from convsel.selection.estimate import estimate_seconds
 from convsel.selection.profiles import Profile
 from convsel.tuning.fit import Sample, fit, held_out_regrets, regrets
 
@@ -21,7 +21,7 @@ def samples(profile, count, interrupted=0.0):
             work = {k: 1e-5 / price * 10 ** rng.uniform(0, 2) for k, price in PRICES.items()}
             counts = tuple((k.split(".")[0], {k.split(".")[1]: n}) for k, n in work.items())
             slowed = 3 if rng.random() < interrupted else 1
-            variants.append((counts, slowed * priced(counts, profile)))
+            variants.append((counts, slowed * estimate_seconds(counts, profile)))
         found.append(Sample(layer, variants))
     return found
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 import convsel
-from convsel.selection.evidence import Timing
+from convsel.selection.tuning_data import Timing
 from convsel.tuning import search
 from convsel.tuning.bench import Bench
-from convsel.tuning.race import Race
 from convsel.tuning.store import default_store
 from convsel.tuning.survey import jobs_of
+from convsel.tuning.timer import InterleavedTimer
 from tests.cases import data, problem
 
 SMALL = problem("src=2x5x9x8 filters=6x3x3 pad=1,1,1,1")
@@ -70,24 +70,24 @@ def test_a_large_problem_is_checked_at_both_ends(layout):
     numpy = convsel.ConvolutionLayer("numpy").device
     bench = Bench(numpy, p)
     run = bench.load(jobs_of(p, numpy.facts)["gemm_numpy"])
-    assert bench.breach(run) is None
+    assert bench.violation(run) is None
 
     def spoil_the_end():
         run()
         bench._dst.flat[-1] ^= 1
 
-    assert "1 of" in bench.breach(spoil_the_end) and bench.breach(lambda: None)
+    assert "1 of" in bench.violation(spoil_the_end) and bench.violation(lambda: None)
 
 
 def test_ctrl_c_keeps_what_was_measured(monkeypatch):
-    laps, real = itertools.count(), Race.lap
+    laps, real = itertools.count(), InterleavedTimer.time_round
 
-    def interrupted(race):
+    def interrupted(timer):
         if next(laps) == 1:
             raise KeyboardInterrupt
-        real(race)
+        real(timer)
 
-    monkeypatch.setattr(Race, "lap", interrupted)
+    monkeypatch.setattr(InterleavedTimer, "time_round", interrupted)
     with pytest.raises(KeyboardInterrupt):
         convsel.tune(SMALL, device="numpy")
     (record,) = default_store().everything()
@@ -107,7 +107,7 @@ def test_a_budget_is_obeyed(monkeypatch):
 
 
 def test_a_budget_ends_the_wait_for_a_busy_device():
-    with search.device_turn(convsel.ConvolutionLayer("numpy").device):
+    with search.exclusive_device(convsel.ConvolutionLayer("numpy").device):
         assert convsel.tune(SMALL, seconds=0.2, device="numpy")[0].source == "heuristic"
 
 
@@ -118,13 +118,13 @@ def test_a_race_sees_through_drift_and_drops_the_hopeless():
         def seconds(self, run, span):
             return run * (2 if next(self.calls) // 7 % 2 else 1)
 
-    race = Race(Drifting(), 0)
+    timer = InterleavedTimer(Drifting(), 0)
     for name, seconds in {"a": 1.1, "b": 1.0, "c": 20.0}.items():
-        race.enter(name, seconds)
-    assert list(race.running) == ["a", "b"]
+        timer.add(name, seconds)
+    assert list(timer.active) == ["a", "b"]
     for _ in range(21):
-        race.lap()
-    timings = race.timings()
+        timer.time_round()
+    timings = timer.timings()
     assert timings["a"].seconds / timings["b"].seconds == pytest.approx(1.1)
     assert timings["c"] == Timing(20.0, 0.1)
 

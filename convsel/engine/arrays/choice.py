@@ -18,7 +18,7 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.runtime.cache import memoize
 from convsel.runtime.device import NUMPY, Device
 from convsel.runtime.lookup import DeviceLike, find_device
-from convsel.selection.shapes import shapes_of
+from convsel.selection.device_views import device_views
 
 _COMPLEX = (np.dtype(np.complex64), np.dtype(np.complex128))
 _TESTING_COST = 1.2
@@ -69,7 +69,7 @@ def choose_route(
 @memoize
 def planning_facts(device: Device) -> DeviceFacts:
     """The facts that a device's kernels are planned for."""
-    return shapes_of(device.facts)[0]
+    return device_views(device.facts)[0]
 
 
 def _unsupported(c: Correlation) -> str | None:

@@ -9,13 +9,13 @@ from convsel.methods.arrays.direct import DirectArrays
 from convsel.methods.arrays.fft import fft_variants
 from convsel.methods.arrays.shape import ArrayShape
 from convsel.methods.arrays.variant import ArrayVariant
-from convsel.methods.common.costs import family
+from convsel.methods.common.costs import kernel_work
 from convsel.plan.sizes import ceil_div
 from convsel.plan.variant import Costs
 from convsel.problem.correlation import DType, Geometry
 from convsel.problem.device_facts import DeviceFacts
 from convsel.runtime.cache import memoize
-from convsel.selection.estimate import priced
+from convsel.selection.estimate import estimate_seconds
 from convsel.selection.profiles import nearest_profile
 
 _LOOP_ROUNDS_PER_TAP = 4
@@ -38,12 +38,12 @@ class Approach(NamedTuple):
 
 def seconds_of(costs: Costs, facts: DeviceFacts) -> float:
     """The time that some work takes on a device."""
-    return priced(costs, nearest_profile(facts)) or math.inf
+    return estimate_seconds(costs, nearest_profile(facts)) or math.inf
 
 
 def host_seconds(facts: DeviceFacts, **counts: float) -> float:
     """The time that the host adds, for the counts that prices.toml lists under `host_arrays`."""
-    return seconds_of(family("host_arrays", **counts), facts)
+    return seconds_of(kernel_work("host_arrays", **counts), facts)
 
 
 @memoize

@@ -18,7 +18,7 @@ from convsel.methods.arrays.shape import (
 )
 from convsel.methods.arrays.taps import RUN, WIDE, TapLists, Tiles, tile_height, tiles_of
 from convsel.methods.arrays.variant import ArrayVariant
-from convsel.methods.common.costs import family, per_unit
+from convsel.methods.common.costs import kernel_work, per_compute_unit
 from convsel.plan.plan import Argument, Launch, Program, View
 from convsel.plan.sizes import CPU_LINE_BYTES, ceil_div, even_piece, round_up
 from convsel.plan.variant import Costs
@@ -106,14 +106,14 @@ class DirectArrays(ArrayVariant):
         """The work of a run in which `taps` weights of each kernel take part."""
         if not self.cpu:
             products = s.images * math.prod(s.elements(s.outputs)) * taps
-            return family(self.name, product=products / facts.compute_units)
+            return kernel_work(self.name, product=products / facts.compute_units)
         (step, extent), lanes = Patch.of(s, real, facts), lanes_of(facts, real)
-        blocks = per_unit(s.blocks(step), facts)
+        blocks = per_compute_unit(s.blocks(step), facts)
         vectors = blocks * step[0] * min(step[1], s.outputs[1]) * step[2] / lanes
         tiles = tiles_of(s, lanes) if taps == math.prod(s.kernel) else None
         columns = tiles.columns(s, lanes) if tiles else 0
         rows = blocks * extent[0] * extent[1]
-        return family(
+        return kernel_work(
             self.name,
             tap=0 if tiles else vectors * taps,
             tiled_tap=vectors * taps if tiles else 0,

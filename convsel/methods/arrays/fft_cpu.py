@@ -8,7 +8,7 @@ import numpy as np
 from convsel.methods.arrays.fft_schedule import Schedule
 from convsel.methods.arrays.shape import Numerics, program_of
 from convsel.methods.arrays.tiling import Tiling, transforms_x
-from convsel.methods.common.costs import core_misses, family, per_unit, shared_misses
+from convsel.methods.common.costs import core_misses, kernel_work, per_compute_unit, shared_misses
 from convsel.methods.fft.planes import frequencies, radices
 from convsel.plan.plan import Argument, Launch, View
 from convsel.plan.sizes import CPU_LINE_BYTES, Rounds, ceil_div
@@ -53,13 +53,13 @@ class CpuSchedule(Schedule):
                 shared_blocks += share * count / units
                 launches += own
             else:
-                blocks += share * per_unit(count, self.facts)
+                blocks += share * per_compute_unit(count, self.facts)
                 launches += 1
         blocks += shared_blocks
         vectors, lines = blocks * self.size / self.lanes, blocks * held / CPU_LINE_BYTES
         vector_bytes = 2 * self.lanes * self.real.itemsize
         gathered = 2 * blocks * self.size * (s.stride > 1)
-        return family(
+        return kernel_work(
             "fft_arrays_cpu",
             stage=vectors * len(self.radices),
             arithmetic=vectors * math.log2(math.prod(self.lengths)),
@@ -111,7 +111,7 @@ class CpuSchedule(Schedule):
 
     def _is_shared(self, blocks: int) -> bool:
         units = self.facts.compute_units
-        saved = (per_unit(blocks, self.facts) - _SHARING_COST * blocks / units) * self.size
+        saved = (per_compute_unit(blocks, self.facts) - _SHARING_COST * blocks / units) * self.size
         too_large = units * 2 * self.size * self.real.itemsize > _MOST_HELD_BYTES
         return too_large or saved > _LAUNCH_VECTORS * self.lanes
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from convsel.methods.arrays.fft_schedule import Schedule
 from convsel.methods.arrays.shape import launch_each, program_of
 from convsel.methods.arrays.tiling import Tiling
-from convsel.methods.common.costs import family
+from convsel.methods.common.costs import kernel_work
 from convsel.methods.fft.planes import radices
 from convsel.plan.plan import Argument, Launch, View
 from convsel.plan.sizes import Rounds
@@ -28,7 +28,7 @@ class GpuSchedule(Schedule):
         """The work of a run."""
         held = 2 * self.size * self.real.itemsize
         moved = (2 * self.blocks + self.shape.kernels) * held * (len(self.radices) + 1)
-        return family(
+        return kernel_work(
             "fft_arrays_gpu", byte=moved / self.facts.compute_units, launch=3 * len(self.radices)
         )
 

@@ -80,5 +80,7 @@ def layer_plan(p: ConvProblem, facts: DeviceFacts, arrays: ArrayPlan) -> Plan:
         arguments = {name: in_layer(value) for name, value in launch.arguments.items()}
         planner.run.append(replace(launch, arguments=arguments))
     program = planner.program("arrays/finish.cl", {"CPU": 0, "VEC": 1})
-    planner.run.append(planner.each(program, "finish_sums", math.prod(p.dst_shape), sums=sums))
+    planner.run.append(
+        planner.launch_per_item(program, "finish_sums", math.prod(p.dst_shape), sums=sums)
+    )
     return replace(planner.plan(), paced=arrays.plan.paced)

@@ -13,7 +13,9 @@ from convsel.problem.infos import ActivationLayerInfo
 
 def _swish(x: NDArray[Any], a: float, b: float) -> NDArray[Any]:
     """In two factors, as exp(a x) alone leaves the range of floats before the result does."""
+
     root = np.exp(-np.abs(a * x) / 2)
+
     return np.asarray(np.where(a * x < 0, x * root * root, x) / (1 + root * root))
 
 
@@ -39,5 +41,6 @@ _FORMULAS: dict[F, Callable[[NDArray[Any], float, float], NDArray[Any]]] = {
 
 def activate(x: NDArray[Any], act: ActivationLayerInfo) -> NDArray[Any]:
     """Apply an activation in the precision of `x`."""
+
     with np.errstate(all="ignore"):
         return _FORMULAS[act.function or F.IDENTITY](x, act.a, act.b)

@@ -15,11 +15,13 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
 _HIDING_PRODUCTS = 8
+
+
 """The multiply-adds that a GPU's compute unit does while a byte comes from main memory."""
 
 
 @dataclass(frozen=True)
-class Dense(DirectVariant):
+class DirectDense(DirectVariant):
     """cl_kernels/direct/dense.cl. The tile's rows are neighbouring pixels."""
 
     tile: RegisterTile
@@ -29,80 +31,119 @@ class Dense(DirectVariant):
     @property
     def name(self) -> str:
         """The kernel's and the tile's."""
+
         return f"direct_{self.kind}_{self.tile}"
 
     def panels(self, p: ConvProblem) -> Panels:
         """As wide as the tile."""
+
         return Panels.of(p, self.tile.width)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """The steps of every tile, each value of the input loaded alone."""
+
         tile, packed, name = (
             self.tile,
             self.panels(p).size,
             "direct_cpu" if self.cpu else "direct_gpu",
         )
+
         tiles, parts = self._tiles(p)
-        own, planar = costs.per_unit(tiles, facts), not p.channels_last
-        loads, stores = own * p.filter_size * tile.rows, own * tile.rows * tile.vectors
+
+        unit_tiles, planar = costs.per_compute_unit(tiles, facts), not p.channels_last
+
+        loads, stores = (
+            unit_tiles * p.filter_size * tile.rows,
+            unit_tiles * tile.rows * tile.vectors,
+        )
+
         work = (
-            tile.step_costs(name, own * p.filter_size)
-            + costs.family(
+            tile.step_costs(name, unit_tiles * p.filter_size)
+            + costs.kernel_work(
                 name,
                 checked=loads * edge_share(p, tile.rows),
                 converted=loads * (p.data_type is not p.data_type.real),
                 planar=loads * planar,
-                tap=own * p.taps,
+                tap=unit_tiles * p.taps,
                 store=stores,
                 transpose=stores * planar,
-                ragged_store=own * tile.rows * bool(p.group_out_channels % tile.lanes),
-                weights=own * p.filter_size * tile.width * p.real_bytes * costs.core_misses(packed),
+                ragged_store=unit_tiles * tile.rows * bool(p.group_out_channels % tile.lanes),
+                weights=unit_tiles
+                * p.filter_size
+                * tile.width
+                * p.real_bytes
+                * costs.core_misses(packed),
                 latency=p.filter_size,
             )
-            + (() if self.cpu else _scattering(p, tile, parts, own))
-            + costs.streaming(name, p, facts)
+            + (() if self.cpu else _gpu_access_counts(p, tile, parts, unit_tiles))
+            + costs.memory_traffic(name, p, facts)
         )
+
         if not self.cpu:
             hidden = loads * tile.width / _HIDING_PRODUCTS
-            work += costs.family(name, exposed=costs.exposed(p, facts, hidden))
+
+            work += costs.kernel_work(name, exposed=costs.exposed_bytes(p, facts, hidden))
+
         return Demand(work, packed)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
         """A GPU's work-item has one tile."""
+
         return math.inf if self.cpu else p.filter_size + p.taps + 2 * p.kernel_d * p.kernel_h
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """One launch."""
+
         planner = self.panels(p).planner(p, facts)
+
         defines = {"CPU": int(self.cpu), "RUN": 1 << (self.tile.rows - 1).bit_length()}
+
         program = planner.program("direct/dense.cl", self.tile.defines | defines)
-        planner.run.append(planner.tiled(program, "convolve", self._tiles(p)[0]))
+
+        planner.run.append(planner.launch_tiles(program, "convolve", self._tiles(p)[0]))
+
         return planner.plan()
 
     def _tiles(self, p: ConvProblem) -> tuple[int, int]:
         """How many there are, and how many of them share their pixels."""
+
         parts = p.groups * ceil_div(p.group_out_channels, self.tile.width)
+
         return p.out_planes * p.out_height * ceil_div(p.out_width, self.tile.rows) * parts, parts
 
 
 def dense_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """Each tile that suits."""
+
     if facts.kind == "cpu":
-        return [Dense(True, t) for t in register_tiles(facts, p.group_out_channels, max_rows=12)]
-    return [Dense(False, RegisterTile(4, v, 4)) for v in (1, 2)[: 1 + (p.group_out_channels > 4)]]
+        return [
+            DirectDense(True, t) for t in register_tiles(facts, p.group_out_channels, max_rows=12)
+        ]
+
+    return [
+        DirectDense(False, RegisterTile(4, v, 4)) for v in (1, 2)[: 1 + (p.group_out_channels > 4)]
+    ]
 
 
-def _scattering(p: ConvProblem, tile: RegisterTile, parts: int, own: int) -> Costs:
+def _gpu_access_counts(p: ConvProblem, tile: RegisterTile, parts: int, unit_tiles: int) -> Costs:
     """On a GPU. Neighbouring work-items take the `parts` sets of channels, then next pixels."""
-    planar, steps = not p.channels_last, own * p.filter_size
+
+    planar, steps = not p.channels_last, unit_tiles * p.filter_size
+
     apart, loads = tile.rows * p.data_type.size, steps * tile.rows
+
     src_step, dst_step = (1, 1) if planar else (p.in_channels, p.out_channels)
+
     store_lines = 0.0
+
     if planar or p.group_out_channels % tile.lanes:
-        stores = own * tile.rows * min(tile.width, p.group_out_channels)
+        stores = unit_tiles * tile.rows * min(tile.width, p.group_out_channels)
+
         store_lines = stores * lines_touched(apart * dst_step, 1 if planar else parts)
+
     groups_in_warp = min(WARP * p.groups / parts, p.groups)
-    return costs.family(
+
+    return costs.kernel_work(
         "direct_gpu",
         load_lines=loads * lines_touched(apart * p.stride_w * src_step, parts),
         group_lines=loads * groups_in_warp * (planar and p.groups > 1),

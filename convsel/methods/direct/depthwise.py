@@ -14,16 +14,22 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
 # Large tiles load each pixel fewer times; on a GPU, small ones keep more loads under way.
+
+
 _TILES = {
     "cpu": ((1, 7), (2, 4), (2, 7), (4, 4), (3, 7)),
     "gpu": ((2, 1), (2, 2), (1, 4), (1, 8), (2, 4)),
 }
+
+
 _UNBRANCHED_PATCH = 48
+
+
 """cl_kernels/direct/depthwise.cl loads a patch of up to this many pixels all at once."""
 
 
 @dataclass(frozen=True)
-class Depthwise(PatchVariant):
+class DirectDepthwise(PatchVariant):
     """cl_kernels/direct/depthwise.cl."""
 
     features = EVERY_FEATURE
@@ -31,87 +37,115 @@ class Depthwise(PatchVariant):
     @property
     def name(self) -> str:
         """The kernel's and the tile's."""
+
         return f"{self._kernel}_{self.rows}x{self.columns}"
 
     def panels(self, p: ConvProblem) -> Panels:
         """A vector of channels each."""
+
         return Panels.of(p, self.lanes, across_groups=True)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Every tile's patch and products."""
+
         rows, columns, name, (patch_h, patch_w) = (
             self.rows,
             self.columns,
             self._kernel,
             self.patch(p),
         )
-        own, patch = costs.per_unit(self._tiles(p), facts), patch_h * patch_w
-        patches = own * p.kernel_d
+
+        unit_tiles, patch = costs.per_compute_unit(self._tiles(p), facts), patch_h * patch_w
+
+        patches = unit_tiles * p.kernel_d
+
         # A CPU skips the padding, which is much of a large kernel on a small image.
+
         inside = min(1, p.height / p.span_h) * min(1, p.width / patch_w) if self.cpu else 1
-        products = own * rows * columns * p.taps * inside
+
+        products = unit_tiles * rows * columns * p.taps * inside
+
         work = (
-            costs.family(
+            costs.kernel_work(
                 name,
                 fma=products,
                 load=patches * patch * inside,
                 checked=patches * patch * edge_share(p, columns),
                 ragged=patches * patch * bool(p.groups % self.lanes),
                 **{f"fma_{rows}x{columns}": products},
-                filter=own * p.taps,
-                store=own * rows * columns,
-                tile=own,
+                filter=unit_tiles * p.taps,
+                store=unit_tiles * rows * columns,
+                tile=unit_tiles,
                 latency=rows * columns * p.taps,
             )
-            + (() if self.cpu else self._scattering(p, patch, patches))
-            + costs.streaming(name, p, facts)
+            + (() if self.cpu else self._gpu_access_counts(p, patch, patches))
+            + costs.memory_traffic(name, p, facts)
         )
+
         return Demand(work, self.panels(p).size)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
         """A GPU's work-item has one patch."""
+
         height, width = self.patch(p)
+
         return math.inf if self.cpu else p.kernel_d * height * (width + 2)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """One launch."""
+
         planner = self.panels(p).planner(p, facts)
+
         program = planner.program("direct/depthwise.cl", self.defines)
-        planner.run.append(planner.tiled(program, "convolve", self._tiles(p)))
+
+        planner.run.append(planner.launch_tiles(program, "convolve", self._tiles(p)))
+
         return planner.plan()
 
     @property
     def _kernel(self) -> str:
+
         return f"direct_depthwise_{'scalar_' * (self.lanes == 1)}{self.kind}"
 
     def _tiles(self, p: ConvProblem) -> int:
-        return self.places(p) * ceil_div(p.groups, self.lanes)
 
-    def _scattering(self, p: ConvProblem, patch: int, own: int) -> Costs:
-        """For a GPU's `own` work-items. Many loads at once take many registers."""
+        return self.tile_count(p) * ceil_div(p.groups, self.lanes)
+
+    def _gpu_access_counts(self, p: ConvProblem, patch: int, unit_tiles: int) -> Costs:
+        """For a GPU's `unit_tiles` work-items. Many loads at once take many registers."""
+
         rows, columns = self.rows, self.columns
+
         apart = columns * p.groups * p.data_type.size
-        lines = own * lines_touched(apart, ceil_div(p.groups, self.lanes))
+
+        lines = unit_tiles * lines_touched(apart, ceil_div(p.groups, self.lanes))
+
         at_once = rows > 1 and patch <= _UNBRANCHED_PATCH
-        return costs.family(
+
+        return costs.kernel_work(
             self._kernel,
             load_lines=lines * patch,
             store_lines=lines * rows * columns,
-            held=own * patch * min(patch, _UNBRANCHED_PATCH) * (rows > 1),
-            crowded=own * patch * max(0, patch - _UNBRANCHED_PATCH // 2) * at_once,
-            requantized=own * rows * columns * p.data_type.is_quantized,
+            held=unit_tiles * patch * min(patch, _UNBRANCHED_PATCH) * (rows > 1),
+            crowded=unit_tiles * patch * max(0, patch - _UNBRANCHED_PATCH // 2) * at_once,
+            requantized=unit_tiles * rows * columns * p.data_type.is_quantized,
             start=1,
-            **{f"load_{rows}x{columns}": own * patch, f"latency_{rows}x{columns}": patch},
+            **{f"load_{rows}x{columns}": unit_tiles * patch, f"latency_{rows}x{columns}": patch},
         )
 
 
 def depthwise_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
     """Each tile whose patch is short enough to unroll, if the problem is of this kind."""
+
     if not (p.groups == p.in_channels == p.out_channels > 1 and p.channels_last):
         return
+
     cpu = facts.kind == "cpu"
+
     # A GPU cannot load a vector that is not aligned, and then single channels coalesce far better.
+
     lanes = facts.vector_width if cpu else 1 if p.groups % 4 else 4
+
     for rows, columns in _TILES[facts.kind]:
-        if (variant := Depthwise(cpu, rows, columns, lanes)).suits(p, facts):
+        if (variant := DirectDepthwise(cpu, rows, columns, lanes)).suits(p, facts):
             yield variant

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convsel.methods.common import costs
-from convsel.methods.direct.depthwise import Depthwise, depthwise_variants
+from convsel.methods.direct.depthwise import DirectDepthwise, depthwise_variants
 from convsel.methods.direct.tiles import edge_share
 from convsel.methods.multiply.cpu_packing import Indices
 from convsel.methods.multiply.dot_panels import (
@@ -29,60 +29,87 @@ class DotDepthwise(DotVariant):
     """cl_kernels/dots/depthwise.cl, on the tile of a plain variant."""
 
     dot: Dot
-    plain: Depthwise
+
+    plain: DirectDepthwise
 
     method = ConvolutionMethod.DIRECT
 
     @property
     def name(self) -> str:
         """The instruction's and the tile's."""
+
         return f"direct_depthwise_{NAMES[self.dot.kind]}_cpu_{self.plain.rows}x{self.plain.columns}"
 
     def panels(self, p: ConvProblem) -> WordPanels:
         """A vector of channels each."""
+
         words = p.taps // p.kernel_w * ceil_div(p.kernel_w, self.dot.per_word)
+
         return WordPanels(p.groups, self.plain.lanes, words, "backwards")
 
     def places(self, p: ConvProblem) -> Indices:
         """Each row of the kernel starts a word, and a word's last tap is its first element."""
+
         per_word, (row, column) = self.dot.per_word, np.divmod(np.arange(p.taps), p.kernel_w)
+
         first = column // per_word * per_word
+
         last = np.minimum(first + per_word, p.kernel_w) - 1
+
         return np.asarray(row * ceil_div(p.kernel_w, per_word) * per_word + first + last - column)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Every tile's patch and products."""
-        plain, own, (height, width) = self.plain, self.panels(p), self.plain.patch(p)
-        tiles = costs.per_unit(self._tiles(p), facts)
+
+        plain, panels, (height, width) = self.plain, self.panels(p), self.plain.patch(p)
+
+        tiles = costs.per_compute_unit(self._tiles(p), facts)
+
         loads, sums = tiles * p.kernel_d * height * width, tiles * plain.rows * plain.columns
+
         edge_rows = min(1, 2 * ceil_div(p.span_h // 2, plain.rows) * plain.rows / p.out_height)
-        work = costs.family(
+
+        work = costs.kernel_work(
             "direct_depthwise_dot_cpu",
-            **{NAMES[self.dot.kind]: sums * own.words},
+            **{NAMES[self.dot.kind]: sums * panels.words},
             load=loads,
             checked=loads * (1 - (1 - edge_share(p, plain.columns)) * (1 - edge_rows)),
             store=sums,
             tile=tiles,
         )
-        return Demand(work + costs.streaming("direct_depthwise_cpu", p, facts), own.size(p))
+
+        return Demand(work + costs.memory_traffic("direct_depthwise_cpu", p, facts), panels.size(p))
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """One launch."""
+
         planner = self.planner(p, facts)
+
         program = planner.program("dots/depthwise.cl", self.plain.defines | self.dot.defines)
+
         offset = np.full(self.plain.lanes, offsets_of(p.src_quantization)[0], p.data_type.dtype)
+
         padding = planner.constant("padding", offset)
-        planner.run.append(planner.tiled(program, "convolve", self._tiles(p), padding=padding))
+
+        planner.run.append(
+            planner.launch_tiles(program, "convolve", self._tiles(p), padding=padding)
+        )
+
         return planner.plan()
 
     def _tiles(self, p: ConvProblem) -> int:
-        return self.plain.places(p) * ceil_div(p.groups, self.plain.lanes)
+
+        return self.plain.tile_count(p) * ceil_div(p.groups, self.plain.lanes)
 
 
 def dot_depthwise_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """The plain kernel's tiles, on the widest instruction whose weights need no offset."""
+
     if not (p.data_type.is_quantized and p.dilation_w == 1 and p.groups >= facts.vector_width):
         return []
+
     dots = [dot for dot in dots_for(p, facts) if not kept_offsets(p, dot).any()]
-    tiles = [each for each in depthwise_variants(p, facts) if isinstance(each, Depthwise)]
+
+    tiles = [each for each in depthwise_variants(p, facts) if isinstance(each, DirectDepthwise)]
+
     return [DotDepthwise(dot, plain) for dot in dots[:1] for plain in tiles]

@@ -13,13 +13,19 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
 _TILES = ((1, 7), (2, 4), (2, 7))
+
+
 _MAX_PIXEL_VECTORS = 4
+
+
 """Each costs a load and a shuffle for every pixel of the patch, so past this lanes stay idle."""
+
+
 _MAX_PATCH_VECTORS = 4096
 
 
 @dataclass(frozen=True)
-class Grouped(PatchVariant):
+class DirectGrouped(PatchVariant):
     """cl_kernels/direct/grouped.cl."""
 
     features = EVERY_FEATURE
@@ -27,64 +33,88 @@ class Grouped(PatchVariant):
     @property
     def name(self) -> str:
         """The kernel's and the tile's."""
+
         return f"direct_grouped_cpu_{self.rows}x{self.columns}"
 
     def bundle(self, p: ConvProblem) -> int:
         """The groups in a vector."""
+
         loadable = _MAX_PIXEL_VECTORS * self.lanes // p.group_in_channels
+
         return min(self.lanes // p.group_out_channels, loadable, p.groups)
 
     def pixel_vectors(self, p: ConvProblem) -> int:
         """Those that a bundle's input channels take."""
+
         return ceil_div(self.bundle(p) * p.group_in_channels, self.lanes)
 
     def panels(self, p: ConvProblem) -> Panels:
         """A bundle each, with spare rows if that is less than the vector that loads it."""
+
         width = self.bundle(p) * p.group_out_channels
+
         return Panels.of(p, width, p.filter_size + (self.lanes - 1) // width, across_groups=True)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Every tile's copy, shuffles and products."""
-        own, (height, width) = costs.per_unit(self._tiles(p), facts), self.patch(p)
+
+        unit_tiles, (height, width) = costs.per_compute_unit(self._tiles(p), facts), self.patch(p)
+
         staged, name = (
-            own * p.kernel_d * height * width * self.pixel_vectors(p),
+            unit_tiles * p.kernel_d * height * width * self.pixel_vectors(p),
             "direct_grouped_cpu",
         )
-        stores, panels = own * self.rows * self.columns, self.panels(p)
-        work = costs.family(
+
+        stores, panels = unit_tiles * self.rows * self.columns, self.panels(p)
+
+        work = costs.kernel_work(
             name,
             fma=stores * p.filter_size,
             stage=staged,
             shuffle=staged * p.group_in_channels,
-            filter=own * p.filter_size,
+            filter=unit_tiles * p.filter_size,
             store=stores,
             ragged_store=stores * (panels.width < self.lanes),
-            tile=own,
+            tile=unit_tiles,
         )
-        return Demand(work + costs.streaming(name, p, facts), panels.size)
+
+        return Demand(work + costs.memory_traffic(name, p, facts), panels.size)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """One launch."""
+
         panels = self.panels(p)
+
         planner = panels.planner(p, facts)
+
         defines = self.defines | {"BUNDLE": self.bundle(p), "PACK_DEPTH": panels.depth}
+
         program = planner.program("direct/grouped.cl", defines)
-        planner.run.append(planner.tiled(program, "convolve", self._tiles(p)))
+
+        planner.run.append(planner.launch_tiles(program, "convolve", self._tiles(p)))
+
         return planner.plan()
 
     def _tiles(self, p: ConvProblem) -> int:
-        return self.places(p) * ceil_div(p.groups, self.bundle(p))
+
+        return self.tile_count(p) * ceil_div(p.groups, self.bundle(p))
 
 
 def grouped_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
     """Each tile whose patch is short enough to unroll, if a vector takes two groups or more."""
+
     if facts.kind != "cpu" or not p.channels_last or p.groups == p.in_channels == p.out_channels:
         return
+
     for rows, columns in _TILES:
-        variant = Grouped(True, rows, columns, facts.vector_width)
+        variant = DirectGrouped(True, rows, columns, facts.vector_width)
+
         if variant.bundle(p) < 2 or not variant.suits(p, facts):
             continue
+
         (height, width), vectors = variant.patch(p), variant.pixel_vectors(p)
+
         unrolled = width * vectors * (height if rows > 1 else 1)
+
         if unrolled <= 4 * MAX_UNROLLED and height * width * vectors <= _MAX_PATCH_VECTORS:
             yield variant

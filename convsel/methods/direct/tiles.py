@@ -10,6 +10,8 @@ from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
 MAX_UNROLLED = 64
+
+
 """The longest stretch of a kernel that is unrolled; beyond it, compiling takes too long."""
 
 
@@ -24,6 +26,7 @@ class DirectVariant(PanelVariant):
     @property
     def kind(self) -> str:
         """Which of the two."""
+
         return "cpu" if self.cpu else "gpu"
 
 
@@ -32,12 +35,15 @@ class PatchVariant(DirectVariant):
     """cl_kernels/direct/patch.h, on `rows` by `columns` pixels of `lanes` channels."""
 
     rows: int
+
     columns: int
+
     lanes: int
 
     @property
     def defines(self) -> dict[str, int | str]:
         """The tile's."""
+
         return {
             "CPU": int(self.cpu),
             "VEC": self.lanes,
@@ -47,26 +53,36 @@ class PatchVariant(DirectVariant):
 
     def patch(self, p: ConvProblem) -> tuple[int, int]:
         """The rows and columns of input that a tile loads."""
+
         height = (self.rows - 1) * p.stride_h + p.span_h if self.rows > 1 else p.kernel_h
+
         return height, (self.columns - 1) * p.stride_w + p.span_w
 
-    def places(self, p: ConvProblem) -> int:
+    def tile_count(self, p: ConvProblem) -> int:
         """The tiles that cover one vector of channels."""
+
         down, across = ceil_div(p.out_height, self.rows), ceil_div(p.out_width, self.columns)
+
         return p.out_planes * down * across
 
     def suits(self, p: ConvProblem, facts: DeviceFacts) -> bool:
         """Whether the patch is short enough to unroll, and a CPU has the registers."""
+
         height, width = self.patch(p)
+
         if width > MAX_UNROLLED or (self.rows > 1 and height * width > 3 * MAX_UNROLLED):
             return False
+
         return not self.cpu or self.rows * self.columns <= facts.vector_registers * 2 // 3
 
 
 def edge_share(p: ConvProblem, tile_width: int) -> float:
     """The share of a row's tiles that reach into the padding or past the row's end."""
+
     reach = tile_width * p.stride_w
+
     clear = (p.width + p.pad_left - p.span_w + p.stride_w) // reach - ceil_div(p.pad_left, reach)
+
     return 1 - max(0, clear) / ceil_div(p.out_width, tile_width)
 
 
@@ -74,4 +90,5 @@ def lines_touched(apart: int, together: int) -> float:
     """The cache lines in one access of a warp, if `together` neighbouring work-items share a
     pixel and the next ones are `apart` bytes on.
     """
+
     return min(1.0, apart / LINE_BYTES) * WARP / min(together, WARP)

@@ -18,18 +18,24 @@ class PointwiseGemm(BlockedMultiply):
     """The input already is the matrix, and is read in place."""
 
     features = EVERY_FEATURE
+
     method = ConvolutionMethod.GEMM
+
     kernel, path = "gemm_pointwise_cpu", "gemm/cpu_pointwise.cl"
 
     def takes_any_channels(self, p: ConvProblem) -> bool:
         """Each row then needs one of x86's few integer registers."""
+
         return super().takes_any_channels(p) and self.tile.rows <= 8
 
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
         """Rows a multiple of 4 KiB apart share a set of the first-level cache, which has 8 ways."""
+
         read, crowded = passes * p.filter_size, self.tile.rows > 8 and p.in_channels % 512 == 0
+
         panels = p.group_out_channels / self.tile.width
-        return costs.family(self.kernel, read=read, crowded=crowded * read * panels)
+
+        return costs.kernel_work(self.kernel, read=read, crowded=crowded * read * panels)
 
 
 @dataclass(frozen=True)
@@ -37,21 +43,32 @@ class StagedGemm(BlockedMultiply):
     """A block of windows is lowered just before it is multiplied."""
 
     features = EVERY_FEATURE
+
     method = ConvolutionMethod.GEMM
+
     kernel, path = "gemm_cpu", "gemm/cpu_staged.cl"
+
     stages = True
 
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
         """NHWC copies runs of a window, and NCHW lines of pixels."""
+
         name, lanes = self.kernel, self.tile.lanes
+
         if p.channels_last:
             run = p.group_in_channels * (p.kernel_w if p.groups == p.dilation_w == 1 else 1)
+
             runs = passes * (p.filter_size // run)
-            return costs.family(name, run=runs, run_vector=runs * ceil_div(run, lanes))
+
+            return costs.kernel_work(name, run=runs, run_vector=runs * ceil_div(run, lanes))
+
         if p.stride_w > costs.MAX_SHUFFLED_STEP:
-            return costs.family(name, gathered=passes * p.filter_size)
+            return costs.kernel_work(name, gathered=passes * p.filter_size)
+
         width = math.prod(p.out_sizes) if is_pointwise(p) else p.out_width
+
         lines = passes * p.filter_size * ceil_div(width, lanes) / width
-        return costs.family(
+
+        return costs.kernel_work(
             name, line=lines, line_vector=lines * p.stride_w, tap=lines / p.group_in_channels
         )

@@ -12,7 +12,7 @@ from convsel.methods.multiply.cpu import (
     CHUNK_DEPTH,
     RegisterTile,
     Split,
-    blocked_cut,
+    blocked_pieces,
     register_tiles,
     split_work,
 )
@@ -34,8 +34,14 @@ from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
 _SHARED_LINE_STEPS = 200
+
+
 """What a row of output costs where two cores write to its lines, in fetches of a word."""
+
+
 _FEW_CHANNELS = 16
+
+
 """Below this, a kernel's row is staged as one run, at the price of a slow way at the edges."""
 
 
@@ -44,6 +50,7 @@ class DotGemm(DotVariant):
     """cl_kernels/dots/multiply.cl."""
 
     dot: Dot
+
     tile: RegisterTile
 
     method = ConvolutionMethod.GEMM
@@ -51,47 +58,67 @@ class DotGemm(DotVariant):
     @property
     def name(self) -> str:
         """The instruction's and the tile's."""
+
         return f"gemm_{self.product_name}_cpu_{self.tile}"
 
     def panels(self, p: ConvProblem) -> WordPanels:
         """As wide as the tile."""
+
         taps = _run_taps(p)
+
         words = p.taps // taps * self._run_words(p)
+
         return WordPanels(p.group_out_channels, self.tile.width, words, f"runs_{taps}")
 
     def places(self, p: ConvProblem) -> Indices:
         """Each run starts a word."""
+
         run, element = np.divmod(np.arange(p.filter_size), _run_taps(p) * p.group_in_channels)
+
         return np.asarray(run * self._run_words(p) * self.dot.per_word + element)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """The steps of the multiply, the staging and the stores."""
-        tile, own = self.tile, self.panels(p)
+
+        tile, panels = self.tile, self.panels(p)
+
         split = self._split(p, facts)
+
         tiles, block_panels = split.groups * split.tiles * split.panels, self._block_panels(p)
-        steps, sums = tiles * own.words, tiles * tile.rows * tile.vectors
+
+        steps, sums = tiles * panels.words, tiles * tile.rows * tile.vectors
+
         passes = split.groups * split.tiles * tile.rows * ceil_div(split.panels, block_panels)
-        panel_bytes = 4 * own.words * own.width
+
+        panel_bytes = 4 * panels.words * panels.width
+
         refetched = costs.core_misses(min(split.panels, block_panels) * panel_bytes)
+
         blocks = split.groups * ceil_div(split.tiles * tile.rows, BLOCK_ROWS)
-        work = costs.family(
+
+        work = costs.kernel_work(
             "gemm_dot_cpu",
-            **{NAMES[self.dot.kind]: sums * own.words},
+            **{NAMES[self.dot.kind]: sums * panels.words},
             step=steps / (1 + self.crossed),
             broadcast=steps * tile.rows,
             tile=tiles,
-            flush=sums * (ceil_div(own.words, self._chunk(p)) - 1),
+            flush=sums * (ceil_div(panels.words, self._chunk(p)) - 1),
             store=sums,
             transpose=sums * (not p.channels_last),
             ragged_store=sums * bool(p.group_out_channels % tile.lanes) / split.panels,
             weights=blocks * split.panels * panel_bytes * refetched,
-            **self._staging(p, passes, own.words),
+            **self._staging(p, passes, panels.words),
         )
-        return Demand(work + costs.streaming("multiply_cpu", p, facts, own.size(p)), own.size(p))
+
+        return Demand(
+            work + costs.memory_traffic("multiply_cpu", p, facts, panels.size(p)), panels.size(p)
+        )
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """A work-item for each core."""
+
         planner, tile = self.planner(p, facts), self.tile
+
         defines = {
             "CPU": 1,
             "KC": self._chunk(p),
@@ -100,35 +127,51 @@ class DotGemm(DotVariant):
             "RUN_TAPS": _run_taps(p),
             "ROW_SUMS": int(kept_offsets(p, self.dot).any()),
         }
+
         program = planner.program("dots/multiply.cl", tile.defines | self.dot_defines | defines)
+
         split, words = self._split(p, facts), self.panels(p).words
-        cut = blocked_cut(p, tile, split, 4 * words * tile.width, words > self._chunk(p))
-        planner.run.append(planner.claiming(program, "multiply", split.grid, cut))
+
+        pieces = blocked_pieces(p, tile, split, 4 * words * tile.width, words > self._chunk(p))
+
+        planner.run.append(planner.launch_work_stealing(program, "multiply", split.grid, pieces))
+
         return planner.plan()
 
     def _split(self, p: ConvProblem, facts: DeviceFacts) -> Split:
         """Cores that share out the panels may write to the same cache lines."""
+
         aligned = math.gcd(p.out_channels, self.tile.width) * p.dst_type.size % CPU_LINE_BYTES == 0
+
         shared = _SHARED_LINE_STEPS / self.panels(p).words * (p.channels_last and not aligned)
+
         return split_work(p.out_pixels, p, self.tile, facts.compute_units, 1 + shared)
 
     def _run_words(self, p: ConvProblem) -> int:
+
         return ceil_div(_run_taps(p) * p.group_in_channels, self.dot.per_word)
 
     def _chunk(self, p: ConvProblem) -> int:
         """Whole runs, where one fits."""
+
         if (words := self._run_words(p)) > CHUNK_DEPTH:
             return even_piece(words, CHUNK_DEPTH, self.tile.lanes)
+
         return words * even_piece(p.taps // _run_taps(p), CHUNK_DEPTH // words)
 
     def _block_panels(self, p: ConvProblem) -> int:
+
         width = self.tile.width
+
         return min(BLOCK_COLUMNS // width, ceil_div(p.group_out_channels, width))
 
     def _staging(self, p: ConvProblem, passes: int, words: int) -> dict[str, float]:
+
         lanes, taps = self.tile.lanes, _run_taps(p)
+
         if p.channels_last:
             runs, edges = passes * p.taps / taps, (p.pad_left + p.pad_right) / p.stride_w
+
             return {
                 "run": runs,
                 "run_vector": runs * ceil_div(self._run_words(p), lanes),
@@ -137,8 +180,11 @@ class DotGemm(DotVariant):
                 * min(1, max(edges, 0) / p.out_width)
                 * (taps > 1),
             }
+
         width = math.prod(p.out_sizes) if is_pointwise(p) else p.out_width
+
         lines = passes * words * ceil_div(width, lanes) / width
+
         return {
             "line_vector": lines * self.dot.per_word * min(p.stride_w, lanes),
             "tap": lines / self._run_words(p),
@@ -154,26 +200,33 @@ class CrossedGemm(DotGemm):
 
     def _chunk(self, p: ConvProblem) -> int:
         """No pair of words is cut."""
+
         return round_up(super()._chunk(p), 2)
 
 
 def _run_taps(p: ConvProblem) -> int:
     """RUN_TAPS of cl_kernels/dots/staging.h."""
+
     together = p.channels_last and p.groups == p.dilation_w == 1
+
     return p.kernel_w if together and p.in_channels < _FEW_CHANNELS else 1
 
 
 def dot_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """Each tile, on the widest instruction that the device has for the problem's type."""
+
     plain = (
         DotGemm(dot, _fitted(tile, dot, facts))
         for dot in dots_for(p, facts)[:1]
         for tile in register_tiles(facts, p.group_out_channels)
     )
+
     return [*plain, *(CrossedGemm(*each) for each in crossed_tiles(p, facts))]
 
 
 def _fitted(tile: RegisterTile, dot: Dot, facts: DeviceFacts) -> RegisterTile:
     """pmaddwd needs a register for its products, beside the broadcast and the weights."""
+
     most = (facts.vector_registers - 2) // tile.vectors - 1
+
     return tile._replace(rows=min(tile.rows, most)) if dot.kind == "PAIRS" else tile

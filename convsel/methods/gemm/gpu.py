@@ -22,59 +22,93 @@ class LoweredGemm(PanelVariant):
     tile: GroupTile
 
     features = EVERY_FEATURE
+
     method = ConvolutionMethod.GEMM
+
     kind = "gpu"
 
     @property
     def name(self) -> str:
         """The method's and the tile's."""
+
         return f"gemm_{self.tile.name}"
 
     def panels(self, p: ConvProblem) -> Panels:
         """As wide as the tile, and a whole number of steps deep."""
+
         return Panels.of(p, self.tile.columns, self.tile.depth)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """The multiply, and the lowered matrix's way to memory and back."""
+
         rounds, row_bytes = self._rounds(p, budget)
+
         held, moved = rounds.capacity * row_bytes, p.out_pixels * row_bytes / facts.compute_units
+
         work = (
             self.tile.work_in_rounds(rounds, p.group_out_channels, p.groups, p.filter_size, facts)
-            + costs.family("gemm_gpu", lowered=moved, spilled=moved * costs.shared_misses(held))
-            + costs.streaming("gemm_gpu", p, facts)
+            + costs.kernel_work(
+                "gemm_gpu", lowered=moved, spilled=moved * costs.shared_misses(held)
+            )
+            + costs.memory_traffic("gemm_gpu", p, facts)
         )
+
         return Demand(work, self.panels(p).size, held, 2 * rounds.number)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
         """The multiply's."""
+
         return self.tile.loop_rounds(p.filter_size)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Two launches a round."""
+
         tile, planner = self.tile, self.panels(p).planner(p, facts)
+
         rounds, row_bytes = self._rounds(p, budget)
+
         matrix = planner.scratch("lowered", rounds.capacity * row_bytes)
+
         program = tile.program(planner, "gemm/gpu.cl", p.filter_size, POINTWISE=0)
+
         for first, count in rounds.spans():
-            own = {"lowered": matrix, "first": first, "count": count, "capacity": rounds.capacity}
+            arguments = {
+                "lowered": matrix,
+                "first": first,
+                "count": count,
+                "capacity": rounds.capacity,
+            }
+
             quads = p.groups * count * ceil_div(p.filter_size, 4)
+
             blocks = tile.blocks(count, p.group_out_channels, p.groups)
-            planner.run.append(planner.each(program, "im2col", quads, **own))
-            planner.run.append(tile.launch(planner, program, blocks, **own))
+
+            planner.run.append(planner.launch_per_item(program, "im2col", quads, **arguments))
+
+            planner.run.append(tile.launch(planner, program, blocks, **arguments))
+
         return planner.plan()
 
     def product(self, step: TraceStep) -> Product | None:
         """A round's rows of the matrix."""
+
         if step.launch.kernel != "im2col":
             return super().product(step)
+
         p = step.operands.problem
+
         first, count, capacity = step.launch.integers("first", "count", "capacity")
+
         values = read_matrix(step.read("lowered"), p, p.groups, capacity)[
             :, :count, : p.filter_size
         ]
+
         expected = lowered(step.operands, first, count)
+
         return Product.compared("lowered", "group, pixel, depth", values, expected)
 
     def _rounds(self, p: ConvProblem, budget: int) -> tuple[Rounds, int]:
+
         row_bytes = p.groups * round_up(p.filter_size, self.tile.depth) * p.real_bytes
+
         return self.tile.rounds(p.out_pixels, row_bytes, budget), row_bytes

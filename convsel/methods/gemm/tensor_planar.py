@@ -12,7 +12,7 @@ from convsel.methods.multiply.panels import (
     Panels,
     PanelVariant,
 )
-from convsel.methods.multiply.tensor_cores import input_format, is_worth
+from convsel.methods.multiply.tensor_cores import input_format, is_worth_trying
 from convsel.methods.multiply.warpgroups import STEP_BYTES, WARPGROUP_DEPTH, FromRegistersTile
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div, round_up
@@ -23,12 +23,26 @@ from convsel.problem.problem import ConvProblem
 from convsel.problem.stand_ins import Stacked
 
 _STAGED_BYTES, _SPLIT_STAGED_BYTES = 144 * 1024, 223 * 1024
+
+
 """Of shared memory. What the first leaves serves small copies as a cache."""
+
+
 _MOST_STAGES, _COPIERS = 8, 128
+
+
 _PART_BYTES, _LEAST_COPY_BYTES = 32, 4
+
+
 _FEWEST_CHANNELS = 8
+
+
 """Of the input or of the output. With fewer, most of a step or of a tile is idle."""
+
+
 # Rows, columns, a warp's rows, and teams.
+
+
 _SHAPES = (
     (128, 256, 16, 1),
     (64, 256, 16, 2),
@@ -44,6 +58,8 @@ _SHAPES = (
     (256, 32, 64, 2),
     (128, 32, 32, 2),
 )
+
+
 _SPLIT_SHAPES = (
     (128, 160, 16, 1),
     (128, 128, 16, 1),
@@ -64,40 +80,60 @@ class TensorPlanar(PanelVariant):
     """cl_kernels/nvidia/planar.cl, which copies `grain` pixels at a time."""
 
     tile: FromRegistersTile
+
     grain: int
 
     features = EVERY_FEATURE
+
     method = ConvolutionMethod.GEMM
+
     kind = "gpu"
+
     is_portable = False
 
     @property
     def name(self) -> str:
         """The kernel's, the tile's, and the grain after a `p`."""
+
         return f"gemm_planar_{self.tile.name}p{self.grain}"
 
     @property
     def run(self) -> int:
         """The neighbouring pixels that a lane stores at once."""
+
         return min(self.grain, self.tile.item_rows // 8)
 
     def panels(self, p: ConvProblem) -> Panels:
         """As wide as the tile, and a whole number of steps deep."""
+
         return Panels.of(p, self.tile.columns, self.tile.depth, self.tile.format)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """The multiply, the copies of its planes, and its stores."""
+
         tile, size, units = self.tile, p.data_type.size, facts.compute_units
-        blocks, packed = costs.per_unit(self._blocks(p), facts), self.panels(p).size
+
+        blocks, packed = costs.per_compute_unit(self._blocks(p), facts), self.panels(p).size
+
         steps, weights = ceil_div(p.group_in_channels, tile.depth), tile.format.weight_bytes
+
         depth = round_up(p.group_in_channels, tile.depth if steps > 1 else _PART_BYTES // size)
+
         busy, stored = self._blocks(p) / units, p.tensor_bytes["dst"] / units
+
         loads, plane = blocks * tile.rows * depth * size, math.prod(p.out_sizes) * size
+
         cut = stored * bool(plane % costs.SECTOR_BYTES)
+
         far = costs.shared_misses(p.tensor_bytes["dst"]) / steps
-        own = f"multiply_{'split' * tile.format.is_split}planar_{tile.shape}"
-        work = costs.family(own, step=blocks * depth / tile.depth, block=blocks, start=1)
-        work += costs.family(
+
+        price_family = f"multiply_{'split' * tile.format.is_split}planar_{tile.shape}"
+
+        work = costs.kernel_work(
+            price_family, step=blocks * depth / tile.depth, block=blocks, start=1
+        )
+
+        work += costs.kernel_work(
             "planar_wgmma",
             latency=steps,
             interleaved=loads * (size == 2),
@@ -113,47 +149,68 @@ class TensorPlanar(PanelVariant):
             off_sector_store=cut,
             far_off_sector_store=cut * far * (tile.item_rows // self.run) / 16,
             placed=stored * self.run * (isinstance(p, Stacked) and p.is_placed),
-            exposed=tile.fetching(p, facts, blocks, depth, plane)["exposed"],
+            exposed=tile.fetch_counts(p, facts, blocks, depth, plane)["exposed"],
         )
-        return Demand(work + costs.streaming("planar_wgmma", p, facts, packed), packed)
+
+        return Demand(work + costs.memory_traffic("planar_wgmma", p, facts, packed), packed)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """One launch."""
+
         planner, tile = self.panels(p).planner(p, facts), self.tile
+
         program = tile.program(
             planner, "nvidia/planar.cl", p.filter_size, VEC=self.run, GRAIN=self.grain
         )
+
         planner.run.append(tile.launch(planner, program, self._blocks(p)))
+
         return planner.plan()
 
     def _blocks(self, p: ConvProblem) -> int:
+
         return self.tile.blocks(p.out_pixels, p.group_out_channels, p.groups)
 
 
 @cache
 def _tiles(format: PanelFormat) -> list[FromRegistersTile]:
+
     depth, tiles = STEP_BYTES // format.input_bytes, []
+
     room = _SPLIT_STAGED_BYTES if format.is_split else _STAGED_BYTES
+
     for rows, columns, warp_rows, teams in _SPLIT_SHAPES if format.is_split else _SHAPES:
         stage = rows * STEP_BYTES + columns * depth * format.weight_bytes
+
         stages = min(_MOST_STAGES, room // stage)
+
         tiles.append(
             FromRegistersTile(rows, columns, depth, warp_rows, columns, stages, format, teams)
         )
+
     return tiles
 
 
 def tensor_planar_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """Each tile that suits. Halves must come in pairs, as no asynchronous copy is of two bytes."""
+
     if p.channels_last or p.taps > 1 or any(a.pad_before or a.pad_after for a in p.axes):
         return []
+
     format, filters = FOR_WARPGROUPS.get(input_format(p)), p.group_out_channels
+
     if not (facts.tensor_cores and facts.warpgroups and format) or p.filter_size > WARPGROUP_DEPTH:
         return []
+
     size = p.data_type.size
+
     grain = 1 if p.is_strided else math.gcd(math.prod(p.out_sizes), PIECE_BYTES // size)
+
     if grain * size < _LEAST_COPY_BYTES or min(p.filter_size, filters) < _FEWEST_CHANNELS:
         return []
+
     tiles = (tile for tile in _tiles(format) if tile.rows <= _COPIERS * grain)
-    tiles = (tile for tile in tiles if tile.holds(p.filter_size))
-    return [TensorPlanar(tile, grain) for tile in tiles if is_worth(tile, facts, filters)]
+
+    tiles = (tile for tile in tiles if tile.has_registers_for(p.filter_size))
+
+    return [TensorPlanar(tile, grain) for tile in tiles if is_worth_trying(tile, facts, filters)]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from convsel.methods.common import costs
-from convsel.methods.gradient.parts import Cut, GradientVariant, Sums, operand_bytes
+from convsel.methods.gradient.parts import GradientVariant, Reduction, SplitK, operand_bytes
 from convsel.methods.multiply.panels import BFLOATS, HALVES, PIECE_BYTES, SPLIT, TF32, PanelFormat
 from convsel.methods.multiply.tensor_cores import format_defines, input_format
 from convsel.methods.multiply.windows import is_pointwise
@@ -15,9 +15,17 @@ from convsel.problem.enums import ConvolutionMethod, Feature
 from convsel.problem.problem import ConvProblem
 
 _REGISTERS = 64 * 1024
+
+
 _LONGEST_PIXELS = 32768
+
+
 """Of a task. Tensor cores round towards zero, so this limit holds whatever the workspace."""
+
+
 _OVERHEAD_BYTES = 768
+
+
 """Of a channel's pixels that are copied in the time of a task's start and end."""
 
 
@@ -26,31 +34,45 @@ class WarpGradient(GradientVariant):
     """cl_kernels/gradient/warps.cl: filters by places, each warp's share, and the stages."""
 
     format: PanelFormat
+
     rows: int
+
     columns: int
+
     warp_rows: int
+
     warp_columns: int
+
     pixels: int
+
     stages: int
 
     features = frozenset({Feature.VOLUMES, Feature.BORDERS})
+
     method = ConvolutionMethod.GEMM
+
     kind = "gpu"
+
     is_portable = False
+
     unit, path = "nvidia", "gradient/warps.cl"
 
     @property
     def name(self) -> str:
         """The method's, the format's and the tile's."""
+
         return f"gemm_gradient_{self.unit}_{self.format.name}_{self._size}"
 
     def threads(self, p: ConvProblem, facts: DeviceFacts) -> int:
         """Those of the warps that multiply."""
+
         return costs.WARP * self._warps
 
     def suits(self, p: ConvProblem, facts: DeviceFacts) -> bool:
         """Whether it fits the device, and is less than twice as large as is needed."""
+
         threads, least = self.threads(p, facts), 64 // self.format.input_bytes + 1
+
         return (
             threads <= facts.max_group_size
             and self._local_bytes(p) <= facts.local_bytes
@@ -59,33 +81,44 @@ class WarpGradient(GradientVariant):
             and (all(_copied(p)) or self._gathers(threads))
         )
 
-    def sums(self, p: ConvProblem, facts: DeviceFacts) -> Sums:
+    def reduction(self, p: ConvProblem, facts: DeviceFacts) -> Reduction:
         """Over pixels."""
+
         rows, columns = (
             ceil_div(p.group_out_channels, self.rows),
             ceil_div(p.filter_size, self.columns),
         )
+
         resident = min(
             facts.local_bytes // self._local_bytes(p),
             _REGISTERS // (self.threads(p, facts) * self._registers),
         )
-        slots, overhead = max(resident, 1) * facts.compute_units, _OVERHEAD_BYTES / p.data_type.size
-        blocks = p.groups * rows * columns
-        return Sums(blocks, p.out_pixels, slots, overhead, _LONGEST_PIXELS, self.pixels, True)
 
-    def work(self, p: ConvProblem, facts: DeviceFacts, cut: Cut) -> Costs:
+        slots, overhead = max(resident, 1) * facts.compute_units, _OVERHEAD_BYTES / p.data_type.size
+
+        blocks = p.groups * rows * columns
+
+        return Reduction(blocks, p.out_pixels, slots, overhead, _LONGEST_PIXELS, self.pixels, True)
+
+    def work(self, p: ConvProblem, facts: DeviceFacts, split: SplitK) -> Costs:
         """Every task counts as the fullest block's."""
-        tasks = costs.per_unit(cut.tasks, facts)
-        pixels, waves = tasks * cut.span, ceil_div(cut.tasks, self.sums(p, facts).slots)
+
+        tasks = costs.per_compute_unit(split.tasks, facts)
+
+        pixels, waves = tasks * split.span, ceil_div(split.tasks, self.reduction(p, facts).slots)
+
         read = (
             pixels * min(p.group_out_channels, self.rows),
             pixels * min(p.filter_size, self.columns),
         )
-        copied = sum(count for count, own in zip(read, _copied(p), strict=True) if own)
+
+        copied = sum(count for count, is_copied in zip(read, _copied(p), strict=True) if is_copied)
+
         size = operand_bytes(p)
-        return costs.family(
-            f"{self._prices}_{self._size}", pixel=pixels, latency=waves * cut.span
-        ) + costs.family(
+
+        return costs.kernel_work(
+            f"{self._prices}_{self._size}", pixel=pixels, latency=waves * split.span
+        ) + costs.kernel_work(
             self._prices,
             copied=copied,
             gathered=sum(read) - copied,
@@ -98,6 +131,7 @@ class WarpGradient(GradientVariant):
 
     def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
         """The tile, and what nvidia/ptx.h asks for."""
+
         return self.path, format_defines(self.format) | {
             "VEC": self.lanes(facts),
             "BM": self.rows,
@@ -113,28 +147,36 @@ class WarpGradient(GradientVariant):
 
     @property
     def _size(self) -> str:
+
         return f"{self.rows}x{self.columns}x{self.pixels}"
 
     @property
     def _prices(self) -> str:
-        return f"gradient_{self.unit}_{_timed_as(self.format).name}"
+
+        return f"gradient_{self.unit}_{_priced_as(self.format).name}"
 
     @property
     def _warps(self) -> int:
+
         return self.rows // self.warp_rows * (self.columns // self.warp_columns)
 
     @property
     def _registers(self) -> int:
         """Roughly, of a work-item."""
+
         sums = self.warp_rows * self.warp_columns // costs.WARP
+
         return min(sums * (2 if self.format is SPLIT else 1) + 96, 256)
 
     def _gathers(self, threads: int) -> bool:
+
         return threads <= 4 * self.pixels
 
     def _local_bytes(self, p: ConvProblem) -> int:
         """The stages, the places of a gather, and what the driver keeps."""
+
         stage = self.pixels * (self.rows + self.columns) * self.format.input_bytes
+
         return self.stages * stage + PIECE_BYTES * self.columns * (not _copied(p)[1]) + 1280
 
 
@@ -146,19 +188,25 @@ class WarpgroupGradient(WarpGradient):
 
     def threads(self, p: ConvProblem, facts: DeviceFacts) -> int:
         """And four warps that copy."""
+
         return costs.WARP * (self._warps + 4)
 
     def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
         """And what nvidia/warpgroup.h asks for."""
+
         path, defines = super().source(p, facts)
+
         operands = ", ".join(f"%{2 + i}" for i in range(self.columns // 2))
+
         return path, {**defines, "WARPGROUPS": 1, "SUM_OPERANDS": f'"{operands}"'}
 
     @property
     def _registers(self) -> int:
+
         return self.warp_rows * self.warp_columns // costs.WARP + 32
 
     def _gathers(self, threads: int) -> bool:
+
         return False
 
 
@@ -185,6 +233,8 @@ _SHAPES = {
         (32, 32, 32, 32, 16, 4),
     ),
 }
+
+
 _WARPGROUP_SHAPES = (
     (128, 256, 16, 256, 64, 4),
     (256, 128, 32, 128, 64, 4),
@@ -199,22 +249,30 @@ _WARPGROUP_SHAPES = (
 )
 
 
-def _timed_as(format: PanelFormat) -> PanelFormat:
+def _priced_as(format: PanelFormat) -> PanelFormat:
+
     return HALVES if format is BFLOATS else format
 
 
 def _copied(p: ConvProblem) -> list[bool]:
     """Whether the output's gradient and the input can be copied in whole pieces."""
+
     channels = p.group_out_channels, p.group_in_channels
+
     return [p.channels_last and each * p.data_type.size % PIECE_BYTES == 0 for each in channels]
 
 
 def tensor_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """In the fastest format that holds the problem's accuracy."""
+
     if not facts.tensor_cores:
         return []
+
     format = input_format(p)
-    variants = [WarpGradient(format, *shape) for shape in _SHAPES[_timed_as(format)]]
-    if facts.warpgroups and _timed_as(format) is HALVES:
+
+    variants = [WarpGradient(format, *shape) for shape in _SHAPES[_priced_as(format)]]
+
+    if facts.warpgroups and _priced_as(format) is HALVES:
         variants += [WarpgroupGradient(format, *shape) for shape in _WARPGROUP_SHAPES]
+
     return [variant for variant in variants if variant.suits(p, facts)]

@@ -1,6 +1,6 @@
 """INDIRECT: a matrix multiply that reads each window from the input, with no lowered copy."""
 
-from convsel.methods.indirect.cpu import MAX_ROWS, TableMultiply
+from convsel.methods.indirect.cpu import MAX_ROWS, IndirectMultiply
 from convsel.methods.indirect.halo import halo_variants
 from convsel.methods.indirect.in_numpy import NumpyIndirect
 from convsel.methods.indirect.patches import patch_variants
@@ -17,11 +17,15 @@ from convsel.problem.problem import ConvProblem
 
 
 def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
+
     if facts.kind == "numpy":
         return [NumpyIndirect()]
+
     if facts.kind == "cpu":
-        return [TableMultiply(t) for t in register_tiles(facts, p.group_out_channels, MAX_ROWS)]
+        return [IndirectMultiply(t) for t in register_tiles(facts, p.group_out_channels, MAX_ROWS)]
+
     in_place = implicit_variants(p, facts, pointwise=False) + patch_variants(p, facts)
+
     return in_place + halo_variants(p, facts) + staged_variants(p, facts)
 
 

@@ -14,19 +14,33 @@ from convsel.problem.enums import ConvolutionMethod, Feature
 from convsel.problem.problem import ConvProblem
 
 _THREADS, _WORD_BYTES, _STEP_BYTES = 128, 4, 32
+
 # The rows and columns of outputs, and how many of them a warp takes at a time.
+
 _TILES = ((16, 16, 32), (8, 32, 32), (8, 8, 16))
+
 _WIDTHS = (32, 64, 96)
+
 _MOST_WORDS = 8
+
 """Of one pixel. With more, copying whole pieces is quicker than picking words."""
+
 _MOST_STEPS, _MOST_SPLIT_STEPS = 64, 32
+
 """The steps are unrolled, and their sums are never flushed: see nvidia/warp_tiles.h."""
+
 _MOST_PATCH_BYTES = 48 * 1024 - 1024
+
 _FEWEST_FILTERS = 8
+
 """With fewer, most of the narrowest panel is idle, and DIRECT is the faster."""
+
 _MOST_UNROLLED = 1024
+
 """Steps times a warp's pixels. With more, a tile that takes fewer at a time is twice as fast."""
+
 _HIDING_PRODUCTS = 4
+
 """The steps of an output that are done while a byte comes from main memory."""
 
 
@@ -35,53 +49,79 @@ class PatchMultiply(PanelVariant):
     """cl_kernels/nvidia/patches.cl, on `rows` by `columns` pixels of `width` output channels."""
 
     rows: int
+
     columns: int
+
     warp_pixels: int
+
     width: int
+
     format: PanelFormat
 
     features = frozenset([Feature.BORDERS])
+
     method = ConvolutionMethod.INDIRECT
+
     kind = "gpu"
+
     is_portable = False
 
     @property
     def name(self) -> str:
         """The kernel's, the format's and the tile's."""
+
         return f"indirect_patches_nvidia_{self.format.name}_{self.rows}x{self.columns}x{self.width}"
 
     def patch(self, p: ConvProblem) -> int:
         """The pixels of input under a tile."""
+
         height = (self.rows - 1) * p.stride_h + p.span_h
+
         return height * ((self.columns - 1) * p.stride_w + p.span_w)
 
     def panels(self, p: ConvProblem) -> Panels:
         """The channels are padded to whole words, and the depth to whole steps."""
+
         size = p.data_type.size
+
         return Panels.of(
             p, self.width, _STEP_BYTES // size, self.format, channel_multiple=_WORD_BYTES // size
         )
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Copying the patches, the steps of every warp, and the stores."""
-        own, pixels = costs.per_unit(self._blocks(p), facts), self.rows * self.columns
+
+        unit_blocks, pixels = (
+            costs.per_compute_unit(self._blocks(p), facts),
+            self.rows * self.columns,
+        )
+
         steps, size, split = _steps(p), p.data_type.size, self.format == SPLIT
-        copied, sums = self.patch(p) * p.group_in_channels, own * pixels * self.width
+
+        copied, sums = self.patch(p) * p.group_in_channels, unit_blocks * pixels * self.width
+
         outputs = p.out_pixels * p.out_channels / facts.compute_units
+
         ragged = p.channels_last and p.group_out_channels % (4 if size == 4 else 8) > 0
-        waves = ceil_div(own, 8 if self.warp_pixels * self.width <= 1024 else 4)
+
+        waves = ceil_div(unit_blocks, 8 if self.warp_pixels * self.width <= 1024 else 4)
+
         weighted = sums * steps * self.format.weight_bytes / size
-        work = costs.family(
+
+        work = costs.kernel_work(
             "patches_nvidia",
-            copied=own * copied,
-            spread=own * copied * p.channels_last * min(p.in_channels * size, costs.LINE_BYTES),
-            picked=own * steps * pixels,
-            conflicts=own * steps * pixels * _bank_conflicts(p),
+            copied=unit_blocks * copied,
+            spread=unit_blocks
+            * copied
+            * p.channels_last
+            * min(p.in_channels * size, costs.LINE_BYTES),
+            picked=unit_blocks * steps * pixels,
+            conflicts=unit_blocks * steps * pixels * _bank_conflicts(p),
             panel=weighted / self.warp_pixels,
             product=sums * steps,
             split_product=sums * steps * split,
             requantized=sums * p.data_type.is_quantized,
-            block=own,
+            block=unit_blocks,
             wave=waves,
             copy_latency=waves * copied,
             latency=waves * steps * pixels * self.width,
@@ -89,15 +129,19 @@ class PatchMultiply(PanelVariant):
             scattered=outputs * (not p.channels_last),
             scattered_rows=outputs * (not p.channels_last) * (self.columns * size < 64),
             ragged_store=outputs * ragged,
-            exposed=costs.exposed(p, facts, weighted / _HIDING_PRODUCTS),
+            exposed=costs.exposed_bytes(p, facts, weighted / _HIDING_PRODUCTS),
             **{f"sum_{self.rows}x{self.columns}": sums},
         )
-        return Demand(work + costs.streaming("patches_nvidia", p, facts), self.panels(p).size)
+
+        return Demand(work + costs.memory_traffic("patches_nvidia", p, facts), self.panels(p).size)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """One launch."""
+
         panels = self.panels(p)
+
         planner = panels.planner(p, facts)
+
         defines = format_defines(self.format) | {
             "CPU": 0,
             "PARTS": 1,
@@ -109,41 +153,59 @@ class PatchMultiply(PanelVariant):
             "PACK_CHANNELS": panels.channels,
             "PACK_DEPTH": panels.depth,
         }
+
         program = planner.program("nvidia/patches.cl", defines)
-        planner.run.append(planner.groups(program, "multiply", self._blocks(p), _THREADS))
+
+        planner.run.append(planner.launch_groups(program, "multiply", self._blocks(p), _THREADS))
+
         return planner.plan()
 
     def _blocks(self, p: ConvProblem) -> int:
+
         places = ceil_div(p.out_height, self.rows) * ceil_div(p.out_width, self.columns)
+
         return p.batch * places * p.groups * ceil_div(p.group_out_channels, self.width)
 
 
 def _pixel_bytes(p: ConvProblem) -> int:
+
     return round_up(p.group_in_channels * p.data_type.size, _WORD_BYTES)
 
 
 def _steps(p: ConvProblem) -> int:
+
     return ceil_div(_pixel_bytes(p) * p.taps, _STEP_BYTES)
 
 
 def _bank_conflicts(p: ConvProblem) -> int:
     """The extra turns of a load, in which eight windows give four words each."""
+
     apart = p.stride_w * _pixel_bytes(p) // _WORD_BYTES
+
     words = {window * apart + word for window in range(8) for word in range(4)}
+
     return max(Counter(word % costs.WARP for word in words).values()) - 1
 
 
 def patch_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """Each tile whose patch fits shared memory, at the widest of the widths that waste least."""
+
     format, size, filters = input_format(p), _pixel_bytes(p), p.group_out_channels
+
     if not facts.tensor_cores or size > _MOST_WORDS * _WORD_BYTES or filters < _FEWEST_FILTERS:
         return []
+
     if _steps(p) > (_MOST_SPLIT_STEPS if format == SPLIT else _MOST_STEPS):
         return []
+
     # 8-bit sums take twice the registers, for their offsets.
+
     widths = _WIDTHS[: 2 if p.data_type.is_quantized else 3]
+
     width = min(widths, key=lambda each: (round_up(filters, each), -each))
+
     variants = (PatchMultiply(*tile, width, format) for tile in _TILES)
+
     return [
         each
         for each in variants

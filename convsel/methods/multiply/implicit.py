@@ -13,8 +13,8 @@ from convsel.methods.multiply.panels import (
 from convsel.methods.multiply.tensor_cores import (
     TensorTile,
     input_format,
-    is_copyable,
     padding_table,
+    supports_async_copy,
 )
 from convsel.methods.multiply.warpgroups import WarpgroupTile, tensor_tiles
 from convsel.methods.multiply.windows import is_pointwise, lowered
@@ -30,6 +30,7 @@ from convsel.problem.problem import ConvProblem
 
 _DEPTH_PARTS = (4, 16)
 
+
 Tile = TypeVar("Tile", bound=GroupTile)
 
 
@@ -38,140 +39,212 @@ class ImplicitMultiply(PanelVariant):
     """`parts` work-groups share the depth of each block, where there are too few blocks."""
 
     tile: GroupTile
+
     parts: int
+
     pointwise: bool
+
     """Whether it is GEMM's, which checks no window."""
 
     features = EVERY_FEATURE
+
     kind = "gpu"
 
     @property
     def method(self) -> ConvolutionMethod:
         """GEMM where the input is the matrix."""
+
         return ConvolutionMethod.GEMM if self.pointwise else ConvolutionMethod.INDIRECT
 
     @property
     def name(self) -> str:
         """The kernel's, the tile's, and the parts after a `k`."""
+
         name = f"{'gemm_pointwise' if self.pointwise else 'indirect'}_{self.tile.name}"
+
         return f"{name}k{self.parts}" if self.parts > 1 else name
 
     @property
     def family(self) -> object:
         """Each number format is a kernel of its own."""
+
         return ImplicitMultiply, self.pointwise, self.tile.panel_format
 
     @property
     def is_portable(self) -> bool:
         """The tile's."""
+
         return self.tile.is_portable
 
     @property
     def packer(self) -> str:
         """Words are packed a weight at a time, as floats are."""
+
         return "pieces" if isinstance(self.tile, TensorTile) else "panels"
 
     def panels(self, p: ConvProblem) -> Panels:
         """As wide as the tile, and a whole number of steps deep in each part."""
+
         tile = self.tile
+
         return Panels.of(p, tile.columns, tile.depth * self.parts, tile.panel_format)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """The multiply, the fetching of its windows, and its stores."""
+
         tile, parts, units = self.tile, self.parts, facts.compute_units
+
         blocks = tile.blocks(p.out_pixels, p.group_out_channels, p.groups * parts)
+
         size, depth = tile.panel_format.input_bytes, -(-p.filter_size // parts)
+
         loads = -(-blocks // units) * tile.rows * depth * size
+
         stored = p.out_pixels * p.out_channels / units
+
         access = {"refetched": loads * costs.shared_misses(p.tensor_bytes["src"])}
+
         if not self.pointwise:
             access["checked"] = loads
+
         if p.group_in_channels % 4:
             access["ragged"] = loads
+
         if p.channels_last:
             access["nhwc"] = loads * p.stride_w
+
             if p.group_out_channels % (4 if size == 4 else 8):
                 access["ragged_store"] = stored
+
         else:
             access["nchw"], access["planar_store"] = loads * p.stride_w, stored * tile.item_rows / 4
+
             if math.prod(p.out_sizes) % 4:
                 access["ragged_planar_store"] = access["planar_store"]
+
         name = "windows_gpu"
+
         if isinstance(tile, TensorTile):
-            name = f"windows_{tile.pace}"
-            access |= tile.fetching(p, facts, -(-blocks // units), depth, p.in_channels * size)
+            name = f"windows_{tile.price_group}"
+
+            access |= tile.fetch_counts(p, facts, -(-blocks // units), depth, p.in_channels * size)
+
         packed = self.panels(p).size
+
         work = (*tile.work(blocks, depth, facts), (name, access))
-        work += costs.streaming(name, p, facts, packed)
+
+        work += costs.memory_traffic(name, p, facts, packed)
+
         if parts == 1:
             return Demand(work, packed)
+
         partial = parts * _padded_outputs(p) * p.real_bytes
-        return Demand(work + costs.family("parts_gpu", added=partial / units), packed, partial, 2)
+
+        return Demand(
+            work + costs.kernel_work("parts_gpu", added=partial / units), packed, partial, 2
+        )
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
         """One part's, or the sum over the parts."""
+
         return self.tile.loop_rounds(-(-p.filter_size // self.parts)) + self.parts
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """The multiply, and then the sum of its parts."""
+
         tile, parts, planner = self.tile, self.parts, self.panels(p).planner(p, facts)
+
         nvidia = isinstance(tile, TensorTile)
+
         path = "nvidia/implicit.cl" if nvidia else "indirect/gpu.cl"
+
         program = tile.program(planner, path, p.filter_size, parts, POINTWISE=int(self.pointwise))
+
         arguments = {
             "padding": planner.constant("padding", padding_table(p) if nvidia else None),
             "partial": planner.scratch("partial", self.demand(p, facts, budget).workspace_bytes),
         }
+
         blocks = tile.blocks(p.out_pixels, p.group_out_channels, p.groups * parts)
+
         launch = tile.launch(planner, program, blocks, **arguments)
+
         planner.run.append(replace(launch, paired=self._is_paired(p, facts)))
+
         if parts > 1:
             vectors = _padded_outputs(p) // 4
-            planner.run.append(planner.each(program, "add_parts", vectors, **arguments))
+
+            planner.run.append(planner.launch_per_item(program, "add_parts", vectors, **arguments))
+
         return planner.plan()
 
     def product(self, step: TraceStep) -> Product | None:
         """`partial` of cl_kernels/multiply/gpu_parts.h."""
+
         if step.launch.kernel != "multiply" or self.parts == 1:
             return super().product(step)
+
         p, filters = step.operands.problem, step.operands.filters
+
         nhwc, lanes = p.channels_last, int(step.launch.program.defines["VEC"])
+
         slow, fast = (p.out_pixels, p.group_out_channels)[:: 1 if nhwc else -1]
+
         shape = (p.groups, self.parts, slow, round_up(fast, lanes))
+
         values = step.read("partial").view(TYPES[p.data_type].sum_type.dtype)
+
         values = values[: math.prod(shape)].reshape(shape)[..., :fast]
+
         values = values if nhwc else values.swapaxes(2, 3)
+
         matrix = filters.reshape(*filters.shape[:2], -1).swapaxes(1, 2)
+
         found = departure(values.sum(axis=1), lowered(step.operands, 0, p.out_pixels) @ matrix)
+
         return Product("partial", "group, part, pixel, filter", values, found)
 
     def _is_paired(self, p: ConvProblem, facts: DeviceFacts) -> bool:
         """In parts it is slower so."""
+
         tile = self.tile
+
         if self.parts > 1 or not isinstance(tile, WarpgroupTile):
             return False
-        return tile.pairs(p.group_out_channels, facts)
+
+        return tile.can_pair(p.group_out_channels, facts)
 
 
 def _padded_outputs(p: ConvProblem) -> int:
+
     return p.groups * round_up(p.out_pixels, 4) * round_up(p.group_out_channels, 8)
 
 
 def implicit_variants(p: ConvProblem, facts: DeviceFacts, pointwise: bool) -> list[Variant]:
     """Each tile that suits, and in parts those that would leave the device idle."""
+
     tiles, format = portable_tiles(p, facts) + word_tiles(p, facts), input_format(p)
-    if is_copyable(p, format):
+
+    if supports_async_copy(p, format):
         tiles += tensor_tiles(p, facts, format, p.filter_size)
+
     found: list[Variant] = [ImplicitMultiply(tile, 1, pointwise) for tile in tiles]
+
     # For a plain 1x1, INDIRECT's kernels are GEMM's with needless checks, so a few are enough.
+
     if pointwise or not is_pointwise(p):
-        found += [ImplicitMultiply(*each, pointwise) for each in in_parts(p, facts, tiles)]
+        found += [ImplicitMultiply(*each, pointwise) for each in split_k_options(p, facts, tiles)]
+
     return found
 
 
-def in_parts(p: ConvProblem, facts: DeviceFacts, tiles: list[Tile]) -> list[tuple[Tile, int]]:
+def split_k_options(
+    p: ConvProblem, facts: DeviceFacts, tiles: list[Tile]
+) -> list[tuple[Tile, int]]:
     """The tiles that would leave the device idle, with each number of parts that is worth a try."""
+
     blocks = [tile.blocks(p.out_pixels, p.group_out_channels, p.groups) for tile in tiles]
+
     return [
         (tile, parts)
         for parts in _DEPTH_PARTS

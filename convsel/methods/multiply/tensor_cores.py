@@ -27,7 +27,9 @@ from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import offsets_of
 
 _PADDING_PIECES = 4096
+
 _HIDING_PRODUCTS = 300
+
 """The products, times a weight's bytes, that `wgmma` does while a byte comes from main memory."""
 
 
@@ -36,59 +38,78 @@ class TensorTile(GroupTile):
     """A work-group's tile. The "items" that share it out are warps."""
 
     stages: int
+
     format: PanelFormat
 
     @cached_property
     def threads(self) -> int:
         """The work-items in a work-group."""
+
         return costs.WARP * (self.rows // self.item_rows) * (self.columns // self.item_columns)
 
     @cached_property
     def local_bytes(self) -> int:
         """All the stages in shared memory."""
+
         row = self.rows * self.format.input_bytes + self.columns * self.format.weight_bytes
+
         return self.stages * self.depth * row
 
     @cached_property
     def name(self) -> str:
         """The end of a variant's name."""
+
         return f"nvidia_{self.format.name}_{self.rows}x{self.columns}x{self.depth}"
 
     @cached_property
     def panel_format(self) -> PanelFormat:
         """How the weights are packed."""
+
         return self.format
 
     @cached_property
-    def pace(self) -> str:
+    def price_group(self) -> str:
         """Names the tiles that hide as much of their fetching, which then has the same prices."""
+
         if not self.format.warpgroups:
             return "nvidia"
+
         return "splitwg" if self.format.is_split else "wgmma"
 
     def work(self, blocks: int, depth: int, facts: DeviceFacts) -> Costs:
         """With what all compute units draw on together: the second-level cache, and power."""
+
         each = blocks / facts.compute_units * round_up(depth, self.depth)
+
         weights = self.columns * self.format.weight_bytes
-        return super().work(blocks, depth, facts) + costs.family(
+
+        return super().work(blocks, depth, facts) + costs.kernel_work(
             "tensor_cores",
             traffic=each * (self.rows * self.format.input_bytes + weights),
             power=each * self.rows * weights,
         )
 
-    def fetching(
+    def fetch_counts(
         self, p: ConvProblem, facts: DeviceFacts, blocks: int, depth: int, pitch: int
     ) -> dict[str, float]:
         """The waits of a compute unit's `blocks`, for pixels that are `pitch` bytes apart."""
+
         loads = blocks * self.rows * depth * self.format.input_bytes
+
         products = blocks * self.rows * self.columns * depth * self.format.weight_bytes
+
         rate = _HIDING_PRODUCTS if self.format.warpgroups else _HIDING_PRODUCTS / 2
+
         ragged = p.channels_last and p.out_channels * p.dst_type.size % (2 * costs.SECTOR_BYTES) > 0
+
         panels = ceil_div(p.group_out_channels, self.columns)
+
         windows = p.out_pixels * p.groups * p.filter_size * self.format.input_bytes
+
         off_sector, off_line = pitch % costs.SECTOR_BYTES > 0, pitch % costs.LINE_BYTES > 0
+
         return {
-            "exposed": costs.exposed(p, facts, products / rate),
+            "exposed": costs.exposed_bytes(p, facts, products / rate),
             "off_sector": loads * off_sector,
             "all_off_sector": windows * panels / facts.compute_units * off_sector,
             "off_line": loads * off_line,
@@ -99,20 +120,29 @@ class TensorTile(GroupTile):
     @cached_property
     def _prices(self) -> str:
         """Counted in bytes, every format takes the same instructions, but for the split one."""
+
         return f"multiply_nvidia_{self.rows}x{self.columns}x{self.depth * self.format.input_bytes}"
 
     def _work(self, blocks: int, waves: int, steps: int) -> Costs:
+
         total = blocks * steps
-        own: dict[str, float] = {"step": total, "block": blocks, "latency": steps}
+
+        per_tile: dict[str, float] = {"step": total, "block": blocks, "latency": steps}
+
         shared: dict[str, float] = {"latency": steps, "wave": waves, "wave_step": waves * steps}
+
         if self.format.name == SPLIT.name:
-            own["split_step"] = total
+            per_tile["split_step"] = total
+
             shared["split_latency"] = steps * self.item_rows * self.item_columns * self.depth
+
         elif self.format.name == BYTES.name:
             shared["offsets"] = total * self.rows * self.columns * self.depth
-        return (self._prices, own), ("multiply_nvidia", shared)
+
+        return (self._prices, per_tile), ("multiply_nvidia", shared)
 
     def _defines(self) -> dict[str, int | str]:
+
         return format_defines(self.format) | {
             "WARP_M": self.item_rows,
             "WARP_N": self.item_columns,
@@ -122,6 +152,7 @@ class TensorTile(GroupTile):
 
 
 # Rows, columns, bytes of depth, a warp's rows and columns, and stages.
+
 _SHAPES = (
     (128, 128, 128, 64, 64, 3),
     (128, 128, 64, 64, 64, 4),
@@ -136,47 +167,63 @@ _SHAPES = (
 
 def input_format(p: ConvProblem) -> PanelFormat:
     """The fastest format for a problem's own data that holds its accuracy."""
+
     if p.data_type.size >= 4:
         return TF32 if p.enable_fast_math else SPLIT
+
     if p.data_type.is_quantized:
         return BYTES
+
     return BFLOATS if p.data_type is DataType.BF16 else HALVES
 
 
 def format_defines(format: PanelFormat) -> dict[str, int | str]:
     """What every program with cl_kernels/nvidia/ptx.h needs."""
+
     lanes = 4 if format.input_bytes == 4 else 8
+
     half = '"bf16"' if format.name.startswith(BFLOATS.name) else '"f16"'
-    own = {"TENSOR_CORES": 1, "VEC": lanes, "PADDING_PIECES": _PADDING_PIECES}
-    return {**own, "HALF_TYPE": half, **format.defines}
+
+    common = {"TENSOR_CORES": 1, "VEC": lanes, "PADDING_PIECES": _PADDING_PIECES}
+
+    return {**common, "HALF_TYPE": half, **format.defines}
 
 
 def padding_table(p: ConvProblem) -> NDArray[Any] | None:
     """What is copied in place of the padding, if not zeros: a quantized input's offset."""
+
     if not p.data_type.is_quantized:
         return None
+
     size, offset = _PADDING_PIECES * PIECE_BYTES, offsets_of(p.src_quantization)[0]
+
     return np.full(size, offset, p.data_type.dtype)
 
 
-def is_copyable(p: ConvProblem, format: PanelFormat) -> bool:
+def supports_async_copy(p: ConvProblem, format: PanelFormat) -> bool:
     """Whether a group's channels lie together and fill whole asynchronous copies."""
+
     whole = p.group_in_channels * format.input_bytes % PIECE_BYTES == 0
+
     return whole and p.channels_last
 
 
-def is_worth(tile: TensorTile, facts: DeviceFacts, filters: int) -> bool:
+def is_worth_trying(tile: TensorTile, facts: DeviceFacts, filters: int) -> bool:
     """Whether it suits. A width that is no power of two is for the channels that it fits well."""
+
     if not tile.suits(facts, filters):
         return False
+
     if tile.columns.bit_count() == 1:
         return True
+
     return tile.format != BYTES and round_up(filters, tile.columns) <= round_up(filters, 64)
 
 
 @cache
 def warp_tiles(format: PanelFormat) -> tuple[TensorTile, ...]:
     """Those on `mma.sync`."""
+
     return tuple(
         TensorTile(rows, columns, depth // format.input_bytes, warp_h, warp_w, stages, format)
         for rows, columns, depth, warp_h, warp_w, stages in _SHAPES

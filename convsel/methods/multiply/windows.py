@@ -8,13 +8,19 @@ from convsel.problem.problem import ConvProblem
 
 def is_pointwise(p: ConvProblem) -> bool:
     """Whether the input already is that matrix."""
+
     return p.taps == 1 and not (p.is_strided or any(a.pad_before or a.pad_after for a in p.axes))
 
 
 def lowered(operands: Operands, first: int, count: int) -> Array:
     """Some of its rows (im2col), for a trace to compare: (group, pixel, depth)."""
+
     p = operands.problem
+
     n, y, x = np.unravel_index(first + np.arange(count), (p.out_planes, p.out_height, p.out_width))
+
     origins = n, y * p.stride_h, x * p.stride_w
+
     patches = operands.patches(origins, (p.kernel_h, p.kernel_w), (p.dilation_h, p.dilation_w))
+
     return np.moveaxis(patches, 4, 0).reshape(p.groups, count, -1)

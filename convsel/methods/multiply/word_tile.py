@@ -21,42 +21,52 @@ class WordTile(GroupTile):
     """
 
     plain: GroupTile
+
     extension: str
 
     @cached_property
     def local_bytes(self) -> int:
         """The plain tile's."""
+
         return self.plain.local_bytes
 
     @cached_property
     def name(self) -> str:
         """The end of a variant's name."""
+
         return f"gpu_dot4_{self.rows}x{self.columns}x{self.depth}"
 
     @cached_property
     def panel_format(self) -> PanelFormat:
         """Signed bytes."""
+
         return WORDS
 
     def program(
         self, planner: Planner, path: str, depth: int, parts: int = 1, **defines: int
     ) -> Program:
         """It sums its rows only for weights with an offset."""
+
         row_sums = int(signed_offsets(planner.problem).any())
+
         return super().program(planner, path, depth, parts, **defines, ROW_SUMS=row_sums)
 
     @cached_property
     def _prices(self) -> str:
+
         return self.plain._prices
 
     def _defines(self) -> dict[str, int | str]:
+
         return self.plain._defines() | {"DOT_EXTENSION": self.extension}
 
 
 def word_tiles(p: ConvProblem, facts: DeviceFacts) -> list[GroupTile]:
     """Those of the portable multiply, for 8-bit on a device with such an extension."""
+
     if not (facts.dot_extension and p.data_type.is_quantized):
         return []
+
     return [
         WordTile(
             t.rows,

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from convsel.methods.common import costs
-from convsel.methods.common.cuts import Cut, finest
 from convsel.methods.common.planner import Planner, has_wide_channels
+from convsel.methods.common.work_stealing import Pieces, choose_pieces
 from convsel.methods.multiply.cpu import (
     CHUNK_DEPTH,
     RegisterTile,
@@ -35,15 +35,31 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
 CACHED_BLOCK_BYTES = 512 * 1024
+
+
 """A block's transformed tiles and products that still leave a core's cache room for weights."""
+
+
 STREAMED_BLOCK_ROWS = 32
+
+
 """Tiles in a block for the multiply to hide the fetch of weights from the shared cache; from main
 memory, twice as many."""
+
+
 TRANSFORM_COST = 8
+
+
 _LINE_CHUNK, LINE_DEPTH = 64, 2048
+
+
 """LINE_POINTS magnify the sums' rounding twice as much as any other tiling of default accuracy.
 Short chunks halve it, as long as they are few."""
+
+
 _STAGED_VECTORS = 576
+
+
 """Of weights, on their way to be transformed: 16 channels of the widest 3x3 panel."""
 
 
@@ -51,24 +67,35 @@ class _Blocks(NamedTuple):
     """How the work is shared out, and what one work-item holds at a time."""
 
     split: Split
+
     tiles: int
+
     panels: int
+
     slot: int
+
     """The vectors of scratch that those take."""
+
     marks: int
+
     """The vectors after those, which finite data leaves nearly untouched."""
+
     weights: int
+
     """The bytes of a work-item's panels."""
 
 
-def fused_cut(split: Split, block_tiles: int, weights: int) -> Cut:
+def fused_pieces(split: Split, block_tiles: int, weights: int) -> Pieces:
     """Each block reads a work-item's `weights` bytes, so blocks stay whole unless those are cached.
 
     Pieces of panels share their transformed inputs only if all of those are one block.
     """
+
     blocks = ceil_div(split.tiles, block_tiles)
+
     rows = blocks if weights > CACHED_BLOCK_BYTES else max(blocks, split.tiles // 2)
-    return finest(rows, split.panels if blocks == 1 else 1, split.groups)
+
+    return choose_pieces(rows, split.panels if blocks == 1 else 1, split.groups)
 
 
 @dataclass(frozen=True)
@@ -82,58 +109,85 @@ class FusedWinograd(WinogradVariant):
     @property
     def name(self) -> str:
         """The tiling's and the tile's."""
+
         return f"winograd_{self.tiling.name}_cpu_{self.tile}"
 
     @property
     def family(self) -> object:
         """Each tiling is a kernel of its own."""
+
         return FusedWinograd, self.tiling
 
     def panel(self, p: ConvProblem) -> tuple[int, int, PanelFormat]:
         """As wide as the tile."""
-        return self.tile.width, self.depth(p), FLOATS.holding(p)
+
+        return self.tile.width, self.depth(p), FLOATS.for_problem(p)
 
     def planner(self, p: ConvProblem, facts: DeviceFacts) -> Planner:
         """A plan that so far only packs the panels, by cl_kernels/winograd/cpu_pack.cl."""
+
         planner, tile, depth = Planner(p, facts, self.packed_bytes(p)), self.tile, self.depth(p)
+
         taps = p.kernel_h * p.kernel_w
+
         block = min(tile.lanes, _STAGED_VECTORS // (taps * tile.vectors))
+
         starts, sources = WeightPlaces.of(p)
+
         sources = padded(sources, self.plane_channels(p)).transpose(0, 3, 1, 2).ravel()
+
         order = np.lexsort((sources, np.arange(len(sources)) // (block * taps)))
+
         rows = np.column_stack([sources[order], order % (block * taps)])
+
         defines = {"KH": p.kernel_h, "KW": p.kernel_w, "STAGED": _STAGED_VECTORS}
+
         defines["POINTS_H"], defines["POINTS_W"] = map(len, self.tiling.filters)
+
         program = packing_program(
             p, tile.lanes, "winograd/cpu_pack.cl", self.tiling.defines | defines
         )
+
         sizes = {
             "filters": p.group_out_channels,
             "width": tile.width,
             "depth": depth,
             "block": block,
         }
+
         sizes["group_panels"] = ceil_div(p.group_out_channels, tile.width)
+
         planner.prepare.append(packing_launch(planner, program, starts, rows, **sizes))
+
         return planner
 
     def plane_channels(self, p: ConvProblem) -> int:
         """No vector has channels of two planes."""
+
         return round_up(p.group_in_channels, self.tile.lanes if p.kernel_d > 1 else 1)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """The steps of the multiply, the transforms, and what does not stay in cache."""
+
         tile, channels, packed = self.tile, self.depth(p), self.packed_bytes(p)
+
         far = costs.shared_misses(packed)
+
         split, block_tiles, _, slot, marks, weights = self._blocks(p, facts, budget, far)
+
         points = split.groups * split.tiles * tile.rows * self.tiling.points
+
         inputs = points * ceil_div(channels, tile.lanes)
+
         products, planar = points * split.panels * tile.vectors, not p.channels_last
+
         block_bytes = slot * tile.lanes * p.real_bytes
+
         streamed = split.groups * weights * ceil_div(split.tiles, block_tiles)
+
         work = (
             tile.step_costs("winograd_cpu", points // tile.rows * split.panels * channels)
-            + costs.family(
+            + costs.kernel_work(
                 "winograd_cpu",
                 input=inputs,
                 output=products,
@@ -146,61 +200,99 @@ class FusedWinograd(WinogradVariant):
                 weights=streamed * costs.core_misses(weights + block_bytes),
                 far_weights=streamed * far,
             )
-            + costs.streaming("winograd_cpu", p, facts)
+            + costs.memory_traffic("winograd_cpu", p, facts)
         )
+
         return Demand(
             work, packed, math.prod(split.grid) * (slot + marks) * tile.lanes * p.real_bytes
         )
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """A work-item for each core, each with a slot of the scratch."""
+
         planner, tile = self.planner(p, facts), self.tile
-        own = self._blocks(p, facts, budget, costs.shared_misses(self.packed_bytes(p)))
+
+        blocks = self._blocks(p, facts, budget, costs.shared_misses(self.packed_bytes(p)))
+
         chunk = _LINE_CHUNK if self.tiling.axis_points == LINE_POINTS else CHUNK_DEPTH
+
         blocking = {"CPU": 1, "KC": even_piece(self.depth(p), chunk)}
+
         defines = self.defines(p) | tile.defines | blocking
+
         if has_wide_channels(p):
             defines |= {"KC": chunk, "PLANE_CIN": "CIN"}
+
             program = planner.program_for_any_channels("winograd/cpu.cl", defines)
+
         else:
             program = planner.program("winograd/cpu.cl", defines)
+
         scratch = planner.scratch("blocks", self.demand(p, facts, budget).workspace_bytes)
-        cut = fused_cut(own.split, own.tiles, own.weights)
-        sizes = {"slot": own.slot + own.marks, "block_tiles": own.tiles, "block_panels": own.panels}
+
+        pieces = fused_pieces(blocks.split, blocks.tiles, blocks.weights)
+
+        sizes = {
+            "slot": blocks.slot + blocks.marks,
+            "block_tiles": blocks.tiles,
+            "block_panels": blocks.panels,
+        }
+
         planner.run.append(
-            planner.claiming(program, "convolve", own.split.grid, cut, scratch=scratch, **sizes)
+            planner.launch_work_stealing(
+                program, "convolve", blocks.split.grid, pieces, scratch=scratch, **sizes
+            )
         )
+
         return planner.plan()
 
     def product(self, step: TraceStep) -> Product | None:
         """The kernel overwrites its scratch block by block, so NumPy has no counterpart of it."""
+
         if step.launch.kernel != "convolve":
             return super().product(step)
+
         shape = (-1, *step.launch.integers("slot"), self.tile.lanes)
+
         blocks = (
             step.read("scratch").view(step.operands.problem.data_type.real.dtype).reshape(shape)
         )
+
         return Product("blocks", "work-item, vector, lane", blocks)
 
     def _blocks(self, p: ConvProblem, facts: DeviceFacts, budget: int, far: float) -> _Blocks:
         """`far` is the share of the weights that comes from main memory."""
+
         tile, points, channels = self.tile, self.tiling.points, self.depth(p)
+
         split = split_work(self.tiling.tiles(p), p, tile, facts.compute_units, TRANSFORM_COST)
+
         block_panels, vector_bytes = (
             even_piece(split.panels, 512 // tile.width),
             tile.lanes * p.real_bytes,
         )
+
         weights = self.tiling.filter_points * split.panels * channels * tile.vectors * vector_bytes
+
         row_vectors = (ceil_div(channels, tile.lanes) | 1) + block_panels * tile.vectors
+
         row_bytes = points * row_vectors * vector_bytes
+
         rows = CACHED_BLOCK_BYTES // row_bytes
+
         if weights > CACHED_BLOCK_BYTES:
             reuse = points / self.tiling.filter_points
+
             rows = max(rows, round(STREAMED_BLOCK_ROWS * (1 + far) / reuse))
+
         marks = 4 * ceil_div(channels, tile.lanes) + 2
+
         rows = min(rows, budget // (math.prod(split.grid) * (row_bytes + marks * vector_bytes)) - 1)
+
         block_tiles = even_piece(split.tiles, rows // tile.rows)
+
         slot = points * (block_tiles * tile.rows * row_vectors + 2)
+
         return _Blocks(
             split, block_tiles, block_panels, slot, block_tiles * tile.rows * marks, weights
         )

@@ -10,16 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from convsel.methods.common import costs
-from convsel.methods.common.cuts import FINE
 from convsel.methods.common.in_numpy import HostVariant
 from convsel.methods.common.planner import Planner
-from convsel.methods.gradient.cpu import LONGEST_TASK
+from convsel.methods.common.work_stealing import FINEST_PIECES
+from convsel.methods.gradient.cpu import MAX_TASK_FMAS
 from convsel.methods.gradient.in_numpy import (
     NumpyGemmGradient,
     as_weights,
     zero_totals,
 )
-from convsel.methods.gradient.parts import Cut, GradientVariant, Sums, operand_bytes
+from convsel.methods.gradient.parts import GradientVariant, Reduction, SplitK, operand_bytes
 from convsel.methods.multiply.cpu import RegisterTile, register_tiles
 from convsel.methods.winograd.gpu_gradient import staged_variants
 from convsel.methods.winograd.tiling import Tiling
@@ -32,9 +32,17 @@ from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
 _TILES = 64
+
+
 """More tiles at a time touch the totals less often; fewer keep the transforms in cache."""
+
+
 _BLOCK_BYTES = 512
+
+
 """Of a block's side. A longer one transforms less often; a shorter one needs less cache."""
+
+
 _OVERHEAD_TILES = 16
 
 
@@ -42,11 +50,17 @@ class _Block(NamedTuple):
     """Its filters and panels, how many there are along each, and its sizes in vectors."""
 
     filters: int
+
     panels: int
+
     filter_blocks: int
+
     channel_blocks: int
+
     totals: int
+
     filter_pitch: int
+
     point_pitch: int
 
 
@@ -55,36 +69,58 @@ class WinogradGradient(GradientVariant):
     """cl_kernels/gradient/cpu_winograd.cl. The register tile's rows are filters."""
 
     tiling: Tiling
+
     tile: RegisterTile
 
     method = ConvolutionMethod.WINOGRAD
+
     kind = "cpu"
 
     @property
     def name(self) -> str:
         """The method's, the tiling's and the tile's."""
+
         return f"winograd_gradient_{self.tiling.name}_cpu_{self.tile}"
 
-    def sums(self, p: ConvProblem, facts: DeviceFacts) -> Sums:
+    def reduction(self, p: ConvProblem, facts: DeviceFacts) -> Reduction:
         """Over tiles."""
-        block = self._block(p)
-        blocks = p.groups * block.filter_blocks * block.channel_blocks
-        longest = 2 * LONGEST_TASK / (self.tiling.points * block.totals)
-        return Sums(blocks, self.tiling.tiles(p), facts.compute_units, _OVERHEAD_TILES, longest)
 
-    def work(self, p: ConvProblem, facts: DeviceFacts, cut: Cut) -> Costs:
+        block = self._block(p)
+
+        blocks = p.groups * block.filter_blocks * block.channel_blocks
+
+        longest = 2 * MAX_TASK_FMAS / (self.tiling.points * block.totals)
+
+        return Reduction(
+            blocks, self.tiling.tiles(p), facts.compute_units, _OVERHEAD_TILES, longest
+        )
+
+    def work(self, p: ConvProblem, facts: DeviceFacts, split: SplitK) -> Costs:
         """Each operand is transformed once for each block along the other."""
+
         tile, block, size = self.tile, self._block(p), operand_bytes(p)
-        share = costs.per_unit(cut.tasks, facts) / cut.blocks * p.groups * self.tiling.points
+
+        share = (
+            costs.per_compute_unit(split.tasks, facts)
+            / split.blocks
+            * p.groups
+            * self.tiling.points
+        )
+
         rows = block.filter_blocks * ceil_div(block.filters, tile.rows)
+
         tiles = share * rows * ceil_div(self._channels(p), tile.width)
+
         inputs = block.filter_blocks * self._channels(p) // tile.lanes
+
         gradients = block.channel_blocks * ceil_div(p.group_out_channels, tile.lanes)
-        transformed = share * cut.span * (inputs + gradients)
-        return costs.family(
+
+        transformed = share * split.span * (inputs + gradients)
+
+        return costs.kernel_work(
             "gradient_winograd_cpu",
-            fma=tiles * cut.span * tile.rows * tile.vectors,
-            load=tiles * cut.span * (tile.rows + tile.vectors),
+            fma=tiles * split.span * tile.rows * tile.vectors,
+            load=tiles * split.span * (tile.rows + tile.vectors),
             transform=transformed,
             planar=transformed * (not p.channels_last),
             store=tiles * tile.rows * tile.vectors,
@@ -93,7 +129,9 @@ class WinogradGradient(GradientVariant):
 
     def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
         """The transforms, the tile and the block."""
+
         block = self._block(p)
+
         return "gradient/cpu_winograd.cl", self.tiling.defines | self.tile.defines | {
             "PLANE_CIN": self._channels(p) // p.kernel_d,
             "TILES": _TILES,
@@ -104,31 +142,48 @@ class WinogradGradient(GradientVariant):
             "POINT_PITCH": block.point_pitch,
         }
 
-    def own_workspace(self, p: ConvProblem, facts: DeviceFacts) -> int:
+    def extra_workspace(self, p: ConvProblem, facts: DeviceFacts) -> int:
         """Each core's scratch."""
+
         block = self._block(p)
+
         vectors = self.tiling.points * (block.point_pitch + block.totals)
+
         return facts.compute_units * vectors * self.tile.lanes * p.real_bytes
 
     def launch(
-        self, planner: Planner, program: Program, cut: Cut, arguments: dict[str, Argument]
+        self, planner: Planner, program: Program, split: SplitK, arguments: dict[str, Argument]
     ) -> Launch:
         """A work-item for each core, as each needs scratch."""
-        scratch = planner.scratch("points", self.own_workspace(planner.problem, planner.facts))
-        grid = (min(cut.tasks, planner.facts.compute_units),)
-        return planner.claiming(program, "sum_products", grid, FINE, **arguments, scratch=scratch)
+
+        scratch = planner.scratch("points", self.extra_workspace(planner.problem, planner.facts))
+
+        grid = (min(split.tasks, planner.facts.compute_units),)
+
+        return planner.launch_work_stealing(
+            program, "sum_products", grid, FINEST_PIECES, **arguments, scratch=scratch
+        )
 
     def _channels(self, p: ConvProblem) -> int:
+
         return p.kernel_d * round_up(p.group_in_channels, self.tile.lanes)
 
     def _block(self, p: ConvProblem) -> _Block:
+
         tile, side = self.tile, _BLOCK_BYTES // p.real_bytes
+
         filters = even_piece(p.group_out_channels, side, tile.lanes)
+
         needed = ceil_div(self._channels(p), tile.width)
+
         panels, rows = even_piece(needed, ceil_div(side, tile.width)), round_up(filters, tile.rows)
+
         totals, filter_pitch = panels * rows * tile.vectors, ceil_div(rows, tile.lanes) | 1
+
         point_pitch = _TILES * (panels * tile.vectors + filter_pitch) + totals | 1
+
         blocks = ceil_div(p.group_out_channels, filters), ceil_div(needed, panels)
+
         return _Block(filters, panels, *blocks, totals, filter_pitch, point_pitch)
 
 
@@ -143,30 +198,46 @@ class NumpyWinogradGradient(HostVariant):
     @property
     def name(self) -> str:
         """The method's, the tiling's, and the device."""
+
         return f"winograd_{self.tiling.name}_numpy"
 
     def all_sums(self, operands: Operands) -> Array:
         """A transform spreads NaN and Inf over the taps; GEMM's sums keep them local."""
+
         p, (rows, columns) = operands.problem, self.tiling.axes
+
         shape = p.groups, self.tiling.points, p.group_out_channels, p.kernel_d * p.group_in_channels
+
         totals, count = zero_totals(operands, *shape), self.tiling.tiles(p)
+
         gradients = self.tiling.transformed_gradients(operands).astype(operands.work)
+
         for first in range(0, count, _TILES):
             inputs = self.tiling.transformed_inputs(operands, first, min(_TILES, count - first))
+
             totals += gradients[..., first : first + _TILES] @ inputs.astype(operands.work)
+
         totals = totals.reshape(p.groups, rows.points, columns.points, shape[2], p.kernel_d, -1)
+
         sums = np.einsum("iy,gijfzc,jx->gfzyxc", rows.filter, totals, columns.filter, optimize=True)
+
         sums = as_weights(p, sums.astype(operands.work))
+
         if (finite := np.isfinite(sums)).all():
             return sums
+
         return np.where(finite, sums, NumpyGemmGradient().all_sums(operands))
 
 
 def gradient_variants(p: ConvProblem, facts: DeviceFacts, tilings: list[Tiling]) -> list[Variant]:
     """Those of a kind of device."""
+
     if facts.kind == "numpy":
         return [NumpyWinogradGradient(tiling) for tiling in tilings]
+
     if facts.kind == "gpu":
         return staged_variants(p, facts, tilings)
+
     tiles = register_tiles(facts, p.kernel_d * p.group_in_channels)
+
     return [WinogradGradient(tiling, tile) for tiling in tilings for tile in tiles]

@@ -6,7 +6,7 @@ import pytest
 import convsel
 from convsel.runtime.opencl import launches
 from convsel.runtime.opencl.device import OpenCLDevice
-from convsel.selection.shapes import gpu_shaped
+from convsel.selection.device_views import as_gpu
 from tests.cases import data, problem
 
 pytestmark = pytest.mark.opencl
@@ -19,7 +19,7 @@ def strict(device, monkeypatch):
     """Allows 16 work-items."""
     monkeypatch.setattr(launches, "largest_group", lambda kernel, device: 16)
     own = OpenCLDevice(device.opencl, cl.CommandQueue(device.queue.context))
-    own.facts, own.proven = gpu_shaped(device.facts), True
+    own.facts, own.proven = as_gpu(device.facts), True
     return own
 
 

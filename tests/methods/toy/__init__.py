@@ -27,7 +27,9 @@ class Toy(Variant):
     def plan(self, p, facts, budget):
         planner, path = Planner(p, facts), str(Path(__file__).with_name("toy.cl"))
         program = planner.program(path, {"CPU": 0, "VEC": 1, "COLUMNS": self.columns})
-        planner.run.append(planner.each(program, "toy", -(-math.prod(p.dst_shape) // self.columns)))
+        planner.run.append(
+            planner.launch_per_item(program, "toy", -(-math.prod(p.dst_shape) // self.columns))
+        )
         return planner.plan()
 
 

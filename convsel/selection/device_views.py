@@ -10,17 +10,21 @@ _PORTABLE_LOCAL = 48 * 1024
 
 def portable(facts: DeviceFacts) -> DeviceFacts:
     """A device as plain OpenCL C sees it."""
+
     local_bytes = min(facts.local_bytes, _PORTABLE_LOCAL)
+
     return replace(facts, tensor_cores=False, local_bytes=local_bytes, dots=(), dot_extension="")
 
 
-def in_doubles(facts: DeviceFacts) -> DeviceFacts:
+def for_doubles(facts: DeviceFacts) -> DeviceFacts:
     """A device as F64 sees it: half as many values fit, and no kernel has under four lanes."""
+
     if not facts.doubles:
         raise UnsupportedError(
             f"{facts.name} has no doubles, so it cannot run F64; cast the tensors with"
             " .astype('float32')"
         )
+
     return replace(
         facts,
         vector_width=max(facts.vector_width // 2, 4),
@@ -30,8 +34,9 @@ def in_doubles(facts: DeviceFacts) -> DeviceFacts:
     )
 
 
-def gpu_shaped(facts: DeviceFacts) -> DeviceFacts:
+def as_gpu(facts: DeviceFacts) -> DeviceFacts:
     """A CPU as the GPU variants see it, so that they can be pinned and tested there."""
+
     return replace(
         portable(facts),
         kind="gpu",
@@ -41,8 +46,10 @@ def gpu_shaped(facts: DeviceFacts) -> DeviceFacts:
     )
 
 
-def shapes_of(facts: DeviceFacts) -> list[DeviceFacts]:
+def device_views(facts: DeviceFacts) -> list[DeviceFacts]:
     """Those that are offered first. A CPU's own variants need loops of any length."""
+
     if facts.kind != "cpu":
         return [facts]
-    return [gpu_shaped(facts)] if facts.max_loop_rounds else [facts, gpu_shaped(facts)]
+
+    return [as_gpu(facts)] if facts.max_loop_rounds else [facts, as_gpu(facts)]

@@ -1,4 +1,4 @@
-"""`Restated`: the variant of another problem, which computes the same on the same memory."""
+"""`EquivalentVariant`: a variant of another problem that computes the same on the same memory."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,102 +6,98 @@ from typing import NamedTuple
 
 from convsel.methods.common.in_numpy import HostVariant
 from convsel.methods.common.planner import tensor_buffers
+from convsel.methods.common.wrapper import WrapperVariant
 from convsel.methods.method import Method
 from convsel.plan.plan import Launch, Plan, View
 from convsel.plan.steps import Array, Operands, Product, TraceStep
 from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
-from convsel.problem.enums import MethodName
 from convsel.problem.problem import ConvProblem
 
 _SWAP = {"src": "weights", "weights": "src"}
 
 
-class Restatement(NamedTuple):
+class Equivalence(NamedTuple):
     """How a problem becomes the other, and what that adds to a variant's name."""
 
     suffix: str
+
     problem: Callable[[ConvProblem], ConvProblem]
+
     swaps: bool = False
+
     """Whether the input and the weights change places."""
 
     def operands(self, given: Operands) -> Operands:
         """Those of the other problem."""
+
         q, (x, w) = self.problem(given.problem), (given.src, given.weights)[:: 1 - 2 * self.swaps]
+
         return Operands(q, x.reshape(q.src_shape), w.reshape(q.weights_shape), given.work)
 
     def of(self, method: Method, p: ConvProblem) -> Method | str:
         """A method as it takes the problem in that way, or why it does not."""
+
         if reason := method.rejection and method.rejection(self.problem(p)):
             return reason
 
         def variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-            kind = NumpyRestated if facts.kind == "numpy" else Restated
+
+            kind = NumpyEquivalentVariant if facts.kind == "numpy" else EquivalentVariant
+
             return [kind(each, self) for each in method.offered(self.problem(p), facts)]
 
         return Method(method.name, variants)
 
 
 @dataclass(frozen=True)
-class _OfOther(Variant):
-    inner: Variant
-    way: Restatement
+class _OfEquivalent(WrapperVariant):
+    equivalence: Equivalence
 
     features = EVERY_FEATURE
 
     @property
-    def method(self) -> MethodName:
-        """The other problem's."""
-        return self.inner.method
-
-    @property
     def name(self) -> str:
         """The other problem's, and how it is reached."""
-        return f"{self.inner.name}_{self.way.suffix}"
+
+        return f"{self.inner.name}_{self.equivalence.suffix}"
 
 
 @dataclass(frozen=True)
-class Restated(_OfOther):
+class EquivalentVariant(_OfEquivalent):
     """The other problem's kernels, on the caller's own tensors."""
-
-    @property
-    def kind(self) -> str:
-        """The other problem's."""
-        return self.inner.kind
 
     @property
     def family(self) -> object:
         """The other problem's."""
+
         return self.inner.family
-
-    @property
-    def is_portable(self) -> bool:
-        """Whether the other problem's is."""
-        return self.inner.is_portable
-
-    @property
-    def packer(self) -> str:
-        """The other problem's."""
-        return self.inner.packer
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
         """The other problem's."""
-        return self.inner.packing(self.way.problem(p), facts)
+
+        return self.inner.packing(self.equivalence.problem(p), facts)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """The other problem's."""
-        return self.inner.demand(self.way.problem(p), facts, budget)
+
+        return self.inner.demand(self.equivalence.problem(p), facts, budget)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
         """The other problem's."""
-        return self.inner.loop_rounds(self.way.problem(p), facts, budget)
+
+        return self.inner.loop_rounds(self.equivalence.problem(p), facts, budget)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """The other problem's launches."""
-        plan = self.inner.plan(self.way.problem(p), facts, budget)
-        if not self.way.swaps:
+
+        plan = self.inner.plan(self.equivalence.problem(p), facts, budget)
+
+        if not self.equivalence.swaps:
             return plan
+
         tensors = {each.name: each for each in tensor_buffers(p, 0) if each.name in _SWAP}
+
         return replace(
             plan,
             buffers=tuple(tensors.get(buffer.name, buffer) for buffer in plan.buffers),
@@ -110,26 +106,35 @@ class Restated(_OfOther):
 
     def product(self, step: TraceStep) -> Product | None:
         """The other problem's."""
-        return self.inner.product(replace(step, operands=self.way.operands(step.operands)))
+
+        return self.inner.product(replace(step, operands=self.equivalence.operands(step.operands)))
 
 
 def _swapped(launch: Launch) -> Launch:
     """By buffer and not by argument, as a launch's `src` may be a copy in workspace."""
+
     moved = {
         name: replace(view, buffer=_SWAP[view.buffer])
         for name, view in launch.arguments.items()
         if isinstance(view, View) and view.buffer in _SWAP
     }
+
     return replace(launch, arguments={**launch.arguments, **moved})
 
 
 @dataclass(frozen=True)
-class NumpyRestated(_OfOther, HostVariant):
+class NumpyEquivalentVariant(_OfEquivalent, HostVariant):
     """The same in NumPy."""
+
+    kind = "numpy"
 
     def all_sums(self, operands: Operands) -> Array:
         """The other problem's, in this one's shape."""
+
         assert isinstance(self.inner, HostVariant)
-        p, sums = operands.problem, self.inner.all_sums(self.way.operands(operands))
+
+        p, sums = operands.problem, self.inner.all_sums(self.equivalence.operands(operands))
+
         first, channels, *sizes = p.dst_shape
+
         return sums.reshape(p.dst_shape if p.channels_last else (first, *sizes, channels))

@@ -1,4 +1,4 @@
-"""`Campaign`: fuzzing one layer at several sizes, in a child process."""
+"""`LayerFuzzer`: fuzzing one layer at several sizes, in a child process."""
 
 import os
 import random
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from convsel.diagnostics import oclgrind
-from convsel.diagnostics.fuzzing.result import FuzzFailure, FuzzResult, joined, layer_of
+from convsel.diagnostics.fuzzing.result import FuzzFailure, FuzzResult, layer_of, merge_results
 from convsel.diagnostics.fuzzing.targeting import climb
 from convsel.diagnostics.sandbox import Sandbox
 from convsel.diagnostics.shrink import shrink
@@ -35,63 +35,96 @@ from convsel.runtime.lookup import REMEDY
 from convsel.runtime.reports import write_report
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
+from convsel.selection.device_views import device_views
 from convsel.selection.job import Job
-from convsel.selection.names import belongs_to, regrouped
-from convsel.selection.shapes import shapes_of
+from convsel.selection.names import belongs_to, jobs_with_other_group_sizes
 
 _FLOPS, _SIMULATED_FLOPS = 1e8, 2e4
+
 _SHRINKING_SECONDS = 90
+
 _DEEPEST_8_BIT_SUM = 30_000
+
 """Longer sums of 8-bit products could overflow int32."""
+
 _TIGHT_WORKSPACES = (None, None, None, 2**16, 2**20)
 
+
 Case = tuple[ConvProblem, tuple[str, int], int | None]
+
 """A problem, the kind and seed of its data, and its `max_workspace`."""
 
 
 @dataclass(frozen=True)
-class Campaign:
+class LayerFuzzer:
     """What every layer of one run shares. Calling it fuzzes one layer."""
 
     seed: int
+
     fixed: Mapping[str, Any]
+
     """Fields of every problem. Of a tuple, each layer takes one value."""
+
     constraints: Constraints
-    fragment: str
-    most_variants: int | None
+
+    name_filter: str
+
+    max_variants: int | None
+
     device: str | None
+
     timeout: float
+
     deadline: float
 
     def __call__(self, layer: int, size: int) -> FuzzResult:
+
         result = FuzzResult()
+
         if time.time() > self.deadline:
             return result
+
         with Sandbox(self.device, self.timeout) as sandbox:
             facts = sandbox.call(facts_of, self.device, timed=False)[1]
+
             named = self.device or os.environ.get("CONVSEL_DEVICE")
+
             if facts.kind == "numpy" and not named:
                 raise DeviceError(f"no OpenCL device works, so no kernel would be fuzzed; {REMEDY}")
+
             cases = sandbox.call(self.cases, layer, size, facts, sandbox.simulated, timed=False)
+
             chosen: list[str] = []
+
             for number, (problem, data, limit) in enumerate(cases):
-                result = joined(result, FuzzResult(1, tried=frozenset([problem])))
-                jobs = self._jobs(problem, facts, limit, regroup=number == 0)
-                if self.most_variants:
+                result = merge_results(result, FuzzResult(1, tried=frozenset([problem])))
+
+                jobs = self._jobs(problem, facts, limit, resize_groups=number == 0)
+
+                if self.max_variants:
                     rng = random.Random(f"{self.seed} {layer} {number}")
-                    jobs = _sample(jobs, self.most_variants, chosen, rng)
+
+                    jobs = _sample(jobs, self.max_variants, chosen, rng)
+
                 for job in jobs:
                     trial = Trial(problem, job.name, data, facts, limit)
+
                     outcome = sandbox.attempt(trial)
+
                     failures = (_failure(trial, outcome.fault, sandbox),) if outcome.fault else ()
+
                     worst = {} if failures else {(job.method, problem.data_type): outcome.error}
-                    result = joined(result, FuzzResult(0, {job.name: 1}, worst, failures))
+
+                    result = merge_results(result, FuzzResult(0, {job.name: 1}, worst, failures))
+
                     if failures or time.time() > self.deadline:
                         return result
+
         return result
 
     def cases(self, layer: int, size: int, facts: DeviceFacts, simulated: bool) -> list[Case]:
         """One layer at several sizes. The seed and the layer's number fix them."""
+
         from convsel.diagnostics.fuzzing import strategies
 
         rng, flops = (
@@ -100,13 +133,19 @@ class Campaign:
         )
 
         def draw() -> ConvProblem:
+
             fixed = {n: rng.choice(v) if isinstance(v, tuple) else v for n, v in self.fixed.items()}
-            return strategies.drawn(strategies.problems(flops, fixed, family=True), rng)
+
+            return strategies.draw_one(strategies.problems(flops, fixed, family=True), rng)
 
         first = self._first_problem(draw, facts, flops, rng)
+
         sizes = strategies.problems(flops, layer_of(first))
-        problems = [first, *(strategies.drawn(sizes, rng) for _ in range(size - 1))]
+
+        problems = [first, *(strategies.draw_one(sizes, rng) for _ in range(size - 1))]
+
         kinds = islice(cycle(rng.sample(KINDS, len(KINDS))), size)
+
         return [
             (
                 problem,
@@ -122,102 +161,152 @@ class Campaign:
         """A problem that one of the requested variants can run."""
 
         def offered(p: ConvProblem) -> list[str]:
+
             return [job.name for job in self._offered(p, facts, None)] if allowed(p) else []
 
         def allowed(p: ConvProblem) -> bool:
+
             overflows = p.data_type.is_quantized and p.filter_size > _DEEPEST_8_BIT_SUM
+
             return p in drawn or (p.flops <= 4 * flops and not overflows and self._has_fixed(p))
 
         def recorded_draw() -> ConvProblem:
+
             drawn.add(problem := draw())
+
             return problem
 
         drawn, nearest = set[ConvProblem](), []
-        for problem, name in climb(self.fragment, recorded_draw, offered, rng):
-            if self.fragment in name:
+
+        for problem, name in climb(self.name_filter, recorded_draw, offered, rng):
+            if self.name_filter in name:
                 return problem
+
             # A variant that runs only if asked for may be a huge FFT, so it gets few filters.
+
             narrow = problem.replace(
                 in_channels=2, out_channels=2, groups=1, weights_quantization=None
             )
+
             if self._named_method() and self._jobs(narrow := with_scales(narrow), facts, None):
                 return narrow
+
             nearest.append(name)
+
         if not nearest:
             raise UnsupportedError(
                 f"no method that was asked for runs such problems on {facts.name}"
             )
-        names = ", ".join(get_close_matches(self.fragment, set(nearest), cutoff=0))
+
+        names = ", ".join(get_close_matches(self.name_filter, set(nearest), cutoff=0))
+
         raise UnsupportedError(
-            f"no problem was found that has a variant with {self.fragment!r} in its name on"
+            f"no problem was found that has a variant with {self.name_filter!r} in its name on"
             f" {facts.name}; the nearest names were {names}"
         )
 
     def _has_fixed(self, p: ConvProblem) -> bool:
+
         values = {name: getattr(p, name) for name in self.fixed}
+
         if "data_layout" in values and "D" not in self.fixed["data_layout"]:
             values["data_layout"] = p.data_layout.of_rank(2)
+
         return all(
             values[name] in value if isinstance(value, tuple) else values[name] == value
             for name, value in self.fixed.items()
         ) and (bool(p.depth) or "kernel_d" not in self.fixed)
 
     def _offered(
-        self, problem: ConvProblem, facts: DeviceFacts, limit: int | None, regroup: bool = False
+        self,
+        problem: ConvProblem,
+        facts: DeviceFacts,
+        limit: int | None,
+        resize_groups: bool = False,
     ) -> list[Job]:
-        """The eligible jobs, and with `regroup` also those at other sizes of work-group."""
+        """The eligible jobs, and with `resize_groups` also those at other sizes of work-group."""
+
         limits, jobs = replace(self.constraints, max_workspace=limit), list[Job]()
+
         if limits.methods is None and (method := self._named_method()):
             limits = replace(limits, methods=frozenset([method.name]))
-        for shaped in shapes_of(facts):
+
+        for view in device_views(facts):
             with suppress(UnsupportedError):
-                jobs += eligible_jobs(problem, shaped, limits)[0]
-        if regroup or re.search(r"_wg\d|_wg$", self.fragment):
-            jobs += [other for job in jobs for other in regrouped(job)]
+                jobs += eligible_jobs(problem, view, limits)[0]
+
+        if resize_groups or re.search(r"_wg\d|_wg$", self.name_filter):
+            jobs += [other for job in jobs for other in jobs_with_other_group_sizes(job)]
+
         return jobs
 
     def _jobs(
-        self, problem: ConvProblem, facts: DeviceFacts, limit: int | None, regroup: bool = False
+        self,
+        problem: ConvProblem,
+        facts: DeviceFacts,
+        limit: int | None,
+        resize_groups: bool = False,
     ) -> list[Job]:
         """The jobs to run. A whole name also reaches a variant that is only run if asked for."""
-        offered = self._offered(problem, facts, limit, regroup)
-        jobs = [job for job in offered if self.fragment in job.name]
+
+        offered = self._offered(problem, facts, limit, resize_groups)
+
+        jobs = [job for job in offered if self.name_filter in job.name]
+
         if not jobs and (method := self._named_method()) and method.unlisted:
             with suppress(UnsupportedError):
-                pinned = replace(self.constraints, variant=self.fragment, max_workspace=limit)
+                pinned = replace(self.constraints, variant=self.name_filter, max_workspace=limit)
+
                 jobs = eligible_jobs(problem, facts, pinned)[0]
+
         return jobs
 
     def _named_method(self) -> Method | None:
-        return next((each for each in METHODS if belongs_to(self.fragment, each)), None)
+
+        return next((each for each in METHODS if belongs_to(self.name_filter, each)), None)
 
 
 def _sample(jobs: list[Job], most: int, chosen: list[str], rng: random.Random) -> list[Job]:
     """Those already `chosen` for a layer, which are built, and then one of each kernel in turn."""
+
     seen, turns = Counter[object](), {}
+
     for job in rng.sample(jobs, len(jobs)):
         family = job.variant.family, job.variant.kind
+
         turns[job.name] = (job.name not in chosen, seen[family], rng.random())
+
         seen[family] += 1
+
     found = sorted(jobs, key=lambda job: turns[job.name])[:most]
+
     chosen += [job.name for job in found]
+
     return found
 
 
 def _failure(trial: Trial, fault: Fault, sandbox: Sandbox) -> FuzzFailure:
+
     trial, fault = shrink(trial, fault, sandbox.attempt, _SHRINKING_SECONDS)
+
     assert not isinstance(trial.data, Path)
+
     report = write_report(trial.facts, trial.job(), fault, data=trial.data)
+
     if fault.kind == "wrong-result" and trial.job().facts.kind == "gpu" and not sandbox.simulated:
         trial, fault = _shrunk_in_simulator(trial, sandbox.timeout) or (trial, fault)
+
     return FuzzFailure(trial.problem, trial.variant, str(fault), report)
 
 
 def _shrunk_in_simulator(trial: Trial, timeout: float) -> tuple[Trial, Fault] | None:
     """A race spoils a result only at times, on a CPU as on a GPU, but Oclgrind always sees it."""
+
     with suppress(ConvselError):
         trial.check_simulable()
+
         with Sandbox(oclgrind.NAME, timeout) as simulator:
             if (fault := simulator.attempt(trial).fault) and fault.kind == "bad-access":
                 return shrink(trial, fault, simulator.attempt, _SHRINKING_SECONDS)
+
     return None

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import convsel
-from convsel.lowering.ways import way_to
-from convsel.lowering.widening import Widened
+from convsel.lowering.channel_padding import ChannelPadded
+from convsel.lowering.routing import route_to
 from convsel.methods.registry import METHODS
 from convsel.reference.accuracy import Contract
 from tests.cases import data, jobs, problem, run_job
@@ -26,7 +26,9 @@ def test_filled_channels_leave_no_trace(device, text, dtype):
     x.flat[40] = np.inf
     offered = [job for job in jobs(p, device.facts, True) if job.name.startswith("gemm")]
     portable = next(job for job in offered if "gradient_gpu" in job.name)
-    wrapped = replace(portable, variant=Widened(portable.variant)).with_budget(portable.budget)
+    wrapped = replace(portable, variant=ChannelPadded(portable.variant)).with_budget(
+        portable.budget
+    )
     for job in [wrapped, *(job for job in offered if job.name.endswith("widened"))]:
         Contract(p, x, dy, b).check(run_job(device, job, x, dy, b))
 
@@ -40,13 +42,13 @@ def test_an_odd_channel_keeps_a_gpu_on_its_fastest_kernels():
 def test_a_method_that_was_sent_to_another_process_keeps_its_ways():
     p = problem("src=1x5x9x9 filters=3x3x3", "nhwc").weight_gradient()
     copies = pickle.loads(pickle.dumps(METHODS))
-    assert [way_to(each, p) for each in copies] == [way_to(each, p) for each in METHODS]
+    assert [route_to(each, p) for each in copies] == [route_to(each, p) for each in METHODS]
 
 
 def test_a_transposed_layer_swaps_only_the_callers_operands(device):
     p = problem("src=2x5x4x6 filters=3x3x3 stride=2x2 transposed", "nhwc").weight_gradient()
     x, dy, b = data(p)
     job = next(each for each in jobs(p, device.facts, True) if "gemm_gradient_gpu" in each.name)
-    variant = replace(job.variant, inner=Widened(job.variant.inner))
+    variant = replace(job.variant, inner=ChannelPadded(job.variant.inner))
     wrapped = replace(job, variant=variant).with_budget(job.budget)
     Contract(p, x, dy, b).check(run_job(device, wrapped, x, dy, b))
