@@ -30,7 +30,7 @@ from convsel.selection.targets import target_facts
 
 
 def parse_place(text: str) -> Place:
-    """FILE:LINE."""
+    """Parse a breakpoint of the form FILE:LINE."""
 
     if not (found := re.fullmatch(r"(.+):(\d+)", text)):
         raise ArgumentError(f"a breakpoint reads FILE:LINE, as in direct/dense.cl:30, not {text!r}")
@@ -160,7 +160,7 @@ def debug(trial: Trial, place: Place, commands: IO[str], output: IO[str] | None 
 
 
 def serve() -> None:
-    """The child."""
+    """The main function of the child process, which runs the trial under the debugger."""
 
     trial, (x, w, b) = pickle.loads(Path(sys.argv[1]).read_bytes())
 
@@ -179,7 +179,7 @@ def serve() -> None:
 
 
 def _debuggable(source: str) -> str:
-    """The debugger counts lines of the whole source, and needs calls and variables kept."""
+    """Adapt a source for the debugger: no inlining, and line numbers of the whole source."""
 
     plain = re.sub(r"\brestrict\b|__attribute__\(\(always_inline\)\)", "", source)
 

@@ -1,4 +1,4 @@
-"""Replaying a fault report in several ways, and concluding whose fault it is."""
+"""Replaying a fault report in several ways, to find what caused the fault."""
 
 import os
 import re
@@ -269,7 +269,7 @@ class _Diagnoser:
         return local, fault
 
     def _simulate(self, trial: Trial) -> tuple[Fault | None, bool]:
-        """The simulator's fault, and whether it got to the end."""
+        """The fault that Oclgrind finds, if any, and whether it ran to the end."""
 
         try:
             trial.check_simulable()

@@ -1,4 +1,4 @@
-"""The fuzzer: drawn problems and hard data, through every variant, against the oracle."""
+"""The fuzzer, which runs random problems and hard data through every variant."""
 
 import math
 import os
@@ -37,7 +37,7 @@ FORMS: dict[str, dict[str, Any]] = {
     "residual": {"residual": True},
 }
 
-"""The fields that each part of the family fixes."""
+"""The fields of a problem that each `form` fixes."""
 
 
 def fuzz(

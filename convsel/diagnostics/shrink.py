@@ -32,7 +32,7 @@ _SIZES |= dict.fromkeys(OUTPUT_PAD_FIELDS, 0)
 
 SIZE_FIELDS = tuple(_SIZES)
 
-"""What kernels take as arguments. Problems that differ only in these mostly share their builds."""
+"""The fields that are kernel arguments. Problems that differ only in these mostly share builds."""
 
 _WINDOW = [names[member] for member in (3, 2, 1) for names in AXIS_FIELDS]
 

@@ -38,7 +38,7 @@ SIMULATED_FLOPS = 2e7
 
 @dataclass(frozen=True)
 class Trial:
-    """`facts` are those that the plan is made for, which a simulator need not share."""
+    """One run to check. `facts` describe the device that it is planned for, even under Oclgrind."""
 
     problem: ConvProblem
 
@@ -51,7 +51,7 @@ class Trial:
     max_workspace: int | None = None
 
     def job(self) -> Job:
-        """Raises `UnsupportedError` if the variant does not take the problem."""
+        """The job to run. Raises `UnsupportedError` if the variant does not accept the problem."""
 
         limits = Constraints(variant=self.variant, max_workspace=self.max_workspace)
 
@@ -85,7 +85,7 @@ def facts_of(device: str | None) -> tuple[str, DeviceFacts]:
 
 
 def prepare(trial: Trial) -> None:
-    """Work out the data and the oracle's answer, for `attempt` to find."""
+    """Compute the data and the oracle's result, so that `attempt` finds them cached."""
 
     _prepared(trial.problem, trial.data)
 
@@ -113,7 +113,7 @@ def attempt(trial: Trial, device: Device | str | None) -> Outcome:
 
 
 def first_departure(trial: Trial, device: str | None) -> tuple[str, str, str] | None:
-    """The kernel, file and difference of the first stage that departs from NumPy."""
+    """The kernel, file and difference of the first stage whose output differs from NumPy's."""
 
     tensors, _ = _prepared(trial.problem, trial.data)
 

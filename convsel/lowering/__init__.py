@@ -1,4 +1,4 @@
-"""A problem as other problems, with their plans joined into one.
+"""Lowerings, which run a problem as one or more other problems and join their plans.
 
-A lowering has a method's name and interface, and is asked where the method itself refuses.
+A lowering has a method's name and interface. It is tried when the method itself rejects a problem.
 """

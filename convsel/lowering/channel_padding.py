@@ -1,6 +1,6 @@
-"""An NHWC weight gradient with its channels filled up to whole pieces of 16 bytes.
+"""An NHWC weight gradient whose channels are padded to a multiple of 16 bytes.
 
-Tensor cores are fed such pieces several times faster than single elements.
+Tensor cores load such pieces several times faster than single elements.
 """
 
 import math
@@ -35,7 +35,7 @@ def _padded_problem(p: ConvProblem) -> ConvProblem:
 
 
 def _copies(p: ConvProblem) -> dict[str, int]:
-    """The bytes of each tensor that has a wider copy."""
+    """The size in bytes of each padded copy, by the name of its tensor."""
 
     wide = _padded_problem(p).tensor_bytes
 
@@ -44,18 +44,18 @@ def _copies(p: ConvProblem) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class ChannelPadded(WrapperVariant):
-    """`inner` works on copies in workspace, and a last launch drops the filling's sums."""
+    """Runs `inner` on padded copies in workspace. A last launch drops the sums of the padding."""
 
     features = EVERY_FEATURE
 
     @property
     def name(self) -> str:
-        """The inner variant's, and how it is reached."""
+        """The variant's name, such as gemm_gradient_nvidia_f16_64x64x32_widened."""
 
         return f"{self.inner.name}_widened"
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The inner variant's, and the copies."""
+        """The inner variant's demand, plus the copies."""
 
         copies, inner = (
             _copies(p),
@@ -75,7 +75,7 @@ class ChannelPadded(WrapperVariant):
         )
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """The operands' copies, the inner plan, and the result's copy."""
+        """Plan the copies of the operands, the inner variant, and the copy of the result."""
 
         wide, copies = _padded_problem(p), _copies(p)
 
@@ -155,4 +155,4 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
 
 PADDED_GEMM_GRADIENT = Method(GEMM_GRADIENT.name, _variants)
 
-"""GEMM's own weight gradients, and the widened ones."""
+"""GEMM's weight gradients, with and without padded channels."""

@@ -18,7 +18,7 @@ _SWAP = {"src": "weights", "weights": "src"}
 
 
 class Equivalence(NamedTuple):
-    """How a problem becomes the other, and what that adds to a variant's name."""
+    """How to turn a problem into an equivalent one, and the suffix of its variants' names."""
 
     suffix: str
 
@@ -29,14 +29,14 @@ class Equivalence(NamedTuple):
     """Whether the input and the weights change places."""
 
     def operands(self, given: Operands) -> Operands:
-        """Those of the other problem."""
+        """The operands of the equivalent problem."""
 
         q, (x, w) = self.problem(given.problem), (given.src, given.weights)[:: 1 - 2 * self.swaps]
 
         return Operands(q, x.reshape(q.src_shape), w.reshape(q.weights_shape), given.work)
 
     def of(self, method: Method, p: ConvProblem) -> Method | str:
-        """A method as it takes the problem in that way, or why it does not."""
+        """The method as it runs the equivalent problem, or the reason why it cannot."""
 
         if reason := method.rejection and method.rejection(self.problem(p)):
             return reason
@@ -58,38 +58,38 @@ class _OfEquivalent(WrapperVariant):
 
     @property
     def name(self) -> str:
-        """The other problem's, and how it is reached."""
+        """The variant's name, such as winograd_f6x3_f1x1_cpu_12x16_along_depth."""
 
         return f"{self.inner.name}_{self.equivalence.suffix}"
 
 
 @dataclass(frozen=True)
 class EquivalentVariant(_OfEquivalent):
-    """The other problem's kernels, on the caller's own tensors."""
+    """Runs the equivalent problem's kernels on the caller's own tensors."""
 
     @property
     def family(self) -> object:
-        """The other problem's."""
+        """The inner variant's family."""
 
         return self.inner.family
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
-        """The other problem's."""
+        """The name of the inner variant's weight layout."""
 
         return self.inner.packing(self.equivalence.problem(p), facts)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The other problem's."""
+        """The inner variant's demand, for the equivalent problem."""
 
         return self.inner.demand(self.equivalence.problem(p), facts, budget)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """The other problem's."""
+        """The inner variant's bound on loop iterations."""
 
         return self.inner.loop_rounds(self.equivalence.problem(p), facts, budget)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """The other problem's launches."""
+        """The equivalent problem's plan, with the input and the weights swapped if need be."""
 
         plan = self.inner.plan(self.equivalence.problem(p), facts, budget)
 
@@ -105,13 +105,13 @@ class EquivalentVariant(_OfEquivalent):
         )
 
     def product(self, step: TraceStep) -> Product | None:
-        """The other problem's."""
+        """The inner variant's intermediate result, for a trace."""
 
         return self.inner.product(replace(step, operands=self.equivalence.operands(step.operands)))
 
 
 def _swapped(launch: Launch) -> Launch:
-    """By buffer and not by argument, as a launch's `src` may be a copy in workspace."""
+    """Swap the input and the weights by buffer, as a launch's `src` may be a copy."""
 
     moved = {
         name: replace(view, buffer=_SWAP[view.buffer])
@@ -124,12 +124,12 @@ def _swapped(launch: Launch) -> Launch:
 
 @dataclass(frozen=True)
 class NumpyEquivalentVariant(_OfEquivalent, HostVariant):
-    """The same in NumPy."""
+    """Runs the equivalent problem in NumPy."""
 
     kind = "numpy"
 
     def all_sums(self, operands: Operands) -> Array:
-        """The other problem's, in this one's shape."""
+        """The equivalent problem's sums, reshaped for this one."""
 
         assert isinstance(self.inner, HostVariant)
 

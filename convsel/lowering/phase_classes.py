@@ -15,7 +15,7 @@ from convsel.problem.stand_ins import Phases
 
 
 def phases_of(axis: Axis) -> list[Phases]:
-    """Those with one tap more than the others, and then the others. Either may be missing."""
+    """An axis's phases: first those with one more tap, then the rest. Either set may be missing."""
 
     period = axis.stride // math.gcd(axis.stride, axis.dilation)
 
@@ -27,9 +27,9 @@ def phases_of(axis: Axis) -> list[Phases]:
 
 
 class PhaseClass(NamedTuple):
-    """Phases with equal kernels, as the channels of one F32 or F64 problem with no padding.
+    """Phases with equal kernel sizes, as the channels of one F32 or F64 problem without padding.
 
-    No kernel is filled up with zeros, which would spread a NaN past its own windows.
+    No kernel is padded with zeros, because that would spread a NaN beyond its own windows.
     """
 
     phases: tuple[Phases, ...]
@@ -37,7 +37,7 @@ class PhaseClass(NamedTuple):
     problem: ConvProblem
 
     def gathered_image(self, p: ConvProblem, image: Array) -> Array:
-        """From a padded (*axes, ..., channel), the like of this class's problem."""
+        """Gather this class's input from a padded image of shape (*axes, ..., channel)."""
 
         class_axes = self.problem.axes
 
@@ -51,14 +51,17 @@ class PhaseClass(NamedTuple):
         )
 
     def gathered_filters(self, filters: Array) -> Array:
-        """From (filter, *axes, channel), the like of this class's problem."""
+        """Gather this class's filters from filters of shape (filter, *axes, channel)."""
 
         steps = [(1, each.period, each.taps) for each in self.phases]
 
         return np.moveaxis(self._stacked(np.moveaxis(filters, 0, -2), steps), -2, 0)
 
     def _stacked(self, values: Array, steps: list[tuple[int, int, int]]) -> Array:
-        """`steps` has each axis's distance between phases, that within one, and its length."""
+        """Stack the phases as channels.
+
+        For each axis, `steps` has the distance between phases, the step within one, and its length.
+        """
 
         slices = [
             [slice(n * apart, n * apart + step * length, step) for n in range(first, first + count)]
@@ -72,9 +75,9 @@ class PhaseClass(NamedTuple):
 
 @lru_cache(8)
 def phase_classes(p: ConvProblem, lanes: int) -> list[PhaseClass]:
-    """The largest kernel first. Their outputs' rows are whole vectors of `lanes`.
+    """The classes, the largest kernel first. Their output rows are padded to vectors of `lanes`.
 
-    Raises `ValueError` if one would be past the limits of a problem.
+    Raises `ValueError` if one would exceed the limits of a problem.
     """
 
     outputs = [*p.out_sizes[:-1], round_up(p.out_sizes[-1], lanes)]

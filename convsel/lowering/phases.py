@@ -1,4 +1,4 @@
-"""A strided large kernel as the phases of its stride, which FFT can take."""
+"""Polyphase decomposition, which turns a strided large kernel into problems that FFT accepts."""
 
 import math
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ from convsel.problem.stand_ins import Phases
 
 _FEWEST_TAPS = 20
 
-"""With fewer in a phase, multiplying them out is about as quick, and a query is spared the work."""
+"""With fewer taps in a phase, a direct method is about as fast, so FFT is not considered."""
 
 _WIDEST_VECTOR = 16
 
@@ -43,12 +43,12 @@ class Polyphase(WrapperVariant):
 
     @property
     def name(self) -> str:
-        """The inner variant's, and how it is reached."""
+        """The variant's name, such as fft_32x48_tall_cpu_by_phases."""
 
         return f"{self.inner.name}_by_phases"
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
-        """Each class's weights, and their packing."""
+        """The name of the weights' layout, from each class's packing and the periods."""
 
         inner = [self.inner.packing(each.problem, facts) for each in phase_classes(p, self.lanes)]
 
@@ -57,7 +57,7 @@ class Polyphase(WrapperVariant):
         return f"{'_'.join(dict.fromkeys(inner))}_by_phases_{periods}"
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The classes', and the passes before and after them."""
+        """Count the work of all classes, and of the launches that gather and add them."""
 
         inner = [each.problem for each in phase_classes(p, self.lanes)]
 
@@ -99,7 +99,7 @@ class Polyphase(WrapperVariant):
         )
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """The most of any class. A GPU's passes before and after them have no loops."""
+        """The largest bound on loop iterations of any class."""
 
         inner = [each.problem for each in phase_classes(p, self.lanes)]
 
@@ -108,7 +108,7 @@ class Polyphase(WrapperVariant):
         )
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """The packed weights hold each class's own weights, and then their packing."""
+        """Plan each class in turn. The packed buffer holds its weights, then their packing."""
 
         classes, packed = phase_classes(p, self.lanes), self.demand(p, facts, budget).packed_bytes
 
@@ -151,7 +151,7 @@ class Polyphase(WrapperVariant):
         return join(parts, common)
 
     def product(self, step: TraceStep) -> Product | None:
-        """The inner variant's, for the class that the launch belongs to."""
+        """For a trace: the intermediate result of the class that the launch belongs to."""
 
         if not step.launch.part.isdigit():
             return None
@@ -188,7 +188,7 @@ class Polyphase(WrapperVariant):
         return max(q.tensor_bytes["src"] for q in inner) + len(inner) * inner[0].tensor_bytes["dst"]
 
     def _inner_budget(self, budget: int, inner: list[ConvProblem]) -> int:
-        """A class's own workspace. Their scratch is shared, but need not be alike in its sizes."""
+        """The workspace for one class. The classes share scratch, but may need different sizes."""
 
         return max(budget - self._buffer_bytes(inner), 0) // len(inner)
 
@@ -248,24 +248,24 @@ class Polyphase(WrapperVariant):
 
 @dataclass(frozen=True)
 class NumpyPolyphase(NumpyVariant):
-    """The same in NumPy."""
+    """The polyphase decomposition in NumPy."""
 
     inner: NumpyVariant
 
     @property
     def method(self) -> MethodName:
-        """The inner variant's."""
+        """The inner variant's method."""
 
         return self.inner.method
 
     @property
     def name(self) -> str:
-        """The inner variant's, and how it is reached."""
+        """The variant's name, such as fft_numpy_by_phases."""
 
         return f"{self.inner.name}_by_phases"
 
     def sums(self, p: ConvProblem, image: Array, filters: Array) -> Array:
-        """The sum of the classes' sums."""
+        """Add up the results of all classes."""
 
         parts = [
             self.inner.sums(
@@ -302,7 +302,7 @@ def _rejection(p: ConvProblem) -> str | None:
 
 
 def _lowered(p: ConvProblem, facts: DeviceFacts, inner: Variants | None) -> Iterator[Variant]:
-    """A plane that holds the largest class's kernel holds them all."""
+    """Wrap the variants of the largest class. A plane that holds its kernel holds them all."""
 
     lanes = facts.vector_width if facts.kind == "cpu" else 1
 

@@ -1,4 +1,4 @@
-"""The way from a problem to a method: the method itself, or a lowering to it."""
+"""Routing a problem to a method: directly, or through a lowering."""
 
 from functools import lru_cache
 
@@ -12,7 +12,7 @@ from convsel.problem.stand_ins import adjoint, along_depth
 
 LOWERINGS: list[Method] = [phases.POLYPHASE_FFT]
 
-"""Those of plain convolutions."""
+"""The lowerings of plain convolutions."""
 
 
 @lru_cache(16)
@@ -29,7 +29,7 @@ _ALONG_DEPTH = Equivalence("along_depth", along_depth)
 
 
 def route_to(method: Method, p: ConvProblem) -> Method | str:
-    """The way that takes the problem, or why none does."""
+    """The method or the lowering of it that accepts the problem, or the reason why none does."""
 
     if p.gradient is Gradient.WEIGHT:
         if not (gradient := method.weight_gradient):

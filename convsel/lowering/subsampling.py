@@ -1,6 +1,7 @@
-"""A strided large kernel at stride 1, with the outputs in between thrown away.
+"""A strided large kernel, run at stride 1 and then subsampled.
 
-Phases do less work, but in up to 13 launches, which is most of a small problem's time on a GPU.
+Polyphase decomposition does less work, but its up to 13 launches take most of a small problem's
+time on a GPU.
 """
 
 import math
@@ -22,7 +23,7 @@ from convsel.problem.problem import ConvProblem
 
 _MOST_DENSE_BYTES = 2**26
 
-"""Past this the launches of phases no longer count, and a query is spared the work."""
+"""For a larger output at stride 1, the launches of phases no longer matter."""
 
 
 @lru_cache(8)
@@ -39,17 +40,17 @@ class Subsampled(WrapperVariant):
 
     @property
     def name(self) -> str:
-        """The inner variant's, and how it is reached."""
+        """The variant's name, such as fft_24x24_tall_gpu_thinned."""
 
         return f"{self.inner.name}_thinned"
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
-        """The inner variant's."""
+        """The name of the inner variant's weight layout."""
 
         return self.inner.packing(_dense(p), facts)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The inner variant's, and the copy."""
+        """The inner variant's demand, plus the subsampling copy."""
 
         inner = self.inner.demand(_dense(p), facts, _inner_budget(p, budget))
 
@@ -62,12 +63,12 @@ class Subsampled(WrapperVariant):
         )
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """The inner variant's. The copy has no loop."""
+        """The inner variant's bound on loop iterations."""
 
         return self.inner.loop_rounds(_dense(p), facts, _inner_budget(p, budget))
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """The inner plan keeps its tensors, but for the output."""
+        """Plan the inner variant with its output in workspace, and then the subsampling copy."""
 
         inner = self.inner.plan(_dense(p), facts, _inner_budget(p, budget))
 
@@ -84,7 +85,7 @@ class Subsampled(WrapperVariant):
         return join(parts, [*kept, *copy.buffers])
 
     def product(self, step: TraceStep) -> Product | None:
-        """The inner variant's."""
+        """The inner variant's intermediate result, for a trace."""
 
         operands = replace(step.operands, problem=_dense(step.operands.problem))
 
@@ -126,7 +127,7 @@ def _copy(p: ConvProblem, facts: DeviceFacts) -> Plan:
 
 
 def subsampled_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
-    """FFT's, for a small problem on a GPU. A residual has no values between the strides."""
+    """FFT's variants for a small problem on a GPU. A residual rules them out, as it is strided."""
 
     dense_bytes = p.tensor_bytes["dst"] * math.prod(axis.stride for axis in p.axes)
 

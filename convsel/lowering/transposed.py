@@ -36,7 +36,7 @@ _GPU_LANES = 4
 
 @dataclass(frozen=True)
 class _OfParts(Variant):
-    """A variant for each part, of which the first has the most work and gives the name."""
+    """Has a variant for each part. The first part has the most work, and gives the name."""
 
     inner: tuple[Variant, ...]
 
@@ -48,52 +48,52 @@ class _OfParts(Variant):
 
     @property
     def method(self) -> MethodName:
-        """The first part's."""
+        """The method of the first part."""
 
         return self.inner[0].method
 
     @property
     def name(self) -> str:
-        """The first part's, and how it is reached."""
+        """The variant's name, such as direct_cpu_7x48_transposed."""
 
         return f"{self.inner[0].name}_{self.suffix}{'_stacked' * self.stacked}"
 
     def pairs(self, p: ConvProblem) -> list[tuple[Variant, ConvProblem]]:
-        """Each part, after its variant. The pads may leave no part at all."""
+        """Each part's variant and problem. The padding may leave no part at all."""
 
         return list(zip(self.inner, parts.parts_of(p, self.stacked), strict=False))
 
 
 @dataclass(frozen=True)
 class Transposed(_OfParts):
-    """The parts' plans in turn, after a launch for the outputs that none of them has."""
+    """Runs the parts in turn, after a launch that fills the outputs which no part writes."""
 
     @property
     def kind(self) -> str:
-        """The parts'."""
+        """The kind of device that the parts are written for."""
 
         return self.inner[0].kind
 
     @property
     def family(self) -> object:
-        """Stacking makes another kernel of it."""
+        """The first part's family. Stacking the phases counts as another kernel."""
 
         return self.inner[0].family, self.stacked
 
     @property
     def is_portable(self) -> bool:
-        """Whether all parts are."""
+        """Whether all parts are plain OpenCL C."""
 
         return all(each.is_portable for each in self.inner)
 
     @property
     def packer(self) -> str:
-        """The first part's."""
+        """The price that packing the first part's weights is charged at."""
 
         return self.inner[0].packer
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
-        """The first part's, and a digest of every part's taps and packing."""
+        """The name of the first part's layout, with a digest of every part's taps and layout."""
 
         each = [
             (variant.packing(q, facts), getattr(q, "phases", ())) for variant, q in self.pairs(p)
@@ -104,7 +104,7 @@ class Transposed(_OfParts):
         return f"{each[0][0] if each else 'none'}_{self.suffix}_{digest:08x}"
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The parts', and their outputs' way to their places."""
+        """Count the work of all parts, and the extra cost of their strided stores."""
 
         work: Costs = ()
 
@@ -140,14 +140,14 @@ class Transposed(_OfParts):
         return Demand(work, packed, workspace, launches, bool(squeezed), max(len(self.pairs(p)), 1))
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """The most of any part."""
+        """The largest bound on loop iterations of any part."""
 
         return max(
             (variant.loop_rounds(q, facts, budget) for variant, q in self.pairs(p)), default=1
         )
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """The packed weights hold each part's in turn."""
+        """Plan each part in turn. Their packed weights follow one another in one buffer."""
 
         share = budget // max(len(_equal_parts(p, self.stacked)), 1)
 
@@ -170,7 +170,7 @@ class Transposed(_OfParts):
         return join(joined, common)
 
     def product(self, step: TraceStep) -> Product | None:
-        """That of the part which the launch belongs to."""
+        """For a trace: the intermediate result of the part that the launch belongs to."""
 
         if step.launch.part == "fill":
             return None
@@ -190,10 +190,10 @@ class Transposed(_OfParts):
 
 @dataclass(frozen=True)
 class NumpyTransposed(_OfParts, HostVariant):
-    """The same in NumPy."""
+    """Runs the parts in NumPy."""
 
     def all_sums(self, operands: Operands) -> Array:
-        """Each part's sums, in their places."""
+        """Compute each part's sums, and interleave them in the output."""
 
         whole = parts.as_forward(operands.problem)
 
@@ -239,7 +239,7 @@ def _fill(p: ConvProblem, facts: DeviceFacts) -> Plan:
 
 
 def _strided_store_counts(variant: Variant, q: ConvProblem, facts: DeviceFacts) -> Costs:
-    """What common/store.h adds to a part's stores."""
+    """Count what the strided stores of common/store.h add to a part's work."""
 
     if not (isinstance(q, Stacked) and q.is_placed):
         return ()
@@ -278,7 +278,7 @@ def _strided_store_counts(variant: Variant, q: ConvProblem, facts: DeviceFacts) 
 
 
 def _shared_sector_counts(variant: Variant, q: Stacked, outputs: float) -> dict[str, float]:
-    """A GPU writes whole sectors, which the phases of a row may have to share."""
+    """Count a GPU's memory sectors that several phases of a row each write in part."""
 
     whole, size = q.whole, q.dst_type.size
 
@@ -305,7 +305,7 @@ def _shape_of(q: ConvProblem) -> object:
 
 @lru_cache(16)
 def _equal_parts(p: ConvProblem, stacked: bool) -> list[tuple[int, int]]:
-    """The first of each set of parts that do the same work, and how many they are."""
+    """For each set of parts that do the same work, its first part and its size."""
 
     shapes = [_shape_of(q) for q in parts.parts_of(p, stacked)]
 
@@ -339,7 +339,7 @@ def _offered(method: Method, q: ConvProblem, facts: DeviceFacts, route_to: Route
 def _variants(
     method: Method, route_to: Router, stacked: bool, p: ConvProblem, facts: DeviceFacts
 ) -> Iterator[Variant]:
-    """A part that the method cannot take, as a 1x1 is to WINOGRAD, goes to INDIRECT."""
+    """The variants. A part that the method rejects, as WINOGRAD does a 1x1, goes to INDIRECT."""
 
     problems, options = parts.parts_of(p, stacked) or [_ANY], dict[object, list[Variant]]()
 
@@ -367,11 +367,11 @@ def _variants(
 
 _ANY = ConvProblem(in_channels=1, height=1, width=1, out_channels=1, kernel_h=1, kernel_w=1)
 
-"""Gives a name to the variant of a problem whose pads leave only outputs that no tap reaches."""
+"""A stand-in part that names the variant, when the padding leaves no output that a tap reaches."""
 
 
 def lowering(method: Method, p: ConvProblem, route_to: Router) -> Method | str:
-    """A method as it takes such a problem, or why it does not."""
+    """The method as it runs a transposed problem or an input gradient, or why it cannot."""
 
     whole = parts.as_forward(p)
 

@@ -14,7 +14,7 @@ from convsel.problem.stand_ins import Stacked, adjoint
 
 MAX_SEPARATE_PHASES = 64
 
-"""Each is a launch, and past this they are only run stacked."""
+"""Each separate phase is a launch, so more phases than this are only run stacked."""
 
 
 def as_forward(p: ConvProblem) -> ConvProblem:
@@ -31,9 +31,9 @@ def phase_count(p: ConvProblem) -> int:
 
 @lru_cache(16)
 def parts_of(p: ConvProblem, stacked: bool) -> list[ConvProblem]:
-    """One for each phase, or `stacked` one for all that have equal kernels. The most work first.
+    """A problem for each phase, or if `stacked` for each set of phases with equal kernel sizes.
 
-    Raises `ValueError` if one would be past the limits of a problem.
+    The one with the most work is first. Raises `ValueError` if one would exceed a problem's limits.
     """
 
     if not (whole := as_forward(p)).transposed:
@@ -73,7 +73,7 @@ def has_gaps(whole: ConvProblem) -> bool:
 
 
 def part_operands(part: ConvProblem, operands: Operands) -> Operands:
-    """Those of the whole problem, with the weights that `load_weight` picks for a part."""
+    """A part's operands: the whole input, and the weights that `load_weight` picks for it."""
 
     weights = operands.weights
 

@@ -1,4 +1,4 @@
-"""`Method`: all that the rest of convsel asks of a method's folder."""
+"""`Method`: the interface between a method's folder and the rest of convsel."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ Variants = Callable[[ConvProblem, DeviceFacts], Iterable[Variant]]
 
 @dataclass(frozen=True)
 class Method:
-    """Its functions are a module's own, so that it can be sent to another process."""
+    """A method of convolution. Its functions are at module level, so that it can be pickled."""
 
     name: MethodName
 
     variants: Variants
 
-    """Those that suit a problem on a device. All of them are weighed."""
+    """The variants that suit a problem on a device. The selector ranks all of them."""
 
     rejection: Callable[[ConvProblem], str | None] | None = None
 
@@ -31,7 +31,7 @@ class Method:
 
     error_scope: str | None = None
 
-    """The piece of data whose magnitude its error follows, if that is more than a window."""
+    """What its rounding error is relative to, such as "tile", if that is more than one window."""
 
     weight_gradient: "Method | None" = None
 
@@ -39,7 +39,7 @@ class Method:
 
     no_variant_reason: Callable[[ConvProblem], str | None] | None = None
 
-    """Why a device may have no variant for a problem, if that is not the device's size."""
+    """Why a device may have no variant for a problem, other than the device being too small."""
 
     on_request: Variants | None = None
 

@@ -192,7 +192,7 @@ class Contract:
         return float(_largest(shares))
 
     def violation(self, y: NDArray[Any]) -> str | None:
-        """How `y` breaks the contract, if it does."""
+        """A description of how `y` breaks the contract, or None if it holds it."""
 
         expected = self.expected
 

@@ -45,7 +45,7 @@ def requantized(p: ConvProblem, sums: NDArray[Any]) -> NDArray[np.int64]:
 
 
 def _scaled(sums: NDArray[np.int64], factor: float) -> NDArray[np.int64]:
-    """Past 2^31 a factor saturates every sum but zero, and under 2^-32 it leaves none."""
+    """Scale by a fixed-point factor. One above 2^31 saturates, and one below 2^-32 gives zeros."""
     fraction, power = math.frexp(min(factor, 2.0**30))
     widened = np.clip(sums * 2 ** max(power, 0), *_INT32)
     product = (widened * int(fraction * 2**31) + 2**30) // 2**31

@@ -32,7 +32,7 @@ def _padded(p: ConvProblem, image: NDArray[Any]) -> NDArray[Any]:
 
 
 def _windows(p: ConvProblem) -> Sequence[int]:
-    """The places of the kernel along each axis: the outputs, or if transposed the inputs."""
+    """The number of kernel positions along each axis: the outputs, or if transposed the inputs."""
     return [axis.size for axis in p.axes] if p.transposed else p.out_sizes
 
 
@@ -45,18 +45,18 @@ def _under_tap(p: ConvProblem, tap: Sequence[int]) -> tuple[slice, ...]:
 
 
 def _in_groups(p: ConvProblem, values: NDArray[Any]) -> NDArray[Any]:
-    """(image, group, channel, place)"""
+    """Reshape to (image, group, channel, position)."""
     places = math.prod(values.shape[2:])
     return values.reshape(len(values), p.groups, values.shape[1] // p.groups, places)
 
 
 def _zeros(p: ConvProblem, shape: Sequence[int]) -> NDArray[Any]:
-    """Sums over many taps. Those that judge F64 must round less than it does."""
+    """Zeros to sum into. For F64 they are long doubles, which round less than what they judge."""
     return np.zeros(shape, np.longdouble if p.data_type is DataType.F64 else np.float64)
 
 
 def gathered(p: ConvProblem, image: NDArray[Any], filters: NDArray[Any]) -> NDArray[np.float64]:
-    """Each output from its window: a convolution, or the input gradient of a transposed one."""
+    """Sum each output's window: a convolution, or the input gradient of a transposed one."""
     image, filters = _padded(p, image), filters.reshape(p.groups, -1, *filters.shape[1:])
     finite = np.isfinite(image).all() and np.isfinite(filters).all()
     slow = p.taps > _MANY_TAPS and p.flops > _MANY_FLOPS
@@ -66,7 +66,7 @@ def gathered(p: ConvProblem, image: NDArray[Any], filters: NDArray[Any]) -> NDAr
 
 
 def spread(p: ConvProblem, image: NDArray[Any], filters: NDArray[Any]) -> NDArray[np.float64]:
-    """Each input over its window: a transposed convolution, or a plain one's input gradient."""
+    """Scatter each input over its window: a transposed convolution, or an input gradient."""
     sizes = p.out_sizes if p.transposed else [axis.size for axis in p.axes]
     padded = [a.pad_before + size + a.pad_after for a, size in zip(p.axes, sizes, strict=True)]
     sums = _zeros(p, (p.batch, p.groups * filters.shape[1], *padded))
@@ -103,7 +103,7 @@ def _by_taps(p: ConvProblem, image: NDArray[Any], filters: NDArray[Any]) -> NDAr
 
 
 def _by_spectra(p: ConvProblem, image: NDArray[Any], filters: NDArray[Any]) -> NDArray[np.float64]:
-    """The same to about 1e-15 of the data's scale, in seconds where the taps would take minutes."""
+    """Like `_by_taps`, by FFT. It is accurate to about 1e-15 of the data's scale."""
     size = [scipy.fft.next_fast_len(length, real=True) for length in image.shape[2:]]
     axes = range(-len(size), 0)
     spectra = np.fft.rfftn(image, size, axes)

@@ -1,4 +1,4 @@
-"""What ACL's own kernels accept. Its rules ask this, and not what convsel's wider kernels do."""
+"""The limits of ACL's own kernels, which its rules go by. convsel's kernels accept more."""
 
 from convsel.problem.data_types import DataType
 from convsel.problem.enums import DataLayout
@@ -8,7 +8,7 @@ _WINOGRAD_KERNELS = {size for k in (3, 5, 7) for size in ((k, k), (k, 1), (1, k)
 
 
 def winograd_is_valid(p: ConvProblem) -> bool:
-    """ACL's Winograd. Groups are ruled out here, where ACL fails only after selecting it."""
+    """Whether ACL's Winograd accepts it. This also rules out groups, on which ACL fails later."""
 
     kernel = (p.kernel_h, p.kernel_w)
 
@@ -24,7 +24,7 @@ def winograd_is_valid(p: ConvProblem) -> bool:
 
 
 def fft_is_valid(p: ConvProblem) -> bool:
-    """ACL's FFT, with the checks of stride and groups that ACL leaves out."""
+    """Whether ACL's FFT accepts it, with the checks of stride and groups that ACL leaves out."""
 
     pads = {p.pad_left, p.pad_right, p.pad_top, p.pad_bottom}
 
@@ -37,7 +37,7 @@ def fft_is_valid(p: ConvProblem) -> bool:
 
 
 def direct_is_valid(p: ConvProblem) -> bool:
-    """ACL's Direct."""
+    """Whether ACL's Direct accepts it."""
 
     if not _has_plain_weights(p):
         return False
@@ -53,7 +53,7 @@ def direct_is_valid(p: ConvProblem) -> bool:
 
 
 def indirect_is_valid(p: ConvProblem) -> bool:
-    """ACL's Indirect."""
+    """Whether ACL's Indirect accepts it."""
 
     nhwc = p.data_layout is DataLayout.NHWC
 

@@ -17,12 +17,12 @@ from convsel.selection.result import Rejection
 
 DEFAULT_WORKSPACE = 240 * 2**20
 
-"""Without `max_workspace`, what a variant stays within unless more makes it far faster."""
+"""The workspace limit without `max_workspace`. A variant exceeds it only to be far faster."""
 
 
 MAX_PACKED_BYTES = 2**32
 
-"""Past this, packing takes longer than any run could win back."""
+"""Packing more than this takes longer than any run could win back."""
 
 
 _LOOP_MARGIN = 2
@@ -41,7 +41,7 @@ class MemoryLimits:
 
         self.max_budget = min(facts.max_buffer_bytes, self.free_bytes // 2)
 
-        """The most workspace that a variant is ever invited to take."""
+        """The largest workspace budget that a variant is ever given."""
 
         self.budget = min(DEFAULT_WORKSPACE if limit is None else limit, self.max_budget, 2**31)
 
@@ -97,7 +97,7 @@ def eligible_jobs(
 
 
 def loop_note(facts: DeviceFacts) -> str:
-    """Says that a device cuts loops short, if it does."""
+    """A note that the device limits a work-item's loop iterations, or "" if it does not."""
 
     if not facts.max_loop_rounds:
         return ""

@@ -1,4 +1,4 @@
-"""`Constraints`: what a caller allows of a choice."""
+"""`Constraints`: the caller's restrictions on the choice of a variant."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,11 +16,11 @@ MethodLike: TypeAlias = MethodName | Iterable[MethodName] | None
 
 @dataclass(frozen=True)
 class Constraints:
-    """What the caller allows."""
+    """The caller's restrictions on the choice of a variant."""
 
     methods: frozenset[MethodName] | None = None
 
-    """None allows all."""
+    """The allowed methods. None allows all of them."""
 
     variant: str | None = None
 

@@ -15,7 +15,7 @@ def read_data(path: str, shape: type[_Shape]) -> _Shape:
 
 
 def read_folder(path: str, shape: type[_Shape]) -> list[_Shape]:
-    """Every JSON file of a folder, likewise."""
+    """Every JSON file of a folder, each checked against the type that it should have."""
 
     adapter, found = TypeAdapter(shape), files("convsel.heuristics").joinpath(path).iterdir()
 

@@ -1,4 +1,4 @@
-"""The facts that a variant is planned for. A CPU also runs the portable GPU variants."""
+"""Views of a device's facts, which variants are planned for. A CPU also runs GPU variants."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ _PORTABLE_LOCAL = 48 * 1024
 
 
 def portable(facts: DeviceFacts) -> DeviceFacts:
-    """A device as plain OpenCL C sees it."""
+    """The device without the features that plain OpenCL C cannot use."""
 
     local_bytes = min(facts.local_bytes, _PORTABLE_LOCAL)
 
@@ -17,7 +17,7 @@ def portable(facts: DeviceFacts) -> DeviceFacts:
 
 
 def for_doubles(facts: DeviceFacts) -> DeviceFacts:
-    """A device as F64 sees it: half as many values fit, and no kernel has under four lanes."""
+    """The device for F64: half as many values fit, and no vector has fewer than four lanes."""
 
     if not facts.doubles:
         raise UnsupportedError(
@@ -35,7 +35,7 @@ def for_doubles(facts: DeviceFacts) -> DeviceFacts:
 
 
 def as_gpu(facts: DeviceFacts) -> DeviceFacts:
-    """A CPU as the GPU variants see it, so that they can be pinned and tested there."""
+    """A CPU described as a GPU, so that GPU variants can be pinned and tested on it."""
 
     return replace(
         portable(facts),
@@ -47,7 +47,7 @@ def as_gpu(facts: DeviceFacts) -> DeviceFacts:
 
 
 def device_views(facts: DeviceFacts) -> list[DeviceFacts]:
-    """Those that are offered first. A CPU's own variants need loops of any length."""
+    """The views of a device, the default first. CPU variants need loops of any length."""
 
     if facts.kind != "cpu":
         return [facts]

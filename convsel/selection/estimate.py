@@ -43,9 +43,9 @@ def work_counts(variant: Variant, demand: Demand, p: ConvProblem, facts: DeviceF
 
 
 def estimate_seconds(counts: Costs, profile: Profile, unknown: float = math.nan) -> float | None:
-    """The seconds that some work takes. None if it is not counted, or has work without a price.
+    """The seconds that some work takes, or None if it is not counted or has no price.
 
-    `unknown` is a price for such work.
+    `unknown` is the price to use for work that has none.
     """
 
     prices, host, device = profile.by_family, 0.0, 0.0

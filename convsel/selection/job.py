@@ -14,7 +14,7 @@ from convsel.selection.profiles import nearest_profile
 
 _SLOWEST_RATE = 1e9
 
-"""Operations, or packed bytes, in a second, where nothing better is known."""
+"""The assumed rate, in operations or packed bytes per second, where there is no estimate."""
 
 _UNKNOWN_GPU = 16
 
@@ -25,17 +25,17 @@ _GPU_ON_CPU = 64
 
 @dataclass
 class Job:
-    """A query weighs dozens of these and runs none, so the plan is built when it is first read."""
+    """A variant for a problem and a device. Its plan is built only when it is first used."""
 
     problem: ConvProblem
 
-    """An empty batch launches nothing, but is planned as one image."""
+    """The problem. An empty batch launches nothing, but is planned as one image."""
 
     variant: Variant
 
     facts: DeviceFacts
 
-    """Those that it is planned for."""
+    """The view of the device that it is planned for."""
 
     budget: int
 
@@ -45,29 +45,29 @@ class Job:
 
     emulated: bool = False
 
-    """Whether it is shaped for another kind of device than the one that runs it."""
+    """Whether it is written for another kind of device than the one that runs it."""
 
     @property
     def method(self) -> MethodName:
-        """The variant's."""
+        """The variant's method."""
 
         return self.variant.method
 
     @property
     def name(self) -> str:
-        """The variant's."""
+        """The variant's name, such as gemm_cpu_6x16."""
 
         return self.variant.name
 
     @property
     def packing(self) -> str:
-        """The variant's, for this problem."""
+        """The name of the variant's weight layout, for this problem."""
 
         return self.variant.packing(self.problem, self.facts)
 
     @cached_property
     def plan(self) -> Plan:
-        """The variant's, with any launch that would take long cut up."""
+        """The variant's plan, with any launch that would take long cut into slices."""
 
         self.problem.check_runnable()
 
@@ -79,7 +79,7 @@ class Job:
         return sliced(plan, self.demand.packed_bytes / _SLOWEST_RATE, self.longest_seconds())
 
     def with_budget(self, budget: int) -> "Job":
-        """The same within another workspace."""
+        """The same job with another workspace budget."""
 
         demand = self.variant.demand(self.problem, self.facts, budget)
 

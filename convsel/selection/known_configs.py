@@ -1,4 +1,4 @@
-"""Well-known layers on which measurement beat the cost model, by the device that measured them."""
+"""Tables of well-known layers on which a measured variant beat the cost model's choice."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -29,7 +29,7 @@ class Table:
 
 
 def known_config(problem: ConvProblem, facts: DeviceFacts) -> KnownConfig | None:
-    """A measurement says little of any device but its own, so no other gets the row."""
+    """The problem's row in the table of this very device, if it has one."""
 
     rows = _rows_by_device().get(facts.identity)
 
@@ -37,7 +37,7 @@ def known_config(problem: ConvProblem, facts: DeviceFacts) -> KnownConfig | None
 
 
 def tables() -> list[Table]:
-    """All that ship."""
+    """All tables that ship with convsel."""
 
     return read_folder("known_configs", Table)
 

@@ -17,7 +17,7 @@ from convsel.selection.job import Job
 
 
 def belongs_to(name: str, method: Method) -> bool:
-    """Whether a name is that of a method's variant, or of a packing that it alone reads."""
+    """Whether a variant's name, or a packing's, starts with that of a method."""
 
     return name.startswith(f"{method.name.lower()}_")
 
@@ -38,7 +38,7 @@ def variant_named(
 def variant_reading(
     packing: str, method: Method, p: ConvProblem, facts: DeviceFacts
 ) -> Variant | None:
-    """The variant that reads a packing, among those that a method does not offer by itself."""
+    """The unlisted variant of a method that reads a packing, if there is one."""
 
     unlisted = method.unlisted(p, facts) if method.unlisted and belongs_to(packing, method) else ()
 

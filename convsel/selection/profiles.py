@@ -69,7 +69,7 @@ def nearest_name(facts: DeviceFacts) -> str:
 
 @lru_cache(32)
 def nearest_profile(facts: DeviceFacts) -> Profile:
-    """That profile at the device's clock. Work is counted per compute unit, so it scales too."""
+    """The nearest profile, scaled to the device's clock. Counts allow for its compute units."""
 
     profile = load_profile(nearest_name(facts))
 

@@ -1,4 +1,4 @@
-"""`Ranking`: the eligible jobs in the order of their estimates. There is no other ranking."""
+"""`Ranking`: the eligible jobs in the order of their estimates."""
 
 import math
 
@@ -14,11 +14,11 @@ WORTH_MORE_WORKSPACE = 1.5
 
 _PER_EXCESS = 0.14
 
-"""And a tenth faster again for each doubling past it."""
+"""The exponent that asks for a further tenth of speed for each doubling of the workspace."""
 
 
 class Ranking:
-    """A job with work that the profile has no price for has no estimate, and comes last."""
+    """Sorts jobs by estimate. A job with work that has no price has no estimate, and comes last."""
 
     def __init__(
         self, jobs: list[Job], facts: DeviceFacts, profile: Profile, limit: int | None
@@ -39,10 +39,10 @@ class Ranking:
 
         self.seconds = {n: s for n, (_, s, _) in zip(self.names, ranked, strict=True) if s}
 
-        """The estimates that there are, by name."""
+        """The estimated seconds, by the name of each variant that has an estimate."""
 
     def _rank(self, job: Job) -> tuple[float, float | None, Job]:
-        """The job's place in the order, and its estimate."""
+        """The job's sort key, its estimate, and the job."""
 
         counts = work_counts(job.variant, job.demand, job.problem, job.facts)
 
@@ -61,7 +61,7 @@ class Ranking:
         return place, None if job.emulated else seconds, job
 
     def _rank_with_best_budget(self, job: Job) -> tuple[float, float | None, Job]:
-        """The same for the job's best budget, if the caller has set none."""
+        """Like `_rank`, with the job's best workspace budget if the caller set none."""
 
         memory, options = MemoryLimits(job.problem, self._facts, self._limit), [self._rank(job)]
 

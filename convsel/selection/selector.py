@@ -22,11 +22,11 @@ from convsel.selection.tuning_data import NO_TUNING, TuningData
 
 _MIN_GAIN = 0.01
 
-"""However steady the timings, a smaller gain does not replace the default."""
+"""A smaller gain does not replace the default, however steady the timings are."""
 
 _SIMILAR_ESTIMATE = 1.3
 
-"""Under new limits the default may be untimed. Then a variant estimated this near it will do."""
+"""A record that lacks the default applies if it timed a variant estimated within this factor."""
 
 
 _Answer = tuple[Job, Source, str]
@@ -137,7 +137,7 @@ def _filter_by_packing(
 
 
 class _Decision:
-    """Each source's answer."""
+    """Asks each source of a choice in turn: the caller, tuning, the tables and the heuristic."""
 
     def __init__(
         self,
@@ -179,7 +179,7 @@ class _Decision:
         return job, "forced", f"method={job.method} was asked for{detail}"
 
     def workspace_note(self, winner: Job) -> str:
-        """Says where the default cap is passed, or the caller's costs much time."""
+        """A note if the default workspace is exceeded, or the caller's limit costs much time."""
 
         limit, taken = self.constraints.max_workspace, winner.demand.workspace_bytes
 

@@ -1,4 +1,4 @@
-"""The facts of hardware that need not be present."""
+"""The facts of a `target=`, which is hardware that need not be present."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What is known of a device beyond its facts, as the selector takes it."""
+"""`TuningData`: the timings and calibration that the selector is given."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class TuningData:
-    """The default is what ships: the nearest profile and its known-config table."""
+    """What tuning and calibration know of a problem. By default, only the shipped data is used."""
 
     timings: Mapping[str, Timing] = field(default_factory=dict)
 
@@ -40,7 +40,7 @@ class TuningData:
 
     notes: tuple[str, ...] = ()
 
-    """What else was found, and why it is not used."""
+    """Notes on stored data that was found but is not used."""
 
 
 NO_TUNING = TuningData()

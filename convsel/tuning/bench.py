@@ -31,16 +31,16 @@ _CHECKED_FLOPS = 1e9
 
 _CHECKED_OUTPUTS = 2**19
 
-"""Past either of these the oracle would outlast the timing, so it sees the first and last rows."""
+"""Above either limit the oracle would be too slow, so only the first and last rows are checked."""
 
 _GRAPH_CALLS, _LONG_FLOPS = 10, 2e10
 
-"""Several runs in a graph hide the time that it takes to start, unless each is long anyway."""
+"""A CUDA graph holds this many runs to hide its start, unless a run has more flops than this."""
 
 
 @dataclass(frozen=True)
 class _CheckedRegion:
-    """Some output rows of some images, and what they must be."""
+    """Some output rows of some images, and the contract that they must hold."""
 
     images: slice
 
@@ -50,7 +50,7 @@ class _CheckedRegion:
 
 
 class Bench:
-    """The tensors stay on the device, as they do for a layer in a network."""
+    """Runs and checks jobs on random tensors, which stay on the device as they do in a network."""
 
     def __init__(self, device: Device, problem: ConvProblem) -> None:
 
@@ -75,7 +75,7 @@ class Bench:
         self._graphs: WeakKeyDictionary[Run, tuple[Graph, int]] = WeakKeyDictionary()
 
     def load(self, job: Job) -> Run:
-        """Build a job, run it once, and return what starts another run."""
+        """Build a job and run it once. Returns a function that starts another run."""
 
         p = self.problem
 
@@ -98,7 +98,7 @@ class Bench:
         return run
 
     def violation(self, run: Run) -> str | None:
-        """How a run, onto rubbish, breaks the accuracy contract, if it does."""
+        """Run into an output full of garbage, and say how the result is wrong, if it is."""
 
         p = self.problem
 

@@ -22,7 +22,7 @@ _VARIANTS = 6
 
 _TIMING_SHARE = 0.85
 
-"""The rest is for the builds under way, and for the fit."""
+"""The share of the time that is spent on timing. The rest is for open builds and the fit."""
 
 
 @dataclass(frozen=True)

@@ -23,25 +23,25 @@ Array = NDArray[Any]
 
 _DRIFT = 0.7
 
-"""How much of a problem's common error is put down to the machine, and so left out of the fit."""
+"""The share of the error common to a problem's variants that is blamed on the machine."""
 
 _SQUARED_BELOW = 0.05
 
-"""Larger errors, as logs, count only linearly: they are mostly interruptions."""
+"""Log errors above this count linearly and not squared, as they are mostly interruptions."""
 
 _USUAL_SHARE = 0.05
 
 _FREE_PULL, _PRIOR_PULL = 0.02, 1.5
 
-"""How hard a price is held to its usual share of a run's time, or to a profile's price."""
+"""How strongly a price is regularized: towards a usual share of a run, or towards the prior."""
 
 _REGRET, _SOFTNESS = 10.0, 0.04
 
-"""What a wrong choice weighs against an error, and the gap, as a log, at which one is in doubt."""
+"""The weight of regret in the loss, and the temperature of the soft choice between variants."""
 
 _MOST_LOST = 0.2
 
-"""As a log. A variant that seems further behind may have been interrupted."""
+"""The cap on a variant's log regret. One that seems slower may have been interrupted."""
 
 _FOLDS = 4
 
@@ -58,11 +58,11 @@ class Sample:
 
     kinds: tuple[str, ...] = ()
 
-    """What its regret is reported under."""
+    """The categories that its regret is reported under."""
 
 
 def samples_of(observations: Iterable[Observation], facts: DeviceFacts) -> list[Sample]:
-    """Counts are not stored, so old timings stay useful when a method counts differently."""
+    """Count the work of the timed variants. Counts are not stored, so old timings stay useful."""
 
     samples = []
 
@@ -96,9 +96,9 @@ def _kinds_of(p: ConvProblem) -> tuple[str, ...]:
 
 
 def fit(samples: Sequence[Sample], facts: DeviceFacts, prior: Profile | None = None) -> Profile:
-    """The prices with the least relative error, most of all near each problem's best, and regret.
+    """Fit prices that minimize the regret, and the relative error near each problem's best.
 
-    With a `prior`, prices move together freely, and apart only as far as the timings warrant.
+    With a `prior`, all prices may scale together freely, but are regularized against moving apart.
     """
 
     known = prior.prices if prior else {}
@@ -138,7 +138,7 @@ def fit(samples: Sequence[Sample], facts: DeviceFacts, prior: Profile | None = N
         )
 
     def loss(logs: Array) -> tuple[float, Array]:
-        """The last of `logs` scales every price."""
+        """The loss and its gradient, for the logs of the prices. The last log scales them all."""
 
         relative, factors = logs[:-1], np.exp(logs[:-1] + logs[-1])
 
@@ -181,9 +181,9 @@ def fit(samples: Sequence[Sample], facts: DeviceFacts, prior: Profile | None = N
 
 
 def _soft_regret(estimates: Array, losses: Array, problem_of: Array) -> tuple[float, Array]:
-    """The `losses` of a choice that only leans to low `estimates`, and the slope by each of those.
+    """The expected `losses` of a softmin choice by `estimates`, and its gradient by each estimate.
 
-    Both are logs. The variants of one problem, their `owner`, are neighbours.
+    Both are logs. `problem_of` gives each variant's problem, whose variants are contiguous.
     """
 
     starts = np.flatnonzero(np.diff(problem_of, prepend=-1))

@@ -135,7 +135,7 @@ def _random_layer(rng: random.Random, facts: DeviceFacts) -> ConvProblem:
 
 
 def _in_any_form(rng: random.Random, layer: ConvProblem) -> ConvProblem:
-    """A third of the float layers become gradients, transposed, 3-D or of a rarer type."""
+    """Turn about a third of the float layers into gradients, transposed, 3-D or a rarer type."""
 
     few = layer.group_in_channels * layer.out_channels <= 8 and not layer.data_type.is_quantized
 

@@ -1,4 +1,4 @@
-"""What the store knows of a problem on a device, as evidence for the selector."""
+"""Looking up the stored timings and calibration of a problem on a device."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ from convsel.tuning.store import default_store
 
 
 def load_tuning_data(problem: ConvProblem, facts: DeviceFacts) -> TuningData:
-    """The timings and calibration that still hold, and a note on any that do not."""
+    """The timings and calibration that are still valid, and a note on any that are not."""
 
     store, notes = default_store(), []
 
@@ -58,7 +58,10 @@ def why_stale(record: Record, facts: DeviceFacts) -> str | None:
 
 
 def valid_parts(records: Iterable[Record], facts: DeviceFacts) -> list[Record]:
-    """Each record less its variants whose kernels have changed. That leaves a search to finish."""
+    """The records without the variants whose kernels have changed.
+
+    A record that loses some is marked as an unfinished search.
+    """
 
     parts = []
 

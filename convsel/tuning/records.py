@@ -15,11 +15,11 @@ VERSION = 3
 
 
 class NewerFormatError(ArgumentError):
-    """A file is sound, but from a later release."""
+    """A file is valid, but is from a later release."""
 
 
 class Record(BaseModel):
-    """All that one search measured."""
+    """The timings and disqualifications from one search."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -39,7 +39,7 @@ class Record(BaseModel):
 
     limits: str
 
-    """What the search was confined to; empty if it was free."""
+    """The constraints that the search ran under, or "" if there were none."""
 
     timings: dict[str, Timing]
 
@@ -104,9 +104,9 @@ def from_json(text: str | bytes) -> list[Record]:
 
 
 def merge_timings(records: Sequence[Record]) -> tuple[dict[str, Timing], dict[str, str]]:
-    """The timings and disqualifications of one problem's records. The newest word counts.
+    """Merge the timings and disqualifications of one problem's records. The newest wins.
 
-    Older timings fill the gaps, at the pace of the variants that both records timed.
+    Older timings fill the gaps, scaled by the ratio of the variants that both records timed.
     """
 
     timings: dict[str, Timing] = {}

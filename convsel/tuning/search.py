@@ -175,7 +175,7 @@ class _Search:
         self._programs: dict[str, dict[str, str]] = {}
 
     def run(self) -> None:
-        """Whatever was measured is stored, also on Ctrl-C."""
+        """Run the search. Whatever was measured is stored, even after Ctrl-C."""
 
         finished = False
 
@@ -288,9 +288,10 @@ class _Search:
 
 
 def _shortlist(choice: Choice, effort: _Effort) -> list[Job]:
-    """The default first. The model errs most between kernels, so each one's best moves up.
+    """The jobs to try, the default first.
 
-    A variant with no estimate may be the best, and counts as such.
+    The cost model errs most between kernels, so the best variant of each kernel moves up. A variant
+    with no estimate is treated as if it had the lowest.
     """
 
     estimates = [each.estimated_seconds for each in choice.selection.candidates]

@@ -32,7 +32,7 @@ _Content = TypeVar("_Content")
 
 
 class Store:
-    """One cache folder's records. Trouble with it costs one warning, and never the job."""
+    """The records in one cache folder. An unusable folder gives one warning, and no error."""
 
     def __init__(self, folder: Path) -> None:
 
@@ -54,7 +54,7 @@ class Store:
         return [each for each in found if (each.device, each.problem) == (device, problem)]
 
     def everything(self) -> list[Record]:
-        """Every record, in a steady order."""
+        """Every record, sorted by device, problem and time."""
 
         found = self._read_records(self._folder.glob("tuning/*/*.json"))
 
@@ -95,7 +95,7 @@ class Store:
         return self._profiles[facts.identity]
 
     def save_profile(self, profile: Profile) -> None:
-        """Make a calibration the device's own."""
+        """Store a calibration, which then applies to its device."""
 
         write_whole(self.profile_path(profile.facts), profile_json(profile).encode())
 
@@ -107,7 +107,7 @@ class Store:
         return self._folder / "profiles" / f"{_digest(facts.identity)}.json"
 
     def _problem_folder(self, device: str, problem: str) -> str:
-        """A string, since every query asks and a `Path` is slow to make."""
+        """The folder of a problem's records, as a string because a `Path` is slow to make."""
 
         return os.path.join(self._folder, "tuning", _digest(f"{device}\n{problem}"))
 

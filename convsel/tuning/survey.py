@@ -27,7 +27,7 @@ from convsel.tuning.timer import InterleavedTimer
 
 _EXPLORATION = 0.35
 
-"""The noise, as a log, on estimates when choosing what to time: it lets near misses in."""
+"""The log noise added to estimates when choosing what to time, so that near misses are timed."""
 
 _MAX_RATIO = 6.0
 
@@ -86,7 +86,7 @@ def survey(
 def time_variants(
     device: Device, problem: ConvProblem, variants: Iterable[str]
 ) -> dict[str, float]:
-    """The seconds of each variant that builds. A GPU is steady, and needs fewer laps than a CPU."""
+    """The seconds of each variant that builds. A GPU is steady, and needs fewer rounds."""
 
     bench, jobs = Bench(device, problem), jobs_of(problem, device.facts)
 
@@ -156,7 +156,7 @@ def _build(name: str, sizes: Sequence[ConvProblem], variant: str) -> None:
 def _estimate_ratios(
     problem: ConvProblem, facts: DeviceFacts, profile: Profile
 ) -> dict[str, float]:
-    """Each variant's estimate over the lowest."""
+    """Each variant's estimate divided by the lowest estimate."""
 
     times = {
         name: estimate_seconds(

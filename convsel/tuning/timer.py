@@ -13,7 +13,7 @@ _DROP_RATIO = 3.0
 
 _STANDARD_ERRORS = 3.0
 
-"""How many standard errors behind the leader a variant must be to leave the timer."""
+"""A variant is dropped once it is this many standard errors behind the fastest."""
 
 _MIN_ROUNDS = 3
 
@@ -21,7 +21,7 @@ _UNKNOWN_NOISE = 0.1
 
 
 class InterleavedTimer:
-    """Variants take turns, so that a slow moment of the machine hits all of a lap alike."""
+    """Times variants in turn, so that a slow moment of the machine affects a whole round alike."""
 
     def __init__(self, bench: Bench, span: float) -> None:
 
@@ -34,7 +34,7 @@ class InterleavedTimer:
         self._rounds: list[dict[str, float]] = []
 
     def add(self, variant: str, run: Run) -> None:
-        """Time a variant once, and free whichever is now hopeless."""
+        """Add a variant and time it once. Drop any that are now far behind."""
 
         self.active[variant] = run
 
@@ -54,7 +54,7 @@ class InterleavedTimer:
                 del self.active[name]
 
     def time_round(self) -> None:
-        """Time every variant that is still running, in the opposite order from last time."""
+        """Time every active variant, in the opposite order from the last round."""
 
         if not self.active:
             return
@@ -64,7 +64,7 @@ class InterleavedTimer:
         self._rounds.append({v: self._bench.seconds(self.active[v], self._span) for v in order})
 
     def drop_slow_variants(self) -> None:
-        """Leave the remaining laps to the variants that could still win."""
+        """Drop the variants that can no longer win."""
 
         if len(self._rounds) < _MIN_ROUNDS:
             return
@@ -82,7 +82,7 @@ class InterleavedTimer:
                 del self.active[variant]
 
     def timings(self) -> dict[str, Timing]:
-        """Each variant's median once the laps' common drift is taken out, at a quiet lap's pace."""
+        """Each variant's median time, with the drift common to each round taken out."""
 
         found = {
             name: Timing(

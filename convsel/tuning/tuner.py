@@ -158,7 +158,7 @@ def _tune_locally(task: _Task, problems: list[ConvProblem], device: DeviceLike) 
 def _on_workers(
     task: _Task, problems: list[ConvProblem], seconds: float, device: str | None, executor: Executor
 ) -> _Results:
-    """Each record is stored as it arrives, so a failure loses none but its own."""
+    """Tune on an executor. Each record is stored as it arrives, so a failure loses no other."""
 
     futures = {executor.submit(task, p, seconds / len(problems), device): p for p in problems}
 

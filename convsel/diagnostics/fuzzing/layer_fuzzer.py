@@ -57,13 +57,13 @@ Case = tuple[ConvProblem, tuple[str, int], int | None]
 
 @dataclass(frozen=True)
 class LayerFuzzer:
-    """What every layer of one run shares. Calling it fuzzes one layer."""
+    """The settings of one run of the fuzzer. Calling it fuzzes one layer."""
 
     seed: int
 
     fixed: Mapping[str, Any]
 
-    """Fields of every problem. Of a tuple, each layer takes one value."""
+    """Values that every problem has. For a tuple, each layer takes one of its values."""
 
     constraints: Constraints
 
@@ -123,7 +123,7 @@ class LayerFuzzer:
         return result
 
     def cases(self, layer: int, size: int, facts: DeviceFacts, simulated: bool) -> list[Case]:
-        """One layer at several sizes. The seed and the layer's number fix them."""
+        """The cases of one layer at several sizes. They depend only on the seed and `layer`."""
 
         from convsel.diagnostics.fuzzing import strategies
 
@@ -267,7 +267,7 @@ class LayerFuzzer:
 
 
 def _sample(jobs: list[Job], most: int, chosen: list[str], rng: random.Random) -> list[Job]:
-    """Those already `chosen` for a layer, which are built, and then one of each kernel in turn."""
+    """Pick `most` jobs: first those already `chosen`, then one of each kernel in turn."""
 
     seen, turns = Counter[object](), {}
 
@@ -300,7 +300,7 @@ def _failure(trial: Trial, fault: Fault, sandbox: Sandbox) -> FuzzFailure:
 
 
 def _shrunk_in_simulator(trial: Trial, timeout: float) -> tuple[Trial, Fault] | None:
-    """A race spoils a result only at times, on a CPU as on a GPU, but Oclgrind always sees it."""
+    """Shrink further under Oclgrind, which always sees a race that a device shows only at times."""
 
     with suppress(ConvselError):
         trial.check_simulable()

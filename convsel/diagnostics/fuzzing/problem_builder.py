@@ -16,7 +16,7 @@ _STYLES = ("dense", "plain", "plain", "pointwise", "depthwise", "wide", "deep", 
 
 _LONG_DEPTHS = (1_000_000, 300_000, 100_000, 33_000)
 
-"""The products in a sum of the style "long": past where the kernels carry their rounding over."""
+"""The lengths of sums in the style "long". They are past where compensated summation starts."""
 
 _SRC_TYPES = ("F32", "F32", "F32", "F16", "F16", "QASYMM8", "QASYMM8_SIGNED")
 
@@ -50,7 +50,7 @@ class ProblemBuilder:
         self._style = draw(st.sampled_from(_STYLES + ("long",) * affords_long))
 
     def problem(self) -> ConvProblem:
-        """Draw them all."""
+        """Draw all fields, and return the problem."""
 
         self._form()
 
@@ -78,14 +78,14 @@ class ProblemBuilder:
     def _pick_rare(
         self, name: str, usual: Any, others: Sequence[Any], possible: bool = True
     ) -> Any:
-        """A field of the wider family, which a plain problem has at its `usual` value."""
+        """Draw a field that is mostly at its `usual` value, and always so for a plain problem."""
 
         options = [usual] * 3 * len(others) + [*others] * (self._family and possible)
 
         return self._pick(name, st.sampled_from(options))
 
     def _form(self) -> None:
-        """Each part of the family is drawn only where those that are fixed allow it."""
+        """Draw the layout, rank and form, among those that the fixed fields allow."""
 
         fixed, style = self._fixed, self._style
 
@@ -323,7 +323,7 @@ class ProblemBuilder:
 
 
 def _is_8_bit(data_type: object) -> bool:
-    """Whether a type that is fixed is, or one that is drawn may be."""
+    """Whether a fixed type is an 8-bit one. A strategy counts as one, since it may draw one."""
 
     if isinstance(data_type, st.SearchStrategy):
         return True

@@ -129,7 +129,7 @@ class FuzzResult:
 
 
 def merge_results(a: FuzzResult, b: FuzzResult) -> FuzzResult:
-    """Both results as one."""
+    """Combine two results."""
 
     worst = {key: max(a.worst.get(key, 0), b.worst.get(key, 0)) for key in {*a.worst, *b.worst}}
 
@@ -141,7 +141,7 @@ def merge_results(a: FuzzResult, b: FuzzResult) -> FuzzResult:
 
 
 def layer_of(problem: ConvProblem) -> dict[str, Any]:
-    """The fields that are no sizes, and whether there is a depth."""
+    """The fields that identify a problem's layer: all but its sizes, and whether it is 3-D."""
 
     names = [name for name in FIELD_NAMES if name not in SIZE_FIELDS]
 

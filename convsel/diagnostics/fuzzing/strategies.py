@@ -15,7 +15,7 @@ _Value = TypeVar("_Value")
 
 
 def draw_one(strategy: st.SearchStrategy[_Value], rng: random.Random) -> _Value:
-    """One example. Hypothesis starts with the simplest of all, so this is its second."""
+    """Draw one example. Hypothesis starts with the simplest of all, so this takes its second."""
 
     examples: list[_Value] = []
 

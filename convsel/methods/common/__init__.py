@@ -1,1 +1,1 @@
-"""What every method is written with."""
+"""Code that all methods share: plans, kernel arguments, cost counts and NumPy versions."""

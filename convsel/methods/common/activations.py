@@ -1,4 +1,4 @@
-"""The activations that results are computed with in NumPy. Every one passes NaN on."""
+"""The activations of the NumPy device. Each of them passes NaN on."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from convsel.problem.infos import ActivationLayerInfo
 
 
 def _swish(x: NDArray[Any], a: float, b: float) -> NDArray[Any]:
-    """In two factors, as exp(a x) alone leaves the range of floats before the result does."""
+    """Swish, with exp(a x) split in two factors, as it would underflow before the result does."""
 
     root = np.exp(-np.abs(a * x) / 2)
 

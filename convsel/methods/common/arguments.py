@@ -1,4 +1,4 @@
-"""A problem as cl_kernels/common/conv.h wants it: its defines, and its `LayerArguments`."""
+"""The defines and the `LayerArguments` that describe a problem to cl_kernels/common/conv.h."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def chunk_length(problem: ConvProblem) -> int:
 
 
 def problem_defines(p: ConvProblem, stage: OutputStage | None) -> dict[str, int | str]:
-    """None depends on the batch, the image size or the padding."""
+    """The defines of a problem. None depends on the batch, the image size or the padding."""
 
     defines: dict[str, int | str] = {
         "NHWC": int(p.channels_last),
@@ -63,7 +63,7 @@ def problem_defines(p: ConvProblem, stage: OutputStage | None) -> dict[str, int 
 
 
 def layer_arguments(p: ConvProblem, stage: OutputStage | None) -> bytes:
-    """What may change without a new program."""
+    """The bytes of `LayerArguments`: the values that can change without a new build."""
 
     with np.errstate(over="ignore"):
         parameters = np.array([p.act_info.a, p.act_info.b], p.data_type.real.dtype)

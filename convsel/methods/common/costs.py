@@ -39,13 +39,13 @@ MAX_SHUFFLED_STEP = 8
 
 
 def kernel_work(name: str, **counts: float) -> Costs:
-    """Counts that belong to one kernel, and so have prices of their own."""
+    """Name some counts of work as those of one kernel, which has its own prices."""
 
     return ((name, counts),)
 
 
 def scaled(costs: Costs, factor: float) -> Costs:
-    """The same work, `factor` times."""
+    """Multiply every count by `factor`."""
 
     if factor == 1:
         return costs
@@ -54,7 +54,7 @@ def scaled(costs: Costs, factor: float) -> Costs:
 
 
 def flattened(costs: Costs) -> dict[str, float]:
-    """Each count under its name in a profile."""
+    """Sum the counts by the names that a profile has for them, such as `gemm_cpu.run`."""
 
     flat: dict[str, float] = {}
 
@@ -87,7 +87,7 @@ shared_misses = partial(_ramp, *_SHARED_CACHE)
 streamed_misses = partial(_ramp, 30 * MIB, 44 * MIB)
 
 
-"""The same on a GPU where each line is used by one compute unit, so no cache holds it twice."""
+"""Like `shared_misses`, for a GPU kernel in which only one compute unit reads each line."""
 
 
 def set_misses(rows: int, pitch: int) -> float:
@@ -133,7 +133,7 @@ def _memory_traffic(name: str, read: float, written: int, units: int, cpu: bool)
 
 
 def exposed_bytes(p: ConvProblem, facts: DeviceFacts, hidden: float) -> float:
-    """The bytes of a GPU's tensors beyond the `hidden` ones, which move during its arithmetic."""
+    """A GPU's memory traffic that is not hidden behind arithmetic, which hides `hidden` bytes."""
 
     moved = (
         p.tensor_bytes["src"] / max(1, p.stride_h / p.kernel_h) / max(1, p.stride_w / p.kernel_w)

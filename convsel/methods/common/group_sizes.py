@@ -1,4 +1,4 @@
-"""Variants that differ from another only in the size of their work-groups. Tuning finds them."""
+"""Variants that differ from another only in their work-group size. Only tuning chooses them."""
 
 from dataclasses import dataclass, replace
 
@@ -15,28 +15,28 @@ _SIZES = (64, 256)
 
 @dataclass(frozen=True)
 class WithGroupSize(WrapperVariant):
-    """The same kernels, with those that leave the size free in work-groups of `size`."""
+    """Runs the inner variant in work-groups of `size`, in each launch that leaves the size free."""
 
     size: int
 
     @property
     def name(self) -> str:
-        """The base's, and the size."""
+        """The variant's name, such as direct_gpu_4x4_wg64."""
 
         return f"{self.inner.name}_wg{self.size}"
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The base's: only a timing tells the sizes apart."""
+        """The inner variant's demand. Only a timing can tell the sizes apart."""
 
         return self.inner.demand(p, facts, budget)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """The base's."""
+        """The inner variant's bound on loop iterations."""
 
         return self.inner.loop_rounds(p, facts, budget)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """The base's, resized."""
+        """The inner variant's plan, with its launches resized."""
 
         plan, size = self.inner.plan(p, facts, budget), self.size
 
@@ -50,17 +50,17 @@ class WithGroupSize(WrapperVariant):
         return replace(plan, run=tuple(run))
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
-        """The base's."""
+        """The name of the inner variant's weight layout."""
 
         return self.inner.packing(p, facts)
 
     def product(self, step: TraceStep) -> Product | None:
-        """The base's."""
+        """The inner variant's intermediate result, for a trace."""
 
         return self.inner.product(step)
 
 
 def with_other_group_sizes(variant: Variant, facts: DeviceFacts) -> list[WithGroupSize]:
-    """A variant at each other size. They differ from it only if a launch of its has `items`."""
+    """The variant at each other work-group size. That changes only launches that have `items`."""
 
     return [WithGroupSize(variant, size) for size in _SIZES if size <= facts.max_group_size]

@@ -1,4 +1,4 @@
-"""What surrounds a method's NumPy version: layout, padding, groups and the epilogue."""
+"""The shared code of the NumPy versions: layout, padding, groups and the epilogue."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from convsel.problem.problem import ConvProblem
 
 
 class HostVariant(Variant):
-    """An algorithm written to be read. It sums floats as kernels do, and integers in float64."""
+    """A readable NumPy version of a method. It sums integers in float64."""
 
     kind = "numpy"
 
@@ -27,7 +27,7 @@ class HostVariant(Variant):
 
     @property
     def name(self) -> str:
-        """The method's, and the device."""
+        """The variant's name, such as gemm_numpy."""
 
         return f"{self.method.lower()}_numpy"
 
@@ -36,12 +36,12 @@ class HostVariant(Variant):
         """The result before its epilogue, with the channels last."""
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """NumPy finds its own memory, and has no prices."""
+        """An empty demand, because NumPy allocates its own memory and has no cost model."""
 
         return Demand()
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """One call."""
+        """Plan one call of the NumPy routine."""
 
         program = Program(type(self).__module__, routine=_Convolution(p, self))
 
@@ -53,16 +53,17 @@ class HostVariant(Variant):
 
 
 class NumpyVariant(HostVariant):
-    """One for a plain convolution, which needs only be written for a 2-D image and one group."""
+    """A NumPy version of a plain convolution. A subclass handles one 2-D image and one group."""
 
     @abstractmethod
     def sums(self, p: ConvProblem, image: Array, filters: Array) -> Array:
-        """From one padded image (y, x, channel) and the filters of one group (filter, y, x,
-        channel), that group's sums (y, x, filter).
+        """Convolve one group of a padded image (y, x, channel) with its filters.
+
+        The filters are (filter, y, x, channel), and the result is (y, x, filter).
         """
 
     def all_sums(self, operands: Operands) -> Array:
-        """Plane by plane, with those under a 3-D kernel as more channels."""
+        """Compute each output plane. The input planes under a 3-D kernel count as more channels."""
 
         p, plane = operands.problem, plane_problem(operands.problem)
 
@@ -90,7 +91,7 @@ class NumpyVariant(HostVariant):
 
 
 def plane_problem(p: ConvProblem) -> ConvProblem:
-    """That of one group and one plane of output, with the padding already in its input."""
+    """The 2-D problem of one group and one output plane, whose input is already padded."""
 
     axes = tuple(Axis(a.padded, a.kernel, a.stride, a.dilation) for a in p.axes[-2:])
 
@@ -156,7 +157,7 @@ def windows(p: ConvProblem, image: Array) -> Array:
 
 
 def recompute_non_finite(p: ConvProblem, image: Array, filters: Array, sums: Array) -> Array:
-    """A transform spreads NaN and Inf over its tile or block; dot products keep them local."""
+    """Recompute non-finite outputs directly, as a transform spreads NaN and Inf over its tile."""
 
     view = windows(p, image)
 

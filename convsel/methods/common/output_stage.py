@@ -25,7 +25,7 @@ class OutputStage:
 
     shifts: NDArray[np.int64]
 
-    """To the right if positive. Both arrays have one entry per output channel."""
+    """Shifts to the right, or to the left if negative. There is one for each output channel."""
 
     offset: int
 
@@ -35,7 +35,7 @@ class OutputStage:
 
     table: NDArray[Any] | None
 
-    """An activation that is no clamp, indexed by the output less its type's minimum."""
+    """The table of an activation that is not a clamp, indexed by the output minus its minimum."""
 
     @classmethod
     def of(cls, problem: ConvProblem) -> Self:

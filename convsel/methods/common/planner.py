@@ -1,4 +1,4 @@
-"""`Planner`: writing the plan of kernels that start with cl_kernels/common/conv.h."""
+"""`Planner`: builds the plan of kernels whose arguments start with cl_kernels/common/conv.h's."""
 
 import math
 from dataclasses import replace
@@ -21,7 +21,7 @@ from convsel.problem.stand_ins import Stacked
 CHANNEL_PADDING = 16
 
 
-"""Spare entries after a per-channel row, for the widest vector to overhang."""
+"""Spare entries after a per-channel array, so that the widest vector can read past its end."""
 
 
 PACKING_DEFINES: dict[str, int | str] = {
@@ -36,7 +36,7 @@ PACKING_DEFINES: dict[str, int | str] = {
 }
 
 
-"""Programs that only pack have no epilogue, so layers that differ there share them."""
+"""Defines for programs that only pack. Layers that differ in their epilogue then share them."""
 
 
 _WIDE_CHANNELS, _LONG_DEPTH = 64, 32768
@@ -51,14 +51,14 @@ _TENSORS = ("src", "dst", "weights", "packed", "bias")
 _TALLY_BYTES = 128
 
 
-"""A `Tally` of cl_kernels/common/claims.h."""
+"""The size of a `Tally` in cl_kernels/common/claims.h."""
 
 
 _GROUP_SIZES = (128, 64, 32, 16, 8, 4, 2, 1)
 
 
 def has_wide_channels(p: ConvProblem) -> bool:
-    """Whether its loops over channels are so long and even that defines would gain nothing."""
+    """Whether the channel counts are large multiples of 64, which gain nothing by being defines."""
 
     if p.groups > 1 or p.data_type.is_quantized or isinstance(p, Stacked):
         return False
@@ -119,7 +119,7 @@ class Planner:
         self._common["layer"] = layer_arguments(problem, self._stage)
 
     def scratch(self, name: str, size: int) -> View | None:
-        """A buffer that holds nothing between runs, or a null pointer if it is empty."""
+        """Add a scratch buffer and return its view, or None for a null pointer if it is empty."""
 
         if not size:
             return None
@@ -129,7 +129,7 @@ class Planner:
         return View(name)
 
     def constant(self, name: str, values: NDArray[Any] | None) -> View | None:
-        """A table for the kernels to read, or a null pointer if there is none."""
+        """Add a constant buffer and return its view, or None (a null pointer) without values."""
 
         if values is None:
             return None
@@ -139,12 +139,12 @@ class Planner:
         return View(name)
 
     def program(self, path: str, defines: Defines) -> Program:
-        """A file with the defines that it needs beside the problem's own."""
+        """The program of a file, with the problem's defines and these."""
 
         return Program(path, {**self._defines, **defines})
 
     def program_for_any_channels(self, path: str, defines: Defines) -> Program:
-        """The same with the channels as arguments, for a problem that `has_wide_channels`."""
+        """Like `program`, but the channel counts are arguments. See `has_wide_channels`."""
 
         merged = self.program(path, {**defines, "ANY_CHANNELS": 1}).defines
 
@@ -166,7 +166,7 @@ class Planner:
         /,
         **arguments: Argument,
     ) -> Launch:
-        """A launch whose work-groups share out the work, however many they are."""
+        """A launch whose work-groups divide all of the work, however many of them there are."""
 
         return Launch(program, kernel, self._arguments(program, arguments), grid, size, shares=True)
 
@@ -179,7 +179,7 @@ class Planner:
         /,
         **arguments: Argument,
     ) -> Launch:
-        """`sharing` on a CPU, where a work-item that is done helps the others."""
+        """A persistent launch on a CPU, in which a finished work-item steals work from others."""
 
         items = math.prod(grid)
 
@@ -201,7 +201,7 @@ class Planner:
     def launch_per_item(
         self, program: Program, kernel: str, items: int, /, **arguments: Argument
     ) -> Launch:
-        """A launch with at least one work-item for each of `items` things."""
+        """A launch with one work-item for each of `items`, rounded up to whole work-groups."""
 
         size = next(size for size in _GROUP_SIZES if size <= self.facts.max_group_size)
 
@@ -212,7 +212,7 @@ class Planner:
     def launch_spread(
         self, program: Program, kernel: str, items: int, /, **arguments: Argument
     ) -> Launch:
-        """`each` on a GPU. On a CPU, a work-item for each core takes a stretch of the things."""
+        """A launch with a work-item for each item on a GPU, and for each core on a CPU."""
 
         if self.facts.kind != "cpu":
             return self.launch_per_item(program, kernel, items, **arguments)
@@ -224,7 +224,7 @@ class Planner:
     def launch_tiles(
         self, program: Program, kernel: str, items: int, /, **arguments: Argument
     ) -> Launch:
-        """`spread` for a kernel that claims its stretches."""
+        """Like `launch_spread`, for a kernel that steals work on a CPU."""
 
         if self.facts.kind != "cpu":
             return self.launch_per_item(program, kernel, items, **arguments)
@@ -234,7 +234,7 @@ class Planner:
         )
 
     def plan(self) -> Plan:
-        """All that was added. There is no input or output yet when the weights are prepared."""
+        """The finished plan. Packing launches get null pointers for the input and output."""
 
         late = dict.fromkeys(("src", "dst", "residual"))
 

@@ -1,4 +1,4 @@
-"""How a CPU's work-item cuts its share into pieces that others can take over."""
+"""How a CPU's work-item divides its share into pieces that other work-items can steal."""
 
 from typing import NamedTuple
 
@@ -8,11 +8,11 @@ _MOST_PIECES = 32
 _ENOUGH_PIECES = 8
 
 
-"""More than these even out little more, so they are no reason to prefer a later dimension."""
+"""More pieces than this hardly improve the balance, so they count as equally good."""
 
 
 class Pieces(NamedTuple):
-    """At most so many pieces along one dimension of the launch; see cl_kernels/common/claims.h."""
+    """The launch dimension to divide, and the most pieces; see cl_kernels/common/claims.h."""
 
     axis: int
 
@@ -22,11 +22,11 @@ class Pieces(NamedTuple):
 FINEST_PIECES = Pieces(0, _MOST_PIECES)
 
 
-"""For a kernel whose tiles share nothing."""
+"""The finest division, for a kernel whose tiles share no work."""
 
 
 def choose_pieces(*pieces: int) -> Pieces:
-    """The best of the dimensions, given the pieces that each allows with little work repeated."""
+    """Choose the dimension to divide, given how many pieces each allows without repeating work."""
 
     axis = max(range(len(pieces)), key=lambda each: min(pieces[each], _ENOUGH_PIECES))
 

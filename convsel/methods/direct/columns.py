@@ -26,7 +26,7 @@ _THREADS = 128
 _MOST_TAPS, _MOST_TAPS_ELSEWHERE = 81, 25
 
 
-"""On NVIDIA's GPUs and on others. More would not stay in registers."""
+"""The most taps that stay in registers, on NVIDIA's GPUs and on others."""
 
 
 _MOST_LOADS = 256
@@ -35,11 +35,11 @@ _MOST_LOADS = 256
 _RESIDENT_GROUPS, _BYTES_HIDDEN = 8, 20
 
 
-"""The second is what main memory gives a compute unit during an instruction of a work-group."""
+"""The work-groups on a compute unit, and the bytes that it loads during one instruction of one."""
 
 
 class Block(NamedTuple):
-    """What a work-group stages for: some planes, or of one plane some rows of tiles."""
+    """The input that a work-group copies to local memory: whole planes, or some rows of tiles."""
 
     planes: int
 
@@ -48,30 +48,30 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class DirectColumns(PatchVariant):
-    """cl_kernels/direct/columns.cl. The lanes of its vectors are the tile's rows."""
+    """Runs cl_kernels/direct/columns.cl. The lanes of its vectors are the tile's rows."""
 
     turns: int
 
     @property
     def name(self) -> str:
-        """The kernel's and the tile's."""
+        """The variant's name, such as direct_columns_staged_gpu_8x1."""
 
         return f"direct_columns_{'staged_' * bool(self.turns)}gpu_{self.rows}x{self.columns}"
 
     @property
     def family(self) -> object:
-        """With staging it is another kernel."""
+        """The variants that stage their input count as a kernel of their own."""
 
         return DirectColumns, bool(self.turns)
 
     @property
     def staged(self) -> int:
-        """The elements that fit local memory."""
+        """The number of input elements that fit in local memory."""
 
         return self.turns * _THREADS * self.lanes
 
     def block(self, p: ConvProblem) -> Block | None:
-        """The largest whose input fits, wherever in a vector it starts."""
+        """The largest block whose input fits in local memory at any alignment, if there is one."""
 
         room, down = self.staged - self.lanes, ceil_div(p.out_height, self.rows)
 
@@ -83,12 +83,12 @@ class DirectColumns(PatchVariant):
         return Block(1, even_piece(down, bands)) if bands > 0 else None
 
     def panels(self, p: ConvProblem) -> Panels:
-        """Each filter's taps lie together."""
+        """Panels of one filter each, so that a filter's taps are contiguous."""
 
         return Panels.of(p, 1)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The instructions of every tile, and the lines and sectors that its warp touches."""
+        """Count each tile's instructions, and the cache lines and sectors that its warp touches."""
 
         groups, item_tiles = self._groups(p)
 
@@ -139,12 +139,12 @@ class DirectColumns(PatchVariant):
         return Demand(counts, self.panels(p).size)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """One for each of a work-item's tiles."""
+        """A work-item loops once for each of its tiles."""
 
         return self._groups(p)[1]
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """One launch."""
+        """Plan the packing of the weights, and one launch."""
 
         planner = self.panels(p).planner(p, facts)
 
@@ -165,7 +165,7 @@ class DirectColumns(PatchVariant):
         return planner.plan()
 
     def _groups(self, p: ConvProblem) -> tuple[int, int]:
-        """The work-groups, and the tiles of one's first work-item."""
+        """The number of work-groups, and the most tiles that one work-item computes."""
 
         if not (self.turns and (block := self.block(p))):
             return ceil_div(self.tile_count(p) * p.out_channels, _THREADS), 1
@@ -178,7 +178,7 @@ class DirectColumns(PatchVariant):
 
 
 def column_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
-    """Each shape whose patch is short enough to unroll, and whose block fits if it stages one."""
+    """The variants whose patch is small enough to unroll, and fits if it is staged."""
 
     if facts.kind != "gpu" or p.channels_last or p.group_in_channels > 1 or p.out_height == 1:
         return

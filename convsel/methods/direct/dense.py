@@ -22,7 +22,7 @@ _HIDING_PRODUCTS = 8
 
 @dataclass(frozen=True)
 class DirectDense(DirectVariant):
-    """cl_kernels/direct/dense.cl. The tile's rows are neighbouring pixels."""
+    """Runs cl_kernels/direct/dense.cl. The tile's rows are neighbouring pixels."""
 
     tile: RegisterTile
 
@@ -30,17 +30,17 @@ class DirectDense(DirectVariant):
 
     @property
     def name(self) -> str:
-        """The kernel's and the tile's."""
+        """The variant's name, such as direct_cpu_12x16."""
 
         return f"direct_{self.kind}_{self.tile}"
 
     def panels(self, p: ConvProblem) -> Panels:
-        """As wide as the tile."""
+        """Panels of as many filters as the tile has columns."""
 
         return Panels.of(p, self.tile.width)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The steps of every tile, each value of the input loaded alone."""
+        """Count the steps of every tile. Each input value is loaded on its own."""
 
         tile, packed, name = (
             self.tile,
@@ -87,12 +87,12 @@ class DirectDense(DirectVariant):
         return Demand(work, packed)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """A GPU's work-item has one tile."""
+        """A bound on a GPU work-item's loop iterations. It computes one tile."""
 
         return math.inf if self.cpu else p.filter_size + p.taps + 2 * p.kernel_d * p.kernel_h
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """One launch."""
+        """Plan the packing of the weights, and one launch."""
 
         planner = self.panels(p).planner(p, facts)
 
@@ -105,7 +105,7 @@ class DirectDense(DirectVariant):
         return planner.plan()
 
     def _tiles(self, p: ConvProblem) -> tuple[int, int]:
-        """How many there are, and how many of them share their pixels."""
+        """The number of tiles, and how many of them cover the same pixels."""
 
         parts = p.groups * ceil_div(p.group_out_channels, self.tile.width)
 
@@ -113,7 +113,7 @@ class DirectDense(DirectVariant):
 
 
 def dense_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-    """Each tile that suits."""
+    """A variant for each register tile that suits the problem."""
 
     if facts.kind == "cpu":
         return [
@@ -126,7 +126,7 @@ def dense_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
 
 
 def _gpu_access_counts(p: ConvProblem, tile: RegisterTile, parts: int, unit_tiles: int) -> Costs:
-    """On a GPU. Neighbouring work-items take the `parts` sets of channels, then next pixels."""
+    """Count a GPU's cache lines. Work-items run over `parts` sets of channels, then over pixels."""
 
     planar, steps = not p.channels_last, unit_tiles * p.filter_size
 

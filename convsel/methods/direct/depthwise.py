@@ -25,28 +25,28 @@ _TILES = {
 _UNBRANCHED_PATCH = 48
 
 
-"""cl_kernels/direct/depthwise.cl loads a patch of up to this many pixels all at once."""
+"""Runs cl_kernels/direct/depthwise.cl loads a patch of up to this many pixels all at once."""
 
 
 @dataclass(frozen=True)
 class DirectDepthwise(PatchVariant):
-    """cl_kernels/direct/depthwise.cl."""
+    """Runs cl_kernels/direct/depthwise.cl."""
 
     features = EVERY_FEATURE
 
     @property
     def name(self) -> str:
-        """The kernel's and the tile's."""
+        """The variant's name, such as direct_depthwise_cpu_1x7."""
 
         return f"{self._kernel}_{self.rows}x{self.columns}"
 
     def panels(self, p: ConvProblem) -> Panels:
-        """A vector of channels each."""
+        """Panels of one vector of channels each."""
 
         return Panels.of(p, self.lanes, across_groups=True)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """Every tile's patch and products."""
+        """Count the loads and the multiply-adds of every tile."""
 
         rows, columns, name, (patch_h, patch_w) = (
             self.rows,
@@ -85,14 +85,14 @@ class DirectDepthwise(PatchVariant):
         return Demand(work, self.panels(p).size)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """A GPU's work-item has one patch."""
+        """A bound on a GPU work-item's loop iterations. It loads one patch."""
 
         height, width = self.patch(p)
 
         return math.inf if self.cpu else p.kernel_d * height * (width + 2)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """One launch."""
+        """Plan the packing of the weights, and one launch."""
 
         planner = self.panels(p).planner(p, facts)
 
@@ -112,7 +112,7 @@ class DirectDepthwise(PatchVariant):
         return self.tile_count(p) * ceil_div(p.groups, self.lanes)
 
     def _gpu_access_counts(self, p: ConvProblem, patch: int, unit_tiles: int) -> Costs:
-        """For a GPU's `unit_tiles` work-items. Many loads at once take many registers."""
+        """Count a GPU's cache lines, and the register pressure of many loads at once."""
 
         rows, columns = self.rows, self.columns
 
@@ -135,7 +135,7 @@ class DirectDepthwise(PatchVariant):
 
 
 def depthwise_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
-    """Each tile whose patch is short enough to unroll, if the problem is of this kind."""
+    """For an NHWC depthwise problem, the variants whose patch is small enough to unroll."""
 
     if not (p.groups == p.in_channels == p.out_channels > 1 and p.channels_last):
         return

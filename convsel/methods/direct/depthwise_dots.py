@@ -26,7 +26,7 @@ from convsel.problem.quantization import offsets_of
 
 @dataclass(frozen=True)
 class DotDepthwise(DotVariant):
-    """cl_kernels/dots/depthwise.cl, on the tile of a plain variant."""
+    """Runs cl_kernels/dots/depthwise.cl, on the tile of a plain variant."""
 
     dot: Dot
 
@@ -36,19 +36,19 @@ class DotDepthwise(DotVariant):
 
     @property
     def name(self) -> str:
-        """The instruction's and the tile's."""
+        """The variant's name, such as direct_depthwise_dot4_cpu_2x7."""
 
         return f"direct_depthwise_{NAMES[self.dot.kind]}_cpu_{self.plain.rows}x{self.plain.columns}"
 
     def panels(self, p: ConvProblem) -> WordPanels:
-        """A vector of channels each."""
+        """Panels of one vector of channels each."""
 
         words = p.taps // p.kernel_w * ceil_div(p.kernel_w, self.dot.per_word)
 
         return WordPanels(p.groups, self.plain.lanes, words, "backwards")
 
     def places(self, p: ConvProblem) -> Indices:
-        """Each row of the kernel starts a word, and a word's last tap is its first element."""
+        """Where each tap is packed. A kernel row starts a word, and a word's taps are reversed."""
 
         per_word, (row, column) = self.dot.per_word, np.divmod(np.arange(p.taps), p.kernel_w)
 
@@ -59,7 +59,7 @@ class DotDepthwise(DotVariant):
         return np.asarray(row * ceil_div(p.kernel_w, per_word) * per_word + first + last - column)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """Every tile's patch and products."""
+        """Count the loads and the multiply-adds of every tile."""
 
         plain, panels, (height, width) = self.plain, self.panels(p), self.plain.patch(p)
 
@@ -81,7 +81,7 @@ class DotDepthwise(DotVariant):
         return Demand(work + costs.memory_traffic("direct_depthwise_cpu", p, facts), panels.size(p))
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """One launch."""
+        """Plan the packing of the weights, and one launch."""
 
         planner = self.planner(p, facts)
 
@@ -103,7 +103,7 @@ class DotDepthwise(DotVariant):
 
 
 def dot_depthwise_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-    """The plain kernel's tiles, on the widest instruction whose weights need no offset."""
+    """The plain kernel's tiles, with the widest instruction whose weights need no offset."""
 
     if not (p.data_type.is_quantized and p.dilation_w == 1 and p.groups >= facts.vector_width):
         return []

@@ -18,7 +18,7 @@ _TILES = ((1, 7), (2, 4), (2, 7))
 _MAX_PIXEL_VECTORS = 4
 
 
-"""Each costs a load and a shuffle for every pixel of the patch, so past this lanes stay idle."""
+"""Each vector costs a load and a shuffle for every pixel, so beyond this some lanes stay idle."""
 
 
 _MAX_PATCH_VECTORS = 4096
@@ -26,37 +26,37 @@ _MAX_PATCH_VECTORS = 4096
 
 @dataclass(frozen=True)
 class DirectGrouped(PatchVariant):
-    """cl_kernels/direct/grouped.cl."""
+    """Runs cl_kernels/direct/grouped.cl."""
 
     features = EVERY_FEATURE
 
     @property
     def name(self) -> str:
-        """The kernel's and the tile's."""
+        """The variant's name, such as direct_grouped_cpu_2x7."""
 
         return f"direct_grouped_cpu_{self.rows}x{self.columns}"
 
     def bundle(self, p: ConvProblem) -> int:
-        """The groups in a vector."""
+        """The number of groups that share one vector."""
 
         loadable = _MAX_PIXEL_VECTORS * self.lanes // p.group_in_channels
 
         return min(self.lanes // p.group_out_channels, loadable, p.groups)
 
     def pixel_vectors(self, p: ConvProblem) -> int:
-        """Those that a bundle's input channels take."""
+        """The number of vectors that hold a bundle's input channels."""
 
         return ceil_div(self.bundle(p) * p.group_in_channels, self.lanes)
 
     def panels(self, p: ConvProblem) -> Panels:
-        """A bundle each, with spare rows if that is less than the vector that loads it."""
+        """Panels of one bundle each, with spare rows if a bundle is narrower than a vector."""
 
         width = self.bundle(p) * p.group_out_channels
 
         return Panels.of(p, width, p.filter_size + (self.lanes - 1) // width, across_groups=True)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """Every tile's copy, shuffles and products."""
+        """Count the copies, shuffles and multiply-adds of every tile."""
 
         unit_tiles, (height, width) = costs.per_compute_unit(self._tiles(p), facts), self.patch(p)
 
@@ -81,7 +81,7 @@ class DirectGrouped(PatchVariant):
         return Demand(work + costs.memory_traffic(name, p, facts), panels.size)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """One launch."""
+        """Plan the packing of the weights, and one launch."""
 
         panels = self.panels(p)
 
@@ -101,7 +101,7 @@ class DirectGrouped(PatchVariant):
 
 
 def grouped_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
-    """Each tile whose patch is short enough to unroll, if a vector takes two groups or more."""
+    """The variants whose patch is small enough to unroll, if a vector holds two groups or more."""
 
     if facts.kind != "cpu" or not p.channels_last or p.groups == p.in_channels == p.out_channels:
         return

@@ -12,7 +12,7 @@ from convsel.problem.problem import ConvProblem
 
 @dataclass(frozen=True)
 class NumpyDirect(NumpyVariant):
-    """No copy of the windows is made."""
+    """Reads the windows through a view, with no copy."""
 
     method = ConvolutionMethod.DIRECT
 

@@ -22,7 +22,7 @@ _TILES = ((14, 1), (8, 1), (7, 1), (7, 2), (4, 2), (7, 3), (4, 4))
 _MAX_PATCH_ROWS = 63
 
 
-"""A bit of one word stands for each."""
+"""The kernel keeps one bit of a 64-bit word for each row."""
 
 
 _FEW_CHANNELS = 16
@@ -30,7 +30,7 @@ _FEW_CHANNELS = 16
 
 @dataclass(frozen=True)
 class DirectPlanes(DirectVariant):
-    """cl_kernels/direct/planes.cl, on `rows` by `lanes` pixels of `filters` channels."""
+    """Runs cl_kernels/direct/planes.cl, on `rows` by `lanes` pixels of `filters` channels."""
 
     rows: int
 
@@ -44,22 +44,22 @@ class DirectPlanes(DirectVariant):
 
     @property
     def name(self) -> str:
-        """The kernel's and the tile's."""
+        """The variant's name, such as direct_planes_cpu_14x16x1."""
 
         return f"direct_planes_cpu_{self.rows}x{self.lanes}x{self.filters}"
 
     def patch_rows(self, p: ConvProblem) -> int:
-        """Those of the input under a tile."""
+        """The number of input rows under a tile."""
 
         return (self.rows - 1) * p.stride_h + p.span_h
 
     def panels(self, p: ConvProblem) -> Panels:
-        """In the order that the kernel goes down each column."""
+        """Panels whose taps are in column-major order, as the kernel reads them."""
 
         return Panels.of(p, self.filters, by_column=True)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """Every tile's columns. At an edge, those of a border are copied first."""
+        """Count the work of every tile. At an edge, a border's columns are copied first."""
 
         name, across = "direct_planes_cpu", ceil_div(p.out_width, self.lanes)
 
@@ -98,7 +98,7 @@ class DirectPlanes(DirectVariant):
         return Demand(work + costs.memory_traffic(name, p, facts), self.panels(p).size)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """One launch."""
+        """Plan the packing of the weights, and one launch."""
 
         planner = self.panels(p).planner(p, facts)
 
@@ -113,7 +113,7 @@ class DirectPlanes(DirectVariant):
         return planner.plan()
 
     def _columns(self, p: ConvProblem, facts: DeviceFacts) -> int:
-        """All of the kernel's at once, if the registers hold their weights."""
+        """The kernel columns to do at once: all if their weights fit in registers, or else one."""
 
         held = (self.rows + p.kernel_h * p.kernel_w) * self.filters
 
@@ -125,7 +125,7 @@ class DirectPlanes(DirectVariant):
 
 
 def planes_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
-    """Each tile that the registers hold beside a column of its weights, if channels are few."""
+    """For few channels, the variants whose tile and one column of weights fit in the registers."""
 
     filters = p.group_out_channels
 

@@ -25,7 +25,7 @@ _RESIDENT_ITEMS = 1024
 
 @dataclass(frozen=True)
 class DirectRows(DirectVariant):
-    """cl_kernels/direct/rows.cl: a work-group, and what each of its work-items holds."""
+    """Runs cl_kernels/direct/rows.cl: a work-group, and what each of its work-items holds."""
 
     group_h: int
 
@@ -51,7 +51,7 @@ class DirectRows(DirectVariant):
 
     @cached_property
     def width(self) -> int:
-        """Its columns."""
+        """The columns of a work-group's block."""
 
         return self.group_w * self.tile_w * self.lanes
 
@@ -63,7 +63,7 @@ class DirectRows(DirectVariant):
 
     @cached_property
     def name(self) -> str:
-        """The kernel's and the block's."""
+        """The variant's name, such as direct_rows_cpu_14x16x1."""
 
         return f"direct_rows_{self.kind}_{self.height}x{self.width}x{self.filters}"
 
@@ -75,12 +75,12 @@ class DirectRows(DirectVariant):
         return ((self.height - 1) * p.stride_h + p.span_h) * row
 
     def panels(self, p: ConvProblem) -> Panels:
-        """In the order that the kernel goes down each column."""
+        """Panels whose taps are in column-major order, as the kernel reads them."""
 
         return Panels.of(p, self.filters, by_column=True)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """Every block's staging and columns."""
+        """Count the copies of every block's patch, and the multiply-adds on it."""
 
         unit_blocks, name = (
             costs.per_compute_unit(self._blocks(p), facts),
@@ -131,7 +131,7 @@ class DirectRows(DirectVariant):
         return math.inf if self.cpu else _planes(p) * each
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """One launch."""
+        """Plan the packing of the weights, and one launch."""
 
         planner, blocks = self.panels(p).planner(p, facts), self._blocks(p)
 
@@ -156,7 +156,7 @@ class DirectRows(DirectVariant):
         return planner.plan()
 
     def _gather_cost(self, step: int) -> float:
-        """What lanes that lie `step` apart add to a load, in loads of one lane at a time."""
+        """The extra cost of loading lanes that are `step` apart, as a multiple of a full gather."""
 
         if self.cpu:
             return 1 if step > MAX_SHUFFLED_STEP else (step - 1) / (4 * MAX_SHUFFLED_STEP)
@@ -164,7 +164,7 @@ class DirectRows(DirectVariant):
         return 0 if step in (1, 2, 4) else min(step, 8)
 
     def _set_misses(self, p: ConvProblem) -> float:
-        """A CPU stages a patch column by column."""
+        """The share of L1 conflict misses, as a CPU copies a patch column by column."""
 
         pitch = p.width * (p.in_channels if p.channels_last else 1) * p.data_type.size
 
@@ -178,13 +178,13 @@ class DirectRows(DirectVariant):
 
 
 def _planes(p: ConvProblem) -> int:
-    """Those that a block stages, one after another."""
+    """The number of input planes that a block copies, one after another."""
 
     return p.group_in_channels * p.kernel_d
 
 
 def rows_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-    """Each block that fits the device, if there are too few channels to fill a vector."""
+    """For too few channels to fill a vector, the variants whose block fits the device."""
 
     if min(p.group_in_channels, p.group_out_channels) > _FEW_CHANNELS or p.kernel_h > MAX_UNROLLED:
         return []

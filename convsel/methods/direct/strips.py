@@ -25,13 +25,13 @@ _SHAPES = ((2, 4, 2), (2, 2, 2), (2, 7, 1), (4, 2, 1), (4, 1, 2), (1, 7, 2), (1,
 _ROWS = (4, 8, 16, 64)
 
 
-"""Long strips read fewer rows twice; short ones fill the device, and keep to its memory's pages."""
+"""Strip heights. Tall strips reread fewer rows, and short ones fill the device better."""
 
 
 _MOST_VALUES, _MOST_VALUES_ELSEWHERE = 150, 48
 
 
-"""Of one work-item, on NVIDIA's GPUs and on others. More would not stay in registers."""
+"""The most values that stay in a work-item's registers, on NVIDIA's GPUs and on others."""
 
 
 _THREADS, _UNIT_REGISTERS, _OTHER_REGISTERS = 128, 64 * 1024, 40
@@ -40,12 +40,12 @@ _THREADS, _UNIT_REGISTERS, _OTHER_REGISTERS = 128, 64 * 1024, 40
 _BYTES_HIDDEN = 20
 
 
-"""What main memory gives a compute unit during one multiply-add of a work-group."""
+"""The bytes that a compute unit loads from memory during one multiply-add of a work-group."""
 
 
 @dataclass(frozen=True)
 class DirectStrips(DirectVariant):
-    """cl_kernels/direct/strips.cl, on up to `rows` by `columns` pixels of `lanes` channels."""
+    """Runs cl_kernels/direct/strips.cl, on up to `rows` by `columns` pixels of `lanes` channels."""
 
     rows: int
 
@@ -61,14 +61,14 @@ class DirectStrips(DirectVariant):
 
     @property
     def name(self) -> str:
-        """The kernel's and the strip's."""
+        """The variant's name, such as direct_depthwise_strips_gpu_64x4x1."""
 
         form = "grouped" if self.grouped else "depthwise"
 
         return f"direct_{form}_strips_gpu_{self.rows}x{self.columns}x{self.lanes}"
 
     def values(self, p: ConvProblem) -> int:
-        """The words that a work-item holds: filters, sums, and the pixels of each turn."""
+        """The registers that a work-item needs for its filters, sums and prefetched pixels."""
 
         sums = ceil_div(p.kernel_h, p.stride_h) * self.columns
 
@@ -77,12 +77,12 @@ class DirectStrips(DirectVariant):
         return (p.taps + sums) * self.lanes + self._turn_pixels(p) * (self.lanes + coming)
 
     def panels(self, p: ConvProblem) -> Panels:
-        """One, so that neighbouring work-items read neighbouring weights."""
+        """A single panel, so that neighbouring work-items read neighbouring weights."""
 
         return Panels.of(p, p.out_channels, across_groups=True)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The instructions of every turn, and the waiting that too few work-items leave."""
+        """Count the instructions, and the latency that too few work-items leave exposed."""
 
         rows, lanes, groups = (
             even_piece(p.out_height, self.rows),
@@ -146,7 +146,7 @@ class DirectStrips(DirectVariant):
         )
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """One launch, of strips that are as equal as can be."""
+        """Plan one launch, whose strips are as equal in height as possible."""
 
         planner = self.panels(p).planner(p, facts)
 
@@ -172,7 +172,7 @@ class DirectStrips(DirectVariant):
 
 
 def strip_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
-    """Each shape that fits the registers, at each length that cuts the image differently."""
+    """The variants that fit in the registers, at each height that divides the image differently."""
 
     if not (p.groups > 1 and facts.kind == "gpu" and p.channels_last):
         return

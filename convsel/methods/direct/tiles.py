@@ -17,7 +17,7 @@ MAX_UNROLLED = 64
 
 @dataclass(frozen=True)
 class DirectVariant(PanelVariant):
-    """One launch and no workspace, in the form for a CPU or that for a GPU."""
+    """A DIRECT variant for a CPU or a GPU. It has one launch, and needs no workspace."""
 
     cpu: bool
 
@@ -25,14 +25,14 @@ class DirectVariant(PanelVariant):
 
     @property
     def kind(self) -> str:
-        """Which of the two."""
+        """The kind of device that it is written for: "cpu" or "gpu"."""
 
         return "cpu" if self.cpu else "gpu"
 
 
 @dataclass(frozen=True)
 class PatchVariant(DirectVariant):
-    """cl_kernels/direct/patch.h, on `rows` by `columns` pixels of `lanes` channels."""
+    """Runs cl_kernels/direct/patch.h, on `rows` by `columns` pixels of `lanes` channels."""
 
     rows: int
 
@@ -42,7 +42,7 @@ class PatchVariant(DirectVariant):
 
     @property
     def defines(self) -> dict[str, int | str]:
-        """The tile's."""
+        """The defines that give the tile's size."""
 
         return {
             "CPU": int(self.cpu),
@@ -87,8 +87,9 @@ def edge_share(p: ConvProblem, tile_width: int) -> float:
 
 
 def lines_touched(apart: int, together: int) -> float:
-    """The cache lines in one access of a warp, if `together` neighbouring work-items share a
-    pixel and the next ones are `apart` bytes on.
+    """The cache lines that one access of a warp touches.
+
+    `together` neighbouring work-items share a pixel, and the next pixel is `apart` bytes on.
     """
 
     return min(1.0, apart / LINE_BYTES) * WARP / min(together, WARP)

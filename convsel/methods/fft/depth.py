@@ -14,7 +14,7 @@ from convsel.problem.problem import ConvProblem
 _LINE_VALUES = 4096
 
 
-"""The complex floats of a GPU's work-group. More would leave room for few others beside it."""
+"""The complex floats in a GPU work-group's local memory. More would lower the occupancy."""
 
 
 class DepthPasses:
@@ -46,7 +46,7 @@ class DepthPasses:
     def add_to_plan(
         self, planner: Planner, defines: dict[str, int | str]
     ) -> Callable[[Argument, Argument, int, int], list[Launch]]:
-        """Finish the packing. Returns what takes a round's inputs to its products."""
+        """Add the last packing launch, and return a function that gives a round's launches."""
 
         p, depth = self.p, self.plane.depth
 
@@ -99,14 +99,14 @@ class DepthPasses:
         return launches
 
     def loop_rounds(self) -> int:
-        """Of a GPU's work-item."""
+        """A bound on a GPU work-item's loop iterations."""
 
         places = ceil_div(self.plane.depth * self.columns, self.threads) + 1
 
         return places * (self.p.group_in_channels + 2 * len(radices(self.plane.depth)) + 4)
 
     def costs(self, pairs: int) -> Costs:
-        """Of one round, at the prices of the like work on planes."""
+        """Count one round's work, under the prices of the same work on planes."""
 
         p, depth, stages = self.p, self.plane.depth, radices(self.plane.depth)
 

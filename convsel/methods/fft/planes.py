@@ -32,7 +32,7 @@ _DEPTH_CHOICES = 2
 _DEEPEST = 1024
 
 
-"""A line across the slots of a block is held in private or local memory."""
+"""The most planes in a block, since a line across them is held in private or local memory."""
 
 
 _MOST_WASTE = 4
@@ -58,7 +58,7 @@ _LARGEST = 2**29
 
 @cache
 def radices(length: int) -> tuple[int, ...]:
-    """The fewest stages that make up a length. The last needs no twiddles, so it is the largest."""
+    """The radices of a length's fewest stages. The largest is last, as that has no twiddles."""
 
     if length == 1:
         return ()
@@ -69,7 +69,7 @@ def radices(length: int) -> tuple[int, ...]:
 
 
 def stage_defines(axis: str, length: int) -> dict[str, int | str]:
-    """An axis's length, and its lists of stages."""
+    """The defines of one axis: its length, and its stages in both directions."""
 
     factors = radices(length)
 
@@ -109,17 +109,17 @@ class Plane(NamedTuple):
 
     tall: bool = False
 
-    """It carries one real block of twice its height, and not two of its own size."""
+    """Whether it holds one real block of twice its height, and not two of its own height."""
 
     @property
     def rows(self) -> int:
-        """Those of a block."""
+        """The number of rows in a block."""
 
         return self.height * (1 + self.tall)
 
     @property
     def blocks(self) -> int:
-        """How many it carries."""
+        """The number of real blocks that a plane holds."""
 
         return 2 - self.tall
 
@@ -131,7 +131,7 @@ class Plane(NamedTuple):
 
     @property
     def radices(self) -> tuple[int, ...]:
-        """Those of both axes."""
+        """The radices of the stages of both axes."""
 
         return radices(self.height) + radices(self.width)
 
@@ -179,7 +179,7 @@ class Plane(NamedTuple):
         return p.batch * ceil_div(math.prod(self.block_counts(p)), self.blocks)
 
     def defines(self) -> dict[str, int | str]:
-        """What the plane headers in cl_kernels/fft/ need."""
+        """The defines that the kernel's source needs for this."""
 
         sides = stage_defines("H", self.height) | stage_defines("W", self.width)
 
@@ -217,7 +217,7 @@ class _Axis:
 
         self.whole = max(span, outputs, size + pad, outputs + span - 1 - pad)
 
-        """The length that gives all outputs at once: windows that wrap land in the leading pad."""
+        """The length that gives all outputs at once. Windows that wrap land in the padding."""
 
         if border is not Border.ZEROS or pad < 0:
             self.whole = outputs + span - 1
@@ -257,7 +257,7 @@ def _doublings(first: int) -> list[int]:
 
 
 def _useful(axis: _Axis, lengths: list[int], longest: int) -> list[int]:
-    """Those that hold the kernel, up to the first that holds the image or is long enough."""
+    """The lengths that hold the kernel, up to the first that holds the image or is `longest`."""
 
     first = bisect.bisect_left(lengths, axis.span)
 

@@ -1,4 +1,4 @@
-"""`Schedule`: how FFT's planes are shared out and held, and what that costs."""
+"""`Schedule`: FFT's launches and buffers for one size of plane, and their cost."""
 
 import math
 
@@ -16,13 +16,13 @@ from convsel.problem.problem import ConvProblem
 COMPLEX_BYTES = 8
 
 
-"""As a device's facts count local memory, of which F64 sees half."""
+"""The size of a complex float. For F64, a device's facts report half of its local memory."""
 
 
 _MARK_BYTES = 8
 
 
-"""For 32 inputs of a block, as in cl_kernels/fft/marks.h."""
+"""The bytes that mark 32 inputs of a block as not finite; see cl_kernels/fft/marks.h."""
 
 
 _GPU_SPECTRUM_RUN = 32
@@ -34,7 +34,7 @@ _GPU_SPECTRUM_RUN = 32
 _CPU_VOLUME_RUN = 8
 
 
-"""Long enough to be written at speed, and short enough for all slots to stay in a core's cache."""
+"""A run long enough to write quickly, and short enough for a whole block to stay in cache."""
 
 
 _MIXED_IN_INVERSE = 4
@@ -46,7 +46,7 @@ _MIXED_IN_INVERSE = 4
 _CPU_ROUND_BYTES = {2: 4 * costs.MIB, 3: 32 * costs.MIB}
 
 
-"""Spectra held at once. Few stay in cache; many let the mix stream the filters less often."""
+"""The spectra in one round. Few stay in cache, while many reread the filters less often."""
 
 
 class Schedule:
@@ -68,7 +68,7 @@ class Schedule:
 
         self.inputs, self.outputs = p.in_channels * self.depth, p.out_channels * self.steps[0]
 
-        """The planes that a pair of blocks takes forward, and back."""
+        """The forward and the inverse transforms that one pair of blocks needs."""
 
         pairs = plane.pairs(p)
 
@@ -154,7 +154,7 @@ class Schedule:
         self.mix_filters = min(self.mix_filters, p.group_out_channels)
 
     def demand(self) -> Demand:
-        """What `plan` takes."""
+        """The work and the memory of `plan`."""
 
         workspace, count = sum(self.scratch.values()), self.rounds.number
 
@@ -168,7 +168,7 @@ class Schedule:
         return Demand(work, self.packed_bytes, workspace, launches * count, self.squeezed, packings)
 
     def loop_rounds(self) -> int:
-        """Of a GPU's work-item, which sums its outputs anew if the data is not finite."""
+        """A bound on a GPU work-item's loop iterations, which includes recomputing its outputs."""
 
         p, places = self.p, 2 * ceil_div(self.elements, self.threads) + 4
 
@@ -183,7 +183,7 @@ class Schedule:
         return max(rounds, self.depth_passes.loop_rounds()) if self.depth_passes else rounds
 
     def _weighing_rounds(self) -> int:
-        """The most of cl_kernels/fft/infinities.h, where every input in reach is infinite."""
+        """The most loop iterations in cl_kernels/fft/infinities.h, when every input is infinite."""
 
         p, width, words = self.p, self.plane.width, ceil_div(self.plane.size, 32)
 
@@ -199,7 +199,7 @@ class Schedule:
         return 2 * ceil_div(words, self.threads) * sources * each
 
     def plan(self) -> Plan:
-        """Up to three launches a round, or four for a volume."""
+        """Plan up to three launches for each round, or four for a volume."""
 
         p, defines = self.p, self._defines()
 
@@ -361,7 +361,7 @@ class Schedule:
         )
 
     def _sectors(self, loads: float, stores: float) -> Costs:
-        """A plane is one channel, so in NHWC a GPU moves a whole sector for each element."""
+        """Count a GPU's sectors in NHWC, where each element of a channel takes a whole one."""
 
         p = self.p
 

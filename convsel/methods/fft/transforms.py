@@ -19,7 +19,7 @@ from convsel.problem.problem import ConvProblem
 
 @dataclass(frozen=True)
 class OverlapSave(Variant):
-    """cl_kernels/fft/. Its buffers are spectra, as in cl_kernels/fft/spectra.h."""
+    """Runs cl_kernels/fft/. Its buffers are spectra, as in cl_kernels/fft/spectra.h."""
 
     plane: Plane
 
@@ -35,33 +35,33 @@ class OverlapSave(Variant):
 
     @property
     def kind(self) -> str:
-        """Which of the two."""
+        """The kind of device that it is written for: "cpu" or "gpu"."""
 
         return "cpu" if self.cpu else "gpu"
 
     @property
     def name(self) -> str:
-        """The plane's and the kind."""
+        """The variant's name, such as fft_16x16_cpu."""
 
         return f"fft_{self.plane}_{self.kind}"
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The schedule's."""
+        """The work and the memory of the schedule."""
 
         return Schedule(p, facts, self.plane, budget).demand()
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """The schedule's, on a GPU."""
+        """A bound on a GPU work-item's loop iterations."""
 
         return math.inf if self.cpu else Schedule(p, facts, self.plane, budget).loop_rounds()
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """The schedule's."""
+        """The launches and buffers of the schedule."""
 
         return Schedule(p, facts, self.plane, budget).plan()
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
-        """The plane, the order of its frequencies, and the dilation that it was made with."""
+        """The name of the spectra's layout, from the plane, the order and the dilation."""
 
         schedule = Schedule(p, facts, self.plane, 0)
 
@@ -70,7 +70,7 @@ class OverlapSave(Variant):
         return f"{self.name}_{schedule.lanes}_{schedule.run}_dilated_{dilation}"
 
     def product(self, step: TraceStep) -> Product | None:
-        """The spectra of the filters, of a round's inputs, and of their products."""
+        """For a trace: the spectra of the filters, of a round's inputs, or of their products."""
 
         operands, launch, compared = step.operands, step.launch, self._compared
 
@@ -129,7 +129,7 @@ class OverlapSave(Variant):
         return np.fft.fft2(blocks)
 
     def _filter_spectra(self, operands: Operands) -> Array:
-        """(group, filter, channel, slot, frequency), scaled so that the round trip has no gain."""
+        """The spectra as (group, filter, channel, slot, frequency), with the inverse's scale."""
 
         p, filters = operands.problem, np.moveaxis(operands.filters, 4, 2)
 
@@ -144,7 +144,7 @@ class OverlapSave(Variant):
         return spectra.reshape(*planes.shape[:4], -1)
 
     def _input_spectra(self, operands: Operands, launch: Launch) -> Array:
-        """(pair, group, channel, slot, frequency). Two blocks are real and imaginary part."""
+        """The spectra as (pair, group, channel, slot, frequency)."""
 
         p, (first, pairs) = operands.problem, launch.integers("first", "pairs")
 
@@ -176,7 +176,7 @@ class OverlapSave(Variant):
     def _compared(
         self, step: TraceStep, argument: str, name: str, axes: str, expected: Array
     ) -> Product:
-        """The kernels never sort their frequencies, so each part is compared in order of value."""
+        """Compare spectra by sorted values, as the kernels keep frequencies out of order."""
 
         lanes, run = (int(step.launch.program.defines[each]) for each in ("VEC", "SPECTRUM_RUN"))
 

@@ -15,7 +15,7 @@ from convsel.problem.problem import ConvProblem
 
 @dataclass(frozen=True)
 class PointwiseGemm(BlockedMultiply):
-    """The input already is the matrix, and is read in place."""
+    """For a 1x1 kernel in NHWC, where the input is already the matrix and is read in place."""
 
     features = EVERY_FEATURE
 
@@ -24,12 +24,12 @@ class PointwiseGemm(BlockedMultiply):
     kernel, path = "gemm_pointwise_cpu", "gemm/cpu_pointwise.cl"
 
     def takes_any_channels(self, p: ConvProblem) -> bool:
-        """Each row then needs one of x86's few integer registers."""
+        """Only for short tiles, since each row then needs one of x86's few integer registers."""
 
         return super().takes_any_channels(p) and self.tile.rows <= 8
 
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
-        """Rows a multiple of 4 KiB apart share a set of the first-level cache, which has 8 ways."""
+        """Count the reads, and the L1 conflicts of rows that are a multiple of 4 KiB apart."""
 
         read, crowded = passes * p.filter_size, self.tile.rows > 8 and p.in_channels % 512 == 0
 
@@ -40,7 +40,7 @@ class PointwiseGemm(BlockedMultiply):
 
 @dataclass(frozen=True)
 class StagedGemm(BlockedMultiply):
-    """A block of windows is lowered just before it is multiplied."""
+    """Does im2col on one block of windows just before it multiplies them."""
 
     features = EVERY_FEATURE
 
@@ -51,7 +51,7 @@ class StagedGemm(BlockedMultiply):
     stages = True
 
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
-        """NHWC copies runs of a window, and NCHW lines of pixels."""
+        """Count the copies: runs of a window in NHWC, and lines of pixels in NCHW."""
 
         name, lanes = self.kernel, self.tile.lanes
 

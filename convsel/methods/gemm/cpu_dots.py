@@ -36,18 +36,18 @@ from convsel.problem.problem import ConvProblem
 _SHARED_LINE_STEPS = 200
 
 
-"""What a row of output costs where two cores write to its lines, in fetches of a word."""
+"""The cost of an output row whose cache lines two cores write to, in loads of a word."""
 
 
 _FEW_CHANNELS = 16
 
 
-"""Below this, a kernel's row is staged as one run, at the price of a slow way at the edges."""
+"""With fewer channels, a kernel row is copied as one run, which makes the edges slower."""
 
 
 @dataclass(frozen=True)
 class DotGemm(DotVariant):
-    """cl_kernels/dots/multiply.cl."""
+    """Runs cl_kernels/dots/multiply.cl."""
 
     dot: Dot
 
@@ -57,12 +57,12 @@ class DotGemm(DotVariant):
 
     @property
     def name(self) -> str:
-        """The instruction's and the tile's."""
+        """The variant's name, such as gemm_dot4_cpu_12x16."""
 
         return f"gemm_{self.product_name}_cpu_{self.tile}"
 
     def panels(self, p: ConvProblem) -> WordPanels:
-        """As wide as the tile."""
+        """Panels of as many filters as the tile has columns."""
 
         taps = _run_taps(p)
 
@@ -71,14 +71,14 @@ class DotGemm(DotVariant):
         return WordPanels(p.group_out_channels, self.tile.width, words, f"runs_{taps}")
 
     def places(self, p: ConvProblem) -> Indices:
-        """Each run starts a word."""
+        """Where each weight is packed. Each run of taps starts a new word."""
 
         run, element = np.divmod(np.arange(p.filter_size), _run_taps(p) * p.group_in_channels)
 
         return np.asarray(run * self._run_words(p) * self.dot.per_word + element)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The steps of the multiply, the staging and the stores."""
+        """Count the steps of the multiply, the copies of the input, and the stores."""
 
         tile, panels = self.tile, self.panels(p)
 
@@ -115,7 +115,7 @@ class DotGemm(DotVariant):
         )
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """A work-item for each core."""
+        """Plan the packing of the weights, and one launch with a work-item for each core."""
 
         planner, tile = self.planner(p, facts), self.tile
 
@@ -139,7 +139,7 @@ class DotGemm(DotVariant):
         return planner.plan()
 
     def _split(self, p: ConvProblem, facts: DeviceFacts) -> Split:
-        """Cores that share out the panels may write to the same cache lines."""
+        """Divide the work among cores, allowing for cache lines that two of them write to."""
 
         aligned = math.gcd(p.out_channels, self.tile.width) * p.dst_type.size % CPU_LINE_BYTES == 0
 
@@ -152,7 +152,7 @@ class DotGemm(DotVariant):
         return ceil_div(_run_taps(p) * p.group_in_channels, self.dot.per_word)
 
     def _chunk(self, p: ConvProblem) -> int:
-        """Whole runs, where one fits."""
+        """The words of depth that are multiplied at a time: whole runs, if one fits."""
 
         if (words := self._run_words(p)) > CHUNK_DEPTH:
             return even_piece(words, CHUNK_DEPTH, self.tile.lanes)
@@ -194,12 +194,12 @@ class DotGemm(DotVariant):
 
 @dataclass(frozen=True)
 class CrossedGemm(DotGemm):
-    """The same with half of the multiplies."""
+    """Halves the multiplies by Winograd's inner-product trick; see cl_kernels/dots/crossed.h."""
 
     crossed = True
 
     def _chunk(self, p: ConvProblem) -> int:
-        """No pair of words is cut."""
+        """Round the chunk up, so that it splits no pair of words."""
 
         return round_up(super()._chunk(p), 2)
 
@@ -213,7 +213,7 @@ def _run_taps(p: ConvProblem) -> int:
 
 
 def dot_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-    """Each tile, on the widest instruction that the device has for the problem's type."""
+    """A variant for each tile, with the device's widest instruction for the problem's type."""
 
     plain = (
         DotGemm(dot, _fitted(tile, dot, facts))
@@ -225,7 +225,7 @@ def dot_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
 
 
 def _fitted(tile: RegisterTile, dot: Dot, facts: DeviceFacts) -> RegisterTile:
-    """pmaddwd needs a register for its products, beside the broadcast and the weights."""
+    """Shrink a tile so that pmaddwd has a register for its products."""
 
     most = (facts.vector_registers - 2) // tile.vectors - 1
 

@@ -17,7 +17,7 @@ from convsel.problem.problem import ConvProblem
 
 @dataclass(frozen=True)
 class LoweredGemm(PanelVariant):
-    """cl_kernels/gemm/gpu.cl."""
+    """Runs cl_kernels/gemm/gpu.cl."""
 
     tile: GroupTile
 
@@ -29,17 +29,17 @@ class LoweredGemm(PanelVariant):
 
     @property
     def name(self) -> str:
-        """The method's and the tile's."""
+        """The variant's name, such as gemm_gpu_64x64x16."""
 
         return f"gemm_{self.tile.name}"
 
     def panels(self, p: ConvProblem) -> Panels:
-        """As wide as the tile, and a whole number of steps deep."""
+        """Panels as wide as the tile, padded to a whole number of steps in depth."""
 
         return Panels.of(p, self.tile.columns, self.tile.depth)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The multiply, and the lowered matrix's way to memory and back."""
+        """Count the multiply, and the writing and reading of the im2col matrix."""
 
         rounds, row_bytes = self._rounds(p, budget)
 
@@ -56,12 +56,12 @@ class LoweredGemm(PanelVariant):
         return Demand(work, self.panels(p).size, held, 2 * rounds.number)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """The multiply's."""
+        """The multiply's bound on loop iterations."""
 
         return self.tile.loop_rounds(p.filter_size)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """Two launches a round."""
+        """Plan two launches for each round: im2col, and the multiply."""
 
         tile, planner = self.tile, self.panels(p).planner(p, facts)
 
@@ -90,7 +90,7 @@ class LoweredGemm(PanelVariant):
         return planner.plan()
 
     def product(self, step: TraceStep) -> Product | None:
-        """A round's rows of the matrix."""
+        """For a trace: one round's rows of the im2col matrix."""
 
         if step.launch.kernel != "im2col":
             return super().product(step)

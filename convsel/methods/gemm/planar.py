@@ -39,7 +39,7 @@ _MAX_STAGED_BYTES = 512 * 1024
 _BLOCK_BYTES, _MAX_BLOCK_TILES = 128 * 1024, 16
 
 
-"""A larger block reads and writes each channel in longer runs; a smaller stays nearer in cache."""
+"""A larger block accesses each channel in longer runs, and a smaller one fits a closer cache."""
 
 
 _FMAS_PER_STAGED_VECTOR = 6
@@ -50,7 +50,7 @@ _FMAS_PER_WEIGHT = 0.5
 
 @dataclass(frozen=True)
 class PlanarGemm(PanelVariant):
-    """cl_kernels/gemm/cpu_planar.cl. The tile's rows are filters, and its lanes pixels."""
+    """Runs cl_kernels/gemm/cpu_planar.cl. The tile's rows are filters, and its lanes pixels."""
 
     tile: RegisterTile
 
@@ -62,17 +62,17 @@ class PlanarGemm(PanelVariant):
 
     @property
     def name(self) -> str:
-        """The kernel's, and the tile."""
+        """The variant's name, such as gemm_planar_cpu_4x64."""
 
         return f"gemm_planar_cpu_{self.tile}"
 
     def panels(self, p: ConvProblem) -> Panels:
-        """A filter for each row of the tile."""
+        """Panels of as many filters as the tile has rows."""
 
         return Panels.of(p, self.tile.rows)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """One launch, and no workspace."""
+        """Count the work of the one launch. It needs no workspace."""
 
         name, tile, packed = "gemm_planar_cpu", self.tile, self.panels(p).size
 
@@ -114,7 +114,7 @@ class PlanarGemm(PanelVariant):
         return Demand(work + costs.memory_traffic(name, p, facts, packed), packed)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """A work-item for each core."""
+        """Plan the packing of the weights, and one launch with a work-item for each core."""
 
         planner, (filters, vectors, lanes) = self.panels(p).planner(p, facts), self.tile
 
@@ -145,7 +145,7 @@ class PlanarGemm(PanelVariant):
         return planner.plan()
 
     def _pieces(self, p: ConvProblem, grid: tuple[int, ...]) -> Pieces:
-        """Pieces of panels share their windows only if all of those are one block."""
+        """The pieces to steal. Pieces of panels share windows only if those are one block."""
 
         vectors, panels, groups = map(ceil_div, self._sizes(p), grid)
 
@@ -160,14 +160,14 @@ class PlanarGemm(PanelVariant):
         return max(1, min(_BLOCK_BYTES // staged, _MAX_BLOCK_TILES))
 
     def _sizes(self, p: ConvProblem) -> tuple[int, int, int]:
-        """The vectors, panels and groups that there are."""
+        """The numbers of pixel vectors, panels and groups."""
 
         vectors = p.batch * ceil_div(math.prod(p.out_sizes), self.tile.lanes)
 
         return vectors, ceil_div(p.group_out_channels, self.tile.rows), p.groups
 
     def _grid(self, p: ConvProblem, facts: DeviceFacts) -> tuple[int, ...]:
-        """Work-items that split the panels each stage the same windows."""
+        """The cheapest grid. Work-items that divide the panels each copy the same windows."""
 
         sizes = self._sizes(p)
 
@@ -185,7 +185,7 @@ class PlanarGemm(PanelVariant):
 
 
 def planar_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
-    """Each tile whose windows stay in cache, if there are filters and pixels to fill it."""
+    """The variants whose windows stay in cache, if there are enough filters and pixels."""
 
     if p.channels_last or math.prod(p.out_sizes) < facts.vector_width:
         return

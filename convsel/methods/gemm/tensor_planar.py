@@ -25,7 +25,7 @@ from convsel.problem.stand_ins import Stacked
 _STAGED_BYTES, _SPLIT_STAGED_BYTES = 144 * 1024, 223 * 1024
 
 
-"""Of shared memory. What the first leaves serves small copies as a cache."""
+"""The shared memory for stages. The first leaves some as L1 cache, which small copies use."""
 
 
 _MOST_STAGES, _COPIERS = 8, 128
@@ -37,7 +37,7 @@ _PART_BYTES, _LEAST_COPY_BYTES = 32, 4
 _FEWEST_CHANNELS = 8
 
 
-"""Of the input or of the output. With fewer, most of a step or of a tile is idle."""
+"""With fewer input or output channels, most of a step or of a tile would be idle."""
 
 
 # Rows, columns, a warp's rows, and teams.
@@ -77,7 +77,7 @@ _SPLIT_SHAPES = (
 
 @dataclass(frozen=True)
 class TensorPlanar(PanelVariant):
-    """cl_kernels/nvidia/planar.cl, which copies `grain` pixels at a time."""
+    """Runs cl_kernels/nvidia/planar.cl, which copies `grain` pixels at a time."""
 
     tile: FromRegistersTile
 
@@ -93,7 +93,10 @@ class TensorPlanar(PanelVariant):
 
     @property
     def name(self) -> str:
-        """The kernel's, the tile's, and the grain after a `p`."""
+        """The variant's name, such as gemm_planar_nvidia_bf16wg_128x128x64tp8.
+
+        The number after the `p` is the grain.
+        """
 
         return f"gemm_planar_{self.tile.name}p{self.grain}"
 
@@ -104,12 +107,12 @@ class TensorPlanar(PanelVariant):
         return min(self.grain, self.tile.item_rows // 8)
 
     def panels(self, p: ConvProblem) -> Panels:
-        """As wide as the tile, and a whole number of steps deep."""
+        """Panels as wide as the tile, padded to a whole number of steps in depth."""
 
         return Panels.of(p, self.tile.columns, self.tile.depth, self.tile.format)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The multiply, the copies of its planes, and its stores."""
+        """Count the multiply, the copies of the input planes, and the stores."""
 
         tile, size, units = self.tile, p.data_type.size, facts.compute_units
 
@@ -155,7 +158,7 @@ class TensorPlanar(PanelVariant):
         return Demand(work + costs.memory_traffic("planar_wgmma", p, facts, packed), packed)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """One launch."""
+        """Plan the packing of the weights, and one launch."""
 
         planner, tile = self.panels(p).planner(p, facts), self.tile
 
@@ -192,7 +195,7 @@ def _tiles(format: PanelFormat) -> list[FromRegistersTile]:
 
 
 def tensor_planar_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-    """Each tile that suits. Halves must come in pairs, as no asynchronous copy is of two bytes."""
+    """The variants that suit. 16-bit values need pairs, as no async copy is of two bytes."""
 
     if p.channels_last or p.taps > 1 or any(a.pad_before or a.pad_after for a in p.axes):
         return []

@@ -16,7 +16,7 @@ from convsel.problem.problem import ConvProblem
 MAX_TASK_FMAS = 1e8
 
 
-"""In vector multiply-adds. Shorter tasks can be interrupted sooner, but need more parts."""
+"""The most vector multiply-adds in a task. Shorter tasks stop sooner, but need more parts."""
 
 
 _PIXELS = 128
@@ -28,7 +28,7 @@ _PIXELS = 128
 _BLOCK_BYTES = 1152
 
 
-"""Of a block's side. A longer one stages less often; a shorter one keeps the totals in cache."""
+"""The bytes of a block's side. A longer side copies less; a shorter keeps the totals in cache."""
 
 
 _IN_PLACE_BYTES = 1536
@@ -42,7 +42,7 @@ _OVERHEAD_PIXELS = 48
 
 @dataclass(frozen=True)
 class StagedGradient(GradientVariant):
-    """cl_kernels/gradient/cpu.cl."""
+    """Runs cl_kernels/gradient/cpu.cl."""
 
     tile: RegisterTile
 
@@ -52,12 +52,12 @@ class StagedGradient(GradientVariant):
 
     @property
     def name(self) -> str:
-        """The method's and the tile's."""
+        """The variant's name, such as gemm_gradient_cpu_12x16."""
 
         return f"gemm_gradient_cpu_{self.tile}"
 
     def reduction(self, p: ConvProblem, facts: DeviceFacts) -> Reduction:
-        """Over pixels."""
+        """The sums to compute, whose terms are pixels."""
 
         tiles, panels = self._block(p)
 
@@ -70,7 +70,7 @@ class StagedGradient(GradientVariant):
         )
 
     def work(self, p: ConvProblem, facts: DeviceFacts, split: SplitK) -> Costs:
-        """Each operand is staged once for each block along the other."""
+        """Count the work. Each operand is copied once for each block of the other."""
 
         tile, (rows, columns) = self.tile, self._blocks(p)
 
@@ -120,7 +120,7 @@ class StagedGradient(GradientVariant):
         )
 
     def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
-        """The tile, the block and the chunk."""
+        """The source file, and the defines of the tile, the block and the chunk."""
 
         tiles, panels = self._block(p)
 
@@ -146,7 +146,7 @@ class StagedGradient(GradientVariant):
         )
 
     def _block(self, p: ConvProblem) -> tuple[int, int]:
-        """Its register tiles along a filter, and its panels."""
+        """A block's size: its register tiles along a filter, and its panels."""
 
         side, (rows, width) = _BLOCK_BYTES // p.real_bytes, (self.tile.rows, self.tile.width)
 

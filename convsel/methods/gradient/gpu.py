@@ -32,7 +32,7 @@ _REGISTERS, _MOST_RESIDENT = 64 * 1024, 12
 _LONGEST_PIXELS = 16384
 
 
-"""Of a task. Even llvmpipe allows a work-item the loops of so many."""
+"""The most pixels in a task. Even llvmpipe allows a work-item this many loop iterations."""
 
 
 _OVERHEAD_PIXELS = 64
@@ -40,7 +40,7 @@ _OVERHEAD_PIXELS = 64
 
 @dataclass(frozen=True)
 class TiledGradient(GradientVariant):
-    """cl_kernels/gradient/gpu.cl."""
+    """Runs cl_kernels/gradient/gpu.cl."""
 
     tile: GroupTile
 
@@ -50,17 +50,17 @@ class TiledGradient(GradientVariant):
 
     @property
     def name(self) -> str:
-        """The method's and the tile's."""
+        """The variant's name, such as gemm_gradient_gpu_64x128x16."""
 
         return f"gemm_gradient_{self.tile.name}"
 
     def threads(self, p: ConvProblem, facts: DeviceFacts) -> int:
-        """The tile's."""
+        """The number of work-items that run one task."""
 
         return self.tile.threads
 
     def reduction(self, p: ConvProblem, facts: DeviceFacts) -> Reduction:
-        """Over pixels."""
+        """The sums to compute, whose terms are pixels."""
 
         tile = self.tile
 
@@ -73,7 +73,7 @@ class TiledGradient(GradientVariant):
         return Reduction(blocks, p.out_pixels, slots, _OVERHEAD_PIXELS, _LONGEST_PIXELS, tile.depth)
 
     def work(self, p: ConvProblem, facts: DeviceFacts, split: SplitK) -> Costs:
-        """However few the tasks, each step waits for its loads."""
+        """Count the work. However few the tasks, each step waits for its loads."""
 
         tasks, steps = costs.per_compute_unit(split.tasks, facts), split.span // self.tile.depth
 
@@ -91,7 +91,7 @@ class TiledGradient(GradientVariant):
         )
 
     def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
-        """The tile's sizes."""
+        """The source file, and the defines of the tile."""
 
         tile = self.tile
 
@@ -100,7 +100,7 @@ class TiledGradient(GradientVariant):
         return "gradient/gpu.cl", sizes | {"TM": tile.item_rows, "TN": tile.item_columns}
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """Those of the longer launch."""
+        """A bound on the loop iterations of a work-item of either launch."""
 
         split = self.split(p, facts, budget)
 
@@ -108,7 +108,7 @@ class TiledGradient(GradientVariant):
 
 
 def tiled_variants(p: ConvProblem, facts: DeviceFacts) -> list[TiledGradient]:
-    """Those whose tile fits the device, and is less than twice as large as is needed."""
+    """The variants whose tile fits the device, and is less than twice as large as is needed."""
 
     tiles = [
         tile

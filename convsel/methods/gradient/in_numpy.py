@@ -20,7 +20,7 @@ _BAND_ELEMENTS = 2**22
 
 
 def output_gradient(operands: Operands) -> Array:
-    """(plane, y, x, group, filter), with the planes of all images."""
+    """The output's gradient as (plane, y, x, group, filter), with the planes of all images."""
 
     p = operands.problem
 
@@ -32,7 +32,7 @@ def output_gradient(operands: Operands) -> Array:
 
 
 def zero_totals(operands: Operands, *shape: int) -> Array:
-    """Of a type that is wider than the problem's."""
+    """Zeros of a floating-point type that is wider than the problem's."""
 
     return np.zeros(shape, np.longdouble if operands.problem.real_bytes > 4 else np.float64)
 
@@ -85,12 +85,12 @@ class NumpyGemmGradient(HostVariant):
 
 @dataclass(frozen=True)
 class NumpyDirectGradient(HostVariant):
-    """The definition, with no matrix."""
+    """Follows the definition, and builds no matrix."""
 
     method = ConvolutionMethod.DIRECT
 
     def all_sums(self, operands: Operands) -> Array:
-        """Each weight gets the products of what it met and the gradient of what came of it."""
+        """For each weight, sum its inputs times the gradients of their outputs."""
 
         p = operands.problem
 

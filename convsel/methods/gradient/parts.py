@@ -1,4 +1,4 @@
-"""Cutting a weight gradient's long sums into parts; see cl_kernels/gradient/parts.h."""
+"""Split-K for a weight gradient's long sums; see cl_kernels/gradient/parts.h."""
 
 import math
 from abc import abstractmethod
@@ -32,7 +32,7 @@ _MOST_PARTS = 4096
 
 
 class SplitK(NamedTuple):
-    """Sums of `terms` in parts of `span`, for each of some `blocks` of the weights."""
+    """For each of `blocks` blocks of the weights, sums of `terms` terms in parts of `span`."""
 
     blocks: int
 
@@ -42,25 +42,25 @@ class SplitK(NamedTuple):
 
     @property
     def parts(self) -> int:
-        """How many there are."""
+        """The number of parts that each sum is split into."""
 
         return ceil_div(self.terms, self.span)
 
     @property
     def tasks(self) -> int:
-        """One for each part of each block."""
+        """The number of tasks: one for each part of each block."""
 
         return self.blocks * self.parts
 
 
 class Reduction(NamedTuple):
-    """What a kernel has to add up, and how it likes that to be cut."""
+    """The sums that a kernel has to compute, and what limits how they are split."""
 
     blocks: int
 
     terms: int
 
-    """Of one sum: pixels, or rows or tiles of them."""
+    """The terms in one sum: pixels, or rows or tiles of pixels."""
 
     slots: int
 
@@ -68,7 +68,7 @@ class Reduction(NamedTuple):
 
     overhead: float
 
-    """The terms that take as long as it does to start a task, store its sums and add them."""
+    """The fixed cost of a task, as a number of terms: starting, storing and adding its sums."""
 
     longest: float
 
@@ -78,10 +78,10 @@ class Reduction(NamedTuple):
 
     strict: bool = False
 
-    """Whether accuracy depends on `longest`, which then comes before the limit on parts."""
+    """Whether accuracy depends on `longest`, which then overrides the limit on parts."""
 
     def split(self, most_parts: int) -> SplitK:
-        """The cut whose last task ends soonest."""
+        """The split into at most `most_parts` parts whose last task ends soonest."""
 
         least = math.ceil(self.terms / max(self.longest, 1))
 
@@ -108,55 +108,55 @@ class Reduction(NamedTuple):
 
 
 class GradientVariant(Variant):
-    """A launch of `sum_products`, and one of `add_parts` if there are several."""
+    """A launch of `sum_products`, followed by one of `add_parts` if there are several parts."""
 
     features = EVERY_FEATURE
 
     @abstractmethod
     def reduction(self, p: ConvProblem, facts: DeviceFacts) -> Reduction:
-        """What there is to cut."""
+        """The sums to compute."""
 
     @abstractmethod
     def work(self, p: ConvProblem, facts: DeviceFacts, split: SplitK) -> Costs:
-        """That of the first launch."""
+        """Count the work of the first launch."""
 
     @abstractmethod
     def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
-        """The file of the kernels, and their own defines."""
+        """The source file of the kernels, and the defines that it needs beside the problem's."""
 
     def threads(self, p: ConvProblem, facts: DeviceFacts) -> int:
-        """The work-items of a task."""
+        """The number of work-items that run one task."""
 
         return 1
 
     def lanes(self, facts: DeviceFacts) -> int:
-        """Those of the kernels' vectors."""
+        """The number of lanes in the kernels' vectors."""
 
         return facts.vector_width if self.kind == "cpu" else GPU_LANES
 
     def extra_workspace(self, p: ConvProblem, facts: DeviceFacts) -> int:
-        """The bytes that it needs beside the parts."""
+        """The bytes of workspace that it needs beside the partial sums."""
 
         return 0
 
     def launch(
         self, planner: Planner, program: Program, split: SplitK, arguments: dict[str, Argument]
     ) -> Launch:
-        """A work-group for each task."""
+        """The first launch, with a work-group for each task."""
 
         threads = self.threads(planner.problem, planner.facts)
 
         return planner.launch_groups(program, "sum_products", split.tasks, threads, **arguments)
 
     def split(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> SplitK:
-        """The best whose parts fit. A single one needs no room."""
+        """The best split whose partial sums fit the budget. A single part needs no workspace."""
 
         room = (budget - self.extra_workspace(p, facts)) // _part_bytes(p)
 
         return self.reduction(p, facts).split(min(max(room, 1), _MOST_PARTS))
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The first launch's work, and the parts' way to memory and back."""
+        """Count the first launch, and the writing and reading of the partial sums."""
 
         split = self.split(p, facts, budget)
 
@@ -174,7 +174,7 @@ class GradientVariant(Variant):
         return Demand(work, 0, workspace + size, 2)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """Both launches are of one program."""
+        """Plan both launches, which share one program."""
 
         planner, split, cpu = Planner(p, facts), self.split(p, facts, budget), self.kind == "cpu"
 
@@ -218,12 +218,12 @@ class GradientVariant(Variant):
         return planner.plan()
 
     def add_parts_rounds(self, split: SplitK) -> int:
-        """The rounds of loops in a work-item of `add_parts`."""
+        """A bound on the loop iterations of a work-item of `add_parts`."""
 
         return split.parts // 4 + _ADDERS
 
     def product(self, step: TraceStep) -> Product | None:
-        """The parts, which depart from NumPy if their sum does."""
+        """For a trace: the partial sums. Only their total is compared with NumPy's."""
 
         (parts,), p = step.launch.integers("parts"), step.operands.problem
 
@@ -244,7 +244,7 @@ class GradientVariant(Variant):
 
 
 def operand_bytes(p: ConvProblem) -> int:
-    """Those of the input that windows touch, and of the output's gradient."""
+    """The bytes of the input that windows touch, plus those of the output's gradient."""
 
     rows = min(p.height, p.out_height * p.kernel_h)
 
@@ -257,7 +257,7 @@ def _part_bytes(p: ConvProblem) -> int:
 
 
 def _adders_per_vector(vectors: int, parts: int, adders: int, facts: DeviceFacts) -> int:
-    """The work-items that share one vector's parts: more, until they fill the device."""
+    """How many work-items share the parts of one vector: enough to fill the device."""
 
     ways = 1
 

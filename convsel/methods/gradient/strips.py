@@ -22,7 +22,7 @@ from convsel.problem.problem import ConvProblem
 _MOST_TAPS, _MOST_COLUMNS = 9, 8
 
 
-"""Of a unit. More taps load less for each product, but need more registers."""
+"""The most taps and columns in a unit. More taps save loads, but need more registers."""
 
 
 _CPU_TOTALS = 2560
@@ -49,7 +49,7 @@ _GPU_THREADS, _GPU_REGISTERS = 128, 64 * 1024
 _LONGEST_STRIPS = 256
 
 
-"""Of a GPU's work-item."""
+"""The most strips for one work-item of a GPU."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class _Strips(GradientVariant):
 
     @property
     def name(self) -> str:
-        """The method's, and the outputs by the filters of a strip."""
+        """The variant's name, such as direct_gradient_gpu_7x1."""
 
         return f"direct_gradient_{self.kind}_{self.strip}x{self.filter_lanes}"
 
@@ -76,7 +76,7 @@ class _Strips(GradientVariant):
         return even_piece(p.taps // p.kernel_w, min(_MOST_TAPS // columns, 3)), columns
 
     def units(self, p: ConvProblem) -> tuple[int, int]:
-        """The pairs of filters and a channel, and the tiles of taps."""
+        """The number of (vector of filters, channel) pairs, and the number of tiles of taps."""
 
         rows, columns = self.tap_tile(p)
 
@@ -86,7 +86,7 @@ class _Strips(GradientVariant):
         )
 
     def strips(self, p: ConvProblem) -> int:
-        """Those of the whole batch."""
+        """The number of strips in the whole batch."""
 
         return p.out_planes * p.out_height * ceil_div(p.out_width, self.strip)
 
@@ -100,7 +100,7 @@ class _Strips(GradientVariant):
         return self.strip + rows * inputs, self.strip * rows * columns
 
     def defines(self, p: ConvProblem) -> dict[str, int | str]:
-        """Those of strips.h."""
+        """The defines that cl_kernels/gradient/strips.h needs."""
 
         rows, columns = self.tap_tile(p)
 
@@ -113,12 +113,12 @@ class _Strips(GradientVariant):
 
 @dataclass(frozen=True)
 class CpuStrips(_Strips):
-    """cl_kernels/gradient/cpu_strips.cl."""
+    """Runs cl_kernels/gradient/cpu_strips.cl."""
 
     kind = "cpu"
 
     def reduction(self, p: ConvProblem, facts: DeviceFacts) -> Reduction:
-        """Over strips."""
+        """The sums to compute, whose terms are strips."""
 
         (pairs, tiles), units = self.units(p), self._block(p, facts)
 
@@ -129,7 +129,7 @@ class CpuStrips(_Strips):
         )
 
     def work(self, p: ConvProblem, facts: DeviceFacts, split: SplitK) -> Costs:
-        """Lanes along a row load once for each tap."""
+        """Count the work. If the lanes run along a row, each tap needs a load."""
 
         units = costs.per_compute_unit(split.tasks, facts) * self._block(p, facts)
 
@@ -156,7 +156,7 @@ class CpuStrips(_Strips):
         )
 
     def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
-        """The block and the band."""
+        """The source file, and the defines of the block and the band."""
 
         pixel = (p.in_channels * p.stride_h * p.stride_w + p.out_channels) * p.data_type.size
 
@@ -167,7 +167,7 @@ class CpuStrips(_Strips):
         return "gradient/cpu_strips.cl", self.defines(p) | sizes
 
     def _block(self, p: ConvProblem, facts: DeviceFacts) -> int:
-        """All the units that read the same cache lines, if their totals fit."""
+        """The units in a block: all that read the same cache lines, if their totals fit."""
 
         (pairs, tiles), (rows, columns) = self.units(p), self.tap_tile(p)
 
@@ -186,24 +186,24 @@ class _Group(NamedTuple):
 
 @dataclass(frozen=True)
 class GpuStrips(_Strips):
-    """cl_kernels/gradient/gpu_strips.cl."""
+    """Runs cl_kernels/gradient/gpu_strips.cl."""
 
     kind = "gpu"
 
     def lanes(self, facts: DeviceFacts) -> int:
-        """Those across filters."""
+        """The number of lanes, which run across filters."""
 
         return self.filter_lanes
 
     def threads(self, p: ConvProblem, facts: DeviceFacts) -> int:
-        """Each unit's workers."""
+        """The number of work-items that run one task: the workers of each of its units."""
 
         pairs, tiles, workers = self._group(p, facts)
 
         return pairs * tiles * workers
 
     def reduction(self, p: ConvProblem, facts: DeviceFacts) -> Reduction:
-        """Over strips."""
+        """The sums to compute, whose terms are strips."""
 
         (pairs, tiles), group = self.units(p), self._group(p, facts)
 
@@ -224,7 +224,7 @@ class GpuStrips(_Strips):
         )
 
     def work(self, p: ConvProblem, facts: DeviceFacts, split: SplitK) -> Costs:
-        """Counted in warps."""
+        """Count the work, in instructions of a warp."""
 
         tasks, rounds = (
             costs.per_compute_unit(split.tasks, facts),
@@ -252,14 +252,14 @@ class GpuStrips(_Strips):
         )
 
     def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
-        """The shape of a work-group."""
+        """The source file, and the defines of a work-group's shape."""
 
         sizes = zip(("GROUP_PAIRS", "GROUP_TILES", "WORKERS"), self._group(p, facts), strict=True)
 
         return "gradient/gpu_strips.cl", self.defines(p) | dict(sizes)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """Those of the longer launch."""
+        """A bound on the loop iterations of a work-item of either launch."""
 
         split, workers = self.split(p, facts, budget), self._group(p, facts).workers
 
@@ -295,7 +295,7 @@ def _spanned(p: ConvProblem, lanes: int) -> int:
 
 
 def strip_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-    """Lanes run across filters where the input's channels allow that."""
+    """The variants that suit. Their lanes run across filters if the input's channels allow that."""
 
     filters, channels, lanes = p.group_out_channels, p.group_in_channels, facts.vector_width
 

@@ -20,18 +20,18 @@ _REGISTERS = 64 * 1024
 _LONGEST_PIXELS = 32768
 
 
-"""Of a task. Tensor cores round towards zero, so this limit holds whatever the workspace."""
+"""The most pixels in a task, whatever the workspace, as tensor cores round towards zero."""
 
 
 _OVERHEAD_BYTES = 768
 
 
-"""Of a channel's pixels that are copied in the time of a task's start and end."""
+"""The fixed cost of a task, as the bytes of one channel that are copied in the same time."""
 
 
 @dataclass(frozen=True)
 class WarpGradient(GradientVariant):
-    """cl_kernels/gradient/warps.cl: filters by places, each warp's share, and the stages."""
+    """Runs cl_kernels/gradient/warps.cl. The tile's rows are filters, and its columns taps."""
 
     format: PanelFormat
 
@@ -59,12 +59,12 @@ class WarpGradient(GradientVariant):
 
     @property
     def name(self) -> str:
-        """The method's, the format's and the tile's."""
+        """The variant's name, such as gemm_gradient_nvidia_f16_64x128x32."""
 
         return f"gemm_gradient_{self.unit}_{self.format.name}_{self._size}"
 
     def threads(self, p: ConvProblem, facts: DeviceFacts) -> int:
-        """Those of the warps that multiply."""
+        """The number of work-items in the warps that multiply."""
 
         return costs.WARP * self._warps
 
@@ -82,7 +82,7 @@ class WarpGradient(GradientVariant):
         )
 
     def reduction(self, p: ConvProblem, facts: DeviceFacts) -> Reduction:
-        """Over pixels."""
+        """The sums to compute, whose terms are pixels."""
 
         rows, columns = (
             ceil_div(p.group_out_channels, self.rows),
@@ -101,7 +101,7 @@ class WarpGradient(GradientVariant):
         return Reduction(blocks, p.out_pixels, slots, overhead, _LONGEST_PIXELS, self.pixels, True)
 
     def work(self, p: ConvProblem, facts: DeviceFacts, split: SplitK) -> Costs:
-        """Every task counts as the fullest block's."""
+        """Count the work, taking every task to be as large as the fullest."""
 
         tasks = costs.per_compute_unit(split.tasks, facts)
 
@@ -130,7 +130,7 @@ class WarpGradient(GradientVariant):
         )
 
     def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
-        """The tile, and what nvidia/ptx.h asks for."""
+        """The source file, and the defines of the tile and of nvidia/ptx.h."""
 
         return self.path, format_defines(self.format) | {
             "VEC": self.lanes(facts),
@@ -162,7 +162,7 @@ class WarpGradient(GradientVariant):
 
     @property
     def _registers(self) -> int:
-        """Roughly, of a work-item."""
+        """Roughly the number of registers that a work-item needs."""
 
         sums = self.warp_rows * self.warp_columns // costs.WARP
 
@@ -173,7 +173,7 @@ class WarpGradient(GradientVariant):
         return threads <= 4 * self.pixels
 
     def _local_bytes(self, p: ConvProblem) -> int:
-        """The stages, the places of a gather, and what the driver keeps."""
+        """The shared memory for the stages, for a gather's offsets, and for the driver."""
 
         stage = self.pixels * (self.rows + self.columns) * self.format.input_bytes
 
@@ -182,17 +182,17 @@ class WarpGradient(GradientVariant):
 
 @dataclass(frozen=True)
 class WarpgroupGradient(WarpGradient):
-    """cl_kernels/gradient/warpgroups.cl."""
+    """Runs cl_kernels/gradient/warpgroups.cl."""
 
     unit, path = "wgmma", "gradient/warpgroups.cl"
 
     def threads(self, p: ConvProblem, facts: DeviceFacts) -> int:
-        """And four warps that copy."""
+        """The number of work-items in the warps that multiply, and in four more that copy."""
 
         return costs.WARP * (self._warps + 4)
 
     def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
-        """And what nvidia/warpgroup.h asks for."""
+        """The source file, with the further defines that nvidia/warpgroup.h needs."""
 
         path, defines = super().source(p, facts)
 
@@ -263,7 +263,7 @@ def _copied(p: ConvProblem) -> list[bool]:
 
 
 def tensor_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-    """In the fastest format that holds the problem's accuracy."""
+    """The variants that suit, in the fastest number format that holds the problem's accuracy."""
 
     if not facts.tensor_cores:
         return []

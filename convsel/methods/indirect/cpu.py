@@ -35,7 +35,7 @@ _WIDEST_SORTED = 127
 
 @dataclass(frozen=True)
 class IndirectMultiply(BlockedMultiply):
-    """Reals are read through a pointer for each row, and all else by testing each value."""
+    """Reads F32 and F64 through a pointer for each row, and other types value by value."""
 
     features = EVERY_FEATURE
 
@@ -44,12 +44,12 @@ class IndirectMultiply(BlockedMultiply):
     kernel, path = "indirect_cpu", "indirect/cpu.cl"
 
     def used_taps(self, p: ConvProblem) -> float:
-        """A tap is skipped where it is padding for the whole tile."""
+        """The share of taps that are multiplied. A tile skips those that are all padding."""
 
         return _skipping(p, self.tile.rows).used
 
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
-        """Each panel looks the windows up again."""
+        """Count the reads of the input. Each panel looks the windows up again."""
 
         reals = p.data_type is p.data_type.real
 
@@ -72,7 +72,7 @@ class IndirectMultiply(BlockedMultiply):
         )
 
     def operand_defines(self, p: ConvProblem) -> dict[str, int | str]:
-        """Whether it sorts."""
+        """The define that says whether pixels are sorted by the taps that they skip."""
 
         return {"SORTED": int(_skipping(p, self.tile.rows).sorts)}
 
@@ -110,7 +110,11 @@ def _skipping(p: ConvProblem, rows: int) -> _Skipping:
 
 
 def _used_taps(p: ConvProblem, rows: int, sort: bool) -> float:
-    """Tiles straddle the padding's edge in each line of outputs, or sorted, once in a block."""
+    """The share of taps that are multiplied, with or without sorting.
+
+    A tile straddles the edge of the padding once in each row of outputs, or if sorted once in a
+    block.
+    """
 
     if p.border is not Border.ZEROS:
         return 1.0

@@ -19,7 +19,7 @@ _PART_BYTES = 32
 
 _HALO_ROWS = 248
 
-"""What a patch may have beyond its outputs: all of a 3x3 kernel's on images up to 124 wide."""
+"""The most pixels of a patch beyond its outputs: enough for a 3x3 kernel on images 124 wide."""
 
 _SHARED_BYTES = 223 * 1024
 
@@ -31,7 +31,7 @@ _MOST_PATCHES, _PADDING_BITS = 4, 32
 
 _FEWEST_CHANNELS = 16
 
-"""Of the input or of the output. With fewer, most of a step or of a tile is idle."""
+"""With fewer input or output channels, most of a step or of a tile would be idle."""
 
 _HIDING_PRODUCTS = 1500
 
@@ -65,7 +65,7 @@ class HaloTile(FromRegistersTile):
 
     @cached_property
     def local_bytes(self) -> int:
-        """The stages, the patches and a row of zeros."""
+        """The shared memory for the stages, the patches and a row of zeros."""
 
         stage = self.depth * self.columns * self.format.weight_bytes
 
@@ -73,7 +73,7 @@ class HaloTile(FromRegistersTile):
 
 
 class Patch(NamedTuple):
-    """How many taps share a patch, and its pixels."""
+    """The number of taps that share a patch, and the number of its pixels."""
 
     taps: int
 
@@ -82,7 +82,7 @@ class Patch(NamedTuple):
 
 @dataclass(frozen=True)
 class HaloMultiply(PanelVariant):
-    """cl_kernels/nvidia/halo.cl."""
+    """Runs cl_kernels/nvidia/halo.cl."""
 
     tile: HaloTile
 
@@ -96,19 +96,19 @@ class HaloMultiply(PanelVariant):
 
     @property
     def name(self) -> str:
-        """The kernel's and the tile's."""
+        """The variant's name, such as indirect_halo_nvidia_splitwg_128x128x32."""
 
         return f"indirect_halo_{self.tile.name}"
 
     def panels(self, p: ConvProblem) -> Panels:
-        """Each tap's channels are padded to whole steps."""
+        """Panels in which each tap's channels are padded to a whole number of steps."""
 
         tile = self.tile
 
         return Panels.of(p, tile.columns, tile.depth, tile.format, channel_multiple=tile.depth)
 
     def patch(self, p: ConvProblem) -> Patch | None:
-        """For the most axes whose taps can share one. A single tap would gain nothing."""
+        """The largest patch that fits. It is None if that would serve only a single tap."""
 
         window_spread, found = _window_spread(p, self.tile.rows), None
 
@@ -123,7 +123,7 @@ class HaloMultiply(PanelVariant):
         return found
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The multiply, the copying of its patches, and its stores."""
+        """Count the multiply, the copies of the patches, and the stores."""
 
         tile, patch, size, units = self.tile, self.patch(p), p.data_type.size, facts.compute_units
 
@@ -180,7 +180,7 @@ class HaloMultiply(PanelVariant):
         return Demand(work + costs.memory_traffic("halo_wgmma", p, facts, packed), packed)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """One launch."""
+        """Plan the packing of the weights, and one launch."""
 
         tile, panels, patch = self.tile, self.panels(p), self.patch(p)
 
@@ -213,9 +213,9 @@ def _pool_rows(rows: int) -> int:
 
 
 def _window_spread(p: ConvProblem, rows: int) -> int:
-    """The most pixels from the first window of a block to its last.
+    """The largest distance, in input pixels, from a block's first window to its last.
 
-    It skips those that start no window at the end of each row, plane and image that it passes.
+    It includes the pixels that start no window, at the end of each row, plane and image.
     """
 
     window_spread, outputs, step = min(rows, p.out_pixels) - 1, 1, 1
@@ -250,7 +250,7 @@ def _tiles(format: PanelFormat) -> list[HaloTile]:
 
 
 def halo_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-    """Each tile whose patch fits shared memory. No axis may have more outputs than inputs."""
+    """The variants whose patch fits shared memory. No axis may have more outputs than inputs."""
 
     format, filters = FOR_WARPGROUPS.get(input_format(p)), p.group_out_channels
 

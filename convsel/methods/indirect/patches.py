@@ -23,7 +23,7 @@ _WIDTHS = (32, 64, 96)
 
 _MOST_WORDS = 8
 
-"""Of one pixel. With more, copying whole pieces is quicker than picking words."""
+"""The most words in a pixel. With more, async copies are quicker than picking out words."""
 
 _MOST_STEPS, _MOST_SPLIT_STEPS = 64, 32
 
@@ -37,7 +37,7 @@ _FEWEST_FILTERS = 8
 
 _MOST_UNROLLED = 1024
 
-"""Steps times a warp's pixels. With more, a tile that takes fewer at a time is twice as fast."""
+"""The most steps times a warp's pixels. Beyond this, a smaller tile is twice as fast."""
 
 _HIDING_PRODUCTS = 4
 
@@ -46,7 +46,7 @@ _HIDING_PRODUCTS = 4
 
 @dataclass(frozen=True)
 class PatchMultiply(PanelVariant):
-    """cl_kernels/nvidia/patches.cl, on `rows` by `columns` pixels of `width` output channels."""
+    """Runs cl_kernels/nvidia/patches.cl on `rows` by `columns` pixels of `width` filters."""
 
     rows: int
 
@@ -68,7 +68,7 @@ class PatchMultiply(PanelVariant):
 
     @property
     def name(self) -> str:
-        """The kernel's, the format's and the tile's."""
+        """The variant's name, such as indirect_patches_nvidia_f16_8x8x32."""
 
         return f"indirect_patches_nvidia_{self.format.name}_{self.rows}x{self.columns}x{self.width}"
 
@@ -80,7 +80,7 @@ class PatchMultiply(PanelVariant):
         return height * ((self.columns - 1) * p.stride_w + p.span_w)
 
     def panels(self, p: ConvProblem) -> Panels:
-        """The channels are padded to whole words, and the depth to whole steps."""
+        """Panels whose channels are padded to whole words, and whose depth to whole steps."""
 
         size = p.data_type.size
 
@@ -89,7 +89,7 @@ class PatchMultiply(PanelVariant):
         )
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """Copying the patches, the steps of every warp, and the stores."""
+        """Count the copies of the patches, the steps of every warp, and the stores."""
 
         unit_blocks, pixels = (
             costs.per_compute_unit(self._blocks(p), facts),
@@ -136,7 +136,7 @@ class PatchMultiply(PanelVariant):
         return Demand(work + costs.memory_traffic("patches_nvidia", p, facts), self.panels(p).size)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """One launch."""
+        """Plan the packing of the weights, and one launch."""
 
         panels = self.panels(p)
 
@@ -178,7 +178,7 @@ def _steps(p: ConvProblem) -> int:
 
 
 def _bank_conflicts(p: ConvProblem) -> int:
-    """The extra turns of a load, in which eight windows give four words each."""
+    """The bank conflicts of a load in which each of eight windows gives four words."""
 
     apart = p.stride_w * _pixel_bytes(p) // _WORD_BYTES
 
@@ -188,7 +188,7 @@ def _bank_conflicts(p: ConvProblem) -> int:
 
 
 def patch_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-    """Each tile whose patch fits shared memory, at the widest of the widths that waste least."""
+    """The variants whose patch fits shared memory, at the widest width that wastes least."""
 
     format, size, filters = input_format(p), _pixel_bytes(p), p.group_out_channels
 

@@ -33,13 +33,13 @@ _FEWEST_FILTERS = 8
 
 @dataclass(frozen=True)
 class StagedMultiply(PanelVariant):
-    """cl_kernels/nvidia/staged.cl, on as many whole images at a time as the workspace holds."""
+    """Runs cl_kernels/nvidia/staged.cl on as many images at a time as the workspace holds."""
 
     tile: TensorTile
 
     parts: int = 1
 
-    """The work-groups that share the depth of each block."""
+    """The number of work-groups that share the depth of each block (split-K)."""
 
     features = EVERY_FEATURE
 
@@ -51,18 +51,21 @@ class StagedMultiply(PanelVariant):
 
     @property
     def name(self) -> str:
-        """The kernel's, the tile's, and the parts after a `k`."""
+        """The variant's name, such as indirect_staged_nvidia_bf16wg_128x128x64.
+
+        With split-K, it ends in `k` and the number of parts.
+        """
 
         return f"indirect_staged_{self.tile.name}" + f"k{self.parts}" * (self.parts > 1)
 
     @property
     def family(self) -> object:
-        """Each number format is a kernel of its own."""
+        """Each number format counts as a kernel of its own."""
 
         return StagedMultiply, self.tile.panel_format
 
     def panels(self, p: ConvProblem) -> Panels:
-        """The channels are padded to whole pieces, as the input's are."""
+        """Panels whose channels are padded to 16 bytes, as those of the staged input are."""
 
         tile = self.tile
 
@@ -73,7 +76,7 @@ class StagedMultiply(PanelVariant):
         return Panels.of(p, tile.columns, depth, tile.panel_format, channel_multiple=length)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The multiply, and the copy's way to memory and back."""
+        """Count the multiply, and the writing and reading of the staged input."""
 
         tile, panels, units = self.tile, self.panels(p), facts.compute_units
 
@@ -124,7 +127,7 @@ class StagedMultiply(PanelVariant):
         return Demand(work, panels.size, held + rounds.capacity * partial, launches)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """Two launches a round, and then the sum of any parts."""
+        """Plan two launches for each round, and a third to add the parts of a split-K."""
 
         tile, parts, panels = self.tile, self.parts, self.panels(p)
 
@@ -174,7 +177,7 @@ class StagedMultiply(PanelVariant):
         return planner.plan()
 
     def product(self, step: TraceStep) -> Product | None:
-        """A round's rearranged images."""
+        """For a trace: the rearranged images of one round."""
 
         if step.launch.kernel != "stage_input":
             return super().product(step)
@@ -200,7 +203,7 @@ class StagedMultiply(PanelVariant):
         return Product("staged", "image, group, y, x, channel", values, found)
 
     def _rounds(self, p: ConvProblem, panels: Panels, budget: int) -> tuple[Rounds, int, int]:
-        """With the bytes of one image's copy, and of its partial sums."""
+        """The rounds of images, and the bytes of one image's copy and of its partial sums."""
 
         copy = _image_bytes(p, panels.channels)
 
@@ -217,7 +220,7 @@ def _image_bytes(p: ConvProblem, channels: int) -> int:
 
 
 def staged_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-    """Each tile that suits an input which the tensor cores cannot copy from."""
+    """The variants that suit, for an input that the tensor cores cannot read in place."""
 
     format = input_format(p)
 

@@ -72,7 +72,7 @@ class RegisterTile(NamedTuple):
 
     @property
     def defines(self) -> dict[str, int | str]:
-        """What cl_kernels/multiply/register_tile.h needs."""
+        """The defines that the kernel's source needs for this."""
 
         return {"MR": self.rows, "NV": self.vectors, "VEC": self.lanes}
 
@@ -112,7 +112,7 @@ def register_tiles(facts: DeviceFacts, columns: int, max_rows: int = 16) -> list
 def tiles_among(
     offered: tuple[tuple[int, int], ...], lanes: int, needed: int, max_rows: int = 16
 ) -> list[RegisterTile]:
-    """The same among some shapes, for `needed` vectors of channels."""
+    """Like `register_tiles`, among the `offered` shapes and for `needed` vectors of channels."""
 
     shapes = [shape for shape in offered if shape[1] <= needed]
 
@@ -140,8 +140,10 @@ class Split(NamedTuple):
 def split_work(
     rows: int, p: ConvProblem, tile: RegisterTile, units: int, row_cost: float = 1.0
 ) -> Split:
-    """Share out a multiply. Work-items that split the panels each fetch the same rows, at
-    `row_cost` times the price of a vector of weights; those that split the rows, the same weights.
+    """Divide a multiply among `units` cores in the cheapest way.
+
+    Cores that divide the rows each load the same weights. Cores that divide the panels each load
+    the same rows, at `row_cost` times the cost of a vector of weights.
     """
 
     tile_rows, tile_vectors, lanes = tile
@@ -179,9 +181,9 @@ def factorings(units: int) -> list[tuple[int, int, int]]:
 def blocked_pieces(
     p: ConvProblem, tile: RegisterTile, split: Split, panel_bytes: int, restages: bool
 ) -> Pieces:
-    """Each piece of rows reads all the panels, and each piece of panels all the rows.
+    """The pieces to steal. A piece of rows reads all panels, and a piece of panels all rows.
 
-    `restages` says that the rows are copied a chunk at a time, so the next piece cannot use them.
+    `restages` says that the rows are copied a chunk at a time, so the next piece cannot reuse them.
     """
 
     block_panels, rows = BLOCK_COLUMNS // tile.width, split.tiles * tile.rows
@@ -272,7 +274,7 @@ def _blocking(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Blockin
 
 @dataclass(frozen=True)
 class BlockedMultiply(PanelVariant):
-    """That multiply with one register tile. A subclass supplies the left operand."""
+    """The blocked CPU multiply with one register tile. A subclass supplies the left operand."""
 
     tile: RegisterTile
 
@@ -290,13 +292,13 @@ class BlockedMultiply(PanelVariant):
 
     @property
     def name(self) -> str:
-        """The kernel's, and the tile."""
+        """The variant's name, such as gemm_cpu_12x16."""
 
         return f"{self.kernel}_{self.tile}"
 
     @abstractmethod
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
-        """The work of coming by a row of the left operand, `passes` times."""
+        """Count the work of fetching a row of the left operand `passes` times."""
 
     def used_taps(self, p: ConvProblem) -> float:
         """The share of the steps that are not skipped."""
@@ -309,22 +311,22 @@ class BlockedMultiply(PanelVariant):
         return has_wide_channels(p) and p.out_channels % self.tile.width == 0
 
     def operand_defines(self, p: ConvProblem) -> dict[str, int | str]:
-        """What the left operand adds to the program's defines."""
+        """The defines that the left operand adds to the program."""
 
         return {}
 
     def operand_arguments(self, planner: Planner) -> dict[str, Argument]:
-        """What the left operand adds to the kernel's arguments."""
+        """The arguments that the left operand adds to the kernel."""
 
         return {}
 
     def panels(self, p: ConvProblem) -> Panels:
-        """As wide as the tile."""
+        """Panels of as many filters as the tile has columns."""
 
         return Panels.of(p, self.tile.width)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """One launch, and no workspace."""
+        """Count the work of the one launch. It needs no workspace."""
 
         blocking = _blocking(p, facts, self.tile)
 
@@ -336,7 +338,7 @@ class BlockedMultiply(PanelVariant):
         )
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """A work-item for each core."""
+        """Plan the packing of the weights, and one launch with a work-item for each core."""
 
         blocking, planner = _blocking(p, facts, self.tile), self.panels(p).planner(p, facts)
 

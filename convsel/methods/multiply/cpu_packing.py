@@ -18,19 +18,19 @@ Indices = NDArray[np.int64]
 
 
 class WeightPlaces(NamedTuple):
-    """Where the caller's weights are: what `load_weight` computes, as a sum of two terms."""
+    """The index of each weight in the caller's array, as a sum of two terms; see `load_weight`."""
 
     starts: Indices
 
-    """Of each filter."""
+    """The term of each filter."""
 
     sources: Indices
 
-    """By (plane, row, column, channel) of the kernel."""
+    """The term of each (plane, row, column, channel) of the kernel."""
 
     @classmethod
     def of(cls, p: ConvProblem) -> "WeightPlaces":
-        """Those of a plain problem, or of some phases of a transposed one."""
+        """The indices for a plain problem, or for some phases of a transposed one."""
 
         channels, kernel = np.arange(p.group_in_channels), (p.kernel_d, p.kernel_h, p.kernel_w)
 
@@ -67,7 +67,7 @@ class WeightPlaces(NamedTuple):
 
 
 def padded(values: Indices, length: int) -> Indices:
-    """With -1 up to a length, along the last axis."""
+    """Pad the last axis with -1 up to `length`."""
 
     result = np.full((*values.shape[:-1], length), -1)
 
@@ -77,7 +77,7 @@ def padded(values: Indices, length: int) -> Indices:
 
 
 def packing_program(p: ConvProblem, lanes: int, path: str, defines: Defines) -> Program:
-    """One that depends on the weights' type, and on no size of the problem."""
+    """A packing program. It depends on the weights' type, and on no size of the problem."""
 
     kind, common = TYPES[p.weights_type], dict[str, int | str]()
 
@@ -101,7 +101,7 @@ def packing_launch(
     block: int,
     **more: int,
 ) -> Launch:
-    """Panels of `width` for each slice of `filters`. `rows` is a list of (source, place)."""
+    """The launch that packs panels of `width` filters. `rows` lists (source, destination) pairs."""
 
     p, lanes = planner.problem, int(program.defines["VEC"])
 

@@ -35,7 +35,7 @@ _CROSSED_SHAPES = (4, 2), (8, 1)
 
 
 def dots_for(p: ConvProblem, facts: DeviceFacts) -> list[Dot]:
-    """Those of a device that multiply a problem's type, the widest first."""
+    """The device's dot-product instructions for the problem's type, the widest first."""
 
     if not (p.data_type.is_quantized or p.data_type is DataType.BF16):
         return []
@@ -44,7 +44,7 @@ def dots_for(p: ConvProblem, facts: DeviceFacts) -> list[Dot]:
 
 
 def crossed_tiles(p: ConvProblem, facts: DeviceFacts) -> list[tuple[Dot, RegisterTile]]:
-    """Those for cl_kernels/dots/crossed.h, where pmaddwd of 256 bits is the best that there is."""
+    """The tiles of cl_kernels/dots/crossed.h, if 256-bit pmaddwd is the best instruction."""
 
     dots = dots_for(p, facts)
 
@@ -73,22 +73,22 @@ class WordPanels(NamedTuple):
 
     order: str
 
-    """Names what `DotVariant.places` gives."""
+    """A name for the order that `DotVariant.places` gives."""
 
     @property
     def rows(self) -> int:
-        """With the filters' sums and offsets."""
+        """The rows of a panel, with those for the filters' sums and offsets."""
 
         return self.words + _EXTRA_ROWS
 
     def size(self, p: ConvProblem) -> int:
-        """In bytes."""
+        """The size of all the panels, in bytes."""
 
         return p.out_channels // self.filters * round_up(self.filters, self.width) * self.rows * 4
 
 
 class DotVariant(Variant):
-    """A variant that reads such panels."""
+    """A variant that reads its weights from `WordPanels`."""
 
     dot: Dot
 
@@ -104,26 +104,26 @@ class DotVariant(Variant):
 
     @property
     def product_name(self) -> str:
-        """How it multiplies, for its own name and its packing's."""
+        """The name of its way to multiply, such as `dot4`, as in its own name and its packing's."""
 
         return CROSSED_NAME if self.crossed else NAMES[self.dot.kind]
 
     @property
     def dot_defines(self) -> dict[str, int | str]:
-        """The same for a kernel."""
+        """The defines that select that way to multiply."""
 
         return self.dot.defines | {"CROSSED": int(self.crossed)}
 
     @abstractmethod
     def panels(self, p: ConvProblem) -> WordPanels:
-        """Their sizes."""
+        """The layout of the packed weights."""
 
     @abstractmethod
     def places(self, p: ConvProblem) -> Indices:
         """The element of a panel's depth that each weight of a filter is, by tap and channel."""
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
-        """The elements, the sizes and the order."""
+        """The name of the weights' layout, from the element type, the sizes and the order."""
 
         layout = self.panels(p)
 
@@ -131,7 +131,7 @@ class DotVariant(Variant):
         return f"words_{self.product_name}_{sizes}_{layout.order}"
 
     def planner(self, p: ConvProblem, facts: DeviceFacts) -> Planner:
-        """A plan that so far only packs them."""
+        """A planner that already has the launch which packs the weights."""
 
         layout, (starts, sources) = self.panels(p), WeightPlaces.of(p)
 
@@ -155,7 +155,7 @@ class DotVariant(Variant):
         return planner
 
     def product(self, step: TraceStep) -> Product | None:
-        """The weights in the panels, after the launch that packs them."""
+        """For a trace: the packed weights, after the launch that packs them."""
 
         if step.launch.kernel != "pack_weights":
             return None

@@ -18,7 +18,7 @@ _REGISTERS = 64 * 1024
 
 @dataclass(frozen=True)
 class GroupTile:
-    """For cl_kernels/multiply/gpu_tiles.h: the tile, its depth, and one work-item's part of it."""
+    """A work-group's tile, its depth, and one work-item's part of it; see multiply/gpu_tiles.h."""
 
     rows: int
 
@@ -38,19 +38,19 @@ class GroupTile:
 
     @cached_property
     def local_bytes(self) -> int:
-        """The two pairs of tiles in local memory."""
+        """The local memory for two buffers of each operand."""
 
         return 2 * self.depth * (self.rows + 4 + self.columns) * FLOAT_BYTES
 
     @cached_property
     def registers(self) -> int:
-        """Roughly those of a whole work-group: its sums, and each work-item's operands."""
+        """Roughly the registers of a whole work-group: its sums, and each work-item's operands."""
 
         return self.rows * self.columns + 48 * self.threads
 
     @cached_property
     def name(self) -> str:
-        """The end of a variant's name."""
+        """The end of a variant's name, such as gpu_128x64x16."""
 
         return f"gpu_{self.rows}x{self.columns}x{self.depth}"
 
@@ -97,7 +97,7 @@ class GroupTile:
         return planner.launch_groups(program, "multiply", blocks, self.threads, **arguments)
 
     def rounds(self, rows: int, row_bytes: int, budget: int) -> Rounds:
-        """For a left operand in workspace: whole tiles at a time if they fit, else vectors."""
+        """The rounds for a left operand in workspace, of whole tiles if those fit."""
 
         multiple = self.rows if budget >= self.rows * row_bytes else 4
 
@@ -106,7 +106,7 @@ class GroupTile:
         return Rounds(rows, min(capacity, round_up(rows, 4)))
 
     def loop_rounds(self, depth: int) -> int:
-        """Those of a work-item that multiplies over `depth`."""
+        """A bound on the loop iterations of a work-item that multiplies over `depth`."""
 
         return (-(-depth // self.depth) + 2) * (self.depth + 2)
 
@@ -163,7 +163,7 @@ _TILES = (
 
 _LEAST_TILE = GroupTile(16, 16, 8, 4, 4)
 
-"""For a device, or a driver's build of a kernel, that allows none of those: 16 work-items."""
+"""A tile of 16 work-items, for a device or a driver that allows none of the others."""
 
 
 def portable_tiles(p: ConvProblem, facts: DeviceFacts) -> list[GroupTile]:
@@ -175,7 +175,7 @@ def portable_tiles(p: ConvProblem, facts: DeviceFacts) -> list[GroupTile]:
 
 
 def read_matrix(raw: Array, p: ConvProblem, slices: int, capacity: int) -> Array:
-    """multiply/gpu_matrix.h as (slice, row, depth)."""
+    """View a buffer of cl_kernels/multiply/gpu_matrix.h as (slice, row, depth)."""
 
     values = raw.view(p.data_type.real.dtype)
 

@@ -36,7 +36,7 @@ Tile = TypeVar("Tile", bound=GroupTile)
 
 @dataclass(frozen=True)
 class ImplicitMultiply(PanelVariant):
-    """`parts` work-groups share the depth of each block, where there are too few blocks."""
+    """An implicit GEMM. If there are too few blocks, `parts` work-groups share each (split-K)."""
 
     tile: GroupTile
 
@@ -44,7 +44,7 @@ class ImplicitMultiply(PanelVariant):
 
     pointwise: bool
 
-    """Whether it is GEMM's, which checks no window."""
+    """Whether the kernel is a plain 1x1, so that no window needs a bounds check."""
 
     features = EVERY_FEATURE
 
@@ -52,13 +52,16 @@ class ImplicitMultiply(PanelVariant):
 
     @property
     def method(self) -> ConvolutionMethod:
-        """GEMM where the input is the matrix."""
+        """GEMM for a plain 1x1 kernel, and otherwise INDIRECT."""
 
         return ConvolutionMethod.GEMM if self.pointwise else ConvolutionMethod.INDIRECT
 
     @property
     def name(self) -> str:
-        """The kernel's, the tile's, and the parts after a `k`."""
+        """The variant's name, such as indirect_nvidia_splitwg_128x128x32.
+
+        With split-K, it ends in `k` and the number of parts.
+        """
 
         name = f"{'gemm_pointwise' if self.pointwise else 'indirect'}_{self.tile.name}"
 
@@ -66,31 +69,31 @@ class ImplicitMultiply(PanelVariant):
 
     @property
     def family(self) -> object:
-        """Each number format is a kernel of its own."""
+        """Each number format counts as a kernel of its own."""
 
         return ImplicitMultiply, self.pointwise, self.tile.panel_format
 
     @property
     def is_portable(self) -> bool:
-        """The tile's."""
+        """Whether the tile's kernel is plain OpenCL C."""
 
         return self.tile.is_portable
 
     @property
     def packer(self) -> str:
-        """Words are packed a weight at a time, as floats are."""
+        """The price of packing. Only the formats of tensor cores are packed 16 bytes at a time."""
 
         return "pieces" if isinstance(self.tile, TensorTile) else "panels"
 
     def panels(self, p: ConvProblem) -> Panels:
-        """As wide as the tile, and a whole number of steps deep in each part."""
+        """Panels as wide as the tile, padded to a whole number of steps in each part."""
 
         tile = self.tile
 
         return Panels.of(p, tile.columns, tile.depth * self.parts, tile.panel_format)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The multiply, the fetching of its windows, and its stores."""
+        """Count the multiply, the loads of the windows, and the stores."""
 
         tile, parts, units = self.tile, self.parts, facts.compute_units
 
@@ -145,12 +148,12 @@ class ImplicitMultiply(PanelVariant):
         )
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """One part's, or the sum over the parts."""
+        """A bound on the loop iterations for one part, plus those that add the parts."""
 
         return self.tile.loop_rounds(-(-p.filter_size // self.parts)) + self.parts
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """The multiply, and then the sum of its parts."""
+        """Plan the multiply, and a second launch to add the parts of a split-K."""
 
         tile, parts, planner = self.tile, self.parts, self.panels(p).planner(p, facts)
 
@@ -179,7 +182,7 @@ class ImplicitMultiply(PanelVariant):
         return planner.plan()
 
     def product(self, step: TraceStep) -> Product | None:
-        """`partial` of cl_kernels/multiply/gpu_parts.h."""
+        """For a trace: the partial sums of cl_kernels/multiply/gpu_parts.h."""
 
         if step.launch.kernel != "multiply" or self.parts == 1:
             return super().product(step)
@@ -205,7 +208,7 @@ class ImplicitMultiply(PanelVariant):
         return Product("partial", "group, part, pixel, filter", values, found)
 
     def _is_paired(self, p: ConvProblem, facts: DeviceFacts) -> bool:
-        """In parts it is slower so."""
+        """Whether to launch work-groups in pairs. With split-K, that is slower."""
 
         tile = self.tile
 
@@ -221,7 +224,7 @@ def _padded_outputs(p: ConvProblem) -> int:
 
 
 def implicit_variants(p: ConvProblem, facts: DeviceFacts, pointwise: bool) -> list[Variant]:
-    """Each tile that suits, and in parts those that would leave the device idle."""
+    """A variant for each tile that suits, and with split-K if it has too few blocks."""
 
     tiles, format = portable_tiles(p, facts) + word_tiles(p, facts), input_format(p)
 

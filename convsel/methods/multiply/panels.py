@@ -25,11 +25,11 @@ from convsel.problem.quantization import offsets_of
 
 _BLOCK_ROWS = 144
 
-"""What a CPU's work-item packs of a panel: whole vectors of a 3x3 kernel, in the first cache."""
+"""The panel rows that a CPU's work-item packs: whole vectors of a 3x3 kernel, within L1."""
 
 PIECE_BYTES = 16
 
-"""What tensor cores' operands are copied and packed in."""
+"""The size of a piece, in which the operands of tensor cores are copied and packed."""
 
 
 @dataclass(frozen=True)
@@ -48,18 +48,18 @@ class PanelFormat:
 
     @property
     def defines(self) -> dict[str, int | str]:
-        """What selects the format in a kernel."""
+        """The defines that select the format in a kernel."""
 
         return {"FORMAT": self.define, "WARPGROUPS": int(self.warpgroups)}
 
     @property
     def is_split(self) -> bool:
-        """Whether each product of floats is made of two."""
+        """Whether each F32 product is computed as two products of lower precision."""
 
         return self.define == "SPLIT_FRAGMENTS"
 
     def for_problem(self, p: ConvProblem) -> "PanelFormat":
-        """Itself, or for F64 the like of `FLOATS`."""
+        """This format, or `DOUBLES` in place of `FLOATS` for an F64 problem."""
 
         return DOUBLES if p.real_bytes > self.input_bytes == 4 else self
 
@@ -99,7 +99,7 @@ class Panels(NamedTuple):
 
     filters: int
 
-    """In a slice, which is usually a group."""
+    """The number of filters in a slice, which is usually a group."""
 
     channels: int
 
@@ -109,7 +109,7 @@ class Panels(NamedTuple):
 
     size: int
 
-    """In bytes."""
+    """The size of all the panels, in bytes."""
 
     format: PanelFormat
 
@@ -127,7 +127,7 @@ class Panels(NamedTuple):
         by_column: bool = False,
         channel_multiple: int = 1,
     ) -> "Panels":
-        """The depth and the channels are padded to their multiples."""
+        """The panels of a problem, with the depth and the channels padded to their multiples."""
 
         format = format.for_problem(p)
 
@@ -142,7 +142,7 @@ class Panels(NamedTuple):
         return cls(filters, channels, depth, width, count * format.weight_bytes, format, by_column)
 
     def planner(self, p: ConvProblem, facts: DeviceFacts) -> Planner:
-        """A plan that so far only packs these."""
+        """A planner that already has the launch which packs the weights."""
 
         planner = Planner(p, facts, self.size)
 
@@ -199,16 +199,16 @@ class PanelVariant(Variant):
 
     @abstractmethod
     def panels(self, p: ConvProblem) -> Panels:
-        """Their layout."""
+        """The layout of the packed weights."""
 
     @property
     def packer(self) -> str:
-        """Only NVIDIA's variants have formats that are packed in pieces."""
+        """The price of packing. Only NVIDIA's variants are packed 16 bytes at a time."""
 
         return "panels" if self.is_portable else "pieces"
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
-        """The format, the sizes and the order."""
+        """The name of the weights' layout, from the format, the sizes and the order."""
 
         layout = self.panels(p)
 
@@ -221,7 +221,7 @@ class PanelVariant(Variant):
         )
 
     def product(self, step: TraceStep) -> Product | None:
-        """The panels, after the launch that packs them."""
+        """For a trace: the packed weights, after the launch that packs them."""
 
         if step.launch.kernel != "pack_weights":
             return None
@@ -254,7 +254,7 @@ class PanelVariant(Variant):
 
 
 def compared_panels(step: TraceStep, axes: str, expected: Array) -> Product:
-    """What a launch has packed. `expected` is (..., depth, filter), and panels pad both."""
+    """Compare packed panels with `expected`, which is (..., depth, filter) without padding."""
 
     *outer, depth, filters = expected.shape
 
@@ -279,7 +279,7 @@ def compared_panels(step: TraceStep, axes: str, expected: Array) -> Product:
 
 
 def _read_panels(raw: Array, defines: Mapping[str, Any], p: ConvProblem) -> Array:
-    """multiply/panel_formats.h as (panel, depth, filter), whatever order tensor cores want."""
+    """Read any format of multiply/panel_formats.h as (panel, depth, filter)."""
 
     format, width, depth = defines["FORMAT"], defines["NR"], defines["PACK_DEPTH"]
 

@@ -35,7 +35,7 @@ _HIDING_PRODUCTS = 300
 
 @dataclass(frozen=True)
 class TensorTile(GroupTile):
-    """A work-group's tile. The "items" that share it out are warps."""
+    """A work-group's tile on tensor cores. `item_rows` and `item_columns` are those of a warp."""
 
     stages: int
 
@@ -49,7 +49,7 @@ class TensorTile(GroupTile):
 
     @cached_property
     def local_bytes(self) -> int:
-        """All the stages in shared memory."""
+        """The shared memory for all the stages."""
 
         row = self.rows * self.format.input_bytes + self.columns * self.format.weight_bytes
 
@@ -57,7 +57,7 @@ class TensorTile(GroupTile):
 
     @cached_property
     def name(self) -> str:
-        """The end of a variant's name."""
+        """The end of a variant's name, such as nvidia_f16_128x64x32."""
 
         return f"nvidia_{self.format.name}_{self.rows}x{self.columns}x{self.depth}"
 
@@ -69,7 +69,7 @@ class TensorTile(GroupTile):
 
     @cached_property
     def price_group(self) -> str:
-        """Names the tiles that hide as much of their fetching, which then has the same prices."""
+        """A name for tiles that hide their loads equally well, and so share the prices of loads."""
 
         if not self.format.warpgroups:
             return "nvidia"
@@ -77,7 +77,7 @@ class TensorTile(GroupTile):
         return "splitwg" if self.format.is_split else "wgmma"
 
     def work(self, blocks: int, depth: int, facts: DeviceFacts) -> Costs:
-        """With what all compute units draw on together: the second-level cache, and power."""
+        """Count the work, with the L2 traffic and the power that all compute units share."""
 
         each = blocks / facts.compute_units * round_up(depth, self.depth)
 
@@ -92,7 +92,7 @@ class TensorTile(GroupTile):
     def fetch_counts(
         self, p: ConvProblem, facts: DeviceFacts, blocks: int, depth: int, pitch: int
     ) -> dict[str, float]:
-        """The waits of a compute unit's `blocks`, for pixels that are `pitch` bytes apart."""
+        """Count the memory stalls of a compute unit's `blocks`, for pixels `pitch` bytes apart."""
 
         loads = blocks * self.rows * depth * self.format.input_bytes
 
@@ -119,7 +119,7 @@ class TensorTile(GroupTile):
 
     @cached_property
     def _prices(self) -> str:
-        """Counted in bytes, every format takes the same instructions, but for the split one."""
+        """The family of its prices, by the depth in bytes, so that formats share them."""
 
         return f"multiply_nvidia_{self.rows}x{self.columns}x{self.depth * self.format.input_bytes}"
 
@@ -178,7 +178,7 @@ def input_format(p: ConvProblem) -> PanelFormat:
 
 
 def format_defines(format: PanelFormat) -> dict[str, int | str]:
-    """What every program with cl_kernels/nvidia/ptx.h needs."""
+    """The defines that the kernel's source needs for this."""
 
     lanes = 4 if format.input_bytes == 4 else 8
 
@@ -190,7 +190,7 @@ def format_defines(format: PanelFormat) -> dict[str, int | str]:
 
 
 def padding_table(p: ConvProblem) -> NDArray[Any] | None:
-    """What is copied in place of the padding, if not zeros: a quantized input's offset."""
+    """The values that are copied in place of padding, if not zeros: a quantized input's offset."""
 
     if not p.data_type.is_quantized:
         return None
@@ -201,7 +201,7 @@ def padding_table(p: ConvProblem) -> NDArray[Any] | None:
 
 
 def supports_async_copy(p: ConvProblem, format: PanelFormat) -> bool:
-    """Whether a group's channels lie together and fill whole asynchronous copies."""
+    """Whether a group's channels are contiguous and a multiple of an async copy's 16 bytes."""
 
     whole = p.group_in_channels * format.input_bytes % PIECE_BYTES == 0
 
@@ -209,7 +209,7 @@ def supports_async_copy(p: ConvProblem, format: PanelFormat) -> bool:
 
 
 def is_worth_trying(tile: TensorTile, facts: DeviceFacts, filters: int) -> bool:
-    """Whether it suits. A width that is no power of two is for the channels that it fits well."""
+    """Whether a tile suits. A width that is not a power of two must also waste few channels."""
 
     if not tile.suits(facts, filters):
         return False
@@ -222,7 +222,7 @@ def is_worth_trying(tile: TensorTile, facts: DeviceFacts, filters: int) -> bool:
 
 @cache
 def warp_tiles(format: PanelFormat) -> tuple[TensorTile, ...]:
-    """Those on `mma.sync`."""
+    """The tiles that use `mma.sync`."""
 
     return tuple(
         TensorTile(rows, columns, depth // format.input_bytes, warp_h, warp_w, stages, format)

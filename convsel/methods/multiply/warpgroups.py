@@ -66,23 +66,23 @@ WARPGROUP_DEPTH = 32768
 _SPLIT_CHUNK, _MOST_FLUSHED_SUMS = 256, 80
 
 
-"""The first as in cl_kernels/nvidia/blocks.h."""
+"""The products in a chunk, as in nvidia/blocks.h, and the most sums that leave room for totals."""
 
 
 @dataclass(frozen=True)
 class WarpgroupTile(TensorTile):
-    """A tile of cl_kernels/nvidia/warpgroup_tiles.h, whose work-groups stay for many blocks."""
+    """A tile of cl_kernels/nvidia/warpgroup_tiles.h, whose work-groups are persistent."""
 
     teams: int
 
     @cached_property
     def threads(self) -> int:
-        """The warps of each team, and four that copy."""
+        """The number of work-items in the warps of all teams, and in four more that copy."""
 
         return costs.WARP * (self.teams * self.rows // self.item_rows + 4)
 
     def has_registers_for(self, depth: int) -> bool:
-        """Whether there are the registers for the totals that deep sums of split floats need."""
+        """Whether the registers hold the totals that long sums in the split format need."""
 
         sums = self.item_rows * self.columns // costs.WARP
 
@@ -100,7 +100,7 @@ class WarpgroupTile(TensorTile):
         return planner.launch_persistent(program, "multiply", grid, self.threads, **arguments)
 
     def can_pair(self, columns: int, facts: DeviceFacts) -> bool:
-        """Whether each two work-groups read the same rows, and each fills a compute unit."""
+        """Whether pairs of work-groups read the same rows, and each fills a compute unit."""
 
         panels, alone = ceil_div(columns, self.columns), 2 * self.local_bytes > facts.local_bytes
 
@@ -136,17 +136,17 @@ class WarpgroupTile(TensorTile):
 
 @dataclass(frozen=True)
 class FromRegistersTile(WarpgroupTile):
-    """One whose left operand passes through registers: see cl_kernels/nvidia/from_registers.h."""
+    """A tile whose left operand passes through registers; see nvidia/from_registers.h."""
 
     @cached_property
     def name(self) -> str:
-        """Two teams are told from one by a `t`."""
+        """The end of a variant's name. A `t` after the size means two teams."""
 
         return super().name + "t" * (self.teams > 1)
 
     @cached_property
     def shape(self) -> str:
-        """What tells its prices from those of other tiles."""
+        """The tile's size as its prices name it, such as `128x96t`."""
 
         return f"{self.rows}x{self.columns}" + "t" * (self.teams > 1)
 

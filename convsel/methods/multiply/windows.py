@@ -7,13 +7,13 @@ from convsel.problem.problem import ConvProblem
 
 
 def is_pointwise(p: ConvProblem) -> bool:
-    """Whether the input already is that matrix."""
+    """Whether the input is already that matrix: a 1x1 kernel with no stride or padding."""
 
     return p.taps == 1 and not (p.is_strided or any(a.pad_before or a.pad_after for a in p.axes))
 
 
 def lowered(operands: Operands, first: int, count: int) -> Array:
-    """Some of its rows (im2col), for a trace to compare: (group, pixel, depth)."""
+    """Some rows of the im2col matrix as (group, pixel, depth), for a trace to compare."""
 
     p = operands.problem
 

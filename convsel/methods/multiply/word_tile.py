@@ -26,26 +26,26 @@ class WordTile(GroupTile):
 
     @cached_property
     def local_bytes(self) -> int:
-        """The plain tile's."""
+        """The same local memory as the plain tile."""
 
         return self.plain.local_bytes
 
     @cached_property
     def name(self) -> str:
-        """The end of a variant's name."""
+        """The end of a variant's name, such as gpu_dot4_128x64x64."""
 
         return f"gpu_dot4_{self.rows}x{self.columns}x{self.depth}"
 
     @cached_property
     def panel_format(self) -> PanelFormat:
-        """Signed bytes."""
+        """The weights are packed as words of four signed bytes."""
 
         return WORDS
 
     def program(
         self, planner: Planner, path: str, depth: int, parts: int = 1, **defines: int
     ) -> Program:
-        """It sums its rows only for weights with an offset."""
+        """The program, which also sums its rows if the weights have an offset."""
 
         row_sums = int(signed_offsets(planner.problem).any())
 
@@ -62,7 +62,7 @@ class WordTile(GroupTile):
 
 
 def word_tiles(p: ConvProblem, facts: DeviceFacts) -> list[GroupTile]:
-    """Those of the portable multiply, for 8-bit on a device with such an extension."""
+    """The portable tiles, for 8-bit data on a device that has such an extension."""
 
     if not (facts.dot_extension and p.data_type.is_quantized):
         return []

@@ -37,14 +37,13 @@ from convsel.problem.problem import ConvProblem
 CACHED_BLOCK_BYTES = 512 * 1024
 
 
-"""A block's transformed tiles and products that still leave a core's cache room for weights."""
+"""The bytes of a block's transformed tiles and products that leave cache room for the weights."""
 
 
 STREAMED_BLOCK_ROWS = 32
 
 
-"""Tiles in a block for the multiply to hide the fetch of weights from the shared cache; from main
-memory, twice as many."""
+"""The tiles that a block needs to hide loading weights from L3. Main memory needs twice that."""
 
 
 TRANSFORM_COST = 8
@@ -53,14 +52,17 @@ TRANSFORM_COST = 8
 _LINE_CHUNK, LINE_DEPTH = 64, 2048
 
 
-"""LINE_POINTS magnify the sums' rounding twice as much as any other tiling of default accuracy.
-Short chunks halve it, as long as they are few."""
+"""The chunk of a sum, and the most channels, with `LINE_POINTS`.
+
+That tiling magnifies rounding twice as much as any other of default accuracy. Short chunks halve
+the rounding, as long as there are few of them.
+"""
 
 
 _STAGED_VECTORS = 576
 
 
-"""Of weights, on their way to be transformed: 16 channels of the widest 3x3 panel."""
+"""The vectors of weights that packing holds: 16 channels of the widest 3x3 panel."""
 
 
 class _Blocks(NamedTuple):
@@ -74,11 +76,11 @@ class _Blocks(NamedTuple):
 
     slot: int
 
-    """The vectors of scratch that those take."""
+    """The vectors of scratch that one work-item's block takes."""
 
     marks: int
 
-    """The vectors after those, which finite data leaves nearly untouched."""
+    """The further vectors that mark non-finite inputs. Finite data hardly touches them."""
 
     weights: int
 
@@ -86,7 +88,7 @@ class _Blocks(NamedTuple):
 
 
 def fused_pieces(split: Split, block_tiles: int, weights: int) -> Pieces:
-    """Each block reads a work-item's `weights` bytes, so blocks stay whole unless those are cached.
+    """The pieces to steal. A block stays whole unless its `weights` bytes are cached.
 
     Pieces of panels share their transformed inputs only if all of those are one block.
     """
@@ -100,7 +102,7 @@ def fused_pieces(split: Split, block_tiles: int, weights: int) -> Pieces:
 
 @dataclass(frozen=True)
 class FusedWinograd(WinogradVariant):
-    """cl_kernels/winograd/cpu.cl. The register tile's rows are Winograd's tiles."""
+    """Runs cl_kernels/winograd/cpu.cl. The register tile's rows are Winograd's tiles."""
 
     tile: RegisterTile
 
@@ -108,23 +110,23 @@ class FusedWinograd(WinogradVariant):
 
     @property
     def name(self) -> str:
-        """The tiling's and the tile's."""
+        """The variant's name, such as winograd_f2x3_cpu_5x64."""
 
         return f"winograd_{self.tiling.name}_cpu_{self.tile}"
 
     @property
     def family(self) -> object:
-        """Each tiling is a kernel of its own."""
+        """Each tiling counts as a kernel of its own."""
 
         return FusedWinograd, self.tiling
 
     def panel(self, p: ConvProblem) -> tuple[int, int, PanelFormat]:
-        """As wide as the tile."""
+        """A panel's width, depth and format. It is as wide as the tile."""
 
         return self.tile.width, self.depth(p), FLOATS.for_problem(p)
 
     def planner(self, p: ConvProblem, facts: DeviceFacts) -> Planner:
-        """A plan that so far only packs the panels, by cl_kernels/winograd/cpu_pack.cl."""
+        """A planner that already has the launch which transforms and packs the weights."""
 
         planner, tile, depth = Planner(p, facts, self.packed_bytes(p)), self.tile, self.depth(p)
 
@@ -162,12 +164,12 @@ class FusedWinograd(WinogradVariant):
         return planner
 
     def plane_channels(self, p: ConvProblem) -> int:
-        """No vector has channels of two planes."""
+        """The channels of a kernel plane, padded so that no vector has channels of two planes."""
 
         return round_up(p.group_in_channels, self.tile.lanes if p.kernel_d > 1 else 1)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The steps of the multiply, the transforms, and what does not stay in cache."""
+        """Count the steps of the multiply, the transforms, and the cache misses."""
 
         tile, channels, packed = self.tile, self.depth(p), self.packed_bytes(p)
 
@@ -208,7 +210,7 @@ class FusedWinograd(WinogradVariant):
         )
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """A work-item for each core, each with a slot of the scratch."""
+        """Plan one launch with a work-item for each core, each with its own part of the scratch."""
 
         planner, tile = self.planner(p, facts), self.tile
 
@@ -247,7 +249,7 @@ class FusedWinograd(WinogradVariant):
         return planner.plan()
 
     def product(self, step: TraceStep) -> Product | None:
-        """The kernel overwrites its scratch block by block, so NumPy has no counterpart of it."""
+        """For a trace: the scratch. It is overwritten block by block, so it is not compared."""
 
         if step.launch.kernel != "convolve":
             return super().product(step)
@@ -261,7 +263,7 @@ class FusedWinograd(WinogradVariant):
         return Product("blocks", "work-item, vector, lane", blocks)
 
     def _blocks(self, p: ConvProblem, facts: DeviceFacts, budget: int, far: float) -> _Blocks:
-        """`far` is the share of the weights that comes from main memory."""
+        """Choose the blocking. `far` is the share of the weights that comes from main memory."""
 
         tile, points, channels = self.tile, self.tiling.points, self.depth(p)
 

@@ -29,7 +29,7 @@ from convsel.problem.problem import ConvProblem
 _CHUNK_CHANNELS = 256
 
 
-"""More would not keep a point's weights and inputs in the first cache."""
+"""The most channels in a chunk. More would not keep a point's weights and inputs in L1."""
 
 
 _CACHED_BLOCK_BYTES = 192 * 1024
@@ -42,11 +42,11 @@ _VECTOR_BYTES = 32
 
 
 class _Depth(NamedTuple):
-    """The channels of a sum."""
+    """How the channels of a sum are padded and chunked."""
 
     plane: int
 
-    """Of one plane of the kernel, in whole vectors."""
+    """The channels of one kernel plane, padded to whole vectors."""
 
     chunk: int
 
@@ -62,12 +62,12 @@ class _Blocks(NamedTuple):
 
     slot: int
 
-    """The vectors of scratch that those take."""
+    """The vectors of scratch that one work-item's block takes."""
 
 
 @dataclass(frozen=True)
 class ExactWinograd(Variant):
-    """cl_kernels/winograd/exact.cl. The register tile's rows are Winograd's tiles."""
+    """Runs cl_kernels/winograd/exact.cl. The register tile's rows are Winograd's tiles."""
 
     tiling: ExactTiling
 
@@ -87,18 +87,18 @@ class ExactWinograd(Variant):
 
     @property
     def name(self) -> str:
-        """The tiling's, the product's and the tile's."""
+        """The variant's name, such as winograd_f4x3_dot2x_cpu_8x8."""
 
         return f"winograd_{self.tiling.name}_{CROSSED_NAME}_cpu_{self.tile}"
 
     @property
     def family(self) -> object:
-        """Each tiling is a kernel of its own."""
+        """Each tiling counts as a kernel of its own."""
 
         return ExactWinograd, self.tiling
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
-        """The tiling and the sizes."""
+        """The name of the weights' layout, from the tiling and the sizes."""
 
         plane, chunk, chunks = self._depth(p)
 
@@ -107,7 +107,7 @@ class ExactWinograd(Variant):
         return f"winograd_{self.tiling.name}_{CROSSED_NAME}_{panels}"
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """At the prices of GEMM's loop on words, and of the transforms in floats."""
+        """Count the work, under the prices of 8-bit GEMM and of the float transforms."""
 
         tile, depth = self.tile, self._depth(p)
 
@@ -150,7 +150,7 @@ class ExactWinograd(Variant):
         return Demand(work, packed, math.prod(split.grid) * slot * _VECTOR_BYTES)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """A work-item for each core, each with a slot of the scratch."""
+        """Plan one launch with a work-item for each core, each with its own part of the scratch."""
 
         depth = self._depth(p)
 
@@ -181,7 +181,7 @@ class ExactWinograd(Variant):
         return planner.plan()
 
     def product(self, step: TraceStep) -> Product | None:
-        """The transformed filters, after the launch that packs them; later, the last blocks."""
+        """For a trace: the transformed filters after packing, and the scratch after a run."""
 
         if step.launch.kernel == "convolve":
             shape = (-1, *step.launch.integers("slot"), self.tile.lanes)
@@ -211,7 +211,7 @@ class ExactWinograd(Variant):
         return Product("packed", axes, values, departure(values, expected))
 
     def _planner(self, p: ConvProblem, depth: _Depth, facts: DeviceFacts) -> Planner:
-        """A plan that so far only packs the panels, by cl_kernels/winograd/exact_pack.cl."""
+        """A planner that already has the launch which transforms and packs the weights."""
 
         planner, (plane, chunk, chunks) = Planner(p, facts, self._packed_bytes(p, depth)), depth
 
@@ -289,7 +289,7 @@ class ExactWinograd(Variant):
 
 
 def exact_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-    """Each tiling that is exact, with each tile."""
+    """A variant for each tiling that is exact, with each register tile."""
 
     tiles = crossed_tiles(p, facts)
 

@@ -18,12 +18,12 @@ VECTOR_CHANNELS = 16
 
 _NO_OFFSET = QuantizationInfo(1.0)
 
-"""For a query, which need not give scales."""
+"""Stands in for the quantization of a query, which need not give scales."""
 
 
 @dataclass(frozen=True)
 class ExactTiling(Tiling):
-    """Its outputs are `scale` times the sums."""
+    """A tiling in integers. Its outputs are `scale` times the true sums."""
 
     @cached_property
     def axes(self) -> tuple[Transforms, ...]:
@@ -39,13 +39,13 @@ class ExactTiling(Tiling):
 
     @cached_property
     def scale_bits(self) -> int:
-        """The factors of two in that, which are the bits that a sum loses."""
+        """The factors of two in `scale`, which are the bits that a sum loses."""
 
         return (self.scale & -self.scale).bit_length() - 1
 
     @cached_property
     def defines(self) -> dict[str, int | str]:
-        """What cl_kernels/winograd/exact_transforms.h needs."""
+        """The defines that the kernel's source needs for this."""
 
         inverse = pow(self.scale >> self.scale_bits, -1, 2**32)
 
@@ -81,7 +81,7 @@ def _chunk_channels(tiling: ExactTiling, src: int, weights: int) -> int:
 
 
 def exact_tilings(p: ConvProblem) -> list[ExactTiling]:
-    """Those that are exact for a quantized problem's kernel and offsets."""
+    """The tilings that are exact for a quantized problem's kernel and offsets."""
 
     return [each for each in _of_kernel((p.kernel_h, p.kernel_w)) if each.chunk_channels(p)]
 

@@ -16,12 +16,12 @@ from convsel.problem.problem import ConvProblem
 
 _NOTE_BYTES = 24
 
-"""A `Note` of cl_kernels/winograd/gpu_transforms.cl."""
+"""The size of a `Note` in cl_kernels/winograd/gpu_transforms.cl."""
 
 
 @dataclass(frozen=True)
 class StagedWinograd(WinogradVariant):
-    """A round of tiles at a time, through two matrices in workspace."""
+    """Runs one round of tiles at a time, through two matrices in workspace."""
 
     tile: GroupTile
 
@@ -29,31 +29,31 @@ class StagedWinograd(WinogradVariant):
 
     @property
     def name(self) -> str:
-        """The tiling's and the tile's."""
+        """The variant's name, such as winograd_f4x3_nvidia_splitwg_128x128x32."""
 
         return f"winograd_{self.tiling.name}_{self.tile.name}"
 
     @property
     def family(self) -> object:
-        """Each tiling and number format is a kernel of its own."""
+        """Each tiling and number format counts as a kernel of its own."""
 
         return StagedWinograd, self.tiling, self.tile.panel_format
 
     @property
     def is_portable(self) -> bool:
-        """The tile's."""
+        """Whether the tile's kernel is plain OpenCL C."""
 
         return self.tile.is_portable
 
     def panel(self, p: ConvProblem) -> tuple[int, int, PanelFormat]:
-        """As wide as the tile, and a whole number of steps deep."""
+        """Panels as wide as the tile, padded to a whole number of steps in depth."""
 
         tile = self.tile
 
         return tile.columns, round_up(self.depth(p), tile.depth), tile.panel_format.for_problem(p)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The multiply, and both matrices' way to memory and back."""
+        """Count the multiply, and the writing and reading of both matrices."""
 
         rounds, input_bytes, product_bytes = self._rounds(p, budget)
 
@@ -76,14 +76,14 @@ class StagedWinograd(WinogradVariant):
         return Demand(work, packed, held + notes, 3 * rounds.number)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """Far more than the multiply: data that is not finite has a tile's outputs summed anew."""
+        """A bound on loop iterations, set by recomputing a tile's outputs after an overflow."""
 
         outputs = math.prod(axis.outputs for axis in self.tiling.axes)
 
         return (outputs + 3) * (p.filter_size + self.tiling.points)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """Three launches a round."""
+        """Plan three launches for each round: both transforms, and the multiply between them."""
 
         planner, tile = self.planner(p, facts), self.tile
 
@@ -129,7 +129,7 @@ class StagedWinograd(WinogradVariant):
         return planner.plan()
 
     def product(self, step: TraceStep) -> Product | None:
-        """A round's two matrices."""
+        """For a trace: one round's transformed inputs, or their products."""
 
         if not (
             name := {"transform_inputs": "inputs", "multiply": "products"}.get(step.launch.kernel)
@@ -156,7 +156,7 @@ class StagedWinograd(WinogradVariant):
         return Product.compared(name, "group, point, tile, channel", values, expected)
 
     def _rounds(self, p: ConvProblem, budget: int) -> tuple[Rounds, int, int]:
-        """With the bytes of one tile in each matrix."""
+        """The rounds of tiles, and the bytes of one tile in each matrix."""
 
         each = p.groups * self.tiling.points * p.real_bytes
 

@@ -51,7 +51,7 @@ def _pointwise_problem(p: ConvProblem, tiling: Tiling) -> ConvProblem:
 
 @dataclass(frozen=True)
 class StagedWinogradGradient(Variant):
-    """All the tiles at once, through three matrices in workspace."""
+    """Runs all tiles at once, through three matrices in workspace."""
 
     tiling: Tiling
 
@@ -65,7 +65,7 @@ class StagedWinogradGradient(Variant):
 
     @property
     def name(self) -> str:
-        """The method's, the tiling's and the multiply's."""
+        """The variant's name, such as winograd_gradient_f5x2_gpu_64x64x16."""
 
         multiply = self.inner.name.removeprefix("gemm_gradient_")
 
@@ -73,18 +73,18 @@ class StagedWinogradGradient(Variant):
 
     @property
     def family(self) -> object:
-        """Each tiling and multiply is a kernel of its own."""
+        """Each tiling and multiply counts as a kernel of its own."""
 
         return StagedWinogradGradient, self.tiling, self.inner.family
 
     @property
     def is_portable(self) -> bool:
-        """Whether the multiply is."""
+        """Whether the multiply is plain OpenCL C."""
 
         return self.inner.is_portable
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """The multiply's, and the matrices' way to memory and back."""
+        """Count the multiply, and the writing and reading of the matrices."""
 
         q, units = _pointwise_problem(p, self.tiling), facts.compute_units
 
@@ -109,12 +109,12 @@ class StagedWinogradGradient(Variant):
         )
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
-        """Far more than the multiply: taps that are not finite are summed anew."""
+        """A bound on loop iterations, set by recomputing taps that are not finite."""
 
         return self.tiling.tiles(p) * (self.tiling.points + 2) * (p.kernel_h * p.kernel_w + 1)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """Both operands' transforms, the inner plan, and the transform of its sums."""
+        """Plan the transforms of both operands, the multiply, and the transform of its sums."""
 
         q, planner = _pointwise_problem(p, self.tiling), Planner(p, facts)
 
@@ -153,7 +153,7 @@ class StagedWinogradGradient(Variant):
         return join(parts, common)
 
     def product(self, step: TraceStep) -> Product | None:
-        """The transforms of the two operands."""
+        """For a trace: the transforms of the two operands."""
 
         if step.launch.part != "operands":
             return None
@@ -186,7 +186,10 @@ def _inner_budget(q: ConvProblem, budget: int) -> int:
 
 
 def staged_variants(p: ConvProblem, facts: DeviceFacts, tilings: list[Tiling]) -> list[Variant]:
-    """The larger tiles of the fastest multiply. Tensor cores do better on 16 bits as they are."""
+    """Variants with the larger tiles of the fastest multiply.
+
+    There are none for 16-bit types on tensor cores, where GEMM is faster.
+    """
 
     few = min(p.kernel_d * p.group_in_channels, p.group_out_channels) < _FEWEST_CHANNELS
 

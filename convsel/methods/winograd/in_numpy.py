@@ -22,7 +22,7 @@ class NumpyWinograd(NumpyVariant):
 
     @property
     def name(self) -> str:
-        """With the tiling's."""
+        """The variant's name, such as winograd_f2x3_numpy."""
 
         return f"winograd_{self.tiling.name}_numpy"
 

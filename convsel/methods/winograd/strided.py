@@ -32,13 +32,13 @@ class StridedTiling(Tiling):
 
     @cached_property
     def filters(self) -> tuple[Array, ...]:
-        """Without the last two of seven points, which repeat the one before."""
+        """The filter matrices, without the last two of seven points, which repeat the fifth."""
 
         return tuple(axis.filter[: 5 if axis.points == 7 else None] for axis in self.axes)
 
     @property
     def unrolled(self) -> tuple[Transforms, ...]:
-        """The kernel goes over the phases itself."""
+        """The transforms of one phase, since the kernel loops over the phases itself."""
 
         pairs = zip(self.axes, self.strides, strict=True)
 
@@ -46,13 +46,13 @@ class StridedTiling(Tiling):
 
 
 def is_strided(p: ConvProblem) -> bool:
-    """Whether the rows or the columns are. A volume's planes may have any stride."""
+    """Whether the height or the width has a stride. A volume's depth may have any stride."""
 
     return p.stride_h > 1 or p.stride_w > 1
 
 
 def takes_strides(p: ConvProblem) -> bool:
-    """Whether the rows and the columns each have stride 1, or one that this is for."""
+    """Whether the height and the width each have stride 1, or a stride that this module handles."""
 
     return all(
         axis.stride == 1 or (axis.stride == 2 and axis.dilation == 1 and axis.kernel in _TAPS)
@@ -64,7 +64,7 @@ def takes_strides(p: ConvProblem) -> bool:
 def strided_tilings(
     kernel: tuple[int, ...], strides: tuple[int, ...], tolerance: float
 ) -> list[Tiling]:
-    """Those that hold a tolerance."""
+    """The strided tilings whose error is within a tolerance."""
 
     plain = max(taps if stride == 1 else 1 for taps, stride in zip(kernel, strides, strict=True))
 

@@ -23,16 +23,16 @@ from convsel.problem.problem import ConvProblem
 
 _ERROR_PER_AMPLIFICATION = 1.2e-6
 
-"""In floats. Over twice the worst measured on random data, to leave room for unlucky tiles."""
+"""The F32 error for each unit of amplification: over twice the worst measured on random data."""
 
 _LINE_TAPS = 5, 6, 7
 
-"""Fewer gain little from LINE_POINTS."""
+"""The kernel lengths that use `LINE_POINTS`. Shorter ones gain little from them."""
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """`points` on each axis of a kernel, or one on an axis with a single tap."""
+    """A tiling with `axis_points` points on each axis, or one point on an axis of one tap."""
 
     axis_points: int
 
@@ -72,13 +72,13 @@ class Tiling:
 
     @cached_property
     def error(self) -> float:
-        """The tolerance that it can hold."""
+        """The relative error that it may have in F32."""
 
         return math.prod((axis.amplification for axis in self.axes), start=_ERROR_PER_AMPLIFICATION)
 
     @cached_property
     def name(self) -> str:
-        """`f4x3` is F(4, 3) on both axes; otherwise the rows' comes before the columns'."""
+        """`f4x3` for F(4, 3) on both axes. If they differ, the height's name comes first."""
 
         per_axis = zip(self.axes, self.kernel, self.strides, strict=True)
 
@@ -88,7 +88,7 @@ class Tiling:
 
     @cached_property
     def defines(self) -> dict[str, int | str]:
-        """What cl_kernels/winograd/transforms.h needs."""
+        """The defines that the kernel's source needs for this."""
 
         return self.matrices("LITERAL({:.17e})")
 
@@ -120,7 +120,7 @@ class Tiling:
         return count
 
     def transformed_filters(self, operands: Operands, channels: int) -> Array:
-        """For a trace to compare: (group, point, channel, filter), with `channels` a plane."""
+        """The transforms as (group, point, channel, filter), with `channels` in each plane."""
 
         rows, columns = self.filters
 
@@ -135,7 +135,7 @@ class Tiling:
         return np.asarray(values.reshape(p.groups, self.filter_points, -1, p.group_out_channels))
 
     def transformed_inputs(self, operands: Operands, first: int, count: int) -> Array:
-        """Likewise, for some of the tiles: (group, point, tile, channel)."""
+        """The transforms of some input tiles, as (group, point, tile, channel)."""
 
         p, (rows, columns) = operands.problem, self.axes
 
@@ -157,7 +157,7 @@ class Tiling:
         return np.asarray(values.reshape(p.groups, self.points, count, -1))
 
     def transformed_gradients(self, operands: Operands) -> Array:
-        """Those of the output's gradient: (group, point, filter, tile)."""
+        """The transforms of the output's gradient, as (group, point, filter, tile)."""
 
         p, (rows, columns) = operands.problem, self.axes
 
@@ -182,7 +182,7 @@ class Tiling:
 
 @cache
 def _all_transforms() -> dict[tuple[int, int], Transforms]:
-    """All at once, so that no later query waits for exact arithmetic."""
+    """Derive all transforms at once, so that no later query waits for the exact arithmetic."""
 
     sizes = [(n, taps) for n in POINT_COUNTS for taps in range(1, n)]
 
@@ -193,7 +193,7 @@ def _all_transforms() -> dict[tuple[int, int], Transforms]:
 
 @cache
 def tilings(kernel: tuple[int, ...], tolerance: float, long_lines: bool) -> list[Tiling]:
-    """Those of a kernel that hold a tolerance. With `long_lines`, LINE_POINTS are among them."""
+    """A kernel's tilings whose error is within a tolerance. `long_lines` allows `LINE_POINTS`."""
 
     found = [Tiling(points, kernel) for points in POINT_COUNTS if points > max(kernel)]
 
@@ -205,7 +205,7 @@ def tilings(kernel: tuple[int, ...], tolerance: float, long_lines: bool) -> list
 
 @dataclass(frozen=True)
 class WinogradVariant(Variant):
-    """It reads the filters' transforms from panels, as in cl_kernels/winograd/pack.cl."""
+    """A variant that reads the filters' transforms from panels; see cl_kernels/winograd/pack.cl."""
 
     tiling: Tiling
 
@@ -217,10 +217,10 @@ class WinogradVariant(Variant):
 
     @abstractmethod
     def panel(self, p: ConvProblem) -> tuple[int, int, PanelFormat]:
-        """The width, depth and format of one."""
+        """A panel's width, depth and format."""
 
     def plane_channels(self, p: ConvProblem) -> int:
-        """PLANE_CIN of cl_kernels/winograd/stacked.h."""
+        """The channels of one kernel plane: PLANE_CIN in cl_kernels/winograd/stacked.h."""
 
         return p.group_in_channels
 
@@ -230,12 +230,12 @@ class WinogradVariant(Variant):
         return p.kernel_d * self.plane_channels(p)
 
     def defines(self, p: ConvProblem) -> dict[str, int | str]:
-        """What each of its programs needs."""
+        """The defines that the kernel's source needs for this."""
 
         return self.tiling.defines | {"PLANE_CIN": self.plane_channels(p)}
 
     def packed_bytes(self, p: ConvProblem) -> int:
-        """The size of them all."""
+        """The size of all the panels, in bytes."""
 
         width, depth, format = self.panel(p)
 
@@ -244,7 +244,7 @@ class WinogradVariant(Variant):
         return self.tiling.filter_points * filters * depth * format.weight_bytes
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
-        """The tiling, the format and the sizes."""
+        """The name of the weights' layout, from the tiling, the format and the sizes."""
 
         width, depth, format = self.panel(p)
 
@@ -255,7 +255,7 @@ class WinogradVariant(Variant):
         return f"winograd_{self.tiling.name}_{panels}"
 
     def planner(self, p: ConvProblem, facts: DeviceFacts) -> Planner:
-        """A plan that so far only packs them."""
+        """A planner that already has the launch which packs the weights."""
 
         planner, (width, depth, format) = Planner(p, facts, self.packed_bytes(p)), self.panel(p)
 
@@ -270,7 +270,7 @@ class WinogradVariant(Variant):
         return planner
 
     def product(self, step: TraceStep) -> Product | None:
-        """The panels, after the launch that packs them."""
+        """For a trace: the packed weights, after the launch that packs them."""
 
         if step.launch.kernel != "pack_weights":
             return None

@@ -23,7 +23,7 @@ POINT_COUNTS = 4, 6, 8
 
 LINE_POINTS = 10
 
-"""These magnify rounding too much for two axes, but hold the default accuracy on one."""
+"""This many points round too much on two axes, but hold the default accuracy on one."""
 
 _WHOLE_POINTS = {4: (Fraction(1),), 6: (Fraction(1), Fraction(2))}
 
@@ -79,7 +79,7 @@ def transforms(points: int, taps: int) -> Transforms:
 
 @cache
 def whole_transforms(points: int, taps: int) -> Transforms:
-    """Such transforms in integers. The filter's denominators go to the output, which is scaled."""
+    """The transforms in integers. The filter's denominators move to the output, which is scaled."""
 
     fractional = _at(_WHOLE_POINTS[points], taps)
 

@@ -40,14 +40,14 @@ _TILES = 64
 _BLOCK_BYTES = 512
 
 
-"""Of a block's side. A longer one transforms less often; a shorter one needs less cache."""
+"""The bytes of a block's side. A longer side transforms less often; a shorter needs less cache."""
 
 
 _OVERHEAD_TILES = 16
 
 
 class _Block(NamedTuple):
-    """Its filters and panels, how many there are along each, and its sizes in vectors."""
+    """A block's filters and panels, the number of blocks along each, and its sizes in vectors."""
 
     filters: int
 
@@ -66,7 +66,7 @@ class _Block(NamedTuple):
 
 @dataclass(frozen=True)
 class WinogradGradient(GradientVariant):
-    """cl_kernels/gradient/cpu_winograd.cl. The register tile's rows are filters."""
+    """Runs cl_kernels/gradient/cpu_winograd.cl. The register tile's rows are filters."""
 
     tiling: Tiling
 
@@ -78,12 +78,12 @@ class WinogradGradient(GradientVariant):
 
     @property
     def name(self) -> str:
-        """The method's, the tiling's and the tile's."""
+        """The variant's name, such as winograd_gradient_f4x3_cpu_7x32."""
 
         return f"winograd_gradient_{self.tiling.name}_cpu_{self.tile}"
 
     def reduction(self, p: ConvProblem, facts: DeviceFacts) -> Reduction:
-        """Over tiles."""
+        """The sums to compute, whose terms are Winograd tiles."""
 
         block = self._block(p)
 
@@ -96,7 +96,7 @@ class WinogradGradient(GradientVariant):
         )
 
     def work(self, p: ConvProblem, facts: DeviceFacts, split: SplitK) -> Costs:
-        """Each operand is transformed once for each block along the other."""
+        """Count the work. Each operand is transformed once for each block of the other."""
 
         tile, block, size = self.tile, self._block(p), operand_bytes(p)
 
@@ -128,7 +128,7 @@ class WinogradGradient(GradientVariant):
         )
 
     def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
-        """The transforms, the tile and the block."""
+        """The source file, and the defines of the transforms, the tile and the block."""
 
         block = self._block(p)
 
@@ -143,7 +143,7 @@ class WinogradGradient(GradientVariant):
         }
 
     def extra_workspace(self, p: ConvProblem, facts: DeviceFacts) -> int:
-        """Each core's scratch."""
+        """The bytes of scratch for all cores."""
 
         block = self._block(p)
 
@@ -154,7 +154,7 @@ class WinogradGradient(GradientVariant):
     def launch(
         self, planner: Planner, program: Program, split: SplitK, arguments: dict[str, Argument]
     ) -> Launch:
-        """A work-item for each core, as each needs scratch."""
+        """The first launch, with a work-item for each core, as each needs its own scratch."""
 
         scratch = planner.scratch("points", self.extra_workspace(planner.problem, planner.facts))
 
@@ -189,7 +189,7 @@ class WinogradGradient(GradientVariant):
 
 @dataclass(frozen=True)
 class NumpyWinogradGradient(HostVariant):
-    """The same steps on a band of tiles at a time."""
+    """Winograd's weight gradient in NumPy, on one band of tiles at a time."""
 
     tiling: Tiling
 
@@ -197,12 +197,12 @@ class NumpyWinogradGradient(HostVariant):
 
     @property
     def name(self) -> str:
-        """The method's, the tiling's, and the device."""
+        """The variant's name, such as winograd_f2x3_numpy."""
 
         return f"winograd_{self.tiling.name}_numpy"
 
     def all_sums(self, operands: Operands) -> Array:
-        """A transform spreads NaN and Inf over the taps; GEMM's sums keep them local."""
+        """Sum in Winograd's domain. GEMM redoes non-finite taps, which the transforms spread."""
 
         p, (rows, columns) = operands.problem, self.tiling.axes
 
@@ -230,7 +230,7 @@ class NumpyWinogradGradient(HostVariant):
 
 
 def gradient_variants(p: ConvProblem, facts: DeviceFacts, tilings: list[Tiling]) -> list[Variant]:
-    """Those of a kind of device."""
+    """The weight-gradient variants for the device, with each of the tilings."""
 
     if facts.kind == "numpy":
         return [NumpyWinogradGradient(tiling) for tiling in tilings]
