@@ -3,7 +3,7 @@
 import argparse
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -27,9 +27,12 @@ class Job(NamedTuple):
     name: str
     size: tuple[int, ...]
     kernel: tuple[int, ...]
+    data: str = "uniform"
+    """Or "normal", or "spiked": uniform with a hot pixel in every thousand."""
 
     def __str__(self) -> str:
-        return " ".join([self.name, *("x".join(map(str, s)) for s in (self.size, self.kernel))])
+        shapes = ("x".join(map(str, shape)) for shape in (self.size, self.kernel))
+        return " ".join([self.name, *shapes, self.data])
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -65,6 +68,14 @@ def window_jobs() -> list[Job]:
     )
 
 
+def guarded_jobs(data: str) -> list[Job]:
+    """Those that SciPy sums directly and convsel transforms, on data that makes FFT's test work."""
+    found = jobs("signal.convolve", _SIZES[1], 301) + jobs("signal.convolve", (30_000,), 301)
+    for name in ("ndimage.convolve", "signal.convolve2d"):
+        found += jobs(name, (512, 512), 15)
+    return [job._replace(data=data) for job in found]
+
+
 def small_jobs() -> Iterator[Job]:
     """From tiny arrays up through the sizes at which the device takes over."""
     for name in ("signal.convolve", "signal.fftconvolve", "ndimage.convolve1d"):
@@ -75,14 +86,17 @@ def small_jobs() -> Iterator[Job]:
             yield from jobs(name, (side, side), 3, 7)
 
 
-def random(shape: tuple[int, ...], dtype: str) -> Array:
-    """Values that are not zero-mean, as an image's are not."""
-    return _RNG.random(shape).astype(dtype)
+def random(shape: tuple[int, ...], dtype: str, data: str = "uniform") -> Array:
+    """Values of one of the kinds that `Job.data` names."""
+    values = _RNG.standard_normal(shape) if data == "normal" else _RNG.random(shape)
+    if data == "spiked":
+        values.flat[::997] = 1e12
+    return values.astype(dtype)
 
 
 def ratio(job: Job, dtype: str, peer: Function | None = None) -> float:
     """The peer's median time over convsel's, in turns. Each call has another kernel."""
-    x, kernels = random(job.size, dtype), [random(job.kernel, dtype) for _ in range(2)]
+    x, kernels = random(job.size, dtype, job.data), [random(job.kernel, dtype) for _ in range(2)]
     sides = peer or job.of(scipy), job.of(convsel.scipy)
     expected, found = (side(x, kernels[0]) for side in sides)
     np.testing.assert_allclose(found, expected, 0, 200 * np.finfo(dtype).eps * expected.max())
@@ -96,7 +110,7 @@ def ratio(job: Job, dtype: str, peer: Function | None = None) -> float:
     theirs, ours = map(statistics.median, times)
     way = convsel.scipy.explain(attrgetter(job.name)(scipy), x, kernels[0], **job.keywords).method
     print(
-        f"  {job!s:50}{theirs * 1e3:9.3f}{ours * 1e3:8.3f} ms {theirs / ours:7.2f} {way or 'SciPy'}"
+        f"  {job!s:58}{theirs * 1e3:9.3f}{ours * 1e3:8.3f} ms {theirs / ours:7.2f} {way or 'SciPy'}"
     )
     return theirs / ours
 
@@ -131,7 +145,12 @@ def against_opencv() -> None:
 
 def main() -> None:
     """The parts that are asked for."""
-    groups = {"usual": usual_jobs, "windows": window_jobs, "small": small_jobs}
+    groups: dict[str, Callable[[], Iterable[Job]]] = {
+        "usual": usual_jobs,
+        "windows": window_jobs,
+        "small": small_jobs,
+    }
+    groups |= {data: partial(guarded_jobs, data) for data in ("normal", "spiked")}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(groups)}, unseen and opencv")
     parser.add_argument("--dtype", action="append", choices=["float32", "float64"])
