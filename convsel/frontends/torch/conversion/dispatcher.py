@@ -3,6 +3,9 @@
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+from torch.jit import is_tracing
 
 from convsel.errors import ArgumentError
 from convsel.frontends.torch.conversion.handover import reason_to_stay
@@ -18,7 +21,7 @@ from convsel.frontends.torch.operators.transforms import autocast_dtype
 from convsel.frontends.torch.running.devices import is_fast
 from convsel.frontends.torch.running.task import Task
 
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 @public
@@ -53,6 +56,7 @@ class Dispatcher:
         self.all_layers, self.torch_threads = all_layers, torch_threads
         self._math = "fast" if enable_fast_math else "conv"
         self._latest: tuple[object, Task | str | None] = None, None
+        self._left_to_pytorch: object = None
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         options = self.enable_fast_math, self.freezing, self.all_layers, self.torch_threads
@@ -62,6 +66,29 @@ class Dispatcher:
     def latest(self) -> Task | str | None:
         """What convsel ran for the last call outside a tracer, or why that stayed on PyTorch."""
         return self._latest[1]
+
+    def repeats_pytorch_call(self, x: Any) -> bool:
+        """Return whether the last call stayed on PyTorch, and had an input like this one.
+
+        Between two layers Python's code leaves the CPU's caches. So this looks at as little as it
+        can, or a model of light layers would be several percent slower than the original.
+
+        Parameters
+        ----------
+        x : torch.Tensor
+            The module's input.
+
+        Returns
+        -------
+        bool
+            Whether to run PyTorch's own code again, which is right for any call.
+        """
+        return (
+            not is_compiling()
+            and type(x) is Tensor
+            and not is_tracing()
+            and (x.shape, x.dtype, x.is_cpu) == self._left_to_pytorch
+        )
 
     def convolve(self, call: Call) -> Any:
         """Return what PyTorch's function gives for the same arguments.
@@ -78,10 +105,10 @@ class Dispatcher:
         """
         x, w = call.input, call.weight
         if (
-            torch.compiler.is_compiling()
+            is_compiling()
             or type(x) not in _PLAIN_TYPES
             or type(w) not in _PLAIN_TYPES
-            or torch.jit.is_tracing()
+            or is_tracing()
         ):
             return self._convolve_traced(call)
         # A computed weight, as under a parametrization, is a new tensor at each call.
@@ -101,7 +128,9 @@ class Dispatcher:
         if signature != known:
             route = self._choose_route(call, frozen)
             self._latest = signature, route
+        self._left_to_pytorch = None
         if isinstance(route, str):
+            self._left_to_pytorch = x.shape, x.dtype, x.is_cpu
             return on_pytorch(call)
         return convolve(*call, math=self._math, device=self.device, frozen=frozen)
 
@@ -126,7 +155,7 @@ class Dispatcher:
         """A captured graph may meet other sizes, so it has convsel's operator for every layer."""
         operands = call.input, call.weight
         if not any(isinstance(each, torch.fx.Proxy) for each in operands):
-            if not torch.compiler.is_compiling() and not torch.jit.is_tracing():
+            if not is_compiling() and not is_tracing():
                 unusual = next(type(each) for each in operands if type(each) not in _PLAIN_TYPES)
                 self._latest = None, f"a {unusual.__name__} may compute in its own way"
                 return on_pytorch(call)

@@ -34,6 +34,8 @@ class _Convolution(ConvertedModule):
     """Overrides the one method through which PyTorch's convolution modules compute."""
 
     def _conv_forward(self: Any, input: Any, weight: Any, bias: Any) -> Any:
+        if self._convsel.repeats_pytorch_call(input):
+            return super()._conv_forward(input, weight, bias)
         padding = self.padding
         if self.padding_mode != "zeros":
             pads = self._reversed_padding_repeated_twice
@@ -45,6 +47,8 @@ class _Convolution(ConvertedModule):
 class _TransposedConvolution(ConvertedModule):
     def forward(self: Any, input: Any, output_size: Any = None) -> Any:
         """Return the transposed convolution of `input`, whose size `output_size` may choose."""
+        if self._convsel.repeats_pytorch_call(input):
+            return super().forward(input, output_size)
         if self.padding_mode != "zeros":
             raise TorchArgumentError(
                 f"a transposed convolution has no {self.padding_mode!r} padding"
