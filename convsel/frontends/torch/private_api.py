@@ -26,6 +26,7 @@ below_autograd = torch._C._AutoDispatchBelowAutograd
 without_autocast = torch._C._DisableAutocast
 """A context in which operators skip autocast."""
 
+is_in_functorch_transform = torch._C._are_functorch_transforms_active
 is_forward_grad_enabled = forward_ad._is_fwd_grad_enabled
 set_forward_grad_enabled = forward_ad._set_fwd_grad_enabled
 

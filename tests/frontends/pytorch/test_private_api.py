@@ -34,6 +34,11 @@ def test_a_single_level_function_is_applied_under_torch_func(torch, api):
         torch.func.grad(Doubled.apply)(torch.ones(()))
 
 
+def test_a_transform_of_torch_func_is_seen(torch, api):
+    assert not api.is_in_functorch_transform()
+    assert torch.vmap(lambda x: x * api.is_in_functorch_transform())(torch.ones(1)) == 1
+
+
 def test_forward_mode_is_seen_and_switched(torch, api):
     assert not api.is_in_dual_level()
     with torch.autograd.forward_ad.dual_level():

@@ -20,8 +20,8 @@ _FAST_METHODS = ("WINOGRAD", "FFT")
 """These multiply less than a direct sum does. The other methods are about as fast as oneDNN."""
 _PRODUCTS_PER_SECOND = 4e10
 """Of one of PyTorch's threads."""
-_SLOWER_WITHOUT_ONEDNN = 4
-"""At least, in float64 and in the 16-bit types that the CPU has no instructions for."""
+_SLOW_KERNEL_FACTOR = 10
+"""How many times slower PyTorch's fallback kernels are, at least."""
 _BYTES_PER_SECOND = 5e9
 """Of reordering weights, and of copying tensors to or from a GPU."""
 
@@ -45,17 +45,17 @@ def reason_to_stay(task: Task, torch_threads: int | None) -> str:
         gains = False
     elif kind != "cpu":
         gains = _gains_on_gpu(task, torch_threads)
-    elif torch_threads or not uses_onednn(task.dtype):
+    elif torch_threads or _has_slow_kernel(task):
         gains = True
-    elif task.dtype is not torch.float32:
+    elif task.dtype.itemsize == 2:
         return f"PyTorch has faster {task.dtype} kernels for this CPU"
     else:
-        gains = _gains_on_onednn(task)
+        gains = _gains_on_cpu(task)
     return "" if gains else "handing it over to convsel would cost more than it gains"
 
 
-def _gains_on_onednn(task: Task) -> bool:
-    """Estimate oneDNN as our fastest variant that also sums directly and packs at each call."""
+def _gains_on_cpu(task: Task) -> bool:
+    """Estimate PyTorch as our fastest variant that also sums directly and packs at each call."""
     if not task.frozen and math.prod(task.weight_shape[2:]) == 1:
         return False
     direct_sum = _estimate(task._replace(frozen=False), without=_FAST_METHODS)
@@ -70,6 +70,11 @@ def _gains_on_gpu(task: Task, torch_threads: int | None) -> bool:
     return bool(ours < _MARGIN * _rough_pytorch_seconds(task, torch_threads))
 
 
+def _has_slow_kernel(task: Task) -> bool:
+    """Without oneDNN, PyTorch has no fast multiply for 16-bit types, and loops over groups."""
+    return not uses_onednn(task.dtype) and (task.dtype.itemsize == 2 or task.settings.groups > 1)
+
+
 def _rough_pytorch_seconds(task: Task, torch_threads: int | None) -> float:
     """This spares the many light layers a selection, which takes milliseconds."""
     is_transposed = bool(task.settings.output_padding)
@@ -77,8 +82,8 @@ def _rough_pytorch_seconds(task: Task, torch_threads: int | None) -> float:
     weights = math.prod(task.weight_shape)
     products = weights * task.input_shape[0] * math.prod(positions[2:])
     rate = _PRODUCTS_PER_SECOND * (torch_threads or torch.get_num_threads())
-    if not uses_onednn(task.dtype):
-        rate /= _SLOWER_WITHOUT_ONEDNN
+    if _has_slow_kernel(task):
+        rate /= _SLOW_KERNEL_FACTOR
     return float(products / rate + weights * task.dtype.itemsize / _BYTES_PER_SECOND)
 
 

@@ -7,7 +7,7 @@ from torch.overrides import handle_torch_function, has_torch_function_variadic
 
 from convsel.frontends.torch.errors import TorchArgumentError, TorchArgumentTypeError
 from convsel.frontends.torch.operators.library import CONVOLUTION
-from convsel.frontends.torch.operators.transforms import autocast_dtype
+from convsel.frontends.torch.operators.transforms import autocast_dtype, call_operator
 from convsel.frontends.torch.private_api import convolution_memory_format, is_tracer_tensor_type
 from convsel.frontends.torch.running.settings import TYPES, Settings
 
@@ -20,6 +20,8 @@ FUNCTIONS = {
     torch.conv_transpose3d: (3, True),
 }
 """The number of spatial axes of each function, and whether it is transposed."""
+
+_NOT_INTEGERS = (float, str, type(None))
 
 
 class Call(NamedTuple):
@@ -70,7 +72,8 @@ def convolve(
         return handle_torch_function(convolve, (x, w, bias), *fields, **options)
     if unbatched := x.dim() == call.rank + 1:
         call = Call(call.rank, x.unsqueeze(0), *call[2:])
-    y = CONVOLUTION(call.input, w, bias, *settings_of(call, channels_last, math, device), frozen)
+    settings = settings_of(call, channels_last, math, device)
+    y = call_operator(CONVOLUTION, call.input, w, bias, *settings, frozen)
     return y.squeeze(0) if unbatched else y
 
 
@@ -162,9 +165,11 @@ def _like_cast(tensor: Any) -> Any:
 
 
 def _per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
+    if type(value) is int:
+        return (value,) * rank
     values = tuple(value) if isinstance(value, tuple | list) else (value,)
     for each in values:
-        if each is None or isinstance(each, float | str):
+        if isinstance(each, _NOT_INTEGERS):
             raise TorchArgumentTypeError(f"{name} must be an integer or integers, not {value!r}")
     if len(values) not in (1, rank):
         raise TorchArgumentError(f"{name} is {value}, but the convolution has {rank} axes")

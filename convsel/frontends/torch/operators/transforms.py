@@ -80,9 +80,20 @@ class Convsel(private_api.SingleLevelFunction):  # type: ignore[misc]
         return sum(terms[1:], terms[0])
 
 
+def call_operator(operator: Any, *arguments: Any) -> Any:
+    """Call an operator. If autograd has nothing to record, skip the round trip through Python."""
+    if (
+        torch.compiler.is_compiling()
+        or private_api.is_in_functorch_transform()
+        or _is_differentiated(*arguments[:3])
+    ):
+        return operator(*arguments)
+    with private_api.below_autograd():
+        return operator(*arguments)
+
+
 def _autograd(operator: Any, first: Any, second: Any, third: Any, *settings: Any) -> Any:
-    wanted = first.requires_grad or second.requires_grad or getattr(third, "requires_grad", False)
-    if (wanted and torch.is_grad_enabled()) or _has_tangent(first, second, third):
+    if _is_differentiated(first, second, third):
         modes = torch.is_grad_enabled(), private_api.is_forward_grad_enabled()
         return private_api.apply_single_level(
             Convsel, operator, modes, first, second, third, *settings
@@ -91,10 +102,13 @@ def _autograd(operator: Any, first: Any, second: Any, third: Any, *settings: Any
         return operator(first, second, third, *settings)
 
 
-def _has_tangent(*operands: Any) -> bool:
+def _is_differentiated(first: Any, second: Any, third: Any) -> bool:
+    wanted = first.requires_grad or second.requires_grad or getattr(third, "requires_grad", False)
+    if wanted and torch.is_grad_enabled():
+        return True
     return private_api.is_in_dual_level() and any(
         forward_ad.unpack_dual(each).tangent is not None
-        for each in operands
+        for each in (first, second, third)
         if isinstance(each, torch.Tensor)
     )
 
