@@ -13,7 +13,7 @@ from convsel.problem.enums import Border, Gradient
 
 
 def to_numpy(tensor: Any) -> NDArray[Any]:
-    """A result, as doubles."""
+    """Return a result as a NumPy array of doubles."""
     return np.asarray(tensor.cpu().double().numpy())
 
 
@@ -24,7 +24,7 @@ def can_prepack(p: ConvProblem, layout: str) -> bool:
 
 
 def torch_call(case: Case, layout: str, device: str, prepack: bool = False) -> Callable[[], Any]:
-    """On a GPU there is no bias, which PyTorch would add in a pass of its own."""
+    """Return the call to time. On a GPU it has no bias, which PyTorch adds in a separate pass."""
     p, rank = case.problem, len(case.problem.axes)
     last = torch.channels_last_3d if p.depth else torch.channels_last
     order = last if layout == "nhwc" else torch.contiguous_format

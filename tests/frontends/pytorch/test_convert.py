@@ -156,14 +156,24 @@ def test_only_layers_that_gain_are_handed_over(torch, device):
 
 
 @pytest.mark.parametrize(
-    "dtype, groups, handed_over", [("float64", 1, False), ("float64", 64, True), ("float32", 64, False)]
+    "dtype, groups, handed_over",
+    [("float64", 1, False), ("float64", 64, True), ("float32", 64, False)],
 )
-def test_a_layer_that_pytorch_has_no_fast_kernel_for_is_handed_over(torch, device, dtype, groups, handed_over):
+def test_a_layer_that_pytorch_has_no_fast_kernel_for_is_handed_over(
+    torch, device, dtype, groups, handed_over
+):
     if device.facts.kind != "cpu":
         pytest.skip("the rule under test is that of a CPU device")
-    model = torch.nn.Conv2d(64, 64, 3 if groups > 1 else 1, groups=groups, dtype=getattr(torch, dtype))
+    model = torch.nn.Conv2d(
+        64, 64, 3 if groups > 1 else 1, groups=groups, dtype=getattr(torch, dtype)
+    )
     side = 80 * round(torch.get_num_threads() ** 0.5 + 0.5)
-    agree(torch, converted := convsel.torch.convert(model), model, model.weight.new_ones(1, 64, side, side))
+    agree(
+        torch,
+        converted := convsel.torch.convert(model),
+        model,
+        model.weight.new_ones(1, 64, side, side),
+    )
     assert bool(convsel.torch.report(converted)[0].method) is handed_over
 
 

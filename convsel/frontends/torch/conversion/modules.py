@@ -195,6 +195,11 @@ def is_convertible(module: object) -> bool:
     return isinstance(module, tuple(_REPLACEMENTS))
 
 
+def is_converted(module: object) -> bool:
+    """Return whether a module has one of convsel's classes."""
+    return isinstance(module, ConvertedModule)
+
+
 def has_own_computation(module: Any) -> bool:
     """Return whether a converted module overrides a method that would lead to convsel."""
     base = next(each for each in _REPLACEMENTS.values() if isinstance(module, each))

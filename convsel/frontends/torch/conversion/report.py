@@ -7,8 +7,8 @@ import torch
 
 from convsel.frontends.torch.backend.records import compiled_entry
 from convsel.frontends.torch.conversion.modules import (
-    ConvertedModule,
     has_own_computation,
+    is_converted,
     is_convertible,
 )
 from convsel.frontends.torch.errors import TorchArgumentError
@@ -62,7 +62,7 @@ def _entry(name: str, module: Any) -> Entry:
     compiled = [entry for each in module.parameters() if (entry := compiled_entry(each))]
     if compiled:
         return replace(compiled[0], name=name)
-    if not isinstance(module, ConvertedModule):
+    if not is_converted(module):
         return Entry.stayed(name, "it was neither converted nor reached by the backend")
     latest = module._convsel.latest or refusal(*module.parameters())
     if isinstance(latest, Task):

@@ -148,6 +148,9 @@ def _gives_channels_last(
         x, stride, dilation = x.unsqueeze(2), (1, *stride), (1, *dilation)
         pads, extra = (0, *pads[1:]), extra and (0, *extra)
     elif is_channels_last(x) or is_channels_last(w):
+        library = torch.backends.cudnn if x.is_cuda else torch.backends.mkldnn
+        if rank == 2 and x.dtype is not torch.float64 and library.enabled:
+            return True  # the usual case, in which every kernel keeps it
         pads = pads[rank:]
     else:
         return False

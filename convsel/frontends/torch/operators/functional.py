@@ -311,13 +311,20 @@ def conv_transpose3d(
 
 
 def _run(call: Call) -> Any:
-    for name, value in (("input", call.input), ("weight", call.weight), ("bias", call.bias)):
-        if not is_tensor_like(value) and (name != "bias" or value is not None):
-            raise TorchArgumentTypeError(f"{name} must be a tensor, not {type(value).__name__}")
-    tensors = [each for each in (call.input, call.weight) if isinstance(each, torch.Tensor)]
-    if not (reason := refusal(*tensors)):
+    x, w, bias = call.input, call.weight, call.bias
+    has_tensors = isinstance(x, torch.Tensor) and isinstance(w, torch.Tensor)
+    if not has_tensors or not (bias is None or isinstance(bias, torch.Tensor)):
+        _check_tensor_like(input=x, weight=w, **{} if bias is None else {"bias": bias})
+        return convolve(*call)  # such as the proxies of `torch.fx`
+    if not (reason := refusal(x, w)):
         return convolve(*call)
     result = on_pytorch(call)  # it raises for bad arguments, which need no warning
-    if not call.input.is_meta:
+    if not x.is_meta:
         warnings.warn(f"a convolution is left to PyTorch: {reason}", RuntimeWarning, stacklevel=3)
     return result
+
+
+def _check_tensor_like(**operands: Any) -> None:
+    for name, value in operands.items():
+        if not is_tensor_like(value):
+            raise TorchArgumentTypeError(f"{name} must be a tensor, not {type(value).__name__}")

@@ -1,7 +1,7 @@
 """Running an executable on PyTorch's tensors, in step with PyTorch's own work."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from convsel import engine
@@ -24,7 +24,13 @@ def launch(
     run = partial(executable.run_at, addresses, keep_alive=tensors, **options)
     if tensors[0].is_cuda:
         run(stream=current_cuda_stream(tensors[0].get_device()), allocator=_CACHING_ALLOCATOR)
-    elif executable.device.facts.kind == "cpu":
+    elif _is_cpu(executable.device):
         with_workers_asleep(seconds, run)
     else:
         run()
+
+
+@cache
+def _is_cpu(device: engine.Device) -> bool:
+    """A device's facts follow the environment, which is too slow to read at each call."""
+    return device.facts.kind == "cpu"
