@@ -31,7 +31,10 @@ def onnx_runtime(path: Path, name: str, x: Any, options: argparse.Namespace) -> 
     """With all its optimisations, which is its default, and all cores."""
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    settings = onnxruntime.SessionOptions()
+    # Without this, its 8-bit sums saturate on a CPU that lacks VNNI.
+    settings.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
     return lambda: session.run(None, {"x": x})[0], lambda: None
 
 

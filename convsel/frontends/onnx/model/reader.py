@@ -139,6 +139,9 @@ class _Converter:
     def _take_constants(self, graph: ir.Graph) -> None:
         """Move the graph's constants out of it, so that no node's proto holds weights."""
         tensors = {name: value.const_value for name, value in graph.initializers.items()}
+        # The graph has cycles, through which it would keep the whole file in memory for a while.
+        for value in graph.initializers.values():
+            value.const_value = None
         graph.initializers.clear()
         for node in list(graph):
             is_constant = (node.domain, node.op_type) == ("", "Constant")
