@@ -146,8 +146,9 @@ def test_only_layers_that_gain_are_handed_over(torch, device):
     nn = torch.nn
     model = nn.Sequential(nn.Conv2d(64, 64, 3, padding=1), nn.Conv2d(64, 8, 1))
     converted = convsel.torch.convert(model)
+    batch = max(device.facts.compute_units, torch.get_num_threads())
     for side, handed_over in ((56, [True, False]), (4, [False, False]), (56, [True, False])):
-        agree(torch, converted, model, torch.randn(1, 64, side, side))
+        agree(torch, converted, model, torch.randn(batch, 64, side, side))
         report = convsel.torch.report(converted)
         assert [bool(entry.method) for entry in report] == handed_over
     assert str(report[1]) == (

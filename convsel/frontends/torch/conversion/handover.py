@@ -1,6 +1,6 @@
 """Whether a layer gains more on convsel than it costs to hand it over from PyTorch.
 
-The answer comes from estimates alone. So it is the same in every process, and so are the results.
+The answer comes from estimates alone. So it does not vary between runs, and nor do the results.
 """
 
 import math
@@ -12,8 +12,10 @@ from convsel import engine
 from convsel.frontends.torch.private_api import uses_onednn
 from convsel.frontends.torch.running.task import Task
 
-_HANDOVER_SECONDS = 150e-6
-"""What Python and waking the device's threads add to a layer between other layers."""
+_HANDOVER_SECONDS = 400e-6
+"""What Python, whose code has left the caches, and waking the threads add to a model's layer."""
+_CUDA_CALL_SECONDS = 150e-6
+"""The host's time for a call of the operator. A GPU waits for the host after a shorter layer."""
 _MARGIN = 0.75
 """convsel's estimate must be under this share of PyTorch's, as both are rough."""
 _FAST_METHODS = ("WINOGRAD", "FFT")
@@ -39,8 +41,7 @@ def reason_to_stay(task: Task, torch_threads: int | None) -> str:
     if not task.input_shape[0]:
         return "the batch is empty"
     if task.place.type == "cuda":
-        # The GPU would wait for the host, which takes far longer over our call than over cuDNN's.
-        gains = _estimate(task) > _HANDOVER_SECONDS
+        gains = _estimate(task) > _CUDA_CALL_SECONDS
     elif _rough_pytorch_seconds(task, torch_threads) * _MARGIN < _HANDOVER_SECONDS:
         gains = False
     elif kind != "cpu":
