@@ -5,6 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,7 +19,10 @@ from convsel.graph.assemble import STAGING, Network, assemble
 from convsel.graph.graph import Graph
 from convsel.graph.operators.base import Operator
 from convsel.graph.target import Target
+from convsel.graph.values import Value
 from convsel.plan.plan import WEIGHTS, Launch, Role, buffers_given
+from convsel.plan.symbolic import example_values, value_in
+from convsel.plan.template import PlanTemplate
 from convsel.runtime.device import Device
 from convsel.runtime.dispatch import build_plan
 from convsel.runtime.executable import Array, Executable, PackedWeights
@@ -44,10 +48,16 @@ class GraphExecutable(BoundExecutable):
     each part of the plan does, and `notes` says what the driver refused.
     """
 
-    def __init__(self, network: Network, executable: Executable, notes: list[str]) -> None:
+    def __init__(
+        self, network: Network, template: PlanTemplate, executable: Executable, notes: list[str]
+    ) -> None:
         super().__init__(executable, executable.new_weights())
-        self.inputs, self.outputs = network.inputs, network.outputs
-        self.sections, self.seconds = network.sections, network.seconds
+        self.sections, self._template, self._seconds = network.sections, template, network.seconds
+        self._operands = [
+            {name: (value.shape, value.dtype) for name, value in named.items()}
+            for named in (network.inputs, network.outputs)
+        ]
+        self._take_sizes(example_values())
         self.notes = [f"{note[0].upper()}{note[1:]}." for note in notes]
         self._timing_lock = threading.Lock()
         for name, values in network.constants.items():
@@ -59,6 +69,25 @@ class GraphExecutable(BoundExecutable):
         ]
         self._weights.release(STAGING)
         executable.launch((), self._weights)  # on CUDA this waits for the loads
+
+    def bind(self, values: list[Any]) -> "GraphExecutable":
+        """Return the executable for other sizes of a graph that was compiled in a `SizeTrace`.
+
+        `values` are from that trace's `replay`. This builds no program and packs no weight.
+        """
+        other = copy(self)
+        vars(other).pop("_section_by_section", None)
+        other.plan = self._template.at(values)
+        other._executable = self._executable.resized(other.plan)
+        other._take_sizes(values)
+        return other
+
+    def _take_sizes(self, values: list[Any]) -> None:
+        self.inputs, self.outputs = (
+            {name: Value(value_in(values, shape), dtype) for name, (shape, dtype) in named.items()}
+            for named in self._operands
+        )
+        self.seconds: float = value_in(values, self._seconds)
 
     def time_sections(self, inputs: Sequence[Array]) -> list[float]:
         """Run once with a wait after each section, and return each one's seconds."""
@@ -122,26 +151,27 @@ def compile_graph(
 ) -> GraphExecutable:
     """Choose a fused graph's layouts and variants, build them, and pack its weights.
 
-    `name` is what errors call an operator.
+    `name` is what errors call an operator. While a `SizeTrace` is recording, the graph's sizes may
+    be symbolic. The result is then for the example's sizes, and can `bind` others.
     """
 
-    def build_network(network: Network) -> Executable:
+    def build_network(network: Network) -> tuple[PlanTemplate, Executable]:
         checks = {
             str(number): ConvolutionCheck(job, network.buffers[number], network.parameters[number])
             for number, section in enumerate(network.sections)
             if (job := section.job)
         }
-        return build(device, network.plan, checks=checks)
+        template = PlanTemplate(network.plan)
+        return template, build(device, template.at(example_values()), checks=checks)
 
     def vendor_variants(network: Network) -> list[str]:
         return sorted({each.summary for each in network.sections if not each.is_portable})
 
     target = Target(device.facts, enable_fast_math, device)
-    return GraphExecutable(
-        *build_or_choose_again(
-            target, lambda target: assemble(graph, target, name), build_network, vendor_variants
-        )
+    network, built, notes = build_or_choose_again(
+        target, lambda target: assemble(graph, target, name), build_network, vendor_variants
     )
+    return GraphExecutable(network, *built, notes)
 
 
 def _by_section(launches: Iterable[Launch], first: int = 0) -> dict[str, list[int]]:

@@ -172,12 +172,11 @@ def build_together(device: Device, choices: Iterable[Choice]) -> None:
 def packing_of(job: Job) -> Hashable:
     """All that a job's packed weights depend on, other than the weights themselves."""
     p = job.problem
-    # The phases of a transposed convolution and of a gradient also depend on the padding.
-    is_plain = not (p.transposed or p.gradient)
-    axes = tuple((axis.stride, axis.dilation) for axis in p.axes) if is_plain else p
+    # The phases of a transposed convolution also depend on its padding.
+    axes = p if p.gradient else tuple(axis[1:] if p.transposed else axis[1:4] for axis in p.axes)
     types = p.data_type, p.weights_type, p.src_quantization, p.weights_quantization
-    shape = p.weights_shape, p.data_layout, p.groups, axes
-    return job.packing, job.demand.packed_bytes, shape, types, p.enable_fast_math
+    shape = p.weights_shape, p.data_layout, p.groups, p.transposed, axes
+    return job.packing, job.plan.buffer("packed").size, shape, types, p.enable_fast_math
 
 
 def check_bias_range(problem: ConvProblem, biases: object) -> None:

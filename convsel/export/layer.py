@@ -32,7 +32,7 @@ def layer_network(p: ConvProblem, weights: Array, bias: Array | None, target: Ta
         each.name: Value(p.src_shape, p.data_type.dtype) if each.name == "src" else dst
         for each in job.plan.having(Role.INPUT)
     }
-    section = Section((), job.name, job.problem, choice.selection, job.variant.is_portable)
+    section = Section((), job.name, job.problem, choice.selection, job)
     plan, names = join([Part("0", job.plan)]), {name: f"0.{name}" for name in parameters}
     seconds = job.longest_seconds()
     return Network(plan, inputs, {"dst": dst}, (section,), {}, (parameters,), (names,), seconds)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import gt
 from typing import NamedTuple
 
 from convsel.errors import UnsupportedError
@@ -16,6 +17,7 @@ from convsel.graph.target import Target
 from convsel.graph.values import Array, Order, Value
 from convsel.plan.compose import Part, join
 from convsel.plan.plan import Buffer, Plan, Role, View, buffers_given
+from convsel.plan.symbolic import derive, largest
 from convsel.problem.checks import MAX_ELEMENTS
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
@@ -35,8 +37,12 @@ class Section(NamedTuple):
     summary: str
     problem: ConvProblem | None = None
     selection: Selection | None = None
-    is_portable: bool = True
     job: Job | None = None
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether its kernels are plain OpenCL C."""
+        return self.job is None or self.job.variant.is_portable
 
 
 @dataclass(frozen=True)
@@ -77,9 +83,6 @@ class _Assembly:
     buffers: list[Buffer] = field(default_factory=list)
     held: dict[Value, dict[Order, _Tensor]] = field(default_factory=dict)
     works: list[tuple[OperatorPlan, list[_Tensor], tuple[int, ...]]] = field(default_factory=list)
-    jobs: dict[int, Job] = field(default_factory=dict)
-    """The job of each work that is a convolution."""
-    seconds: float = 0
     constants: dict[str, Callable[[], Array]] = field(default_factory=dict)
 
     def own_buffer(self, tensor: _Tensor, role: Role) -> _Tensor:
@@ -92,11 +95,6 @@ class _Assembly:
         tensors = [self.tensor(value, order, step.nodes) for value, order in pairs]
         if work := step.plan(arrangement, self.target):
             tensors.append(_Tensor(step.output.nbytes))
-            if arrangement.problem:
-                job = self.jobs[len(self.works)] = self.target.choice(arrangement.problem).jobs[0]
-                self.seconds += job.longest_seconds()
-            else:
-                self.seconds += self.target.pass_seconds(sum(each.size for each in tensors))
             self.works.append((work, tensors, step.nodes))
         self.held[step.output] = {arrangement.output: tensors[-1]}
 
@@ -122,7 +120,7 @@ class _Assembly:
 def assemble(graph: Graph, target: Target, name: Callable[[Operator], str]) -> Network:
     """Choose layouts and variants, and share the memory. `name` is what errors call a step."""
     for step in graph.operators:
-        if (size := max(each.size for each in (*step.inputs, step.output))) > MAX_ELEMENTS:
+        if (size := largest(*(each.size for each in (*step.inputs, step.output)))) > MAX_ELEMENTS:
             raise UnsupportedError(
                 f"{name(step)} has a tensor of {size:,} elements; the limit is {MAX_ELEMENTS:,}"
             )
@@ -144,7 +142,7 @@ def assemble(graph: Graph, target: Target, name: Callable[[Operator], str]) -> N
             tensor = assembly.copy(end.output, end.output.planar, end.nodes, "copy")
         assembly.own_buffer(tensor, Role.OUTPUT)
     network = _joined(graph, assembly)
-    _check_room(network.plan, target.facts)
+    derive(_check_room, target.facts, *(buffer.size for buffer in network.plan.buffers))
     return network
 
 
@@ -165,24 +163,29 @@ def _joined(graph: Graph, assembly: _Assembly) -> Network:
         kept = (each.name for each in work.plan.buffers if each.role is not Role.SCRATCH)
         names.append({n: links[n].buffer if n in links else f"{number}.{n}" for n in kept})
         parts.append(Part(str(number), work.plan, links))
-        described = work.summary, work.problem, work.selection, work.is_portable
-        sections.append(Section(nodes, *described, assembly.jobs.get(number)))
+        sections.append(Section(nodes, work.summary, work.problem, work.selection, work.job))
     buffers += [Buffer(STAGING, staged, Role.PARAMETER)] * bool(staged)
     plan = join(parts, buffers)
+    moved = [each.size for work, tensors, _ in assembly.works if not work.job for each in tensors]
+    convolutions = [work.seconds for work, _, _ in assembly.works if work.job]
+    seconds = derive(_total_seconds, assembly.target, moved, convolutions)
     return Network(
-        replace(plan, paced=plan.paced or assembly.seconds > _PACED_SECONDS),
+        replace(plan, paced=plan.paced or derive(gt, seconds, _PACED_SECONDS)),
         graph.inputs,
         graph.outputs,
         tuple(sections),
         assembly.constants,
         tuple(work.parameters for work, _, _ in assembly.works),
         tuple(names),
-        assembly.seconds,
+        seconds,
     )
 
 
-def _check_room(plan: Plan, facts: DeviceFacts) -> None:
-    sizes = [buffer.size for buffer in plan.buffers]
+def _total_seconds(target: Target, moved_bytes: list[int], convolutions: list[float]) -> float:
+    return target.pass_seconds(sum(moved_bytes)) + sum(convolutions)
+
+
+def _check_room(facts: DeviceFacts, *sizes: int) -> None:
     if max(sizes, default=0) > facts.max_buffer_bytes:
         raise UnsupportedError(
             f"the model is too large for {facts.name}: a tensor needs {max(sizes):,} bytes, and a"

@@ -12,7 +12,7 @@ from convsel.graph.operators.base import Operator
 from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.operators.launching import ELEMENT_TYPES
 from convsel.graph.operators.views import Reshape, Transpose
-from convsel.graph.values import Value
+from convsel.graph.values import Value, broadcast_shapes
 
 FLOAT = np.dtype(np.float32)
 
@@ -31,7 +31,7 @@ class GraphBuilder:
     def map(self, formula: Formula, dtype: np.dtype[Any], shape: Sequence[int] = ()) -> Value:
         """Compute a formula of values that broadcast as in NumPy, to `shape` at the least."""
         values = operands(formula)
-        whole = np.broadcast_shapes(tuple(shape), *(each.shape for each in values))
+        whole = broadcast_shapes(tuple(shape), *(each.shape for each in values))
         computed = any(each.data is None for each in values)
         for value in values:
             operand: Formula = self.reshape(value, (1,) * (len(whole) - value.rank) + value.shape)
@@ -50,7 +50,7 @@ class GraphBuilder:
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         """Return the same elements in another shape."""
-        if math.prod(shape) != x.size or min(shape, default=0) < 0:
+        if math.prod(shape) != x.size or any(size < 0 for size in shape):
             raise ArgumentError(f"the shape {x.shape} cannot become {tuple(shape)}")
         if tuple(shape) == x.shape:
             return x

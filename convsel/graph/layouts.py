@@ -8,6 +8,7 @@ from convsel.graph.graph import Graph
 from convsel.graph.operators.base import LayoutChoice, Operator
 from convsel.graph.target import Target
 from convsel.graph.values import Order, Value
+from convsel.plan.symbolic import nominal
 
 _BEAM_WIDTH = 16
 """The search is exact while the values in use have no more combinations of layouts than this."""
@@ -47,7 +48,7 @@ def choose_layouts(
                         if value.data is None and order not in available[value]:
                             available[value] += (order,)
                             passes = _LAYOUT_CHANGE_PASSES[target.facts.kind]
-                            seconds += target.pass_seconds(passes * 4 * value.size)
+                            seconds += target.pass_seconds(passes * 4 * nominal(value.size))
                     available = {
                         v: kept
                         for v, kept in available.items()

@@ -9,6 +9,7 @@ from convsel.runtime.cache import cached
 from convsel.runtime.device import Device
 from convsel.selection.constraints import Constraints
 from convsel.selection.estimate import estimate_seconds, work_counts
+from convsel.selection.job import Job
 from convsel.selection.profiles import nearest_profile
 from convsel.selection.selector import Choice, select
 from convsel.selection.tuning_data import NO_TUNING
@@ -30,6 +31,9 @@ class Target:
     device: Device | None = None
     portable: bool = False
     _choices: dict[object, Choice] = field(default_factory=dict, init=False, compare=False)
+    _rates: dict[ConvProblem, tuple[Job, float]] = field(
+        default_factory=dict, init=False, compare=False
+    )
 
     @property
     def loops(self) -> bool:
@@ -58,6 +62,13 @@ class Target:
             if evidence == NO_TUNING
             else choose()
         )
+
+    def job_and_rate(self, problem: ConvProblem) -> tuple[Job, float]:
+        """The chosen job, and a pessimistic estimate of its seconds for each operation."""
+        if problem not in self._rates:
+            job = self.choice(problem).jobs[0]
+            self._rates[problem] = job, job.longest_seconds() / job.problem.flops
+        return self._rates[problem]
 
     def conv_seconds(self, problem: ConvProblem) -> float:
         """An estimate even where one layout has been tuned, so that the two compare."""

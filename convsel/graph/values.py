@@ -3,10 +3,13 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from convsel.plan.symbolic import is_traced, simplified
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -25,6 +28,11 @@ class Value:
     dtype: np.dtype[Any]
     data: ArrayLike | None = field(default=None, repr=False)
 
+    def __post_init__(self) -> None:
+        # An axis of size 1 has no place in a layout, so a symbolic size is always larger.
+        if is_traced(self.shape):
+            self.shape = tuple([simplified(n) if n > 1 else int(n) for n in self.shape])
+
     @classmethod
     def constant(cls, data: ArrayLike) -> "Value":
         """Return a constant that holds an array."""
@@ -36,7 +44,7 @@ class Value:
         """The number of axes."""
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of elements."""
         return math.prod(self.shape)
@@ -80,6 +88,17 @@ class Value:
         """Return a constant's elements as they lie in memory in some order."""
         units = [axis for axis in range(self.rank) if axis not in order]
         return np.ascontiguousarray(np.asarray(self.data).transpose(*units, *order))
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """Return the shape that some others broadcast to, as in NumPy, but for symbolic sizes too."""
+    whole = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(whole) - len(shape)):
+            if size < 0 or not (size == 1 or whole[axis] == 1 or size == whole[axis]):
+                raise ValueError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
+            whole[axis] = size if whole[axis] == 1 else whole[axis]
+    return tuple(whole)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from convsel.plan.plan import Argument, Buffer, Launch, Plan, Role, View, buffers_given
+from convsel.plan.symbolic import largest
 
 SLICE_SECONDS = 0.25
 """The target for a launch. Ctrl-C waits for two, and an estimate can be several times too low."""
@@ -36,7 +37,7 @@ def join(parts: Iterable[Part], common: Iterable[Buffer] = ()) -> Plan:
                 place = part.links[buffer.name]
             elif buffer.role is Role.SCRATCH:
                 place, slot = View(f"scratch {slot}"), slot + 1
-                scratch[place.buffer] = max(scratch.get(place.buffer, 0), buffer.size)
+                scratch[place.buffer] = largest(scratch.get(place.buffer, 0), buffer.size)
             else:
                 place = View(f"{part.name}.{buffer.name}")
                 buffers.append(replace(buffer, name=place.buffer))

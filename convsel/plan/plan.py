@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from convsel.plan.sizes import ceil_div
 
@@ -11,6 +11,7 @@ VIEW_ALIGNMENT = 4096
 """A view's offset is a multiple of this, which meets any device's rule for sub-buffers."""
 
 Defines: TypeAlias = Mapping[str, int | str]
+_Frozen = TypeVar("_Frozen")
 
 
 class Role(StrEnum):
@@ -117,6 +118,12 @@ class Launch:
             for name, value in self.arguments.items()
         )
 
+    def resized(
+        self, arguments: Mapping[str, Argument], groups: tuple[int, ...], items: int
+    ) -> "Launch":
+        """The same kernel call with other arguments and another grid."""
+        return _updated(self, arguments=arguments, groups=groups, items=items)
+
     def integers(self, *names: str) -> list[int]:
         """Return the values of some integer arguments, by name."""
         return [value for name in names if isinstance(value := self.arguments[name], int)]
@@ -150,6 +157,10 @@ class Plan:
                     if isinstance(view, View):
                         _check_view(launch.kernel, view, known.get(view.buffer), late)
 
+    def resized(self, buffers: tuple[Buffer, ...], run: tuple[Launch, ...], paced: bool) -> "Plan":
+        """The same plan for other sizes. Its views are as before, so they are not checked again."""
+        return _updated(self, buffers=buffers, run=run, paced=paced)
+
     def having(self, *roles: Role) -> list[Buffer]:
         """Return the buffers that have one of these roles, in order."""
         return [buffer for buffer in self.buffers if buffer.role in roles]
@@ -178,6 +189,13 @@ def buffers_given(launches: Iterable[Launch]) -> set[str]:
     """Return the names of the buffers that these launches take as arguments."""
     arguments = (each for launch in launches for each in launch.arguments.values())
     return {each.buffer for each in arguments if isinstance(each, View)}
+
+
+def _updated(frozen: _Frozen, **fields: object) -> _Frozen:
+    """A copy with other fields, several times as quick as `dataclasses.replace`."""
+    other = object.__new__(type(frozen))
+    vars(other).update(vars(frozen), **fields)
+    return other
 
 
 def _check_view(kernel: str, view: View, buffer: Buffer | None, late: tuple[Role, ...]) -> None:

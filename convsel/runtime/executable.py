@@ -92,6 +92,13 @@ class Executable(ABC):
     def new_weights(self) -> PackedWeights:
         """Memory for the plan's parameters, which are then still to be loaded and prepared."""
 
+    def resized(self, plan: Plan) -> "Executable":
+        """The executable of a plan that differs only in its sizes, tables and numbers.
+
+        It runs with the same weights, and needs no new program.
+        """
+        return type(self)(self.device, plan, self.on_fault)
+
     @abstractmethod
     def launch(self, numbers: Sequence[int], weights: PackedWeights) -> None:
         """Start some launches that take no input or output, numbered on from `prepare`."""

@@ -1,4 +1,4 @@
-"""Dividing a model's nodes between the device and the host, for one set of input sizes.
+"""Dividing a model's nodes between the device and the host.
 
 A model runs as a series of stages. A stage has a graph for the device, then the nodes that ONNX
 Runtime computes, and leaves to the next stage whatever needs their results on the device. Each
@@ -13,12 +13,13 @@ import onnx_ir as ir
 
 from convsel.errors import ArgumentError
 from convsel.frontends.onnx.host.convolution import runs_as_layer
-from convsel.frontends.onnx.host.folding import is_foldable, shape_result
+from convsel.frontends.onnx.host.folding import is_foldable
 from convsel.frontends.onnx.host.pieces import Host
 from convsel.frontends.onnx.host.shape_inference import Inferred, infer_results
 from convsel.frontends.onnx.model.structure import Node, external_reads, live_nodes
 from convsel.frontends.onnx.rules import MOVING_OPERATORS, RULES, apply_rule
 from convsel.frontends.onnx.rules.builder import Builder, ContentsNeeded, EmptyTensor, NoKernel
+from convsel.frontends.onnx.shape_tensors import ShapeTensor, evaluate, nominal_value, shape_result
 from convsel.graph.fusion import fuse
 from convsel.graph.graph import Graph
 from convsel.graph.values import Array, Value
@@ -45,7 +46,7 @@ class LoweredStage:
     """Those of them that are convolutions in a type that ONNX Runtime lacks."""
     later: list[Node] = field(default_factory=list)
     constants: dict[str, Value] = field(default_factory=dict)
-    """The constants that the host, a later stage or the caller needs."""
+    """The constants and shape tensors that the host, a later stage or the caller needs."""
     aliases: dict[str, str] = field(default_factory=dict)
     """Results that are the stage's inputs under another name."""
     assumed: frozenset[str] = frozenset()
@@ -89,7 +90,7 @@ class _Lowering:
     ) -> None:
         self._host, self._has_kernels = host, has_kernels
         self._stage = LoweredStage(Graph({}, [], {}))
-        self._inputs = {value: name for name, value in values.items() if value.data is None}
+        self._inputs = {value: name for name, value in values.items() if not _is_static(value)}
         self._builder = Builder({value: contents.get(name) for value, name in self._inputs.items()})
         self._known = dict(values)
         """The constants, the inputs, and what the device computes."""
@@ -112,6 +113,10 @@ class _Lowering:
             return
         if not self._unfolded.keys().isdisjoint(node.reads):
             self._fold()
+        if self._has_kernels and self._is_shape_arithmetic(node):
+            operands = {name: self._known[name] for name in node.reads}
+            self._known |= evaluate(node, operands, self._host)
+            return
         if self._has_kernels and node.operator == "If" and self._inline_branch(node):
             return
         missing = [name for name in node.reads if name not in self._known]
@@ -132,6 +137,18 @@ class _Lowering:
             and node.op_type not in ("DequantizeLinear", "Identity")
         )
 
+    def _is_shape_arithmetic(self, node: Node) -> bool:
+        """Whether a node computes from constants and shape tensors, of which it reads some."""
+        return (
+            all(map(self._is_static, node.reads))
+            and not all(map(self._has_data, node.reads))
+            and is_foldable(node)
+            and node.operator not in _SHAPE_OPERATORS
+        )
+
+    def _is_static(self, name: str) -> bool:
+        return name in self._known and _is_static(self._known[name])
+
     def _has_data(self, name: str) -> bool:
         return name in self._known and self._known[name].data is not None
 
@@ -143,9 +160,9 @@ class _Lowering:
             self._known |= {name: Value.constant(array) for name, array in results.items()}
 
     def _inline_branch(self, node: Node) -> bool:
-        if not self._has_data(node.inputs[0]) or self._known[node.inputs[0]].size != 1:
+        if not self._is_static(node.inputs[0]) or self._known[node.inputs[0]].size != 1:
             return False
-        is_true = np.asarray(self._known[node.inputs[0]].data).item()
+        is_true = self._builder.contents(self._known[node.inputs[0]]).item()
         branch = node.subgraphs["then_branch" if is_true else "else_branch"]
         self._stage.inlined += branch.nodes
         for each in (*branch.nodes, *branch.copies):
@@ -189,7 +206,7 @@ class _Lowering:
     def _place_after_host(self, node: Node) -> None:
         """Place a node that reads a result of the host, whose true shape is not known yet."""
         is_shape_arithmetic = is_foldable(node) and all(
-            name in self._from_shapes or self._has_data(name) for name in node.reads
+            name in self._from_shapes or self._is_static(name) for name in node.reads
         )
         if node.operator in _SHAPE_OPERATORS or is_shape_arithmetic:
             self._from_shapes.update(node.results)
@@ -207,7 +224,7 @@ class _Lowering:
         if any(name and not value for name, value in zip(node.inputs, operands, strict=True)):
             return None
         try:
-            apply_rule(Builder({}), node, operands)
+            apply_rule(Builder({}), node, [each and nominal_value(each) for each in operands])
         except EmptyTensor as refusal:
             is_exact = all(self._operand(name).shape is not None for name in node.reads)
             return str(refusal) if is_exact else None
@@ -270,6 +287,8 @@ class _Lowering:
             is_known = self._host_results[name].shape is not None
             stage.inferred[name] = self._stand_in(name) if is_known else None
         stage.graph.inputs = {name: value for value, name in self._inputs.items()}
+        shape_tensors = {v: name for name, v in self._known.items() if isinstance(v, ShapeTensor)}
+        stage.graph.inputs |= {name: value for value, name in shape_tensors.items()}
         stage.graph.operators = self._builder.operators
         stage.assumed = frozenset(self._inputs[value] for value in self._builder.assumed)
         fuse(stage.graph)
@@ -277,9 +296,14 @@ class _Lowering:
 
     def _hand_over(self, name: str, value: Value) -> None:
         """Make a value available to the host, the next stage and the caller."""
-        if value.data is not None:
+        if _is_static(value):
             self._stage.constants[name] = value
         elif value not in self._inputs:
             self._stage.graph.outputs[name] = value
         elif self._inputs[value] != name:
             self._stage.aliases[name] = self._inputs[value]
+
+
+def _is_static(value: Value) -> bool:
+    """Whether a value is the same in all runs on inputs of one size."""
+    return value.data is not None or isinstance(value, ShapeTensor)

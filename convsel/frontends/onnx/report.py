@@ -165,7 +165,7 @@ def report_of(
         nodes += stage.lowered.inlined
         for piece, number in zip(stage.pieces, piece_numbers, strict=False):
             on_host |= {node.number: (number, stage.lowered.host[node]) for node in piece.nodes}
-        notes += stage.executable.notes if stage.executable else ()
+        notes += stage.compiled.notes
         for section in stage.executable.sections if stage.executable else ():
             if section.nodes:
                 sections[section.nodes[0]].append(section)

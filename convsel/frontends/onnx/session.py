@@ -14,9 +14,10 @@ from convsel.engine import Device, DeviceLike, Tensor, TensorView
 from convsel.errors import ArgumentError, NotPicklableError
 from convsel.frontends.onnx import feeds
 from convsel.frontends.onnx.model.structure import NodeArg
+from convsel.frontends.onnx.planner import Planner
 from convsel.frontends.onnx.prepared import PreparedModel
 from convsel.frontends.onnx.report import Report, report_of
-from convsel.frontends.onnx.stages import Planner, Stage
+from convsel.frontends.onnx.stages import Stage
 from convsel.frontends.onnx.tensors import copy_like
 
 

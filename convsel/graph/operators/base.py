@@ -9,6 +9,7 @@ from convsel.graph.target import Target
 from convsel.graph.values import Array, Order, Value
 from convsel.plan.plan import Plan
 from convsel.problem.problem import ConvProblem
+from convsel.selection.job import Job
 from convsel.selection.result import Selection
 
 
@@ -30,8 +31,11 @@ class OperatorPlan:
     parameters: Mapping[str, Callable[[], Array]] = field(default_factory=dict)
     """What to load into its buffers. Each is made when it is needed, to spare memory."""
     problem: ConvProblem | None = None
+    """The convolution that `selection` was made for."""
     selection: Selection | None = None
-    is_portable: bool = True
+    job: Job | None = None
+    seconds: float = 0.0
+    """A pessimistic estimate of a convolution's time."""
 
 
 @dataclass(eq=False, kw_only=True)

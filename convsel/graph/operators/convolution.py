@@ -4,16 +4,20 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from convsel.errors import UnsupportedError
 from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
+from convsel.graph.resizing import Geometry, job_at, with_geometry
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Order, Value
 from convsel.plan.compose import with_inputs
 from convsel.plan.plan import Launch, Plan, View
+from convsel.plan.symbolic import derive, example, guarded, is_traced, nominal
+from convsel.plan.template import derive_plan
 from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.sources import origins, source_of
@@ -34,6 +38,8 @@ class Convolution(Operator):
     residual: Value | None = None
     matrix_axis: int | None = None
     """For a matrix product, the axis that is summed over. All the others count as pixels."""
+    geometry: Geometry | None = None
+    """The batch and axes, where they are symbolic. The problem then has those of one example."""
 
     @property
     def channel_axis(self) -> int:
@@ -55,7 +61,7 @@ class Convolution(Operator):
             layouts[DataLayout.NCHW] = tuple(axes)
         found, refusals = [], []
         for layout, order in layouts.items():
-            problem = _in_layout(self.problem, layout)
+            problem = _in_layout(self._nominal_problem(), layout)
             try:
                 seconds = target.conv_seconds(problem)
             except UnsupportedError as error:
@@ -72,16 +78,35 @@ class Convolution(Operator):
         assert layout.problem
         choice = target.choice(layout.problem)
         job, parameters = choice.jobs[0], dict[str, Callable[[], Array]]()
-        if self.weights.data is None:
-            plan = with_inputs(job.plan, {"weights": job.problem.tensor_bytes["weights"]})
+        if is_traced(self.geometry):
+            traced = derive(job_at, target, layout.problem, self.geometry)
+            guarded(derive(attrgetter("packing"), traced))
+            job, plan = example(traced).job, derive_plan(derive(attrgetter("job.plan"), traced))
+            seconds = derive(attrgetter("seconds"), traced)
+            if job.variant != choice.jobs[0].variant:
+                choice = target.choice(job.problem)
         else:
-            plan = _without_unread_weights(job.plan)
+            plan, seconds = job.plan, job.longest_seconds()
+        if self.weights.data is None:
+            plan = with_inputs(plan, {"weights": job.problem.tensor_bytes["weights"]})
+        else:
+            plan = _without_unread_weights(plan)
             parameters["weights"] = partial(self._filters, job.problem)
         if self.bias is not None:
             parameters["bias"] = partial(self.bias.astype, job.problem.bias_type.dtype)
-        return OperatorPlan(
-            plan, job.name, parameters, job.problem, choice.selection, job.variant.is_portable
-        )
+        chosen_for = choice.jobs[0].problem
+        return OperatorPlan(plan, job.name, parameters, chosen_for, choice.selection, job, seconds)
+
+    def _nominal_problem(self) -> ConvProblem:
+        """The problem that the variant is chosen for, whichever sizes then come."""
+        if self.geometry is None or not is_traced(self.geometry):
+            return self.problem
+        batch, axes = nominal(self.geometry)
+        fitted = tuple(axis._replace(size=max(axis.size, axis.span)) for axis in axes)
+        try:
+            return with_geometry(self.problem, (max(batch, 1), fitted))
+        except ValueError:
+            return with_geometry(self.problem, guarded(self.geometry))
 
     def weights_by_filter(self) -> Array:
         """Return the constant weights as a matrix with a row for each output channel."""

@@ -144,7 +144,7 @@ def _launch(formula: Formula, shape: Shape, tensors: list[_Access], target: Targ
         for index in (each.offset, *(strides[i] for size, strides in axes[:-1] if size > 1))
     ]
     vector = vector_width(columns, target, row_offsets)
-    access = [{0: "FIXED", 1: "CONTIGUOUS"}.get(stride, "STRIDED") for stride in last]
+    access = ["FIXED" if step == 0 else "CONTIGUOUS" if step == 1 else "STRIDED" for step in last]
     types = [element_type(each.value.dtype) for each in tensors]
     if isinstance(formula, Value) and types == ["INT32"] * 2:
         types = ["FLOAT32"] * 2  # a copy keeps the bits

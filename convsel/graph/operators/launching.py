@@ -1,5 +1,6 @@
 """Launches of the kernels in cl_kernels/network/."""
 
+import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from convsel.graph.target import Target
 from convsel.graph.values import Value
 from convsel.plan.plan import Argument, Buffer, Defines, Launch, Program, Role
 from convsel.plan.sizes import ceil_div
+from convsel.plan.symbolic import derive, is_traced, smallest
 
 ELEMENT_TYPES = {
     np.dtype(np.float32): "FLOAT32",
@@ -46,7 +48,7 @@ def launch(
     """Return a launch of `items` work items of the kernel that is named after its file."""
     program = Program(f"network/{kernel}.cl", {"CPU": int(target.loops), **defines})
     if target.loops:
-        cores = min(target.facts.compute_units, ceil_div(items, _MIN_ITEMS_PER_CORE))
+        cores = smallest(target.facts.compute_units, ceil_div(items, _MIN_ITEMS_PER_CORE))
         return Launch(program, kernel, arguments, (cores,), shares=True)
     size = min(_GROUP_SIZE, target.facts.max_group_size)
     return Launch(program, kernel, arguments, (ceil_div(items, size),), size, items)
@@ -55,7 +57,9 @@ def launch(
 def pack_struct(integers: Sequence[int], floats: Sequence[float]) -> bytes:
     """Pack a kernel's struct argument: its 32-bit integers, then its floats."""
     with np.errstate(over="ignore"):
-        return np.array(integers, np.int32).tobytes() + np.array(floats, np.float32).tobytes()
+        rounded = [each if is_traced(each) else float(np.float32(each)) for each in floats]
+    packed: bytes = derive(struct.pack, f"={len(integers)}i{len(floats)}f", *integers, *rounded)
+    return packed
 
 
 def operand_buffers(inputs: Sequence[Value], output: Value) -> tuple[Buffer, ...]:

@@ -61,17 +61,17 @@ class Reshape(Alias):
 
     def _axis_groups(self) -> list[tuple[Order, Order]]:
         """Pair the smallest groups of the source's and the output's axes that are equal in size."""
-        boundaries = [
-            {math.prod(value.shape[: axis + 1]): i for i, axis in enumerate(value.planar, 1)}
-            for value in (self.src, self.output)
-        ]
-        groups, src, dst = [], 0, 0
-        for size in sorted(boundaries[0].keys() & boundaries[1].keys()):
-            groups.append(
-                (
-                    self.src.planar[src : boundaries[0][size]],
-                    self.output.planar[dst : boundaries[1][size]],
-                )
-            )
-            src, dst = boundaries[0][size], boundaries[1][size]
+        sides, groups = [list(value.planar) for value in (self.src, self.output)], []
+        while sides[0]:
+            src, dst = [sides[0].pop(0)], [sides[1].pop(0)]
+            while True:
+                src_size = math.prod(self.src.shape[axis] for axis in src)
+                dst_size = math.prod(self.output.shape[axis] for axis in dst)
+                if src_size == dst_size:
+                    break
+                if src_size < dst_size:
+                    src.append(sides[0].pop(0))
+                else:
+                    dst.append(sides[1].pop(0))
+            groups.append((tuple(src), tuple(dst)))
         return groups

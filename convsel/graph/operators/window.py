@@ -1,8 +1,10 @@
 """`Window`: pooling, resizing, padding and gathering, by tables for window.cl."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from operator import getitem
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from convsel.graph.target import Target
 from convsel.graph.values import Array, Order, Value
 from convsel.plan.plan import Buffer, Plan, Role, View
 from convsel.plan.sizes import ceil_div
+from convsel.plan.symbolic import derive, largest, nominal
 
 Mode: TypeAlias = Literal["PICK", "MAXIMUM", "WEIGHTED_SUM"]
 
@@ -28,6 +31,23 @@ class TapTable(NamedTuple):
     axis: int
     indices: Array
     weights: Array | None = None
+
+    @classmethod
+    def derived(cls, axis: int, make: Callable[..., tuple[Array, Any]], *sizes: Any) -> "TapTable":
+        """Return the table whose indices and weights a function makes from sizes that may vary."""
+        pair = derive(make, *sizes)
+        return cls(axis, derive(getitem, pair, 0), derive(getitem, pair, 1))
+
+    @property
+    def outputs(self) -> int:
+        """The size of the output along the axis."""
+        outputs: int = derive(len, self.indices)
+        return outputs
+
+    @property
+    def length(self) -> int:
+        """The number of taps that each output reads."""
+        return int(derive(np.size, self.indices, 1))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -46,11 +66,11 @@ class Window(Operator):
 
     def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
         """Return the source's order, and channels last, which gives a CPU full vectors."""
-        found, taps = [], math.prod(each.indices.shape[1] for each in self.taps)
+        found, taps = [], math.prod(each.length for each in self.taps)
         for order in dict.fromkeys((orders[0], self.src.channels_last)):
-            inner = self._sizes(order)[0][-1]
+            inner = nominal(self._sizes(order)[0][-1])
             waste = target.facts.vector_width / vector_width(inner, target) if target.loops else 1
-            seconds = target.pass_seconds(self.output.nbytes * (1 + taps / 2) * waste)
+            seconds = target.pass_seconds(nominal(self.output.nbytes) * (1 + taps / 2) * waste)
             found.append(
                 LayoutChoice((order,), self.output.order(self._full_order(order)), seconds)
             )
@@ -61,20 +81,17 @@ class Window(Operator):
         (outer, height, middle, width, inner), tables = self._sizes(layout.inputs[0])
         vector, (out_height, out_width) = (
             vector_width(inner, target),
-            (len(t.indices) for t in tables),
+            (t.outputs for t in tables),
         )
         items = outer * out_height * middle * out_width * ceil_div(inner, vector)
-        indices = np.concatenate([t.indices for t in tables], None).astype(np.int32)
-        weights = np.concatenate(
-            [np.ones(t.indices.shape) if t.weights is None else t.weights for t in tables], None
-        ).astype(np.float32)
+        indices, weights = derive(_index_bytes, *tables), derive(_weight_bytes, *tables)
         defines: dict[str, int | str] = {
             "VEC": vector,
             "TYPE": element_type(self.src.dtype),
             "MODE": self.mode,
-            "TAPS_Y": tables[0].indices.shape[1],
-            "TAPS_X": tables[1].indices.shape[1],
-            "GAPS": int(indices.min() < 0),
+            "TAPS_Y": tables[0].length,
+            "TAPS_X": tables[1].length,
+            "GAPS": int(bool(derive(_has_gaps, *(t.indices for t in tables)))),
         }
         sizes = pack_struct(
             [items, height, middle, width, inner, out_height, out_width], [self.fill]
@@ -82,7 +99,7 @@ class Window(Operator):
         views = {name: View(name) for name in ("dst", "src1", "indices", "weights")}
         run = launch("window", defines, items, target, **views, w=sizes)
         constants = (
-            Buffer(name, table.nbytes, Role.CONSTANT, table.tobytes())
+            Buffer(name, derive(len, table), Role.CONSTANT, table)
             for name, table in (("indices", indices), ("weights", weights))
         )
         return OperatorPlan(
@@ -91,7 +108,7 @@ class Window(Operator):
 
     def _full_order(self, order: Order) -> Order:
         """Extend an order by the axes that have size 1 in the source but not in the output."""
-        shape = tuple(map(max, self.src.shape, self.output.shape))
+        shape = tuple(map(largest, self.src.shape, self.output.shape))
         full = Value(shape, self.src.dtype).completed(order)
         return (*(each.axis for each in self.taps if each.axis not in full), *full)
 
@@ -110,3 +127,16 @@ class Window(Operator):
         if len(tables) == 1:
             return [1, 1, *sizes], [TapTable(-1, np.zeros((1, 1), int)), *tables]
         return sizes, tables
+
+
+def _index_bytes(*tables: TapTable) -> bytes:
+    return np.concatenate([each.indices for each in tables], None).astype(np.int32).tobytes()
+
+
+def _weight_bytes(*tables: TapTable) -> bytes:
+    weights = [np.ones(t.indices.shape) if t.weights is None else t.weights for t in tables]
+    return np.concatenate(weights, None).astype(np.float32).tobytes()
+
+
+def _has_gaps(*indices: Array) -> bool:
+    return any(each.min() < 0 for each in indices)

@@ -2,8 +2,9 @@
 
 import ctypes
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,12 @@ class OpenCLWeights(PackedWeights):
             return allocate_for(self._device.queue, buffer)
 
 
+class _KernelArguments:
+    """Whose sizes, weights and scratch the kernels of a run were last given."""
+
+    version: object = None
+
+
 class OpenCLExecutable(Executable):
     """A plan's kernels and tables. Its scratch is shared with the device's other plans."""
 
@@ -68,15 +75,37 @@ class OpenCLExecutable(Executable):
             (number, memory.ctypes.data, memory.size - self.inputs[number].padding)
             for number, memory in self._operands.padded.items()
         ]
-        self._bound_to: tuple[object, int] | None = None
-        """The versions of the weights and of the scratch that the kernels of a run now have."""
+        self._arguments = _KernelArguments()
         numbers = {each.name: number for number, each in enumerate(self.inputs + self.outputs)}
         with device.lock, self._faults():
-            self._memory = {b.name: allocate_for(self._queue, b) for b in plan.having(*TABLES)}
-            for slot, each in enumerate(plan.having(Role.SCRATCH)):
-                self._memory[each.name] = device.pool.take(slot, each.size, "the workspace")
+            self._memory = self._allocate({})
             self._prepare = self._launcher.build(plan.prepare, numbers)
             self._run = self._launcher.build(plan.run, numbers)
+
+    def resized(self, plan: Plan) -> "OpenCLExecutable":
+        """The executable of a plan for other sizes. It shares the kernels, and any equal tables."""
+        other = copy(self)
+        Executable.__init__(other, self.device, plan, self.on_fault)
+        other._launcher = Launcher(self.device, self.on_fault, plan.paced)
+        other._operands = self._operands.resized(other.inputs)
+        with self.device.lock, self._faults():
+            tables = {each.name: each.data for each in self.plan.having(*TABLES)}
+            other._memory = other._allocate(tables)
+            other._run = other._launcher.resize(self._run, plan.run)
+        return other
+
+    def _allocate(self, held: Mapping[str, bytes | None]) -> dict[str, Allocation]:
+        """The tables and scratch. `held` has the contents of the tables that there already are."""
+        memory = {
+            each.name: self._memory[each.name]
+            if each.data == held.get(each.name, False)
+            else allocate_for(self._queue, each)
+            for each in self.plan.having(*TABLES)
+        }
+        for slot, each in enumerate(self.plan.having(Role.SCRATCH)):
+            memory[each.name] = self.device.pool.take(slot, each.size, "the workspace")
+        self._identity = object()
+        return memory
 
     def new_weights(self) -> OpenCLWeights:
         """Memory for the plan's parameters."""
@@ -102,7 +131,7 @@ class OpenCLExecutable(Executable):
         events: list[cl.Event] = []
         try:
             with self.device.lock:
-                if self._bound_to != (weights.version, self.device.pool.version):
+                if self._arguments.version != self._version(weights):
                     self._bind(self._run, weights)
                 if type(outputs[0]) is np.ndarray and (
                     pointers := self._operands.host_pointers(inputs, outputs)
@@ -144,7 +173,7 @@ class OpenCLExecutable(Executable):
         self.device.queue  # noqa: B018 - it refuses a forked process, where the lock may be stuck
         try:
             with self.device.lock:
-                if self._bound_to != (weights.version, self.device.pool.version):
+                if self._arguments.version != self._version(weights):
                     self._bind(self._run, weights)
                 for number, padded, size in self._padded:
                     ctypes.memmove(padded, addresses[number], size)
@@ -157,11 +186,14 @@ class OpenCLExecutable(Executable):
             memory = self._memory.get(view.buffer) or weights.memory(view.buffer)
             return memory.at(view.offset, view.size)
 
-        self._bound_to = None
+        self._arguments.version = None
         for built in launches:
             built.bind(resolve)
         if launches is self._run:
-            self._bound_to = weights.version, self.device.pool.version
+            self._arguments.version = self._version(weights)
+
+    def _version(self, weights: PackedWeights) -> object:
+        return self._identity, weights.version, self.device.pool.version
 
     def _run_and_wait(self, pointers: list[Any], owners: object) -> None:
         """The usual call on host memory, where Python's time rivals a small layer's own."""

@@ -1,8 +1,7 @@
 """Building a list of launches, and starting them on an OpenCL queue."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -17,9 +16,8 @@ from convsel.runtime.opencl.kernels import largest_group, make_kernel
 from convsel.runtime.sources import source_of
 
 
-@dataclass(frozen=True, slots=True)
-class BuiltLaunch:
-    """A kernel with all its arguments set, except those that are buffers."""
+class BuiltLaunch(NamedTuple):
+    """A kernel and its arguments. The launches of several sizes may share the kernel."""
 
     launch: Launch
     kernel: cl.Kernel
@@ -30,10 +28,14 @@ class BuiltLaunch:
     """The position of each argument that is an input or output, and the number of that."""
     internal: tuple[tuple[int, View], ...]
     """The position and view of every other buffer."""
+    values: tuple[tuple[int, Any], ...]
+    """The position and value of each number and struct."""
     start_without_event: Callable[[], bool | int]
 
     def bind(self, resolve: Callable[[View], cl.Buffer]) -> None:
         """Set the arguments that are neither inputs nor outputs."""
+        for position, value in self.values:
+            self.kernel.set_arg(position, value)
         for position, view in self.internal:
             self.kernel.set_arg(position, resolve(view))
 
@@ -54,19 +56,34 @@ class Launcher:
                 sources[key] = source_of(launch.program.path, launch.program.defines)
             kernel, operands, internal = self._kernel(sources[key], launch), [], []
             for position, argument in enumerate(launch.arguments.values()):
-                if isinstance(argument, int):
-                    kernel.set_arg(position, np.int32(argument))
+                if argument is None:
+                    kernel.set_arg(position, None)
                 elif not isinstance(argument, View):
-                    kernel.set_arg(position, argument)
+                    continue
                 elif argument.buffer in numbers:
                     operands.append((position, numbers[argument.buffer]))
                 else:
                     internal.append((position, argument))
-            sizes = launch.global_size, launch.local_size
-            start = eventless_launch(self._queue, kernel, *sizes)
-            buffers = tuple(operands), tuple(internal)
-            built.append(BuiltLaunch(launch, kernel, kernel.int_ptr, *sizes, *buffers, start))
+            built.append(self._sized(launch, kernel, tuple(operands), tuple(internal)))
         return built
+
+    def resize(self, built: Sequence[BuiltLaunch], launches: Sequence[Launch]) -> list[BuiltLaunch]:
+        """The same kernels and buffers, with the numbers and grids of other launches."""
+        return [
+            self._sized(launch, old.kernel, old.operands, old.internal)
+            for old, launch in zip(built, launches, strict=True)
+        ]
+
+    def _sized(self, launch: Launch, kernel: cl.Kernel, *buffers: Any) -> BuiltLaunch:
+        values = [
+            (position, value if isinstance(value, bytes) else np.int32(value))
+            for position, value in enumerate(launch.arguments.values())
+            if isinstance(value, int | bytes)
+        ]
+        handle, sizes = kernel.int_ptr, (launch.global_size, launch.local_size)
+        start = eventless_launch(self._queue, kernel, *sizes)
+        operands, internal = buffers
+        return BuiltLaunch(launch, kernel, handle, *sizes, operands, internal, (*values,), start)
 
     def start(
         self,

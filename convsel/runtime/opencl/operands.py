@@ -1,6 +1,7 @@
 """Turning a caller's arrays into kernel arguments, in place where the device allows it."""
 
 from collections.abc import Sequence
+from copy import copy
 from itertools import product, starmap
 from typing import Any
 
@@ -30,6 +31,12 @@ class OperandBinder:
             if each.padding
         }
         """Host memory for the inputs that kernels read past the end of, in a call that waits."""
+
+    def resized(self, inputs: Sequence[Buffer]) -> "OperandBinder":
+        """A binder for inputs of other sizes, which shares the staging memory."""
+        other = copy(self)
+        other._inputs = inputs
+        return other
 
     def host_pointers(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
         """The arrays as arguments, or an empty list unless a CPU can use each where it is."""

@@ -18,14 +18,6 @@ def is_foldable(node: Node) -> bool:
     return not (node.subgraphs or _NOT_FOLDABLE.search(node.op_type))
 
 
-def shape_result(node: Node, shape: tuple[int, ...]) -> Value:
-    """Return what a Shape or Size node gives for a tensor of some shape."""
-    if node.operator == "Size":
-        return Value.constant(np.prod(shape, dtype=np.int64))
-    part = slice(node.attributes.get("start"), node.attributes.get("end"))
-    return Value.constant(np.array(shape[part], np.int64))
-
-
 def fold_constants(model: Model) -> tuple[list[Node], Mapping[str, Value]]:
     """Return the nodes that are left to run, and the constants that they or the caller read.
 

@@ -16,7 +16,7 @@ import onnx_ir as ir
 from onnx import helper
 
 from convsel.errors import ArgumentError
-from convsel.frontends.onnx.host.folding import is_foldable, shape_result
+from convsel.frontends.onnx.host.folding import is_foldable
 from convsel.frontends.onnx.host.onnx_runtime import (
     RuntimeSession,
     make_model,
@@ -25,6 +25,7 @@ from convsel.frontends.onnx.host.onnx_runtime import (
 )
 from convsel.frontends.onnx.host.pieces import Host
 from convsel.frontends.onnx.model.structure import Node
+from convsel.frontends.onnx.shape_tensors import nominal_value, shape_result
 from convsel.graph.values import Array, Value
 
 _MAX_SHAPE_ELEMENTS = 4096
@@ -46,7 +47,8 @@ class Inferred:
 
     @classmethod
     def from_value(cls, value: Value) -> Self:
-        """Describe a tensor whose shape is known."""
+        """Describe a tensor whose shape is known. Symbolic sizes have their nominal values."""
+        value = nominal_value(value)
         found = cls.tensor(ir.DataType.from_numpy(value.dtype), value.shape)
         if value.data is not None and value.size <= _MAX_SHAPE_ELEMENTS:
             found.compute = partial(np.asarray, value.data)

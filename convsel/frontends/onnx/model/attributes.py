@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from convsel.errors import ArgumentError
+from convsel.plan.symbolic import largest
 from convsel.problem.axis import Axis
 from convsel.problem.notations.description import Description
 from convsel.problem.problem import ConvProblem
@@ -74,11 +75,11 @@ def _automatic_padding(axis: Axis, mode: str, transposed: bool) -> int:
     if mode == "VALID":
         return 0
     if transposed:
-        return max(0, _unpadded_outputs(axis) - axis.size * axis.stride)
-    return max(0, axis.span - 1 - (axis.size - 1) % max(axis.stride, 1))
+        return largest(0, _unpadded_outputs(axis) - axis.size * axis.stride)
+    return largest(0, axis.span - 1 - (axis.size - 1) % max(axis.stride, 1))
 
 
 def _with_padding(axis: Axis, total: int, mode: str) -> Axis:
     """A negative total comes from an `output_shape` that is too long, which grows at its end."""
-    before = max(0, (total + (mode != "SAME_UPPER")) // 2)
+    before = largest(0, (total + (mode != "SAME_UPPER")) // 2)
     return axis._replace(pad_before=before, pad_after=total - before)

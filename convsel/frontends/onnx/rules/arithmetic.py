@@ -18,6 +18,7 @@ from convsel.frontends.onnx.rules.builder import (
 from convsel.graph.activations import clip, gelu, hard_sigmoid, swish
 from convsel.graph.formula import Formula, rounded_to
 from convsel.graph.values import Value
+from convsel.plan.symbolic import guarded
 
 _BOOL = np.dtype(np.bool)
 _AttributeGetter = Callable[[str, Any], Any]
@@ -103,7 +104,9 @@ def _variadic(name: str, b: Builder, *xs: Value) -> Value:
 
 
 def _require_numpy_broadcasting(b: Builder, *xs: Value) -> None:
-    if b.node.opset < 7 and not b.node.domain and len({x.shape for x in xs if x.size != 1}) > 1:
+    if b.node.opset >= 7 or b.node.domain:
+        return
+    if len({guarded(x.shape) for x in xs if x.size != 1}) > 1:
         raise NoKernel("it broadcasts as operator sets before 7 did")
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from convsel.errors import ArgumentError
 from convsel.frontends.onnx.model.structure import Node
+from convsel.frontends.onnx.shape_tensors import ShapeTensor
 from convsel.graph.builder import GraphBuilder
 from convsel.graph.operators.base import Operator
 from convsel.graph.operators.elementwise import Region
@@ -71,6 +72,8 @@ class Builder(GraphBuilder):
         """Return the elements of an operand that decides what the operators are."""
         if value.data is not None:
             return np.asarray(value.data)
+        if isinstance(value, ShapeTensor):
+            return value.contents()
         if value.size > MAX_ASSUMED_ELEMENTS:
             raise NoKernel("its parameters are computed")
         if (data := self._inputs.get(value)) is None:
@@ -78,8 +81,14 @@ class Builder(GraphBuilder):
         self.assumed.add(value)
         return data
 
+    def traced_contents(self, value: Value) -> Any:
+        """Return the same for use in `derive`, where they may change with the sizes."""
+        return value.array if isinstance(value, ShapeTensor) else self.contents(value)
+
     def parameter(self, attribute: str, value: Value | None) -> list[Any] | None:
         """Return a list that is an attribute in older operator sets, and an input in newer ones."""
+        if isinstance(value, ShapeTensor):
+            return value.listed()
         found = self.contents(value).ravel().tolist() if value else self.get(attribute)
         return None if found is None else list(found)
 

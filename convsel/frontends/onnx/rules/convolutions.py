@@ -19,6 +19,7 @@ from convsel.frontends.onnx.rules.quantization import dequantize, quantize
 from convsel.graph.builder import FLOAT
 from convsel.graph.operators.convolution import Convolution, replace_if_runnable
 from convsel.graph.values import Quantized, Value
+from convsel.plan.symbolic import example, guarded, largest
 from convsel.problem.axis import AXIS_FIELDS, Axis
 from convsel.problem.data_types import DataType
 from convsel.problem.describe import argument_errors, data_type_of
@@ -38,24 +39,30 @@ def _float_convolution(
     require_elements(x, w)
     if len(described.axes) > len(AXIS_FIELDS):
         raise NoKernel(f"there is no kernel for {len(described.axes)} spatial axes")
+    # Only the batch, the sizes and the padding may be symbolic.
+    axes = tuple(Axis._make((a.size, *guarded(a[1:4]), *a[4:])) for a in described.axes)
+    geometry = described.batch, axes
     with argument_errors():
         problem = ConvProblem(
-            batch=described.batch,
-            in_channels=described.in_channels,
-            out_channels=described.out_channels,
+            batch=example(described.batch),
+            in_channels=int(described.in_channels),
+            out_channels=int(described.out_channels),
             groups=described.groups,
             transposed=described.transposed,
             border=Border(border),
             data_type=data_type,
             dynamic_weights=w.data is None,
-            axes=described.axes,
+            axes=example(axes),
         )
     if matrix_axis is None:
-        shape = (*problem.dst_shape[:2], *problem.dst_shape[2 - x.rank :])
+        sizes = (a.transposed_outputs if problem.transposed else a.outputs for a in axes)
+        shape = (described.batch, problem.out_channels, *sizes)
     else:
         shape = (*x.shape[:matrix_axis], problem.out_channels, *x.shape[matrix_axis + 1 :])
     output = Value(shape, x.dtype)
-    return Convolution(problem=problem, src=x, weights=w, matrix_axis=matrix_axis, output=output)
+    return Convolution(
+        problem=problem, src=x, weights=w, matrix_axis=matrix_axis, geometry=geometry, output=output
+    )
 
 
 def _integer_convolution(conv: Convolution, x: Quantized, w: Quantized) -> Convolution | None:
@@ -100,7 +107,9 @@ def _conv(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
     described, border = description_of(x.shape, w.shape, b.node.attributes), "zeros"
     if (pad := b.padded.get(x)) and pad.pads[:2] == [(0, 0)] * 2 and pad.mode in _BORDERS:
         is_padded = any(axis.pad_before or axis.pad_after for axis in described.axes)
-        fits = all(max(pair) < size for pair, size in zip(pad.pads, pad.src.shape, strict=True))
+        fits = all(
+            largest(*pair) < size for pair, size in zip(pad.pads, pad.src.shape, strict=True)
+        )
         if pad.mode == "constant" or (fits and not is_padded):
             axes = tuple(
                 Axis(a.size - before - after, *a[1:4], a.pad_before + before, a.pad_after + after)
@@ -148,7 +157,7 @@ def _matrix_product(b: Builder, x: Value, axis: int, matrix: Value, transposed: 
         w = filters(quantized)
     if w.shape[1] != x.shape[axis]:
         raise ArgumentError(f"{x.shape} and {matrix.shape} cannot be multiplied")
-    pixels = Axis(x.size // max(x.shape[axis], 1), 1)
+    pixels = Axis(x.size // largest(x.shape[axis], 1), 1)
     return _add_convolution(
         b, _float_convolution(x, w, Description(1, w.shape[1], w.shape[0], 1, (pixels,)), axis)
     )

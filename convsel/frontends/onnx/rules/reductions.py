@@ -15,6 +15,7 @@ from convsel.frontends.onnx.rules.builder import (
 )
 from convsel.graph.builder import FLOAT
 from convsel.graph.formula import Formula
+from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.operators.reduction import Reduce, ReduceFunction, ReduceTerm
 from convsel.graph.values import Value
 
@@ -37,7 +38,8 @@ def reduce_axes(
     float_type(x)
     require_elements(x)
     if term == "SQUARED" and centre is None:
-        centre = Value(output.shape, FLOAT, np.broadcast_to(np.float32(0), output.shape))
+        zero = Value.constant(np.zeros((1,) * x.rank, FLOAT))
+        centre = b.add(Elementwise(formula=zero, output=Value(output.shape, FLOAT)))
     divisor = x.size // output.size if mean else 1
     return b.add(
         Reduce(

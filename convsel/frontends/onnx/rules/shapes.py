@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
-
-import numpy as np
+from operator import attrgetter
+from typing import NamedTuple
 
 from convsel.errors import ArgumentError
 from convsel.frontends.onnx.rules.builder import (
@@ -15,15 +15,24 @@ from convsel.frontends.onnx.rules.builder import (
     require_elements,
 )
 from convsel.graph.operators.elementwise import Copy, Region
-from convsel.graph.values import Value
+from convsel.graph.values import Value, broadcast_shapes
+from convsel.plan.symbolic import derive, smallest
 
 
-def slice_ranges(b: Builder, x: Value, ranges: dict[int, range]) -> Value:
-    """Return the elements whose indices along some axes are in the given ranges."""
-    full = [ranges.get(axis, range(size)) for axis, size in enumerate(x.shape)]
-    if full == list(map(range, x.shape)):
+class Span(NamedTuple):
+    """Evenly spaced indices along an axis. Unlike a `range`, it may be symbolic."""
+
+    start: int
+    length: int
+    step: int = 1
+
+
+def slice_spans(b: Builder, x: Value, spans: dict[int, Span]) -> Value:
+    """Return the elements whose indices along some axes are in the given spans."""
+    full = [spans.get(axis, Span(0, size)) for axis, size in enumerate(x.shape)]
+    shape, steps = tuple(s.length for s in full), [s.step if s.length > 1 else 1 for s in full]
+    if shape == x.shape and set(steps) <= {1}:
         return x
-    shape, steps = tuple(map(len, full)), [r.step if len(r) > 1 else 1 for r in full]
     region = Region(x, shape, [each.start for each in full], steps, [0] * x.rank)
     y = b.add(Copy(regions=(region,), output=Value(shape, x.dtype)))
     b.sliced[y] = region
@@ -67,22 +76,27 @@ def _dropout(b: Builder, x: Value, _: Value | None = None, training: Value | Non
 def _slice(b: Builder, x: Value, *given: Value | None) -> Value:
     names = ("starts", "ends", "axes", "steps")
     starts, ends, axes, steps = map(b.parameter, names, (*given, *[None] * 4))
-    count, ranges = len(starts or ()), {}
+    count, spans = len(starts or ()), {}
     columns = starts or (), ends or (), axes or range(count), steps or [1] * count
     for start, end, axis, step in zip(*columns, strict=True):
         size = x.shape[axis := normalize_axis(axis, x.rank)]
-        ranges[axis] = range(size)[max(start, -size) : end : step]
-    return slice_ranges(b, x, ranges)
+        indices = derive(_sliced_range, size, start, end, step)
+        spans[axis] = Span(derive(attrgetter("start"), indices), derive(len, indices), int(step))
+    return slice_spans(b, x, spans)
+
+
+def _sliced_range(size: int, start: int, end: int, step: int) -> range:
+    return range(size)[max(start, -size) : end : step]
 
 
 def _split(b: Builder, x: Value, split: Value | None = None) -> Sequence[Value]:
     size, count = x.shape[axis := normalize_axis(b.get("axis", 0), x.rank)], len(b.node.outputs)
     even = -(-size // count)
     sizes = b.parameter("split", split) or [*[even] * (count - 1), size - even * (count - 1)]
-    if sum(sizes) != size or min(sizes) < 0 or len(sizes) != count:
+    if sum(sizes) != size or smallest(*sizes) < 0 or len(sizes) != count:
         raise ArgumentError(f"an axis of {size} cannot be split into {count} parts of {sizes}")
     pairs = zip(accumulate(sizes), sizes, strict=True)
-    return [slice_ranges(b, x, {axis: range(end - length, end)}) for end, length in pairs]
+    return [slice_spans(b, x, {axis: Span(end - length, length)}) for end, length in pairs]
 
 
 def _concat(b: Builder, *xs: Value) -> Value:
@@ -103,14 +117,14 @@ def _concat(b: Builder, *xs: Value) -> Value:
 
 
 def _expanded(b: Builder, x: Value, shape: Sequence[int]) -> Value:
-    full = np.broadcast_shapes(x.shape, tuple(shape))
+    full = broadcast_shapes(x.shape, tuple(shape))
     x, zeros = b.reshape(x, (1,) * (len(full) - x.rank) + x.shape), [0] * len(full)
     region = Region(x, full, zeros, [1] * len(full), zeros)
     return x if full == x.shape else b.add(Copy(regions=(region,), output=Value(full, x.dtype)))
 
 
 def _tile(b: Builder, x: Value, repeats: Value) -> Value:
-    pairs = list(zip(b.contents(repeats).tolist(), x.shape, strict=True))
+    pairs = list(zip(b.parameter("repeats", repeats) or (), x.shape, strict=True))
     spread = b.reshape(x, [size for length in x.shape for size in (1, length)])
     tiled = _expanded(b, spread, [size for pair in pairs for size in pair])
     return b.reshape(tiled, list(map(math.prod, pairs)))
@@ -144,7 +158,7 @@ RULES: dict[str, Rule] = {
     "Slice": _slice,
     "Split": _split,
     "Concat": _concat,
-    "Expand": lambda b, x, shape: _expanded(b, x, b.contents(shape).tolist()),
+    "Expand": lambda b, x, shape: _expanded(b, x, b.parameter("shape", shape) or ()),
     "Tile": _tile,
     "DepthToSpace": _depth_to_space,
     "SpaceToDepth": _space_to_depth,
