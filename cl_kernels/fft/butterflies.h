@@ -83,7 +83,7 @@ constant real sines[3][3] = {
 // Outputs k and radix - k share the sums and differences of inputs j and radix - j.
 INLINE void dft_odd(Complex* v, const int radix) {
   const int pairs = radix / 2;
-  const Complex first = v[0];
+  const realV first_re = v[0].re, first_im = v[0].im;  // as a pair, Oclgrind cannot swap them
   Complex sums[3], differences[3];
   UNROLL
   for (int j = 0; j < 3; ++j) {
@@ -95,7 +95,7 @@ INLINE void dft_odd(Complex* v, const int radix) {
   UNROLL
   for (int k = 1; k <= 3; ++k) {
     if (k > pairs) continue;
-    Complex even = first, odd = complex_of(-0.0f, -0.0f);
+    Complex even = complex_of(first_re, first_im), odd = complex_of(-0.0f, -0.0f);
     UNROLL
     for (int j = 0; j < 3; ++j) {
       if (j >= pairs) continue;

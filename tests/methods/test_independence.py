@@ -9,6 +9,9 @@ import convsel
 from convsel.problem.enums import Gradient
 from convsel.reference.accuracy import Contract
 from convsel.reference.hard_data import hard_data
+from convsel.selection.candidates import eligible_jobs
+from convsel.selection.constraints import Constraints
+from convsel.selection.device_views import device_views
 from tests.cases import data, jobs, problem, run_job, slow
 
 DENSE = "src=3x18x9x11 filters=30x3x3 pad=1,1,1,1 groups=3"
@@ -54,11 +57,11 @@ def regions(p):
         yield 1, second_group(p, p.weights_shape, channels if of_weights else 0), outputs
 
 
-def check_independence(device, p, only=None):
-    """Disturb one image or group at a time, in each kernel whose variant matches `only`."""
+def check_independence(device, p, only=None, chosen=None):
+    """Disturb one image or group at a time, in the `chosen` jobs or those that match `only`."""
     tensors, scaled = data(p), hard_data(p, "scales", 0)
     contract = Contract(p, *scaled)
-    chosen = [job for job in jobs(p, device.facts) if re.search(only or "", job.name)]
+    chosen = chosen or [job for job in jobs(p, device.facts) if re.search(only or "", job.name)]
     assert chosen
     for job in chosen:
         assert not contract.violation(run_job(device, job, *scaled)), job.name
@@ -78,6 +81,15 @@ def check_independence(device, p, only=None):
 def test_changing_one_image_or_group_leaves_the_others_bits(device, text, layout, dtype, only):
     for each in (device, convsel.ConvolutionLayer("numpy").device):
         check_independence(each, problem(text, layout, dtype), only)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["direct", "fft"])
+def test_the_kernels_for_arrays_are_independent_too(device, method):
+    p = problem("src=3x3x23x41 filters=3x7x4 groups=3 pad=3,1,0,5")
+    for view in device_views(device.facts):
+        pinned = Constraints(variant=f"{method}_arrays_{view.kind}")
+        check_independence(device, p, chosen=eligible_jobs(p, device.facts, pinned)[0])
 
 
 def test_a_loud_signal_leaves_its_neighbour_in_the_batch_accurate(device):
