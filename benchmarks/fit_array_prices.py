@@ -25,6 +25,10 @@ from convsel.tuning.store import profile_json
 
 _LARGEST_KERNELS = {1: 3000, 2: 300, 3: 32}
 _VARIANTS_TIMED, _REPEATS = 6, 3
+_FITS, _DRIFT = 5, 0.8
+"""This share of the error that a shape's timings have in common is put down to the machine."""
+_PRIOR_PULL = 2.0
+"""How hard a price is held to its present value. Some counts rise together, so it is needed."""
 _CONTENDING = 1.6
 """Only variants that are estimated within this factor of the best are timed."""
 
@@ -34,7 +38,7 @@ Timing = tuple[dict[str, float], float]
 
 def random_shape(rng: random.Random) -> ArrayShape:
     """Up to four million values in 1-D to 3-D, with outputs of the input's size."""
-    rank, channels = rng.choice([1, 2, 2, 3]), rng.choice([1] * 8 + [2, 3, 24])
+    rank, channels = rng.choice([1, 2, 2, 3, 3]), rng.choice([1] * 8 + [2, 3, 24])
     side = (10 ** rng.uniform(5, 6.6) / channels) ** (1 / rank)
     size = [int(side * rng.uniform(0.8, 1.25)) for _ in range(rank)]
     taps = int(3 * (_LARGEST_KERNELS[rank] / 3) ** rng.random())
@@ -67,12 +71,20 @@ def timings_of(device: Device, s: ArrayShape, real: DType, rng: random.Random) -
         yield flattened(costs[variant]) | host, min(times)
 
 
-def fitted_prices(timings: list[Timing]) -> dict[str, float]:
-    """The prices, none negative, that give the least relative errors."""
+def fitted_prices(shapes: list[list[Timing]], prior: Profile) -> dict[str, float]:
+    """The prices, none negative, that give the least relative errors on each shape's timings."""
+    timings = [timing for own in shapes for timing in own]
+    owners = np.repeat(np.arange(len(shapes)), list(map(len, shapes)))
     names = sorted({name for counts, _ in timings for name, count in counts.items() if count})
     shares = np.array([[counts.get(name, 0) / t for name in names] for counts, t in timings])
-    scales = shares.max(axis=0)
-    prices = scipy.optimize.nnls(shares / scales, np.ones(len(timings)))[0] / scales
+    scales, paces = shares.max(axis=0), np.ones(len(shapes))
+    pull = _PRIOR_PULL * np.eye(len(names))
+    targets = np.append(np.ones(len(timings)), pull @ (scales * [prior.prices[n] for n in names]))
+    for _ in range(_FITS):
+        rows = np.vstack([shares / scales / paces[owners, None], pull])
+        prices = scipy.optimize.nnls(rows, targets)[0] / scales
+        logs = np.bincount(owners, np.log(shares @ prices)) / np.bincount(owners)
+        paces = np.exp(_DRIFT * (logs - logs.mean()))
     errors = np.abs(np.log(shares @ prices))
     print(f"{len(timings)} timings; median error {np.median(errors):.0%}, worst {errors.max():.0%}")
     return {name: float(f"{price:.4g}") for name, price in zip(names, prices, strict=True)}
@@ -84,16 +96,18 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=60, help="how long to time")
     parser.add_argument("--device", help="part of a CPU device's name")
     options = parser.parse_args()
-    device, rng, timings = find_device(options.device), random.Random(0), list[Timing]()
+    device, rng, timings = find_device(options.device), random.Random(0), list[list[Timing]]()
     end = time.monotonic() + options.seconds
     while time.monotonic() < end:
-        timings += timings_of(device, random_shape(rng), rng.choice([FLOAT32, FLOAT64]), rng)
+        timings.append(
+            [*timings_of(device, random_shape(rng), rng.choice([FLOAT32, FLOAT64]), rng)]
+        )
     name = nearest_name(device.facts)
     shipped, scaled = load_profile(name), nearest_profile(device.facts)
     # A profile's prices are those at its own clock.
     prices = {
         key: price * (shipped.prices[key] / scaled.prices[key] if scaled.prices[key] else 1)
-        for key, price in fitted_prices(timings).items()
+        for key, price in fitted_prices(timings, scaled).items()
     }
     profile = Profile(shipped.facts, shipped.prices | prices)
     (ROOT / "heuristics" / "profiles" / f"{name}.json").write_text(profile_json(profile), "utf-8")

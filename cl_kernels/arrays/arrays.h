@@ -50,7 +50,7 @@ typedef struct {
 #define SHARED INLINE
 #endif
 
-// Calls X(stride), with a constant for the usual numbers of channels.
+// Calls X(stride), with a constant for the usual numbers of channels. The stride is above 1.
 #define SWITCH_ON_STRIDE(stride, X) \
   if (stride == 2)                  \
     X(2);                           \
@@ -59,7 +59,7 @@ typedef struct {
   else if (stride == 4)             \
     X(4);                           \
   else                              \
-    X(stride)
+    X(max((long)stride, 5L))
 
 // A box of outputs. Blocks are numbered [image][z][y][x][channel], with `stride` channels.
 typedef struct {

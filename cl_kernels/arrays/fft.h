@@ -8,7 +8,7 @@
 //
 // An x axis along which the kernel has one tap is not transformed: its columns are independent.
 //
-// roots: the roots of unity of each complex axis, and then the twists.
+// roots: the roots of unity that each complex axis needs, and then the twists.
 // spectra: those of the kernels. overflowed: set if any output is not finite.
 
 #define PLANE_SPACE global

@@ -16,7 +16,7 @@ enum { LOAD_ROWS, DOWN, ACROSS_PLANES, ALONG_ROWS, BACK_ACROSS_PLANES, BACK_UP, 
 
 typedef struct {
   Axis z, y, x;  // of the complex block; x has no radices if it is not transformed
-  int folded, first_twist;
+  int folded;
   int strips_in;               // those that are not all zeros
   int strips_out, planes_out;  // those that are transformed back
 } Transform;
@@ -99,7 +99,7 @@ OUTLINED void load_rows(const Work* w, const int z, const int begin, const int e
     global const real* lower =
         row_of_reals(job, &t, w->src, &w->block, z, y + t.y.size, spare + t.strips_in, ahead);
     global Complex* to = w->values + (long)z * w->plane_pitch + y;
-    const Complex twist = root_at(w->roots, t.first_twist + y);
+    const Complex twist = root_at(w->roots, t.x.end_root + y);
     ROLLED
     for (long x = 0; x < t.strips_in * VEC; x += VEC, to += pitch) {
       PREFETCH(upper + x + ahead);
@@ -129,8 +129,7 @@ OUTLINED realV store_rest(const Job* job, global uchar* dst, const int index, co
   realV least = INFINITY;
   int next = first;
   if (job->dst_type == REAL_TYPE && stride > 1) {
-#define SCATTER(step) \
-  copy_strided((global const real*)values, 1, (global real*)dst + index, step, whole, ahead)
+#define SCATTER(step) scatter(values, (global real*)dst + index, step, whole, ahead)
     SWITCH_ON_STRIDE(stride, SCATTER);
     next = whole;
   } else if (DOUBLES && job->dst_type == TYPE_F32 && stride == 1) {
@@ -168,7 +167,7 @@ OUTLINED void store_rows(const Work* w, const int z, const int begin, const int 
     global real* upper = (global real*)w->dst + upper_index;
     global real* lower = (global real*)w->dst + lower_index;
     global const Complex* from = w->values + (long)z * w->plane_pitch + y;
-    const Complex twist = root_at(w->roots, t.first_twist + y);
+    const Complex twist = root_at(w->roots, t.x.end_root + y);
     ROLLED
     for (long i = 0; i < t.strips_out; ++i, from += pitch) {
       const Complex value = times_conjugate(*from, twist);
@@ -204,7 +203,7 @@ OUTLINED void store_rows(const Work* w, const int z, const int begin, const int 
 
 INLINE void fold(const Work* w, global Complex* strip, const int number, const bool inverse) {
   const int height = w->t->y.size;
-  global const real2* coarse = w->roots + w->t->first_twist + height;
+  global const real2* coarse = w->roots + w->t->x.end_root + height;
   global const real* fine = (global const real*)(coarse + w->t->x.size / VEC * height);
   coarse += number * height;
   ROLLED

@@ -66,21 +66,27 @@ INLINE real load_column(const Job* job, global const uchar* src, const int row, 
 }
 
 #if CPU
-// Copies `count` vectors' worth of reals from elements `from_step` apart to ones `to_step` apart.
-// One of the two is 1, and the other side is prefetched `ahead` of its elements on.
-INLINE void copy_strided(global const real* from, const long from_step, global real* to,
-                         const long to_step, const int count, const long ahead) {
-  const long step = from_step * to_step;
+// `count` vectors of reals that lie `step` apart. A few channels are loaded whole and shuffled.
+INLINE void gather(global const real* from, const long step, global realV* to, const int count,
+                   const long ahead) {
   ROLLED
-  for (int i = 0; i < count; ++i, from += VEC * from_step, to += VEC * to_step) {
-    global const real* wanted = (from_step == 1 ? to : from) + ahead * step;
-    PREFETCH(wanted);
-    if (step > 2) PREFETCH(wanted + VEC / 2 * step);
-    real lanes[VEC];
+  for (long i = 0; i < count; ++i, from += VEC * step) {
+    PREFETCH(from + ahead * step);
+    if (step > 2) PREFETCH(from + (ahead + VEC / 2) * step);
+    real lanes[VEC], whole[4 * VEC];
     UNROLL
-    for (int lane = 0; lane < VEC; ++lane) lanes[lane] = from[lane * from_step];
+    for (int j = 0; j < 4; ++j) {
+      // The last vector ends with the last element that is wanted.
+      const long start = j + 1 < step ? j * VEC : (VEC - 1) * step + 1 - VEC;
+      if (j < step && step <= 4) STORE(LOAD(from + start), whole + j * VEC);
+    }
     UNROLL
-    for (int lane = 0; lane < VEC; ++lane) to[lane * to_step] = lanes[lane];
+    for (int lane = 0; lane < VEC; ++lane) {
+      const long place = lane * step;
+      lanes[lane] =
+          step > 4 ? from[place] : whole[place < (step - 1) * VEC ? place : place + step - 1];
+    }
+    to[i] = LOAD(lanes);
   }
 }
 
@@ -110,7 +116,7 @@ INLINE void load_inside(const Job* job, global const uchar* src, const int index
       to[i] = LOAD(reals + i * VEC);
     }
   } else if (job->src_type == REAL_TYPE) {
-#define GATHER(step) copy_strided(reals, step, (global real*)to, 1, count, ahead)
+#define GATHER(step) gather(reals, step, to, count, ahead)
     SWITCH_ON_STRIDE(stride, GATHER);
   } else if (DOUBLES && job->src_type == TYPE_F32 && stride == 1) {
     ROLLED

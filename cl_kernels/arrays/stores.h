@@ -71,3 +71,21 @@ INLINE void store_run(const Job* job, global uchar* dst, const int index, const 
         store_converted(job, dst, index + i * VEC, values[i], count - i * VEC);
   }
 }
+
+#if CPU
+// `count` vectors to reals that lie `step` apart. They move as integers, of which a core can store
+// more at once.
+INLINE void scatter(global const realV* values, global real* dst, const long step, const int count,
+                    const long ahead) {
+  typedef MASK __attribute__((may_alias)) Bits;
+  global const Bits* from = (global const Bits*)values;
+  global Bits* to = (global Bits*)dst;
+  ROLLED
+  for (int i = 0; i < count; ++i, from += VEC, to += VEC * step) {
+    PREFETCH(to + ahead * step);
+    if (step > 2) PREFETCH(to + (ahead + VEC / 2) * step);
+    UNROLL
+    for (int lane = 0; lane < VEC; ++lane) to[lane * step] = from[lane];
+  }
+}
+#endif

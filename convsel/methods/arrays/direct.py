@@ -20,7 +20,7 @@ from convsel.methods.arrays.taps import RUN, WIDE, TapLists, Tiles, tile_height,
 from convsel.methods.arrays.variant import ArrayVariant
 from convsel.methods.common.costs import kernel_work, per_compute_unit
 from convsel.plan.plan import Argument, Launch, Program, View
-from convsel.plan.sizes import CPU_LINE_BYTES, ceil_div, even_piece, round_up
+from convsel.plan.sizes import ceil_div, even_piece, round_up
 from convsel.plan.variant import Costs
 from convsel.problem.correlation import DType
 from convsel.problem.device_facts import DeviceFacts
@@ -119,7 +119,6 @@ class DirectArrays(ArrayVariant):
             tiled_tap=vectors * taps if tiles else 0,
             column=vectors * columns,
             row=rows,
-            line=rows * extent[2] * real.itemsize / CPU_LINE_BYTES,
         )
 
     def array_plan(self, s: ArrayShape, numerics: Numerics, facts: DeviceFacts) -> ArrayPlan:

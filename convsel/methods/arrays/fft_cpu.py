@@ -2,6 +2,8 @@
 
 import math
 import struct
+from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -29,6 +31,16 @@ _SHARING_COST, _LAUNCH_VECTORS = 1.35, 4000
 def _first_cache_misses(size: int) -> float:
     """The share of a working set of `size` bytes that does not stay in the first-level cache."""
     return min(max(size / _FIRST_CACHE_BYTES - 0.25, 0.0), 1.0)
+
+
+@lru_cache(32)
+def _stage_twiddles(length: int) -> Array:
+    """The twiddles of each stage of a transform, in the order in which its butterflies use them."""
+    turns = [np.zeros(0)]
+    for radix in radices(length):
+        turns.append(np.outer(np.arange(length // radix), np.arange(radix)).ravel() / length)
+        length //= radix
+    return np.exp(-2j * np.pi * np.concatenate(turns)).view(np.float64)
 
 
 class CpuSchedule(Schedule):
@@ -61,7 +73,6 @@ class CpuSchedule(Schedule):
         gathered = 2 * blocks * self.size * (s.stride > 1)
         return kernel_work(
             "fft_arrays_cpu",
-            stage=vectors * len(self.radices),
             arithmetic=vectors * math.log2(math.prod(self.lengths)),
             odd_stage=vectors * sum([radix % 2 for radix in self.radices]),
             long_line=vectors * sum([_first_cache_misses(n * vector_bytes) for n in self.lengths]),
@@ -73,6 +84,9 @@ class CpuSchedule(Schedule):
             shared_line=lines * shared_blocks / blocks,
             beyond_core=lines * passes * core_misses(2 * held),
             beyond_cache=lines * passes * shared_misses((units + 1) * held),
+            far_plane=lines
+            * (self.lengths[0] > 1)
+            * _first_cache_misses(8 * self.lengths[0] * vector_bytes),
             row=blocks * self.tiling.extent[0] * self.tiling.extent[1],
             gather=gathered,
             gathered_line=gathered * min(s.stride * self.real.itemsize / CPU_LINE_BYTES, 1),
@@ -126,14 +140,15 @@ class CpuSchedule(Schedule):
 
     def _transform(self, tiling: Tiling, columns_in: int, outputs: tuple[int, ...]) -> bytes:
         """The kernel's `Transform`, for a source with values in a block's first `columns_in`."""
-        axes, first_roots = [], self.first_roots
-        for size, length, first in zip(
-            tiling.complex_extent, self.lengths, first_roots, strict=False
-        ):
-            axes += [size, sum(r << 4 * i for i, r in enumerate(radices(length))), first]
+        axes, ranges = [], pairwise(self.first_roots)
+        for size, length, roots in zip(tiling.complex_extent, self.lengths, ranges, strict=True):
+            axes += [size, sum(r << 4 * i for i, r in enumerate(radices(length))), *roots]
         columns = [tiling.extent[2]] * 2 if tiling.folded else [columns_in, outputs[2]]
         strips = [ceil_div(count, self.lanes) for count in columns]
-        return struct.pack("=14i", *axes, tiling.folded, first_roots[-1], *strips, outputs[0])
+        return struct.pack("=16i", *axes, tiling.folded, *strips, outputs[0])
+
+    def _axis_roots(self, length: int) -> Array:
+        return _stage_twiddles(length)
 
     def _root_tables(self) -> list[Array]:
         tables = super()._root_tables()

@@ -22,7 +22,7 @@ class Schedule(ABC):
     def __init__(self, s: ArrayShape, tiling: Tiling, real: DType, facts: DeviceFacts) -> None:
         self.shape, self.tiling = s.with_separate_channels(), tiling
         self.real, self.facts, self.lanes = real, facts, lanes_of(facts, real)
-        self.step = tiling.step(self.shape)
+        self.step = tiling.step
         self.blocks = self.shape.blocks(self.step)
         depth, height, width = tiling.complex_extent
         self.size = depth * height * width
@@ -48,14 +48,14 @@ class Schedule(ABC):
     @property
     def first_roots(self) -> list[int]:
         """Where each axis's roots start in `roots`, and then where the twists do."""
-        return list(accumulate(self.lengths, initial=0))
+        return list(accumulate([len(self._axis_roots(n)) // 2 for n in self.lengths], initial=0))
 
     @property
     def kernel_tiling(self) -> Tiling:
         """A kernel's block, which is one vector wide if x is not transformed."""
         if transforms_x(self.shape):
             return self.tiling
-        return Tiling((*self.tiling.extent[:2], self.lanes))
+        return self.tiling._replace(extent=(*self.tiling.extent[:2], self.lanes))
 
     def jobs(self, numerics: Numerics) -> bytes:
         """The buffer `jobs`."""
@@ -73,7 +73,11 @@ class Schedule(ABC):
             packed_job(s, numerics, self.step, self.tiling.extent),
         )
 
+    def _axis_roots(self, length: int) -> Array:
+        """The real and imaginary parts of the roots that a transform of `length` reads."""
+        return roots_of_unity(length)
+
     def _root_tables(self) -> list[Array]:
         half = self.lengths[1 if self.tiling.extent[1] > 1 else 2]
         twists = np.exp(0.5j * math.pi / half * np.arange(half)).view(np.float64)
-        return [*map(roots_of_unity, self.lengths), twists]
+        return [*map(self._axis_roots, self.lengths), twists]

@@ -38,7 +38,11 @@ class ArrayShape(NamedTuple):
 
     def with_separate_channels(self) -> "ArrayShape":
         """The same arrays, with each interleaved channel in blocks of its own."""
-        return self._replace(channels=1, stride=self.channels * self.stride)
+        return (
+            self
+            if self.channels == 1
+            else self._replace(channels=1, stride=self.channels * self.stride)
+        )
 
     def elements(self, sizes: Triple) -> Triple:
         """Some sizes, with x counted in a block's elements."""

@@ -1,10 +1,13 @@
 """Each output is about as accurate as SciPy's, and no signal reaches another's result."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy
 from numpy.testing import assert_allclose, assert_array_equal
 
+from convsel.engine.arrays import choice
 from convsel.methods.arrays.guard import ALLOWED_ROUNDINGS
 from convsel.scipy import explain, ndimage, signal
 from tests.frontends.scipy.eager import make_eager
@@ -69,11 +72,7 @@ KINDS = ["hot pixels", "fill values", "mask", "silence", "offset", "decay", "ton
 NAMES = ["signal.convolve", "signal.correlate2d", "ndimage.convolve1d", "ndimage.correlate"]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", NAMES)
-def test_where_scipy_sums_directly_an_error_is_bounded_by_its_window(
-    each_shape, monkeypatch, name, dtype
-):
+def check_windows(monkeypatch, name, dtype):
     make_eager(monkeypatch, "fft")
     module, _, own = name.partition(".")
     ours = getattr({"signal": signal, "ndimage": ndimage}[module], own)
@@ -96,12 +95,29 @@ def test_where_scipy_sums_directly_an_error_is_bounded_by_its_window(
         assert min(np.nanmin(x), w.min()) < 0 or (found >= 0).all(), call
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", NAMES)
+def test_where_scipy_sums_directly_an_error_is_bounded_by_its_window(
+    each_shape, monkeypatch, name, dtype
+):
+    check_windows(monkeypatch, name, dtype)
+
+
 @pytest.mark.parametrize("taps", [(500,), (60, 60), (70, 70)], ids=str)
 def test_rounding_does_not_pile_up_in_a_direct_sum(each_shape, taps):
     for value in np.linspace(0.1, 0.2, 7, dtype="f"):
         x, w = np.full(np.add(taps, (500 if len(taps) == 1 else 20)), value), np.ones(taps, "f")
         found = signal.convolve(x, w, "valid", "direct")
         assert_allclose(found, float(value) * w.size, ALLOWED_ROUNDINGS * np.finfo("f").eps)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [4, 16])
+def test_other_vector_widths_keep_the_bound(eager, device, monkeypatch, width):
+    facts = replace(choice.planning_facts(device), vector_width=width, vector_registers=32)
+    monkeypatch.setattr(choice, "planning_facts", lambda _: facts)
+    for name in NAMES[:2]:
+        check_windows(monkeypatch, name, "float32")
 
 
 def test_a_hot_pixel_stays_in_its_window(device):
