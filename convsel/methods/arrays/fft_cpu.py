@@ -40,7 +40,8 @@ def _stage_twiddles(length: int) -> Array:
     for radix in radices(length):
         turns.append(np.outer(np.arange(length // radix), np.arange(radix)).ravel() / length)
         length //= radix
-    return np.exp(-2j * np.pi * np.concatenate(turns)).view(np.float64)
+    twiddles: Array = np.exp(-2j * np.pi * np.concatenate(turns))
+    return twiddles.view(np.float64)
 
 
 class CpuSchedule(Schedule):
