@@ -36,7 +36,6 @@ FORMS: dict[str, dict[str, Any]] = {
     "border": {"border": tuple(Border)[1:]},
     "residual": {"residual": True},
 }
-
 """The fields of a problem that each `form` fixes."""
 
 
@@ -111,29 +110,19 @@ def fuzz(
     >>> bool(result), result.cases
     (True, 2)
     """
-
     positive = {"cases": cases, "seconds": seconds, "timeout": timeout}
-
     positive |= {"cases_per_layer": cases_per_layer, "variants_per_layer": variants_per_layer}
-
     for name, value in positive.items():
         if value is not None and not value > 0:
             raise ArgumentError(f"{name} must be positive, not {value!r}")
-
     fixed: dict[str, Any] = {"data_type": DataType(data_type)} if data_type else {}
-
     if fixed.get("data_type") in (DataType.S32, DataType.QSYMM8_PER_CHANNEL):
         raise ArgumentError(f"data_type is that of the input, which cannot be {data_type}")
-
     fixed |= {"data_layout": DataLayout(data_layout)} if data_layout else {}
-
     if form and form not in FORMS:
         raise ArgumentError(f"form is {form!r:.40}; choose from {', '.join(FORMS)}")
-
     fixed |= FORMS[form] if form else {}
-
     _check_exists(fixed)
-
     fuzzer = LayerFuzzer(
         seed,
         fixed,
@@ -144,26 +133,19 @@ def fuzz(
         timeout,
         time.time() + (seconds or math.inf),
     )
-
     total = cases or (math.inf if seconds else 2 * cases_per_layer)
-
     result = FuzzResult()
-
     with closing(_results(fuzzer, total, cases_per_layer, executor)) as parts:
         for part in parts:
             if not (result := merge_results(result, part)):
                 break
-
     return result
 
 
 def _check_exists(fixed: dict[str, Any]) -> None:
-
     if "D" in fixed.get("data_layout", "") and "depth" in fixed:
         raise ArgumentError(f"the form 'plain' is 2-D, so its layout is not {fixed['data_layout']}")
-
     needs_floats = fixed.get("gradient") or fixed.get("residual")
-
     if needs_floats and fixed.get("data_type", DataType.F32).is_quantized:
         raise ArgumentError("a gradient or a residual needs a floating-point data_type")
 
@@ -172,37 +154,26 @@ def _results(
     fuzzer: LayerFuzzer, total: float, per_layer: int, executor: Executor | None
 ) -> Generator[FuzzResult, None, None]:
     """Each layer's result. An executor is kept busy with a bounded number of them."""
-
     pending: set[Future[FuzzResult]] = set()
-
     try:
         for layer in count():
             size = int(min(per_layer, total - layer * per_layer))
-
             more = size > 0 and time.time() < fuzzer.deadline
-
             if more and executor is None:
                 yield fuzzer(layer, size)
-
             elif more and executor:
                 pending.add(executor.submit(fuzzer, layer, size))
-
             while len(pending) > (max(64, os.cpu_count() or 1) if more else 0):
                 done, pending = wait(pending, return_when=FIRST_COMPLETED)
-
                 yield from map(_result_of, done)
-
             if not more:
                 return
-
     finally:
         for future in pending:
             future.cancel()
 
 
 def _result_of(future: Future[FuzzResult]) -> FuzzResult:
-
     if (error := future.exception()) and not isinstance(error, ArgumentError):
         raise WorkerError(f"a worker failed: {type(error).__name__}: {error}") from error
-
     return future.result()

@@ -19,11 +19,8 @@ METHODS: list[Method] = [
 
 def method_named(name: object) -> Method:
     """The method that a caller names, in any letter case."""
-
     for method in METHODS:
         if isinstance(name, str) and method.name == name.upper():
             return method
-
     known = ", ".join(method.name for method in METHODS)
-
     raise ArgumentError(f"{name!r} is not a ConvolutionMethod; choose from {known}")

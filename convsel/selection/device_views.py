@@ -10,21 +10,17 @@ _PORTABLE_LOCAL = 48 * 1024
 
 def portable(facts: DeviceFacts) -> DeviceFacts:
     """The device without the features that plain OpenCL C cannot use."""
-
     local_bytes = min(facts.local_bytes, _PORTABLE_LOCAL)
-
     return replace(facts, tensor_cores=False, local_bytes=local_bytes, dots=(), dot_extension="")
 
 
 def for_doubles(facts: DeviceFacts) -> DeviceFacts:
     """The device for F64: half as many values fit, and no vector has fewer than four lanes."""
-
     if not facts.doubles:
         raise UnsupportedError(
             f"{facts.name} has no doubles, so it cannot run F64; cast the tensors with"
             " .astype('float32')"
         )
-
     return replace(
         facts,
         vector_width=max(facts.vector_width // 2, 4),
@@ -36,7 +32,6 @@ def for_doubles(facts: DeviceFacts) -> DeviceFacts:
 
 def as_gpu(facts: DeviceFacts) -> DeviceFacts:
     """A CPU described as a GPU, so that GPU variants can be pinned and tested on it."""
-
     return replace(
         portable(facts),
         kind="gpu",
@@ -48,8 +43,6 @@ def as_gpu(facts: DeviceFacts) -> DeviceFacts:
 
 def device_views(facts: DeviceFacts) -> list[DeviceFacts]:
     """The views of a device, the default first. CPU variants need loops of any length."""
-
     if facts.kind != "cpu":
         return [facts]
-
     return [as_gpu(facts)] if facts.max_loop_rounds else [facts, as_gpu(facts)]

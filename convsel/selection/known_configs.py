@@ -13,9 +13,7 @@ class KnownConfig:
     """A problem's timing key, its fastest variant, and where the layer and the figure are from."""
 
     problem: str
-
     variant: str
-
     origin: str
 
 
@@ -24,25 +22,20 @@ class Table:
     """One file of heuristics/known_configs/."""
 
     facts: DeviceFacts
-
     rows: list[KnownConfig]
 
 
 def known_config(problem: ConvProblem, facts: DeviceFacts) -> KnownConfig | None:
     """The problem's row in the table of this very device, if it has one."""
-
     rows = _rows_by_device().get(facts.identity)
-
     return rows.get(problem.timing_key) if rows else None
 
 
 def tables() -> list[Table]:
     """All tables that ship with convsel."""
-
     return read_folder("known_configs", Table)
 
 
 @cache
 def _rows_by_device() -> dict[str, dict[str, KnownConfig]]:
-
     return {each.facts.identity: {row.problem: row for row in each.rows} for each in tables()}

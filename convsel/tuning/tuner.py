@@ -81,16 +81,12 @@ def tune(
     >>> selection.source
     'tuned'
     """
-
     from convsel.runtime.progress import with_progress
 
     given = [problems] if isinstance(problems, ConvProblem | str) else list(problems)
-
     listed = [each if isinstance(each, ConvProblem) else ConvProblem.parse(each) for each in given]
-
     if seconds is not None and not seconds > 0:
         raise ArgumentError(f"seconds must be positive, not {seconds!r}")
-
     task = _Task(
         constraints_of(method, None, max_workspace),
         TuningMode(mode),
@@ -98,60 +94,41 @@ def tune(
         time.time() + (seconds or math.inf),
         thread_limit(),
     )
-
     distinct, budget = list(dict.fromkeys(listed)), seconds or math.inf
-
     if executor is None:
         results = _tune_locally(task, distinct, device)
-
     else:
         results = _on_workers(task, distinct, budget, device_name(device), executor)
-
     with closing(results):
         found = dict(with_progress(results, "Tuning", len(distinct), progress))
-
     return [found[problem] for problem in listed]
 
 
 @dataclass(frozen=True)
 class _Task:
     constraints: Constraints
-
     mode: TuningMode
-
     force: bool
-
     deadline: float
-
     threads: int | None
-
     """The caller's limit, which holds on workers too. Dask would give each of them one thread."""
 
     def __call__(
         self, problem: ConvProblem, seconds: float, device: DeviceLike
     ) -> tuple[list[Record], Selection]:
-
         if thread_limit() != self.threads:
             set_num_threads(self.threads or available_cores())
-
         found, seconds = find_device(device), min(seconds, self.deadline - time.time())
-
         search(found, problem, self.constraints, self.mode, seconds, self.force)
-
         stored = default_store().find(found.facts.identity, problem.timing_key)
-
         records = [record for record in stored if valid_parts([record], found.facts)]
-
         tuning = load_tuning_data(problem, found.facts)
-
         return records, select(problem, found.facts, self.constraints, tuning).selection
 
 
 def _tune_locally(task: _Task, problems: list[ConvProblem], device: DeviceLike) -> _Results:
-
     for done, problem in enumerate(problems):
         share = (task.deadline - time.time()) / (len(problems) - done)
-
         yield problem, task(problem, share, device)[1]
 
 
@@ -159,33 +136,23 @@ def _on_workers(
     task: _Task, problems: list[ConvProblem], seconds: float, device: str | None, executor: Executor
 ) -> _Results:
     """Tune on an executor. Each record is stored as it arrives, so a failure loses no other."""
-
     futures = {executor.submit(task, p, seconds / len(problems), device): p for p in problems}
-
     failures = []
-
     try:
         for future in as_completed(futures):
             try:
                 records, selection = future.result()
-
             except Exception as error:  # each executor has its own for a lost worker
                 failures.append((futures[future], error))
-
                 continue
-
             for record in records:
                 default_store().add(record)
-
             yield futures[future], selection
-
     finally:
         for future in futures:
             future.cancel()
-
     if failures:
         problem, cause = failures[0]
-
         raise WorkerError(
             f"{len(failures)} of {len(problems)} problems were not tuned; the others are stored."
             f" The first was {problem}: {type(cause).__name__}: {cause}"

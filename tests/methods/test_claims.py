@@ -20,9 +20,7 @@ from tests.cases import cpu_job, data, jobs, other_cpu, problem, slow
 
 pytestmark = pytest.mark.opencl
 
-
 COUNTS = (101, 7, 3)
-
 VISITOR = """
 #include "common/claims.h"
 
@@ -44,37 +42,26 @@ kernel void visit(global int2* log, const int idling CLAIM_PARAMETERS) {
 
 @pytest.fixture(scope="module")
 def visitor(tmp_path_factory):
-
     (path := tmp_path_factory.mktemp("claims") / "visitor.cl").write_text(VISITOR)
-
     return Program(str(path), {"CPU": 1, "VEC": 1})
 
 
 def visits(device, program, grid, cut, runs=1, idling=0, seconds=0):
     """(visits, last visitor) of each thing."""
-
     planner, size = (
         Planner(problem("src=1x1x1x1 filters=1x1x1"), device.facts),
         8 * math.prod(COUNTS),
     )
-
     launch = planner.launch_work_stealing(
         program, "visit", grid, cut, log=View("log"), idling=idling
     )
-
     own = ("log", "idling", "claims", "cut_axis", "cut_pieces")
-
     launch = replace(launch, arguments={name: launch.arguments[name] for name in own})
-
     buffers = planner.buffers[-1], Buffer("log", size, Role.PARAMETER, bytes(size))
-
     executable = build_plan(device, sliced(Plan(buffers, (), (launch,)), 0, seconds))
-
     memory = executable.new_weights()
-
     for _ in range(runs):
         executable.launch([0], memory)
-
     return memory.array("log", TensorInfo((size // 8, 2), "s32")).get().T
 
 
@@ -82,56 +69,38 @@ def visits(device, program, grid, cut, runs=1, idling=0, seconds=0):
 @pytest.mark.parametrize("cut", [Pieces(0, 1), Pieces(0, 32), Pieces(1, 3), Pieces(2, 32)])
 @pytest.mark.parametrize("seconds", [0, 0.9])
 def test_each_thing_is_claimed_once_in_every_run(device, visitor, grid, cut, seconds):
-
     count, _ = visits(device, visitor, grid, cut, runs=51, seconds=seconds)
-
     assert (count == 51).all()
 
 
 def test_one_work_item_does_the_share_of_another_that_is_late(device, visitor):
     """Whether they run side by side or one after the other."""
-
     _, visitors = visits(device, visitor, (2,), Pieces(0, 32), idling=10**8)
-
     assert len(set(visitors)) == 1
 
 
 def test_the_cut_is_along_the_first_dimension_with_enough_pieces():
-
     assert choose_pieces(500, 900, 1) == Pieces(0, 32)
-
     assert choose_pieces(2, 5, 1) == Pieces(1, 5)
-
     assert choose_pieces(0, 0, 0) == Pieces(0, 1)
 
 
 def output_of_every_cut(device, job, *tensors):
     """Which must be one and the same."""
-
     p, outputs = job.problem, []
-
     assert job.plan.having(Role.COUNTERS), job.name
-
     for axis, pieces in (0, 1), (0, 32), (1, 32), (2, 2):
         cut = {"cut_axis": axis, "cut_pieces": pieces}
-
         run = [
             replace(each, arguments={n: cut.get(n, v) for n, v in each.arguments.items()})
             for each in job.plan.run
         ]
-
         executable = build_plan(device, replace(job.plan, run=tuple(run)))
-
         inputs = feed(weights := executable.new_weights(), p, *tensors)
-
         outputs.append(np.zeros(p.dst_shape, p.dst_type.dtype))
-
         executable.prepare(weights)
-
         executable.run(inputs, outputs[-1:], weights)
-
     assert len({y.tobytes() for y in outputs}) == 1, job.name
-
     return outputs[0]
 
 
@@ -149,19 +118,12 @@ def output_of_every_cut(device, job, *tensors):
     ],
 )
 def test_the_bits_do_not_depend_on_the_cut(device, text, layout, dtype, only):
-
     p = problem(text, layout, dtype)
-
     x, w, b = data(p) if dtype == "int8" else hard_data(p, "non-finite", 1)
-
     facts = other_cpu(device, compute_units=3)
-
     chosen = [job for job in jobs(p, facts) if re.search(f"(?={only}).*_cpu", job.name)]
-
     assert chosen
-
     contract = Contract(p, x, w, b)
-
     for job in chosen:
         contract.check(output_of_every_cut(device, job, x, w, b))
 
@@ -170,11 +132,8 @@ ATROUS = "filters=40x3x3 pad=7,7,7,6 dilation=7x7"
 
 
 def sorting_job(device, p):
-
     job = cpu_job(device, p, "indirect_cpu")
-
     assert job.plan.run[-1].program.defines["SORTED"]
-
     return job
 
 
@@ -190,26 +149,16 @@ def sorting_job(device, p):
     ],
 )
 def test_indirect_with_rows_sorted_by_their_padding(device, text, layout, dtype):
-
     p = problem(text, layout, dtype)
-
     x, w, b = data(p)
-
     Contract(p, x, w, b).check(output_of_every_cut(device, sorting_job(device, p), x, w, b))
 
 
 def test_sorted_rows_multiply_no_padding_by_an_infinite_weight(device):
-
     p = problem(f"src=2x70x15x13 {ATROUS}", "nhwc")
-
     x, w, b = data(p)
-
     w.flat[0] = np.inf
-
     y = output_of_every_cut(device, sorting_job(device, p), x, w, b)
-
     reached = np.zeros(p.dst_shape, bool)
-
     reached[:, 7:, 7:, 0] = True
-
     np.testing.assert_array_equal(~np.isfinite(y), reached)

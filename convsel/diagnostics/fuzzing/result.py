@@ -35,11 +35,8 @@ class FuzzFailure:
     """
 
     problem: ConvProblem
-
     variant: str
-
     cause: str
-
     report: Path | None
 
 
@@ -69,72 +66,49 @@ class FuzzResult:
     """
 
     cases: int = 0
-
     variants: Mapping[str, int] = field(default_factory=dict)
-
     """How often each variant ran."""
-
     worst: Mapping[tuple[MethodName, DataType], float] = field(default_factory=dict)
-
     """The worst error over the tolerance."""
-
     failures: tuple[FuzzFailure, ...] = ()
-
     tried: frozenset[ConvProblem] = field(default=frozenset(), repr=False)
 
     @property
     def problems(self) -> int:
         """The number of distinct problems."""
-
         return len(self.tried)
 
     @property
     def layers(self) -> int:
         """The number of distinct layers: problems that differ in more than their sizes and pads."""
-
         return len({tuple(layer_of(problem).items()) for problem in self.tried})
 
     @property
     def runs(self) -> int:
         """The number of variant runs."""
-
         return sum(self.variants.values())
 
     def __bool__(self) -> bool:
-
         return not self.failures
 
     def __str__(self) -> str:
-
         lines = [f"{self.cases} cases, {self.runs} runs of {len(self.variants)} variants"]
-
         lines += [f"{self.problems} distinct problems, of {self.layers} distinct layers"]
-
         lines += ["Worst error over tolerance:"]
-
         lines += [f"  {m:<9}{t:<15}{error:.3f}" for (m, t), error in sorted(self.worst.items())]
-
         methods = Counter(name.partition("_")[0].upper() for name in self.variants)
-
         covered = ", ".join(f"{count} of {method}" for method, count in sorted(methods.items()))
-
         lines += [f"Variants covered: {covered or 'none'}"]
-
         for each in self.failures:
             lines += [f"FAILED {each.variant}: {each.cause}", f"  minimal problem: {each.problem}"]
-
             lines += [f"  report: {each.report}"] * bool(each.report)
-
         return "\n".join(lines + ["No failure."] * bool(self))
 
 
 def merge_results(a: FuzzResult, b: FuzzResult) -> FuzzResult:
     """Combine two results."""
-
     worst = {key: max(a.worst.get(key, 0), b.worst.get(key, 0)) for key in {*a.worst, *b.worst}}
-
     variants = dict(Counter(a.variants) + Counter(b.variants))
-
     return FuzzResult(
         a.cases + b.cases, variants, worst, a.failures + b.failures, a.tried | b.tried
     )
@@ -142,7 +116,5 @@ def merge_results(a: FuzzResult, b: FuzzResult) -> FuzzResult:
 
 def layer_of(problem: ConvProblem) -> dict[str, Any]:
     """The fields that identify a problem's layer: all but its sizes, and whether it is 3-D."""
-
     names = [name for name in FIELD_NAMES if name not in SIZE_FIELDS]
-
     return {name: getattr(problem, name) for name in names + ["depth"] * (not problem.depth)}

@@ -13,9 +13,7 @@ from convsel.problem.infos import ActivationLayerInfo
 
 def _swish(x: NDArray[Any], a: float, b: float) -> NDArray[Any]:
     """Swish, with exp(a x) split in two factors, as it would underflow before the result does."""
-
     root = np.exp(-np.abs(a * x) / 2)
-
     return np.asarray(np.where(a * x < 0, x * root * root, x) / (1 + root * root))
 
 
@@ -41,6 +39,5 @@ _FORMULAS: dict[F, Callable[[NDArray[Any], float, float], NDArray[Any]]] = {
 
 def activate(x: NDArray[Any], act: ActivationLayerInfo) -> NDArray[Any]:
     """Apply an activation in the precision of `x`."""
-
     with np.errstate(all="ignore"):
         return _FORMULAS[act.function or F.IDENTITY](x, act.a, act.b)

@@ -12,13 +12,11 @@ from convsel.problem.stand_ins import Phases, Stacked
 
 def chunk_length(problem: ConvProblem) -> int:
     """The most products that are added in one float before they move to a total (sums.h)."""
-
     return 256 if problem.data_type.is_quantized else 512
 
 
 def problem_defines(p: ConvProblem, stage: OutputStage | None) -> dict[str, int | str]:
     """The defines of a problem. None depends on the batch, the image size or the padding."""
-
     defines: dict[str, int | str] = {
         "NHWC": int(p.channels_last),
         "VOLUME": int(p.depth is not None),
@@ -26,17 +24,12 @@ def problem_defines(p: ConvProblem, stage: OutputStage | None) -> dict[str, int 
         "CIN": p.group_in_channels,
         "COUT": p.group_out_channels,
     }
-
     for letter, axis in zip("DHW", _three_axes(p), strict=True):
         defines[f"K{letter}"], defines[f"S{letter}"] = axis.kernel, axis.stride
-
         defines[f"D{letter}"] = axis.dilation
-
     for name, kind in (("SRC", p.data_type), ("WEIGHTS", p.weights_type), ("DST", p.dst_type)):
         defines[f"{name}_TYPE"], defines[f"{name}_STORAGE"] = TYPES[kind].tag, TYPES[kind].storage
-
     activation = None if p.data_type.is_quantized else p.act_info.function
-
     defines |= {
         "DOUBLES": int(p.data_type is DataType.F64),
         "CHUNK": chunk_length(p),
@@ -48,57 +41,37 @@ def problem_defines(p: ConvProblem, stage: OutputStage | None) -> dict[str, int 
         "HAS_TABLE": int(stage is not None and stage.table is not None),
         "TRANSPOSED": int(isinstance(p, Stacked)),
     }
-
     if isinstance(p, Stacked):
         defines["PLACED"] = int(p.is_placed)
-
         for letter, axis, phases in zip("DHW", _three_axes(p.whole), _three_phases(p), strict=True):
             defines[f"STACK_{letter}"], defines[f"PERIOD_{letter}"] = phases.number, phases.period
-
             defines[f"STEP_{letter}"], defines[f"GAP_{letter}"] = axis.stride, axis.dilation
-
             defines[f"WHOLE_K{letter}"] = axis.kernel
-
     return defines
 
 
 def layer_arguments(p: ConvProblem, stage: OutputStage | None) -> bytes:
     """The bytes of `LayerArguments`: the values that can change without a new build."""
-
     with np.errstate(over="ignore"):
         parameters = np.array([p.act_info.a, p.act_info.b], p.data_type.real.dtype)
-
     axes, outputs = _three_axes(p), (1, *p.out_sizes)[-3:]
-
     integers = [p.batch, *(axis.size for axis in axes), *outputs]
-
     integers += [*(axis.pad_before for axis in axes), offsets_of(p.src_quantization)[0]]
-
     integers += (stage.offset, stage.low, stage.high) if stage else (0, 0, 0)
-
     if isinstance(p, Stacked):
         # For n under 2^31, n // size is the high word of 2 n times the multiplier, shifted.
-
         shifts = [(size - 1).bit_length() for size in outputs]
-
         multipliers = [-(-(2 ** (31 + s)) // size) for s, size in zip(shifts, outputs, strict=True)]
-
         last = [phases.first + (phases.taps - 1) * phases.period for phases in _three_phases(p)]
-
         first_tap = np.ravel_multi_index(last, [axis.kernel for axis in _three_axes(p.whole)])
-
         integers += [*(1, *p.whole.out_sizes)[-3:], *(0, *p.origin)[-3:], *multipliers, *shifts]
-
         integers += [int(first_tap), 0]
-
     return parameters.tobytes() + np.array(integers, np.int64).astype(np.int32).tobytes()
 
 
 def _three_axes(p: ConvProblem) -> tuple[Axis, ...]:
-
     return (Axis(1, 1), *p.axes)[-3:]
 
 
 def _three_phases(p: Stacked) -> tuple[Phases, ...]:
-
     return (Phases(0, 1, 1, 1), *p.phases)[-3:]

@@ -19,10 +19,7 @@ from convsel.problem.quantization import offsets_of
 from convsel.problem.stand_ins import Stacked
 
 CHANNEL_PADDING = 16
-
-
 """Spare entries after a per-channel array, so that the widest vector can read past its end."""
-
 
 PACKING_DEFINES: dict[str, int | str] = {
     "CPU": 0,
@@ -34,51 +31,30 @@ PACKING_DEFINES: dict[str, int | str] = {
     "HAS_TABLE": 0,
     "HAS_WEIGHT_OFFSETS": 0,
 }
-
-
 """Defines for programs that only pack. Layers that differ in their epilogue then share them."""
 
-
 _WIDE_CHANNELS, _LONG_DEPTH = 64, 32768
-
-
 """As in cl_kernels/common/conv.h and sums.h."""
-
-
 _TENSORS = ("src", "dst", "weights", "packed", "bias")
-
-
 _TALLY_BYTES = 128
-
-
 """The size of a `Tally` in cl_kernels/common/claims.h."""
-
-
 _GROUP_SIZES = (128, 64, 32, 16, 8, 4, 2, 1)
 
 
 def has_wide_channels(p: ConvProblem) -> bool:
     """Whether the channel counts are large multiples of 64, which gain nothing by being defines."""
-
     if p.groups > 1 or p.data_type.is_quantized or isinstance(p, Stacked):
         return False
-
     even = p.in_channels % _WIDE_CHANNELS == p.out_channels % _WIDE_CHANNELS == 0
-
     return even and max(p.filter_size, p.out_channels) <= _LONG_DEPTH
 
 
 def tensor_buffers(p: ConvProblem, packed_bytes: int) -> list[Buffer]:
     """The buffers that every convolution's plan has. The biases start as zeros."""
-
     p = p.whole if isinstance(p, Stacked) else p
-
     channels = p.in_channels if p.gradient else p.out_channels
-
     sizes, bias = p.tensor_bytes, (channels + CHANNEL_PADDING) * p.bias_type.size
-
     weights_role = Role.INPUT if p.gradient is Gradient.WEIGHT else Role.PARAMETER
-
     return [
         Buffer("src", sizes["src"], Role.INPUT),
         Buffer("dst", sizes["dst"], Role.OUTPUT),
@@ -95,66 +71,45 @@ class Planner:
     """
 
     def __init__(self, problem: ConvProblem, facts: DeviceFacts, packed_bytes: int = 0) -> None:
-
         self.problem, self.facts = problem, facts
-
         self.prepare: list[Launch] = []
-
         self.run: list[Launch] = []
-
         self.buffers = tensor_buffers(problem, packed_bytes)
-
         self._stage = OutputStage.of(problem) if problem.dst_type.is_quantized else None
-
         self._defines = problem_defines(problem, self._stage)
-
         self._common: dict[str, Argument] = {name: View(name) for name in _TENSORS}
-
         # A driver spends time on every buffer of every launch.
-
         quantized = problem.data_type.is_quantized
-
         self._common["terms"] = self.constant("terms", self._terms()) if quantized else None
-
         self._common["layer"] = layer_arguments(problem, self._stage)
 
     def scratch(self, name: str, size: int) -> View | None:
         """Add a scratch buffer and return its view, or None for a null pointer if it is empty."""
-
         if not size:
             return None
-
         self.buffers.append(Buffer(name, size, Role.SCRATCH))
-
         return View(name)
 
     def constant(self, name: str, values: NDArray[Any] | None) -> View | None:
         """Add a constant buffer and return its view, or None (a null pointer) without values."""
-
         if values is None:
             return None
-
         self.buffers.append(Buffer(name, values.nbytes, Role.CONSTANT, values.tobytes()))
-
         return View(name)
 
     def program(self, path: str, defines: Defines) -> Program:
         """The program of a file, with the problem's defines and these."""
-
         return Program(path, {**self._defines, **defines})
 
     def program_for_any_channels(self, path: str, defines: Defines) -> Program:
         """Like `program`, but the channel counts are arguments. See `has_wide_channels`."""
-
         merged = self.program(path, {**defines, "ANY_CHANNELS": 1}).defines
-
         return Program(path, {name: merged[name] for name in merged if name not in ("CIN", "COUT")})
 
     def launch_groups(
         self, program: Program, kernel: str, count: int, size: int, /, **arguments: Argument
     ) -> Launch:
         """A launch of `count` work-groups of `size`, each with a fixed part of the work."""
-
         return Launch(program, kernel, self._arguments(program, arguments), (count,), size)
 
     def launch_persistent(
@@ -167,7 +122,6 @@ class Planner:
         **arguments: Argument,
     ) -> Launch:
         """A launch whose work-groups divide all of the work, however many of them there are."""
-
         return Launch(program, kernel, self._arguments(program, arguments), grid, size, shares=True)
 
     def launch_work_stealing(
@@ -180,43 +134,32 @@ class Planner:
         **arguments: Argument,
     ) -> Launch:
         """A persistent launch on a CPU, in which a finished work-item steals work from others."""
-
         items = math.prod(grid)
-
         size = items * _TALLY_BYTES
-
         claims = Buffer(f"claims_of_{items}", size, Role.COUNTERS, bytes(size))
-
         if claims not in self.buffers:
             self.buffers.append(claims)
-
         arguments |= {
             "claims": View(claims.name),
             "cut_axis": pieces.axis,
             "cut_pieces": pieces.pieces,
         }
-
         return self.launch_persistent(program, kernel, grid, **arguments)
 
     def launch_per_item(
         self, program: Program, kernel: str, items: int, /, **arguments: Argument
     ) -> Launch:
         """A launch with one work-item for each of `items`, rounded up to whole work-groups."""
-
         size = next(size for size in _GROUP_SIZES if size <= self.facts.max_group_size)
-
         groups = (ceil_div(items, size),)
-
         return Launch(program, kernel, self._arguments(program, arguments), groups, size, items)
 
     def launch_spread(
         self, program: Program, kernel: str, items: int, /, **arguments: Argument
     ) -> Launch:
         """A launch with a work-item for each item on a GPU, and for each core on a CPU."""
-
         if self.facts.kind != "cpu":
             return self.launch_per_item(program, kernel, items, **arguments)
-
         return self.launch_persistent(
             program, kernel, (min(items, self.facts.compute_units),), **arguments
         )
@@ -225,51 +168,35 @@ class Planner:
         self, program: Program, kernel: str, items: int, /, **arguments: Argument
     ) -> Launch:
         """Like `launch_spread`, for a kernel that steals work on a CPU."""
-
         if self.facts.kind != "cpu":
             return self.launch_per_item(program, kernel, items, **arguments)
-
         return self.launch_work_stealing(
             program, kernel, (min(items, self.facts.compute_units),), FINEST_PIECES, **arguments
         )
 
     def plan(self) -> Plan:
         """The finished plan. Packing launches get null pointers for the input and output."""
-
         late = dict.fromkeys(("src", "dst", "residual"))
-
         prepare = (
             replace(launch, arguments={n: late.get(n, v) for n, v in launch.arguments.items()})
             for launch in self.prepare
         )
-
         return Plan(tuple(self.buffers), tuple(prepare), tuple(self.run))
 
     def _arguments(self, program: Program, extra: dict[str, Argument]) -> dict[str, Argument]:
-
         residual = {"residual": View("residual")} if program.defines.get("RESIDUAL") else {}
-
         arguments = {**self._common, **residual, **extra}
-
         if "ANY_CHANNELS" in program.defines and isinstance(layer := arguments["layer"], bytes):
             channels = self.problem.in_channels, self.problem.out_channels
-
             arguments["layer"] = layer + np.array(channels, np.int32).tobytes()
-
         return arguments
 
     def _terms(self) -> NDArray[np.int32]:
         """Multipliers, shifts and weight offsets per channel, then the activation's table."""
-
         channels, stage = self.problem.out_channels, self._stage
-
         rows = np.zeros((3, channels + CHANNEL_PADDING), np.int32)
-
         rows[2, :channels] = offsets_of(self.problem.weights_quantization)
-
         if stage is None:
             return rows.ravel()
-
         rows[:2, :channels] = stage.multipliers, stage.shifts
-
         return np.append(rows, [] if stage.table is None else stage.table).astype(np.int32)

@@ -3,11 +3,7 @@
 from typing import NamedTuple
 
 _MOST_PIECES = 32
-
-
 _ENOUGH_PIECES = 8
-
-
 """More pieces than this hardly improve the balance, so they count as equally good."""
 
 
@@ -15,19 +11,14 @@ class Pieces(NamedTuple):
     """The launch dimension to divide, and the most pieces; see cl_kernels/common/claims.h."""
 
     axis: int
-
     pieces: int
 
 
 FINEST_PIECES = Pieces(0, _MOST_PIECES)
-
-
 """The finest division, for a kernel whose tiles share no work."""
 
 
 def choose_pieces(*pieces: int) -> Pieces:
     """Choose the dimension to divide, given how many pieces each allows without repeating work."""
-
     axis = max(range(len(pieces)), key=lambda each: min(pieces[each], _ENOUGH_PIECES))
-
     return Pieces(axis, max(1, min(pieces[axis], _MOST_PIECES)))

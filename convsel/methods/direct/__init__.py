@@ -22,21 +22,16 @@ from convsel.problem.problem import ConvProblem
 
 
 def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-
     if facts.kind == "numpy":
         return [NumpyDirect()]
-
     depthwise = [
         *depthwise_variants(p, facts),
         *dot_depthwise_variants(p, facts),
         *strip_variants(p, facts),
         *column_variants(p, facts),
     ]
-
     # Beside the depthwise kernel, a CPU's dense one would use one lane of each vector.
-
     dense = [] if depthwise and facts.kind == "cpu" else dense_variants(p, facts)
-
     return [
         *depthwise,
         *grouped_variants(p, facts),

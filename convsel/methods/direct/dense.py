@@ -15,8 +15,6 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
 _HIDING_PRODUCTS = 8
-
-
 """The multiply-adds that a GPU's compute unit does while a byte comes from main memory."""
 
 
@@ -31,32 +29,25 @@ class DirectDense(DirectVariant):
     @property
     def name(self) -> str:
         """The variant's name, such as direct_cpu_12x16."""
-
         return f"direct_{self.kind}_{self.tile}"
 
     def panels(self, p: ConvProblem) -> Panels:
         """Panels of as many filters as the tile has columns."""
-
         return Panels.of(p, self.tile.width)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the steps of every tile. Each input value is loaded on its own."""
-
         tile, packed, name = (
             self.tile,
             self.panels(p).size,
             "direct_cpu" if self.cpu else "direct_gpu",
         )
-
         tiles, parts = self._tiles(p)
-
         unit_tiles, planar = costs.per_compute_unit(tiles, facts), not p.channels_last
-
         loads, stores = (
             unit_tiles * p.filter_size * tile.rows,
             unit_tiles * tile.rows * tile.vectors,
         )
-
         work = (
             tile.step_costs(name, unit_tiles * p.filter_size)
             + costs.kernel_work(
@@ -78,48 +69,35 @@ class DirectDense(DirectVariant):
             + (() if self.cpu else _gpu_access_counts(p, tile, parts, unit_tiles))
             + costs.memory_traffic(name, p, facts)
         )
-
         if not self.cpu:
             hidden = loads * tile.width / _HIDING_PRODUCTS
-
             work += costs.kernel_work(name, exposed=costs.exposed_bytes(p, facts, hidden))
-
         return Demand(work, packed)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
         """A bound on a GPU work-item's loop iterations. It computes one tile."""
-
         return math.inf if self.cpu else p.filter_size + p.taps + 2 * p.kernel_d * p.kernel_h
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Plan the packing of the weights, and one launch."""
-
         planner = self.panels(p).planner(p, facts)
-
         defines = {"CPU": int(self.cpu), "RUN": 1 << (self.tile.rows - 1).bit_length()}
-
         program = planner.program("direct/dense.cl", self.tile.defines | defines)
-
         planner.run.append(planner.launch_tiles(program, "convolve", self._tiles(p)[0]))
-
         return planner.plan()
 
     def _tiles(self, p: ConvProblem) -> tuple[int, int]:
         """The number of tiles, and how many of them cover the same pixels."""
-
         parts = p.groups * ceil_div(p.group_out_channels, self.tile.width)
-
         return p.out_planes * p.out_height * ceil_div(p.out_width, self.tile.rows) * parts, parts
 
 
 def dense_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """A variant for each register tile that suits the problem."""
-
     if facts.kind == "cpu":
         return [
             DirectDense(True, t) for t in register_tiles(facts, p.group_out_channels, max_rows=12)
         ]
-
     return [
         DirectDense(False, RegisterTile(4, v, 4)) for v in (1, 2)[: 1 + (p.group_out_channels > 4)]
     ]
@@ -127,22 +105,14 @@ def dense_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
 
 def _gpu_access_counts(p: ConvProblem, tile: RegisterTile, parts: int, unit_tiles: int) -> Costs:
     """Count a GPU's cache lines. Work-items run over `parts` sets of channels, then over pixels."""
-
     planar, steps = not p.channels_last, unit_tiles * p.filter_size
-
     apart, loads = tile.rows * p.data_type.size, steps * tile.rows
-
     src_step, dst_step = (1, 1) if planar else (p.in_channels, p.out_channels)
-
     store_lines = 0.0
-
     if planar or p.group_out_channels % tile.lanes:
         stores = unit_tiles * tile.rows * min(tile.width, p.group_out_channels)
-
         store_lines = stores * lines_touched(apart * dst_step, 1 if planar else parts)
-
     groups_in_warp = min(WARP * p.groups / parts, p.groups)
-
     return costs.kernel_work(
         "direct_gpu",
         load_lines=loads * lines_touched(apart * p.stride_w * src_step, parts),

@@ -14,17 +14,11 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
 # Large tiles load each pixel fewer times; on a GPU, small ones keep more loads under way.
-
-
 _TILES = {
     "cpu": ((1, 7), (2, 4), (2, 7), (4, 4), (3, 7)),
     "gpu": ((2, 1), (2, 2), (1, 4), (1, 8), (2, 4)),
 }
-
-
 _UNBRANCHED_PATCH = 48
-
-
 """Runs cl_kernels/direct/depthwise.cl loads a patch of up to this many pixels all at once."""
 
 
@@ -37,34 +31,25 @@ class DirectDepthwise(PatchVariant):
     @property
     def name(self) -> str:
         """The variant's name, such as direct_depthwise_cpu_1x7."""
-
         return f"{self._kernel}_{self.rows}x{self.columns}"
 
     def panels(self, p: ConvProblem) -> Panels:
         """Panels of one vector of channels each."""
-
         return Panels.of(p, self.lanes, across_groups=True)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the loads and the multiply-adds of every tile."""
-
         rows, columns, name, (patch_h, patch_w) = (
             self.rows,
             self.columns,
             self._kernel,
             self.patch(p),
         )
-
         unit_tiles, patch = costs.per_compute_unit(self._tiles(p), facts), patch_h * patch_w
-
         patches = unit_tiles * p.kernel_d
-
         # A CPU skips the padding, which is much of a large kernel on a small image.
-
         inside = min(1, p.height / p.span_h) * min(1, p.width / patch_w) if self.cpu else 1
-
         products = unit_tiles * rows * columns * p.taps * inside
-
         work = (
             costs.kernel_work(
                 name,
@@ -81,47 +66,33 @@ class DirectDepthwise(PatchVariant):
             + (() if self.cpu else self._gpu_access_counts(p, patch, patches))
             + costs.memory_traffic(name, p, facts)
         )
-
         return Demand(work, self.panels(p).size)
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
         """A bound on a GPU work-item's loop iterations. It loads one patch."""
-
         height, width = self.patch(p)
-
         return math.inf if self.cpu else p.kernel_d * height * (width + 2)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Plan the packing of the weights, and one launch."""
-
         planner = self.panels(p).planner(p, facts)
-
         program = planner.program("direct/depthwise.cl", self.defines)
-
         planner.run.append(planner.launch_tiles(program, "convolve", self._tiles(p)))
-
         return planner.plan()
 
     @property
     def _kernel(self) -> str:
-
         return f"direct_depthwise_{'scalar_' * (self.lanes == 1)}{self.kind}"
 
     def _tiles(self, p: ConvProblem) -> int:
-
         return self.tile_count(p) * ceil_div(p.groups, self.lanes)
 
     def _gpu_access_counts(self, p: ConvProblem, patch: int, unit_tiles: int) -> Costs:
         """Count a GPU's cache lines, and the register pressure of many loads at once."""
-
         rows, columns = self.rows, self.columns
-
         apart = columns * p.groups * p.data_type.size
-
         lines = unit_tiles * lines_touched(apart, ceil_div(p.groups, self.lanes))
-
         at_once = rows > 1 and patch <= _UNBRANCHED_PATCH
-
         return costs.kernel_work(
             self._kernel,
             load_lines=lines * patch,
@@ -136,16 +107,11 @@ class DirectDepthwise(PatchVariant):
 
 def depthwise_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
     """For an NHWC depthwise problem, the variants whose patch is small enough to unroll."""
-
     if not (p.groups == p.in_channels == p.out_channels > 1 and p.channels_last):
         return
-
     cpu = facts.kind == "cpu"
-
     # A GPU cannot load a vector that is not aligned, and then single channels coalesce far better.
-
     lanes = facts.vector_width if cpu else 1 if p.groups % 4 else 4
-
     for rows, columns in _TILES[facts.kind]:
         if (variant := DirectDepthwise(cpu, rows, columns, lanes)).suits(p, facts):
             yield variant

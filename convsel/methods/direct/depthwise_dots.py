@@ -29,7 +29,6 @@ class DotDepthwise(DotVariant):
     """Runs cl_kernels/dots/depthwise.cl, on the tile of a plain variant."""
 
     dot: Dot
-
     plain: DirectDepthwise
 
     method = ConvolutionMethod.DIRECT
@@ -37,38 +36,26 @@ class DotDepthwise(DotVariant):
     @property
     def name(self) -> str:
         """The variant's name, such as direct_depthwise_dot4_cpu_2x7."""
-
         return f"direct_depthwise_{NAMES[self.dot.kind]}_cpu_{self.plain.rows}x{self.plain.columns}"
 
     def panels(self, p: ConvProblem) -> WordPanels:
         """Panels of one vector of channels each."""
-
         words = p.taps // p.kernel_w * ceil_div(p.kernel_w, self.dot.per_word)
-
         return WordPanels(p.groups, self.plain.lanes, words, "backwards")
 
     def places(self, p: ConvProblem) -> Indices:
         """Where each tap is packed. A kernel row starts a word, and a word's taps are reversed."""
-
         per_word, (row, column) = self.dot.per_word, np.divmod(np.arange(p.taps), p.kernel_w)
-
         first = column // per_word * per_word
-
         last = np.minimum(first + per_word, p.kernel_w) - 1
-
         return np.asarray(row * ceil_div(p.kernel_w, per_word) * per_word + first + last - column)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the loads and the multiply-adds of every tile."""
-
         plain, panels, (height, width) = self.plain, self.panels(p), self.plain.patch(p)
-
         tiles = costs.per_compute_unit(self._tiles(p), facts)
-
         loads, sums = tiles * p.kernel_d * height * width, tiles * plain.rows * plain.columns
-
         edge_rows = min(1, 2 * ceil_div(p.span_h // 2, plain.rows) * plain.rows / p.out_height)
-
         work = costs.kernel_work(
             "direct_depthwise_dot_cpu",
             **{NAMES[self.dot.kind]: sums * panels.words},
@@ -77,39 +64,27 @@ class DotDepthwise(DotVariant):
             store=sums,
             tile=tiles,
         )
-
         return Demand(work + costs.memory_traffic("direct_depthwise_cpu", p, facts), panels.size(p))
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Plan the packing of the weights, and one launch."""
-
         planner = self.planner(p, facts)
-
         program = planner.program("dots/depthwise.cl", self.plain.defines | self.dot.defines)
-
         offset = np.full(self.plain.lanes, offsets_of(p.src_quantization)[0], p.data_type.dtype)
-
         padding = planner.constant("padding", offset)
-
         planner.run.append(
             planner.launch_tiles(program, "convolve", self._tiles(p), padding=padding)
         )
-
         return planner.plan()
 
     def _tiles(self, p: ConvProblem) -> int:
-
         return self.plain.tile_count(p) * ceil_div(p.groups, self.plain.lanes)
 
 
 def dot_depthwise_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """The plain kernel's tiles, with the widest instruction whose weights need no offset."""
-
     if not (p.data_type.is_quantized and p.dilation_w == 1 and p.groups >= facts.vector_width):
         return []
-
     dots = [dot for dot in dots_for(p, facts) if not kept_offsets(p, dot).any()]
-
     tiles = [each for each in depthwise_variants(p, facts) if isinstance(each, DirectDepthwise)]
-
     return [DotDepthwise(dot, plain) for dot in dots[:1] for plain in tiles]

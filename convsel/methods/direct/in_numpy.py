@@ -18,12 +18,8 @@ class NumpyDirect(NumpyVariant):
 
     def sums(self, p: ConvProblem, image: Array, filters: Array) -> Array:
         """Slide the filters over the image where it lies, one kernel row at a time."""
-
         view = windows(p, image)
-
         sums = np.zeros((p.out_height, p.out_width, len(filters)), image.dtype)
-
         for ky in range(p.kernel_h):
             sums += np.einsum("yxkc,okc->yxo", view[:, :, ky], filters[:, ky])
-
         return sums

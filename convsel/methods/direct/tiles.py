@@ -10,8 +10,6 @@ from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
 MAX_UNROLLED = 64
-
-
 """The longest stretch of a kernel that is unrolled; beyond it, compiling takes too long."""
 
 
@@ -26,7 +24,6 @@ class DirectVariant(PanelVariant):
     @property
     def kind(self) -> str:
         """The kind of device that it is written for: "cpu" or "gpu"."""
-
         return "cpu" if self.cpu else "gpu"
 
 
@@ -35,15 +32,12 @@ class PatchVariant(DirectVariant):
     """Runs cl_kernels/direct/patch.h, on `rows` by `columns` pixels of `lanes` channels."""
 
     rows: int
-
     columns: int
-
     lanes: int
 
     @property
     def defines(self) -> dict[str, int | str]:
         """The defines that give the tile's size."""
-
         return {
             "CPU": int(self.cpu),
             "VEC": self.lanes,
@@ -53,36 +47,26 @@ class PatchVariant(DirectVariant):
 
     def patch(self, p: ConvProblem) -> tuple[int, int]:
         """The rows and columns of input that a tile loads."""
-
         height = (self.rows - 1) * p.stride_h + p.span_h if self.rows > 1 else p.kernel_h
-
         return height, (self.columns - 1) * p.stride_w + p.span_w
 
     def tile_count(self, p: ConvProblem) -> int:
         """The tiles that cover one vector of channels."""
-
         down, across = ceil_div(p.out_height, self.rows), ceil_div(p.out_width, self.columns)
-
         return p.out_planes * down * across
 
     def suits(self, p: ConvProblem, facts: DeviceFacts) -> bool:
         """Whether the patch is short enough to unroll, and a CPU has the registers."""
-
         height, width = self.patch(p)
-
         if width > MAX_UNROLLED or (self.rows > 1 and height * width > 3 * MAX_UNROLLED):
             return False
-
         return not self.cpu or self.rows * self.columns <= facts.vector_registers * 2 // 3
 
 
 def edge_share(p: ConvProblem, tile_width: int) -> float:
     """The share of a row's tiles that reach into the padding or past the row's end."""
-
     reach = tile_width * p.stride_w
-
     clear = (p.width + p.pad_left - p.span_w + p.stride_w) // reach - ceil_div(p.pad_left, reach)
-
     return 1 - max(0, clear) / ceil_div(p.out_width, tile_width)
 
 
@@ -91,5 +75,4 @@ def lines_touched(apart: int, together: int) -> float:
 
     `together` neighbouring work-items share a pixel, and the next pixel is `apart` bytes on.
     """
-
     return min(1.0, apart / LINE_BYTES) * WARP / min(together, WARP)

@@ -21,26 +21,19 @@ from convsel.problem.problem import ConvProblem
 
 
 def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-
     if facts.kind == "numpy":
         return [NumpyGemm()]
-
     if facts.kind == "cpu":
         floats = p.channels_last and p.data_type is p.data_type.real
-
         family = PointwiseGemm if floats and is_pointwise(p) else StagedGemm
-
         return [
             *map(family, register_tiles(facts, p.group_out_channels)),
             *planar_variants(p, facts),
             *dot_variants(p, facts),
         ]
-
     planar = tensor_planar_variants(p, facts)
-
     if is_pointwise(p):
         return [*implicit_variants(p, facts, pointwise=True), *planar]
-
     return [*map(LoweredGemm, portable_tiles(p, facts)), *planar]
 
 

@@ -18,23 +18,17 @@ class PointwiseGemm(BlockedMultiply):
     """For a 1x1 kernel in NHWC, where the input is already the matrix and is read in place."""
 
     features = EVERY_FEATURE
-
     method = ConvolutionMethod.GEMM
-
     kernel, path = "gemm_pointwise_cpu", "gemm/cpu_pointwise.cl"
 
     def takes_any_channels(self, p: ConvProblem) -> bool:
         """Only for short tiles, since each row then needs one of x86's few integer registers."""
-
         return super().takes_any_channels(p) and self.tile.rows <= 8
 
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
         """Count the reads, and the L1 conflicts of rows that are a multiple of 4 KiB apart."""
-
         read, crowded = passes * p.filter_size, self.tile.rows > 8 and p.in_channels % 512 == 0
-
         panels = p.group_out_channels / self.tile.width
-
         return costs.kernel_work(self.kernel, read=read, crowded=crowded * read * panels)
 
 
@@ -43,32 +37,21 @@ class StagedGemm(BlockedMultiply):
     """Does im2col on one block of windows just before it multiplies them."""
 
     features = EVERY_FEATURE
-
     method = ConvolutionMethod.GEMM
-
     kernel, path = "gemm_cpu", "gemm/cpu_staged.cl"
-
     stages = True
 
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
         """Count the copies: runs of a window in NHWC, and lines of pixels in NCHW."""
-
         name, lanes = self.kernel, self.tile.lanes
-
         if p.channels_last:
             run = p.group_in_channels * (p.kernel_w if p.groups == p.dilation_w == 1 else 1)
-
             runs = passes * (p.filter_size // run)
-
             return costs.kernel_work(name, run=runs, run_vector=runs * ceil_div(run, lanes))
-
         if p.stride_w > costs.MAX_SHUFFLED_STEP:
             return costs.kernel_work(name, gathered=passes * p.filter_size)
-
         width = math.prod(p.out_sizes) if is_pointwise(p) else p.out_width
-
         lines = passes * p.filter_size * ceil_div(width, lanes) / width
-
         return costs.kernel_work(
             name, line=lines, line_vector=lines * p.stride_w, tap=lines / p.group_in_channels
         )

@@ -34,14 +34,8 @@ from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
 _SHARED_LINE_STEPS = 200
-
-
 """The cost of an output row whose cache lines two cores write to, in loads of a word."""
-
-
 _FEW_CHANNELS = 16
-
-
 """With fewer channels, a kernel row is copied as one run, which makes the edges slower."""
 
 
@@ -50,7 +44,6 @@ class DotGemm(DotVariant):
     """Runs cl_kernels/dots/multiply.cl."""
 
     dot: Dot
-
     tile: RegisterTile
 
     method = ConvolutionMethod.GEMM
@@ -58,44 +51,29 @@ class DotGemm(DotVariant):
     @property
     def name(self) -> str:
         """The variant's name, such as gemm_dot4_cpu_12x16."""
-
         return f"gemm_{self.product_name}_cpu_{self.tile}"
 
     def panels(self, p: ConvProblem) -> WordPanels:
         """Panels of as many filters as the tile has columns."""
-
         taps = _run_taps(p)
-
         words = p.taps // taps * self._run_words(p)
-
         return WordPanels(p.group_out_channels, self.tile.width, words, f"runs_{taps}")
 
     def places(self, p: ConvProblem) -> Indices:
         """Where each weight is packed. Each run of taps starts a new word."""
-
         run, element = np.divmod(np.arange(p.filter_size), _run_taps(p) * p.group_in_channels)
-
         return np.asarray(run * self._run_words(p) * self.dot.per_word + element)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the steps of the multiply, the copies of the input, and the stores."""
-
         tile, panels = self.tile, self.panels(p)
-
         split = self._split(p, facts)
-
         tiles, block_panels = split.groups * split.tiles * split.panels, self._block_panels(p)
-
         steps, sums = tiles * panels.words, tiles * tile.rows * tile.vectors
-
         passes = split.groups * split.tiles * tile.rows * ceil_div(split.panels, block_panels)
-
         panel_bytes = 4 * panels.words * panels.width
-
         refetched = costs.core_misses(min(split.panels, block_panels) * panel_bytes)
-
         blocks = split.groups * ceil_div(split.tiles * tile.rows, BLOCK_ROWS)
-
         work = costs.kernel_work(
             "gemm_dot_cpu",
             **{NAMES[self.dot.kind]: sums * panels.words},
@@ -109,16 +87,13 @@ class DotGemm(DotVariant):
             weights=blocks * split.panels * panel_bytes * refetched,
             **self._staging(p, passes, panels.words),
         )
-
         return Demand(
             work + costs.memory_traffic("multiply_cpu", p, facts, panels.size(p)), panels.size(p)
         )
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Plan the packing of the weights, and one launch with a work-item for each core."""
-
         planner, tile = self.planner(p, facts), self.tile
-
         defines = {
             "CPU": 1,
             "KC": self._chunk(p),
@@ -127,51 +102,35 @@ class DotGemm(DotVariant):
             "RUN_TAPS": _run_taps(p),
             "ROW_SUMS": int(kept_offsets(p, self.dot).any()),
         }
-
         program = planner.program("dots/multiply.cl", tile.defines | self.dot_defines | defines)
-
         split, words = self._split(p, facts), self.panels(p).words
-
         pieces = blocked_pieces(p, tile, split, 4 * words * tile.width, words > self._chunk(p))
-
         planner.run.append(planner.launch_work_stealing(program, "multiply", split.grid, pieces))
-
         return planner.plan()
 
     def _split(self, p: ConvProblem, facts: DeviceFacts) -> Split:
         """Divide the work among cores, allowing for cache lines that two of them write to."""
-
         aligned = math.gcd(p.out_channels, self.tile.width) * p.dst_type.size % CPU_LINE_BYTES == 0
-
         shared = _SHARED_LINE_STEPS / self.panels(p).words * (p.channels_last and not aligned)
-
         return split_work(p.out_pixels, p, self.tile, facts.compute_units, 1 + shared)
 
     def _run_words(self, p: ConvProblem) -> int:
-
         return ceil_div(_run_taps(p) * p.group_in_channels, self.dot.per_word)
 
     def _chunk(self, p: ConvProblem) -> int:
         """The words of depth that are multiplied at a time: whole runs, if one fits."""
-
         if (words := self._run_words(p)) > CHUNK_DEPTH:
             return even_piece(words, CHUNK_DEPTH, self.tile.lanes)
-
         return words * even_piece(p.taps // _run_taps(p), CHUNK_DEPTH // words)
 
     def _block_panels(self, p: ConvProblem) -> int:
-
         width = self.tile.width
-
         return min(BLOCK_COLUMNS // width, ceil_div(p.group_out_channels, width))
 
     def _staging(self, p: ConvProblem, passes: int, words: int) -> dict[str, float]:
-
         lanes, taps = self.tile.lanes, _run_taps(p)
-
         if p.channels_last:
             runs, edges = passes * p.taps / taps, (p.pad_left + p.pad_right) / p.stride_w
-
             return {
                 "run": runs,
                 "run_vector": runs * ceil_div(self._run_words(p), lanes),
@@ -180,11 +139,8 @@ class DotGemm(DotVariant):
                 * min(1, max(edges, 0) / p.out_width)
                 * (taps > 1),
             }
-
         width = math.prod(p.out_sizes) if is_pointwise(p) else p.out_width
-
         lines = passes * words * ceil_div(width, lanes) / width
-
         return {
             "line_vector": lines * self.dot.per_word * min(p.stride_w, lanes),
             "tap": lines / self._run_words(p),
@@ -200,33 +156,26 @@ class CrossedGemm(DotGemm):
 
     def _chunk(self, p: ConvProblem) -> int:
         """Round the chunk up, so that it splits no pair of words."""
-
         return round_up(super()._chunk(p), 2)
 
 
 def _run_taps(p: ConvProblem) -> int:
     """RUN_TAPS of cl_kernels/dots/staging.h."""
-
     together = p.channels_last and p.groups == p.dilation_w == 1
-
     return p.kernel_w if together and p.in_channels < _FEW_CHANNELS else 1
 
 
 def dot_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """A variant for each tile, with the device's widest instruction for the problem's type."""
-
     plain = (
         DotGemm(dot, _fitted(tile, dot, facts))
         for dot in dots_for(p, facts)[:1]
         for tile in register_tiles(facts, p.group_out_channels)
     )
-
     return [*plain, *(CrossedGemm(*each) for each in crossed_tiles(p, facts))]
 
 
 def _fitted(tile: RegisterTile, dot: Dot, facts: DeviceFacts) -> RegisterTile:
     """Shrink a tile so that pmaddwd has a register for its products."""
-
     most = (facts.vector_registers - 2) // tile.vectors - 1
-
     return tile._replace(rows=min(tile.rows, most)) if dot.kind == "PAIRS" else tile

@@ -19,32 +19,14 @@ from convsel.problem.enums import Border, ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
 # Filters by vectors, for each number of registers. The first two are offered for any filters, and
-
-
 # the others where they waste fewer.
-
-
 _TILES = {32: ((8, 3), (6, 4), (7, 3), (5, 4), (4, 4)), 16: ((4, 3), (6, 2), (5, 2))}
-
-
 _WORTHWHILE, _FEWEST_FILTERS = 0.95, 3
-
-
 _MAX_STAGED_BYTES = 512 * 1024
-
-
 """A tile's windows are read once for each panel, so they must stay in a core's own cache."""
-
-
 _BLOCK_BYTES, _MAX_BLOCK_TILES = 128 * 1024, 16
-
-
 """A larger block accesses each channel in longer runs, and a smaller one fits a closer cache."""
-
-
 _FMAS_PER_STAGED_VECTOR = 6
-
-
 _FMAS_PER_WEIGHT = 0.5
 
 
@@ -55,47 +37,31 @@ class PlanarGemm(PanelVariant):
     tile: RegisterTile
 
     features = EVERY_FEATURE
-
     method = ConvolutionMethod.GEMM
-
     kind = "cpu"
 
     @property
     def name(self) -> str:
         """The variant's name, such as gemm_planar_cpu_4x64."""
-
         return f"gemm_planar_cpu_{self.tile}"
 
     def panels(self, p: ConvProblem) -> Panels:
         """Panels of as many filters as the tile has rows."""
-
         return Panels.of(p, self.tile.rows)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the work of the one launch. It needs no workspace."""
-
         name, tile, packed = "gemm_planar_cpu", self.tile, self.panels(p).size
-
         vectors, panels, groups = map(ceil_div, self._sizes(p), self._grid(p, facts))
-
         tiles = ceil_div(vectors, tile.vectors)
-
         vectors = groups * max(vectors, tiles * (tile.vectors - 1))
-
         stores, steps = vectors * panels * tile.rows, groups * tiles * panels * p.filter_size
-
         # A vector takes its lanes from each row that it spans.
-
         spanned = 1 + (tile.lanes - math.gcd(tile.lanes, p.out_width)) / p.out_width
-
         taps = 0 if is_pointwise(p) else vectors * spanned * p.taps
-
         lines = taps * p.group_in_channels
-
         edges = min(1, 2 * tile.lanes / p.out_width) * (p.border is not Border.ZEROS)
-
         panel_bytes = panels * tile.rows * p.filter_size * p.real_bytes
-
         work = costs.kernel_work(
             name,
             fma=stores * p.filter_size,
@@ -110,75 +76,50 @@ class PlanarGemm(PanelVariant):
             store=stores,
             weights=groups * tiles * panel_bytes * costs.core_misses(panel_bytes),
         )
-
         return Demand(work + costs.memory_traffic(name, p, facts, packed), packed)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Plan the packing of the weights, and one launch with a work-item for each core."""
-
         planner, (filters, vectors, lanes) = self.panels(p).planner(p, facts), self.tile
-
         defines = {"CPU": 1, "NR": filters, "NV": vectors, "VEC": lanes}
-
         defines["DEEP"] = int(p.filter_size > chunk_length(p))
-
         if has_wide_channels(p):
             defines["BLOCK_TILES"] = _MAX_BLOCK_TILES
-
             defines["BLOCK_VECTORS"] = _BLOCK_BYTES // (lanes * p.real_bytes)
-
             defines["STAGED_VECTORS"] = _MAX_STAGED_BYTES // (lanes * p.real_bytes)
-
             program = planner.program_for_any_channels("gemm/cpu_planar.cl", defines)
-
         else:
             defines["BLOCK_TILES"] = self._block_tiles(p)
-
             program = planner.program("gemm/cpu_planar.cl", defines)
-
         grid = self._grid(p, facts)
-
         planner.run.append(
             planner.launch_work_stealing(program, "multiply", grid, self._pieces(p, grid))
         )
-
         return planner.plan()
 
     def _pieces(self, p: ConvProblem, grid: tuple[int, ...]) -> Pieces:
         """The pieces to steal. Pieces of panels share windows only if those are one block."""
-
         vectors, panels, groups = map(ceil_div, self._sizes(p), grid)
-
         tiles = ceil_div(vectors, self.tile.vectors)
-
         return choose_pieces(tiles, panels if tiles <= self._block_tiles(p) else 1, groups)
 
     def _block_tiles(self, p: ConvProblem) -> int:
-
         staged = p.filter_size * self.tile.width * p.real_bytes
-
         return max(1, min(_BLOCK_BYTES // staged, _MAX_BLOCK_TILES))
 
     def _sizes(self, p: ConvProblem) -> tuple[int, int, int]:
         """The numbers of pixel vectors, panels and groups."""
-
         vectors = p.batch * ceil_div(math.prod(p.out_sizes), self.tile.lanes)
-
         return vectors, ceil_div(p.group_out_channels, self.tile.rows), p.groups
 
     def _grid(self, p: ConvProblem, facts: DeviceFacts) -> tuple[int, ...]:
         """The cheapest grid. Work-items that divide the panels each copy the same windows."""
-
         sizes = self._sizes(p)
 
         def work(grid: tuple[int, int, int]) -> float:
-
             vectors, panels, groups = map(ceil_div, sizes, grid)
-
             vectors, filters = max(vectors, self.tile.vectors - 1), panels * self.tile.rows
-
             fetched = vectors * _FMAS_PER_STAGED_VECTOR + filters * _FMAS_PER_WEIGHT
-
             return groups * (vectors * filters + fetched)
 
         return tuple(map(min, sizes, min(factorings(facts.compute_units), key=work)))
@@ -186,22 +127,15 @@ class PlanarGemm(PanelVariant):
 
 def planar_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:
     """The variants whose windows stay in cache, if there are enough filters and pixels."""
-
     if p.channels_last or math.prod(p.out_sizes) < facts.vector_width:
         return
-
     shapes, group_filters = _TILES[facts.vector_registers], p.group_out_channels
-
     usual = min(round_up(group_filters, filters) for filters, _ in shapes[:2])
-
     fitting = [
         shape for shape in shapes[2:] if round_up(group_filters, shape[0]) < _WORTHWHILE * usual
     ]
-
     for filters, vectors in (*shapes[:2], *fitting):
         tile = RegisterTile(filters, vectors, facts.vector_width)
-
         cached = p.filter_size * tile.width * p.real_bytes <= _MAX_STAGED_BYTES
-
         if cached and group_filters >= _FEWEST_FILTERS:
             yield PlanarGemm(tile)

@@ -23,26 +23,12 @@ from convsel.problem.problem import ConvProblem
 from convsel.problem.stand_ins import Stacked
 
 _STAGED_BYTES, _SPLIT_STAGED_BYTES = 144 * 1024, 223 * 1024
-
-
 """The shared memory for stages. The first leaves some as L1 cache, which small copies use."""
-
-
 _MOST_STAGES, _COPIERS = 8, 128
-
-
 _PART_BYTES, _LEAST_COPY_BYTES = 32, 4
-
-
 _FEWEST_CHANNELS = 8
-
-
 """With fewer input or output channels, most of a step or of a tile would be idle."""
-
-
 # Rows, columns, a warp's rows, and teams.
-
-
 _SHAPES = (
     (128, 256, 16, 1),
     (64, 256, 16, 2),
@@ -58,8 +44,6 @@ _SHAPES = (
     (256, 32, 64, 2),
     (128, 32, 32, 2),
 )
-
-
 _SPLIT_SHAPES = (
     (128, 160, 16, 1),
     (128, 128, 16, 1),
@@ -80,15 +64,11 @@ class TensorPlanar(PanelVariant):
     """Runs cl_kernels/nvidia/planar.cl, which copies `grain` pixels at a time."""
 
     tile: FromRegistersTile
-
     grain: int
 
     features = EVERY_FEATURE
-
     method = ConvolutionMethod.GEMM
-
     kind = "gpu"
-
     is_portable = False
 
     @property
@@ -97,45 +77,31 @@ class TensorPlanar(PanelVariant):
 
         The number after the `p` is the grain.
         """
-
         return f"gemm_planar_{self.tile.name}p{self.grain}"
 
     @property
     def run(self) -> int:
         """The neighbouring pixels that a lane stores at once."""
-
         return min(self.grain, self.tile.item_rows // 8)
 
     def panels(self, p: ConvProblem) -> Panels:
         """Panels as wide as the tile, padded to a whole number of steps in depth."""
-
         return Panels.of(p, self.tile.columns, self.tile.depth, self.tile.format)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the multiply, the copies of the input planes, and the stores."""
-
         tile, size, units = self.tile, p.data_type.size, facts.compute_units
-
         blocks, packed = costs.per_compute_unit(self._blocks(p), facts), self.panels(p).size
-
         steps, weights = ceil_div(p.group_in_channels, tile.depth), tile.format.weight_bytes
-
         depth = round_up(p.group_in_channels, tile.depth if steps > 1 else _PART_BYTES // size)
-
         busy, stored = self._blocks(p) / units, p.tensor_bytes["dst"] / units
-
         loads, plane = blocks * tile.rows * depth * size, math.prod(p.out_sizes) * size
-
         cut = stored * bool(plane % costs.SECTOR_BYTES)
-
         far = costs.shared_misses(p.tensor_bytes["dst"]) / steps
-
         price_family = f"multiply_{'split' * tile.format.is_split}planar_{tile.shape}"
-
         work = costs.kernel_work(
             price_family, step=blocks * depth / tile.depth, block=blocks, start=1
         )
-
         work += costs.kernel_work(
             "planar_wgmma",
             latency=steps,
@@ -154,66 +120,45 @@ class TensorPlanar(PanelVariant):
             placed=stored * self.run * (isinstance(p, Stacked) and p.is_placed),
             exposed=tile.fetch_counts(p, facts, blocks, depth, plane)["exposed"],
         )
-
         return Demand(work + costs.memory_traffic("planar_wgmma", p, facts, packed), packed)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Plan the packing of the weights, and one launch."""
-
         planner, tile = self.panels(p).planner(p, facts), self.tile
-
         program = tile.program(
             planner, "nvidia/planar.cl", p.filter_size, VEC=self.run, GRAIN=self.grain
         )
-
         planner.run.append(tile.launch(planner, program, self._blocks(p)))
-
         return planner.plan()
 
     def _blocks(self, p: ConvProblem) -> int:
-
         return self.tile.blocks(p.out_pixels, p.group_out_channels, p.groups)
 
 
 @cache
 def _tiles(format: PanelFormat) -> list[FromRegistersTile]:
-
     depth, tiles = STEP_BYTES // format.input_bytes, []
-
     room = _SPLIT_STAGED_BYTES if format.is_split else _STAGED_BYTES
-
     for rows, columns, warp_rows, teams in _SPLIT_SHAPES if format.is_split else _SHAPES:
         stage = rows * STEP_BYTES + columns * depth * format.weight_bytes
-
         stages = min(_MOST_STAGES, room // stage)
-
         tiles.append(
             FromRegistersTile(rows, columns, depth, warp_rows, columns, stages, format, teams)
         )
-
     return tiles
 
 
 def tensor_planar_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """The variants that suit. 16-bit values need pairs, as no async copy is of two bytes."""
-
     if p.channels_last or p.taps > 1 or any(a.pad_before or a.pad_after for a in p.axes):
         return []
-
     format, filters = FOR_WARPGROUPS.get(input_format(p)), p.group_out_channels
-
     if not (facts.tensor_cores and facts.warpgroups and format) or p.filter_size > WARPGROUP_DEPTH:
         return []
-
     size = p.data_type.size
-
     grain = 1 if p.is_strided else math.gcd(math.prod(p.out_sizes), PIECE_BYTES // size)
-
     if grain * size < _LEAST_COPY_BYTES or min(p.filter_size, filters) < _FEWEST_CHANNELS:
         return []
-
     tiles = (tile for tile in _tiles(format) if tile.rows <= _COPIERS * grain)
-
     tiles = (tile for tile in tiles if tile.has_registers_for(p.filter_size))
-
     return [TensorPlanar(tile, grain) for tile in tiles if is_worth_trying(tile, facts, filters)]

@@ -14,22 +14,16 @@ from convsel.problem.problem import ConvProblem
 
 
 def _gemm_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-
     if facts.kind == "numpy":
         return [NumpyGemmGradient()]
-
     if facts.kind == "cpu":
         return [StagedGradient(tile) for tile in register_tiles(facts, p.group_out_channels)]
-
     return [*tensor_variants(p, facts), *tiled_variants(p, facts)]
 
 
 def _direct_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-
     return [NumpyDirectGradient()] if facts.kind == "numpy" else strip_variants(p, facts)
 
 
 DIRECT_GRADIENT = Method(ConvolutionMethod.DIRECT, _direct_variants)
-
-
 GEMM_GRADIENT = Method(ConvolutionMethod.GEMM, _gemm_variants)

@@ -15,17 +15,9 @@ from convsel.problem.enums import ConvolutionMethod, Feature
 from convsel.problem.problem import ConvProblem
 
 _REGISTERS = 64 * 1024
-
-
 _LONGEST_PIXELS = 32768
-
-
 """The most pixels in a task, whatever the workspace, as tensor cores round towards zero."""
-
-
 _OVERHEAD_BYTES = 768
-
-
 """The fixed cost of a task, as the bytes of one channel that are copied in the same time."""
 
 
@@ -34,45 +26,31 @@ class WarpGradient(GradientVariant):
     """Runs cl_kernels/gradient/warps.cl. The tile's rows are filters, and its columns taps."""
 
     format: PanelFormat
-
     rows: int
-
     columns: int
-
     warp_rows: int
-
     warp_columns: int
-
     pixels: int
-
     stages: int
 
     features = frozenset({Feature.VOLUMES, Feature.BORDERS})
-
     method = ConvolutionMethod.GEMM
-
     kind = "gpu"
-
     is_portable = False
-
     unit, path = "nvidia", "gradient/warps.cl"
 
     @property
     def name(self) -> str:
         """The variant's name, such as gemm_gradient_nvidia_f16_64x128x32."""
-
         return f"gemm_gradient_{self.unit}_{self.format.name}_{self._size}"
 
     def threads(self, p: ConvProblem, facts: DeviceFacts) -> int:
         """The number of work-items in the warps that multiply."""
-
         return costs.WARP * self._warps
 
     def suits(self, p: ConvProblem, facts: DeviceFacts) -> bool:
         """Whether it fits the device, and is less than twice as large as is needed."""
-
         threads, least = self.threads(p, facts), 64 // self.format.input_bytes + 1
-
         return (
             threads <= facts.max_group_size
             and self._local_bytes(p) <= facts.local_bytes
@@ -83,39 +61,28 @@ class WarpGradient(GradientVariant):
 
     def reduction(self, p: ConvProblem, facts: DeviceFacts) -> Reduction:
         """The sums to compute, whose terms are pixels."""
-
         rows, columns = (
             ceil_div(p.group_out_channels, self.rows),
             ceil_div(p.filter_size, self.columns),
         )
-
         resident = min(
             facts.local_bytes // self._local_bytes(p),
             _REGISTERS // (self.threads(p, facts) * self._registers),
         )
-
         slots, overhead = max(resident, 1) * facts.compute_units, _OVERHEAD_BYTES / p.data_type.size
-
         blocks = p.groups * rows * columns
-
         return Reduction(blocks, p.out_pixels, slots, overhead, _LONGEST_PIXELS, self.pixels, True)
 
     def work(self, p: ConvProblem, facts: DeviceFacts, split: SplitK) -> Costs:
         """Count the work, taking every task to be as large as the fullest."""
-
         tasks = costs.per_compute_unit(split.tasks, facts)
-
         pixels, waves = tasks * split.span, ceil_div(split.tasks, self.reduction(p, facts).slots)
-
         read = (
             pixels * min(p.group_out_channels, self.rows),
             pixels * min(p.filter_size, self.columns),
         )
-
         copied = sum(count for count, is_copied in zip(read, _copied(p), strict=True) if is_copied)
-
         size = operand_bytes(p)
-
         return costs.kernel_work(
             f"{self._prices}_{self._size}", pixel=pixels, latency=waves * split.span
         ) + costs.kernel_work(
@@ -131,7 +98,6 @@ class WarpGradient(GradientVariant):
 
     def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
         """The source file, and the defines of the tile and of nvidia/ptx.h."""
-
         return self.path, format_defines(self.format) | {
             "VEC": self.lanes(facts),
             "BM": self.rows,
@@ -147,36 +113,28 @@ class WarpGradient(GradientVariant):
 
     @property
     def _size(self) -> str:
-
         return f"{self.rows}x{self.columns}x{self.pixels}"
 
     @property
     def _prices(self) -> str:
-
         return f"gradient_{self.unit}_{_priced_as(self.format).name}"
 
     @property
     def _warps(self) -> int:
-
         return self.rows // self.warp_rows * (self.columns // self.warp_columns)
 
     @property
     def _registers(self) -> int:
         """Roughly the number of registers that a work-item needs."""
-
         sums = self.warp_rows * self.warp_columns // costs.WARP
-
         return min(sums * (2 if self.format is SPLIT else 1) + 96, 256)
 
     def _gathers(self, threads: int) -> bool:
-
         return threads <= 4 * self.pixels
 
     def _local_bytes(self, p: ConvProblem) -> int:
         """The shared memory for the stages, for a gather's offsets, and for the driver."""
-
         stage = self.pixels * (self.rows + self.columns) * self.format.input_bytes
-
         return self.stages * stage + PIECE_BYTES * self.columns * (not _copied(p)[1]) + 1280
 
 
@@ -188,25 +146,19 @@ class WarpgroupGradient(WarpGradient):
 
     def threads(self, p: ConvProblem, facts: DeviceFacts) -> int:
         """The number of work-items in the warps that multiply, and in four more that copy."""
-
         return costs.WARP * (self._warps + 4)
 
     def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
         """The source file, with the further defines that nvidia/warpgroup.h needs."""
-
         path, defines = super().source(p, facts)
-
         operands = ", ".join(f"%{2 + i}" for i in range(self.columns // 2))
-
         return path, {**defines, "WARPGROUPS": 1, "SUM_OPERANDS": f'"{operands}"'}
 
     @property
     def _registers(self) -> int:
-
         return self.warp_rows * self.warp_columns // costs.WARP + 32
 
     def _gathers(self, threads: int) -> bool:
-
         return False
 
 
@@ -233,8 +185,6 @@ _SHAPES = {
         (32, 32, 32, 32, 16, 4),
     ),
 }
-
-
 _WARPGROUP_SHAPES = (
     (128, 256, 16, 256, 64, 4),
     (256, 128, 32, 128, 64, 4),
@@ -250,29 +200,21 @@ _WARPGROUP_SHAPES = (
 
 
 def _priced_as(format: PanelFormat) -> PanelFormat:
-
     return HALVES if format is BFLOATS else format
 
 
 def _copied(p: ConvProblem) -> list[bool]:
     """Whether the output's gradient and the input can be copied in whole pieces."""
-
     channels = p.group_out_channels, p.group_in_channels
-
     return [p.channels_last and each * p.data_type.size % PIECE_BYTES == 0 for each in channels]
 
 
 def tensor_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """The variants that suit, in the fastest number format that holds the problem's accuracy."""
-
     if not facts.tensor_cores:
         return []
-
     format = input_format(p)
-
     variants = [WarpGradient(format, *shape) for shape in _SHAPES[_priced_as(format)]]
-
     if facts.warpgroups and _priced_as(format) is HALVES:
         variants += [WarpgroupGradient(format, *shape) for shape in _WARPGROUP_SHAPES]
-
     return [variant for variant in variants if variant.suits(p, facts)]

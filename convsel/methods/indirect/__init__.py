@@ -17,15 +17,11 @@ from convsel.problem.problem import ConvProblem
 
 
 def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
-
     if facts.kind == "numpy":
         return [NumpyIndirect()]
-
     if facts.kind == "cpu":
         return [IndirectMultiply(t) for t in register_tiles(facts, p.group_out_channels, MAX_ROWS)]
-
     in_place = implicit_variants(p, facts, pointwise=False) + patch_variants(p, facts)
-
     return in_place + halo_variants(p, facts) + staged_variants(p, facts)
 
 

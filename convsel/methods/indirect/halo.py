@@ -16,29 +16,17 @@ from convsel.problem.enums import ConvolutionMethod, Feature
 from convsel.problem.problem import ConvProblem
 
 _PART_BYTES = 32
-
 _HALO_ROWS = 248
-
 """The most pixels of a patch beyond its outputs: enough for a 3x3 kernel on images 124 wide."""
-
 _SHARED_BYTES = 223 * 1024
-
 _MOST_STAGES = 8
-
 _MOST_PATCHES, _PADDING_BITS = 4, 32
-
 """As in cl_kernels/nvidia/halo.cl and common/positions.h."""
-
 _FEWEST_CHANNELS = 16
-
 """With fewer input or output channels, most of a step or of a tile would be idle."""
-
 _HIDING_PRODUCTS = 1500
-
 """The products, times a weight's bytes, that are done while an element is gathered."""
-
 # Rows, columns, a warp's rows, and teams.
-
 _SHAPES = (
     (128, 256, 16, 1),
     (192, 160, 16, 1),
@@ -49,7 +37,6 @@ _SHAPES = (
     (192, 64, 48, 2),
     (256, 32, 64, 2),
 )
-
 _SPLIT_SHAPES = (
     (128, 160, 16, 1),
     (128, 128, 16, 1),
@@ -66,9 +53,7 @@ class HaloTile(FromRegistersTile):
     @cached_property
     def local_bytes(self) -> int:
         """The shared memory for the stages, the patches and a row of zeros."""
-
         stage = self.depth * self.columns * self.format.weight_bytes
-
         return self.stages * stage + (_pool_rows(self.rows) + 1) * STEP_BYTES
 
 
@@ -76,7 +61,6 @@ class Patch(NamedTuple):
     """The number of taps that share a patch, and the number of its pixels."""
 
     taps: int
-
     rows: int
 
 
@@ -87,70 +71,46 @@ class HaloMultiply(PanelVariant):
     tile: HaloTile
 
     features = frozenset([Feature.VOLUMES])
-
     method = ConvolutionMethod.INDIRECT
-
     kind = "gpu"
-
     is_portable = False
 
     @property
     def name(self) -> str:
         """The variant's name, such as indirect_halo_nvidia_splitwg_128x128x32."""
-
         return f"indirect_halo_{self.tile.name}"
 
     def panels(self, p: ConvProblem) -> Panels:
         """Panels in which each tap's channels are padded to a whole number of steps."""
-
         tile = self.tile
-
         return Panels.of(p, tile.columns, tile.depth, tile.format, channel_multiple=tile.depth)
 
     def patch(self, p: ConvProblem) -> Patch | None:
         """The largest patch that fits. It is None if that would serve only a single tap."""
-
         window_spread, found = _window_spread(p, self.tile.rows), None
-
         taps, reach, step = 1, 0, 1
-
         for axis in reversed(p.axes):
             taps, reach, step = taps * axis.kernel, reach + (axis.span - 1) * step, step * axis.size
-
             if taps > 1 and 2 * (window_spread + reach + 1) <= _pool_rows(self.tile.rows):
                 found = Patch(taps, window_spread + reach + 1)
-
         return found
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the multiply, the copies of the patches, and the stores."""
-
         tile, patch, size, units = self.tile, self.patch(p), p.data_type.size, facts.compute_units
-
         assert patch
-
         blocks, packed = costs.per_compute_unit(self._blocks(p), facts), self.panels(p).size
-
         depth = round_up(p.group_in_channels, _PART_BYTES // size) * p.taps
-
         steps = ceil_div(p.group_in_channels, tile.depth) * p.taps
-
         rows, weights = blocks * steps / patch.taps * patch.rows, tile.format.weight_bytes
-
         products = depth * tile.rows * tile.columns * weights
-
         busy, outputs = self._blocks(p) / units, p.out_pixels * p.out_channels / units
-
         gathers = not supports_async_copy(p, tile.format)
-
         fetch_counts = tile.fetch_counts(p, facts, blocks, depth, p.in_channels * size)
-
         price_family = f"multiply_{'split' * tile.format.is_split}halo_{tile.shape}"
-
         work = costs.kernel_work(
             price_family, step=blocks * depth / tile.depth, block=blocks, start=1
         )
-
         work += costs.kernel_work(
             "halo_wgmma",
             short_step=blocks * (steps - depth / tile.depth) * tile.columns * weights / size,
@@ -164,10 +124,8 @@ class HaloMultiply(PanelVariant):
             exposed=fetch_counts["exposed"],
             off_sector_store=fetch_counts["off_sector_store"],
         )
-
         if gathers:
             elements = rows * p.group_in_channels * p.taps / steps
-
             work += costs.kernel_work(
                 "halo_words" if size == 4 else "halo_halves",
                 gathered=elements,
@@ -176,39 +134,27 @@ class HaloMultiply(PanelVariant):
                 starved=max(0, elements - blocks * products / _HIDING_PRODUCTS),
                 far=elements * costs.shared_misses(p.tensor_bytes["src"]),
             )
-
         return Demand(work + costs.memory_traffic("halo_wgmma", p, facts, packed), packed)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Plan the packing of the weights, and one launch."""
-
         tile, panels, patch = self.tile, self.panels(p), self.patch(p)
-
         assert patch
-
         planner, pool = panels.planner(p, facts), _pool_rows(tile.rows)
-
         copyable = int(supports_async_copy(p, tile.format))
-
         program = tile.program(
             planner, "nvidia/halo.cl", panels.depth, POOL_ROWS=pool, COPYABLE=copyable
         )
-
         ring = {"patch_taps": patch.taps, "patch_rows": patch.rows}
-
         ring["patch_count"] = min(_MOST_PATCHES, pool // patch.rows)
-
         planner.run.append(tile.launch(planner, program, self._blocks(p), **ring))
-
         return planner.plan()
 
     def _blocks(self, p: ConvProblem) -> int:
-
         return self.tile.blocks(p.out_pixels, p.group_out_channels, p.groups)
 
 
 def _pool_rows(rows: int) -> int:
-
     return 2 * (rows + _HALO_ROWS)
 
 
@@ -217,57 +163,38 @@ def _window_spread(p: ConvProblem, rows: int) -> int:
 
     It includes the pixels that start no window, at the end of each row, plane and image.
     """
-
     window_spread, outputs, step = min(rows, p.out_pixels) - 1, 1, 1
-
     moves = window_spread
-
     for axis in reversed(p.axes):
         outputs *= axis.outputs
-
         ends = min(ceil_div(moves, outputs), p.out_pixels // outputs - 1)
-
         window_spread += ends * (axis.size - axis.outputs) * step
-
         step *= axis.size
-
     return window_spread
 
 
 @cache
 def _tiles(format: PanelFormat) -> list[HaloTile]:
-
     depth, tiles = STEP_BYTES // format.input_bytes, []
-
     for rows, columns, warp_rows, teams in _SPLIT_SHAPES if format.is_split else _SHAPES:
         room = _SHARED_BYTES - (_pool_rows(rows) + 1) * STEP_BYTES
-
         stages = min(_MOST_STAGES, room // (depth * columns * format.weight_bytes))
-
         tiles.append(HaloTile(rows, columns, depth, warp_rows, columns, stages, format, teams))
-
     return tiles
 
 
 def halo_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """The variants whose patch fits shared memory. No axis may have more outputs than inputs."""
-
     format, filters = FOR_WARPGROUPS.get(input_format(p)), p.group_out_channels
-
     if not (facts.tensor_cores and facts.warpgroups and format) or p.filter_size > WARPGROUP_DEPTH:
         return []
-
     if p.taps == 1 or min(p.group_in_channels, filters) < _FEWEST_CHANNELS:
         return []
-
     if p.kernel_d + p.kernel_h + p.kernel_w > _PADDING_BITS:
         return []
-
     if any(axis.stride > 1 or axis.outputs > axis.size for axis in p.axes):
         return []
-
     variants = (
         HaloMultiply(tile) for tile in _tiles(format) if is_worth_trying(tile, facts, filters)
     )
-
     return [each for each in variants if each.patch(p)]

@@ -20,38 +20,20 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
 # Rows by vectors, for each number of registers. The sums, the vectors and one broadcast must fit.
-
-
 _TILE_SHAPES = {
     32: ((6, 4), (5, 4), (4, 4), (7, 3), (8, 3), (7, 2), (14, 2), (12, 1)),
     16: ((4, 3), (6, 2), (5, 2), (8, 1)),
 }
 
-
 BLOCK_ROWS = 112
-
-
 """More rows stream the weights less often; fewer keep the block's input and totals in cache."""
-
-
 BLOCK_COLUMNS = 512
-
-
 """More columns read or stage the input less often; fewer keep the totals in cache."""
-
-
 CHUNK_DEPTH = 256
-
-
 """A deeper chunk touches the totals less often; 256 is also the most that 8-bit sums allow."""
 
-
 _FMAS_PER_FETCHED_VECTOR = 8
-
-
 _HIDING_ROWS = 32
-
-
 """The rows whose products hide the fetch of their weights from the shared cache."""
 
 
@@ -59,41 +41,32 @@ class RegisterTile(NamedTuple):
     """The sums that stay in registers: `rows` by `vectors` of `lanes` output channels."""
 
     rows: int
-
     vectors: int
-
     lanes: int
 
     @property
     def width(self) -> int:
         """The output channels in the tile."""
-
         return self.vectors * self.lanes
 
     @property
     def defines(self) -> dict[str, int | str]:
         """The defines that the kernel's source needs for this."""
-
         return {"MR": self.rows, "NV": self.vectors, "VEC": self.lanes}
 
     def __str__(self) -> str:
-
         return f"{self.rows}x{self.vectors * self.lanes}"
 
     def step_costs(self, name: str, steps: float) -> Costs:
         """The work in `steps` outer products: the loop that kernels share, and their own part."""
-
         rows, vectors, _ = self
-
         fmas = steps * rows * vectors
-
         loop = {
             "fma": fmas,
             "step": steps,
             "broadcast": steps * rows,
             "panel_load": steps * vectors,
         }
-
         return ("register_tile", loop), (name, {"fma": fmas})
 
 
@@ -102,9 +75,7 @@ def register_tiles(facts: DeviceFacts, columns: int, max_rows: int = 16) -> list
 
     A wider tile reads the left operand less often, so a narrower one must waste fewer lanes.
     """
-
     needed = ceil_div(columns, facts.vector_width)
-
     return tiles_among(_TILE_SHAPES[facts.vector_registers], facts.vector_width, needed, max_rows)
 
 
@@ -113,15 +84,12 @@ def tiles_among(
     offered: tuple[tuple[int, int], ...], lanes: int, needed: int, max_rows: int = 16
 ) -> list[RegisterTile]:
     """Like `register_tiles`, among the `offered` shapes and for `needed` vectors of channels."""
-
     shapes = [shape for shape in offered if shape[1] <= needed]
-
     tiles = (
         RegisterTile(min(rows, max_rows), v, lanes)
         for rows, v in shapes
         if all(round_up(needed, v) < round_up(needed, wider) for _, wider in shapes if wider > v)
     )
-
     return list(dict.fromkeys(tiles))
 
 
@@ -129,11 +97,8 @@ class Split(NamedTuple):
     """A launch's grid, and the register tiles, panels and groups of its busiest work-item."""
 
     grid: tuple[int, int, int]
-
     tiles: int
-
     panels: int
-
     groups: int
 
 
@@ -145,36 +110,24 @@ def split_work(
     Cores that divide the rows each load the same weights. Cores that divide the panels each load
     the same rows, at `row_cost` times the cost of a vector of weights.
     """
-
     tile_rows, tile_vectors, lanes = tile
-
     tiles, panels = -(-rows // tile_rows), -(-p.group_out_channels // (tile_vectors * lanes))
-
     best, least, groups = (1, 1, 1), math.inf, p.groups
-
     for a, b, c in factorings(units):
         height, vectors = -(-tiles // a) * tile_rows, -(-panels // b) * tile_vectors
-
         fetched = vectors + row_cost * height / lanes
-
         cost = -(-groups // c) * (height * vectors + _FMAS_PER_FETCHED_VECTOR * fetched)
-
         if cost < least:
             best, least = (a, b, c), cost
-
     a, b, c = best
-
     grid = min(a, tiles), min(b, panels), min(c, groups)
-
     return Split(grid, -(-tiles // a), -(-panels // b), -(-groups // c))
 
 
 @cache
 def factorings(units: int) -> list[tuple[int, int, int]]:
     """Each grid of three dimensions that has `units` work-items."""
-
     divisors = [d for d in range(1, units + 1) if units % d == 0]
-
     return [(units // g // c, c, g) for g in divisors for c in divisors if units // g % c == 0]
 
 
@@ -185,15 +138,10 @@ def blocked_pieces(
 
     `restages` says that the rows are copied a chunk at a time, so the next piece cannot reuse them.
     """
-
     block_panels, rows = BLOCK_COLUMNS // tile.width, split.tiles * tile.rows
-
     refetched = costs.core_misses(min(split.panels, block_panels) * panel_bytes)
-
     least = max(_HIDING_ROWS * refetched, 1 if p.channels_last else 2 * tile.lanes)
-
     rows_cached = rows <= BLOCK_ROWS and not restages
-
     return choose_pieces(
         split.tiles // math.ceil(least / tile.rows),
         split.panels if rows_cached else 2 * split.panels // block_panels,
@@ -205,51 +153,32 @@ class Blocking(NamedTuple):
     """How cl_kernels/multiply/cpu_blocks.h cuts up a problem, whatever its left operand."""
 
     split: Split
-
     defines: dict[str, int | str]
-
     packed_bytes: int
-
     panel_bytes: int
-
     steps: int
-
     """The outer products of the busiest core."""
-
     passes: int
-
     """How often that core needs the left operand's row for some output pixel."""
-
     costs: Costs
 
 
 @lru_cache(16)  # GEMM and INDIRECT ask the same
 def _blocking(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Blocking:
-
     channels, width = p.group_in_channels, tile.width
-
     if channels > CHUNK_DEPTH:
         chunk = even_piece(channels, CHUNK_DEPTH, tile.lanes)
-
     else:
         chunk = channels * even_piece(p.taps, CHUNK_DEPTH // channels)
-
     block_tiles = BLOCK_ROWS // tile.rows
-
     block_panels = min(BLOCK_COLUMNS // width, ceil_div(p.group_out_channels, width))
-
     split = split_work(p.out_pixels, p, tile, facts.compute_units)
-
     packed_bytes = Panels.of(p, width).size
 
     tiles = split.groups * split.tiles * split.panels
-
     panel_bytes = p.filter_size * width * p.real_bytes
-
     refetched = costs.core_misses(min(split.panels, block_panels) * panel_bytes)
-
     sums = tiles * tile.rows * tile.vectors
-
     work = costs.kernel_work(
         "multiply_cpu",
         flush=sums * (ceil_div(p.filter_size, chunk) - 1),
@@ -260,7 +189,6 @@ def _blocking(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Blockin
         * ceil_div(split.tiles, block_tiles)
         * refetched,
     )
-
     return Blocking(
         split,
         {"CPU": 1, "KC": chunk, "BLOCK_TILES": block_tiles, "BLOCK_PANELS": block_panels},
@@ -279,21 +207,15 @@ class BlockedMultiply(PanelVariant):
     tile: RegisterTile
 
     kind = "cpu"
-
     kernel: ClassVar[str]
-
     """The start of its name, and the family of its prices."""
-
     path: ClassVar[str]
-
     stages: ClassVar[bool] = False
-
     """Whether it copies the left operand."""
 
     @property
     def name(self) -> str:
         """The variant's name, such as gemm_cpu_12x16."""
-
         return f"{self.kernel}_{self.tile}"
 
     @abstractmethod
@@ -302,36 +224,28 @@ class BlockedMultiply(PanelVariant):
 
     def used_taps(self, p: ConvProblem) -> float:
         """The share of the steps that are not skipped."""
-
         return 1.0
 
     def takes_any_channels(self, p: ConvProblem) -> bool:
         """Whether layers of other widths can share its program, at no cost in speed."""
-
         return has_wide_channels(p) and p.out_channels % self.tile.width == 0
 
     def operand_defines(self, p: ConvProblem) -> dict[str, int | str]:
         """The defines that the left operand adds to the program."""
-
         return {}
 
     def operand_arguments(self, planner: Planner) -> dict[str, Argument]:
         """The arguments that the left operand adds to the kernel."""
-
         return {}
 
     def panels(self, p: ConvProblem) -> Panels:
         """Panels of as many filters as the tile has columns."""
-
         return Panels.of(p, self.tile.width)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the work of the one launch. It needs no workspace."""
-
         blocking = _blocking(p, facts, self.tile)
-
         steps = self.tile.step_costs(self.kernel, blocking.steps * self.used_taps(p))
-
         return Demand(
             steps + self.operand_costs(p, facts, blocking.passes) + blocking.costs,
             blocking.packed_bytes,
@@ -339,29 +253,19 @@ class BlockedMultiply(PanelVariant):
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Plan the packing of the weights, and one launch with a work-item for each core."""
-
         blocking, planner = _blocking(p, facts, self.tile), self.panels(p).planner(p, facts)
-
         defines = self.tile.defines | blocking.defines | self.operand_defines(p)
-
         if self.takes_any_channels(p):
             defines |= {"KC": CHUNK_DEPTH, "BLOCK_PANELS": BLOCK_COLUMNS // self.tile.width}
-
             program = planner.program_for_any_channels(self.path, defines)
-
         else:
             program = planner.program(self.path, defines)
-
         arguments = self.operand_arguments(planner)
-
         restages = self.stages and p.filter_size > CHUNK_DEPTH
-
         pieces = blocked_pieces(p, self.tile, blocking.split, blocking.panel_bytes, restages)
-
         planner.run.append(
             planner.launch_work_stealing(
                 program, "multiply", blocking.split.grid, pieces, **arguments
             )
         )
-
         return planner.plan()

@@ -22,43 +22,31 @@ from convsel.problem.device_facts import DeviceFacts, Dot
 from convsel.problem.problem import ConvProblem
 
 NAMES = {"BYTES": "dot4", "PAIRS": "dot2", "BFLOATS": "dotbf16"}
-
 _INTEGERS = {"BYTES": "i1", "PAIRS": "i2"}
-
 _EXTRA_ROWS = 2
-
 CROSSED_NAME, CROSSED_LANES = "dot2x", 8
-
 _CROSSED_SHAPES = (4, 2), (8, 1)
-
 """Two words of each operand, and their two sums, must fit in 16 registers beside the tile."""
 
 
 def dots_for(p: ConvProblem, facts: DeviceFacts) -> list[Dot]:
     """The device's dot-product instructions for the problem's type, the widest first."""
-
     if not (p.data_type.is_quantized or p.data_type is DataType.BF16):
         return []
-
     return [dot for dot in facts.dots if (dot.kind == "BFLOATS") != p.data_type.is_quantized]
 
 
 def crossed_tiles(p: ConvProblem, facts: DeviceFacts) -> list[tuple[Dot, RegisterTile]]:
     """The tiles of cl_kernels/dots/crossed.h, if 256-bit pmaddwd is the best instruction."""
-
     dots = dots_for(p, facts)
-
     if not dots or dots[0].kind != "PAIRS" or facts.vector_width != CROSSED_LANES:
         return []
-
     needed = ceil_div(p.group_out_channels, CROSSED_LANES)
-
     return [(dots[0], tile) for tile in tiles_among(_CROSSED_SHAPES, CROSSED_LANES, needed)]
 
 
 def kept_offsets(p: ConvProblem, dot: Dot) -> Indices:
     """The offset that each filter still has in its words, or one for all."""
-
     return np.asarray(signed_offsets(p) * (dot.kind == "BYTES"), np.int64)
 
 
@@ -66,24 +54,18 @@ class WordPanels(NamedTuple):
     """Panels of `width` filters by `words`, for each slice of `filters`."""
 
     filters: int
-
     width: int
-
     words: int
-
     order: str
-
     """A name for the order that `DotVariant.places` gives."""
 
     @property
     def rows(self) -> int:
         """The rows of a panel, with those for the filters' sums and offsets."""
-
         return self.words + _EXTRA_ROWS
 
     def size(self, p: ConvProblem) -> int:
         """The size of all the panels, in bytes."""
-
         return p.out_channels // self.filters * round_up(self.filters, self.width) * self.rows * 4
 
 
@@ -93,25 +75,19 @@ class DotVariant(Variant):
     dot: Dot
 
     features = EVERY_FEATURE
-
     kind = "cpu"
-
     is_portable = False
-
     crossed: ClassVar[bool] = False
-
     """Whether it multiplies as cl_kernels/dots/crossed.h does."""
 
     @property
     def product_name(self) -> str:
         """The name of its way to multiply, such as `dot4`, as in its own name and its packing's."""
-
         return CROSSED_NAME if self.crossed else NAMES[self.dot.kind]
 
     @property
     def dot_defines(self) -> dict[str, int | str]:
         """The defines that select that way to multiply."""
-
         return self.dot.defines | {"CROSSED": int(self.crossed)}
 
     @abstractmethod
@@ -124,58 +100,38 @@ class DotVariant(Variant):
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
         """The name of the weights' layout, from the element type, the sizes and the order."""
-
         layout = self.panels(p)
-
         sizes = f"{layout.width}x{layout.words}_of_{layout.filters}"
         return f"words_{self.product_name}_{sizes}_{layout.order}"
 
     def planner(self, p: ConvProblem, facts: DeviceFacts) -> Planner:
         """A planner that already has the launch which packs the weights."""
-
         layout, (starts, sources) = self.panels(p), WeightPlaces.of(p)
-
         planner, order = Planner(p, facts, layout.size(p)), np.argsort(sources, axis=None)
-
         rows = np.column_stack([sources.ravel()[order], self.places(p)[order]])
-
         program = packing_program(p, facts.vector_width, "dots/pack.cl", self.dot_defines)
-
         sizes = {
             "filters": layout.filters,
             "width": layout.width,
             "depth": len(rows),
             "block": len(rows),
         }
-
         launch = packing_launch(planner, program, starts, rows, **sizes, words=layout.words)
-
         planner.prepare.append(launch)
-
         return planner
 
     def product(self, step: TraceStep) -> Product | None:
         """For a trace: the packed weights, after the launch that packs them."""
-
         if step.launch.kernel != "pack_weights":
             return None
-
         p = step.operands.problem
-
         layout, per_word = self.panels(p), self.dot.per_word
-
         dtype = np.dtype(_INTEGERS.get(self.dot.kind) or DataType.BF16.dtype)
-
         elements = step.read("packed")[: layout.size(p)].view(dtype)
-
         panels = elements.reshape(-1, layout.rows, layout.width, per_word).swapaxes(1, 2)
-
         slices = panels.reshape(p.out_channels // layout.filters, -1, layout.rows * per_word)
-
         values = (
             slices[:, : layout.filters, self.places(p)].reshape(p.out_channels, -1).astype(float)
         )
-
         expected = step.operands.filters.reshape(values.shape) + kept_offsets(p, self.dot)[:, None]
-
         return Product("packed", "filter, depth", values, departure(values, expected))

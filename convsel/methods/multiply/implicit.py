@@ -30,7 +30,6 @@ from convsel.problem.problem import ConvProblem
 
 _DEPTH_PARTS = (4, 16)
 
-
 Tile = TypeVar("Tile", bound=GroupTile)
 
 
@@ -39,21 +38,16 @@ class ImplicitMultiply(PanelVariant):
     """An implicit GEMM. If there are too few blocks, `parts` work-groups share each (split-K)."""
 
     tile: GroupTile
-
     parts: int
-
     pointwise: bool
-
     """Whether the kernel is a plain 1x1, so that no window needs a bounds check."""
 
     features = EVERY_FEATURE
-
     kind = "gpu"
 
     @property
     def method(self) -> ConvolutionMethod:
         """GEMM for a plain 1x1 kernel, and otherwise INDIRECT."""
-
         return ConvolutionMethod.GEMM if self.pointwise else ConvolutionMethod.INDIRECT
 
     @property
@@ -62,182 +56,121 @@ class ImplicitMultiply(PanelVariant):
 
         With split-K, it ends in `k` and the number of parts.
         """
-
         name = f"{'gemm_pointwise' if self.pointwise else 'indirect'}_{self.tile.name}"
-
         return f"{name}k{self.parts}" if self.parts > 1 else name
 
     @property
     def family(self) -> object:
         """Each number format counts as a kernel of its own."""
-
         return ImplicitMultiply, self.pointwise, self.tile.panel_format
 
     @property
     def is_portable(self) -> bool:
         """Whether the tile's kernel is plain OpenCL C."""
-
         return self.tile.is_portable
 
     @property
     def packer(self) -> str:
         """The price of packing. Only the formats of tensor cores are packed 16 bytes at a time."""
-
         return "pieces" if isinstance(self.tile, TensorTile) else "panels"
 
     def panels(self, p: ConvProblem) -> Panels:
         """Panels as wide as the tile, padded to a whole number of steps in each part."""
-
         tile = self.tile
-
         return Panels.of(p, tile.columns, tile.depth * self.parts, tile.panel_format)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the multiply, the loads of the windows, and the stores."""
-
         tile, parts, units = self.tile, self.parts, facts.compute_units
-
         blocks = tile.blocks(p.out_pixels, p.group_out_channels, p.groups * parts)
-
         size, depth = tile.panel_format.input_bytes, -(-p.filter_size // parts)
-
         loads = -(-blocks // units) * tile.rows * depth * size
-
         stored = p.out_pixels * p.out_channels / units
-
         access = {"refetched": loads * costs.shared_misses(p.tensor_bytes["src"])}
-
         if not self.pointwise:
             access["checked"] = loads
-
         if p.group_in_channels % 4:
             access["ragged"] = loads
-
         if p.channels_last:
             access["nhwc"] = loads * p.stride_w
-
             if p.group_out_channels % (4 if size == 4 else 8):
                 access["ragged_store"] = stored
-
         else:
             access["nchw"], access["planar_store"] = loads * p.stride_w, stored * tile.item_rows / 4
-
             if math.prod(p.out_sizes) % 4:
                 access["ragged_planar_store"] = access["planar_store"]
-
         name = "windows_gpu"
-
         if isinstance(tile, TensorTile):
             name = f"windows_{tile.price_group}"
-
             access |= tile.fetch_counts(p, facts, -(-blocks // units), depth, p.in_channels * size)
-
         packed = self.panels(p).size
-
         work = (*tile.work(blocks, depth, facts), (name, access))
-
         work += costs.memory_traffic(name, p, facts, packed)
-
         if parts == 1:
             return Demand(work, packed)
-
         partial = parts * _padded_outputs(p) * p.real_bytes
-
         return Demand(
             work + costs.kernel_work("parts_gpu", added=partial / units), packed, partial, 2
         )
 
     def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
         """A bound on the loop iterations for one part, plus those that add the parts."""
-
         return self.tile.loop_rounds(-(-p.filter_size // self.parts)) + self.parts
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Plan the multiply, and a second launch to add the parts of a split-K."""
-
         tile, parts, planner = self.tile, self.parts, self.panels(p).planner(p, facts)
-
         nvidia = isinstance(tile, TensorTile)
-
         path = "nvidia/implicit.cl" if nvidia else "indirect/gpu.cl"
-
         program = tile.program(planner, path, p.filter_size, parts, POINTWISE=int(self.pointwise))
-
         arguments = {
             "padding": planner.constant("padding", padding_table(p) if nvidia else None),
             "partial": planner.scratch("partial", self.demand(p, facts, budget).workspace_bytes),
         }
-
         blocks = tile.blocks(p.out_pixels, p.group_out_channels, p.groups * parts)
-
         launch = tile.launch(planner, program, blocks, **arguments)
-
         planner.run.append(replace(launch, paired=self._is_paired(p, facts)))
-
         if parts > 1:
             vectors = _padded_outputs(p) // 4
-
             planner.run.append(planner.launch_per_item(program, "add_parts", vectors, **arguments))
-
         return planner.plan()
 
     def product(self, step: TraceStep) -> Product | None:
         """For a trace: the partial sums of cl_kernels/multiply/gpu_parts.h."""
-
         if step.launch.kernel != "multiply" or self.parts == 1:
             return super().product(step)
-
         p, filters = step.operands.problem, step.operands.filters
-
         nhwc, lanes = p.channels_last, int(step.launch.program.defines["VEC"])
-
         slow, fast = (p.out_pixels, p.group_out_channels)[:: 1 if nhwc else -1]
-
         shape = (p.groups, self.parts, slow, round_up(fast, lanes))
-
         values = step.read("partial").view(TYPES[p.data_type].sum_type.dtype)
-
         values = values[: math.prod(shape)].reshape(shape)[..., :fast]
-
         values = values if nhwc else values.swapaxes(2, 3)
-
         matrix = filters.reshape(*filters.shape[:2], -1).swapaxes(1, 2)
-
         found = departure(values.sum(axis=1), lowered(step.operands, 0, p.out_pixels) @ matrix)
-
         return Product("partial", "group, part, pixel, filter", values, found)
 
     def _is_paired(self, p: ConvProblem, facts: DeviceFacts) -> bool:
         """Whether to launch work-groups in pairs. With split-K, that is slower."""
-
         tile = self.tile
-
         if self.parts > 1 or not isinstance(tile, WarpgroupTile):
             return False
-
         return tile.can_pair(p.group_out_channels, facts)
 
 
 def _padded_outputs(p: ConvProblem) -> int:
-
     return p.groups * round_up(p.out_pixels, 4) * round_up(p.group_out_channels, 8)
 
 
 def implicit_variants(p: ConvProblem, facts: DeviceFacts, pointwise: bool) -> list[Variant]:
     """A variant for each tile that suits, and with split-K if it has too few blocks."""
-
     tiles, format = portable_tiles(p, facts) + word_tiles(p, facts), input_format(p)
-
     if supports_async_copy(p, format):
         tiles += tensor_tiles(p, facts, format, p.filter_size)
-
     found: list[Variant] = [ImplicitMultiply(tile, 1, pointwise) for tile in tiles]
-
     # For a plain 1x1, INDIRECT's kernels are GEMM's with needless checks, so a few are enough.
-
     if pointwise or not is_pointwise(p):
         found += [ImplicitMultiply(*each, pointwise) for each in split_k_options(p, facts, tiles)]
-
     return found
 
 
@@ -245,9 +178,7 @@ def split_k_options(
     p: ConvProblem, facts: DeviceFacts, tiles: list[Tile]
 ) -> list[tuple[Tile, int]]:
     """The tiles that would leave the device idle, with each number of parts that is worth a try."""
-
     blocks = [tile.blocks(p.out_pixels, p.group_out_channels, p.groups) for tile in tiles]
-
     return [
         (tile, parts)
         for parts in _DEPTH_PARTS

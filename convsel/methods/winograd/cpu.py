@@ -35,33 +35,17 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
 CACHED_BLOCK_BYTES = 512 * 1024
-
-
 """The bytes of a block's transformed tiles and products that leave cache room for the weights."""
-
-
 STREAMED_BLOCK_ROWS = 32
-
-
 """The tiles that a block needs to hide loading weights from L3. Main memory needs twice that."""
-
-
 TRANSFORM_COST = 8
-
-
 _LINE_CHUNK, LINE_DEPTH = 64, 2048
-
-
 """The chunk of a sum, and the most channels, with `LINE_POINTS`.
 
 That tiling magnifies rounding twice as much as any other of default accuracy. Short chunks halve
 the rounding, as long as there are few of them.
 """
-
-
 _STAGED_VECTORS = 576
-
-
 """The vectors of weights that packing holds: 16 channels of the widest 3x3 panel."""
 
 
@@ -69,21 +53,13 @@ class _Blocks(NamedTuple):
     """How the work is shared out, and what one work-item holds at a time."""
 
     split: Split
-
     tiles: int
-
     panels: int
-
     slot: int
-
     """The vectors of scratch that one work-item's block takes."""
-
     marks: int
-
     """The further vectors that mark non-finite inputs. Finite data hardly touches them."""
-
     weights: int
-
     """The bytes of a work-item's panels."""
 
 
@@ -92,11 +68,8 @@ def fused_pieces(split: Split, block_tiles: int, weights: int) -> Pieces:
 
     Pieces of panels share their transformed inputs only if all of those are one block.
     """
-
     blocks = ceil_div(split.tiles, block_tiles)
-
     rows = blocks if weights > CACHED_BLOCK_BYTES else max(blocks, split.tiles // 2)
-
     return choose_pieces(rows, split.panels if blocks == 1 else 1, split.groups)
 
 
@@ -111,82 +84,55 @@ class FusedWinograd(WinogradVariant):
     @property
     def name(self) -> str:
         """The variant's name, such as winograd_f2x3_cpu_5x64."""
-
         return f"winograd_{self.tiling.name}_cpu_{self.tile}"
 
     @property
     def family(self) -> object:
         """Each tiling counts as a kernel of its own."""
-
         return FusedWinograd, self.tiling
 
     def panel(self, p: ConvProblem) -> tuple[int, int, PanelFormat]:
         """A panel's width, depth and format. It is as wide as the tile."""
-
         return self.tile.width, self.depth(p), FLOATS.for_problem(p)
 
     def planner(self, p: ConvProblem, facts: DeviceFacts) -> Planner:
         """A planner that already has the launch which transforms and packs the weights."""
-
         planner, tile, depth = Planner(p, facts, self.packed_bytes(p)), self.tile, self.depth(p)
-
         taps = p.kernel_h * p.kernel_w
-
         block = min(tile.lanes, _STAGED_VECTORS // (taps * tile.vectors))
-
         starts, sources = WeightPlaces.of(p)
-
         sources = padded(sources, self.plane_channels(p)).transpose(0, 3, 1, 2).ravel()
-
         order = np.lexsort((sources, np.arange(len(sources)) // (block * taps)))
-
         rows = np.column_stack([sources[order], order % (block * taps)])
-
         defines = {"KH": p.kernel_h, "KW": p.kernel_w, "STAGED": _STAGED_VECTORS}
-
         defines["POINTS_H"], defines["POINTS_W"] = map(len, self.tiling.filters)
-
         program = packing_program(
             p, tile.lanes, "winograd/cpu_pack.cl", self.tiling.defines | defines
         )
-
         sizes = {
             "filters": p.group_out_channels,
             "width": tile.width,
             "depth": depth,
             "block": block,
         }
-
         sizes["group_panels"] = ceil_div(p.group_out_channels, tile.width)
-
         planner.prepare.append(packing_launch(planner, program, starts, rows, **sizes))
-
         return planner
 
     def plane_channels(self, p: ConvProblem) -> int:
         """The channels of a kernel plane, padded so that no vector has channels of two planes."""
-
         return round_up(p.group_in_channels, self.tile.lanes if p.kernel_d > 1 else 1)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the steps of the multiply, the transforms, and the cache misses."""
-
         tile, channels, packed = self.tile, self.depth(p), self.packed_bytes(p)
-
         far = costs.shared_misses(packed)
-
         split, block_tiles, _, slot, marks, weights = self._blocks(p, facts, budget, far)
-
         points = split.groups * split.tiles * tile.rows * self.tiling.points
-
         inputs = points * ceil_div(channels, tile.lanes)
-
         products, planar = points * split.panels * tile.vectors, not p.channels_last
-
         block_bytes = slot * tile.lanes * p.real_bytes
-
         streamed = split.groups * weights * ceil_div(split.tiles, block_tiles)
-
         work = (
             tile.step_costs("winograd_cpu", points // tile.rows * split.panels * channels)
             + costs.kernel_work(
@@ -204,97 +150,65 @@ class FusedWinograd(WinogradVariant):
             )
             + costs.memory_traffic("winograd_cpu", p, facts)
         )
-
         return Demand(
             work, packed, math.prod(split.grid) * (slot + marks) * tile.lanes * p.real_bytes
         )
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Plan one launch with a work-item for each core, each with its own part of the scratch."""
-
         planner, tile = self.planner(p, facts), self.tile
-
         blocks = self._blocks(p, facts, budget, costs.shared_misses(self.packed_bytes(p)))
-
         chunk = _LINE_CHUNK if self.tiling.axis_points == LINE_POINTS else CHUNK_DEPTH
-
         blocking = {"CPU": 1, "KC": even_piece(self.depth(p), chunk)}
-
         defines = self.defines(p) | tile.defines | blocking
-
         if has_wide_channels(p):
             defines |= {"KC": chunk, "PLANE_CIN": "CIN"}
-
             program = planner.program_for_any_channels("winograd/cpu.cl", defines)
-
         else:
             program = planner.program("winograd/cpu.cl", defines)
-
         scratch = planner.scratch("blocks", self.demand(p, facts, budget).workspace_bytes)
-
         pieces = fused_pieces(blocks.split, blocks.tiles, blocks.weights)
-
         sizes = {
             "slot": blocks.slot + blocks.marks,
             "block_tiles": blocks.tiles,
             "block_panels": blocks.panels,
         }
-
         planner.run.append(
             planner.launch_work_stealing(
                 program, "convolve", blocks.split.grid, pieces, scratch=scratch, **sizes
             )
         )
-
         return planner.plan()
 
     def product(self, step: TraceStep) -> Product | None:
         """For a trace: the scratch. It is overwritten block by block, so it is not compared."""
-
         if step.launch.kernel != "convolve":
             return super().product(step)
-
         shape = (-1, *step.launch.integers("slot"), self.tile.lanes)
-
         blocks = (
             step.read("scratch").view(step.operands.problem.data_type.real.dtype).reshape(shape)
         )
-
         return Product("blocks", "work-item, vector, lane", blocks)
 
     def _blocks(self, p: ConvProblem, facts: DeviceFacts, budget: int, far: float) -> _Blocks:
         """Choose the blocking. `far` is the share of the weights that comes from main memory."""
-
         tile, points, channels = self.tile, self.tiling.points, self.depth(p)
-
         split = split_work(self.tiling.tiles(p), p, tile, facts.compute_units, TRANSFORM_COST)
-
         block_panels, vector_bytes = (
             even_piece(split.panels, 512 // tile.width),
             tile.lanes * p.real_bytes,
         )
-
         weights = self.tiling.filter_points * split.panels * channels * tile.vectors * vector_bytes
-
         row_vectors = (ceil_div(channels, tile.lanes) | 1) + block_panels * tile.vectors
-
         row_bytes = points * row_vectors * vector_bytes
-
         rows = CACHED_BLOCK_BYTES // row_bytes
-
         if weights > CACHED_BLOCK_BYTES:
             reuse = points / self.tiling.filter_points
-
             rows = max(rows, round(STREAMED_BLOCK_ROWS * (1 + far) / reuse))
-
         marks = 4 * ceil_div(channels, tile.lanes) + 2
-
         rows = min(rows, budget // (math.prod(split.grid) * (row_bytes + marks * vector_bytes)) - 1)
-
         block_tiles = even_piece(split.tiles, rows // tile.rows)
-
         slot = points * (block_tiles * tile.rows * row_vectors + 2)
-
         return _Blocks(
             split, block_tiles, block_panels, slot, block_tiles * tile.rows * marks, weights
         )

@@ -27,17 +27,9 @@ from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
 _CHUNK_CHANNELS = 256
-
-
 """The most channels in a chunk. More would not keep a point's weights and inputs in L1."""
-
-
 _CACHED_BLOCK_BYTES = 192 * 1024
-
-
 """The CPUs that lack VNNI have 256 or 512 KiB for each core."""
-
-
 _VECTOR_BYTES = 32
 
 
@@ -45,23 +37,16 @@ class _Depth(NamedTuple):
     """How the channels of a sum are padded and chunked."""
 
     plane: int
-
     """The channels of one kernel plane, padded to whole vectors."""
-
     chunk: int
-
     chunks: int
 
 
 class _Blocks(NamedTuple):
     split: Split
-
     tiles: int
-
     """The register tiles that a work-item holds at a time."""
-
     slot: int
-
     """The vectors of scratch that one work-item's block takes."""
 
 
@@ -70,63 +55,42 @@ class ExactWinograd(Variant):
     """Runs cl_kernels/winograd/exact.cl. The register tile's rows are Winograd's tiles."""
 
     tiling: ExactTiling
-
     dot: Dot
-
     tile: RegisterTile
 
     features = EVERY_FEATURE
-
     method = ConvolutionMethod.WINOGRAD
-
     packer = "winograd"
-
     kind = "cpu"
-
     is_portable = False
 
     @property
     def name(self) -> str:
         """The variant's name, such as winograd_f4x3_dot2x_cpu_8x8."""
-
         return f"winograd_{self.tiling.name}_{CROSSED_NAME}_cpu_{self.tile}"
 
     @property
     def family(self) -> object:
         """Each tiling counts as a kernel of its own."""
-
         return ExactWinograd, self.tiling
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
         """The name of the weights' layout, from the tiling and the sizes."""
-
         plane, chunk, chunks = self._depth(p)
-
         panels = f"{self.tile.width}x{chunks}x{chunk}_of_{p.group_out_channels}_planes_{plane}"
-
         return f"winograd_{self.tiling.name}_{CROSSED_NAME}_{panels}"
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the work, under the prices of 8-bit GEMM and of the float transforms."""
-
         tile, depth = self.tile, self._depth(p)
-
         split, block_tiles, slot = self._blocks(p, depth, facts, budget)
-
         packed = self._packed_bytes(p, depth)
-
         words, planar = p.kernel_d * depth.plane // 2, not p.channels_last
-
         points = split.groups * split.tiles * tile.rows * self.tiling.points
-
         tiles = points // tile.rows * split.panels
-
         inputs, products = points * words // tile.lanes, points * split.panels * tile.vectors
-
         weights = packed // ceil_div(p.group_out_channels, tile.width) // p.groups * split.panels
-
         streamed = split.groups * weights * ceil_div(split.tiles, block_tiles)
-
         work = costs.kernel_work(
             "gemm_dot_cpu",
             dot2=products * words,
@@ -144,153 +108,93 @@ class ExactWinograd(Variant):
             weights=streamed * costs.core_misses(weights + slot * _VECTOR_BYTES),
             far_weights=streamed * costs.shared_misses(packed),
         )
-
         work += costs.memory_traffic("winograd_cpu", p, facts)
-
         return Demand(work, packed, math.prod(split.grid) * slot * _VECTOR_BYTES)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Plan one launch with a work-item for each core, each with its own part of the scratch."""
-
         depth = self._depth(p)
-
         planner = self._planner(p, depth, facts)
-
         split, block_tiles, slot = self._blocks(p, depth, facts, budget)
-
         defines = self.tiling.defines | self.tile.defines | self.dot.defines
-
         defines |= {"CPU": 1, "KC": depth.chunk // 2, "PLANE_CIN": depth.plane}
-
         program = planner.program("winograd/exact.cl", defines)
-
         scratch = planner.scratch("blocks", math.prod(split.grid) * slot * _VECTOR_BYTES)
-
         weights = self._packed_bytes(p, depth) // (p.groups * split.grid[1])
-
         pieces = fused_pieces(split, block_tiles, weights)
-
         sizes = {"slot": slot, "block_tiles": block_tiles}
-
         planner.run.append(
             planner.launch_work_stealing(
                 program, "convolve", split.grid, pieces, scratch=scratch, **sizes
             )
         )
-
         return planner.plan()
 
     def product(self, step: TraceStep) -> Product | None:
         """For a trace: the transformed filters after packing, and the scratch after a run."""
-
         if step.launch.kernel == "convolve":
             shape = (-1, *step.launch.integers("slot"), self.tile.lanes)
-
             blocks = step.read("scratch").view(np.int32).reshape(shape)
-
             return Product("blocks", "work-item, vector, lane", blocks)
-
         p, points = step.operands.problem, self.tiling.points
-
         plane, chunk, chunks = depth = self._depth(p)
-
         elements = step.read("packed")[: self._packed_bytes(p, depth)].view(np.int16)
-
         panels = elements.reshape(p.groups, -1, chunks, points, chunk // 2 + 1, self.tile.width, 2)
-
         values = panels[..., :-1, :, :].transpose(0, 3, 2, 4, 6, 1, 5)
-
         values = values.reshape(p.groups, points, chunks * chunk, -1).astype(float)
-
         values = values[:, :, : p.kernel_d * plane, : p.group_out_channels]
-
         expected = self.tiling.transformed_filters(step.operands, plane)
-
         axes = "group, point, channel, filter"
-
         return Product("packed", axes, values, departure(values, expected))
 
     def _planner(self, p: ConvProblem, depth: _Depth, facts: DeviceFacts) -> Planner:
         """A planner that already has the launch which transforms and packs the weights."""
-
         planner, (plane, chunk, chunks) = Planner(p, facts, self._packed_bytes(p, depth)), depth
-
         taps, (starts, sources) = p.kernel_h * p.kernel_w, WeightPlaces.of(p)
-
         sources = padded(sources, plane).transpose(0, 3, 1, 2).ravel()
-
         staged = padded(sources, chunks * chunk * taps).reshape(-1, VECTOR_CHANNELS * taps)
-
         rows = np.stack([np.sort(staged), np.argsort(staged)], axis=-1)
-
         defines = self.tiling.defines | self.dot.defines | {"KH": p.kernel_h, "KW": p.kernel_w}
-
         program = packing_program(p, self.tile.lanes, "winograd/exact_pack.cl", defines)
-
         sizes = {"filters": p.group_out_channels, "width": self.tile.width}
-
         sizes |= {"depth": chunks * chunk, "block": chunk}
-
         planner.prepare.append(packing_launch(planner, program, starts, rows, **sizes))
-
         return planner
 
     def _depth(self, p: ConvProblem) -> _Depth:
-
         plane = round_up(p.group_in_channels, VECTOR_CHANNELS)
-
         most = min(self.tiling.chunk_channels(p), _CHUNK_CHANNELS)
-
         chunk = even_piece(p.kernel_d * plane, most, VECTOR_CHANNELS)
-
         return _Depth(plane, chunk, ceil_div(p.kernel_d * plane, chunk))
 
     def _packed_bytes(self, p: ConvProblem, depth: _Depth) -> int:
-
         filters = p.groups * round_up(p.group_out_channels, self.tile.width)
-
         return filters * depth.chunks * self.tiling.points * (2 * depth.chunk + 4)
 
     def _gathered(self, p: ConvProblem) -> float:
         """The share of the rows that `gather_row` loads."""
-
         if p.channels_last:
             return 0.0
-
         if (self.tiling.axes[1].points - 1) * p.dilation_w >= self.tile.lanes:
             return 1.0
-
         vectors = p.batch * p.groups * ceil_div(p.group_in_channels, VECTOR_CHANNELS)
-
         return bool(p.group_in_channels % VECTOR_CHANNELS) / vectors
 
     def _blocks(self, p: ConvProblem, depth: _Depth, facts: DeviceFacts, budget: int) -> _Blocks:
-
         tile, points, (_, chunk, chunks) = self.tile, self.tiling.points, depth
-
         split = split_work(self.tiling.tiles(p), p, tile, facts.compute_units, TRANSFORM_COST)
-
         outputs = math.prod(axis.outputs for axis in self.tiling.axes)
-
         row = points * chunks * chunk // VECTOR_CHANNELS + (points + outputs) * tile.vectors
-
         row += ceil_div(chunks * points, tile.lanes)
-
         spare, rows = 2 * points * (chunks + 1), _CACHED_BLOCK_BYTES // (row * _VECTOR_BYTES)
-
         if self._packed_bytes(p, depth) > p.groups * _CACHED_BLOCK_BYTES:
             rows = max(rows, STREAMED_BLOCK_ROWS)
-
         rows = min(rows, (budget // (math.prod(split.grid) * _VECTOR_BYTES) - spare) // row)
-
         block_tiles = even_piece(split.tiles, rows // tile.rows)
-
         return _Blocks(split, block_tiles, block_tiles * tile.rows * row + spare)
 
 
 def exact_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """A variant for each tiling that is exact, with each register tile."""
-
     tiles = crossed_tiles(p, facts)
-
     return [ExactWinograd(tiling, *each) for tiling in exact_tilings(p) for each in tiles]
