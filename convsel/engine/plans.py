@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from convsel.engine.building import build
-from convsel.engine.checking import Verifier
+from convsel.engine.checking import CheckedExecutable, Verifier
 from convsel.plan.plan import Plan
 from convsel.runtime.device import Device
 from convsel.runtime.executable import Allocator, Array, Executable, PackedWeights
@@ -14,6 +14,7 @@ class BoundExecutable:
 
     def __init__(self, executable: Executable, weights: PackedWeights) -> None:
         self.device, self.plan = executable.device, executable.plan
+        self.is_checked = isinstance(executable, CheckedExecutable)
         self._executable, self._weights = executable, weights
 
     def run(

@@ -44,6 +44,7 @@ class ProblemExecutable:
         self._executable = build(
             device, plan, partial(kernel_fault, device.facts, job), {"": check}
         )
+        self.is_checked = isinstance(self._executable, CheckedExecutable)
         self.input_names = tuple(each.name for each in self._executable.inputs)
         self._no_weights = self.new_weights()
 
@@ -55,7 +56,7 @@ class ProblemExecutable:
     @cached_property
     def packing_key(self) -> Hashable:
         """Executables that agree in this can run with each other's packed weights."""
-        if isinstance(self._executable, CheckedExecutable):
+        if self.is_checked:
             return self._executable
         sizes = [(each.name, each.size) for each in self._executable.plan.having(*WEIGHTS)]
         return self.device, packing_of(self.job), *sizes

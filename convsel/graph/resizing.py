@@ -1,12 +1,20 @@
 """Running a convolution at one size with the variant that was chosen for another."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter, getitem, mul
 from typing import NamedTuple, TypeAlias
 
 from convsel.graph.target import Target
 from convsel.lowering.routing import route_to
+from convsel.methods.common.arguments import resized_arguments
 from convsel.methods.registry import method_named
 from convsel.plan.compose import SLICE_SECONDS
+from convsel.plan.plan import Buffer, Plan, Role
+from convsel.plan.symbolic import SizeTrace, Traced, derive, example, guarded
+from convsel.plan.template import derive_plan
+from convsel.plan.variant import Distribution
 from convsel.problem.axis import Axis
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
@@ -19,6 +27,19 @@ Geometry: TypeAlias = tuple[int, tuple[Axis, ...]]
 _CPU_CLASSES = ((32, 16), (4096, 320))
 """Sizes under each bound get the nominal size beside it. A CPU's choices vary little in one."""
 _LONG_NOMINAL, _VOLUME_NOMINAL, _LARGE_BATCH = 16384, 64, 32
+
+
+def input_shape(
+    trace: SizeTrace, shape: Traced, is_open: Sequence[bool], facts: DeviceFacts
+) -> tuple[int, ...]:
+    """Return the shape of an input of a trace, with a symbol for each size that is open."""
+    sizes = [derive(getitem, shape, axis) for axis in range(len(is_open))]
+    for axis, size in enumerate(sizes):
+        if is_open[axis]:
+            trace.set_nominal(size, int(derive(nominal_size, size, axis, len(sizes), facts)))
+        else:
+            sizes[axis] = int(size)
+    return tuple(sizes)
 
 
 def nominal_size(size: int, axis: int, rank: int, facts: DeviceFacts) -> int:
@@ -35,9 +56,15 @@ def nominal_size(size: int, axis: int, rank: int, facts: DeviceFacts) -> int:
     return min(found, _VOLUME_NOMINAL) if rank > 4 else found
 
 
-class SizedJob(NamedTuple):
-    """A job for one size, with what its packed weights depend on and a pessimistic time."""
+class SymbolicJob(NamedTuple):
+    """A convolution's job for the example's size, and its plan and time for any size."""
 
+    job: Job
+    plan: Plan
+    seconds: float
+
+
+class _SizedJob(NamedTuple):
     job: Job
     packing: object
     seconds: float
@@ -48,11 +75,60 @@ def with_geometry(problem: ConvProblem, geometry: Geometry) -> ConvProblem:
     return replace(problem, batch=geometry[0], axes=geometry[1])
 
 
-def job_at(target: Target, nominal: ConvProblem, geometry: Geometry) -> SizedJob:
-    """Return the job at some size of the variant that is chosen for the nominal problem.
+def symbolic_job(target: Target, nominal: ConvProblem, geometry: Geometry) -> SymbolicJob:
+    """Plan the variant that is chosen for the nominal problem, for a symbolic geometry."""
+    (chosen, rate), (batch, axes) = target.job_and_rate(nominal), geometry
+    p = chosen.problem
+    if chosen.variant.distribution(p, chosen.facts, p.out_pixels) and not chosen.plan.paced:
+        pixels = math.prod((batch, *(axis.outputs for axis in axes)))
+        pixel_seconds = rate * p.flops / p.out_pixels
+        if pixels <= SLICE_SECONDS / 2 / pixel_seconds:
+            job = replace(chosen, problem=with_geometry(p, example(geometry)))
+            job.plan = chosen.plan
+            seconds = derive(mul, pixels, pixel_seconds)
+            return SymbolicJob(job, resized_plan(chosen, geometry), seconds)
+    traced = derive(_job_at, target, nominal, geometry)
+    guarded(derive(attrgetter("packing"), traced))
+    plan = derive_plan(derive(attrgetter("job.plan"), traced))
+    return SymbolicJob(example(traced).job, plan, derive(attrgetter("seconds"), traced))
 
-    Where that variant cannot run this size, the selector chooses for the size itself.
-    """
+
+def resized_plan(job: Job, geometry: Geometry) -> Plan:
+    """Return the plan of a variant that has a `distribution`, for another geometry."""
+    (batch, axes), (launch,), p = geometry, job.plan.run, job.problem
+    inputs = math.prod((batch, *(axis.size for axis in axes)))
+    outputs = math.prod((batch, *(axis.outputs for axis in axes)))
+    work = derive(job.variant.distribution, p, job.facts, outputs)
+    grid = tuple(derive(_grid_size, work, axis) for axis in range(len(launch.groups)))
+    layer = launch.arguments["layer"]
+    assert isinstance(layer, bytes)
+    arguments = {
+        **launch.arguments,
+        "layer": resized_arguments(layer, p, batch, axes),
+        "cut_axis": derive(getitem, work, 1),
+        "cut_pieces": derive(getitem, work, 2),
+    }
+
+    def resized(buffer: Buffer) -> Buffer:
+        if buffer.role is Role.COUNTERS:
+            size = buffer.size // math.prod(launch.groups) * math.prod(grid)
+            return replace(buffer, size=size, data=derive(bytes, size))
+        if buffer.name == "src":
+            return replace(buffer, size=inputs * (p.in_channels * p.data_type.size))
+        if buffer.name in ("dst", "residual"):
+            return replace(buffer, size=outputs * (p.out_channels * p.dst_type.size))
+        return buffer
+
+    run = launch.resized(arguments, grid, launch.items)
+    return Plan(tuple(map(resized, job.plan.buffers)), job.plan.prepare, (run,))
+
+
+def _grid_size(work: Distribution, axis: int) -> int:
+    return work.grid[axis]
+
+
+def _job_at(target: Target, nominal: ConvProblem, geometry: Geometry) -> _SizedJob:
+    """Plan a variant anew. Where it cannot run this size, the selector chooses for the size."""
     chosen, rate = target.job_and_rate(nominal)
     problem = with_geometry(chosen.problem, geometry)
     seconds = rate * problem.flops
@@ -64,7 +140,7 @@ def job_at(target: Target, nominal: ConvProblem, geometry: Geometry) -> SizedJob
         job = Job(problem, chosen.variant, chosen.facts, chosen.budget, chosen.demand)
         job.plan = job.variant.plan(problem, job.facts, job.budget)
     pads = [axis[4:] for axis in problem.axes if problem.transposed]
-    return SizedJob(job, (job.variant, job.packing, pads), seconds)
+    return _SizedJob(job, (job.variant, job.packing, pads), seconds)
 
 
 def _can_run(job: Job, problem: ConvProblem) -> bool:

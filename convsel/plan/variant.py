@@ -30,6 +30,14 @@ class Demand(NamedTuple):
     """The number of launches that pack the weights."""
 
 
+class Distribution(NamedTuple):
+    """How a work-stealing launch divides its work: its grid, and the pieces that can be stolen."""
+
+    grid: tuple[int, ...]
+    axis: int
+    pieces: int
+
+
 class Variant(ABC):
     """The base of the variants. Each kernel family is a frozen dataclass with its tile sizes.
 
@@ -79,6 +87,14 @@ class Variant(ABC):
     @abstractmethod
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Build the list of buffers and launches."""
+
+    def distribution(self, p: ConvProblem, facts: DeviceFacts, pixels: int) -> Distribution | None:
+        """Divide the work for another number of output pixels, if its one launch takes any size.
+
+        A new size then changes only this and the sizes among the kernel's arguments, so it needs
+        no new plan.
+        """
+        return None
 
     def packing(self, p: ConvProblem, facts: DeviceFacts) -> str:
         """Name the layout of the packed weights. Variants with the same name can share them."""

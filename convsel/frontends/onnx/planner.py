@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from convsel.frontends.onnx.prepared import PreparedModel
 from convsel.frontends.onnx.rules.builder import MAX_ASSUMED_ELEMENTS, ContentsNeeded
 from convsel.frontends.onnx.stages import CompiledStage, Stage
 from convsel.frontends.onnx.tensors import shape_and_type, to_host
-from convsel.graph.resizing import nominal_size
+from convsel.graph.resizing import input_shape
 from convsel.graph.values import Array, Value
 from convsel.plan.symbolic import SizeTrace, derive, guarded
 
@@ -35,8 +36,8 @@ class _Inputs(NamedTuple):
     shapes: Mapping[str, tuple[int, ...]]
     contents: Callable[[str], Array]
 
-    def size(self, name: str, axis: int) -> int:
-        return int(self.shapes[name][axis])
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self.shapes[name]
 
     def raw(self, name: str) -> bytes:
         return self.contents(name).tobytes()
@@ -167,18 +168,14 @@ class Planner:
             inferred = None
         declared = next((each.shape for each in self._model.inputs if each.name == name), None)
         is_fixed = not symbolic or bool(inferred and before and not before.trace.has_symbols)
-        sizes = []
-        for axis in range(rank):
-            size = derive(_Inputs.size, trace.inputs, name, axis)
-            if is_fixed or (declared and isinstance(declared[axis], int)):
-                size = int(size)
-            elif inferred:
-                trace.set_nominal(size, inferred.shape[axis])
-            else:
-                facts = self._device.facts
-                trace.set_nominal(size, int(derive(nominal_size, size, axis, rank, facts)))
-            sizes.append(size)
-        return tuple(sizes)
+        traced = derive(_Inputs.shape, trace.inputs, name)
+        if inferred and not is_fixed:
+            sizes = tuple(derive(getitem, traced, axis) for axis in range(rank))
+            for size, expected in zip(sizes, inferred.shape, strict=True):
+                trace.set_nominal(size, expected)
+            return sizes
+        is_open = [not (is_fixed or isinstance(size, int)) for size in declared or [None] * rank]
+        return input_shape(trace, traced, is_open, self._device.facts)
 
     def plan_ahead(self, values: Mapping[str, Value]) -> list[Stage]:
         """Return the stages that can be planned from the shapes of the inputs alone."""

@@ -4,20 +4,18 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from convsel.errors import UnsupportedError
 from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
-from convsel.graph.resizing import Geometry, job_at, with_geometry
+from convsel.graph.resizing import Geometry, symbolic_job, with_geometry
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Order, Value
 from convsel.plan.compose import with_inputs
 from convsel.plan.plan import Launch, Plan, View
-from convsel.plan.symbolic import derive, example, guarded, is_traced, nominal
-from convsel.plan.template import derive_plan
+from convsel.plan.symbolic import guarded, is_traced, nominal
 from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.sources import origins, source_of
@@ -78,11 +76,8 @@ class Convolution(Operator):
         assert layout.problem
         choice = target.choice(layout.problem)
         job, parameters = choice.jobs[0], dict[str, Callable[[], Array]]()
-        if is_traced(self.geometry):
-            traced = derive(job_at, target, layout.problem, self.geometry)
-            guarded(derive(attrgetter("packing"), traced))
-            job, plan = example(traced).job, derive_plan(derive(attrgetter("job.plan"), traced))
-            seconds = derive(attrgetter("seconds"), traced)
+        if self.geometry and is_traced(self.geometry):
+            job, plan, seconds = symbolic_job(target, layout.problem, self.geometry)
             if job.variant != choice.jobs[0].variant:
                 choice = target.choice(job.problem)
         else:

@@ -1,8 +1,12 @@
 """The defines and the `LayerArguments` that describe a problem to cl_kernels/common/conv.h."""
 
+import struct
+from collections.abc import Sequence
+
 import numpy as np
 
 from convsel.methods.common.output_stage import OutputStage
+from convsel.plan.symbolic import derive
 from convsel.problem.axis import Axis
 from convsel.problem.data_types import TYPES, DataType
 from convsel.problem.problem import ConvProblem
@@ -54,9 +58,8 @@ def layer_arguments(p: ConvProblem, stage: OutputStage | None) -> bytes:
     """The bytes of `LayerArguments`: the values that can change without a new build."""
     with np.errstate(over="ignore"):
         parameters = np.array([p.act_info.a, p.act_info.b], p.data_type.real.dtype)
-    axes, outputs = _three_axes(p), (1, *p.out_sizes)[-3:]
-    integers = [p.batch, *(axis.size for axis in axes), *outputs]
-    integers += [*(axis.pad_before for axis in axes), offsets_of(p.src_quantization)[0]]
+    outputs = (1, *p.out_sizes)[-3:]
+    integers = [*_sizes(p.batch, p.axes, outputs), offsets_of(p.src_quantization)[0]]
     integers += (stage.offset, stage.low, stage.high) if stage else (0, 0, 0)
     if isinstance(p, Stacked):
         # For n under 2^31, n // size is the high word of 2 n times the multiplier, shifted.
@@ -67,6 +70,22 @@ def layer_arguments(p: ConvProblem, stage: OutputStage | None) -> bytes:
         integers += [*(1, *p.whole.out_sizes)[-3:], *(0, *p.origin)[-3:], *multipliers, *shifts]
         integers += [int(first_tap), 0]
     return parameters.tobytes() + np.array(integers, np.int64).astype(np.int32).tobytes()
+
+
+def resized_arguments(layer: bytes, p: ConvProblem, batch: int, axes: Sequence[Axis]) -> bytes:
+    """The `LayerArguments` of a problem, with another batch and other sizes, maybe symbolic."""
+    first, sizes = 2 * p.real_bytes, _sizes(batch, axes, [axis.outputs for axis in axes])
+    form = f"={first}s{len(sizes)}i{len(layer) - first - 4 * len(sizes)}s"
+    packed: bytes = derive(
+        struct.pack, form, layer[:first], *sizes, layer[first + 4 * len(sizes) :]
+    )
+    return packed
+
+
+def _sizes(batch: int, axes: Sequence[Axis], outputs: Sequence[int]) -> list[int]:
+    three = (Axis(1, 1), Axis(1, 1), *axes)[-3:]
+    inputs, pads = (axis.size for axis in three), (axis.pad_before for axis in three)
+    return [batch, *inputs, *(1, 1, *outputs)[-3:], *pads]
 
 
 def _three_axes(p: ConvProblem) -> tuple[Axis, ...]:

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from convsel.methods.common import costs
+from convsel.methods.common.work_stealing import FINEST_PIECES
 from convsel.methods.direct.tiles import PatchVariant, edge_share, lines_touched
 from convsel.methods.multiply.panels import Panels
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div
-from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Variant
+from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Distribution, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
@@ -79,6 +80,10 @@ class DirectDepthwise(PatchVariant):
         program = planner.program("direct/depthwise.cl", self.defines)
         planner.run.append(planner.launch_tiles(program, "convolve", self._tiles(p)))
         return planner.plan()
+
+    def distribution(self, p: ConvProblem, facts: DeviceFacts, pixels: int) -> Distribution | None:
+        """On a CPU, every core takes a share of the tiles."""
+        return Distribution((facts.compute_units,), *FINEST_PIECES) if self.cpu else None
 
     @property
     def _kernel(self) -> str:

@@ -15,7 +15,7 @@ from convsel.methods.multiply.panels import (
 )
 from convsel.plan.plan import Argument, Plan
 from convsel.plan.sizes import ceil_div, even_piece, round_up
-from convsel.plan.variant import Costs, Demand
+from convsel.plan.variant import Costs, Demand, Distribution
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
@@ -155,7 +155,6 @@ class Blocking(NamedTuple):
     split: Split
     defines: dict[str, int | str]
     packed_bytes: int
-    panel_bytes: int
     steps: int
     """The outer products of the busiest core."""
     passes: int
@@ -193,7 +192,6 @@ def _blocking(p: ConvProblem, facts: DeviceFacts, tile: RegisterTile) -> Blockin
         split,
         {"CPU": 1, "KC": chunk, "BLOCK_TILES": block_tiles, "BLOCK_PANELS": block_panels},
         packed_bytes,
-        panel_bytes,
         tiles * p.filter_size,
         split.groups * split.tiles * tile.rows * ceil_div(split.panels, block_panels),
         work + costs.memory_traffic("multiply_cpu", p, facts, packed_bytes),
@@ -212,6 +210,8 @@ class BlockedMultiply(PanelVariant):
     path: ClassVar[str]
     stages: ClassVar[bool] = False
     """Whether it copies the left operand."""
+    takes_any_size: ClassVar[bool] = True
+    """Whether its program is the same for images of every size."""
 
     @property
     def name(self) -> str:
@@ -261,11 +261,20 @@ class BlockedMultiply(PanelVariant):
         else:
             program = planner.program(self.path, defines)
         arguments = self.operand_arguments(planner)
-        restages = self.stages and p.filter_size > CHUNK_DEPTH
-        pieces = blocked_pieces(p, self.tile, blocking.split, blocking.panel_bytes, restages)
+        pieces = self._pieces(p, blocking.split)
         planner.run.append(
             planner.launch_work_stealing(
                 program, "multiply", blocking.split.grid, pieces, **arguments
             )
         )
         return planner.plan()
+
+    def distribution(self, p: ConvProblem, facts: DeviceFacts, pixels: int) -> Distribution | None:
+        """Divide the multiply as `plan` would."""
+        split = split_work(pixels, p, self.tile, facts.compute_units)
+        return Distribution(split.grid, *self._pieces(p, split)) if self.takes_any_size else None
+
+    def _pieces(self, p: ConvProblem, split: Split) -> Pieces:
+        panel_bytes = p.filter_size * self.tile.width * p.real_bytes
+        restages = self.stages and p.filter_size > CHUNK_DEPTH
+        return blocked_pieces(p, self.tile, split, panel_bytes, restages)

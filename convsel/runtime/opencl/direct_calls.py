@@ -1,13 +1,13 @@
-"""Two functions of OpenCL that are called without pyopencl, whose wrappers cost too much.
+"""The functions of OpenCL that are called without pyopencl, whose wrappers cost too much.
 
 pyopencl asks for an event at every launch. On NVIDIA's driver that takes 2 us of the host and 2 us
 of the GPU, as long as the work of a small layer. It also takes a pointer only as an object, which
-takes longer to make than a launch.
+takes longer to make than a launch, and tries other types before it takes an argument as bytes.
 """
 
 import ctypes
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import pyopencl as cl
@@ -24,11 +24,24 @@ def eventless_launch(
 
     pyopencl then names the error, if there is one. The caller keeps the queue and kernel alive.
     """
-    if (enqueue := _enqueue_kernel()) is None:
+    if (enqueue := _function("clEnqueueNDRangeKernel")) is None:
         return lambda: True
-    handles = map(ctypes.c_void_p, (queue.int_ptr, kernel.int_ptr))
-    sizes = ((ctypes.c_size_t * len(size))(*size) for size in (global_size, local_size))
+    handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr)
+    sizes = _size_array(global_size), _size_array(local_size)
     return partial(enqueue, *handles, len(global_size), None, *sizes, 0, None, None)
+
+
+def set_bytes(kernel: cl.Kernel, position: int, value: bytes) -> None:
+    """Set an argument that is a number or a struct. pyopencl names the error, if there is one."""
+    setter = _function("clSetKernelArg")
+    handle, size = ctypes.c_void_p(kernel.int_ptr), ctypes.c_size_t(len(value))
+    if setter is None or setter(handle, position, size, value):
+        kernel.set_arg(position, value)
+
+
+@lru_cache(1024)
+def _size_array(size: tuple[int, ...]) -> Any:
+    return (ctypes.c_size_t * len(size))(*size)
 
 
 @cache
@@ -41,6 +54,6 @@ def pointer_setter() -> Any:
 
 
 @cache
-def _enqueue_kernel() -> Any:
-    """The function of the very loader that pyopencl links to. Windows does not search so far."""
-    return getattr(ctypes.CDLL(_cl.__file__), "clEnqueueNDRangeKernel", None)
+def _function(name: str) -> Any:
+    """A function of the very loader that pyopencl links to. Windows does not search so far."""
+    return getattr(ctypes.CDLL(_cl.__file__), name, None)

@@ -188,6 +188,7 @@ class OpenCLExecutable(Executable):
 
         self._arguments.version = None
         for built in launches:
+            built.set_values()
             built.bind(resolve)
         if launches is self._run:
             self._arguments.version = self._version(weights)

@@ -1,9 +1,9 @@
 """Building a list of launches, and starting them on an OpenCL queue."""
 
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyopencl as cl
 
 from convsel.errors import Fault, GroupTooLarge
@@ -11,9 +11,11 @@ from convsel.plan.plan import Launch, View
 from convsel.runtime.executable import ErrorHandler, build_fault
 from convsel.runtime.opencl.arrays import foreign_events
 from convsel.runtime.opencl.device import OpenCLDevice
-from convsel.runtime.opencl.direct_calls import eventless_launch, pointer_setter
+from convsel.runtime.opencl.direct_calls import eventless_launch, pointer_setter, set_bytes
 from convsel.runtime.opencl.kernels import largest_group, make_kernel
 from convsel.runtime.sources import source_of
+
+_INT = struct.Struct("=i")
 
 
 class BuiltLaunch(NamedTuple):
@@ -28,14 +30,22 @@ class BuiltLaunch(NamedTuple):
     """The position of each argument that is an input or output, and the number of that."""
     internal: tuple[tuple[int, View], ...]
     """The position and view of every other buffer."""
-    values: tuple[tuple[int, Any], ...]
-    """The position and value of each number and struct."""
+    kernel_values: dict[int, bytes | None]
+    """The numbers and structs that the kernel was last given, at whatever size."""
+    values: tuple[tuple[int, bytes], ...]
+    """The position and bytes of each number and struct."""
     start_without_event: Callable[[], bool | int]
 
-    def bind(self, resolve: Callable[[View], cl.Buffer]) -> None:
-        """Set the arguments that are neither inputs nor outputs."""
+    def set_values(self) -> None:
+        """Set the numbers and structs that differ from those that the kernel has."""
         for position, value in self.values:
-            self.kernel.set_arg(position, value)
+            if self.kernel_values.get(position) != value:
+                self.kernel_values[position] = None
+                set_bytes(self.kernel, position, value)
+                self.kernel_values[position] = value
+
+    def bind(self, resolve: Callable[[View], cl.Buffer]) -> None:
+        """Set the buffers that are neither inputs nor outputs."""
         for position, view in self.internal:
             self.kernel.set_arg(position, resolve(view))
 
@@ -64,26 +74,28 @@ class Launcher:
                     operands.append((position, numbers[argument.buffer]))
                 else:
                     internal.append((position, argument))
-            built.append(self._sized(launch, kernel, tuple(operands), tuple(internal)))
+            built.append(self._sized(launch, kernel, tuple(operands), tuple(internal), {}))
         return built
 
     def resize(self, built: Sequence[BuiltLaunch], launches: Sequence[Launch]) -> list[BuiltLaunch]:
         """The same kernels and buffers, with the numbers and grids of other launches."""
         return [
-            self._sized(launch, old.kernel, old.operands, old.internal)
+            self._sized(launch, old.kernel, old.operands, old.internal, old.kernel_values)
             for old, launch in zip(built, launches, strict=True)
         ]
 
-    def _sized(self, launch: Launch, kernel: cl.Kernel, *buffers: Any) -> BuiltLaunch:
+    def _sized(self, launch: Launch, kernel: cl.Kernel, *shared: Any) -> BuiltLaunch:
         values = [
-            (position, value if isinstance(value, bytes) else np.int32(value))
+            (position, value if isinstance(value, bytes) else _INT.pack(value))
             for position, value in enumerate(launch.arguments.values())
-            if isinstance(value, int | bytes)
+            if not (value is None or isinstance(value, View))
         ]
         handle, sizes = kernel.int_ptr, (launch.global_size, launch.local_size)
         start = eventless_launch(self._queue, kernel, *sizes)
-        operands, internal = buffers
-        return BuiltLaunch(launch, kernel, handle, *sizes, operands, internal, (*values,), start)
+        operands, internal, given = shared
+        return BuiltLaunch(
+            launch, kernel, handle, *sizes, operands, internal, given, (*values,), start
+        )
 
     def start(
         self,

@@ -186,7 +186,7 @@ def test_a_tensor_gets_events_once_its_array_is_taken(device, monkeypatch):
 
 
 def test_runs_go_through_pyopencl_where_the_loader_is_out_of_reach(device, monkeypatch):
-    monkeypatch.setattr("convsel.runtime.opencl.direct_calls._enqueue_kernel", lambda: None)
+    monkeypatch.setattr("convsel.runtime.opencl.direct_calls._function", lambda name: None)
     p = problem("src=1x5x9x8 filters=6x3x3")
     x, w, b = data(p)
     layer = convsel.configure(p, method="fft", device=device)

@@ -43,6 +43,17 @@ def test_a_block_is_fused_for_any_size_and_the_rest_left_to_inductor(torch, mode
     ]
 
 
+def test_a_new_size_is_bound_and_not_compiled(torch, models, compiled, device, monkeypatch):
+    model, compilations = models.Block().eval(), []
+    fast, real = compiled(model, dynamic=True), convsel.engine.compile_graph
+    monkeypatch.setattr(
+        convsel.engine, "compile_graph", lambda *given: compilations.append(1) or real(*given)
+    )
+    for batch, height, width in (2, 40, 44), (3, 41, 50), (5, 60, 36):
+        models.agree(fast, model, torch.randn(batch, 16, height, width))
+    assert len(compilations) == 1 or device.facts.kind == "gpu"
+
+
 def test_no_compiler_is_needed(torch, models):
     model = models.Block().eval()
     with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",)}), torch.inference_mode():

@@ -1,6 +1,8 @@
-"""`FusedPartition`: a partition with fixed weights, compiled for each size of its inputs."""
+"""`FusedPartition`: a partition with fixed weights, compiled once and bound to each size."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
+from operator import getitem
 from typing import Any
 
 from convsel import engine
@@ -16,9 +18,12 @@ from convsel.frontends.torch.running.settings import Settings
 from convsel.frontends.torch.running.tensors import allocator_for
 from convsel.graph.fusion import fuse
 from convsel.graph.operators.convolution import Convolution
+from convsel.graph.resizing import input_shape
+from convsel.plan.symbolic import SizeTrace, derive
 
 _SIZES_KEPT = 64
 """Sizes share their packed weights, so each takes little memory."""
+_COMPILED_KEPT = 16
 _TENSOR_ALIGNMENT = 64
 """The engine would copy every tensor of a run if one were not aligned."""
 
@@ -66,6 +71,9 @@ class FusedPartition:
         self._device_name = settings[0].device
         self._maths = sorted({each.math for each in settings})
         self._sized = engine.Cache(_SIZES_KEPT)
+        self._compiled = deque[tuple[object, SizeTrace, engine.GraphExecutable]](
+            maxlen=_COMPILED_KEPT
+        )
 
     def run(self, inputs: list[Any], arguments: Sequence[Any], may_compile: bool) -> list[Any]:
         """Return the outputs, or an empty list if the partition has to run unfused.
@@ -74,12 +82,22 @@ class FusedPartition:
         """
         device = device_of(inputs[0].device, self._device_name)
         precisions = [is_fast(math, each) for math in self._maths for each in inputs]
-        key = *[each.shape for each in inputs], *precisions, device, engine.is_checking(device)
+        settings = *precisions, device, engine.is_checking(device)
+        key = *[each.shape for each in inputs], settings
 
         def compile_if_allowed() -> _SizedPartition | None:
             if not may_compile:
                 raise _NotCompiled
-            return self._compile(inputs, arguments, device)
+            shapes = [tuple(each.shape) for each in inputs]
+            for compiled_for, trace, executable in self._compiled.copy():
+                if compiled_for == settings and (values := trace.replay(shapes)):
+                    return _SizedPartition(self._partition, executable.bind(values), inputs)
+            trace = SizeTrace(shapes)
+            with trace.recording():
+                compiled = self._compile(inputs, arguments, device, trace)
+            if compiled and not engine.is_checking(device):  # the checks are made for one size
+                self._compiled.append((settings, trace, compiled))
+            return _SizedPartition(self._partition, compiled, inputs) if compiled else None
 
         try:
             sized = self._sized.get(key, compile_if_allowed)
@@ -93,15 +111,17 @@ class FusedPartition:
             self._record(node, arguments, unfused_entry(reason))
 
     def _compile(
-        self, inputs: list[Any], arguments: Sequence[Any], device: engine.Device
-    ) -> _SizedPartition | None:
+        self, inputs: list[Any], arguments: Sequence[Any], device: engine.Device, trace: SizeTrace
+    ) -> engine.GraphExecutable | None:
         partition, nodes = self._partition, list(self._partition.module.graph.nodes)
         try:
             if device is engine.NUMPY:
                 raise ArgumentError("the NumPy device runs no graphs")
             if not all(each.numel() for each in inputs):
                 raise ArgumentError("an input is empty")
-            graph = import_partition(partition, inputs, self._constants)
+            graph = import_partition(
+                partition, inputs, self._shapes(inputs, device, trace), self._constants
+            )
             fuse(graph)
             executable = engine.compile_graph(graph, device)
         except ArgumentError as refusal:
@@ -114,7 +134,20 @@ class FusedPartition:
                 fused = _fused_names(node, each)
                 entry = Entry("", selection.method, selection.variant, selection.reason, fused)
                 self._record(node, arguments, entry)
-        return _SizedPartition(partition, executable, inputs)
+        return executable
+
+    def _shapes(
+        self, inputs: list[Any], device: engine.Device, trace: SizeTrace
+    ) -> list[tuple[int, ...]]:
+        """The inputs' shapes, which are symbolic wherever PyTorch traced them so."""
+        shapes = []
+        for number, node in zip(
+            range(len(inputs)), self._partition.module.graph.nodes, strict=False
+        ):
+            is_open = [not isinstance(size, int) for size in node.meta["val"].shape]
+            shape = derive(getitem, trace.inputs, number)
+            shapes.append(input_shape(trace, shape, is_open, device.facts))
+        return shapes
 
     def _record(self, convolution: Any, arguments: Sequence[Any], entry: Entry) -> None:
         for index in self._partition.sources(convolution.args[1]):

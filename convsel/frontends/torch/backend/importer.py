@@ -1,4 +1,4 @@
-"""Translating a partition into a convsel graph, for one set of input sizes."""
+"""Translating a partition into a convsel graph."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -16,7 +16,8 @@ from convsel.graph.builder import GraphBuilder
 from convsel.graph.graph import Graph
 from convsel.graph.operators.base import Operator
 from convsel.graph.operators.convolution import Convolution
-from convsel.graph.values import Array, Value
+from convsel.graph.values import Array, Shape, Value
+from convsel.plan.symbolic import example
 from convsel.problem.describe import argument_errors
 
 _Axes = tuple[int, ...]
@@ -40,16 +41,20 @@ class _Permuted(NamedTuple):
         return _Permuted(self.value, tuple(self.axes[axis] for axis in axes))
 
 
-def import_partition(partition: Partition, inputs: list[Any], parameters: list[Any]) -> Graph:
+def import_partition(
+    partition: Partition, inputs: list[Any], shapes: Sequence[Shape], parameters: list[Any]
+) -> Graph:
     """Return the graph of a partition. Its inputs and outputs have their axes in memory order.
 
-    The operators' `nodes` are positions in the partition's FX graph. Only the sizes and types of
-    `inputs` are read. The graph's constants may be views of `parameters`.
+    The operators' `nodes` are positions in the partition's FX graph. Only the types of `inputs` are
+    read, and their `shapes` may be symbolic. The graph's constants may be views of `parameters`.
     """
     importer, nodes = _Importer(inputs[0]), list(partition.module.graph.nodes)
     graph = Graph({}, importer.operators, {})
-    for node, tensor, order in zip(nodes, inputs, partition.input_orders, strict=False):
-        shape = tuple(tensor.shape[axis] for axis in order)
+    for node, tensor, sizes, order in zip(
+        nodes, inputs, shapes, partition.input_orders, strict=False
+    ):
+        shape = tuple(sizes[axis] for axis in order)
         graph.inputs[node.name] = value = Value(shape, TYPES[tensor.dtype].dtype)
         importer.tensors[node] = _Permuted(value, _inverse(order))
     importer.constants.update(zip(nodes[len(inputs) :], parameters, strict=False))
@@ -97,10 +102,20 @@ class _Importer(GraphBuilder):
         dtype = self.constants[weight].dtype
         fast = is_fast(settings.math, self._first_input.new_empty(0, dtype=dtype))
         with argument_errors():
-            problem = settings.problem(src.shape, weights.shape, dtype, enable_fast_math=fast)
+            problem = settings.problem(
+                example(src.shape), weights.shape, dtype, enable_fast_math=fast
+            )
         terms = None if bias is None else self._array(bias).astype(np.float64)
+        geometry = src.shape[0], tuple(settings.axes(src.shape, weights.shape))
         return self.add(
-            Convolution(problem=problem, src=src, weights=weights, bias=terms, output=output)
+            Convolution(
+                problem=problem,
+                geometry=geometry,
+                src=src,
+                weights=weights,
+                bias=terms,
+                output=output,
+            )
         )
 
     def _batch_norm(self, x: Any, parameters: Sequence[Any], epsilon: float) -> _Permuted:

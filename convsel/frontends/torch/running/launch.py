@@ -24,7 +24,7 @@ def launch(
     run = partial(executable.run_at, addresses, keep_alive=tensors, **options)
     if tensors[0].is_cuda:
         run(stream=current_cuda_stream(tensors[0].get_device()), allocator=_CACHING_ALLOCATOR)
-    elif _is_cpu(executable.device):
+    elif _is_cpu(executable.device) and not executable.is_checked:
         with_workers_asleep(seconds, run)
     else:
         run()
