@@ -65,10 +65,11 @@ def acl_rows(name):
         return list(csv.DictReader(file))
 
 
-def jobs(p, facts, every_tile=False):
+def jobs(p, facts, every_tile=False, both_ffts=False):
     """One job of each kernel, or all of them. A CPU also gets the GPU-shaped ones.
 
     The problem alone picks the size, so that a new profile does not change what is tested.
+    With `both_ffts`, FFT's tall planes count as a kernel of their own.
     """
     kernels, turn = {}, zlib.crc32(str(p.weights_shape).encode())
     for shaped in device_views(facts):
@@ -76,7 +77,7 @@ def jobs(p, facts, every_tile=False):
             own = job.variant.inner[0] if hasattr(job.variant, "stacked") else job.variant
             last, tile = job.plan.run[-1], getattr(own, "tile", None)
             kernel = (last.program.path, last.kernel, job.method, job.variant.kind)
-            kernel += (getattr(job.variant, "stacked", None), "_tall" in job.name)
+            kernel += (getattr(job.variant, "stacked", None), both_ffts and "_tall" in job.name)
             kernel += ("_dot2x" in job.name,)
             kernels.setdefault((kernel, getattr(tile, "panel_format", None)), []).append(job)
     if every_tile:

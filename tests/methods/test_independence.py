@@ -61,7 +61,9 @@ def check_independence(device, p, only=None, chosen=None):
     """Disturb one image or group at a time, in the `chosen` jobs or those that match `only`."""
     tensors, scaled = data(p), hard_data(p, "scales", 0)
     contract = Contract(p, *scaled)
-    chosen = chosen or [job for job in jobs(p, device.facts) if re.search(only or "", job.name)]
+    chosen = chosen or [
+        job for job in jobs(p, device.facts, both_ffts=True) if re.search(only or "", job.name)
+    ]
     assert chosen
     for job in chosen:
         assert not contract.violation(run_job(device, job, *scaled)), job.name
