@@ -51,7 +51,10 @@ def test_it_neither_runs_the_main_module_nor_outlives_it(tmp_path):
         "import os; from convsel.runtime.processes.worker import Worker\n"
         "worker = Worker({}); print(worker.call(os.getpid), flush=True); os._exit(0)"
     )
-    variables = os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(tmp_path)}
+    variables = os.environ | {
+        "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]),
+        "TMPDIR": str(tmp_path),
+    }
     # The output ends only when all that share it have exited, which waits for the worker.
     done = subprocess.run(
         [sys.executable, script], env=variables, capture_output=True, text=True, timeout=120

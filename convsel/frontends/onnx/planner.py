@@ -167,6 +167,8 @@ class Planner:
         if inferred and inferred.rank != rank:
             inferred = None
         declared = next((each.shape for each in self._model.inputs if each.name == name), None)
+        if not rank:  # which a sequence or strings have here too
+            return ()
         is_fixed = not symbolic or bool(inferred and before and not before.trace.has_symbols)
         traced = derive(_Inputs.shape, trace.inputs, name)
         if inferred and not is_fixed:

@@ -210,5 +210,13 @@ def test_an_ordinary_factor_is_folded(plan, kind):
 
 def test_a_pad_that_wraps_more_than_once_stays_before_the_convolution(device):
     text = '(float[1,2,3] x) => (float y) { p = Pad <mode = "wrap"> (x, pads) y = Conv (p, w) }'
-    rows = checked(model_of(text, w=(2, 2, 3), pads=[0, 0, 4, 0, 0, 5]), device)
-    assert rows["p"].detail == "window"
+    w, x = np.ones((1, 2, 3), "f"), np.arange(6, dtype="f").reshape(1, 2, 3) ** 2
+    session = InferenceSession(
+        model_of(text, w=w * np.float32([1, 2, 4]), pads=[0, 0, 4, 0, 0, 5]), device=device
+    )
+    # ONNX Runtime 1.30 gets such a pad wrong.
+    padded = np.pad(x[0].sum(0), (4, 5), "wrap")
+    assert_close(
+        session.run(None, {"x": x}), [np.correlate(padded, np.float32([1, 2, 4]))[None, None]]
+    )
+    assert session.report.nodes[0].detail == "window"
