@@ -14,7 +14,8 @@ demo: .venv/examples.installed
 test: .venv/test.installed
 	$(PYTEST)
 
-test-all: .venv/test.installed .venv/torch.installed .venv/examples.installed .venv/lint.installed
+test-all: .venv/test.installed .venv/torch.installed .venv/examples.installed .venv/lint.installed \
+  .venv/pipelines.installed
 	$(PYTEST) -m ""
 
 lint: .venv/lint.installed .venv/test.installed .venv/examples.installed
@@ -30,6 +31,11 @@ docs: .venv/docs.installed
 bench: .venv/bench.installed
 	$(BIN)/python -m benchmarks.compare benchmarks/shapes/networks.csv --out results/networks
 	$(BIN)/python -m benchmarks.compare benchmarks/shapes/large_kernels.csv --out results/large_kernels
+
+.venv/pipelines.installed: .venv/runtime
+	$(BIN)/python -m pip install -q -e ".[pipelines]"
+	$(BIN)/python -m pip install -q --no-deps --ignore-requires-python rapidocr-onnxruntime==1.4.4
+	touch $@
 
 .venv/%.installed: .venv/runtime
 	$(BIN)/python -m pip install -q -e ".[$*]"

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 if not all(map(find_spec, ("onnx", "onnx_ir", "onnxruntime"))):
     raise ImportError("convsel.onnx needs the onnx extra: pip install 'convsel[onnx]'")
 
-from convsel.frontends.onnx.model.structure import NodeArg
+from convsel.frontends.onnx.model.structure import ModelMetadata, NodeArg
 from convsel.frontends.onnx.report import NodeReport, Report
 from convsel.frontends.onnx.session import InferenceSession
 
 if TYPE_CHECKING:
     from convsel.frontends.onnx.operators import OPS
 
-__all__ = ["OPS", "InferenceSession", "NodeArg", "NodeReport", "Report"]
+__all__ = ["OPS", "InferenceSession", "ModelMetadata", "NodeArg", "NodeReport", "Report"]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,8 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("CONVSEL_CACHE_DIR", str(Path(tempfile.gettempdir()) / "convsel-tests"))
+# The tests' models are so small that a CPU would leave them to ONNX Runtime.
+os.environ.setdefault("CONVSEL_PLACEMENT", "device")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -99,7 +99,9 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
 
         options.models.mkdir(parents=True, exist_ok=True)
         write(name, options.batch, path)
-    session = InferenceSession(path, device=options.device, enable_fast_math=options.fast_math)
+    session = InferenceSession(
+        path, device=options.device, enable_fast_math=options.fast_math, placement="device"
+    )
     if session.report.on_host:
         raise SystemExit(f"{name} is not wholly on the device: {session.report.on_host}")
     shape: Any = session.get_inputs()[0].shape

@@ -26,12 +26,15 @@ def module_of(name: str) -> Any:
     return module.eval()
 
 
-def write(name: str, batch: int, path: Path) -> None:
+def write(name: str, batch: int, path: Path, free_sizes: bool = False) -> None:
     """Export a network. `NAME_int8` is NAME in the QDQ form, by ONNX Runtime's quantizer."""
     plain = name.removesuffix("_int8")
     x = torch.randn(batch, *NETWORKS[plain][1], generator=torch.Generator().manual_seed(1))
+    free = {"x": {0: "batch", 2: "height", 3: "width"}} if free_sizes else None
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module_of(plain), (x,), path, input_names=["x"], dynamo=False)
+        torch.onnx.export(
+            module_of(plain), (x,), path, input_names=["x"], dynamic_axes=free, dynamo=False
+        )
     if name != plain:
         samples = _Samples([{"x": x.numpy()}])
         unsigned = quantization.QuantType.QUInt8

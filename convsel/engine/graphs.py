@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
@@ -148,11 +148,13 @@ def compile_graph(
     device: Device,
     enable_fast_math: bool = False,
     name: Callable[[Operator], str] = lambda operator: type(operator).__name__,
+    threads: int | None = None,
 ) -> GraphExecutable:
     """Choose a fused graph's layouts and variants, build them, and pack its weights.
 
     `name` is what errors call an operator. While a `SizeTrace` is recording, the graph's sizes may
-    be symbolic. The result is then for the example's sizes, and can `bind` others.
+    be symbolic. The result is then for the example's sizes, and can `bind` others. `threads`
+    lowers the limit on a CPU's threads.
     """
 
     def build_network(network: Network) -> tuple[PlanTemplate, Executable]:
@@ -167,7 +169,10 @@ def compile_graph(
     def vendor_variants(network: Network) -> list[str]:
         return sorted({each.summary for each in network.sections if not each.is_portable})
 
-    target = Target(device.facts, enable_fast_math, device)
+    facts = device.facts
+    if facts.kind == "cpu" and threads and threads < facts.compute_units:
+        facts = replace(facts, compute_units=threads)
+    target = Target(facts, enable_fast_math, device)
     network, built, notes = build_or_choose_again(
         target, lambda target: assemble(graph, target, name), build_network, vendor_variants
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from convsel.errors import UnsupportedError
 from convsel.frontends.onnx.feeds import sized_inputs
-from convsel.frontends.onnx.prepared import PreparedModel
+from convsel.frontends.onnx.prepared import PreparedModel, checked_model
 from convsel.frontends.onnx.report import lacks_kernel
 from convsel.frontends.onnx.rules.builder import ContentsNeeded
 from convsel.graph.assemble import Network, assemble
@@ -18,7 +18,7 @@ def whole_network(
     path: Path, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]], target: Target
 ) -> Network:
     """Plan a model for one set of sizes. The result has all its inputs and outputs, in order."""
-    model = PreparedModel(path)
+    model = PreparedModel(checked_model(path))
     inputs = sized_inputs(model.inputs, dims, shapes)
     try:
         stage = model.lower(None, inputs, {})

@@ -24,8 +24,6 @@ def checked_feed(
     inputs: Sequence[NodeArg], feed: Mapping[str, Any], device: Device
 ) -> dict[str, Any]:
     """Return every input, once its type and shape are known to be the model's. Nothing is cast."""
-    if not isinstance(feed, (dict, Mapping)):
-        raise ArgumentError(f"the inputs go in a dict by their names, not a {type(feed).__name__}")
     found = {}
     for each in inputs:
         if each.name not in feed:

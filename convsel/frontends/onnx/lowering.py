@@ -17,6 +17,7 @@ from convsel.frontends.onnx.host.folding import is_foldable
 from convsel.frontends.onnx.host.pieces import Host
 from convsel.frontends.onnx.host.shape_inference import Inferred, infer_results
 from convsel.frontends.onnx.model.structure import Node, external_reads, live_nodes
+from convsel.frontends.onnx.placement import NO_KERNEL
 from convsel.frontends.onnx.rules import MOVING_OPERATORS, RULES, apply_rule
 from convsel.frontends.onnx.rules.builder import Builder, ContentsNeeded, EmptyTensor, NoKernel
 from convsel.frontends.onnx.shape_tensors import ShapeTensor, evaluate, nominal_value, shape_result
@@ -24,11 +25,9 @@ from convsel.graph.fusion import fuse
 from convsel.graph.graph import Graph
 from convsel.graph.values import Array, Value
 
-NO_KERNEL = "there is no kernel for this operator"
 OPAQUE = np.dtype(object)
 """The dtype of a `Value` that stands for a sequence, an optional value or strings."""
 
-_NUMPY_DEVICE = "the NumPy device has no kernels"
 _FEEDS_HOST = "it lies between two nodes that are on the host"
 _SHAPE_OPERATORS = ("Shape", "Size")
 _RULE_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError)
@@ -67,14 +66,17 @@ def lower_stage(
     values: Mapping[str, Value],
     contents: Mapping[str, Array],
     host: Host,
-    has_kernels: bool = True,
+    for_host: Mapping[Node, str],
+    plans_ahead: bool = True,
 ) -> LoweredStage:
     """Return the first stage of some nodes, which are to compute `outputs`.
 
     `values` are the constants and the inputs, and `contents` has the inputs that exist by now.
+    `for_host` has the nodes that must run on the host, with the reasons. Their results' shapes are
+    inferred only if the session `plans_ahead`.
     Raises `ContentsNeeded` if an input that does not exist yet decides a shape.
     """
-    lowering = _Lowering(values, contents, host, has_kernels)
+    lowering = _Lowering(values, contents, host, for_host, plans_ahead)
     for node in nodes:
         lowering.visit(node)
     return lowering.finish(outputs)
@@ -86,9 +88,10 @@ class _Lowering:
         values: Mapping[str, Value],
         contents: Mapping[str, Array],
         host: Host,
-        has_kernels: bool,
+        for_host: Mapping[Node, str],
+        plans_ahead: bool,
     ) -> None:
-        self._host, self._has_kernels = host, has_kernels
+        self._host, self._for_host, self._plans_ahead = host, for_host, plans_ahead
         self._stage = LoweredStage(Graph({}, [], {}))
         self._inputs = {value: name for name, value in values.items() if not _is_static(value)}
         self._builder = Builder({value: contents.get(name) for value, name in self._inputs.items()})
@@ -108,22 +111,23 @@ class _Lowering:
 
     def visit(self, node: Node) -> None:
         """Place the next node."""
-        if self._has_kernels and self._is_constant(node):
+        is_free = node not in self._for_host
+        if is_free and self._is_constant(node):
             self._unfolded |= dict.fromkeys(node.results, node)
             return
         if not self._unfolded.keys().isdisjoint(node.reads):
             self._fold()
-        if self._has_kernels and self._is_shape_arithmetic(node):
+        if is_free and self._is_shape_arithmetic(node):
             operands = {name: self._known[name] for name in node.reads}
             self._known |= evaluate(node, operands, self._host)
             return
-        if self._has_kernels and node.operator == "If" and self._inline_branch(node):
+        if is_free and node.operator == "If" and self._inline_branch(node):
             return
         missing = [name for name in node.reads if name not in self._known]
         if not all(name in self._host_results for name in missing):
             self._remaining.append(node)
-        elif not self._has_kernels:
-            self._offer_to_host(node, _NUMPY_DEVICE)
+        elif not is_free:
+            self._offer_to_host(node, self._for_host[node])
         elif missing:
             self._place_after_host(node)
         else:
@@ -254,14 +258,16 @@ class _Lowering:
 
     def _offer_to_host(self, node: Node, reason: str | None) -> None:
         """Note that the host can compute a node in this stage. With a reason, it must."""
-        operands = {name: self._operand(name) for name in node.reads}
-        results = infer_results(node, operands, self._host)
+        operands, results = {}, [Inferred() for _ in node.outputs]
+        if self._plans_ahead or node not in self._for_host:
+            operands = {name: self._operand(name) for name in node.reads}
+            results = infer_results(node, operands, self._host)
         self._host_results |= dict(zip(node.outputs, results, strict=True))
         self._host_results.pop("", None)
         self._remaining.append(node)
         if reason:
             self._reasons[node] = reason
-            if node.reads and runs_as_layer(node, operands[node.reads[0]].element_type):
+            if operands and runs_as_layer(node, operands[node.reads[0]].element_type):
                 self._stage.layers.add(node)
 
     def finish(self, outputs: Sequence[str]) -> LoweredStage:

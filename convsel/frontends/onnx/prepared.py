@@ -6,6 +6,7 @@ from typing import Any
 
 import onnx
 
+from convsel import engine
 from convsel.errors import ArgumentError, UnsupportedError
 from convsel.frontends.onnx.host.folding import fold_constants
 from convsel.frontends.onnx.host.onnx_runtime import RuntimeSession, make_model, schema_of
@@ -19,26 +20,36 @@ from convsel.graph.values import Array, Value
 
 
 class PreparedModel:
-    """A model that has been read, checked and folded. It no longer depends on its source.
+    """A model whose constants have been folded.
 
-    `threads` limits ONNX Runtime. Without `has_kernels`, every node is left to the host.
+    `threads` limits ONNX Runtime and a CPU device. `for_host` has nodes that must run on the host,
+    with the reasons. With `optimize`, ONNX Runtime optimizes its pieces.
     """
 
-    def __init__(self, source: Any, threads: int = 1, has_kernels: bool = True) -> None:
-        model = read_model(source)
-        try:
-            _check_graph(model)
-        except onnx.checker.ValidationError as error:
-            label = os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
-            raise ArgumentError(f"{label} is not a valid model: {error}") from None
+    def __init__(
+        self,
+        model: Model,
+        threads: int | None = None,
+        for_host: Mapping[Node, str] | None = None,
+        optimize: bool = False,
+    ) -> None:
+        self.threads, self.for_host = threads, for_host or {}
         self.inputs, self.outputs = model.inputs, model.outputs
         self.output_names = model.output_names
         self.all_nodes, self.main_nodes = model.all_nodes, model.nodes
         self.nodes, self.constants = fold_constants(model)
         """What is left to run, and the constants that it reads."""
         _check_operators(self.nodes)
-        self.host = Host({i.name: i.type for i in model.inputs if i.dtype is None}, threads)
-        self._has_kernels = has_kernels
+        opaque_types = {each.name: each.type for each in model.inputs if each.dtype is None}
+        self.host = Host(opaque_types, threads or engine.get_num_threads(), optimize)
+        self.has_fixed_sizes = all(
+            each.dtype is not None
+            and each.shape is not None
+            and all(isinstance(size, int) for size in each.shape)
+            for each in model.inputs
+        )
+        # Inference is slow for a large piece, but it also finds the convolutions in float64.
+        self._plans_ahead = self.has_fixed_sizes or not optimize
 
     def lower(
         self,
@@ -49,11 +60,24 @@ class PreparedModel:
         """Return the stage after `previous`, or the first. `contents` has the inputs that exist."""
         nodes: Sequence[Node] = previous.later if previous else self.nodes
         values = {**(previous.constants if previous else self.constants), **inputs}
-        return lower_stage(nodes, self.output_names, values, contents, self.host, self._has_kernels)
+        return lower_stage(
+            nodes, self.output_names, values, contents, self.host, self.for_host, self._plans_ahead
+        )
 
     def label(self, operator: Operator) -> str:
         """Return what error messages call an operator of a stage's graph."""
         return self.all_nodes[operator.nodes[0]].label if operator.nodes else "an output"
+
+
+def checked_model(source: Any) -> Model:
+    """Read and check a model. The result no longer depends on its source."""
+    model = read_model(source)
+    try:
+        _check_graph(model)
+    except onnx.checker.ValidationError as error:
+        label = os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
+        raise ArgumentError(f"{label} is not a valid model: {error}") from None
+    return model
 
 
 def _check_graph(model: Model) -> None:

@@ -7,8 +7,8 @@ from importlib.resources import files
 from itertools import count
 from typing import Literal
 
-from convsel.frontends.onnx.lowering import NO_KERNEL
 from convsel.frontends.onnx.model.structure import Node
+from convsel.frontends.onnx.placement import NO_KERNEL
 from convsel.frontends.onnx.prepared import PreparedModel
 from convsel.frontends.onnx.rules import RULES
 from convsel.frontends.onnx.stages import Stage
@@ -16,6 +16,10 @@ from convsel.graph.assemble import Section
 
 Place = Literal["device", "host", "folded", "unplanned"]
 
+_WHOLLY_ON_HOST = (
+    "The whole model runs on ONNX Runtime: by estimate, no part of it has convolutions that would"
+    " save more time on the device than running it there costs."
+)
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Dropout")
 _USUALLY_FOLDED = ("Shape", "Size", "ConstantOfShape", "Range")
 """These have no kernels, but their results are constant as a rule once the sizes are known."""
@@ -78,7 +82,8 @@ class Report:
         The model's nodes in order, with functions inlined and Constant nodes left out. The nodes
         of any branch that has replaced its If node come last.
     notes : tuple of str
-        What the driver refused, so that the model was planned again without it.
+        Why the whole model runs on ONNX Runtime, or what the driver refused, so that the model was
+        planned again without it.
 
     Examples
     --------
@@ -178,7 +183,7 @@ def report_of(
         if number in on_host:
             piece, reason = on_host[number]
             return replace(base, place="host", detail=f"on the host: {reason}", piece=piece)
-        if node in unplanned and (cause := lacks_kernel(node)):
+        if node in unplanned and (cause := model.for_host.get(node) or lacks_kernel(node)):
             return replace(base, place="host", detail=f"on the host: {cause}")
         if node in unplanned:
             return replace(base, place="unplanned", detail="planned when its sizes are known")
@@ -198,6 +203,15 @@ def report_of(
         return replace(base, detail=f"fused into {name}", fused_into=name)
 
     return Report(device, tuple(map(row, nodes)), tuple(dict.fromkeys(notes)))
+
+
+def host_report(device: str, reasons: Mapping[Node, str]) -> Report:
+    """Describe a model that runs wholly on ONNX Runtime."""
+    rows = (
+        NodeReport(node.name, node.op_type, "host", f"on the host: {reason}", piece=1)
+        for node, reason in reasons.items()
+    )
+    return Report(device, tuple(rows), (_WHOLLY_ON_HOST,))
 
 
 def _with_sections(row: NodeReport, sections: list[Section]) -> NodeReport:

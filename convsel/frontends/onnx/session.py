@@ -1,24 +1,27 @@
 """`InferenceSession`: a whole ONNX model on a device."""
 
 import copy
-import statistics
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, NoReturn, TypeVar
 
-import numpy as np
 import onnxruntime
 
 from convsel import engine
-from convsel.engine import Device, DeviceLike, Tensor, TensorView
+from convsel.engine import Device, DeviceLike, Tensor
 from convsel.errors import ArgumentError, NotPicklableError
 from convsel.frontends.onnx import feeds
-from convsel.frontends.onnx.model.structure import NodeArg
-from convsel.frontends.onnx.planner import Planner
-from convsel.frontends.onnx.prepared import PreparedModel
-from convsel.frontends.onnx.report import Report, report_of
-from convsel.frontends.onnx.stages import Stage
-from convsel.frontends.onnx.tensors import copy_like
+from convsel.frontends.onnx.host.onnx_runtime import HostError
+from convsel.frontends.onnx.model.structure import ModelMetadata, NodeArg
+from convsel.frontends.onnx.placement import nodes_for_host
+from convsel.frontends.onnx.prepared import PreparedModel, checked_model
+from convsel.frontends.onnx.report import Report
+from convsel.frontends.onnx.runners import HostRunner, Runner, StagedRunner
+
+_T = TypeVar("_T")
+_RUNNERS_KEPT = 4
+_NOTHING_FED = frozenset[str]()
 
 
 class _KeywordOnlyError(ArgumentError, TypeError):
@@ -28,8 +31,9 @@ class _KeywordOnlyError(ArgumentError, TypeError):
 class InferenceSession:
     """Run an ONNX model on a device, with the interface of ONNX Runtime's session.
 
-    Nodes that have no kernel run on ONNX Runtime. A model of fixed sizes is planned and built here,
-    and any other at its first run of each size. Threads may share a session.
+    Nodes that have no kernel run on ONNX Runtime, and so on a CPU do the parts that the kernels
+    would not speed up. A model of fixed sizes is planned and built here, and any other at its first
+    run. Threads may share a session.
 
     Parameters
     ----------
@@ -37,7 +41,8 @@ class InferenceSession:
         The model. One with external data must be given by its path. The session copies what it
         reads, so the files may change afterwards.
     sess_options : onnxruntime.SessionOptions, optional
-        Its `intra_op_num_threads` applies to the nodes on the host. The rest is not used.
+        Its `intra_op_num_threads` limits ONNX Runtime and a CPU device, and ``ORT_DISABLE_ALL``
+        keeps ONNX Runtime's graph optimizations off. The rest is not used.
     providers, provider_options : sequence, optional
         Accepted as ONNX Runtime accepts them, and not used: `device` says where the model runs.
     device : str or device, optional
@@ -45,6 +50,9 @@ class InferenceSession:
         ``CONVSEL_DEVICE`` names, or else the best that is present.
     enable_fast_math : bool, default False
         Whether convolutions may use the faster methods that have a looser tolerance.
+    placement : {"auto", "device"}, optional
+        With ``"device"``, every node that has a kernel runs on the device, even on a CPU. By
+        default it is what ``CONVSEL_PLACEMENT`` says, or else ``"auto"``.
 
     Raises
     ------
@@ -73,20 +81,29 @@ class InferenceSession:
         *,
         device: DeviceLike = None,
         enable_fast_math: bool = False,
+        placement: Literal["auto", "device"] | None = None,
     ) -> None:
         _check_positional(sess_options, providers, provider_options)
-        self._device = engine.find_device(device)
-        threads = (sess_options and sess_options.intra_op_num_threads) or engine.get_num_threads()
-        self._model = PreparedModel(path_or_bytes, threads, self._device is not engine.NUMPY)
-        self._planner = Planner(self._model, self._device, bool(enable_fast_math))
-        self._latest: list[Stage] = []
-        if all(
-            each.dtype is not None
-            and each.shape is not None
-            and all(isinstance(size, int) for size in each.shape)
-            for each in self._model.inputs
-        ):
-            self.prepare()
+        chosen = placement or os.environ.get("CONVSEL_PLACEMENT") or "auto"
+        if chosen not in ("auto", "device"):
+            name = "placement" if placement else "CONVSEL_PLACEMENT"
+            raise ArgumentError(f"{name} must be 'auto' or 'device', not {chosen!r}")
+        self._device, self._enable_fast_math = engine.find_device(device), bool(enable_fast_math)
+        options = sess_options or onnxruntime.SessionOptions()
+        self._threads = max(options.intra_op_num_threads, 0) or engine.get_num_threads()
+        self._optimize = options.graph_optimization_level.name != "ORT_DISABLE_ALL"
+        self._model, self._runners = checked_model(path_or_bytes), engine.Cache(_RUNNERS_KEPT)
+        self._overridable = frozenset(each.name for each in self._model.overridable)
+        is_cpu = self._device.facts.kind == "cpu" and not engine.is_checking(self._device)
+        self._by_cost = chosen == "auto" and is_cpu
+        try:
+            self._usual = self._latest = self._new_runner(_NOTHING_FED, self._by_cost)
+        except ArgumentError:
+            if not self._by_cost:
+                raise
+            # The kernels run some nodes that ONNX Runtime refuses, and name a fault more clearly.
+            self._by_cost = False
+            self._usual = self._latest = self._new_runner(_NOTHING_FED, False)
 
     @property
     def device(self) -> Device:
@@ -96,7 +113,7 @@ class InferenceSession:
     @property
     def report(self) -> Report:
         """How each node runs, at the sizes that were last run or prepared."""
-        return report_of(self._model, self._device.name, self._latest, {})
+        return self._latest.report()
 
     def get_inputs(self) -> list[NodeArg]:
         """Describe the inputs that `run` needs.
@@ -104,7 +121,7 @@ class InferenceSession:
         Returns
         -------
         list of NodeArg
-            The inputs in order. One that has an initializer is a constant, and is left out.
+            The inputs in order. One that has an initializer is left out.
         """
         return list(self._model.inputs)
 
@@ -117,6 +134,37 @@ class InferenceSession:
             The outputs, in the order that `run` gives them.
         """
         return list(self._model.outputs)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """Describe the inputs that have a default, and that `run` may also be given.
+
+        Returns
+        -------
+        list of NodeArg
+            The initializers that the model lists as inputs. The model is compiled once more for
+            each set of them that is fed.
+        """
+        return list(self._model.overridable)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        """Return what the model says of itself.
+
+        Returns
+        -------
+        ModelMetadata
+            Its names, descriptions, version and custom entries.
+        """
+        return copy.deepcopy(self._model.metadata)
+
+    def get_providers(self) -> list[str]:
+        """Name the providers of ONNX Runtime that the session uses.
+
+        Returns
+        -------
+        list of str
+            Always ``["CPUExecutionProvider"]``. `device` says where the kernels run.
+        """
+        return ["CPUExecutionProvider"]
 
     def prepare(
         self,
@@ -139,9 +187,14 @@ class InferenceSession:
             If a size is left open, or the model cannot take these sizes.
         """
         values = feeds.sized_inputs(self._model.inputs, dims or {}, shapes or {})
-        self._latest = self._planner.plan_ahead(values)
+        self._attempt({}, lambda runner: runner.prepare(values))
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: Any = None,
+    ) -> list[Any]:
         """Compute the model's outputs.
 
         Parameters
@@ -152,6 +205,8 @@ class InferenceSession:
             Each input by name, as a NumPy array, a `Tensor`, or an array of PyTorch, CuPy or JAX.
             A session on ``cuda:N`` reads CUDA arrays in place, on their current stream. Inputs
             are never cast.
+        run_options : onnxruntime.RunOptions, optional
+            Setting its `terminate` ends the run before its next stage.
 
         Returns
         -------
@@ -163,27 +218,17 @@ class InferenceSession:
         Raises
         ------
         ArgumentError
-            If an input is missing or has the wrong type or shape, or a node fails on its data.
+            If an input is missing or has the wrong type or shape, a node fails on its data, or the
+            run is terminated.
         """
         if isinstance(output_names, str):
             raise ArgumentError(f"output_names is a list or None; pass [{output_names!r}]")
         if output_names:
             feeds.check_names("output", output_names, self._model.outputs)
-        data = feeds.checked_feed(self._model.inputs, input_feed, self._device)
-        example = _device_input(data)
-        stages = self._run(data, example)
-
-        def result(name: str) -> Any:
-            for stage in stages:
-                if name in stage.lowered.graph.outputs:
-                    return engine.unwrap(data[name])
-            # What the device has not just made may be an input or a constant.
-            found = stages[-1].on_host(name, data)
-            if not isinstance(found, np.ndarray):
-                return copy.deepcopy(found)
-            return engine.unwrap(copy_like(example, found, self._device))
-
-        return list(map(result, output_names or self._model.output_names))
+        if run_options is not None and not isinstance(run_options, onnxruntime.RunOptions):
+            raise ArgumentError(f"run_options is a RunOptions or None, not {run_options!r:.40}")
+        names = output_names or self._model.output_names
+        return self._attempt(input_feed, lambda runner: runner.run(names, input_feed, run_options))
 
     def profile(self, input_feed: Mapping[str, Any], rounds: int = 9) -> Report:
         """Measure the time of each node.
@@ -205,12 +250,7 @@ class InferenceSession:
         """
         if not isinstance(rounds, int) or rounds < 1:
             raise ArgumentError(f"rounds must be a positive whole number, not {rounds!r}")
-        given, samples = feeds.checked_feed(self._model.inputs, input_feed, self._device), []
-        for _ in range(rounds):
-            samples.append(defaultdict[int, float](float))
-            stages = self._run(dict(given), None, samples[-1])
-        medians = {node: statistics.median(each[node] for each in samples) for node in samples[-1]}
-        return report_of(self._model, self._device.name, stages, medians)
+        return self._attempt(input_feed, lambda runner: runner.profile(input_feed, rounds))
 
     def __reduce__(self) -> NoReturn:
         raise NotPicklableError(
@@ -218,27 +258,44 @@ class InferenceSession:
             " copied; open another from the model"
         )
 
-    def _run(
-        self, data: dict[str, Any], example: Any, seconds: dict[int, float] | None = None
-    ) -> list[Stage]:
-        stages: list[Stage] = []
-        while not stages or stages[-1].lowered.later:
-            signature = self._planner.signature(data)
-            stages.append(self._planner.next_stage(stages, signature, data))
-            # `Tensor` inputs give `Tensor` outputs only if the whole model is on the device.
-            if isinstance(example, Tensor) and (stages[-1].pieces or stages[-1].lowered.later):
-                example = None
-            stages[-1].run(data, example, seconds)
-        self._latest = stages
-        return stages
+    def _attempt(self, feed: Mapping[str, Any], use: Callable[[Runner], _T]) -> _T:
+        """Use the runner that suits a feed. What ONNX Runtime fails at is tried on the kernels."""
+        if not isinstance(feed, (dict, Mapping)):
+            raise ArgumentError(
+                f"the inputs go in a dict by their names, not a {type(feed).__name__}"
+            )
+        fed = self._overridable and self._overridable.intersection(feed)
+        # Inputs that are on the device keep the model there, so that its outputs can stay too.
+        by_cost = self._by_cost and Tensor not in map(type, feed.values())
+        try:
+            return self._use(fed, by_cost, use)
+        except HostError:
+            if not (by_cost and self._usual.leaves_kernels_unused):
+                raise
+        return self._use(fed, False, use)
 
+    def _use(self, fed: frozenset[str], by_cost: bool, use: Callable[[Runner], _T]) -> _T:
+        runner = self._usual
+        if fed or by_cost != self._by_cost:
+            runner = self._runners.get((fed, by_cost), partial(self._new_runner, fed, by_cost))
+        result = use(runner)
+        self._latest = runner
+        return result
 
-def _device_input(data: Mapping[str, Any]) -> Any:
-    """Return the first input that is in a device's memory. The outputs will be of its kind."""
-    for each in data.values():
-        if isinstance(each, (Tensor, TensorView)):
-            return each
-    return None
+    def _new_runner(self, fed: frozenset[str], by_cost: bool) -> Runner:
+        """Compile the model with the initializers in `fed` as inputs."""
+        model = self._model.with_fed(fed)
+        for_host = nodes_for_host(model) if by_cost else {}
+        optimize = self._optimize and bool(for_host)
+        if for_host and len(for_host) == len(model.nodes):
+            return HostRunner(model, self._device, self._threads, for_host, optimize)
+        if self._device is engine.NUMPY:
+            for_host = dict.fromkeys(model.nodes, "the NumPy device has no kernels")
+        prepared = PreparedModel(model, self._threads, for_host, optimize)
+        runner = StagedRunner(prepared, self._device, self._enable_fast_math)
+        if prepared.has_fixed_sizes:
+            runner.prepare(feeds.sized_inputs(model.inputs, {}, {}))
+        return runner
 
 
 def _check_positional(sess_options: Any, providers: Any, provider_options: Any) -> None:

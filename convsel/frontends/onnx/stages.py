@@ -40,7 +40,9 @@ class CompiledStage:
         self.executable: GraphExecutable | None = None
         self.notes: list[str] = []
         if graph.outputs:
-            self.executable = engine.compile_graph(graph, device, enable_fast_math, model.label)
+            self.executable = engine.compile_graph(
+                graph, device, enable_fast_math, model.label, model.threads
+            )
             self.notes += self.executable.notes
         self.lowered = replace(lowered, graph=replace(graph, operators=[]))
         aliases = {name: inputs[other] for name, other in lowered.aliases.items()}

@@ -18,7 +18,7 @@ UNDEFINED = re.compile("bernoulli|random|training_dropout(?!_zero)|FLOAT(16)?_to
 KERNEL_TYPES = ("float32", "float16", "uint8", "int8", "bool")
 NEEDS_THE_HOST = re.compile(
     r"(add|sub|mul|div|max|min)_u?int8|pow_types|_bool|where_long|empty|zero|out_of_bounds|blocked"
-    r"|argmax|tf_crop|matmul_(1d|3d|4d|bcast|3D)|dropout.*mask|expanded|training"
+    r"|argmax|tf_crop|matmul_3D|dropout.*mask|expanded|training"
 )
 
 

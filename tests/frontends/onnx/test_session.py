@@ -177,3 +177,48 @@ def test_convsel_check_catches_a_bug_in_a_kernel(device, plant, monkeypatch):
     session = InferenceSession(model_of(text, w=(16, 16)), device=device)
     with pytest.raises(convsel.KernelFault, match="wrong result"):
         session.run(None, feed_of(session))
+
+
+@pytest.mark.parametrize("version", [None, 7])
+def test_the_model_is_described_as_onnx_runtime_does(device, version):
+    model = block()
+    model.producer_name, model.doc_string, model.graph.doc_string = "maker", "whole", "graph"
+    model.metadata_props.add(key="character", value="a\nb")
+    if version:
+        model.model_version = version
+    session = InferenceSession(model, device=device)
+    theirs = onnxruntime.InferenceSession(model.SerializeToString(), None, session.get_providers())
+    for name, value in vars(session.get_modelmeta()).items():
+        assert value == getattr(theirs.get_modelmeta(), name)
+
+
+@pytest.mark.parametrize("placement", ["auto", "device"])
+def test_an_initializer_that_is_an_input_may_be_fed(device, placement):
+    text = """(float[1,8,6,6] x, float[8,8,3,3] w, float[8] b) => (float y) {
+        twice = Add (b, b)
+        y = Conv (x, w, twice)
+    }"""
+    model = model_of(text, w=(8, 8, 3, 3), b=(8,))
+    session = InferenceSession(model, device=device, placement=placement)
+    assert [each.name for each in session.get_inputs()] == ["x"]
+    assert [each.name for each in session.get_overridable_initializers()] == ["w", "b"]
+    b, w = np.arange(8, dtype="f"), np.ones((8, 8, 3, 3), "f")
+    for more in ({}, {"b": b}, {"b": -b}, {"w": w, "b": b}, {}):
+        feed = feed_of(session) | more
+        assert_close(session.run(None, feed), expected(model, feed))
+    with pytest.raises(ArgumentError, match="'b' has shape"):
+        session.run(None, {"x": X, "b": b[:3]})
+
+
+@pytest.mark.opencl
+def test_intra_op_num_threads_limits_the_device(device, monkeypatch):
+    built, compile_graph = [], engine.compile_graph
+    monkeypatch.setattr(
+        engine, "compile_graph", lambda *a: built.append(compile_graph(*a)) or built[-1]
+    )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = InferenceSession(model := block(40), options, device=device)
+    assert_close(session.run(None, feed_of(session)), expected(model, feed_of(session)))
+    units = {each.job.facts.compute_units for each in built[0].sections if each.job}
+    assert units == {1 if device.facts.kind == "cpu" else device.facts.compute_units}

@@ -12,7 +12,7 @@ from onnx import helper
 
 from convsel import engine
 from convsel.errors import ArgumentError
-from convsel.frontends.onnx.host.onnx_runtime import RuntimeSession, make_model, parse_type
+from convsel.frontends.onnx.host.onnx_runtime import RuntimeSession, load_nodes, parse_type
 from convsel.frontends.onnx.model.structure import Node, external_reads
 from convsel.graph.values import Array, Value
 
@@ -37,8 +37,10 @@ class Host:
     numbers: sequences, optional values and strings. A piece adds those of its outputs.
     """
 
-    def __init__(self, opaque_types: Mapping[str, str], threads: int) -> None:
-        self.opaque_types, self._threads = dict(opaque_types), threads
+    def __init__(
+        self, opaque_types: Mapping[str, str], threads: int, optimize: bool = False
+    ) -> None:
+        self.opaque_types, self._threads, self._optimize = dict(opaque_types), threads, optimize
         self._pieces: dict[object, Piece] = {}
 
     def opaque_type(self, name: str) -> Any:
@@ -51,7 +53,9 @@ class Host:
         """Return the piece that computes `outputs`. It holds those `constants` that it reads."""
         key = tuple(nodes), tuple(outputs)
         if key not in self._pieces:
-            self._pieces[key] = Piece(*key, constants, self.opaque_types, self._threads)
+            self._pieces[key] = Piece(
+                *key, constants, self.opaque_types, self._threads, optimize=self._optimize
+            )
         return self._pieces[key]
 
     def evaluate(self, nodes: Sequence[Node], feed: Mapping[str, Array]) -> dict[str, Array]:
@@ -74,8 +78,9 @@ class Piece:
         opaque_types: dict[str, str],
         threads: int,
         profile: Path | None = None,
+        optimize: bool = False,
     ) -> None:
-        self.nodes, self.outputs = nodes, outputs
+        self.nodes, self.outputs, self._optimize = nodes, outputs, optimize
         self._opaque_types, self._threads, self._profile = opaque_types, threads, profile
         self._sessions = engine.Cache(_SESSIONS_KEPT)
         self._needs_sizes = False
@@ -125,8 +130,8 @@ class Piece:
 
     def _new_session(self, types: Sequence[_InputType], threads: int) -> RuntimeSession:
         protos = dict(zip(self.inputs, map(_type_proto, types), strict=True))
-        model = make_model(self.nodes, protos, self._embedded, self.outputs)
-        session = RuntimeSession(model, self.nodes, threads, self._profile)
+        options = {"threads": threads, "profile": self._profile, "optimize": self._optimize}
+        session = load_nodes(self.nodes, protos, self._embedded, self.outputs, **options)
         for name, kind in session.output_types.items():
             if not kind.startswith("tensor") or kind == "tensor(string)":
                 self._opaque_types[name] = kind

@@ -13,7 +13,14 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes.common import InlinePass
 
 from convsel.errors import ArgumentError, ConvselError
-from convsel.frontends.onnx.model.structure import Model, Node, NodeArg, Subgraph, nested_nodes
+from convsel.frontends.onnx.model.structure import (
+    Model,
+    ModelMetadata,
+    Node,
+    NodeArg,
+    Subgraph,
+    nested_nodes,
+)
 from convsel.frontends.onnx.model.tensors import UnreadTensor
 from convsel.graph.values import Value
 from convsel.workloads.model_formats import refuse_other_model_format
@@ -109,6 +116,9 @@ class _Converter:
         # Old models list their weights as inputs too.
         inputs = tuple(_node_arg(each) for each in main.inputs if not each.is_initializer())
         outputs = tuple(map(_node_arg, main.outputs))
+        # Before version 4 of the format, they had to.
+        listed = main.inputs if self._source.ir_version >= 4 else ()
+        overridable = tuple(_node_arg(each) for each in listed if each.is_initializer())
         graphs = list(self._source.graphs())
         for graph in graphs[1:]:
             _compute_outputs_in(graph)
@@ -123,7 +133,15 @@ class _Converter:
         all_nodes = tuple(sorted(nested_nodes(nodes), key=lambda node: node.number))
         opsets = dict(self._source.opset_imports)
         return Model(
-            inputs, outputs, nodes, all_nodes, self._constants, self._declared_types, opsets
+            inputs,
+            outputs,
+            nodes,
+            all_nodes,
+            self._constants,
+            self._declared_types,
+            opsets,
+            _metadata(self._source),
+            overridable,
         )
 
     def _inline_functions(self) -> None:
@@ -202,6 +220,18 @@ class _Converter:
             copies = tuple(_identity(converted, index, *pair) for index, pair in pairs)
             subgraphs[name] = graph._replace(copies=copies)
         return converted
+
+
+def _metadata(model: ir.Model) -> ModelMetadata:
+    return ModelMetadata(
+        producer_name=model.producer_name or "",
+        graph_name=model.graph.name or "",
+        domain=model.domain or "",
+        description=model.doc_string or "",
+        graph_description=model.graph.doc_string or "",
+        version=2**63 - 1 if model.model_version is None else model.model_version,
+        custom_metadata_map=dict(model.metadata_props),
+    )
 
 
 def _identity(like: Node, index: int, src: str, dst: str) -> Node:

@@ -1,7 +1,7 @@
 """`Model` and `Node`: an ONNX model as immutable data, which threads may share."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -40,6 +40,38 @@ class NodeArg:
     type: str
     shape: list[int | str | None] | None
     dtype: np.dtype[Any] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """What a model says of itself, under the names that ONNX Runtime uses.
+
+    Attributes
+    ----------
+    producer_name, graph_name, domain, description, graph_description : str
+        Each is empty if the model leaves it out.
+    version : int
+        The model's own version, or 2**63 - 1 if it has none.
+    custom_metadata_map : dict of str to str
+        The model's `metadata_props`.
+
+    Examples
+    --------
+    >>> import onnx.parser
+    >>> from convsel.onnx import InferenceSession
+    >>> text = "relu (float[N, 4] x) => (float[N, 4] y) { y = Relu (x) }"
+    >>> model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 19]>' + text)
+    >>> InferenceSession(model).get_modelmeta().graph_name
+    'relu'
+    """
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
 
 
 class Subgraph(NamedTuple):
@@ -109,8 +141,17 @@ class Model:
     declared_types: Mapping[str, Any]
     """The `onnx.TypeProto` of each tensor that the file describes. Its sizes may be wrong."""
     opsets: Mapping[str, int]
+    metadata: ModelMetadata
+    overridable: tuple[NodeArg, ...]
+    """The initializers that are also listed as inputs, and so may be fed."""
 
-    @property
+    def with_fed(self, names: Container[str]) -> "Model":
+        """Return the model in which some of the overridable initializers are inputs."""
+        inputs = *self.inputs, *(each for each in self.overridable if each.name in names)
+        constants = {name: value for name, value in self.constants.items() if name not in names}
+        return replace(self, inputs=inputs, constants=constants)
+
+    @cached_property
     def output_names(self) -> list[str]:
         """The names of the outputs, in their order."""
         return [each.name for each in self.outputs]

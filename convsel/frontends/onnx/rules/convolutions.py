@@ -18,7 +18,8 @@ from convsel.frontends.onnx.rules.builder import (
 from convsel.frontends.onnx.rules.quantization import dequantize, quantize
 from convsel.graph.builder import FLOAT
 from convsel.graph.operators.convolution import Convolution, replace_if_runnable
-from convsel.graph.values import Quantized, Value
+from convsel.graph.operators.matmul import BATCH_AXES, MAX_DEPTH, MAX_PRODUCTS, MatMul
+from convsel.graph.values import Quantized, Value, broadcast_shapes
 from convsel.plan.symbolic import example, guarded, largest
 from convsel.problem.axis import AXIS_FIELDS, Axis
 from convsel.problem.data_types import DataType
@@ -168,7 +169,23 @@ def _matmul(b: Builder, x: Value, y: Value) -> Value:
         return _matrix_product(b, x, x.rank - 1, y, transposed=True)
     if x.data is not None and x.rank == 2 and y.rank > 1:
         return _matrix_product(b, y, y.rank - 2, x, transposed=False)
-    raise NoKernel("neither operand is a constant matrix")
+    return _batched_product(b, x, y)
+
+
+def _batched_product(b: Builder, x: Value, y: Value) -> Value:
+    """As in NumPy, a vector is a matrix of one row on the left, and of one column on the right."""
+    dtype, rank = float_type(x, y), max(x.rank, y.rank, 2)
+    require_elements(x, y)
+    left, right = x.shape, y.shape if y.rank != 1 else (*y.shape, 1)
+    if not (left and right) or left[-1] != right[-2]:
+        raise ArgumentError(f"{x.shape} and {y.shape} cannot be multiplied")
+    left, right = ((1,) * (rank - len(each)) + each for each in (left, right))
+    batch = broadcast_shapes(left[:-2], right[:-2])
+    output = Value((*batch, left[-2], right[-1]), dtype)
+    if len(batch) > BATCH_AXES or left[-1] > MAX_DEPTH or output.size * left[-1] > MAX_PRODUCTS:
+        raise NoKernel("it is too large for the kernel that multiplies two computed matrices")
+    b.add(MatMul(left=b.reshape(x, left), right=b.reshape(y, right), output=output))
+    return b.reshape(output, (*batch, *x.shape[-2:-1], *(y.shape[-1:] if y.rank > 1 else ())))
 
 
 def _gemm(b: Builder, x: Value, w: Value, c: Value | None = None) -> Value:
