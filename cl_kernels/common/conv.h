@@ -3,15 +3,22 @@
 // Compile-time: NHWC (0 for NCHW), VOLUME (1 for 3-D), GROUPS, CIN and COUT (channels per group),
 // KD, KH and KW (kernel), SD, SH and SW (stride), DD, DH and DW (dilation), BORDER, RESIDUAL, the
 // types of common/types.h, and what common/transposed.h lists. Batch, image size and padding arrive
-// in `LayerArguments`, so a new image size compiles nothing. With ANY_CHANNELS so do CIN and COUT,
-// which are then multiples of 64, and can be read only where there is a pointer `conv`.
+// in `LayerArguments`, so a new image size compiles nothing.
+//
+// With ANY_CHANNELS so do CIN and COUT, and with ANY_GROUPS so does a depthwise layer's GROUPS. The
+// define's value is a power of two that divides them. They can then be read only where there is a
+// pointer `conv`.
 
 #include "common/types.h"
 
+// In this form the compiler still knows a count's sign and its factor.
+#define MULTIPLE_OF(factor, count) ((count) & (0x400000 - (factor)))
 #ifdef ANY_CHANNELS
-// In this form the compiler still knows their sign and their factor.
-#define CIN (conv->layer.in_channels & 0x3fffc0)
-#define COUT (conv->layer.out_channels & 0x3fffc0)
+#define CIN MULTIPLE_OF(ANY_CHANNELS, conv->layer.in_channels)
+#define COUT MULTIPLE_OF(ANY_CHANNELS, conv->layer.out_channels)
+#endif
+#ifdef ANY_GROUPS
+#define GROUPS MULTIPLE_OF(ANY_GROUPS, conv->layer.in_channels)
 #endif
 #define SRC_CHANNELS (GROUPS * CIN)
 #define DST_CHANNELS (GROUPS * COUT)
@@ -26,7 +33,7 @@ typedef struct {
 #if TRANSPOSED
   int whole_size[3], origin[3], multiplier[3], shift[3], first_tap, unused;
 #endif
-#ifdef ANY_CHANNELS
+#if defined(ANY_CHANNELS) || defined(ANY_GROUPS)
   int in_channels, out_channels;
 #endif
 } LayerArguments;

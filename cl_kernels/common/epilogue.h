@@ -148,7 +148,21 @@ INLINE realV finish(const Conv* conv, const realV sum, const Channels channels) 
 }
 
 INLINE void finish_all(const Conv* conv, realV* sums, const int count, const Channels channels) {
+#if CPU && ACTIVATION == LU_BOUNDED_RELU && !RESIDUAL
+  // Infinite bounds stand for the identity and ReLU. After a short sum, they are worth skipping.
+  UNROLL
+  for (int i = 0; i < count; ++i) sums[i] += channels.bias;
+  if (conv->layer.b != -INFINITY) {
+    UNROLL
+    for (int i = 0; i < count; ++i) sums[i] = at_least(sums[i], conv->layer.b);
+  }
+  if (conv->layer.a != INFINITY) {
+    UNROLL
+    for (int i = 0; i < count; ++i) sums[i] = at_most(sums[i], conv->layer.a);
+  }
+#else
   UNROLL
   for (int i = 0; i < count; ++i) sums[i] = finish(conv, sums[i], channels);
+#endif
 }
 #endif

@@ -75,12 +75,12 @@ INLINE void prefetch_place(const Conv* conv, const Cursor at) {
 #endif
 
 KERNEL void convolve(CONV_PARAMETERS CLAIM_PARAMETERS) {
-  const Conv conv = BIND_CONV;
-  FOR_EACH_TILE(at, &conv, TILE_H, TILE_W, CEIL_DIV(GROUPS, VEC)) {
+  const Conv bound = BIND_CONV, *conv = &bound;
+  FOR_EACH_TILE(at, conv, TILE_H, TILE_W, CEIL_DIV(GROUPS, VEC)) {
     const int c = at.part * VEC;
     global const real* filter = packed + (long)at.part * TAPS * VEC;
 #if CPU
-    prefetch_place(&conv, at);
+    prefetch_place(conv, at);
 #endif
     realV tile[TILE];
     sumV totals[TILE];
@@ -89,18 +89,18 @@ KERNEL void convolve(CONV_PARAMETERS CLAIM_PARAMETERS) {
     int pending = 0;
     ROLLED
     for (int kz = 0; kz < KD; ++kz)
-      add_patch(&conv, tile, totals, &pending, filter + kz * KH * KW * VEC, at,
-                window_front(&conv, at.n) + kz * DD);
-    const Channels channels = channels_from(&conv, c);
+      add_patch(conv, tile, totals, &pending, filter + kz * KH * KW * VEC, at,
+                window_front(conv, at.n) + kz * DD);
+    const Channels channels = channels_from(conv, c);
     UNROLL
     for (int i = 0; i < TILE_H; ++i) {
       if (at.y + i >= layer.out_height) continue;
-      const int index = dst_index(&conv, at.n, c, at.y + i, at.x);
+      const int index = dst_index(conv, at.n, c, at.y + i, at.x);
       UNROLL
       for (int j = 0; j < TILE_W; ++j) {
         if (at.x + j >= layer.out_width) continue;
-        const sumV value = finish(&conv, TOTAL(totals, tile, i * TILE_W + j), channels);
-        store_channels(&conv, index + j * GROUPS, value, GROUPS - c, GROUPS);
+        const sumV value = finish(conv, TOTAL(totals, tile, i * TILE_W + j), channels);
+        store_channels(conv, index + j * GROUPS, value, GROUPS - c, GROUPS);
       }
     }
   }

@@ -4,11 +4,18 @@
 
 typedef struct {
   global const real* rows;
-  int pixels;
+  int pixels, chunk_depth;
 } Operand;
 
+// The depth of a chunk follows from the channels, so it is an argument where they are.
+#ifdef ANY_CHANNELS
+#define KC (operand->chunk_depth)
+#define OPERAND_PARAMETERS , const int chunk_depth
+#define BIND_OPERAND(operand) (operand).chunk_depth = chunk_depth
+#else
 #define OPERAND_PARAMETERS
 #define BIND_OPERAND(operand)
+#endif
 
 INLINE void begin_block(const Conv* conv, Operand* operand, const int group, const int first,
                         const int pixels) {

@@ -31,13 +31,21 @@
 #define PLACE(row) (row)
 #endif
 
-#define CHUNKS CEIL_DIV(STEPS, KC)
+#define CHUNKED (STEPS > KC)
 // Totals are kept as [panel][vector][row], and NCHW reads up to a transpose past the last row.
 #define TOTALS_PITCH (BLOCK_ROWS + (NHWC ? 1 : VEC + 1))
 #ifdef ANY_CHANNELS
 #define KEPT_PANELS BLOCK_PANELS
+#define EVEN_CHUNKS 0
 #else
-#define KEPT_PANELS (CHUNKS > 1 ? BLOCK_PANELS : 1)
+#define KEPT_PANELS (CHUNKED ? BLOCK_PANELS : 1)
+#define EVEN_CHUNKS (STEPS % KC == 0)
+#endif
+// Whether only the run tells where the last panel ends.
+#if defined(ANY_CHANNELS) && ANY_CHANNELS < VEC
+#define RAGGED 1
+#else
+#define RAGGED 0
 #endif
 #define TOTALS (KEPT_PANELS * NV * TOTALS_PITCH)  // LONG_SUMS keep as many carries after them
 #define TOTAL_OF(e) totals[e % NV * TOTALS_PITCH + PLACE(row + e / NV)]
@@ -50,20 +58,34 @@ INLINE int tile_index(const Conv* conv, const Block block, const int row, const 
   return (block.first_pixel + row) * DST_CHANNELS + block.group * COUT + panel * NR;
 }
 
+// The first `count` lanes of some rows of a tile, in little code.
+INLINE void store_edge(const Conv* conv, const int index, const sumV* values, const int rows,
+                       const int count) {
+  sumV in_memory[MR];
+  UNROLL
+  for (int i = 0; i < MR; ++i) in_memory[i] = values[i];
+  ROLLED
+  for (int i = 0; i < rows; ++i)
+    store_channels(conv, index + i * DST_CHANNELS, in_memory[i], count, count);
+}
+
 INLINE void store_tile(const Conv* conv, const Block block, const int row, const int panel,
                        const sumV* sums) {
   const int index = tile_index(conv, block, row, panel), columns = COUT - panel * NR;
   const int rows = min(MR, block.pixels - row), first = block.group * COUT + panel * NR;
-  if (CHEAP_EPILOGUE && rows == MR && (COUT % NR == 0 || PANELS == 1 || columns >= NR)) {
+  const bool narrow = !RAGGED && PANELS == 1;
+  if (CHEAP_EPILOGUE && rows == MR && (columns >= NR || narrow || (!RAGGED && COUT % NR == 0))) {
     UNROLL
     for (int j = 0; j < NV; ++j) {
-      if (j && j * VEC >= COUT) continue;
-      const Channels channels = channels_from(conv, first + j * VEC);
+      if (narrow && j && j * VEC >= COUT) continue;
+      sumV values[MR];
+      UNROLL
+      for (int i = 0; i < MR; ++i) values[i] = sums[i * NV + j];
+      finish_all(conv, values, MR, channels_from(conv, first + j * VEC));
       UNROLL
       for (int i = 0; i < MR; ++i)
-        store_channels(conv, index + i * DST_CHANNELS + j * VEC,
-                       finish(conv, sums[i * NV + j], channels), PANELS == 1 ? COUT - j * VEC : VEC,
-                       COUT);
+        store_channels(conv, index + i * DST_CHANNELS + j * VEC, values[i],
+                       narrow ? COUT - j * VEC : VEC, COUT);
     }
     return;
   }
@@ -77,11 +99,15 @@ INLINE void store_tile(const Conv* conv, const Block block, const int row, const
     UNROLL
     for (int i = 0; i < MR; ++i) values[i] = in_memory[i * NV + j];
     finish_all(conv, values, MR, channels);
+    if (RAGGED && (rows < MR || columns - j * VEC < VEC)) {
+      store_edge(conv, index + j * VEC, values, rows, min(columns - j * VEC, VEC));
+      continue;
+    }
     UNROLL
     for (int i = 0; i < MR; ++i)
       if (i < rows)
-        store_channels(conv, index + i * DST_CHANNELS + j * VEC, values[i], columns - j * VEC,
-                       COUT);
+        store_channels(conv, index + i * DST_CHANNELS + j * VEC, values[i],
+                       RAGGED ? VEC : columns - j * VEC, COUT);
   }
 }
 
@@ -120,19 +146,19 @@ INLINE void store_planes(const Conv* conv, const Block block, const int panel, c
 INLINE void multiply_block(const Conv* conv, global const realV* panels, const Block block,
                            const Share own, Operand* operand, sumV* all_totals, int3* held) {
   const bool fresh =
-      CHUNKS > 1 ||
+      CHUNKED ||
       replaces(held, block.group, (Share){block.first_pixel, block.first_pixel + block.pixels});
   if (fresh) begin_block(conv, operand, block.group, block.first_pixel, block.pixels);
   for (int k0 = 0; k0 < STEPS; k0 += KC) {
-    const int depth = STEPS % KC ? min(KC, STEPS - k0) : KC;
-    const bool first = CHUNKS == 1 || k0 == 0, last = CHUNKS == 1 || k0 + KC >= STEPS;
+    const int depth = EVEN_CHUNKS ? KC : min(KC, STEPS - k0);
+    const bool first = !CHUNKED || k0 == 0, last = !CHUNKED || k0 + KC >= STEPS;
     if (fresh) begin_chunk(conv, operand, k0, depth);
     for (int panel = own.begin; panel < own.end; ++panel) {
       global const realV* right = panels + ((long)panel * PANEL_ROWS + k0) * NV;
       global const realV* next =
           panel + 1 < own.end ? right + (long)PANEL_ROWS * NV
                               : panels + ((long)own.begin * PANEL_ROWS + (last ? 0 : k0 + KC)) * NV;
-      sumV* totals = all_totals + (CHUNKS > 1 ? panel - own.begin : 0) * NV * TOTALS_PITCH;
+      sumV* totals = all_totals + (CHUNKED ? panel - own.begin : 0) * NV * TOTALS_PITCH;
       for (int row = 0, turn = 0; row < block.pixels; row += MR) {
         if (NHWC && last) prefetch_tile(conv, tile_index(conv, block, row, panel));
         tileV tile[TILE];

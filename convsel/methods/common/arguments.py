@@ -1,5 +1,6 @@
 """The defines and the `LayerArguments` that describe a problem to cl_kernels/common/conv.h."""
 
+import math
 import struct
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from convsel.methods.common.output_stage import OutputStage
 from convsel.plan.symbolic import derive
 from convsel.problem.axis import Axis
 from convsel.problem.data_types import TYPES, DataType
+from convsel.problem.enums import ActivationFunction
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import offsets_of
 from convsel.problem.stand_ins import Phases, Stacked
@@ -17,6 +19,17 @@ from convsel.problem.stand_ins import Phases, Stacked
 def chunk_length(problem: ConvProblem) -> int:
     """The most products that are added in one float before they move to a total (sums.h)."""
     return 256 if problem.data_type.is_quantized else 512
+
+
+def clamp_bounds(p: ConvProblem) -> tuple[float, float] | None:
+    """The upper and lower bound with which LU_BOUNDED_RELU is the activation, if there are any."""
+    bounds = {
+        ActivationFunction.IDENTITY: (math.inf, -math.inf),
+        ActivationFunction.RELU: (math.inf, 0.0),
+        ActivationFunction.BOUNDED_RELU: (p.act_info.a, 0.0),
+    }
+    function = p.act_info.function or ActivationFunction.IDENTITY
+    return None if p.data_type.is_quantized else bounds.get(function)
 
 
 def problem_defines(p: ConvProblem, stage: OutputStage | None) -> dict[str, int | str]:
@@ -57,7 +70,9 @@ def problem_defines(p: ConvProblem, stage: OutputStage | None) -> dict[str, int 
 def layer_arguments(p: ConvProblem, stage: OutputStage | None) -> bytes:
     """The bytes of `LayerArguments`: the values that can change without a new build."""
     with np.errstate(over="ignore"):
-        parameters = np.array([p.act_info.a, p.act_info.b], p.data_type.real.dtype)
+        parameters = np.array(
+            clamp_bounds(p) or (p.act_info.a, p.act_info.b), p.data_type.real.dtype
+        )
     outputs = (1, *p.out_sizes)[-3:]
     integers = [*_sizes(p.batch, p.axes, outputs), offsets_of(p.src_quantization)[0]]
     integers += (stage.offset, stage.low, stage.high) if stage else (0, 0, 0)

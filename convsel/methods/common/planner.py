@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.methods.common.arguments import layer_arguments, problem_defines
+from convsel.methods.common.arguments import clamp_bounds, layer_arguments, problem_defines
 from convsel.methods.common.output_stage import OutputStage
 from convsel.methods.common.work_stealing import FINEST_PIECES, Pieces
 from convsel.plan.plan import Argument, Buffer, Defines, Launch, Plan, Program, Role, View
@@ -41,12 +41,24 @@ _TALLY_BYTES = 128
 _GROUP_SIZES = (128, 64, 32, 16, 8, 4, 2, 1)
 
 
-def has_wide_channels(p: ConvProblem) -> bool:
-    """Whether the channel counts are large multiples of 64, which gain nothing by being defines."""
+def has_plain_channels(p: ConvProblem) -> bool:
+    """Whether the channel counts can be arguments: one group of reals, and no very long sum."""
     if p.groups > 1 or p.data_type.is_quantized or isinstance(p, Stacked):
         return False
+    return max(p.filter_size, p.out_channels) <= _LONG_DEPTH
+
+
+def has_wide_channels(p: ConvProblem) -> bool:
+    """Whether the channel counts are large multiples of 64, which gain nothing by being defines."""
     even = p.in_channels % _WIDE_CHANNELS == p.out_channels % _WIDE_CHANNELS == 0
-    return even and max(p.filter_size, p.out_channels) <= _LONG_DEPTH
+    return even and has_plain_channels(p)
+
+
+def has_whole_vectors_of_groups(p: ConvProblem, lanes: int) -> bool:
+    """Whether the number of groups of a depthwise problem can be an argument."""
+    if p.data_type.is_quantized or isinstance(p, Stacked):
+        return False
+    return p.groups % lanes == 0 and p.groups <= _LONG_DEPTH
 
 
 def tensor_buffers(p: ConvProblem, packed_bytes: int) -> list[Buffer]:
@@ -101,10 +113,22 @@ class Planner:
         """The program of a file, with the problem's defines and these."""
         return Program(path, {**self._defines, **defines})
 
-    def program_for_any_channels(self, path: str, defines: Defines) -> Program:
-        """Like `program`, but the channel counts are arguments. See `has_wide_channels`."""
-        merged = self.program(path, {**defines, "ANY_CHANNELS": 1}).defines
-        return Program(path, {name: merged[name] for name in merged if name not in ("CIN", "COUT")})
+    def program_for_any_clamp(self, path: str, defines: Defines) -> Program:
+        """Like `program`, but one serves the identity, ReLU and both bounded ReLUs."""
+        clamp = {"ACTIVATION": "LU_BOUNDED_RELU"} if clamp_bounds(self.problem) else {}
+        return self.program(path, {**defines, **clamp})
+
+    def program_for_any_channels(
+        self, path: str, defines: Defines, factor: int = _WIDE_CHANNELS
+    ) -> Program:
+        """Like `program_for_any_clamp`, for any channel counts that are multiples of `factor`."""
+        program = self.program_for_any_clamp(path, {**defines, "ANY_CHANNELS": factor})
+        return _without(program, "CIN", "COUT")
+
+    def program_for_any_groups(self, path: str, defines: Defines, factor: int) -> Program:
+        """Like `program_for_any_clamp`, for any multiple of `factor` groups of one channel."""
+        program = self.program_for_any_clamp(path, {**defines, "ANY_GROUPS": factor})
+        return _without(program, "GROUPS")
 
     def launch_groups(
         self, program: Program, kernel: str, count: int, size: int, /, **arguments: Argument
@@ -186,7 +210,8 @@ class Planner:
     def _arguments(self, program: Program, extra: dict[str, Argument]) -> dict[str, Argument]:
         residual = {"residual": View("residual")} if program.defines.get("RESIDUAL") else {}
         arguments = {**self._common, **residual, **extra}
-        if "ANY_CHANNELS" in program.defines and isinstance(layer := arguments["layer"], bytes):
+        takes_counts = "ANY_CHANNELS" in program.defines or "ANY_GROUPS" in program.defines
+        if takes_counts and isinstance(layer := arguments["layer"], bytes):
             channels = self.problem.in_channels, self.problem.out_channels
             arguments["layer"] = layer + np.array(channels, np.int32).tobytes()
         return arguments
@@ -200,3 +225,7 @@ class Planner:
             return rows.ravel()
         rows[:2, :channels] = stage.multipliers, stage.shifts
         return np.append(rows, [] if stage.table is None else stage.table).astype(np.int32)
+
+
+def _without(program: Program, *names: str) -> Program:
+    return Program(program.path, {k: v for k, v in program.defines.items() if k not in names})

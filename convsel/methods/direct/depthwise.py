@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from convsel.methods.common import costs
+from convsel.methods.common.planner import has_whole_vectors_of_groups
 from convsel.methods.common.work_stealing import FINEST_PIECES
 from convsel.methods.direct.tiles import PatchVariant, edge_share, lines_touched
 from convsel.methods.multiply.panels import Panels
@@ -14,6 +15,7 @@ from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Distribution, Var
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
+_PATH = "direct/depthwise.cl"
 # Large tiles load each pixel fewer times; on a GPU, small ones keep more loads under way.
 _TILES = {
     "cpu": ((1, 7), (2, 4), (2, 7), (4, 4), (3, 7)),
@@ -77,7 +79,10 @@ class DirectDepthwise(PatchVariant):
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Plan the packing of the weights, and one launch."""
         planner = self.panels(p).planner(p, facts)
-        program = planner.program("direct/depthwise.cl", self.defines)
+        if self.cpu and has_whole_vectors_of_groups(p, self.lanes):
+            program = planner.program_for_any_groups(_PATH, self.defines, self.lanes)
+        else:
+            program = planner.program(_PATH, self.defines)
         planner.run.append(planner.launch_tiles(program, "convolve", self._tiles(p)))
         return planner.plan()
 

@@ -4,13 +4,20 @@ import math
 from dataclasses import dataclass
 
 from convsel.methods.common import costs
-from convsel.methods.multiply.cpu import BlockedMultiply
+from convsel.methods.common.planner import Planner, has_plain_channels
+from convsel.methods.multiply.cpu import BLOCK_COLUMNS, BlockedMultiply
 from convsel.methods.multiply.windows import is_pointwise
+from convsel.plan.plan import Argument, Program
 from convsel.plan.sizes import ceil_div
 from convsel.plan.variant import EVERY_FEATURE, Costs
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
+
+_ADDRESSED_ROWS = 8
+"""The most rows that can each have one of x86's few integer registers for their address."""
+_LEAST_SHARED_WEIGHTS = 128
+"""With fewer weights, addresses are so much of the work that constant ones save a fifth of it."""
 
 
 @dataclass(frozen=True)
@@ -22,8 +29,20 @@ class PointwiseGemm(BlockedMultiply):
     kernel, path = "gemm_pointwise_cpu", "gemm/cpu_pointwise.cl"
 
     def takes_any_channels(self, p: ConvProblem) -> bool:
-        """Only for short tiles, since each row then needs one of x86's few integer registers."""
-        return super().takes_any_channels(p) and self.tile.rows <= 8
+        """Only for short tiles."""
+        return super().takes_any_channels(p) and self.tile.rows <= _ADDRESSED_ROWS
+
+    def program(
+        self, planner: Planner, defines: dict[str, int | str]
+    ) -> tuple[Program, dict[str, Argument]]:
+        """One program for each short tile, whatever the layer's channels."""
+        p = planner.problem
+        tiny = p.in_channels * p.out_channels < _LEAST_SHARED_WEIGHTS
+        if tiny or self.tile.rows > _ADDRESSED_ROWS or not has_plain_channels(p):
+            return planner.program(self.path, defines), {}
+        shared = defines | {"BLOCK_PANELS": BLOCK_COLUMNS // self.tile.width}
+        chunk_depth = int(shared.pop("KC"))
+        return planner.program_for_any_channels(self.path, shared, 1), {"chunk_depth": chunk_depth}
 
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
         """Count the reads, and the L1 conflicts of rows that are a multiple of 4 KiB apart."""

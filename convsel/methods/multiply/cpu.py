@@ -13,7 +13,7 @@ from convsel.methods.multiply.panels import (
     Panels,
     PanelVariant,
 )
-from convsel.plan.plan import Argument, Plan
+from convsel.plan.plan import Argument, Plan, Program
 from convsel.plan.sizes import ceil_div, even_piece, round_up
 from convsel.plan.variant import Costs, Demand, Distribution
 from convsel.problem.device_facts import DeviceFacts
@@ -238,6 +238,14 @@ class BlockedMultiply(PanelVariant):
         """The arguments that the left operand adds to the kernel."""
         return {}
 
+    def program(
+        self, planner: Planner, defines: dict[str, int | str]
+    ) -> tuple[Program, dict[str, Argument]]:
+        """The kernel's program, and the arguments that follow those of every convolution."""
+        shared = self.takes_any_channels(planner.problem)
+        make = planner.program_for_any_channels if shared else planner.program
+        return make(self.path, defines), self.operand_arguments(planner)
+
     def panels(self, p: ConvProblem) -> Panels:
         """Panels of as many filters as the tile has columns."""
         return Panels.of(p, self.tile.width)
@@ -257,10 +265,7 @@ class BlockedMultiply(PanelVariant):
         defines = self.tile.defines | blocking.defines | self.operand_defines(p)
         if self.takes_any_channels(p):
             defines |= {"KC": CHUNK_DEPTH, "BLOCK_PANELS": BLOCK_COLUMNS // self.tile.width}
-            program = planner.program_for_any_channels(self.path, defines)
-        else:
-            program = planner.program(self.path, defines)
-        arguments = self.operand_arguments(planner)
+        program, arguments = self.program(planner, defines)
         pieces = self._pieces(p, blocking.split)
         planner.run.append(
             planner.launch_work_stealing(

@@ -165,7 +165,7 @@ class FusedWinograd(WinogradVariant):
             defines |= {"KC": chunk, "PLANE_CIN": "CIN"}
             program = planner.program_for_any_channels("winograd/cpu.cl", defines)
         else:
-            program = planner.program("winograd/cpu.cl", defines)
+            program = planner.program_for_any_clamp("winograd/cpu.cl", defines)
         scratch = planner.scratch("blocks", self.demand(p, facts, budget).workspace_bytes)
         pieces = fused_pieces(blocks.split, blocks.tiles, blocks.weights)
         sizes = {
