@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,9 +43,9 @@ class Value:
         """The number of axes."""
         return len(self.shape)
 
-    @cached_property
+    @property
     def size(self) -> int:
-        """The number of elements."""
+        """The number of elements. It is not cached, as a value outlives a trace that reads it."""
         return math.prod(self.shape)
 
     @property

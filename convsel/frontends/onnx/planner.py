@@ -96,8 +96,9 @@ class Planner:
         return decisive, *(array.tobytes() for array in small.values())
 
     def _small_inputs(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        """Copy the inputs that a plan may build in, as the caller may overwrite its arrays."""
         return {
-            name: to_host(data[name])
+            name: np.array(to_host(data[name]))
             for name, shape, dtype in self.signature(data)
             if dtype != OPAQUE and Value(shape, dtype).size <= MAX_ASSUMED_ELEMENTS
         }

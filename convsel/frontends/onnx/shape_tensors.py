@@ -7,12 +7,10 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from convsel.frontends.onnx.host.pieces import Host
 from convsel.frontends.onnx.model.structure import Node
 from convsel.graph.values import Array, Value
 from convsel.plan.symbolic import derive, example, guarded, is_traced, nominal, simplified
@@ -35,6 +33,13 @@ _MOVING = frozenset(
 )
 
 
+class Host(Protocol):
+    """What runs nodes on arrays."""
+
+    def evaluate(self, nodes: Sequence[Node], feed: Mapping[str, Array]) -> dict[str, Array]:
+        """Return the results of some nodes, by name."""
+
+
 @dataclass(eq=False)
 class ShapeTensor(Value):
     """It is given either by its `elements`, each of which may be symbolic, or as a whole."""
@@ -42,7 +47,7 @@ class ShapeTensor(Value):
     elements: list[int] | None = field(default=None, repr=False)
     whole: Any = field(default=None, repr=False)
 
-    @cached_property
+    @property
     def array(self) -> Any:
         """The traced array."""
         if self.elements is None:

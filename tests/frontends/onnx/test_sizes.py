@@ -130,3 +130,28 @@ def test_a_random_graph_is_right_at_other_sizes(device, seed):
         if all(each.size and np.isfinite(each).all() for each in wanted):
             assert_close(session.run(None, feed), wanted, 2e-4)
             assert not session.report.notes
+
+
+def test_a_fed_parameter_that_the_caller_overwrites_does_not_change_later_sizes():
+    model = model_of("(float[1,1,H,W] x, float[4] s) => (float[1,1,A,B] y) { y = Resize (x, , s) }")
+    session, scales = InferenceSession(model), np.array([1, 1, 2, 2], "f")
+    session.run(None, {**feed_for((1, 1, 8, 8)), "s": scales})
+    feed = {**feed_for((1, 1, 10, 10)), "s": scales.copy()}
+    scales[2:] = 3
+    assert_close(session.run(None, feed), expected(model, feed))
+
+
+def test_a_later_stage_is_compiled_again_with_a_tensor_that_an_earlier_one_shaped():
+    model = model_of(
+        """
+        (float[H,W] x) => (float[H,B] y) {
+            shape = Shape (x)
+            twos = ConstantOfShape <value = float[1] {2.0}> (shape)
+            summed = CumSum (x, axis)
+            y = Concat <axis = 1> (summed, twos)
+        }""",
+        axis=1,
+    )
+    session = InferenceSession(model)
+    for shape in (20, 20), (3, 2), (5, 6), (30, 30), (9, 31):
+        assert_close(session.run(None, feed_for(shape)), expected(model, feed_for(shape)))
