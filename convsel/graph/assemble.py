@@ -1,4 +1,4 @@
-"""From a graph to one plan."""
+"""Planning each operator of a graph, and joining those plans into one."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -77,97 +77,117 @@ class _Tensor:
 
 @dataclass
 class _Assembly:
-    """The work so far, each with its inputs' memory and then its output's."""
+    """The operators that are planned so far. Each lists its inputs' memory, then its output's."""
 
     target: Target
     buffers: list[Buffer] = field(default_factory=list)
-    held: dict[Value, dict[Order, _Tensor]] = field(default_factory=dict)
-    works: list[tuple[OperatorPlan, list[_Tensor], tuple[int, ...]]] = field(default_factory=list)
+    stored: dict[Value, dict[Order, _Tensor]] = field(default_factory=dict)
+    operator_plans: list[tuple[OperatorPlan, list[_Tensor], tuple[int, ...]]] = field(
+        default_factory=list
+    )
     constants: dict[str, Callable[[], Array]] = field(default_factory=dict)
 
-    def own_buffer(self, tensor: _Tensor, role: Role) -> _Tensor:
+    def dedicate_buffer(self, tensor: _Tensor, role: Role) -> _Tensor:
         tensor.buffer = f"{role} {len(self.buffers)}"
         self.buffers.append(Buffer(tensor.buffer, tensor.size, role))
         return tensor
 
-    def add(self, step: Operator, arrangement: LayoutChoice) -> None:
-        pairs = zip(step.inputs, arrangement.inputs, strict=True)
-        tensors = [self.tensor(value, order, step.nodes) for value, order in pairs]
-        if work := step.plan(arrangement, self.target):
-            tensors.append(_Tensor(step.output.nbytes))
-            self.works.append((work, tensors, step.nodes))
-        self.held[step.output] = {arrangement.output: tensors[-1]}
+    def add(self, operator: Operator, layout: LayoutChoice) -> None:
+        pairs = zip(operator.inputs, layout.inputs, strict=True)
+        tensors = [self.tensor(value, order, operator.nodes) for value, order in pairs]
+        if planned := operator.plan(layout, self.target):
+            tensors.append(_Tensor(operator.output.nbytes))
+            self.operator_plans.append((planned, tensors, operator.nodes))
+        self.stored[operator.output] = {layout.output: tensors[-1]}
 
     def tensor(self, value: Value, order: Order, nodes: tuple[int, ...]) -> _Tensor:
-        """A value in an order, which is made if need be."""
-        own = self.held.setdefault(value, {})
-        if order not in own and value.data is not None:
-            own[order] = self.own_buffer(_Tensor(value.nbytes), Role.PARAMETER)
-            self.constants[own[order].buffer] = partial(value.data_in_order, order)
-        elif order not in own:
-            own[order] = self.copy(value, order, nodes, LAYOUT_CHANGE)
-        return own[order]
+        """Return the memory that has a value in an order, adding a copy if none has."""
+        copies = self.stored.setdefault(value, {})
+        if order not in copies and value.data is not None:
+            copies[order] = self.dedicate_buffer(_Tensor(value.nbytes), Role.PARAMETER)
+            self.constants[copies[order].buffer] = partial(value.data_in_order, order)
+        elif order not in copies:
+            copies[order] = self.copy(value, order, nodes, LAYOUT_CHANGE)
+        return copies[order]
 
     def copy(self, value: Value, order: Order, nodes: tuple[int, ...], summary: str) -> _Tensor:
-        first, source = next(iter(self.held[value].items()))
-        work = Elementwise(formula=value, output=value).plan(
+        first, source = next(iter(self.stored[value].items()))
+        planned = Elementwise(formula=value, output=value).plan(
             LayoutChoice((first,), order), self.target
         )
-        self.works.append((replace(work, summary=summary), [source, _Tensor(value.nbytes)], nodes))
-        return self.works[-1][1][-1]
+        self.operator_plans.append(
+            (replace(planned, summary=summary), [source, _Tensor(value.nbytes)], nodes)
+        )
+        return self.operator_plans[-1][1][-1]
 
 
 def assemble(graph: Graph, target: Target, name: Callable[[Operator], str]) -> Network:
-    """Choose layouts and variants, and share the memory. `name` is what errors call a step."""
-    for step in graph.operators:
-        if (size := largest(*(each.size for each in (*step.inputs, step.output)))) > MAX_ELEMENTS:
+    """Choose layouts and variants, and share the memory. `name` is what errors call an operator."""
+    for operator in graph.operators:
+        if (
+            size := largest(*(each.size for each in (*operator.inputs, operator.output)))
+        ) > MAX_ELEMENTS:
             raise UnsupportedError(
-                f"{name(step)} has a tensor of {size:,} elements; the limit is {MAX_ELEMENTS:,}"
+                f"{name(operator)} has a tensor of {size:,} elements; the limit is {MAX_ELEMENTS:,}"
             )
-    makers = {step.output: step.nodes for step in graph.operators}
+    producers = {operator.output: operator.nodes for operator in graph.operators}
     ends = [
-        Alias(src=value, output=replace(value), nodes=makers.get(value, ()))
+        Alias(src=value, output=replace(value), nodes=producers.get(value, ()))
         for value in graph.outputs.values()
     ]
     whole, assembly = replace(graph, operators=[*graph.operators, *ends]), _Assembly(target)
     for value in graph.inputs.values():
-        assembly.held[value] = {
-            value.planar: assembly.own_buffer(_Tensor(value.nbytes), Role.INPUT)
+        assembly.stored[value] = {
+            value.planar: assembly.dedicate_buffer(_Tensor(value.nbytes), Role.INPUT)
         }
-    for step, arrangement in zip(whole.operators, choose_layouts(whole, target, name), strict=True):
-        assembly.add(step, arrangement)
+    for operator, layout in zip(whole.operators, choose_layouts(whole, target, name), strict=True):
+        assembly.add(operator, layout)
     for end in ends:
-        (tensor,) = assembly.held[end.output].values()
+        (tensor,) = assembly.stored[end.output].values()
         if tensor.buffer:
             tensor = assembly.copy(end.output, end.output.planar, end.nodes, "copy")
-        assembly.own_buffer(tensor, Role.OUTPUT)
-    network = _joined(graph, assembly)
+        assembly.dedicate_buffer(tensor, Role.OUTPUT)
+    network = _join_plans(graph, assembly)
     derive(_check_room, target.facts, *(buffer.size for buffer in network.plan.buffers))
     return network
 
 
-def _joined(graph: Graph, assembly: _Assembly) -> Network:
-    uses = [tensors for _, tensors, _ in assembly.works]
-    places, slots = assign_buffers(uses, {t: t.size for own in uses for t in own if not t.buffer})
+def _join_plans(graph: Graph, assembly: _Assembly) -> Network:
+    uses = [tensors for _, tensors, _ in assembly.operator_plans]
+    places, slots = assign_buffers(
+        uses, {t: t.size for copies in uses for t in copies if not t.buffer}
+    )
     buffers = assembly.buffers + [Buffer(f"slot {i}", n, Role.SCRATCH) for i, n in enumerate(slots)]
     parts, sections, staged, names = [], [], 0, []
-    for number, (work, tensors, nodes) in enumerate(assembly.works):
+    for number, (planned, tensors, nodes) in enumerate(assembly.operator_plans):
         links = {
             buffer.name: View(tensor.buffer or f"slot {places[tensor]}")
             for buffer, tensor in zip(
-                work.plan.having(Role.INPUT) + work.plan.having(Role.OUTPUT), tensors, strict=True
+                planned.plan.having(Role.INPUT) + planned.plan.having(Role.OUTPUT),
+                tensors,
+                strict=True,
             )
         }
-        if "weights" in work.parameters.keys() - buffers_given(work.plan.run):
-            links["weights"], staged = View(STAGING), max(staged, work.plan.buffer("weights").size)
-        kept = (each.name for each in work.plan.buffers if each.role is not Role.SCRATCH)
+        if "weights" in planned.parameters.keys() - buffers_given(planned.plan.run):
+            links["weights"], staged = (
+                View(STAGING),
+                max(staged, planned.plan.buffer("weights").size),
+            )
+        kept = (each.name for each in planned.plan.buffers if each.role is not Role.SCRATCH)
         names.append({n: links[n].buffer if n in links else f"{number}.{n}" for n in kept})
-        parts.append(Part(str(number), work.plan, links))
-        sections.append(Section(nodes, work.summary, work.problem, work.selection, work.job))
+        parts.append(Part(str(number), planned.plan, links))
+        sections.append(
+            Section(nodes, planned.summary, planned.problem, planned.selection, planned.job)
+        )
     buffers += [Buffer(STAGING, staged, Role.PARAMETER)] * bool(staged)
     plan = join(parts, buffers)
-    moved = [each.size for work, tensors, _ in assembly.works if not work.job for each in tensors]
-    convolutions = [work.seconds for work, _, _ in assembly.works if work.job]
+    moved = [
+        each.size
+        for planned, tensors, _ in assembly.operator_plans
+        if not planned.job
+        for each in tensors
+    ]
+    convolutions = [planned.seconds for planned, _, _ in assembly.operator_plans if planned.job]
     seconds = derive(_total_seconds, assembly.target, moved, convolutions)
     return Network(
         replace(plan, paced=plan.paced or derive(gt, seconds, _PACED_SECONDS)),
@@ -175,7 +195,7 @@ def _joined(graph: Graph, assembly: _Assembly) -> Network:
         graph.outputs,
         tuple(sections),
         assembly.constants,
-        tuple(work.parameters for work, _, _ in assembly.works),
+        tuple(planned.parameters for planned, _, _ in assembly.operator_plans),
         tuple(names),
         seconds,
     )

@@ -148,8 +148,8 @@ class SizeTrace:
         finally:
             _recording.reset(token)
             values[self._first] = None
-            own = range(self._first, len(values))
-            self._constants = [None if slot in self._steps else values[slot] for slot in own]
+            new_slots = range(self._first, len(values))
+            self._constants = [None if slot in self._steps else values[slot] for slot in new_slots]
             for slot, function, arguments in self._steps.values():
                 read = operator.itemgetter(*arguments, slot)  # the last makes it always a tuple
                 self._program.append((slot, function, read, self._expected.get(slot, _UNGUARDED)))

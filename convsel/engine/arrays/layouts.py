@@ -74,8 +74,8 @@ def layout_of(g: Geometry, method: str, guarded: bool, zero_padded: bool) -> Lay
     )
     before = tuple([g.before[group[0]] if group else 0 for group in groups])
     kernels, repeats = length(g.kernel, list(g.bank)), length(g.size, front)
-    own = length(g.size, list(g.bank))
-    sources = repeats * (1 if own == 1 else kernels)
+    input_bank_size = length(g.size, list(g.bank))
+    sources = repeats * (1 if input_bank_size == 1 else kernels)
     shape = ArrayShape(
         size,
         kernel,
@@ -97,7 +97,7 @@ def layout_of(g: Geometry, method: str, guarded: bool, zero_padded: bool) -> Lay
     return Layout(
         shape,
         tuple(order) if moving != sorted(moving) else None,
-        stretched if 1 < own < kernels else None,
+        stretched if 1 < input_bank_size < kernels else None,
     )
 
 

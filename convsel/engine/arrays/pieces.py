@@ -53,8 +53,8 @@ def first_piece(g: Geometry, most: int) -> Geometry:
 
 
 def _cuts(sizes: Sizes, steps: Sizes) -> Iterator[tuple[slice, ...]]:
-    own = zip(sizes, steps, strict=True)
-    return product(*([slice(i, min(i + step, n)) for i in range(0, n, step)] for n, step in own))
+    axes = zip(sizes, steps, strict=True)
+    return product(*([slice(i, min(i + step, n)) for i in range(0, n, step)] for n, step in axes))
 
 
 def pieces(
@@ -71,19 +71,19 @@ def pieces(
 
 def _piece(c: Correlation, outputs: tuple[slice, ...], taps: tuple[slice, ...]) -> Correlation:
     g, inputs, weights, before, gathered = c.geometry, [], [], [], {}
-    for axis, (own, part, size) in enumerate(zip(outputs, taps, g.size, strict=True)):
-        start = own.start + part.start - g.before[axis]
-        stop = own.stop + part.stop - 1 - g.before[axis]
+    for axis, (span, part, size) in enumerate(zip(outputs, taps, g.size, strict=True)):
+        start = span.start + part.start - g.before[axis]
+        stop = span.stop + part.stop - 1 - g.before[axis]
         kept = slice(min(max(start, 0), size - 1), max(min(stop, size), 1))
         if c.border is not Border.ZEROS and (start < 0 or stop > size):
             kept = slice(0, size)
             if stop - start < size:
                 gathered[axis] = bordered(np.arange(start, stop), size, c.border)
         inputs.append(kept)
-        weights.append(own if axis in g.bank else part)
+        weights.append(span if axis in g.bank else part)
         before.append(0 if axis in g.bank or axis in gathered else kept.start - start)
     x, w = c.x[tuple(inputs)], c.w[tuple(weights)]
     if gathered:
         x = x[np.ix_(*(gathered.get(axis, np.arange(n)) for axis, n in enumerate(x.shape)))]
-    counts = tuple([own.stop - own.start for own in outputs])
+    counts = tuple([span.stop - span.start for span in outputs])
     return c._replace(x=x, w=w, geometry=Geometry(x.shape, w.shape, tuple(before), counts, g.bank))

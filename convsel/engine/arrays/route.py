@@ -88,9 +88,9 @@ class Route(NamedTuple):
             return
 
         def sums(x: Array, w: Array) -> Array:
-            own, y = c._replace(x=x, w=w), np.empty(out.shape, c.dtype)
-            if not self._run_once(own, approach, y):  # a huge `fill` overflowed the transform
-                self._run_once(own, approach._replace(method="direct"), y)
+            part, y = c._replace(x=x, w=w), np.empty(out.shape, c.dtype)
+            if not self._run_once(part, approach, y):  # a huge `fill` overflowed the transform
+                self._run_once(part, approach._replace(method="direct"), y)
             return y
 
         def meets(x: Array, w: Array) -> Array:

@@ -93,30 +93,34 @@ class Request:
         """Check `configure`'s arguments. Those left out have their defaults."""
         if unknown := arguments.keys() - _PROBLEM_DEFAULTS.keys() - Options.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        own = {name: arguments.get(name, default) for name, default in _PROBLEM_DEFAULTS.items()}
+        settings = {
+            name: arguments.get(name, default) for name, default in _PROBLEM_DEFAULTS.items()
+        }
         tensors = {
             "src": src,
             "weights": weights,
-            **{n: own[n] for n in ("biases", "dst", "residual")},
+            **{n: settings[n] for n in ("biases", "dst", "residual")},
         }
-        tensors, channels_last = as_operands(tensors, own["data_layout"])
+        tensors, channels_last = as_operands(tensors, settings["data_layout"])
         src, weights = tensors["src"], tensors["weights"]
-        own |= {name: tensors[name] for name in tensors if name in own}
+        settings |= {name: tensors[name] for name in tensors if name in settings}
         if channels_last:
-            own["data_layout"] = DataLayout.NHWC
+            settings["data_layout"] = DataLayout.NHWC
         limits = arguments.get("method"), arguments.get("variant"), arguments.get("max_workspace")
         leading: tuple[int, ...]
         if isinstance(src, ConvProblem):
-            _check_alone(weights, own)
+            _check_alone(weights, settings)
             problem, tensors = src, dict.fromkeys(tensors)
             leading, weights_info, rank = (problem.batch,), PLAIN_WEIGHTS, len(problem.axes)
             constraints = constraints_of(*limits)
         else:
-            info = conv2d_info_of(own)
-            if not isinstance(own["conv_info"], Conv3dInfo):  # so that it is not merged again
-                own = {n: v for n, v in own.items() if n not in _CONV_MEMBERS} | {"conv_info": info}
+            info = conv2d_info_of(settings)
+            if not isinstance(settings["conv_info"], Conv3dInfo):  # so that it is not merged again
+                settings = {n: v for n, v in settings.items() if n not in _CONV_MEMBERS} | {
+                    "conv_info": info
+                }
             with argument_errors():
-                fields, leading, rank = describe_problem(src, weights, **own)
+                fields, leading, rank = describe_problem(src, weights, **settings)
                 problem = ConvProblem(**fields)
             pads, weights_info = info.conv_info, info.weights_info
             packed = WeightFormat.of(weights_info)

@@ -115,15 +115,15 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Way:
     ('fft', True, dtype('float64'))
     """
     module, name = (str(getattr(function, each, "")) for each in ("__module__", "__name__"))
-    own = function
+    ours = function
     if module.startswith("scipy."):
-        own = _BY_NAME.get((module.split(".")[1], name), function)
-    if not callable(own) or own not in _READERS:
+        ours = _BY_NAME.get((module.split(".")[1], name), function)
+    if not callable(ours) or ours not in _READERS:
         raise ArgumentError(f"{function!r:.60} is not one of convsel.scipy's convolutions")
-    bound = inspect.signature(own).bind(*args, **kwargs)
+    bound = inspect.signature(ours).bind(*args, **kwargs)
     bound.apply_defaults()
     first, second, *rest = bound.arguments.values()
-    if isinstance(call := _READERS[own](np.asarray(first), np.asarray(second), *rest), str):
+    if isinstance(call := _READERS[ours](np.asarray(first), np.asarray(second), *rest), str):
         return Way(call)
     route, approach = call.route, call.route.approach
     if route.order is not SumOrder.ANY:

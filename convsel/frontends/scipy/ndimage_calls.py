@@ -50,8 +50,8 @@ def read_filter1d(
         return reason
     if not (_is_integer(axis) and _is_integer(origin)):
         return UNUSUAL
-    own = _correlation(x, w, [axis], [origin], output, mode, cval, flips, skips_zeros=False)
-    return _call(own, output, device, enable_fast_math, seconds)
+    correlation = _correlation(x, w, [axis], [origin], output, mode, cval, flips, skips_zeros=False)
+    return _call(correlation, output, device, enable_fast_math, seconds)
 
 
 def read_filter(
@@ -79,9 +79,13 @@ def read_filter(
         return UNUSUAL
     if len(axes) == x.ndim:  # SciPy then takes the origins in the array's order
         axes = sorted(axes, key=lambda axis: axis % x.ndim)
-    own = _correlation(x, w, list(axes), list(origins), output, mode, cval, flips, skips_zeros=True)
-    taps = 0 if isinstance(own, str) else int(np.count_nonzero(own.w))
-    return _call(own, output, device, enable_fast_math, scipy_times.filter_seconds(x.size, taps))
+    correlation = _correlation(
+        x, w, list(axes), list(origins), output, mode, cval, flips, skips_zeros=True
+    )
+    taps = 0 if isinstance(correlation, str) else int(np.count_nonzero(correlation.w))
+    return _call(
+        correlation, output, device, enable_fast_math, scipy_times.filter_seconds(x.size, taps)
+    )
 
 
 def _is_integer(value: Any) -> bool:

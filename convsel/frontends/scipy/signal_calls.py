@@ -56,11 +56,11 @@ def read_convolve(
         return _BOOLEANS
     if correlates:
         b = np.flip(_conjugate(b))
-    own = _correlation(a, b, _kept_ranges(a.shape, b.shape, mode), dtype)
-    call = call_of(own, device, seconds, None if method == "auto" else method)
+    correlation = _correlation(a, b, _kept_ranges(a.shape, b.shape, mode), dtype)
+    call = call_of(correlation, device, seconds, None if method == "auto" else method)
     by_fft = isinstance(call, Call) and call.route.approach.method == "fft"
     if by_fft and method == "auto" and not enable_fast_math and _scipy_sums_directly(a, b, mode):
-        return call_of(own._replace(accuracy=Accuracy.WINDOW), device, seconds)
+        return call_of(correlation._replace(accuracy=Accuracy.WINDOW), device, seconds)
     return call
 
 
@@ -103,13 +103,13 @@ def read_fftconvolve(a: Array, b: Array, mode: str, axes: Any, device: DeviceLik
     for axis in set(range(a.ndim)) - set(convolved):
         kept[axis] = 0, max(a.shape[axis], b.shape[axis])
     kinds = (each.dtype if each.dtype.kind in "fc" else np.float64 for each in (a, b))
-    own = _correlation(a, b, kept, np.result_type(*kinds, np.float32), convolved)
-    spans = _transform_sizes(own)
+    correlation = _correlation(a, b, kept, np.result_type(*kinds, np.float32), convolved)
+    spans = _transform_sizes(correlation)
     values = sum(  # SciPy transforms each array before it broadcasts them
         math.prod([spans[axis] if axis in convolved else n for axis, n in enumerate(shape)])
         for shape in (a.shape, b.shape, spans)
     )
-    return call_of(own, device, scipy_times.transform_seconds(values, len(convolved), a, b))
+    return call_of(correlation, device, scipy_times.transform_seconds(values, len(convolved), a, b))
 
 
 def _transform_sizes(c: Correlation) -> list[int]:
@@ -153,12 +153,20 @@ def read_convolve2d(
         if mode == "same":
             kept = [(n // 2, m) for m, n in zip(a.shape, b.shape, strict=True)]
     plain = mode == "valid" or (border is Border.ZEROS and not fill)
-    own = _correlation(a, b, kept, dtype, may_swap=plain)
-    own = own if plain else own._replace(border=border, fill=fill * (border is Border.ZEROS))
-    own = own if enable_fast_math else own._replace(accuracy=Accuracy.WINDOW)
-    taps = own.w.size if mode == "valid" else b.size
+    correlation = _correlation(a, b, kept, dtype, may_swap=plain)
+    correlation = (
+        correlation
+        if plain
+        else correlation._replace(border=border, fill=fill * (border is Border.ZEROS))
+    )
+    correlation = (
+        correlation if enable_fast_math else correlation._replace(accuracy=Accuracy.WINDOW)
+    )
+    taps = correlation.w.size if mode == "valid" else b.size
     return call_of(
-        own, device, scipy_times.convolve2d_seconds(math.prod(own.geometry.outputs), taps)
+        correlation,
+        device,
+        scipy_times.convolve2d_seconds(math.prod(correlation.geometry.outputs), taps),
     )
 
 

@@ -88,11 +88,17 @@ def launches_in_rounds(
 
     each_round = (arguments(number) | more for number in range(rounds))
     if cpu:
-        launches = [Launch(program, kernel, own, (slots,), shares=True) for own in each_round]
+        launches = [
+            Launch(program, kernel, round_arguments, (slots,), shares=True)
+            for round_arguments in each_round
+        ]
     else:
         items = ceil_div(outputs, rounds)
         launches = [launch_each(program, "stage", facts, elements, **arguments(0))]
-        launches += [launch_each(program, kernel, facts, items, **own) for own in each_round]
+        launches += [
+            launch_each(program, kernel, facts, items, **round_arguments)
+            for round_arguments in each_round
+        ]
     return launches, elements * real.itemsize, rounds > 1
 
 

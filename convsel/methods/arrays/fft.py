@@ -75,7 +75,9 @@ def fft_layer_variants(p: ConvProblem, facts: DeviceFacts) -> list[FftArrays]:
     s, real, facts = shape_of(p), p.data_type.dtype, array_facts(p, facts)
 
     def passes(variant: FftArrays) -> int:
-        own = variant.schedule(s, real, facts)
-        return (2 * own.blocks + s.kernels) * own.size * (len(own.radices) + _OTHER_PASSES)
+        planned = variant.schedule(s, real, facts)
+        return (
+            (2 * planned.blocks + s.kernels) * planned.size * (len(planned.radices) + _OTHER_PASSES)
+        )
 
     return sorted(fft_variants(s, real, facts), key=passes)[:1]

@@ -58,13 +58,13 @@ class CpuSchedule(Schedule):
         passes = 4 if self.lengths[0] > 1 else 3
         kernel_share = 0.5 * math.prod(self.kernel_tiling.extent) / (2 * self.size)
         blocks, shared_blocks, launches = 0.0, 0.0, 0
-        for count, share, own in (
+        for count, share, pass_launches in (
             (self.blocks, 1, 2 * passes - 1),
             (s.kernels, kernel_share, passes),
         ):
             if self._is_shared(count):
                 shared_blocks += share * count / units
-                launches += own
+                launches += pass_launches
             else:
                 blocks += share * per_compute_unit(count, self.facts)
                 launches += 1

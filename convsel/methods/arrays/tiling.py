@@ -98,10 +98,10 @@ def tilings(s: ArrayShape, lanes: int) -> Iterator[Tiling]:
         lengths = depths, tall.useful_lengths(2 * lanes), wide.useful_lengths(lanes)
         steps, filled = (
             [
-                {n: own(side, n) for n in ns}
+                {n: measure(side, n) for n in ns}
                 for side, ns in zip((deep, tall, wide), lengths, strict=True)
             ]
-            for own in (_Side.step, _Side.filled)
+            for measure in (_Side.step, _Side.filled)
         )
         most = _MOST_WASTE * math.prod([min(each.values()) for each in filled])
         for extent in product(*lengths):

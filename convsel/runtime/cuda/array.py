@@ -153,7 +153,8 @@ def _channels_last(
     shape: tuple[int, ...], strides: tuple[int, ...] | None
 ) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
     moved, steps = (
-        own[:1] + own[2:] + own[1:2] for own in (shape, strides or dense_strides(shape))
+        by_axis[:1] + by_axis[2:] + by_axis[1:2]
+        for by_axis in (shape, strides or dense_strides(shape))
     )
     return moved, unless_dense(moved, steps)
 

@@ -39,10 +39,10 @@ class StreamGuard:
         for array in self._arrays:
             if (key := array.producer or array.ready_on) in self._streams:
                 continue
-            self._streams[key] = own = array.stream
-            self.stream = self.stream or own
-            if own != self.stream:
-                order(device.context, own, self.stream)
+            self._streams[key] = array_stream = array.stream
+            self.stream = self.stream or array_stream
+            if array_stream != self.stream:
+                order(device.context, array_stream, self.stream)
             elif self._producer is None:
                 self._producer = array.producer
         self.stream = self.stream or DEFAULT_STREAM
@@ -136,15 +136,15 @@ class StreamGuard:
                 np.copyto(array, staged.to_host())
 
     def _protect(self) -> None:
-        """A library may reuse memory at once on its own stream, so only that needs nothing."""
-        held, own = [], False
+        """Keep the arrays of other streams alive, as their libraries may reuse them at once."""
+        held, has_tensor = [], False
         for array in self._arrays:
             if array.producer is None or self._streams[array.producer] != self.stream:
                 if isinstance(array.owner, Memory) and not self.capturing:
-                    own = True
+                    has_tensor = True
                 else:
                     held.append(array.owner)
-        if own:  # a `Tensor` is read and freed on the default stream
+        if has_tensor:  # a `Tensor` is read and freed on the default stream
             order(self._device.context, self.stream, DEFAULT_STREAM)
         if self.capturing:
             self.keep_for_graph(*held)
@@ -153,7 +153,7 @@ class StreamGuard:
 
 
 def lay_out(buffers: Sequence[Buffer]) -> tuple[dict[str, int], int]:
-    """The offset of each buffer in one block of scratch, and the size of the block."""
+    """Return the offset of each buffer in one block of scratch, and the size of the block."""
     offsets, size = {}, 0
     for buffer in buffers:
         offsets[buffer.name], size = size, size + round_up(buffer.size or 1, _SCRATCH_ALIGNMENT)

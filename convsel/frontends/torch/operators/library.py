@@ -49,8 +49,8 @@ def _check_forward(x: Any, w: Any, bias: Any, settings: Settings) -> None:
 
 
 def _fake_convolution(x: Any, w: Any, bias: Any, *settings: Any) -> Any:
-    _check_forward(x, w, bias, own := Settings(*settings[:-1]))
-    return _fake_result(x, w, own.output_shape(x.shape, w.shape), *settings)
+    _check_forward(x, w, bias, parsed := Settings(*settings[:-1]))
+    return _fake_result(x, w, parsed.output_shape(x.shape, w.shape), *settings)
 
 
 def _fake_result(first: Any, second: Any, size: Any, *settings: Any) -> Any:

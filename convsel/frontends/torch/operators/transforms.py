@@ -121,9 +121,11 @@ def _vmap(operator: Any, info: Any, axes: Any, *arguments: Any) -> tuple[Any, in
     as_batch = roles[1] == "w" and axes[1] is None
     places = [0 if as_batch or role == "w" else 1 for role in roles]
     for at in range(1 if as_batch else 2):
-        own, axis = tensors[at], axes[at]
-        own = own.expand(count, *own.shape) if axis is None else own.movedim(axis, 0)
-        tensors[at] = own.movedim(0, places[at]).flatten(places[at], places[at] + 1)
+        batched, axis = tensors[at], axes[at]
+        batched = (
+            batched.expand(count, *batched.shape) if axis is None else batched.movedim(axis, 0)
+        )
+        tensors[at] = batched.movedim(0, places[at]).flatten(places[at], places[at] + 1)
     settings = settings if as_batch else settings._replace(groups=settings.groups * count)
     size = None
     if operator is not CONVOLUTION:
