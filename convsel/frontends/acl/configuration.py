@@ -70,7 +70,12 @@ class Configuration(Arguments):
         self.selection, self.job = self.executable.selection, self.executable.job
         self.weights.keep_packing_if(self.job.packing, self.job.demand.packed_bytes)
         self._memory = self.executable.new_weights()
-        self._placed = request.device is not None
+        self._placed = (
+            request.device is not None
+            or engine.is_cuda(self.device)
+            or self.device.facts.kind != "gpu"
+        )
+        """Whether the layer stays on its device, whatever memory its inputs are in."""
 
     @cached_property
     def pipeline(self) -> engine.Pipeline | None:
@@ -97,10 +102,11 @@ class Configuration(Arguments):
         """Check every operand before any of them takes effect, and convolve."""
         if src is None:
             src = self._configured_src()
-        if not (self._placed or type(src) is np.ndarray or self.signature.is_resident(src)):
-            self._follow(src := self.signature.as_operand("src", src))
+        if (src_array := self.signature.resident_source(src)) is None:
+            if not self._placed:
+                self._follow(src := self.signature.as_operand("src", src))
+            src, src_array = self.signature.source(src)
         signature, executable = self.signature, self.executable
-        src, src_array = signature.source(src)
         inputs = [src_array]
         if residual is not None or self.problem.residual:
             inputs.append(self._residual(residual))

@@ -37,9 +37,9 @@ class Signature:
         """The checked memory of an input."""
         return engine.array_of(name, self.as_operand(name, operand), self.infos[name], self.device)
 
-    def is_resident(self, src: object) -> bool:
-        """Whether the source is a `Tensor` of exactly the right kind on the device."""
-        return engine.resident_array(src, self._src_key) is not None
+    def resident_source(self, src: object) -> AnyArray | None:
+        """The memory of a source that is a `Tensor` of exactly the right kind on the device."""
+        return engine.resident_array(src, self._src_key)
 
     def source(self, src: Operand) -> tuple[Operand, AnyArray]:
         """The source as an operand, and its checked memory."""
@@ -50,12 +50,11 @@ class Signature:
 
     def destination(self, out: Operand | None, src: Operand) -> tuple[Operand, AnyArray]:
         """The output that is about to be written, or a new one like `src`, and its memory."""
-        is_new = out is None
         if out is None:
             out = engine.new_output(src, self.infos["dst"], self.device)
+            return out, engine.array_of("out", out, self.infos["dst"], self.device)
         if (array := engine.resident_array(out, self._dst_key)) is None:
             out = self.as_operand("out", out)
             array = engine.writable_array_of("out", out, self.infos["dst"], self.device)
-            if not is_new:
-                engine.mark_written(out)
+            engine.mark_written(out)
         return out, array

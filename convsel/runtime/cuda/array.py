@@ -1,6 +1,7 @@
 """`CudaArray`: CUDA memory, whoever owns it, and copies to and from it."""
 
 import math
+import threading
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Protocol, Self
@@ -183,17 +184,30 @@ def copy(target: CudaArray, source: CudaArray, stream: int, padded: int = 0) -> 
     if source.strides is target.strides is None and padded <= source.nbytes:
         call("cuMemcpyDtoDAsync", target.address, source.address, source.nbytes, stream)
         return None
-    axes = [a for a in zip(source.shape, target.steps, source.steps, strict=True) if a[0] > 1]
+    steps, item = (target.steps, source.steps), source.dtype.itemsize
+    kernel = _strided_copy(source.device, source.shape, steps, item, padded, threading.get_ident())
+    kernel.start({"to": target.address, "from": source.address}, stream)
+    return kernel.module
+
+
+@lru_cache(_SHAPES_KEPT)
+def _strided_copy(
+    device: CudaDevice,
+    shape: tuple[int, ...],
+    steps: tuple[tuple[int, ...], tuple[int, ...]],
+    item: int,
+    padded: int,
+    thread: int,
+) -> KernelCall:
+    """Threads may not share a kernel call, so the `thread` is part of the cache's key."""
+    axes = [axis for axis in zip(shape, *steps, strict=True) if axis[0] > 1]
     if len(axes) > _MOST_AXES:
         raise ArgumentError(
-            f"a CUDA array of over {_MOST_AXES} axes must be contiguous, but {source.shape} is not"
+            f"a CUDA array of over {_MOST_AXES} axes must be contiguous, but {shape} is not"
         )
-    item = source.dtype.itemsize
-    count = max(source.size, padded // item)
+    count = max(size := math.prod(shape), padded // item)
     table = np.array(axes[::-1] + [(1, 0, 0)] * (_MOST_AXES - len(axes)), np.int64)
-    walk = np.array([source.size, count], np.int64).tobytes() + table.T.tobytes()
-    module = source.device.module(source_of("common/strided_copy.cl", {"ELEMENT": _ELEMENTS[item]}))
+    walk = np.array([size, count], np.int64).tobytes() + table.T.tobytes()
+    module = device.module(source_of("common/strided_copy.cl", {"ELEMENT": _ELEMENTS[item]}))
     groups, arguments = (ceil_div(count, _GROUP_SIZE),), (View("to"), View("from"), walk)
-    kernel = KernelCall(module, "strided_copy", groups, _GROUP_SIZE, arguments)
-    kernel.start({"to": target.address, "from": source.address}, stream)
-    return module
+    return KernelCall(module, "strided_copy", groups, _GROUP_SIZE, arguments)

@@ -38,7 +38,7 @@ class KernelCall:
         paired: bool = False,
         slices: Sequence[tuple[int, int]] = (),
     ) -> None:
-        self.kernel, self._module, self.slices = kernel, module, slices
+        self.kernel, self.module, self.slices = kernel, module, slices
         arguments = [*arguments, 0] if slices else arguments
         with aside(module.context):
             self._function = call("cuModuleGetFunction", module.handle, kernel.encode())
