@@ -19,10 +19,11 @@ class Cache:
     """Keeps the `size` values that were used last. Threads may share it.
 
     An object whose values hold its weights has a cache of its own, so that they are freed with it.
+    `places` says how many of the `size` places a value takes, which must be at most all of them.
     """
 
-    def __init__(self, size: int) -> None:
-        self._entries: LRUCache[Hashable, Any] = LRUCache(size)
+    def __init__(self, size: int, places: Callable[[Any], int] | None = None) -> None:
+        self._entries: LRUCache[Hashable, Any] = LRUCache(size, places)
         self._lock = threading.RLock()
 
     def get(self, key: Hashable, make: Callable[[], _Value]) -> _Value:

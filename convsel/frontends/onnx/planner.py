@@ -22,7 +22,9 @@ from convsel.graph.values import Array, Value
 from convsel.plan.symbolic import SizeTrace, derive, guarded
 
 _SIZES_KEPT = 32
-"""How many sizes of each stage stay bound. Each holds only launch arguments and small tables."""
+"""How many sizes of each stage stay bound. Most hold only launch arguments and small tables."""
+_BYTES_PER_SIZE = 1 << 20
+"""A size with larger shape tensors, such as an attention mask, counts as several."""
 _COMPILED_KEPT = 16
 """How many compilations of each stage are kept. They share weights where their variants agree."""
 
@@ -43,12 +45,17 @@ class _Inputs(NamedTuple):
         return self.contents(name).tobytes()
 
 
+def _places(stage: Stage) -> int:
+    held = sum(each.nbytes for each in stage.values if type(each) is np.ndarray)
+    return min(1 + held // _BYTES_PER_SIZE, _SIZES_KEPT)
+
+
 class Planner:
     """Finds the stages of one model on one device, and plans those that it has not met."""
 
     def __init__(self, model: PreparedModel, device: Device, enable_fast_math: bool) -> None:
         self._model, self._device, self._enable_fast_math = model, device, enable_fast_math
-        self._bound = defaultdict[int, engine.Cache](partial(engine.Cache, _SIZES_KEPT))
+        self._bound = defaultdict[int, engine.Cache](partial(engine.Cache, _SIZES_KEPT, _places))
         self._compiled = defaultdict[int, deque[tuple[Hashable, CompiledStage]]](
             partial(deque, maxlen=_COMPILED_KEPT)
         )

@@ -199,8 +199,8 @@ class Planner:
         )
 
     def plan(self) -> Plan:
-        """The finished plan. Packing launches get null pointers for the input and output."""
-        late = dict.fromkeys(("src", "dst", "residual"))
+        """The finished plan. Packing launches get null pointers for all that a run may pass."""
+        late = dict.fromkeys(("src", "dst", "residual", "bias"))
         prepare = (
             replace(launch, arguments={n: late.get(n, v) for n, v in launch.arguments.items()})
             for launch in self.prepare

@@ -69,6 +69,15 @@ def test_dynamic_weights_are_read_on_every_run_and_stay_on_the_device(
 
 
 @pytest.mark.parametrize("method", METHODS)
+def test_a_bias_that_changes_leaves_the_weights_packed(opencl_case, method):
+    case = opencl_case
+    changing = TensorInfo(case.b.shape, are_values_constant=False)
+    packed, info = case.layer(case.x, case.w, changing, method=method).reshaped_weights()
+    layer = case.layer(case.x, packed, changing, weights_info=info)
+    case.check(layer.run(biases=case.b))
+
+
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.opencl
 def test_reshaped_weights_skip_the_packing_and_steer_selection(opencl_case, method, packings):
     case = opencl_case

@@ -1,11 +1,15 @@
 """A session compiles a model once, and then only binds each new size."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
 from convsel import ArgumentError
 from convsel.frontends.onnx.planner import Planner
+from convsel.frontends.onnx.stages import CompiledStage
 from convsel.onnx import InferenceSession
 from convsel.runtime.opencl.executable import OpenCLWeights
 from convsel.runtime.opencl.launches import Launcher
@@ -155,3 +159,26 @@ def test_a_later_stage_is_compiled_again_with_a_tensor_that_an_earlier_one_shape
     session = InferenceSession(model)
     for shape in (20, 20), (3, 2), (5, 6), (30, 30), (9, 31):
         assert_close(session.run(None, feed_for(shape)), expected(model, feed_for(shape)))
+
+
+def test_the_masks_of_earlier_sizes_are_not_all_kept(monkeypatch):
+    model = model_of(
+        """
+        (float[T,T] x) => (float[T,T] y) {
+            shape = Shape (x)
+            ones = ConstantOfShape <value = float[1] {1.0}> (shape)
+            mask = Trilu (ones)
+            y = Add (x, mask)
+        }"""
+    )
+    session, bound, bind = InferenceSession(model), weakref.WeakSet(), CompiledStage.bind
+
+    def binding(compiled, values):
+        bound.add(stage := bind(compiled, values))
+        return stage
+
+    monkeypatch.setattr(CompiledStage, "bind", binding)
+    for size in range(1000, 1016):
+        session.run(None, feed_for((size, size)))
+    gc.collect()
+    assert 1 <= len(bound) <= 4
