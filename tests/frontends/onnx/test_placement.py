@@ -8,6 +8,7 @@ import pytest
 
 import convsel
 from convsel import ArgumentError
+from convsel.frontends.onnx import placement
 from convsel.onnx import InferenceSession
 from tests.frontends.onnx.graphs import (
     BLOCK,
@@ -131,9 +132,9 @@ def test_a_wrong_input_is_named_and_the_session_still_works(device):
         assert_close(session.run(None, {"x": given}), expected(model, {"x": x}))
 
 
-@pytest.mark.parametrize("placement", ["auto", "device"])
-def test_a_run_can_be_terminated(device, placement):
-    session = InferenceSession(model := block(1), device=device, placement=placement)
+@pytest.mark.parametrize("where", ["auto", "device"])
+def test_a_run_can_be_terminated(device, where):
+    session = InferenceSession(model := block(1), device=device, placement=where)
     feed, options = feed_of(session), onnxruntime.RunOptions()
     assert_close(session.run(None, feed, options), expected(model, feed))
     options.terminate = True
@@ -155,3 +156,12 @@ def test_an_output_may_be_an_input_or_a_constant(device):
 def test_random_graphs_agree_with_onnx_runtime_unoptimized(device):
     for seed in range(8):
         check_random_graph(seed, device)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_graphs_agree_wherever_they_are_divided(device, monkeypatch, seed):
+    def every_other_region(estimate, node, positions):
+        return 1 if (estimate.regions[node] + seed) % 2 else -1
+
+    monkeypatch.setattr(placement._Estimate, "_saving", every_other_region)
+    check_random_graph(seed, device)

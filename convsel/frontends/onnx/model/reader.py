@@ -163,7 +163,7 @@ class _Converter:
         graph.initializers.clear()
         for node in list(graph):
             is_constant = (node.domain, node.op_type) == ("", "Constant")
-            if is_constant and (tensor := ir.convenience.get_const_tensor(node.outputs[0])):
+            if is_constant and (tensor := _tensor_of(node)):
                 tensors[node.outputs[0].name] = tensor
                 graph.remove(node)
                 continue
@@ -180,7 +180,7 @@ class _Converter:
         results = [value for node in graph for value in node.outputs]
         for value in (*graph.inputs, *results):
             if value.type and value.name:
-                self._declared_types[value.name] = ir.to_proto(value).type
+                self._declared_types[value.name] = ir.serde.serialize_value(value).type
         for value in graph.inputs:
             value.shape = None if value.shape is None else ir.Shape([None] * len(value.shape))
         # A loop that makes no iteration has only its body's declaration to shape its outputs by.
@@ -213,13 +213,20 @@ class _Converter:
             outputs=_names(node.outputs),
             attributes=attributes,
             subgraphs=subgraphs,
-            proto=ir.to_proto(node),
+            proto=ir.serde.serialize_node(node),
         )
         for name, graph in subgraphs.items() if converted.operator == "If" else ():
             pairs = enumerate(zip(graph.outputs, converted.outputs, strict=True))
             copies = tuple(_identity(converted, index, *pair) for index, pair in pairs)
             subgraphs[name] = graph._replace(copies=copies)
         return converted
+
+
+def _tensor_of(constant: ir.Node) -> Any:
+    """Return a Constant node's tensor. onnx-ir's general way is slow for thousands of them."""
+    if (given := constant.attributes.get("value")) and given.type is ir.AttributeType.TENSOR:
+        return given.value
+    return ir.convenience.get_const_tensor(constant.outputs[0])
 
 
 def _metadata(model: ir.Model) -> ModelMetadata:
