@@ -36,6 +36,7 @@ _MIN_EXTERNAL_BYTES = 2**16
 """A smaller constant may be a shape, which ONNX Runtime must find in the model itself."""
 _QUICK_SECONDS = 0.1
 _MAX_PARAMETER_ELEMENTS = 8
+_MAX_QUICK_ELEMENTS = 2**14
 _SECONDS_TO_STOP = 1.0
 """How long Ctrl-C waits for ONNX Runtime, which can stop only between two nodes."""
 _NUMPY_TYPES = re.compile(r"tensor\((u?int(8|16|32|64)|float(16)?|double|bool|string)\)|[^t].*")
@@ -161,6 +162,8 @@ class RuntimeSession:
     ) -> None:
         operators = {node.op_type for node in nested_nodes(nodes)}
         self._nodes, self._has_loops = nodes, not operators.isdisjoint(_LOOPS)
+        self._is_one_node = len(nodes) == 1 and not (self._has_loops or nodes[0].subgraphs)
+        self._is_one_node &= not (weights or model.graph.initializer)
         self._quick_work: list[object] | None = None
         options = onnxruntime.SessionOptions()
         if not optimize:
@@ -202,8 +205,11 @@ class RuntimeSession:
         """Return the outputs by name. Ctrl-C ends the call promptly, unless it has `RunOptions`.
 
         That takes a second thread, which costs more than a small piece does. So a run is made
-        directly if it has the same work to do as an earlier one that was quick.
+        directly if it has the same work to do as an earlier one that was quick, or if it is one
+        node on small inputs, as in the arithmetic of shapes.
         """
+        if self._is_one_node and _is_small(feed):
+            return self._run(feed, options)
         work = None if self._has_loops else _describe_work(feed)
         is_quick, start = work is not None and work == self._quick_work, time.perf_counter()
         if is_quick or options or threading.current_thread() is not threading.main_thread():
@@ -278,6 +284,10 @@ def _describe_work(feed: Mapping[str, Any]) -> list[object] | None:
         return [(x.shape, x.size <= _MAX_PARAMETER_ELEMENTS and x.tobytes()) for x in feed.values()]
     except AttributeError:  # a sequence, or an optional input that is left out
         return None
+
+
+def _is_small(feed: Mapping[str, Any]) -> bool:
+    return all(isinstance(x, np.ndarray) and x.size <= _MAX_QUICK_ELEMENTS for x in feed.values())
 
 
 def _is_custom(data: Any) -> bool:
