@@ -18,6 +18,7 @@
 #define ELU 13
 #define SWISH 14
 #define GELU 15
+#define AT_RUN_TIME 16  // LU_BOUNDED_RELU, HARD_SWISH, LOGISTIC or SWISH; see common/epilogue.h
 
 #define CHEAP_ACTIVATION (ACTIVATION < SQRT)
 
@@ -56,6 +57,23 @@ INLINE floatV root_of_tail(const floatV t) {
 }
 #endif
 
+INLINE realV hard_swish(const realV x) {
+  return x * (at_most(at_least(x + 3.0f, 0.0f), 6.0f) * (1 / LITERAL(6.0)));
+}
+
+#if OWN_EXPONENTIAL || ACTIVATION == AT_RUN_TIME
+INLINE realV logistic(const realV x) {
+  const realV small = decay(-LOG2_E * fabs(x));
+  return (x < 0.0f ? small : 1.0f) / (1.0f + small);
+}
+
+// In two factors, as exp(a x) alone leaves the range of floats before the result does.
+INLINE realV swish(const realV x, const real a) {
+  const realV root = decay(-0.5f * LOG2_E * fabs(a * x));
+  return (a * x < 0.0f ? x * root * root : x) / (1.0f + root * root);
+}
+#endif
+
 #if INLINE_ACTIVATION
 INLINE
 #else
@@ -77,12 +95,11 @@ realV activate(const realV x, const real a, const real b) {
 #elif ACTIVATION == LINEAR
   return a * x + b;
 #elif ACTIVATION == HARD_SWISH
-  return x * (at_most(at_least(x + 3.0f, 0.0f), 6.0f) * (1 / LITERAL(6.0)));
+  return hard_swish(x);
 #elif ACTIVATION == SQRT
   return sqrt(x);
 #elif ACTIVATION == LOGISTIC
-  const realV small = decay(-LOG2_E * fabs(x));
-  return (x < 0.0f ? small : 1.0f) / (1.0f + small);
+  return logistic(x);
 #elif ACTIVATION == TANH
   return a * tanh(b * x);
 #elif ACTIVATION == SOFT_RELU
@@ -90,9 +107,7 @@ realV activate(const realV x, const real a, const real b) {
 #elif ACTIVATION == ELU
   return x < 0.0f ? a * expm1(x) : x;
 #elif ACTIVATION == SWISH
-  // In two factors, as exp(a x) alone leaves the range of floats before the result does.
-  const realV root = decay(-0.5f * LOG2_E * fabs(a * x));
-  return (a * x < 0.0f ? x * root * root : x) / (1.0f + root * root);
+  return swish(x, a);
 #elif ACTIVATION == GELU && !DOUBLES
   const realV root = root_of_tail(fabs(x));
   return x < 0.0f ? x * root * root : x * (1.0f - root * root);

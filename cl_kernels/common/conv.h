@@ -34,7 +34,7 @@ typedef struct {
   int whole_size[3], origin[3], multiplier[3], shift[3], first_tap, unused;
 #endif
 #if defined(ANY_CHANNELS) || defined(ANY_GROUPS)
-  int in_channels, out_channels;
+  int in_channels, out_channels, activation, padding;
 #endif
 } LayerArguments;
 

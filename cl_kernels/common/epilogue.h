@@ -11,7 +11,11 @@
 
 #define REQUANTIZED (QUANTIZED && DST_TYPE != S32)
 // Whether `finish` is little enough code to repeat for every register of a tile.
+#if ACTIVATION == AT_RUN_TIME
+#define CHEAP_EPILOGUE (conv->layer.activation < SQRT)
+#else
 #define CHEAP_EPILOGUE (CHEAP_ACTIVATION && !REQUANTIZED)
+#endif
 
 // A GPU loads a vector lane by lane unless it is known to be aligned.
 #define ALIGNED_BIAS (!CPU && VEC > 1 && (GROUPS == 1 || COUT % VEC == 0))
@@ -140,6 +144,32 @@ INLINE intV finish(const Conv* conv, intV sum, const Channels channels) {
   finish_all(conv, &sum, 1, channels);
   return sum;
 }
+#elif ACTIVATION == AT_RUN_TIME
+
+// A CPU chooses the activation once for `count` sums. `count` is compile-time.
+INLINE void finish_all(const Conv* conv, realV* sums, const int count, const Channels channels) {
+  const LayerArguments* layer = &conv->layer;
+  UNROLL
+  for (int i = 0; i < count; ++i) sums[i] += channels.bias;
+  if (!CHEAP_EPILOGUE && layer->activation == SWISH) {
+    UNROLL
+    for (int i = 0; i < count; ++i) sums[i] = swish(sums[i], layer->a);
+  } else if (!CHEAP_EPILOGUE) {
+    UNROLL
+    for (int i = 0; i < count; ++i) sums[i] = logistic(sums[i]);
+  } else if (layer->activation == HARD_SWISH) {
+    UNROLL
+    for (int i = 0; i < count; ++i) sums[i] = hard_swish(sums[i]);
+  } else if (layer->b != -INFINITY || layer->a != INFINITY) {
+    UNROLL
+    for (int i = 0; i < count; ++i) sums[i] = at_most(at_least(sums[i], layer->b), layer->a);
+  }
+}
+
+INLINE realV finish(const Conv* conv, realV sum, const Channels channels) {
+  finish_all(conv, &sum, 1, channels);
+  return sum;
+}
 #else
 
 INLINE realV finish(const Conv* conv, const realV sum, const Channels channels) {
@@ -148,21 +178,7 @@ INLINE realV finish(const Conv* conv, const realV sum, const Channels channels) 
 }
 
 INLINE void finish_all(const Conv* conv, realV* sums, const int count, const Channels channels) {
-#if CPU && ACTIVATION == LU_BOUNDED_RELU && !RESIDUAL
-  // Infinite bounds stand for the identity and ReLU. After a short sum, they are worth skipping.
-  UNROLL
-  for (int i = 0; i < count; ++i) sums[i] += channels.bias;
-  if (conv->layer.b != -INFINITY) {
-    UNROLL
-    for (int i = 0; i < count; ++i) sums[i] = at_least(sums[i], conv->layer.b);
-  }
-  if (conv->layer.a != INFINITY) {
-    UNROLL
-    for (int i = 0; i < count; ++i) sums[i] = at_most(sums[i], conv->layer.a);
-  }
-#else
   UNROLL
   for (int i = 0; i < count; ++i) sums[i] = finish(conv, sums[i], channels);
-#endif
 }
 #endif

@@ -10,6 +10,14 @@
 #define TAP_WEIGHTS(filter, tap) ((global const realV*)(filter))[tap]
 #include "direct/patch.h"
 
+// Whether rows that are clear of the border have code of their own. Under a wide kernel, each test
+// guards many products and keeps the compiler from loading more pixels than there are registers.
+#if defined(ANY_GROUPS) && BORDER == ZEROS && KW > 3
+#define UNCHECKED_ROWS 0
+#else
+#define UNCHECKED_ROWS CPU
+#endif
+
 // `checked` is compile-time. A CPU branches around padding; a GPU does better to add zeros.
 INLINE void add_row(const Conv* conv, realV* tile, global const real* filter, const long index,
                     const int channels, const int left, const int dy, const bool row_exists,
@@ -19,8 +27,13 @@ INLINE void add_row(const Conv* conv, realV* tile, global const real* filter, co
     const bool exists = !checked || (row_exists && has_column(conv, left + dx));
     if (CPU && !exists) continue;
     const long column = BORDER && checked ? src_column(conv, left + dx) - left : dx;
+#ifdef ANY_GROUPS
+    // An index of 64 bits is part of the address, and needs no instructions of its own.
+    const realV value = load_lanes(conv, index + column * GROUPS, true);
+#else
     const realV value =
         exists ? load_channels(conv, index + column * GROUPS, channels, GROUPS) : 0.0f;
+#endif
     add_pixel(tile, value, filter, dy, dx);
   }
 }
@@ -42,7 +55,7 @@ INLINE void add_patch(const Conv* conv, realV* tile, sumV* totals, int* pending,
     if (chunk_is_full(pending, KW)) FLUSH(totals, tile, TILE)
     const long index = src_index(conv, image_of(conv, at.n), c, src_row(conv, z, top + dy), 0) +
                        (long)left * GROUPS;
-    if (CPU && left >= 0 && left + PATCH_W <= conv->layer.width)
+    if (UNCHECKED_ROWS && left >= 0 && left + PATCH_W <= conv->layer.width)
       add_row(conv, tile, filter, index, GROUPS - c, left, dy, exists, false);
     else
       add_row(conv, tile, filter, index, GROUPS - c, left, dy, exists, true);
@@ -92,6 +105,11 @@ KERNEL void convolve(CONV_PARAMETERS CLAIM_PARAMETERS) {
       add_patch(conv, tile, totals, &pending, filter + kz * KH * KW * VEC, at,
                 window_front(conv, at.n) + kz * DD);
     const Channels channels = channels_from(conv, c);
+#ifdef ANY_GROUPS
+    UNROLL
+    for (int e = 0; e < TILE; ++e) tile[e] = TOTAL(totals, tile, e);
+    finish_all(conv, tile, TILE, channels);
+#endif
     UNROLL
     for (int i = 0; i < TILE_H; ++i) {
       if (at.y + i >= layer.out_height) continue;
@@ -99,7 +117,11 @@ KERNEL void convolve(CONV_PARAMETERS CLAIM_PARAMETERS) {
       UNROLL
       for (int j = 0; j < TILE_W; ++j) {
         if (at.x + j >= layer.out_width) continue;
+#ifdef ANY_GROUPS
+        const sumV value = tile[i * TILE_W + j];
+#else
         const sumV value = finish(conv, TOTAL(totals, tile, i * TILE_W + j), channels);
+#endif
         store_channels(conv, index + j * GROUPS, value, GROUPS - c, GROUPS);
       }
     }

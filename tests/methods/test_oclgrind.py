@@ -32,6 +32,7 @@ CASES = [
     ("src=1x5x5x6 filters=6x3x3 pad=1,0,1,1", "^(winograd|fft|direct)"),
     ("src=2x6x5x7 filters=6x3x3 pad=1,1,1,1 groups=6", "^(direct|fft)"),
     ("src=1x520x1x3 filters=9x1x1", "^gemm"),
+    ("src=1x16x3x9 filters=16x5x5 pad=2,2,2,2 groups=16 act=swish,1", "^direct"),
     ("src=1x2x1x90 filters=2x1x9", "^fft"),
     ("src=1x2x3x3x4 filters=1x2x2x2 pad=1,0,0,1,1,0 border=reflect", "^fft"),
 ]

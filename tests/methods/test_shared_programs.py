@@ -1,6 +1,7 @@
-"""Layers that differ only in their channels, or in a clamp, run one program on a CPU."""
+"""Layers that differ only in their channels, or in a usual activation, run one program on a CPU."""
 
 import re
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -10,14 +11,22 @@ from convsel.reference.hard_data import hard_data
 from tests.cases import data, jobs, other_cpu, problem, run_job, slow
 
 CLAMPS = ["", "act=relu", "act=bounded_relu,0.5", "act=lu_bounded_relu,0.5,-0.25"]
+ACTIVATIONS = [*CLAMPS, "act=hard_swish", "act=logistic", "act=swish,1.5"]
 # Channels and filters: each tail of a vector, an odd depth, several chunks, and several blocks.
 POINTWISE = [
     *(f"src=1x{9 + tail}x5x7 filters={40 + tail}x1x1" for tail in range(8)),
     "src=2x521x3x9 filters=45x1x1",
     "src=1x64x1x1 filters=576x1x1",
 ]
-DEPTHWISE = [f"src=2x{c}x7x13 filters={c}x3x3 pad=1,1,1,1 groups={c}" for c in (8, 16, 24, 200)]
-LAYERS = {"gemm_pointwise_cpu_4x(24|12)": POINTWISE, "direct_depthwise_cpu_2x4": DEPTHWISE}
+LAYERS = {
+    "gemm_pointwise_cpu_4x(24|12)": POINTWISE,
+    **{
+        f"direct_depthwise_cpu_{tile}": [
+            f"src=2x{c}x7x19 filters={c}x{kernel} pad=2,1,1,2 groups={c}" for c in range(8, 64, 8)
+        ]
+        for tile, kernel in (("2x4", "3x3"), ("1x7", "5x5"))
+    },
+}
 
 
 @pytest.mark.parametrize(
@@ -25,13 +34,15 @@ LAYERS = {"gemm_pointwise_cpu_4x(24|12)": POINTWISE, "direct_depthwise_cpu_2x4":
     [
         *((name, extra, "f32") for name in LAYERS for extra in ("", "residual")),
         slow("gemm_pointwise_cpu_4x(24|12)", "", "f64"),
-        slow("direct_depthwise_cpu_2x4", "residual", "f16"),
+        slow("direct_depthwise_cpu_2x4", "", "f16"),
+        slow("direct_depthwise_cpu_1x7", "border=reflect", "bf16"),
     ],
 )
-def test_one_program_serves_any_channels_and_clamp(device, name, extra, dtype):
+def test_one_program_serves_any_channels_and_activation(device, name, extra, dtype):
     facts, programs = other_cpu(device, vector_width=8, vector_registers=16), []
-    for number, text in enumerate(LAYERS[name]):
-        p = problem(f"{text} {extra} {CLAMPS[number % len(CLAMPS)]}", "nhwc", dtype)
+    activations = CLAMPS if extra == "residual" or dtype == "f64" else ACTIVATIONS
+    for text, activation in zip(LAYERS[name], cycle(activations)):
+        p = problem(f"{text} {extra} {activation}", "nhwc", dtype)
         job = next(each for each in jobs(p, facts, True) if re.fullmatch(name, each.name))
         programs.append(job.plan.run[0].program)
         x, w, b, *residual = data(p)

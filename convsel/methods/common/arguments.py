@@ -15,6 +15,14 @@ from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import offsets_of
 from convsel.problem.stand_ins import Phases, Stacked
 
+_RUN_TIME_ACTIVATIONS: dict[ActivationFunction | None, int] = {
+    ActivationFunction.LU_BOUNDED_RELU: 3,
+    ActivationFunction.HARD_SWISH: 8,
+    ActivationFunction.LOGISTIC: 10,
+    ActivationFunction.SWISH: 14,
+}
+"""As numbered in cl_kernels/common/activation.h."""
+
 
 def chunk_length(problem: ConvProblem) -> int:
     """The most products that are added in one float before they move to a total (sums.h)."""
@@ -30,6 +38,14 @@ def clamp_bounds(p: ConvProblem) -> tuple[float, float] | None:
     }
     function = p.act_info.function or ActivationFunction.IDENTITY
     return None if p.data_type.is_quantized else bounds.get(function)
+
+
+def run_time_activation(p: ConvProblem) -> int:
+    """The activation's number, if a program with AT_RUN_TIME can apply it, and otherwise 0."""
+    if p.residual or p.data_type is DataType.F64:
+        return 0
+    function = ActivationFunction.LU_BOUNDED_RELU if clamp_bounds(p) else p.act_info.function
+    return _RUN_TIME_ACTIVATIONS.get(function, 0)
 
 
 def problem_defines(p: ConvProblem, stage: OutputStage | None) -> dict[str, int | str]:

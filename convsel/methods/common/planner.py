@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convsel.methods.common.arguments import clamp_bounds, layer_arguments, problem_defines
+from convsel.methods.common.arguments import (
+    clamp_bounds,
+    layer_arguments,
+    problem_defines,
+    run_time_activation,
+)
 from convsel.methods.common.output_stage import OutputStage
 from convsel.methods.common.work_stealing import FINEST_PIECES, Pieces
 from convsel.plan.plan import Argument, Buffer, Defines, Launch, Plan, Program, Role, View
@@ -130,6 +135,15 @@ class Planner:
         program = self.program_for_any_clamp(path, {**defines, "ANY_GROUPS": factor})
         return _without(program, "GROUPS")
 
+    def with_any_activation(self, program: Program) -> Program:
+        """Let the usual activations share a program for any channels or groups.
+
+        Only a kernel that finishes many sums at once, by `finish_all`, keeps its speed.
+        """
+        if not run_time_activation(self.problem):
+            return program
+        return Program(program.path, {**program.defines, "ACTIVATION": "AT_RUN_TIME"})
+
     def launch_groups(
         self, program: Program, kernel: str, count: int, size: int, /, **arguments: Argument
     ) -> Launch:
@@ -212,8 +226,9 @@ class Planner:
         arguments = {**self._common, **residual, **extra}
         takes_counts = "ANY_CHANNELS" in program.defines or "ANY_GROUPS" in program.defines
         if takes_counts and isinstance(layer := arguments["layer"], bytes):
-            channels = self.problem.in_channels, self.problem.out_channels
-            arguments["layer"] = layer + np.array(channels, np.int32).tobytes()
+            p = self.problem
+            more = p.in_channels, p.out_channels, run_time_activation(p), 0
+            arguments["layer"] = layer + np.array(more, np.int32).tobytes()
         return arguments
 
     def _terms(self) -> NDArray[np.int32]:

@@ -81,6 +81,7 @@ class DirectDepthwise(PatchVariant):
         planner = self.panels(p).planner(p, facts)
         if self.cpu and has_whole_vectors_of_groups(p, self.lanes):
             program = planner.program_for_any_groups(_PATH, self.defines, self.lanes)
+            program = planner.with_any_activation(program)
         else:
             program = planner.program(_PATH, self.defines)
         planner.run.append(planner.launch_tiles(program, "convolve", self._tiles(p)))

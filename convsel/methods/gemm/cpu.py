@@ -16,7 +16,7 @@ from convsel.problem.problem import ConvProblem
 
 _ADDRESSED_ROWS = 8
 """The most rows that can each have one of x86's few integer registers for their address."""
-_LEAST_SHARED_WEIGHTS = 128
+_LEAST_SHARED_WEIGHTS = 64
 """With fewer weights, addresses are so much of the work that constant ones save a fifth of it."""
 
 
@@ -37,12 +37,13 @@ class PointwiseGemm(BlockedMultiply):
     ) -> tuple[Program, dict[str, Argument]]:
         """One program for each short tile, whatever the layer's channels."""
         p = planner.problem
-        tiny = p.in_channels * p.out_channels < _LEAST_SHARED_WEIGHTS
+        tiny = p.in_channels * p.out_channels < _LEAST_SHARED_WEIGHTS and p.height * p.width > 1
         if tiny or self.tile.rows > _ADDRESSED_ROWS or not has_plain_channels(p):
             return planner.program(self.path, defines), {}
         shared = defines | {"BLOCK_PANELS": BLOCK_COLUMNS // self.tile.width}
         chunk_depth = int(shared.pop("KC"))
-        return planner.program_for_any_channels(self.path, shared, 1), {"chunk_depth": chunk_depth}
+        program = planner.program_for_any_channels(self.path, shared, 1)
+        return planner.with_any_activation(program), {"chunk_depth": chunk_depth}
 
     def operand_costs(self, p: ConvProblem, facts: DeviceFacts, passes: int) -> Costs:
         """Count the reads, and the L1 conflicts of rows that are a multiple of 4 KiB apart."""
