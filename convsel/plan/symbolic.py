@@ -192,7 +192,9 @@ class SizeTrace:
             return value.slot
         if _contains_traced(value):
             return self._record(_rebuild, (type(value), *value))
-        key: Any = None, type(value), value
+        # Equal numbers may still differ, as 0.0 and -0.0 do, or 1 and 1.0 in a tuple.
+        has_numbers = type(value) is tuple or isinstance(value, float | np.floating)
+        key: Any = None, type(value), value, has_numbers and repr(value)
         try:
             hash(key)
         except TypeError:

@@ -69,3 +69,12 @@ def test_a_size_cannot_slip_past_its_guards_as_a_key_or_as_text():
     for show in (str, "{:,}".format, float, lambda size: np.array([size], np.int32)):
         trace, _ = record((3,), show)
         assert trace.replay((3,)) and not trace.replay((4,))
+
+
+def test_constants_that_are_equal_but_differ_stay_apart():
+    constants = [0.0, -0.0, (1,), (1.0,)]
+    trace = SizeTrace(3)
+    with trace.recording():
+        derived = [derive("{} {}".format, trace.inputs, each) for each in constants]
+    values = trace.replay(4)
+    assert [value_in(values, each) for each in derived] == [f"4 {each}" for each in constants]
