@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from convsel.frontends.onnx.report import Report
     from convsel.frontends.onnx.session import InferenceSession
 
+_HOST_NODES_LISTED = 20
 _TIMING_SECONDS = 0.5
 """About how many seconds of runs a median is taken from."""
 
@@ -128,8 +129,10 @@ def run_model(
     if json:
         found = {"version": 1, "out": out, "random_inputs": not given, "outputs": shapes}
         return output.show_json(found | asdict(report))
-    for each in report.on_host:
+    for each in report.on_host[:_HOST_NODES_LISTED]:
         output.show(f"{each.name} ({each.operator}) is {each.detail}")
+    if (more := len(report.on_host) - _HOST_NODES_LISTED) > 0:
+        output.show(f"... and {more} more, which --json lists")
     output.show(
         "\n".join([report.summary + "; the inputs were random" * (not given), *report.notes])
     )
