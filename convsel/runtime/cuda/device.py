@@ -109,20 +109,11 @@ class CudaDevice(Device):
         """Build each launch."""
         modules: dict[int, Module] = {}
         for launch in launches:
-            program, size = launch.program, launch.group_size
-            sliced = "SLICES" in program.defines
+            program = launch.program
             if id(program) not in modules:  # rounds share their programs
-                modules[id(program)] = self.module(source_of(program.path, program.defines), sliced)
-            pieces = launch.pieces() if sliced else ()
-            yield KernelCall(
-                modules[id(program)],
-                launch.kernel,
-                launch.groups,
-                size,
-                [*launch.arguments.values()],
-                launch.paired,
-                [(offset[0], items[0] // size) for offset, items in pieces],
-            )
+                source = source_of(program.path, program.defines)
+                modules[id(program)] = self.module(source, "SLICES" in program.defines)
+            yield KernelCall.of(modules[id(program)], launch)
 
     def _load(self, source: str, sliced: bool = False) -> Module:
         ptx = ptx_of(self.compiler.context, self.compiler.opencl, source)

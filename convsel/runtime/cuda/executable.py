@@ -1,7 +1,8 @@
 """Running a plan on CUDA memory, on whichever stream each run is for."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 
 import pyopencl as cl
 
@@ -10,7 +11,7 @@ from convsel.plan.plan import TABLES, WEIGHTS, Launch, Plan, Role, buffers_given
 from convsel.runtime.cuda.array import CudaArray
 from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.cuda.driver import DEFAULT_STREAM, CudaError, Current, call, is_capturing
-from convsel.runtime.cuda.memory import release_postponed
+from convsel.runtime.cuda.memory import Memory, release_postponed
 from convsel.runtime.cuda.modules import KernelCall
 from convsel.runtime.cuda.stream_guard import ALIGNMENT, StreamGuard, lay_out
 from convsel.runtime.cuda.streams import Event, on_stream
@@ -36,12 +37,31 @@ class CudaExecutable(Executable):
         super().__init__(device, plan, on_fault)
         self._lock = threading.RLock()
         self._prepare, self._run = self._build(plan.prepare), self._build(plan.run)
-        self._tables = {each.name: device.allocate(each) for each in plan.having(*TABLES)}
-        self._table_addresses = {name: memory.address for name, memory in self._tables.items()}
         self._weight_names = {each.name for each in plan.having(*WEIGHTS)}
         self._weights_read = self._weight_names & buffers_given(plan.run)
         self._operand_names = [each.name for each in self.inputs + self.outputs]
-        self._scratch = plan.having(Role.SCRATCH)
+        self._tables: dict[str, Memory] = {}
+        self._allocate({})
+
+    def resized(self, plan: Plan) -> "CudaExecutable":
+        """The executable of a plan for other sizes. It shares the modules, and any equal tables."""
+        other = copy(self)
+        Executable.__init__(other, self.device, plan, self.on_fault)
+        pairs = zip(self._run, plan.run, strict=True)
+        other._run = [KernelCall.of(old.module, launch) for old, launch in pairs]
+        other._allocate({each.name: each.data for each in self.plan.having(Role.CONSTANT)})
+        return other
+
+    def _allocate(self, held: Mapping[str, bytes | None]) -> None:
+        """Make the tables and lay out the scratch. `held` has the old tables' contents."""
+        self._tables = {
+            each.name: self._tables[each.name]
+            if each.data == held.get(each.name, False)
+            else self.device.allocate(each)
+            for each in self.plan.having(*TABLES)
+        }
+        self._table_addresses = {name: memory.address for name, memory in self._tables.items()}
+        self._scratch = self.plan.having(Role.SCRATCH)
         padded = [each for each in self.inputs if each.padding]
         self._padded = [(self.inputs.index(each), each.size - each.padding) for each in padded]
         self._offsets, self._scratch_bytes = lay_out(self._scratch + padded)

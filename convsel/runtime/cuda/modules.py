@@ -3,9 +3,9 @@
 import ctypes
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
-from convsel.plan.plan import Argument, View
+from convsel.plan.plan import Argument, Launch, View
 from convsel.runtime.cuda.driver import api, aside, call, failure
 from convsel.runtime.cuda.memory import release_with
 from convsel.runtime.cuda.ptx import for_cuda, overlaps
@@ -20,6 +20,14 @@ class Module:
         with aside(context):
             self.handle = call("cuModuleLoadData", ctypes.addressof(text))
         release_with(self, context, "cuModuleUnload", self.handle)
+        self._functions: dict[str, Any] = {}
+
+    def function(self, name: str) -> Any:
+        """Return the handle of a kernel."""
+        if name not in self._functions:
+            with aside(self.context):
+                self._functions[name] = call("cuModuleGetFunction", self.handle, name.encode())
+        return self._functions[name]
 
 
 class KernelCall:
@@ -40,8 +48,6 @@ class KernelCall:
     ) -> None:
         self.kernel, self.module, self.slices = kernel, module, slices
         arguments = [*arguments, 0] if slices else arguments
-        with aside(module.context):
-            self._function = call("cuModuleGetFunction", module.handle, kernel.encode())
         # The driver reads as many bytes as the kernel declares, so an int may lie in a long.
         self._values = [
             ctypes.create_string_buffer(each)
@@ -59,11 +65,19 @@ class KernelCall:
         config.gridDimX, config.gridDimY, config.gridDimZ = (*groups, 1, 1)[:3]
         config.blockDimX, config.blockDimY, config.blockDimZ = group_size, 1, 1
         self._stream = 0
-        given = config, self._function, ctypes.addressof(self._pointers), 0
+        given = config, module.function(kernel), ctypes.addressof(self._pointers), 0
         self._launch = partial(api().cuLaunchKernelEx, *given)
         if module.overlaps:
             attributes = [_early(), _in_pairs()] if paired and not slices else [_early()]
             config.attrs, config.numAttrs = attributes, len(attributes)
+
+    @classmethod
+    def of(cls, module: Module, launch: Launch) -> Self:
+        """Return the call for a launch whose program is loaded as `module`."""
+        size, arguments = launch.group_size, [*launch.arguments.values()]
+        pieces = launch.pieces() if "SLICES" in launch.program.defines else ()
+        slices = [(offset[0], items[0] // size) for offset, items in pieces]
+        return cls(module, launch.kernel, launch.groups, size, arguments, launch.paired, slices)
 
     def start(self, addresses: Mapping[str, int], stream: int) -> None:
         """Launch, with each buffer at its address. The module's context must be current."""
