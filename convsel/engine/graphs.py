@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
@@ -169,10 +169,7 @@ def compile_graph(
     def vendor_variants(network: Network) -> list[str]:
         return sorted({each.summary for each in network.sections if not each.is_portable})
 
-    facts = device.facts
-    if facts.kind == "cpu" and threads and threads < facts.compute_units:
-        facts = replace(facts, compute_units=threads)
-    target = Target(facts, enable_fast_math, device)
+    target = Target(device.facts.with_thread_limit(threads), enable_fast_math, device)
     network, built, notes = build_or_choose_again(
         target, lambda target: assemble(graph, target, name), build_network, vendor_variants
     )

@@ -17,13 +17,11 @@ from convsel.runtime.executable import Allocator, Array, PackedWeights
 from convsel.runtime.jobs import plan_of
 from convsel.runtime.opencl.builds import build_ahead
 from convsel.runtime.reports import kernel_fault
-from convsel.selection.constraints import Constraints
+from convsel.selection.constraints import NO_CONSTRAINTS, Constraints
 from convsel.selection.job import Job
 from convsel.selection.result import Selection
 from convsel.selection.selector import Choice
 from convsel.tuning.search import search
-
-NO_CONSTRAINTS = Constraints()
 
 
 class ProblemExecutable:

@@ -7,7 +7,7 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.cache import cached
 from convsel.runtime.device import Device
-from convsel.selection.constraints import Constraints
+from convsel.selection.constraints import NO_CONSTRAINTS, Constraints
 from convsel.selection.estimate import estimate_seconds, work_counts
 from convsel.selection.job import Job
 from convsel.selection.profiles import nearest_profile
@@ -19,7 +19,6 @@ from convsel.tuning.lookup import load_tuning_data
 _BYTES_PER_SECOND = {"cpu": 25e9, "gpu": 12e9}
 _OPERATIONS_PER_SECOND = 5e10
 _LAUNCH_SECONDS = 5e-6
-_NO_CONSTRAINTS = Constraints()
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Target:
         """Whether a work-item is a thread that should take a long stretch of the work."""
         return self.facts.kind == "cpu" and not self.facts.max_loop_rounds
 
-    def choice(self, problem: ConvProblem, constraints: Constraints = _NO_CONSTRAINTS) -> Choice:
+    def choice(self, problem: ConvProblem, constraints: Constraints = NO_CONSTRAINTS) -> Choice:
         """What the selector chooses for a problem, with the device's tuning records."""
         if (problem, constraints) not in self._choices:
             self._choices[problem, constraints] = self._select(problem, constraints)

@@ -1,6 +1,6 @@
 """The properties of a device that methods and selection may use, as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 
@@ -58,6 +58,12 @@ class DeviceFacts:
     def identity(self) -> str:
         """The key of this device's measurements. Machines with the same key share them."""
         return f"{self.name} x{self.compute_units} ({self.platform or self.kind})"
+
+    def with_thread_limit(self, threads: int | None) -> "DeviceFacts":
+        """Return the facts of a CPU that uses at most so many threads. No other device changes."""
+        if self.kind == "cpu" and threads and threads < self.compute_units:
+            return replace(self, compute_units=threads)
+        return self
 
 
 NUMPY_FACTS = DeviceFacts("numpy", "numpy")

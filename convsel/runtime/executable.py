@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from convsel.errors import ArgumentError, Fault, KernelFault
-from convsel.plan.plan import WEIGHTS, Buffer, Plan, Role
+from convsel.plan.plan import TABLES, WEIGHTS, Buffer, Plan, Role
 from convsel.problem.infos import TensorInfo
 from convsel.runtime.device import Device
 from convsel.runtime.host import BYTE, array_at
@@ -145,3 +145,9 @@ class Executable(ABC):
         if stream is not None:
             raise ArgumentError(f"{self.device.name} cannot use CUDA memory")
         return array_at(address, (size,), None, BYTE, owner)
+
+
+def equal_tables(plan: Plan, other: Plan) -> set[str]:
+    """Return the names of the tables that have the same contents in two plans."""
+    first, second = ({(each.name, each.data) for each in p.having(*TABLES)} for p in (plan, other))
+    return {name for name, _ in first & second}

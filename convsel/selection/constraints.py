@@ -31,6 +31,9 @@ class Constraints:
     """Whether to add the variants that otherwise run only by name, as the fuzzer does."""
 
 
+NO_CONSTRAINTS = Constraints()
+
+
 def constraints_of(
     method: Any,
     variant: object,

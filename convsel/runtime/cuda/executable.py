@@ -1,7 +1,7 @@
 """Running a plan on CUDA memory, on whichever stream each run is for."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from copy import copy
 
 import pyopencl as cl
@@ -23,6 +23,7 @@ from convsel.runtime.executable import (
     Executable,
     PackedWeights,
     build_fault,
+    equal_tables,
     unreported,
 )
 from convsel.runtime.host import BYTE
@@ -41,7 +42,7 @@ class CudaExecutable(Executable):
         self._weights_read = self._weight_names & buffers_given(plan.run)
         self._operand_names = [each.name for each in self.inputs + self.outputs]
         self._tables: dict[str, Memory] = {}
-        self._allocate({})
+        self._allocate()
 
     def resized(self, plan: Plan) -> "CudaExecutable":
         """The executable of a plan for other sizes. It shares the modules, and any equal tables."""
@@ -49,15 +50,13 @@ class CudaExecutable(Executable):
         Executable.__init__(other, self.device, plan, self.on_fault)
         pairs = zip(self._run, plan.run, strict=True)
         other._run = [KernelCall.of(old.module, launch) for old, launch in pairs]
-        other._allocate({each.name: each.data for each in self.plan.having(Role.CONSTANT)})
+        other._allocate(equal_tables(self.plan, plan))
         return other
 
-    def _allocate(self, held: Mapping[str, bytes | None]) -> None:
-        """Make the tables and lay out the scratch. `held` has the old tables' contents."""
+    def _allocate(self, kept: Collection[str] = ()) -> None:
+        """Make the tables, other than those in `kept`, and lay out the scratch."""
         self._tables = {
-            each.name: self._tables[each.name]
-            if each.data == held.get(each.name, False)
-            else self.device.allocate(each)
+            each.name: self._tables[each.name] if each.name in kept else self.device.allocate(each)
             for each in self.plan.having(*TABLES)
         }
         self._table_addresses = {name: memory.address for name, memory in self._tables.items()}

@@ -66,9 +66,7 @@ class OpenCLDevice(Device):
     def facts(self) -> DeviceFacts:
         """What selection knows of the device. A CPU has no more compute units than its limit."""
         facts = self._facts
-        if facts.kind == "cpu" and (limit := thread_limit()) and limit < facts.compute_units:
-            return replace(facts, compute_units=limit)
-        return facts
+        return facts.with_thread_limit(thread_limit()) if facts.kind == "cpu" else facts
 
     @facts.setter
     def facts(self, facts: DeviceFacts) -> None:

@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from typing import Any
@@ -19,6 +19,7 @@ from convsel.runtime.executable import (
     ErrorHandler,
     Executable,
     PackedWeights,
+    equal_tables,
     unreported,
 )
 from convsel.runtime.opencl.arrays import DeviceArray, fill_buffer, is_in_buffer
@@ -78,7 +79,7 @@ class OpenCLExecutable(Executable):
         self._arguments = _KernelArguments()
         numbers = {each.name: number for number, each in enumerate(self.inputs + self.outputs)}
         with device.lock, self._faults():
-            self._memory = self._allocate({})
+            self._memory = self._allocate()
             self._prepare = self._launcher.build(plan.prepare, numbers)
             self._run = self._launcher.build(plan.run, numbers)
 
@@ -89,16 +90,15 @@ class OpenCLExecutable(Executable):
         other._launcher = Launcher(self.device, self.on_fault, plan.paced)
         other._operands = self._operands.resized(other.inputs)
         with self.device.lock, self._faults():
-            tables = {each.name: each.data for each in self.plan.having(*TABLES)}
-            other._memory = other._allocate(tables)
+            other._memory = other._allocate(equal_tables(self.plan, plan))
             other._run = other._launcher.resize(self._run, plan.run)
         return other
 
-    def _allocate(self, held: Mapping[str, bytes | None]) -> dict[str, Allocation]:
-        """The tables and scratch. `held` has the contents of the tables that there already are."""
+    def _allocate(self, kept: Collection[str] = ()) -> dict[str, Allocation]:
+        """The tables and scratch. The tables in `kept` keep the memory that they have."""
         memory = {
             each.name: self._memory[each.name]
-            if each.data == held.get(each.name, False)
+            if each.name in kept
             else allocate_for(self._queue, each)
             for each in self.plan.having(*TABLES)
         }
