@@ -31,7 +31,7 @@ from convsel.runtime.cuda.array import CudaArray
 from convsel.runtime.cuda.streams import on_stream
 from convsel.runtime.device import NUMPY, Device, claim_process
 from convsel.runtime.executable import Allocator, PackedWeights
-from convsel.runtime.host import aligned, clean
+from convsel.runtime.host import aligned, native_contiguous
 from convsel.runtime.lookup import DeviceLike, cuda_device, find_device
 from convsel.runtime.pipeline import Pipeline
 from convsel.runtime.tensors.arrays import AnyArray, DeviceArray, to_host
@@ -85,7 +85,6 @@ __all__ = [
     "check_bias_range",
     "choose",
     "claim_process",
-    "clean",
     "clear_cache",
     "compile_graph",
     "compile_plan",
@@ -101,6 +100,7 @@ __all__ = [
     "is_cuda",
     "mark_written",
     "memoize",
+    "native_contiguous",
     "needs_event",
     "new_output",
     "on_stream",

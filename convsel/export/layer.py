@@ -10,7 +10,7 @@ from convsel.plan.plan import Role
 from convsel.problem.enums import Gradient
 from convsel.problem.infos import TensorInfo
 from convsel.problem.problem import ConvProblem
-from convsel.runtime.tensors.arrays import clean
+from convsel.runtime.tensors.arrays import native_contiguous
 from convsel.runtime.tensors.tensor import check_array
 
 
@@ -21,11 +21,11 @@ def layer_network(p: ConvProblem, weights: Array, bias: Array | None, target: Ta
     if p.gradient is Gradient.WEIGHT:
         raise ArgumentError("a weight gradient has no weights to export")
     check_array("--weights", weights, TensorInfo(p.weights_shape, p.weights_type))
-    parameters = {"weights": lambda: clean(weights)}
+    parameters = {"weights": lambda: native_contiguous(weights)}
     if bias is not None:
         check_array("--bias", bias, TensorInfo(p.bias_shape, p.bias_type))
         check_bias_range(p, bias)
-        parameters["bias"] = lambda: clean(bias)
+        parameters["bias"] = lambda: native_contiguous(bias)
     choice = target.choice(p)
     job, dst = choice.jobs[0], Value(p.dst_shape, p.dst_type.dtype)
     inputs = {

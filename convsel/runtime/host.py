@@ -18,14 +18,14 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CPU_LINE_BYTES)
 
 
-def clean(array: NDArray[Any]) -> NDArray[Any]:
+def native_contiguous(array: NDArray[Any]) -> NDArray[Any]:
     """The array in C order and native byte order, since transfers copy raw bytes."""
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")
 
 
 def raw_bytes(array: NDArray[Any], size: int = 0) -> NDArray[np.uint8]:
-    """The bytes of the clean array, followed by zeros if it has fewer than `size`."""
-    values = clean(array).reshape(-1).view(np.uint8)
+    """The bytes of the array in native C order, followed by zeros if it has fewer than `size`."""
+    values = native_contiguous(array).reshape(-1).view(np.uint8)
     return np.pad(values, (0, size - values.size)) if size > values.size else values
 
 

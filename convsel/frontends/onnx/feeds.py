@@ -47,7 +47,7 @@ def checked_feed(
 
 def _as_tensor(declared: NodeArg, given: Any, device: Device) -> Any:
     if isinstance(given, (np.ndarray, np.generic)):
-        return engine.clean(np.asarray(given))
+        return engine.native_contiguous(np.asarray(given))
     if isinstance(given, Tensor):
         return given
     label = f"the input {declared.name!r}"
@@ -62,7 +62,7 @@ def _as_tensor(declared: NodeArg, given: Any, device: Device) -> Any:
             f" not {type(given).__name__}"
         )
     if (gpu := engine.cuda_device_of(operand)) is None:
-        return engine.clean(to_host(operand))
+        return engine.native_contiguous(to_host(operand))
     if device not in (gpu, engine.NUMPY):
         raise ArgumentError(
             f"{label} is on {gpu.name}, but the session is on {device.name}; open it with"

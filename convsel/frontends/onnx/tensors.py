@@ -34,7 +34,7 @@ def array_for(tensor: Any, device: Device) -> Any:
     """Return a tensor's memory in the form that an executable of the device takes."""
     if isinstance(tensor, Tensor):
         return engine.array_on(tensor, device) if tensor.device is device else tensor.numpy()
-    return tensor.array if isinstance(tensor, TensorView) else engine.clean(tensor)
+    return tensor.array if isinstance(tensor, TensorView) else engine.native_contiguous(tensor)
 
 
 def empty_like(example: Any, value: Value, device: Device) -> Any:
@@ -59,6 +59,6 @@ def copy_like(example: Any, array: Array, device: Device) -> Any:
         copy = empty_like(example, Value(array.shape, array.dtype), device)
         if isinstance(copy, TensorView) and isinstance(copy.array, engine.CudaArray):
             if array.size:
-                copy.array.copy_from_host(engine.clean(array))
+                copy.array.copy_from_host(engine.native_contiguous(array))
             return copy
     return array.copy()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pyopencl.array import Array as DeviceArray
 
 from convsel.runtime.device import claim_process
-from convsel.runtime.host import clean
+from convsel.runtime.host import native_contiguous
 from convsel.runtime.opencl.device import device_errors
 
 __all__ = ["DeviceArray"]
@@ -37,7 +37,7 @@ def upload(target: DeviceArray, values: NDArray[Any]) -> None:
         cl.enqueue_copy(
             queue := queue_of(target),
             buffer_of(target),
-            clean(values),
+            native_contiguous(values),
             dst_offset=target.offset,
             wait_for=foreign_events(queue, target.events),
         )
@@ -58,7 +58,7 @@ def fill_buffer(
         )
     else:
         host = download(values) if isinstance(values, DeviceArray) else values
-        cl.enqueue_copy(queue, buffer, clean(host))
+        cl.enqueue_copy(queue, buffer, native_contiguous(host))
 
 
 def record_pending_work(array: DeviceArray) -> None:

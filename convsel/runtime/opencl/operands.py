@@ -10,7 +10,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from convsel.plan.plan import Buffer
-from convsel.runtime.host import BYTE, aligned, clean, raw_bytes
+from convsel.runtime.host import BYTE, aligned, native_contiguous, raw_bytes
 from convsel.runtime.opencl.arrays import DeviceArray, buffer_of, fill_buffer, is_in_buffer
 from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.opencl.memory import Allocation
@@ -56,7 +56,11 @@ class OperandBinder:
     def source(self, number: int, array: Any, waits: bool) -> Any:
         """An argument that starts with an input. Host memory is used only by a call that waits."""
         if isinstance(array, np.ndarray):
-            array = self._pad(number, array) if waits and number in self.padded else clean(array)
+            array = (
+                self._pad(number, array)
+                if waits and number in self.padded
+                else native_contiguous(array)
+            )
             if waits and (shared := self._shared(array, cl.mem_flags.READ_ONLY)) is not None:
                 return shared
         elif not (array.offset or number in self.padded) and (waits or is_in_buffer(array)):

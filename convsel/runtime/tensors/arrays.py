@@ -13,12 +13,12 @@ from convsel.runtime.cuda.array import CudaArray, copy
 from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.cuda.driver import DEFAULT_STREAM
 from convsel.runtime.device import Device
-from convsel.runtime.host import aligned, clean
+from convsel.runtime.host import aligned, native_contiguous
 from convsel.runtime.opencl.arrays import DeviceArray, buffer_of, download, queue_of, upload
 from convsel.runtime.opencl.device import OpenCLDevice, device_errors
 from convsel.runtime.opencl.memory import allocate
 
-__all__ = ["DeviceArray", "aligned", "clean"]
+__all__ = ["DeviceArray", "aligned", "native_contiguous"]
 
 AnyArray: TypeAlias = NDArray[Any] | DeviceArray | CudaArray
 
@@ -75,6 +75,6 @@ def copy_into(target: AnyArray, values: AnyArray) -> None:
     if isinstance(target, np.ndarray):
         np.copyto(target, host)
     elif host.size and isinstance(target, CudaArray):
-        target.copy_from_host(clean(host))
+        target.copy_from_host(native_contiguous(host))
     elif host.size and isinstance(target, DeviceArray):
         upload(target, host)

@@ -62,5 +62,5 @@ def convolve(
         inputs.append(bias)
     executable = _compile(p, on, bias_input=bias is not None)
     y = engine.aligned(p.dst_shape, p.dst_type.dtype)
-    executable.run(list(map(engine.clean, inputs)), [y])
+    executable.run(list(map(engine.native_contiguous, inputs)), [y])
     return y[:, :, 0] if x.ndim == 3 else y

@@ -40,6 +40,7 @@ class _Weights:
         copies = dict(zip(positions, self.snapshot.copies, strict=True))
         self.partitions = [FusedPartition(each, copies) for each in partitions]
         self._storages = [weakref.ref(each.untyped_storage(), on_release) for each in parameters]
+        """These are never read. A weak reference calls its callback only while it is alive."""
 
 
 class InferenceGraph:
