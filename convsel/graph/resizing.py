@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter, getitem, mul
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from convsel.graph.target import Target
 from convsel.lowering.routing import route_to
@@ -79,10 +79,10 @@ def symbolic_job(target: Target, nominal: ConvProblem, geometry: Geometry) -> Sy
     """Plan the variant that is chosen for the nominal problem, for a symbolic geometry."""
     (chosen, rate), (batch, axes) = target.job_and_rate(nominal), geometry
     p = chosen.problem
-    if chosen.variant.distribution(p, chosen.facts, p.out_pixels) and not chosen.plan.paced:
-        pixels = math.prod((batch, *(axis.outputs for axis in axes)))
-        pixel_seconds = rate * p.flops / p.out_pixels
-        if pixels <= SLICE_SECONDS / 2 / pixel_seconds:
+    if _distribution(chosen, p.out_extent) and not chosen.plan.paced:
+        outputs = batch, *(axis.outputs for axis in axes)
+        pixels, pixel_seconds = math.prod(outputs), rate * p.flops / p.out_pixels
+        if pixels <= SLICE_SECONDS / 2 / pixel_seconds and _distribution(chosen, outputs):
             job = replace(chosen, problem=with_geometry(p, example(geometry)))
             job.plan = chosen.plan
             seconds = derive(mul, pixels, pixel_seconds)
@@ -97,30 +97,40 @@ def resized_plan(job: Job, geometry: Geometry) -> Plan:
     """Return the plan of a variant that has a `distribution`, for another geometry."""
     (batch, axes), (launch,), p = geometry, job.plan.run, job.problem
     inputs = math.prod((batch, *(axis.size for axis in axes)))
-    outputs = math.prod((batch, *(axis.outputs for axis in axes)))
-    work = derive(job.variant.distribution, p, job.facts, outputs)
+    outputs = batch, *(axis.outputs for axis in axes)
+    work, pixels = _distribution(job, outputs), math.prod(outputs)
     grid = tuple(derive(_grid_size, work, axis) for axis in range(len(launch.groups)))
     layer = launch.arguments["layer"]
     assert isinstance(layer, bytes)
     arguments = {
         **launch.arguments,
         "layer": resized_arguments(layer, p, batch, axes),
-        "cut_axis": derive(getitem, work, 1),
-        "cut_pieces": derive(getitem, work, 2),
+        **{name: derive(_argument, work, name) for name in example(work).arguments},
     }
 
     def resized(buffer: Buffer) -> Buffer:
         if buffer.role is Role.COUNTERS:
             size = buffer.size // math.prod(launch.groups) * math.prod(grid)
             return replace(buffer, size=size, data=derive(bytes, size))
+        if buffer.role is Role.SCRATCH:
+            return replace(buffer, size=derive(attrgetter("scratch"), work))
         if buffer.name == "src":
             return replace(buffer, size=inputs * (p.in_channels * p.data_type.size))
         if buffer.name in ("dst", "residual"):
-            return replace(buffer, size=outputs * (p.out_channels * p.dst_type.size))
+            return replace(buffer, size=pixels * (p.out_channels * p.dst_type.size))
         return buffer
 
     run = launch.resized(arguments, grid, launch.items)
     return Plan(tuple(map(resized, job.plan.buffers)), job.plan.prepare, (run,))
+
+
+def _distribution(job: Job, outputs: tuple[int, ...]) -> Any:
+    """Return the job's distribution, which is traced if the outputs are, or None."""
+    return derive(job.variant.distribution, job.problem, job.facts, job.budget, outputs)
+
+
+def _argument(work: Distribution, name: str) -> int:
+    return work.arguments[name]
 
 
 def _grid_size(work: Distribution, axis: int) -> int:

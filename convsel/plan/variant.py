@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 from convsel.plan.plan import Plan
@@ -31,11 +32,13 @@ class Demand(NamedTuple):
 
 
 class Distribution(NamedTuple):
-    """How a work-stealing launch divides its work: its grid, and the pieces that can be stolen."""
+    """What depends on the image size in a plan of one launch, other than `LayerArguments`."""
 
     grid: tuple[int, ...]
-    axis: int
-    pieces: int
+    arguments: Mapping[str, int]
+    """The launch's integer arguments that say how its work is divided."""
+    scratch: int = 0
+    """The size of the plan's scratch buffer, if it has one."""
 
 
 class Variant(ABC):
@@ -88,11 +91,13 @@ class Variant(ABC):
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Build the list of buffers and launches."""
 
-    def distribution(self, p: ConvProblem, facts: DeviceFacts, pixels: int) -> Distribution | None:
-        """Divide the work for another number of output pixels, if its one launch takes any size.
+    def distribution(
+        self, p: ConvProblem, facts: DeviceFacts, budget: int, outputs: tuple[int, ...]
+    ) -> Distribution | None:
+        """Divide the work of `p`'s one launch for another batch and output size, if it can run it.
 
-        A new size then changes only this and the sizes among the kernel's arguments, so it needs
-        no new plan.
+        `outputs` has the batch and then the size along each axis. A new size changes only this and
+        the sizes among the kernel's arguments, so it needs no new plan.
         """
         return None
 

@@ -301,6 +301,11 @@ class ConvProblem(Config):
         return tuple([axis.outputs for axis in self.axes])
 
     @cached_property
+    def out_extent(self) -> tuple[int, ...]:
+        """The batch, and then the size of the forward output along each axis."""
+        return self.batch, *self.out_sizes
+
+    @cached_property
     def channels_last(self) -> bool:
         """Whether the layout is NHWC or NDHWC."""
         return self.data_layout.channels_last

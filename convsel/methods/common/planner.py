@@ -177,11 +177,7 @@ class Planner:
         claims = Buffer(f"claims_of_{items}", size, Role.COUNTERS, bytes(size))
         if claims not in self.buffers:
             self.buffers.append(claims)
-        arguments |= {
-            "claims": View(claims.name),
-            "cut_axis": pieces.axis,
-            "cut_pieces": pieces.pieces,
-        }
+        arguments |= {"claims": View(claims.name), **pieces.arguments}
         return self.launch_persistent(program, kernel, grid, **arguments)
 
     def launch_per_item(

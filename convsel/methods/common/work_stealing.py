@@ -13,6 +13,11 @@ class Pieces(NamedTuple):
     axis: int
     pieces: int
 
+    @property
+    def arguments(self) -> dict[str, int]:
+        """The kernel's arguments for this."""
+        return {"cut_axis": self.axis, "cut_pieces": self.pieces}
+
 
 FINEST_PIECES = Pieces(0, _MOST_PIECES)
 """The finest division, for a kernel whose tiles share no work."""

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 from convsel.methods.common import costs
 from convsel.methods.common.costs import WARP
-from convsel.methods.common.work_stealing import FINEST_PIECES
 from convsel.methods.direct.tiles import DirectVariant, edge_share, lines_touched
 from convsel.methods.multiply.cpu import RegisterTile, register_tiles
 from convsel.methods.multiply.panels import Panels
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div
-from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Distribution, Variant
+from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
@@ -26,6 +25,7 @@ class DirectDense(DirectVariant):
     tile: RegisterTile
 
     features = EVERY_FEATURE
+    takes_any_size = True
 
     @property
     def name(self) -> str:
@@ -86,10 +86,6 @@ class DirectDense(DirectVariant):
         program = planner.program("direct/dense.cl", self.tile.defines | defines)
         planner.run.append(planner.launch_tiles(program, "convolve", self._tiles(p)[0]))
         return planner.plan()
-
-    def distribution(self, p: ConvProblem, facts: DeviceFacts, pixels: int) -> Distribution | None:
-        """On a CPU, every core takes a share of the tiles."""
-        return Distribution((facts.compute_units,), *FINEST_PIECES) if self.cpu else None
 
     def _tiles(self, p: ConvProblem) -> tuple[int, int]:
         """The number of tiles, and how many of them cover the same pixels."""

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 
 from convsel.methods.common import costs
 from convsel.methods.common.planner import has_whole_vectors_of_groups
-from convsel.methods.common.work_stealing import FINEST_PIECES
 from convsel.methods.direct.tiles import PatchVariant, edge_share, lines_touched
 from convsel.methods.multiply.panels import Panels
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div
-from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Distribution, Variant
+from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
@@ -30,6 +29,7 @@ class DirectDepthwise(PatchVariant):
     """Runs cl_kernels/direct/depthwise.cl."""
 
     features = EVERY_FEATURE
+    takes_any_size = True
 
     @property
     def name(self) -> str:
@@ -86,10 +86,6 @@ class DirectDepthwise(PatchVariant):
             program = planner.program(_PATH, self.defines)
         planner.run.append(planner.launch_tiles(program, "convolve", self._tiles(p)))
         return planner.plan()
-
-    def distribution(self, p: ConvProblem, facts: DeviceFacts, pixels: int) -> Distribution | None:
-        """On a CPU, every core takes a share of the tiles."""
-        return Distribution((facts.compute_units,), *FINEST_PIECES) if self.cpu else None
 
     @property
     def _kernel(self) -> str:

@@ -29,6 +29,7 @@ class DirectPlanes(DirectVariant):
     filters: int
 
     features = EVERY_FEATURE
+    takes_any_size = True
     stores_rows = True
 
     @property

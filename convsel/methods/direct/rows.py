@@ -31,6 +31,7 @@ class DirectRows(DirectVariant):
     lanes: int
 
     features = EVERY_FEATURE
+    takes_any_size = True
     stores_rows = True
 
     @cached_property

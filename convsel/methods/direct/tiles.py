@@ -1,10 +1,13 @@
 """What DIRECT's kernels have in common: tiles of outputs, on a CPU or on a GPU."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from convsel.methods.common.costs import LINE_BYTES, WARP
+from convsel.methods.common.work_stealing import FINEST_PIECES
 from convsel.methods.multiply.panels import PanelVariant
 from convsel.plan.sizes import ceil_div
+from convsel.plan.variant import Distribution
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
@@ -20,11 +23,21 @@ class DirectVariant(PanelVariant):
     cpu: bool
 
     method = ConvolutionMethod.DIRECT
+    takes_any_size: ClassVar[bool] = False
+    """Whether a CPU's program is right for images of every size, and needs no table for one."""
 
     @property
     def kind(self) -> str:
         """The kind of device that it is written for: "cpu" or "gpu"."""
         return "cpu" if self.cpu else "gpu"
+
+    def distribution(
+        self, p: ConvProblem, facts: DeviceFacts, budget: int, outputs: tuple[int, ...]
+    ) -> Distribution | None:
+        """On a CPU, every core takes a share of the tiles."""
+        if not (self.cpu and self.takes_any_size):
+            return None
+        return Distribution((facts.compute_units,), FINEST_PIECES.arguments)
 
 
 @dataclass(frozen=True)

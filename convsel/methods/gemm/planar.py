@@ -13,7 +13,7 @@ from convsel.methods.multiply.panels import Panels, PanelVariant
 from convsel.methods.multiply.windows import is_pointwise
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div, round_up
-from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
+from convsel.plan.variant import EVERY_FEATURE, Demand, Distribution, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import Border, ConvolutionMethod
 from convsel.problem.problem import ConvProblem
@@ -52,7 +52,8 @@ class PlanarGemm(PanelVariant):
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the work of the one launch. It needs no workspace."""
         name, tile, packed = "gemm_planar_cpu", self.tile, self.panels(p).size
-        vectors, panels, groups = map(ceil_div, self._sizes(p), self._grid(p, facts))
+        sizes = self._sizes(p, p.out_extent)
+        vectors, panels, groups = map(ceil_div, sizes, self._grid(sizes, facts))
         tiles = ceil_div(vectors, tile.vectors)
         vectors = groups * max(vectors, tiles * (tile.vectors - 1))
         stores, steps = vectors * panels * tile.rows, groups * tiles * panels * p.filter_size
@@ -91,30 +92,40 @@ class PlanarGemm(PanelVariant):
         else:
             defines["BLOCK_TILES"] = self._block_tiles(p)
             program = planner.program("gemm/cpu_planar.cl", defines)
-        grid = self._grid(p, facts)
-        planner.run.append(
-            planner.launch_work_stealing(program, "multiply", grid, self._pieces(p, grid))
-        )
+        grid, pieces = self._divide(p, facts, p.out_extent)
+        planner.run.append(planner.launch_work_stealing(program, "multiply", grid, pieces))
         return planner.plan()
 
-    def _pieces(self, p: ConvProblem, grid: tuple[int, ...]) -> Pieces:
-        """The pieces to steal. Pieces of panels share windows only if those are one block."""
-        vectors, panels, groups = map(ceil_div, self._sizes(p), grid)
+    def distribution(
+        self, p: ConvProblem, facts: DeviceFacts, budget: int, outputs: tuple[int, ...]
+    ) -> Distribution | None:
+        """Divide the multiply as `plan` would. An image must fill a vector."""
+        if math.prod(outputs[1:]) < self.tile.lanes:
+            return None
+        grid, pieces = self._divide(p, facts, outputs)
+        return Distribution(grid, pieces.arguments)
+
+    def _divide(
+        self, p: ConvProblem, facts: DeviceFacts, outputs: tuple[int, ...]
+    ) -> tuple[tuple[int, ...], Pieces]:
+        """The grid, and the pieces to steal. Pieces of panels share windows only in one block."""
+        sizes = self._sizes(p, outputs)
+        grid = self._grid(sizes, facts)
+        vectors, panels, groups = map(ceil_div, sizes, grid)
         tiles = ceil_div(vectors, self.tile.vectors)
-        return choose_pieces(tiles, panels if tiles <= self._block_tiles(p) else 1, groups)
+        return grid, choose_pieces(tiles, panels if tiles <= self._block_tiles(p) else 1, groups)
 
     def _block_tiles(self, p: ConvProblem) -> int:
         staged = p.filter_size * self.tile.width * p.real_bytes
         return max(1, min(_BLOCK_BYTES // staged, _MAX_BLOCK_TILES))
 
-    def _sizes(self, p: ConvProblem) -> tuple[int, int, int]:
+    def _sizes(self, p: ConvProblem, outputs: tuple[int, ...]) -> tuple[int, int, int]:
         """The numbers of pixel vectors, panels and groups."""
-        vectors = p.batch * ceil_div(math.prod(p.out_sizes), self.tile.lanes)
+        vectors = outputs[0] * ceil_div(math.prod(outputs[1:]), self.tile.lanes)
         return vectors, ceil_div(p.group_out_channels, self.tile.rows), p.groups
 
-    def _grid(self, p: ConvProblem, facts: DeviceFacts) -> tuple[int, ...]:
+    def _grid(self, sizes: tuple[int, int, int], facts: DeviceFacts) -> tuple[int, ...]:
         """The cheapest grid. Work-items that divide the panels each copy the same windows."""
-        sizes = self._sizes(p)
 
         def work(grid: tuple[int, int, int]) -> float:
             vectors, panels, groups = map(ceil_div, sizes, grid)

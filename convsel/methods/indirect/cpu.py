@@ -34,7 +34,6 @@ class IndirectMultiply(BlockedMultiply):
     features = EVERY_FEATURE
     method = ConvolutionMethod.INDIRECT
     kernel, path = "indirect_cpu", "indirect/cpu.cl"
-    takes_any_size = False
 
     def used_taps(self, p: ConvProblem) -> float:
         """The share of taps that are multiplied. A tile skips those that are all padding."""

@@ -210,8 +210,6 @@ class BlockedMultiply(PanelVariant):
     path: ClassVar[str]
     stages: ClassVar[bool] = False
     """Whether it copies the left operand."""
-    takes_any_size: ClassVar[bool] = True
-    """Whether its program is the same for images of every size."""
 
     @property
     def name(self) -> str:
@@ -274,10 +272,12 @@ class BlockedMultiply(PanelVariant):
         )
         return planner.plan()
 
-    def distribution(self, p: ConvProblem, facts: DeviceFacts, pixels: int) -> Distribution | None:
+    def distribution(
+        self, p: ConvProblem, facts: DeviceFacts, budget: int, outputs: tuple[int, ...]
+    ) -> Distribution | None:
         """Divide the multiply as `plan` would."""
-        split = split_work(pixels, p, self.tile, facts.compute_units)
-        return Distribution(split.grid, *self._pieces(p, split)) if self.takes_any_size else None
+        split = split_work(math.prod(outputs), p, self.tile, facts.compute_units)
+        return Distribution(split.grid, self._pieces(p, split).arguments)
 
     def _pieces(self, p: ConvProblem, split: Split) -> Pieces:
         panel_bytes = p.filter_size * self.tile.width * p.real_bytes

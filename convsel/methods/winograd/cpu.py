@@ -30,7 +30,7 @@ from convsel.methods.winograd.toom_cook import LINE_POINTS
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div, even_piece, round_up
 from convsel.plan.steps import Product, TraceStep
-from convsel.plan.variant import Demand
+from convsel.plan.variant import Demand, Distribution
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
@@ -61,6 +61,19 @@ class _Blocks(NamedTuple):
     """The further vectors that mark non-finite inputs. Finite data hardly touches them."""
     weights: int
     """The bytes of a work-item's panels."""
+    scratch: int
+    """The bytes of all the work-items' blocks and marks."""
+
+    @property
+    def arguments(self) -> dict[str, int]:
+        """The kernel's arguments that give the size of a block."""
+        slot = self.slot + self.marks
+        return {"slot": slot, "block_tiles": self.tiles, "block_panels": self.panels}
+
+    @property
+    def pieces(self) -> Pieces:
+        """The pieces that other work-items can steal."""
+        return fused_pieces(self.split, self.tiles, self.weights)
 
 
 def fused_pieces(split: Split, block_tiles: int, weights: int) -> Pieces:
@@ -127,7 +140,9 @@ class FusedWinograd(WinogradVariant):
         """Count the steps of the multiply, the transforms, and the cache misses."""
         tile, channels, packed = self.tile, self.depth(p), self.packed_bytes(p)
         far = costs.shared_misses(packed)
-        split, block_tiles, _, slot, marks, weights = self._blocks(p, facts, budget, far)
+        split, block_tiles, _, slot, _, weights, scratch = self._blocks(
+            p, facts, budget, p.out_extent
+        )
         points = split.groups * split.tiles * tile.rows * self.tiling.points
         inputs = points * ceil_div(channels, tile.lanes)
         products, planar = points * split.panels * tile.vectors, not p.channels_last
@@ -150,14 +165,12 @@ class FusedWinograd(WinogradVariant):
             )
             + costs.memory_traffic("winograd_cpu", p, facts)
         )
-        return Demand(
-            work, packed, math.prod(split.grid) * (slot + marks) * tile.lanes * p.real_bytes
-        )
+        return Demand(work, packed, scratch)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Plan one launch with a work-item for each core, each with its own part of the scratch."""
         planner, tile = self.planner(p, facts), self.tile
-        blocks = self._blocks(p, facts, budget, costs.shared_misses(self.packed_bytes(p)))
+        blocks = self._blocks(p, facts, budget, p.out_extent)
         chunk = _LINE_CHUNK if self.tiling.axis_points == LINE_POINTS else CHUNK_DEPTH
         blocking = {"CPU": 1, "KC": even_piece(self.depth(p), chunk)}
         defines = self.defines(p) | tile.defines | blocking
@@ -166,19 +179,21 @@ class FusedWinograd(WinogradVariant):
             program = planner.program_for_any_channels("winograd/cpu.cl", defines)
         else:
             program = planner.program_for_any_clamp("winograd/cpu.cl", defines)
-        scratch = planner.scratch("blocks", self.demand(p, facts, budget).workspace_bytes)
-        pieces = fused_pieces(blocks.split, blocks.tiles, blocks.weights)
-        sizes = {
-            "slot": blocks.slot + blocks.marks,
-            "block_tiles": blocks.tiles,
-            "block_panels": blocks.panels,
-        }
+        scratch, grid = planner.scratch("blocks", blocks.scratch), blocks.split.grid
         planner.run.append(
             planner.launch_work_stealing(
-                program, "convolve", blocks.split.grid, pieces, scratch=scratch, **sizes
+                program, "convolve", grid, blocks.pieces, scratch=scratch, **blocks.arguments
             )
         )
         return planner.plan()
+
+    def distribution(
+        self, p: ConvProblem, facts: DeviceFacts, budget: int, outputs: tuple[int, ...]
+    ) -> Distribution | None:
+        """Divide the tiles into shares and blocks as `plan` would."""
+        blocks = self._blocks(p, facts, budget, outputs)
+        arguments = blocks.arguments | blocks.pieces.arguments
+        return Distribution(blocks.split.grid, arguments, blocks.scratch)
 
     def product(self, step: TraceStep) -> Product | None:
         """For a trace: the scratch. It is overwritten block by block, so it is not compared."""
@@ -190,10 +205,14 @@ class FusedWinograd(WinogradVariant):
         )
         return Product("blocks", "work-item, vector, lane", blocks)
 
-    def _blocks(self, p: ConvProblem, facts: DeviceFacts, budget: int, far: float) -> _Blocks:
-        """Choose the blocking. `far` is the share of the weights that comes from main memory."""
+    def _blocks(
+        self, p: ConvProblem, facts: DeviceFacts, budget: int, outputs: tuple[int, ...]
+    ) -> _Blocks:
+        """Choose the blocking for a batch and an output size."""
         tile, points, channels = self.tile, self.tiling.points, self.depth(p)
-        split = split_work(self.tiling.tiles(p), p, tile, facts.compute_units, TRANSFORM_COST)
+        split = split_work(
+            self.tiling.tiles(p, outputs), p, tile, facts.compute_units, TRANSFORM_COST
+        )
         block_panels, vector_bytes = (
             even_piece(split.panels, 512 // tile.width),
             tile.lanes * p.real_bytes,
@@ -204,11 +223,12 @@ class FusedWinograd(WinogradVariant):
         rows = CACHED_BLOCK_BYTES // row_bytes
         if weights > CACHED_BLOCK_BYTES:
             reuse = points / self.tiling.filter_points
+            far = costs.shared_misses(self.packed_bytes(p))
             rows = max(rows, round(STREAMED_BLOCK_ROWS * (1 + far) / reuse))
         marks = 4 * ceil_div(channels, tile.lanes) + 2
         rows = min(rows, budget // (math.prod(split.grid) * (row_bytes + marks * vector_bytes)) - 1)
         block_tiles = even_piece(split.tiles, rows // tile.rows)
         slot = points * (block_tiles * tile.rows * row_vectors + 2)
-        return _Blocks(
-            split, block_tiles, block_panels, slot, block_tiles * tile.rows * marks, weights
-        )
+        marks *= block_tiles * tile.rows
+        scratch = math.prod(split.grid) * (slot + marks) * vector_bytes
+        return _Blocks(split, block_tiles, block_panels, slot, marks, weights, scratch)

@@ -88,10 +88,14 @@ class Tiling:
                 defines[f"{name}_{axis}"] = ", ".join(map(literal.format, matrix.flat))
         return defines
 
-    def tiles(self, p: ConvProblem) -> int:
-        """The tiles in the whole batch, as in cl_kernels/winograd/transforms.h."""
-        count = p.out_planes
-        for size, axis, transform in zip(p.out_sizes[-2:], p.axes[-2:], self.axes, strict=True):
+    def tiles(self, p: ConvProblem, outputs: tuple[int, ...] | None = None) -> int:
+        """The tiles in the whole batch, as in cl_kernels/winograd/transforms.h.
+
+        `outputs` is a batch and output size to use in place of the problem's.
+        """
+        *planes, height, width = outputs or p.out_extent
+        count = math.prod(planes)
+        for size, axis, transform in zip((height, width), p.axes[-2:], self.axes, strict=True):
             whole, rest = divmod(size, transform.outputs * axis.dilation)
             count *= whole * axis.dilation + min(rest, axis.dilation)
         return count
