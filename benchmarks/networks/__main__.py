@@ -1,12 +1,8 @@
-"""Time whole networks: `InferenceSession` against ONNX Runtime on a CPU, and PyTorch on a GPU."""
+"""Time whole networks: against OpenVINO and ONNX Runtime on a CPU, and PyTorch on a GPU."""
 
 import argparse
-import ctypes
 import statistics
-import subprocess
-import tempfile
-from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,139 +10,119 @@ import numpy as np
 from tabulate import tabulate
 
 import convsel
-from benchmarks.compare import wait_until_idle
-from convsel.cli.export import export
-from convsel.onnx import InferenceSession
-from convsel.runtime.measuring.measure import seconds_per_call
+from benchmarks.networks.floor import network_flops
+from benchmarks.networks.sides import SIDES, Side, Task
+from benchmarks.networks.stream import in_new_process
+from convsel import DataType
+from convsel.runtime.measuring.roofline import measure_roofline
+from convsel.runtime.opencl.device import OpenCLDevice
 
-FLOAT_NETWORKS = ("resnet50", "mobilenet_v2", "efficientnet_b0", "detector", "unet", "hifigan")
-_TOLERANCE = {"f32": 1e-4, "fast": 1e-2, "int8": 5e-2}
+NETWORKS = (
+    *("resnet50", "mobilenet_v2", "efficientnet_b0", "detector", "unet", "hifigan"),
+    *("resnet50_trained", "efficientnet_b0_trained", "mobilenet_v3_small_trained"),
+    *("densenet121", "googlenet", "shufflenet_v2"),
+)
+_TOLERANCE = {"f32": 1e-4, "fast": 1e-2, "bf16": 1e-1, "int8": 5e-2}
 """As a share of the largest output. 8-bit layers round differently near ties, and that spreads."""
 
-Side = tuple[Callable[[], Any], Callable[[], object]]
-"""A call that gives the output, and one that waits for it."""
+
+def _write(name: str, batch: int, path: Path) -> None:
+    from benchmarks.networks.models import write
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write(name, batch, path, free_sizes="_trained" in name)
 
 
-def onnx_runtime(path: Path, name: str, x: Any, options: argparse.Namespace) -> Side:
-    """With all its optimisations, which is its default, and all cores."""
-    import onnxruntime
+def task_of(name: str, options: argparse.Namespace) -> Task:
+    """Return a network with a random input, and export it if that has not been done."""
+    import onnx
 
-    settings = onnxruntime.SessionOptions()
-    # Without this, its 8-bit sums saturate on a CPU that lacks VNNI.
-    settings.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
-    return lambda: session.run(None, {"x": x})[0], lambda: None
-
-
-def pytorch(
-    path: Path, name: str, x: Any, options: argparse.Namespace, frozen: bool = False
-) -> Side:
-    """In channels-last, on the GPU if convsel is. TF32 goes with fast math."""
-    import torch
-
-    from benchmarks.networks.models import module_of
-
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = options.fast_math
-    torch.set_grad_enabled(False)
-    place = {"device": "cuda" if options.gpu else "cpu"}
-    place |= {"memory_format": torch.channels_last} if x.ndim == 4 else {}
-    module, src = module_of(name).to(**place), torch.from_numpy(x).to(**place)
-    if frozen:
-        module = torch.compile(module, options={"freezing": True})
-    return partial(module, src), torch.cuda.synchronize if options.gpu else lambda: None
-
-
-def exported(path: Path, name: str, x: Any, options: argparse.Namespace) -> Side:
-    """The C of `convsel export`, as a library. The system's loader must find the same driver."""
-    folder = tempfile.TemporaryDirectory()
-    export(str(path), Path(folder.name), device=options.device, fast_math=options.fast_math)
-    subprocess.run(["make", "-sC", folder.name, "LDFLAGS=-shared -fPIC"], check=True)
-    library, network = ctypes.CDLL(f"{folder.name}/run"), ctypes.c_void_p()
-    error, y = ctypes.create_string_buffer(1024), np.empty_like(options.expected)
-    device = options.device_name.encode()
-    if library.convsel_create(folder.name.encode(), device, ctypes.byref(network), error):
-        raise SystemExit(error.value.decode())
-    ends = [ctypes.byref(ctypes.c_void_p(each.ctypes.data)) for each in (x, y)]
-
-    def call() -> Any:
-        if library.convsel_run(network, *ends, error):
-            raise SystemExit(error.value.decode())
-        return y
-
-    folder.cleanup()
-    return call, lambda: None
-
-
-PEERS: dict[str, Callable[..., Side]] = {
-    "onnxruntime": onnx_runtime,
-    "torch": pytorch,
-    "torch.compile": partial(pytorch, frozen=True),
-    "c": exported,
-}
-
-
-def on_host(y: Any) -> Any:
-    """Any side's output as a NumPy array."""
-    return y if isinstance(y, np.ndarray) else (y.cpu() if hasattr(y, "cpu") else y).numpy()
-
-
-def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
-    """Each side's median seconds, once all agree. A GPU's tensors are resident."""
     path = options.models / f"{name}-{options.batch}.onnx"
     if not path.exists():
-        from benchmarks.networks.models import write
-
-        options.models.mkdir(parents=True, exist_ok=True)
-        write(name, options.batch, path)
-    session = InferenceSession(
-        path, device=options.device, enable_fast_math=options.fast_math, placement="device"
-    )
-    if session.report.on_host:
-        raise SystemExit(f"{name} is not wholly on the device: {session.report.on_host}")
-    shape: Any = session.get_inputs()[0].shape
+        in_new_process(_write, name, options.batch, path)
+    axes = onnx.load(path).graph.input[0].type.tensor_type.shape.dim
+    shape = options.batch, *(axis.dim_value or 224 for axis in axes[1:])
     x = np.random.default_rng(0).standard_normal(shape, np.float32)
-    src = convsel.Tensor.from_numpy(x, device=session.device) if options.gpu else x
-    sides = {"convsel": (lambda: session.run(None, {"x": src})[0], session.device.sync)}
-    options.expected, options.device_name = on_host(sides["convsel"][0]()), session.device.name
-    allowed = _TOLERANCE["int8" if "int8" in name else "fast" if options.fast_math else "f32"]
-    for peer in options.peer or ["torch" if options.gpu else "onnxruntime"]:
-        sides[peer] = PEERS[peer](path, name, x, options)  # type: ignore[assignment]
-        theirs = on_host(sides[peer][0]())
-        if not (error := abs(theirs - options.expected).max() / abs(theirs).max()) <= allowed:
-            raise SystemExit(f"{name} differs from {peer} by {error:.1e} of the largest output")
-    samples: dict[str, list[float]] = {side: [] for side in sides}
-    for _ in range(options.rounds):
-        for side, (call, wait) in sides.items():
-            wait_until_idle()
-            samples[side].append(seconds_per_call(call, wait, options.span, options.gpu))
-    return {side: statistics.median(times) for side, times in samples.items()}
+    return Task(name, path, x, options.device, options.gpu, options.fast_math, options.bf16)
+
+
+def _error(found: Any, expected: Any) -> float:
+    return float(abs(found - expected).max() / abs(expected).max())
+
+
+def open_and_check(task: Task, sides: list[Side], options: argparse.Namespace) -> None:
+    """Load a network on every side, and compare their outputs with the last side's.
+
+    In 8 bits the sides may also differ by as much as quantization changed the output. A peer that
+    differs by more is only reported, since OpenVINO's sums saturate on a CPU without VNNI.
+    """
+    quantized = task.name.endswith("_int8")
+    kind = "int8" if quantized else "bf16" if task.bf16 else "fast" if task.fast_math else "f32"
+    *outputs, expected = [wait() for wait in [side.open(task) for side in sides]]
+    errors, allowed = [_error(each, expected) for each in outputs], _TOLERANCE[kind]
+    if quantized and max(errors) > allowed:
+        floats = task_of(task.name.removesuffix("_int8"), options)
+        allowed = max(allowed, _error(expected, sides[-1].open(replace(floats, x=task.x))()))
+        sides[-1].open(task)()
+    for side, error in zip(sides, errors, strict=False):
+        if not error <= allowed:
+            message = f"{task.name}: {side.name} differs from {sides[-1].name} by {error:.1e}"
+            if side is sides[0] or not quantized:
+                raise SystemExit(f"{message} of the largest output")
+            print(f"{message} of the largest output", flush=True)
+
+
+def peak_flops(device: OpenCLDevice, quantized: bool) -> float:
+    """Return the operations per second. In 8 bits a lane takes several products at once."""
+    dots = device.facts_for(DataType.QASYMM8).dots if quantized else ()
+    return measure_roofline(device).flops * max((dot.per_word for dot in dots), default=1)
+
+
+def measure(name: str, sides: list[Side], options: argparse.Namespace) -> dict[str, Any]:
+    """Return a network's row, from the medians over rounds in which the sides take turns."""
+    task = task_of(name, options)
+    open_and_check(task, sides, options)
+    row: dict[str, Any] = {"network": name}
+    if not options.rounds:
+        return row
+    samples = [[side.seconds(options.span) for side in sides] for _ in range(options.rounds)]
+    times = [statistics.median(each) for each in zip(*samples, strict=True)]
+    row |= {f"{side.name}, ms": 1e3 * seconds for side, seconds in zip(sides, times, strict=True)}
+    row["ratio"] = min(times[1:]) / times[0]
+    if options.peak:
+        plain = task_of(name.removesuffix("_int8"), options)
+        floor = network_flops(plain.path, task.x.shape) / options.peak[plain.name != name]
+        row |= {"floor, ms": 1e3 * floor, "floor / convsel": floor / times[0]}
+    return row
 
 
 def main() -> None:
     """The benchmark."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=[*FLOAT_NETWORKS, "resnet50_int8"])
-    parser.add_argument("--peer", action="append", choices=PEERS)
+    parser.add_argument("names", nargs="*", default=NETWORKS, help="NAME_int8 is NAME in 8 bits")
+    parser.add_argument("--int8", action="store_true", help="quantize all of them statically")
+    parser.add_argument("--bf16", action="store_true", help="convsel's and OpenVINO's precision")
+    parser.add_argument("--peer", action="append", choices=list(SIDES)[1:])
     parser.add_argument("--device")
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--fast-math", action="store_true")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--span", type=float, default=0.2, help="seconds for a side in a round")
+    parser.add_argument("--rounds", type=int, default=7, help="0 only builds and checks")
+    parser.add_argument("--span", type=float, default=0.1, help="seconds for a side in a round")
     parser.add_argument("--models", type=Path, default=Path("results/models"), help="a cache")
     options = parser.parse_args()
     device = convsel.ConvolutionLayer(options.device).device
-    options.gpu = device.facts.kind == "gpu"
-    rows: list[dict[str, Any]] = []
-    for name in options.names:
-        times = measure(name, options)
-        rows.append({"network": name} | {f"{side} ms": t * 1e3 for side, t in times.items()})
-        rows[-1] |= {f"{s} / convsel": times[s] / times["convsel"] for s in list(times)[1:]}
-    floats = [row for row in rows if row["network"] in FLOAT_NETWORKS]
-    ratios = [key for key in rows[0] if "/" in key and len(floats) > 1]
-    means = {key: statistics.geometric_mean(row[key] for row in floats) for key in ratios}
-    print(f"{device.name}, batch {options.batch}")
-    print(tabulate(rows + [{"network": "F32 mean"} | means] * bool(means), "keys", floatfmt=".2f"))
+    options.gpu, options.peak = device.facts.kind == "gpu", None
+    if options.rounds and isinstance(device, OpenCLDevice) and not (options.gpu or options.bf16):
+        options.peak = {quantized: peak_flops(device, quantized) for quantized in (False, True)}
+    peers = options.peer or (["torch"] if options.gpu else ["openvino", "onnxruntime"])
+    sides = [Side(name) for name in ("convsel", *peers)]
+    rows = [measure(name + "_int8" * options.int8, sides, options) for name in options.names]
+    if options.rounds and len(rows) > 1:
+        keys = [key for key in ("ratio", "floor / convsel") if key in rows[0]]
+        means = {key: statistics.geometric_mean(row[key] for row in rows) for key in keys}
+        rows.append({"network": "Geometric mean"} | means)
+    print(f"{device.name}, batch {options.batch}. The ratio is to the fastest peer.")
+    print(tabulate(rows, "keys", "github", floatfmt=".2f"))
 
 
 if __name__ == "__main__":

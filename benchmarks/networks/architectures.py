@@ -1,4 +1,4 @@
-"""Six networks in PyTorch, at their published sizes."""
+"""Networks in PyTorch, at their published sizes."""
 
 # mypy: disable-error-code="misc"
 
@@ -33,10 +33,12 @@ class Residual(nn.Module):
 class Excite(nn.Module):
     """Squeeze and excitation."""
 
-    def __init__(self, channels: int, narrow: int) -> None:
+    def __init__(
+        self, channels: int, narrow: int, act: Any = nn.SiLU, gate: Any = nn.Sigmoid
+    ) -> None:
         super().__init__()
         down, up = nn.Conv2d(channels, narrow, 1), nn.Conv2d(narrow, channels, 1)
-        self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), down, nn.SiLU(), up, nn.Sigmoid())
+        self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), down, act(), up, gate())
 
     def forward(self, x: Any) -> Any:
         return x * self.gate(x)
@@ -86,6 +88,122 @@ def efficientnet_b0() -> Any:
     early = [(1, 16, 1, 1, 3), (6, 24, 2, 2, 3), (6, 40, 2, 2, 5), (6, 80, 3, 2, 3)]
     late = [(6, 112, 3, 1, 5), (6, 192, 4, 2, 5), (6, 320, 1, 1, 3)]
     return _inverted([*early, *late], nn.SiLU, excited=True)
+
+
+def mobilenet_v3_small() -> Any:
+    """At width 1."""
+    blocks = [(16, 3, 2, 8, 16), (72, 3, 2, 0, 24), (88, 3, 1, 0, 24), (96, 5, 2, 24, 40)]
+    blocks += [*[(240, 5, 1, 64, 40)] * 2, (120, 5, 1, 32, 48), (144, 5, 1, 40, 48)]
+    blocks += [(288, 5, 2, 72, 96), *[(576, 5, 1, 144, 96)] * 2]
+    layers, src = [unit(3, 16, 3, 2, act=nn.Hardswish)], 16
+    for wide, kernel, stride, narrow, dst in blocks:
+        act = nn.ReLU if kernel == 3 else nn.Hardswish
+        body = [unit(src, wide, act=act)] if wide > src else []
+        body.append(unit(wide, wide, kernel, stride, wide, act))
+        body += [Excite(wide, narrow, nn.ReLU, nn.Hardsigmoid)] if narrow else []
+        body.append(unit(wide, dst, act=nn.Identity))
+        layers.append((Residual if (stride, src) == (1, dst) else nn.Sequential)(*body))
+        src = dst
+    layers += unit(src, 576, act=nn.Hardswish), nn.AdaptiveAvgPool2d(1), nn.Conv2d(576, 1024, 1)
+    return nn.Sequential(*layers, nn.Hardswish(), nn.Flatten(), nn.Linear(1024, 1000))
+
+
+class Branches(nn.ModuleList):
+    """The concatenation of what each branch makes of the input."""
+
+    def forward(self, x: Any) -> Any:
+        return torch.cat([branch(x) for branch in self], 1)
+
+
+class DenseBlock(nn.ModuleList):
+    """Each layer reads the concatenation of the input and of all earlier layers' outputs."""
+
+    def forward(self, x: Any) -> Any:
+        features = [x]
+        for layer in self:
+            features.append(layer(torch.cat(features, 1)))
+        return torch.cat(features, 1)
+
+
+def densenet121() -> Any:
+    """With a growth rate of 32."""
+
+    def normalized(src: int, dst: int, kernel: int = 1) -> list[Any]:
+        conv = nn.Conv2d(src, dst, kernel, padding=kernel // 2, bias=False)
+        return [nn.BatchNorm2d(src), nn.ReLU(), conv]
+
+    layers, src = [unit(3, 64, 7, 2), nn.MaxPool2d(3, 2, 1)], 64
+    for count in (6, 12, 24, 16):
+        if src > 64:
+            layers += *normalized(src, src // 2), nn.AvgPool2d(2)
+            src //= 2
+        widths = range(src, src + 32 * count, 32)
+        steps = (nn.Sequential(*normalized(c, 128), *normalized(128, 32, 3)) for c in widths)
+        layers.append(DenseBlock(steps))
+        src += 32 * count
+    return _classifier([*layers, nn.BatchNorm2d(src), nn.ReLU()], src)
+
+
+def googlenet() -> Any:
+    """As in torchvision: with batch norm, and 3x3 kernels in place of the paper's 5x5."""
+    stages = [
+        [(64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64)],
+        [
+            (192, 96, 208, 16, 48, 64),
+            (160, 112, 224, 24, 64, 64),
+            (128, 128, 256, 24, 64, 64),
+            (112, 144, 288, 32, 64, 64),
+            (256, 160, 320, 32, 128, 128),
+        ],
+        [(256, 160, 320, 32, 128, 128), (384, 192, 384, 48, 128, 128)],
+    ]
+    layers = [unit(3, 64, 7, 2), nn.MaxPool2d(3, 2, ceil_mode=True), unit(64, 64), unit(64, 192, 3)]
+    src = 192
+    for window, stage in zip((3, 3, 2), stages, strict=True):
+        layers.append(nn.MaxPool2d(window, 2, ceil_mode=True))
+        for plain, first_narrow, first, second_narrow, second, pooled in stage:
+            branches = (
+                unit(src, plain),
+                nn.Sequential(unit(src, first_narrow), unit(first_narrow, first, 3)),
+                nn.Sequential(unit(src, second_narrow), unit(second_narrow, second, 3)),
+                nn.Sequential(nn.MaxPool2d(3, 1, 1), unit(src, pooled)),
+            )
+            layers.append(Branches(branches))
+            src = plain + first + second + pooled
+    return _classifier(layers, src)
+
+
+class ShuffleUnit(nn.Module):
+    """Two branches, whose channels are then interleaved. Without a stride each takes half."""
+
+    def __init__(self, src: int, dst: int, stride: int) -> None:
+        super().__init__()
+        half, self.stride = dst // 2, stride
+
+        def separable(channels: int) -> list[Any]:
+            return [
+                unit(channels, channels, 3, stride, channels, nn.Identity),
+                unit(channels, half),
+            ]
+
+        self.left = nn.Sequential(*separable(src)) if stride > 1 else nn.Identity()
+        self.right = nn.Sequential(unit(src if stride > 1 else half, half), *separable(half))
+
+    def forward(self, x: Any) -> Any:
+        left, right = (x, x) if self.stride > 1 else x.chunk(2, 1)
+        joined = torch.cat([self.left(left), self.right(right)], 1)
+        batch, channels, height, width = joined.shape
+        pairs = joined.view(batch, 2, channels // 2, height, width).transpose(1, 2)
+        return pairs.reshape(batch, channels, height, width)
+
+
+def shufflenet_v2() -> Any:
+    """At width 1."""
+    layers, src = [unit(3, 24, 3, 2), nn.MaxPool2d(3, 2, 1)], 24
+    for dst, count in ((116, 4), (232, 8), (464, 4)):
+        layers += [ShuffleUnit(dst if i else src, dst, 1 if i else 2) for i in range(count)]
+        src = dst
+    return _classifier([*layers, unit(src, 1024)], 1024)
 
 
 def _silu(src: int, dst: int, kernel: int = 1, stride: int = 1) -> Any:
@@ -220,5 +338,9 @@ NETWORKS: dict[str, tuple[Callable[[], Any], tuple[int, ...]]] = {
     "detector": (Detector, (3, 640, 640)),
     "unet": (UNet, (3, 256, 256)),
     "hifigan": (hifigan, (80, 64)),
+    "mobilenet_v3_small": (mobilenet_v3_small, (3, 224, 224)),
+    "densenet121": (densenet121, (3, 224, 224)),
+    "googlenet": (googlenet, (3, 224, 224)),
+    "shufflenet_v2": (shufflenet_v2, (3, 224, 224)),
 }
 """How to make each, and the shape of one input."""

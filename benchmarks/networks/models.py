@@ -1,4 +1,4 @@
-"""The networks with seeded random weights, and their ONNX files."""
+"""The networks with their weights, and their ONNX files."""
 
 import warnings
 from pathlib import Path
@@ -9,10 +9,16 @@ import torch
 from onnxruntime import quantization
 
 from benchmarks.networks.architectures import NETWORKS
+from benchmarks.networks.trained import load_trained
 
 
 def module_of(name: str) -> Any:
-    """Its batch norms have seen one input, so values keep a trained network's scale."""
+    """Return a network with seeded random weights, or `NAME_trained` with published ones.
+
+    The batch norms of a random network have seen one input, so its values keep their scale.
+    """
+    if name.endswith("_trained"):
+        return load_trained(name.removesuffix("_trained"))
     torch.manual_seed(0)
     make, shape = NETWORKS[name]
     module = make()
@@ -29,7 +35,8 @@ def module_of(name: str) -> Any:
 def write(name: str, batch: int, path: Path, free_sizes: bool = False) -> None:
     """Export a network. `NAME_int8` is NAME in the QDQ form, by ONNX Runtime's quantizer."""
     plain = name.removesuffix("_int8")
-    x = torch.randn(batch, *NETWORKS[plain][1], generator=torch.Generator().manual_seed(1))
+    shape = NETWORKS[plain.removesuffix("_trained")][1]
+    x = torch.randn(batch, *shape, generator=torch.Generator().manual_seed(1))
     free = {"x": {0: "batch", 2: "height", 3: "width"}} if free_sizes else None
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
