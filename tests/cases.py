@@ -11,6 +11,7 @@ import pytest
 
 import convsel
 from convsel import ConvProblem, QuantizationInfo
+from convsel.problem.device_facts import Dot
 from convsel.reference.accuracy import Contract
 from convsel.runtime.guarded import POISONS
 from convsel.runtime.jobs import GuardedJob, feed, run_once
@@ -102,17 +103,18 @@ def cpu_job(device, p, start):
     return next(job for job in jobs(p, facts) if job.name.startswith(start))
 
 
-def dot_jobs(device, p, kind, lanes=None, every_tile=False):
-    """Those on one of a CPU's dot-product instructions, as if it had no other."""
+def dot_jobs(device, p, kind, lanes=None, every_tile=False, plain=False):
+    """Those on one of a CPU's dot-product instructions, as if it had no other.
+
+    Where the CPU lacks the instruction, its plain form still tests all the code around it.
+    """
     if device.facts.kind != "cpu":
         pytest.skip("these are a CPU's instructions")
     facts = replace(device.facts, vector_width=lanes or device.facts.vector_width)
     if facts.vector_width > device.facts.vector_width:
         pytest.skip("the CPU has no such vectors")
-    own = tuple(dot for dot in find_dots(device.opencl, facts) if dot.kind == kind)
-    if not own:
-        pytest.skip(f"the device has no instruction for {kind}")
-    offered = jobs(p, replace(facts, dots=own), every_tile)
+    own = tuple(dot for dot in find_dots(device.opencl, facts) if dot.kind == kind and not plain)
+    offered = jobs(p, replace(facts, dots=own or (Dot(kind, "PLAIN"),)), every_tile)
     found = [job for job in offered if "_dot" in job.name and "cpu" in job.name]
     assert found
     return found

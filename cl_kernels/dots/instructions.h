@@ -14,6 +14,7 @@
 #define INTRINSIC_OF_WORDS 1  // as older versions declare it
 #define ASSEMBLY 2
 #define VEX_ASSEMBLY 3  // for VNNI without AVX-512
+#define PLAIN 4         // runs on any CPU, and so needs no probe
 
 #define PER_WORD (DOT == BYTES ? 4 : 2)
 #define ELEMENT_BITS (32 / PER_WORD)
@@ -40,7 +41,38 @@ INLINE uint sum_of_lanes(const intV sums) {
   return four.x + four.y + four.z + four.w;
 }
 
-#if SPELLING >= ASSEMBLY
+// A compiler that names its target's features, as PoCL's does, gets assembly where that is safe.
+#if DOT == PAIRS && ((VEC == 8 && defined(__AVX2__)) || (VEC == 16 && defined(__AVX512BW__)))
+#define TARGET_HAS_INSTRUCTION 1
+#endif
+
+#if SPELLING == PLAIN && !TARGET_HAS_INSTRUCTION
+#if DOT == BYTES
+typedef WIDE(uchar) leftV;
+typedef WIDE(char) rightV;
+#else
+typedef WIDE(short) leftV;
+typedef leftV rightV;
+#endif
+typedef WIDE(uint) productV;
+
+// Intel's compiler recognizes the form of PAIRS, and uses pmaddwd for it where the CPU has that.
+INLINE dotV dot_words(const dotV sums, const uintV x, const uintV w) {
+#if DOT == BFLOATS
+  return sums + REINTERPRET(float, x & 0xffff0000u) * REINTERPRET(float, w & 0xffff0000u) +
+         REINTERPRET(float, x << 16) * REINTERPRET(float, w << 16);
+#else
+  const productV products = __builtin_convertvector(__builtin_astype(x, leftV), productV) *
+                            __builtin_convertvector(__builtin_astype(w, rightV), productV);
+#if DOT == PAIRS
+  const uintV total = products.even + products.odd;
+#else
+  const uintV total = (products.even + products.odd).even + (products.even + products.odd).odd;
+#endif
+  return REINTERPRET(int, REINTERPRET(uint, sums) + total);
+#endif
+}
+#elif SPELLING >= ASSEMBLY
 INLINE dotV dot_words(dotV sums, const uintV x, const uintV w) {
 #if DOT == PAIRS
   intV products;

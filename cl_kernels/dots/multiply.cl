@@ -84,14 +84,14 @@ INLINE bool multiply_tile(const Conv* conv, const Operand* operand, dotV* tile, 
   ROLLED
   for (long k = paired; k < depth; ++k) {
     PREFETCH(ahead + k);
-    uintV weights[NV];
+    uintV columns[NV];
     UNROLL
-    for (int j = 0; j < NV; ++j) weights[j] = right[k * NV + j];
+    for (int j = 0; j < NV; ++j) columns[j] = right[k * NV + j];
     UNROLL
     for (int i = 0; i < MR; ++i) {
       const uintV word = staged[STAGED(row + i, k)];
       UNROLL
-      for (int j = 0; j < NV; ++j) tile[i * NV + j] = dot_words(tile[i * NV + j], word, weights[j]);
+      for (int j = 0; j < NV; ++j) tile[i * NV + j] = dot_words(tile[i * NV + j], word, columns[j]);
     }
   }
   return true;

@@ -71,6 +71,14 @@ def test_the_gpu_multiply_uses_an_extensions_dot_product(device, text, layout, d
     assert not any(stage.departure for stage in trace(device, job, *tensors).stages)
 
 
+@pytest.mark.parametrize("kind", ["BYTES", "PAIRS"])
+def test_the_plain_form_of_an_instruction_is_exact(device, kind):
+    p = problem(RAGGED, "nhwc", "u8*s8")
+    tensors = data(p)
+    for job in dot_jobs(device, p, kind, plain=True):
+        Contract(p, *tensors).check(run_job(device, job, *tensors))
+
+
 @pytest.mark.parametrize("weight", [0, 255])
 def test_the_largest_products_do_not_saturate(device, weight):
     p = problem(RAGGED, "nhwc", "u8*u8")
