@@ -21,6 +21,7 @@ from convsel.selection.constraints import NO_CONSTRAINTS, Constraints
 from convsel.selection.job import Job
 from convsel.selection.result import Selection
 from convsel.selection.selector import Choice
+from convsel.selection.typical_size import choose_for_varying_sizes
 from convsel.tuning.search import search
 
 
@@ -124,11 +125,12 @@ def choose(
     device: Device,
     constraints: Constraints = NO_CONSTRAINTS,
     tune: TuningMode | None = None,
+    sizes_vary: bool = False,
 ) -> Choice:
     """The selector's choice, with what the store knows after any tuning. Nothing is built."""
     if tune:
         search(device, problem, constraints, tune)
-    return Target(device.facts, device=device).choice(problem, constraints)
+    return _choice(Target(device.facts, device=device), problem, constraints, sizes_vary)
 
 
 def compile_problem(
@@ -138,8 +140,12 @@ def compile_problem(
     *,
     tune: TuningMode | None = None,
     bias_input: bool = False,
+    sizes_vary: bool = False,
 ) -> ProblemExecutable:
-    """Choose a variant and build it. The weights are an input if they are `dynamic_weights`."""
+    """Choose a variant and build it. The weights are an input if they are `dynamic_weights`.
+
+    With `sizes_vary`, the layer is expected to meet other sizes, which should share its program.
+    """
     if tune:
         search(device, problem, constraints, tune)
 
@@ -153,7 +159,7 @@ def compile_problem(
 
     choice, executable, notes = build_or_choose_again(
         Target(device.facts, device=device),
-        lambda target: target.choice(problem, constraints),
+        lambda target: _choice(target, problem, constraints, sizes_vary),
         build_choice,
         vendor_variants,
     )
@@ -161,6 +167,15 @@ def compile_problem(
         reason = "; ".join([choice.selection.reason, *notes])
         executable.selection = replace(choice.selection, reason=reason)
     return executable
+
+
+def _choice(
+    target: Target, problem: ConvProblem, constraints: Constraints, sizes_vary: bool
+) -> Choice:
+    """A GPU's best tile depends too much on the size for one variant to serve them all."""
+    if sizes_vary and target.facts.kind == "cpu":
+        return choose_for_varying_sizes(problem, constraints, target.choice)
+    return target.choice(problem, constraints)
 
 
 def build_together(device: Device, choices: Iterable[Choice]) -> None:

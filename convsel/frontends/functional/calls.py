@@ -218,7 +218,7 @@ def _compile(
         signature = Signature(request, device)
         constraints = replace(limits, stated_pads=request.constraints.stated_pads)
         return signature, engine.compile_problem(
-            request.problem, device, constraints, bias_input=biases is not None
+            request.problem, device, constraints, bias_input=biases is not None, sizes_vary=True
         )
 
     key = (window, *infos, which, act, fast, *others.values(), limits, device)

@@ -60,7 +60,7 @@ def convolve(
             raise ArgumentError(f"the bias has shape {bias.shape}, but {p.bias_shape} is expected")
         engine.check_bias_range(p, bias)
         inputs.append(bias)
-    executable = _compile(p, on, bias_input=bias is not None)
+    executable = _compile(p, on, bias_input=bias is not None, sizes_vary=True)
     y = engine.aligned(p.dst_shape, p.dst_type.dtype)
     executable.run(list(map(engine.native_contiguous, inputs)), [y])
     return y[:, :, 0] if x.ndim == 3 else y

@@ -56,7 +56,7 @@ def build_together(tasks: Sequence[Task]) -> None:
     device, choices = tasks[0].device(), []
     for task in dict.fromkeys(tasks):
         with suppress(ArgumentError):
-            choices.append(engine.choose(task.problem(), device))
+            choices.append(engine.choose(task.problem(), device, sizes_vary=True))
     engine.build_together(device, choices)
 
 
@@ -70,7 +70,9 @@ def _compile(task: Task) -> CompiledTask:
         return CompiledTask(None, "the batch is empty", output, allocate)
     device = task.device()
     try:
-        executable = engine.compile_problem(task.problem(), device, bias_input=task.has_bias)
+        executable = engine.compile_problem(
+            task.problem(), device, bias_input=task.has_bias, sizes_vary=True
+        )
     except ArgumentError as error:
         message = f"convsel leaves a convolution of {tuple(task.input_shape)} to PyTorch: {error}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
