@@ -96,6 +96,9 @@ class _Assembly:
         pairs = zip(operator.inputs, layout.inputs, strict=True)
         tensors = [self.tensor(value, order, operator.nodes) for value, order in pairs]
         if planned := operator.plan(layout, self.target):
+            for value in operator.side_outputs:
+                tensors.append(_Tensor(value.nbytes))
+                self.stored[value] = {value.planar: tensors[-1]}
             tensors.append(_Tensor(operator.output.nbytes))
             self.operator_plans.append((planned, tensors, operator.nodes))
         self.stored[operator.output] = {layout.output: tensors[-1]}
@@ -184,10 +187,10 @@ def _join_plans(graph: Graph, assembly: _Assembly) -> Network:
     moved = [
         each.size
         for planned, tensors, _ in assembly.operator_plans
-        if not planned.job
+        if not planned.seconds
         for each in tensors
     ]
-    convolutions = [planned.seconds for planned, _, _ in assembly.operator_plans if planned.job]
+    convolutions = [planned.seconds for planned, _, _ in assembly.operator_plans]
     seconds = derive(_total_seconds, assembly.target, moved, convolutions)
     return Network(
         replace(plan, paced=plan.paced or derive(gt, seconds, _PACED_SECONDS)),

@@ -123,11 +123,11 @@ def _take_residual(conv: Convolution, part: Formula) -> bool:
 
 
 def _take_activation(conv: Convolution, part: Formula) -> bool:
-    found = _activation(part, conv.output)
+    found = match_activation(part, conv.output)
     return bool(found and _change_problem(conv, act_info=found))
 
 
-def _activation(part: Formula, x: Value) -> ActivationLayerInfo | None:
+def match_activation(part: Formula, x: Value) -> ActivationLayerInfo | None:
     """Recognize an activation of x, in any of the ways that exporters spell it."""
     match _unclipped(part):
         case inner, 0.0, math.inf if inner is x:

@@ -19,7 +19,7 @@ class Graph:
         """Drop the operators and inputs that no output depends on."""
         needed, kept = set(self.outputs.values()), []
         for operator in reversed(self.operators):
-            if operator.output in needed:
+            if not needed.isdisjoint((operator.output, *operator.side_outputs)):
                 needed.update(operator.inputs)
                 kept.append(operator)
         self.operators = kept[::-1]

@@ -55,6 +55,7 @@ def choose_layouts(
                         if last_use.get(v, operator) is not operator
                     }
                     available[operator.output] = (option.output,)
+                    available |= {each: (each.planar,) for each in operator.side_outputs}
                     key = tuple(available.values())
                     if key not in best or seconds < best[key].seconds:
                         best[key] = _Path(seconds, available, option, path)

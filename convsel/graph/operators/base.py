@@ -35,7 +35,7 @@ class OperatorPlan:
     selection: Selection | None = None
     job: Job | None = None
     seconds: float = 0.0
-    """A pessimistic estimate of a convolution's time."""
+    """A pessimistic estimate of its time, or 0 if it takes about as long as moving its tensors."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -44,6 +44,8 @@ class Operator(ABC):
 
     output: Value
     nodes: tuple[int, ...] = ()
+    side_outputs: tuple[Value, ...] = ()
+    """Further results, which are in C order. Their buffers come before that of `output`."""
 
     @property
     @abstractmethod
