@@ -19,6 +19,7 @@ import numpy as np
 _FALLBACK_NOMINAL = 64
 """The nominal value of a size that cannot be computed from the nominal inputs."""
 _UNGUARDED = object()
+_SEQUENCES = tuple, list
 
 _recording: ContextVar["SizeTrace"] = ContextVar("recording")
 
@@ -38,6 +39,22 @@ class Traced:
         raise TypeError("a symbolic size cannot be a key, as no guard would record the look-up")
 
 
+def _remembered(method: Callable[["Size", Any], Any]) -> Any:
+    """Compiling repeats the same few sums and comparisons, so the trace keeps their results."""
+
+    def remembering(self: "Size", other: Any) -> Any:
+        if type(other) not in (int, Size):
+            return method(self, other)
+        results = _recording.get().results
+        operand = other if type(other) is int else (other.slot, other.offset)
+        key = method, self.slot, self.offset, operand
+        if key not in results:
+            results[key] = method(self, other)
+        return results[key]
+
+    return remembering
+
+
 def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
     def method(self: "Size", other: Any) -> Any:
         if not isinstance(other, Size | int | np.integer):
@@ -46,7 +63,7 @@ def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) ->
         left, right = simplified(self), simplified(other)
         return _apply(function, *((right, left) if reflected else (left, right)))
 
-    return method
+    return _remembered(method)
 
 
 def _comparison(function: Callable[[Any, Any], bool]) -> Any:
@@ -63,7 +80,7 @@ def _comparison(function: Callable[[Any, Any], bool]) -> Any:
                     _recording.get().pin(size.slot, number - size.offset)
         return outcome
 
-    return method
+    return _remembered(method)
 
 
 class Size(Traced):
@@ -136,6 +153,8 @@ class SizeTrace:
         self._nominal_inputs: dict[int, int] = dict(parent._nominal_inputs) if parent else {}
         self._all_steps: dict[int, _Step] = dict(parent._all_steps) if parent else {}
         self._nominal: dict[int, Any] = {}
+        self.results: dict[Hashable, Any] = {}
+        """What each operator of a `Size` has given so far."""
         self._constants: list[Any] = []
         self._program: list[tuple[int, Callable[..., Any], Any, Any]] = []
 
@@ -153,7 +172,7 @@ class SizeTrace:
             for slot, function, arguments in self._steps.values():
                 read = operator.itemgetter(*arguments, slot)  # the last makes it always a tuple
                 self._program.append((slot, function, read, self._expected.get(slot, _UNGUARDED)))
-            self.values, self._known, self._nominal = [], {}, {}
+            self.values, self.results, self._known, self._nominal = [], {}, {}, {}
 
     def replay(self, inputs: object, before: Any = None) -> list[Any] | None:
         """Return the value of each slot for other inputs, or None if a guard does not hold."""
@@ -183,6 +202,7 @@ class SizeTrace:
     def pin(self, slot: int, value: int) -> None:
         """Note that a guard allows a slot only one value."""
         self._pinned[slot] = value
+        self.results.clear()
         self._nominal.clear()
 
     def _slot_of(self, value: Any) -> int:
@@ -341,9 +361,11 @@ def simplified(value: Any) -> Any:
 
 
 def _contains_traced(value: Any) -> bool:
-    return isinstance(value, tuple | list) and any(
-        isinstance(each, Traced) or _contains_traced(each) for each in value
-    )
+    if isinstance(value, _SEQUENCES):
+        for each in value:
+            if type(each) is not int and (isinstance(each, Traced) or _contains_traced(each)):
+                return True
+    return False
 
 
 def _rebuild(kind: Any, *items: Any) -> Any:
