@@ -32,8 +32,27 @@ INLINE float load_one(global const void* from, const int type, const int index) 
                            : ((global const int*)from)[index];
 }
 
+// NVIDIA's compiler moves halves one at a time, and at most four lanes of any other type. So a GPU
+// moves 16-bit elements as the words that hold them.
+#define MOVES_WORDS (!CPU && VEC >= 4)
+#if VEC == 8
+typedef uint4 Words;
+#else
+typedef uint2 Words;
+#endif
+
 INLINE floatV load_run(global const void* from, const int type, const int index) {
   if (type == FLOAT32) return LOAD_AS(float, from, index);
+#if MOVES_WORDS
+  if (type == FLOAT16 || type == BFLOAT16) {
+    const Words words = *(global const Words*)((global const ushort*)from + index);
+    if (type == FLOAT16) return LOAD_HALVES(0, (private const half*)&words);
+    uintV bits = 0;
+    bits.even = words << 16;
+    bits.odd = words & 0xffff0000u;
+    return REINTERPRET(float, bits);
+  }
+#endif
   if (type == FLOAT16) return LOAD_HALVES(0, (global const half*)from + index);
   if (type == BFLOAT16)
     return REINTERPRET(float, CONVERT(uint, LOAD_AS(ushort, from, index)) << 16);
@@ -60,6 +79,15 @@ INLINE void store_one(global void* to, const int type, const int index, const fl
 }
 
 INLINE void store_run(global void* to, const int type, const int index, const floatV value) {
+#if MOVES_WORDS
+  if (type == FLOAT16 || type == BFLOAT16) {
+    const uintV bits = ROUND_TO_BFLOAT16(REINTERPRET(uint, value));
+    Words words = bits.even | bits.odd << 16;
+    if (type == FLOAT16) STORE_HALVES(value, 0, (private half*)&words);
+    *(global Words*)((global ushort*)to + index) = words;
+    return;
+  }
+#endif
   if (type == FLOAT32)
     STORE_AS(float, value, to, index);
   else if (type == FLOAT16)

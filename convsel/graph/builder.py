@@ -2,19 +2,32 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from convsel.errors import ArgumentError
 from convsel.graph.formula import Formula, operands, substituted
 from convsel.graph.operators.base import Operator
-from convsel.graph.operators.elementwise import Elementwise
+from convsel.graph.operators.elementwise import Copy, Elementwise, Region
 from convsel.graph.operators.launching import ELEMENT_TYPES
 from convsel.graph.operators.views import Reshape, Transpose
-from convsel.graph.values import Value, broadcast_shapes
+from convsel.graph.operators.window import Mode, TapTable, Window
+from convsel.graph.values import Array, Value, broadcast_shapes
+from convsel.plan.symbolic import derive
 
 FLOAT = np.dtype(np.float32)
+
+_MAX_TAPS_IN_TWO_AXES = 32
+"""With more taps than this in a 2-D window, one pass for each axis is less work."""
+
+
+class Span(NamedTuple):
+    """Evenly spaced indices along an axis. Unlike a `range`, it may be symbolic."""
+
+    start: int
+    length: int
+    step: int = 1
 
 
 class GraphBuilder:
@@ -22,6 +35,7 @@ class GraphBuilder:
 
     def __init__(self) -> None:
         self.operators: list[Operator] = []
+        self._sliced: dict[Value, Region] = {}
 
     def add(self, operator: Operator) -> Value:
         """Append an operator, and return its output."""
@@ -69,6 +83,46 @@ class GraphBuilder:
         output = Value(tuple(x.shape[axis] for axis in axes), x.dtype)
         return self.add(Transpose(src=x, axes=tuple(axes), output=output))
 
+    def slice(self, x: Value, spans: dict[int, Span]) -> Value:
+        """Return the elements whose indices along some axes are in the given spans."""
+        full = [spans.get(axis, Span(0, size)) for axis, size in enumerate(x.shape)]
+        shape, steps = tuple(s.length for s in full), [s.step if s.length > 1 else 1 for s in full]
+        if shape == x.shape and set(steps) <= {1}:
+            return x
+        region = Region(x, shape, [each.start for each in full], steps, [0] * x.rank)
+        y = self.add(Copy(regions=(region,), output=Value(shape, x.dtype)))
+        self._sliced[y] = region
+        return y
+
+    def concatenate(self, xs: Sequence[Value], axis: int) -> Value:
+        """Join values along an axis. One that is a slice is read from where it was cut."""
+        first, offset, regions, zeros = xs[0], 0, [], [0] * xs[0].rank
+        for x in (each for each in xs if each.size):
+            if (x.dtype, x.rank) != (first.dtype, first.rank) or any(
+                x.shape[i] != first.shape[i] for i in range(x.rank) if i != axis
+            ):
+                raise ArgumentError(
+                    f"{first.dtype} {first.shape} and {x.dtype} {x.shape} do not join along axis"
+                    f" {axis}"
+                )
+            region = self._sliced.get(x) or Region(x, x.shape, zeros, [1] * x.rank, zeros)
+            regions.append(region._replace(destination=[*zeros[:axis], offset, *zeros[axis + 1 :]]))
+            offset += x.shape[axis]
+        shape = (*first.shape[:axis], offset, *first.shape[axis + 1 :])
+        return self.add(Copy(regions=tuple(regions), output=Value(shape, first.dtype)))
+
+    def windows(self, x: Value, tables: Sequence[TapTable], mode: Mode, fill: float = 0) -> Value:
+        """Apply each axis's table, two axes to a launch where their windows are small."""
+        pending = [t for t in tables if not derive(_is_identity, t.indices, x.shape[t.axis])]
+        while pending:
+            count = 2 if math.prod(t.length for t in pending[-2:]) <= _MAX_TAPS_IN_TWO_AXES else 1
+            pending, now, shape = pending[:-count], tuple(pending[-count:]), list(x.shape)
+            for each in now:
+                shape[each.axis] = each.outputs
+            output = Value(tuple(shape), x.dtype)
+            x = self.add(Window(src=x, taps=now, mode=mode, fill=fill, output=output))
+        return x
+
     def by_axis(self, values: Value, like: Value, axis: int = 1) -> Value:
         """Reshape a vector so that it broadcasts along one axis of `like`."""
         if values.size not in (1, like.shape[axis]):
@@ -85,3 +139,7 @@ class GraphBuilder:
                 deviation = np.sqrt(np.asarray(variance.data, float) + epsilon)
                 gain = Value.constant(np.asarray(scale.data, float) / deviation)
         return self.map(("add", ("multiply", ("subtract", x, mean), gain), bias), x.dtype)
+
+
+def _is_identity(indices: Array, size: int) -> bool:
+    return indices.shape == (size, 1) and np.array_equal(indices[:, 0], np.arange(size))

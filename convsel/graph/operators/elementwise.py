@@ -143,7 +143,7 @@ def _launch(formula: Formula, shape: Shape, tensors: list[_Access], target: Targ
         if last[i] == 1
         for index in (each.offset, *(strides[i] for size, strides in axes[:-1] if size > 1))
     ]
-    vector = vector_width(columns, target, row_offsets)
+    vector = vector_width(columns, target, row_offsets, tensors[0].value.dtype.itemsize)
     access = ["FIXED" if step == 0 else "CONTIGUOUS" if step == 1 else "STRIDED" for step in last]
     types = [element_type(each.value.dtype) for each in tensors]
     if isinstance(formula, Value) and types == ["INT32"] * 2:

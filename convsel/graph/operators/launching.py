@@ -32,14 +32,17 @@ def element_type(dtype: np.dtype[Any]) -> str:
     return "BFLOAT16" if dtype.name == "bfloat16" else ELEMENT_TYPES[dtype]
 
 
-def vector_width(columns: int, target: Target, offsets: Iterable[int] = ()) -> int:
-    """Return the vector width for rows of some length.
+def vector_width(
+    columns: int, target: Target, offsets: Iterable[int] = (), itemsize: int = 4
+) -> int:
+    """Return the vector width for rows of some length, whose elements have `itemsize` bytes.
 
     A GPU needs aligned vectors, so `offsets` has every offset and stride that a row can start at.
     """
     if target.loops:
         return next(each for each in (target.facts.vector_width, 4, 1) if each <= columns)
-    return 1 if any(each % 4 for each in (columns, *offsets)) else 4
+    sizes, widths = (columns, *offsets), (8, 4, 1) if itemsize == 2 else (4, 1)
+    return next(width for width in widths if width == 1 or not any(n % width for n in sizes))
 
 
 def launch(

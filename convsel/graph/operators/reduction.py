@@ -12,10 +12,12 @@ from convsel.graph.operators.launching import (
     pack_struct,
     vector_width,
 )
+from convsel.graph.operators.sweep import Sweep, pixel_sums_plan
 from convsel.graph.target import Target
 from convsel.graph.values import Order, Value
 from convsel.plan.plan import Buffer, Launch, Plan, Role, View
 from convsel.plan.sizes import FLOAT_BYTES, ceil_div, even_piece
+from convsel.plan.symbolic import is_traced
 
 ReduceFunction: TypeAlias = Literal["SUM", "MAXIMUM", "MINIMUM"]
 ReduceTerm: TypeAlias = Literal["PLAIN", "SQUARED", "EXPONENTIAL"]
@@ -23,6 +25,7 @@ ReduceTerm: TypeAlias = Literal["PLAIN", "SQUARED", "EXPONENTIAL"]
 _MAX_ROWS = 256
 """What one item reduces in a pass. Short sums stay accurate, and give a GPU enough items."""
 _WARP = 32
+_FEWEST_CHANNELS = 8
 
 
 @dataclass(eq=False, kw_only=True)
@@ -63,6 +66,11 @@ class Reduce(Operator):
         last = max((i for i, axis in enumerate(order) if axis in self.axes), default=-1)
         inner = math.prod(shape[axis] for axis in order[last + 1 :])
         outer, count = self.output.size // inner, self.src.size // self.output.size
+        if self._sums_pixels(inner, target):
+            sweep = Sweep(outer, count, int(inner), self.src.dtype, target.facts)
+            return OperatorPlan(
+                pixel_sums_plan(sweep, self.output.dtype, self.divisor), "reduction"
+            )
         buffers, run = list(operand_buffers(self.inputs, self.output)), list[Launch]()
         src, all_lanes = "src1", target.facts.vector_width if target.loops else _WARP
         while src != "dst":
@@ -99,3 +107,8 @@ class Reduce(Operator):
             run.append(launch("reduce", defines, effort, target, **arguments, box=box))
             src = dst
         return OperatorPlan(Plan(tuple(buffers), (), tuple(run)), "reduction")
+
+    def _sums_pixels(self, inner: int, target: Target) -> bool:
+        """Whether it is a plain sum of rows, which an NVIDIA GPU's work-groups share."""
+        is_plain = (self.function, self.term) == ("SUM", "PLAIN") and not is_traced(inner)
+        return is_plain and bool(target.facts.tensor_cores) and inner >= _FEWEST_CHANNELS

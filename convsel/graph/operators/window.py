@@ -80,7 +80,7 @@ class Window(Operator):
         """Return one launch, with its tables."""
         (outer, height, middle, width, inner), tables = self._sizes(layout.inputs[0])
         vector, (out_height, out_width) = (
-            vector_width(inner, target),
+            vector_width(inner, target, itemsize=self.src.dtype.itemsize),
             (t.outputs for t in tables),
         )
         items = outer * out_height * middle * out_width * ceil_div(inner, vector)

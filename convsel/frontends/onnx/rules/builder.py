@@ -11,7 +11,6 @@ from convsel.frontends.onnx.model.structure import Node
 from convsel.frontends.onnx.shape_tensors import ShapeTensor
 from convsel.graph.builder import GraphBuilder
 from convsel.graph.operators.base import Operator
-from convsel.graph.operators.elementwise import Region
 from convsel.graph.operators.launching import ELEMENT_TYPES
 from convsel.graph.values import Array, Quantized, Value
 
@@ -62,7 +61,6 @@ class Builder(GraphBuilder):
         # A later rule may read these in place of the value, whose own operator is then dropped.
         self.quantized: dict[Value, Quantized] = {}
         self.padded: dict[Value, Padding] = {}
-        self.sliced: dict[Value, Region] = {}
 
     def get(self, attribute: str, default: Any = None) -> Any:
         """Return an attribute of the node."""

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate
 from operator import attrgetter
-from typing import NamedTuple
 
 from convsel.errors import ArgumentError
 from convsel.frontends.onnx.rules.builder import (
@@ -14,29 +13,10 @@ from convsel.frontends.onnx.rules.builder import (
     normalize_axis,
     require_elements,
 )
+from convsel.graph.builder import Span
 from convsel.graph.operators.elementwise import Copy, Region
 from convsel.graph.values import Value, broadcast_shapes
 from convsel.plan.symbolic import derive, smallest
-
-
-class Span(NamedTuple):
-    """Evenly spaced indices along an axis. Unlike a `range`, it may be symbolic."""
-
-    start: int
-    length: int
-    step: int = 1
-
-
-def slice_spans(b: Builder, x: Value, spans: dict[int, Span]) -> Value:
-    """Return the elements whose indices along some axes are in the given spans."""
-    full = [spans.get(axis, Span(0, size)) for axis, size in enumerate(x.shape)]
-    shape, steps = tuple(s.length for s in full), [s.step if s.length > 1 else 1 for s in full]
-    if shape == x.shape and set(steps) <= {1}:
-        return x
-    region = Region(x, shape, [each.start for each in full], steps, [0] * x.rank)
-    y = b.add(Copy(regions=(region,), output=Value(shape, x.dtype)))
-    b.sliced[y] = region
-    return y
 
 
 def _reshape(b: Builder, x: Value, shape: Value | None = None) -> Value:
@@ -82,7 +62,7 @@ def _slice(b: Builder, x: Value, *given: Value | None) -> Value:
         size = x.shape[axis := normalize_axis(axis, x.rank)]
         indices = derive(_sliced_range, size, start, end, step)
         spans[axis] = Span(derive(attrgetter("start"), indices), derive(len, indices), int(step))
-    return slice_spans(b, x, spans)
+    return b.slice(x, spans)
 
 
 def _sliced_range(size: int, start: int, end: int, step: int) -> range:
@@ -96,24 +76,11 @@ def _split(b: Builder, x: Value, split: Value | None = None) -> Sequence[Value]:
     if sum(sizes) != size or smallest(*sizes) < 0 or len(sizes) != count:
         raise ArgumentError(f"an axis of {size} cannot be split into {count} parts of {sizes}")
     pairs = zip(accumulate(sizes), sizes, strict=True)
-    return [slice_spans(b, x, {axis: Span(end - length, length)}) for end, length in pairs]
+    return [b.slice(x, {axis: Span(end - length, length)}) for end, length in pairs]
 
 
 def _concat(b: Builder, *xs: Value) -> Value:
-    first, offset, regions = xs[0], 0, []
-    axis, zeros = normalize_axis(b.get("axis", 1), first.rank), [0] * first.rank
-    for x in (each for each in xs if each.size):
-        if (x.dtype, x.rank) != (first.dtype, first.rank) or any(
-            x.shape[i] != first.shape[i] for i in range(x.rank) if i != axis
-        ):
-            raise ArgumentError(
-                f"{first.dtype} {first.shape} and {x.dtype} {x.shape} do not join along axis {axis}"
-            )
-        region = b.sliced.get(x) or Region(x, x.shape, zeros, [1] * x.rank, zeros)
-        regions.append(region._replace(destination=[*zeros[:axis], offset, *zeros[axis + 1 :]]))
-        offset += x.shape[axis]
-    shape = (*first.shape[:axis], offset, *first.shape[axis + 1 :])
-    return b.add(Copy(regions=tuple(regions), output=Value(shape, first.dtype)))
+    return b.concatenate(xs, normalize_axis(b.get("axis", 1), xs[0].rank))
 
 
 def _expanded(b: Builder, x: Value, shape: Sequence[int]) -> Value:

@@ -1,6 +1,5 @@
 """Pooling, padding and gathering, as tables of the input indices that each output reads."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,16 +18,15 @@ from convsel.frontends.onnx.rules.builder import (
     type_range,
 )
 from convsel.frontends.onnx.rules.reductions import reduce_axes
-from convsel.frontends.onnx.rules.shapes import Span, slice_spans
 from convsel.frontends.onnx.shape_tensors import ShapeTensor
-from convsel.graph.operators.window import Mode, TapTable, Window
+from convsel.graph.builder import Span
+from convsel.graph.operators.window import Mode, TapTable
+from convsel.graph.pooling import average_taps, maximum_taps, window_count
 from convsel.graph.values import Array, Value
 from convsel.plan.symbolic import derive, smallest
 from convsel.problem.axis import Axis
 from convsel.problem.checks import MAX_ELEMENTS
 
-_MAX_TAPS_IN_TWO_AXES = 32
-"""With more taps than this in a 2-D window, one pass for each axis is less work."""
 _MAX_TAPS = 4096
 _MAX_TABLE_ENTRIES = 2**26
 
@@ -48,24 +46,9 @@ def apply_tables(
     if x.dtype == np.int32:
         raise NoKernel("there is no kernel for int32")
     require_elements(x)
-    pending = [t for t in tables if not derive(_is_identity, t.indices, x.shape[t.axis])]
-    while pending:
-        if (longest := max(t.length for t in pending)) > _MAX_TAPS:
-            raise NoKernel(
-                f"its window is {longest:,} long, and the kernel's limit is {_MAX_TAPS:,}"
-            )
-        count = 2 if math.prod(t.length for t in pending[-2:]) <= _MAX_TAPS_IN_TWO_AXES else 1
-        pending, now, shape = pending[:-count], tuple(pending[-count:]), list(x.shape)
-        for each in now:
-            shape[each.axis] = each.outputs
-        x = b.add(
-            Window(src=x, taps=now, mode=mode, fill=fill, output=Value(tuple(shape), x.dtype))
-        )
-    return x
-
-
-def _is_identity(indices: Array, size: int) -> bool:
-    return indices.shape == (size, 1) and np.array_equal(indices[:, 0], np.arange(size))
+    if (longest := max((t.length for t in tables), default=0)) > _MAX_TAPS:
+        raise NoKernel(f"its window is {longest:,} long, and the kernel's limit is {_MAX_TAPS:,}")
+    return b.windows(x, tables, mode, fill)
 
 
 def _pool_axes(b: Builder, x: Value) -> tuple[Axis, ...]:
@@ -80,15 +63,12 @@ def _pool_axes(b: Builder, x: Value) -> tuple[Axis, ...]:
     return axes
 
 
-def _window_indices(axis: Axis, attributes: Mapping[str, Any]) -> Array:
-    """Return the input index of each tap of each window. Those in the padding are out of range."""
-    count = axis.outputs
-    if attributes.get("ceil_mode") and attributes.get("auto_pad", "") in ("", "NOTSET", "VALID"):
-        count = -(-(axis.padded - axis.span) // axis.stride) + 1
-        count -= (count - 1) * axis.stride >= axis.size + axis.pad_before
-    check_table_size(count, axis.kernel)
-    starts = np.arange(count)[:, None] * axis.stride - axis.pad_before
-    return np.asarray(starts + np.arange(axis.kernel) * axis.dilation)
+def _ceil_mode(axis: Axis, attributes: Mapping[str, Any]) -> bool:
+    """Return whether a pool rounds its size up, once its table is known to be small enough."""
+    has_own_pads = attributes.get("auto_pad", "") in ("", "NOTSET", "VALID")
+    ceil_mode = bool(attributes.get("ceil_mode")) and has_own_pads
+    check_table_size(window_count(axis, ceil_mode), axis.kernel)
+    return ceil_mode
 
 
 def _max_pool(b: Builder, x: Value) -> Value:
@@ -100,10 +80,7 @@ def _max_pool(b: Builder, x: Value) -> Value:
 
 
 def _maximum_taps(axis: Axis, attributes: Mapping[str, Any]) -> tuple[Array, None]:
-    """A tap in the padding repeats another tap, which spares the kernel a test."""
-    indices = _window_indices(axis, attributes)
-    inside = np.where((indices >= 0) & (indices < axis.size), indices, -1)
-    return np.where(inside < 0, inside.max(1, keepdims=True), inside), None
+    return maximum_taps(axis, _ceil_mode(axis, attributes))
 
 
 def _average_pool(b: Builder, x: Value) -> Value:
@@ -116,11 +93,8 @@ def _average_pool(b: Builder, x: Value) -> Value:
 
 
 def _average_taps(axis: Axis, attributes: Mapping[str, Any]) -> tuple[Array, Array]:
-    indices = _window_indices(axis, attributes)
-    counted = inside = (indices >= 0) & (indices < axis.size)
-    if attributes.get("count_include_pad"):
-        counted = indices < axis.size + axis.pad_after
-    return np.where(inside, indices, -1), inside / np.maximum(counted.sum(1, keepdims=True), 1)
+    counts_padding = bool(attributes.get("count_include_pad"))
+    return average_taps(axis, _ceil_mode(axis, attributes), counts_padding)
 
 
 def _local_response_norm(b: Builder, x: Value) -> Value:
@@ -179,7 +153,7 @@ def _gather(b: Builder, x: Value, index: Value) -> Value:
     size = x.shape[axis := normalize_axis(b.get("axis", 0), x.rank)]
     table = TapTable.derived(axis, _gathered_taps, b.traced_contents(index), size)
     if index.size == 1:
-        y = slice_spans(b, x, {axis: Span(derive(np.ndarray.item, table.indices), 1)})
+        y = b.slice(x, {axis: Span(derive(np.ndarray.item, table.indices), 1)})
     else:
         y = apply_tables(b, x, [table], "PICK")
     return b.reshape(y, (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]))
