@@ -8,6 +8,10 @@
 // With ANY_CHANNELS so do CIN and COUT, and with ANY_GROUPS so does a depthwise layer's GROUPS. The
 // define's value is a power of two that divides them. They can then be read only where there is a
 // pointer `conv`.
+//
+// A tensor may be a range of a larger one: it starts some elements into its buffer, and in NHWC its
+// pixels are SRC_PITCH or DST_PITCH elements apart. The residual has the output's pitch. Programs
+// for any channels or groups take the pitches as arguments, and the others as defines if need be.
 
 #include "common/types.h"
 
@@ -22,6 +26,19 @@
 #endif
 #define SRC_CHANNELS (GROUPS * CIN)
 #define DST_CHANNELS (GROUPS * COUT)
+#if defined(ANY_CHANNELS) || defined(ANY_GROUPS)
+#define SRC_PITCH MULTIPLE_OF(1, conv->layer.src_pitch)
+#define DST_PITCH MULTIPLE_OF(1, conv->layer.dst_pitch)
+#endif
+#ifdef SRC_PITCH
+#define RANGES 1
+#define START_OF(tensor) (tensor + layer.tensor##_start)
+#else
+#define RANGES 0
+#define START_OF(tensor) tensor
+#define SRC_PITCH SRC_CHANNELS
+#define DST_PITCH (DST_CHANNELS / STACK)
+#endif
 #define KERNEL_ROWS (KD * KH)  // those of all its planes
 #define TAPS (KERNEL_ROWS * KW)
 #define DEPTH (TAPS * CIN)  // of a sum, not of a volume
@@ -36,6 +53,9 @@ typedef struct {
 #if defined(ANY_CHANNELS) || defined(ANY_GROUPS)
   int in_channels, out_channels, activation, padding;
 #endif
+#if RANGES  // these come last
+  int src_pitch, dst_pitch, src_start, dst_start, residual_start, spare;
+#endif
 } LayerArguments;
 
 // `terms` is for quantized data: three rows with an entry per output channel, then the
@@ -48,10 +68,10 @@ typedef struct {
 
 #if RESIDUAL
 #define RESIDUAL_PARAMETER , global const dst_t* restrict residual
-#define BIND_CONV {src, dst, weights, bias, terms, residual, layer}
+#define BIND_CONV {START_OF(src), START_OF(dst), weights, bias, terms, START_OF(residual), layer}
 #else
 #define RESIDUAL_PARAMETER
-#define BIND_CONV {src, dst, weights, bias, terms, 0, layer}
+#define BIND_CONV {START_OF(src), START_OF(dst), weights, bias, terms, 0, layer}
 #endif
 
 #define CONV_PARAMETERS                                                       \
@@ -79,8 +99,10 @@ typedef struct {
 #define GROUP_KERNEL kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 #endif
 
-#include "common/positions.h"
+// clang-format off: positions.h needs PLACED and STACK
 #include "common/transposed.h"
+#include "common/positions.h"
+// clang-format on
 
 INLINE int weight_index(const Conv* conv, const int filter, const int c, const int tap) {
 #if TRANSPOSED

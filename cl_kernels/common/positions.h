@@ -93,8 +93,8 @@ INLINE uint src_rows(const Conv* conv) {
 }
 
 // Distances, in elements, between neighbouring columns and between neighbouring channels.
-#define SRC_X_STEP (NHWC ? SRC_CHANNELS : 1)
-#define DST_X_STEP (NHWC ? DST_CHANNELS : 1)
+#define SRC_X_STEP (NHWC ? SRC_PITCH : 1)
+#define DST_X_STEP (!NHWC ? 1 : PLACED ? DST_CHANNELS : DST_PITCH)
 INLINE int src_channel_step(const Conv* conv) {
   return NHWC ? 1 : src_rows(conv) * conv->layer.width;
 }
@@ -104,7 +104,8 @@ INLINE int pixels_per_output(const Conv* conv) {
 INLINE int dst_channel_step(const Conv* conv) { return NHWC ? 1 : pixels_per_output(conv); }
 
 INLINE int src_size(const Conv* conv) {
-  return conv->layer.batch * SRC_CHANNELS * src_rows(conv) * conv->layer.width;
+  const int pixels = conv->layer.batch * src_rows(conv) * conv->layer.width;
+  return NHWC && RANGES ? (pixels - 1) * SRC_PITCH + SRC_CHANNELS : pixels * SRC_CHANNELS;
 }
 
 #if CPU
@@ -120,13 +121,13 @@ INLINE bool dst_is_far(const Conv* conv) {
 INLINE int src_index(const Conv* conv, const uint image, const uint c, const uint row,
                      const uint x) {
   const uint rows = src_rows(conv), width = conv->layer.width;
-  return NHWC ? ((image * rows + row) * width + x) * SRC_CHANNELS + c
+  return NHWC ? ((image * rows + row) * width + x) * SRC_X_STEP + c
               : ((image * SRC_CHANNELS + c) * rows + row) * width + x;
 }
 
 INLINE int dst_index(const Conv* conv, const int n, const int c, const int y, const int x) {
   const int height = conv->layer.out_height, width = conv->layer.out_width;
-  if (NHWC) return ((n * height + y) * width + x) * DST_CHANNELS + c;
+  if (NHWC) return ((n * height + y) * width + x) * DST_X_STEP + c;
   const int planes = planes_per_output(conv), image = image_of(conv, n);
   return (((image * DST_CHANNELS + c) * planes + (n - image * planes)) * height + y) * width + x;
 }

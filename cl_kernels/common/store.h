@@ -158,7 +158,7 @@ OUTLINED void store_phase_columns(const Conv* conv, const int index, const sumV 
     store_spaced(conv, index, DST_X_STEP, value, count);
     return;
   }
-  const long step = (long)STEP_W * (NHWC ? GROUPS * WHOLE_COUT : 1);
+  const long step = (long)STEP_W * (NHWC ? DST_PITCH : 1);
   dst_t lanes[VEC];
   STORE(to_stored(value), lanes);
   global dst_t* to = conv->dst + first;

@@ -51,7 +51,7 @@ INLINE int transposed_weight_index(const Conv* conv, const uint filter, const ui
     x = x * STEP_W + phase % STACK_W * GAP_W + (uint)layer->origin[2];                         \
     const type pixel = (z * height + y) * width + x;                                           \
     const uint pixels = planes * height * width, channels = GROUPS * WHOLE_COUT;               \
-    const type place = NHWC ? (image * pixels + pixel) * channels + WHOLE_CHANNEL(c)           \
+    const type place = NHWC ? (image * pixels + pixel) * DST_PITCH + WHOLE_CHANNEL(c)          \
                             : (image * channels + WHOLE_CHANNEL(c)) * pixels + pixel;          \
     if (STACK == 1) return place;                                                              \
     return z < planes && y < height && x < width ? place : (type)UINT_MAX;                     \

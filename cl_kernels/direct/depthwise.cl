@@ -29,10 +29,10 @@ INLINE void add_row(const Conv* conv, realV* tile, global const real* filter, co
     const long column = BORDER && checked ? src_column(conv, left + dx) - left : dx;
 #ifdef ANY_GROUPS
     // An index of 64 bits is part of the address, and needs no instructions of its own.
-    const realV value = load_lanes(conv, index + column * GROUPS, true);
+    const realV value = load_lanes(conv, index + column * SRC_X_STEP, true);
 #else
     const realV value =
-        exists ? load_channels(conv, index + column * GROUPS, channels, GROUPS) : 0.0f;
+        exists ? load_channels(conv, index + column * SRC_X_STEP, channels, GROUPS) : 0.0f;
 #endif
     add_pixel(tile, value, filter, dy, dx);
   }
@@ -54,7 +54,7 @@ INLINE void add_patch(const Conv* conv, realV* tile, sumV* totals, int* pending,
     if ((CPU || PATCH_H * PATCH_W > 48) && !exists) continue;
     if (chunk_is_full(pending, KW)) FLUSH(totals, tile, TILE)
     const long index = src_index(conv, image_of(conv, at.n), c, src_row(conv, z, top + dy), 0) +
-                       (long)left * GROUPS;
+                       (long)left * SRC_X_STEP;
     if (UNCHECKED_ROWS && left >= 0 && left + PATCH_W <= conv->layer.width)
       add_row(conv, tile, filter, index, GROUPS - c, left, dy, exists, false);
     else
@@ -68,10 +68,10 @@ INLINE void add_patch(const Conv* conv, realV* tile, sumV* totals, int* pending,
 INLINE void prefetch_place(const Conv* conv, const Cursor at) {
   if (src_is_far(conv)) {
     const int z = window_front(conv, at.n) + (KD - 1) * DD;
-    const long pitch = (long)conv->layer.width * GROUPS;
+    const long pitch = (long)conv->layer.width * SRC_X_STEP;
     const long next = src_index(conv, image_of(conv, at.n), 0, src_row(conv, z, 0), 0) +
                       (window_top(conv, at.y) + (KH - 1L) * DH) * pitch +
-                      ((long)window_left(conv, at.x) + PATCH_W) * GROUPS +
+                      ((long)window_left(conv, at.x) + PATCH_W) * SRC_X_STEP +
                       (long)at.part * TILE_W * SW * VEC;
     for (long dy = 1 - min(SH, KH); dy <= (TILE_H - 1) * SH; ++dy)
       for (long i = 0; i < TILE_W * SW * VEC; i += LINE_BYTES / sizeof(src_t))
@@ -79,10 +79,10 @@ INLINE void prefetch_place(const Conv* conv, const Cursor at) {
   }
   if (dst_is_far(conv)) {
     const long next =
-        dst_index(conv, at.n, 0, at.y, at.x) + (GROUPS + at.part * (long)VEC) * TILE_W;
+        dst_index(conv, at.n, 0, at.y, at.x) + (DST_X_STEP + at.part * (long)VEC) * TILE_W;
     for (long dy = 0; dy < TILE_H; ++dy)
       for (long i = 0; i < TILE_W * VEC; i += LINE_BYTES / sizeof(dst_t))
-        prefetch_output(conv, next + dy * conv->layer.out_width * GROUPS + i);
+        prefetch_output(conv, next + dy * conv->layer.out_width * DST_X_STEP + i);
   }
 }
 #endif
@@ -122,7 +122,7 @@ KERNEL void convolve(CONV_PARAMETERS CLAIM_PARAMETERS) {
 #else
         const sumV value = finish(conv, TOTAL(totals, tile, i * TILE_W + j), channels);
 #endif
-        store_channels(conv, index + j * GROUPS, value, GROUPS - c, GROUPS);
+        store_channels(conv, index + j * DST_X_STEP, value, GROUPS - c, GROUPS);
       }
     }
   }

@@ -19,7 +19,7 @@ typedef struct {
 
 INLINE void begin_block(const Conv* conv, Operand* operand, const int group, const int first,
                         const int pixels) {
-  operand->rows = conv->src + first * SRC_CHANNELS + group * CIN;
+  operand->rows = conv->src + first * SRC_X_STEP + group * CIN;
   operand->pixels = pixels;
 }
 
@@ -28,21 +28,21 @@ INLINE void begin_chunk(const Conv* conv, Operand* operand, const int k0, const 
 INLINE bool multiply_tile(const Conv* conv, const Operand* operand, realV* tile, const int row,
                           const int k0, const int depth, global const realV* right,
                           global const realV* ahead) {
-  global const real* rows = operand->rows + row * SRC_CHANNELS + k0;
+  global const real* rows = operand->rows + row * SRC_X_STEP + k0;
   // With few filters, the products of a tile do not hide the wait for its rows.
   if (PANELS <= 2 && src_is_far(conv)) {
     for (long k = 0; k < depth; k += LINE_BYTES / sizeof(real)) {
       UNROLL
-      for (long i = MR; i < 2 * MR; ++i) PREFETCH(rows + i * SRC_CHANNELS + k);
+      for (long i = MR; i < 2 * MR; ++i) PREFETCH(rows + i * SRC_X_STEP + k);
     }
   }
   if (row + MR <= operand->pixels) {
-    TILE_STEPS(tile, rows[i * SRC_CHANNELS + k], right, depth, ahead)
+    TILE_STEPS(tile, rows[i * SRC_X_STEP + k], right, depth, ahead)
   } else {
     const int last = operand->pixels - 1 - row;
     ROLLED
     for (long k = 0; k < depth; ++k)
-      TILE_STEP(tile, rows[min(i, last) * SRC_CHANNELS + k], right + k * NV)
+      TILE_STEP(tile, rows[min(i, last) * SRC_X_STEP + k], right + k * NV)
   }
   return true;
 }

@@ -29,7 +29,11 @@ INLINE void begin_block(const Conv* conv, Operand* operand, const int group, con
 
 #if NHWC
 // A run is as much of a window as lies together in memory: a kernel row, or else one tap.
-#define RUN_TAPS (GROUPS == 1 && DW == 1 ? KW : 1)
+#ifdef ANY_CHANNELS
+#define RUN_TAPS 1
+#else
+#define RUN_TAPS (SRC_PITCH == CIN && DW == 1 ? KW : 1)
+#endif
 #define RUN (RUN_TAPS * CIN)
 
 // Copies elements `from` to `to - 1` of the run that starts at `index`, in column `x`.

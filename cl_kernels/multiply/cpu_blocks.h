@@ -55,7 +55,7 @@ typedef struct {
 } Block;
 
 INLINE int tile_index(const Conv* conv, const Block block, const int row, const int panel) {
-  return (block.first_pixel + row) * DST_CHANNELS + block.group * COUT + panel * NR;
+  return (block.first_pixel + row) * DST_X_STEP + block.group * COUT + panel * NR;
 }
 
 // The first `count` lanes of some rows of a tile, in little code.
@@ -66,7 +66,7 @@ INLINE void store_edge(const Conv* conv, const int index, const sumV* values, co
   for (int i = 0; i < MR; ++i) in_memory[i] = values[i];
   ROLLED
   for (int i = 0; i < rows; ++i)
-    store_channels(conv, index + i * DST_CHANNELS, in_memory[i], count, count);
+    store_channels(conv, index + i * DST_X_STEP, in_memory[i], count, count);
 }
 
 INLINE void store_tile(const Conv* conv, const Block block, const int row, const int panel,
@@ -84,7 +84,7 @@ INLINE void store_tile(const Conv* conv, const Block block, const int row, const
       finish_all(conv, values, MR, channels_from(conv, first + j * VEC));
       UNROLL
       for (int i = 0; i < MR; ++i)
-        store_channels(conv, index + i * DST_CHANNELS + j * VEC, values[i],
+        store_channels(conv, index + i * DST_X_STEP + j * VEC, values[i],
                        narrow ? COUT - j * VEC : VEC, COUT);
     }
     return;
@@ -106,7 +106,7 @@ INLINE void store_tile(const Conv* conv, const Block block, const int row, const
     UNROLL
     for (int i = 0; i < MR; ++i)
       if (i < rows)
-        store_channels(conv, index + i * DST_CHANNELS + j * VEC, values[i],
+        store_channels(conv, index + i * DST_X_STEP + j * VEC, values[i],
                        RAGGED ? VEC : columns - j * VEC, COUT);
   }
 }

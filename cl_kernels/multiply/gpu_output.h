@@ -8,7 +8,7 @@ INLINE void store_output(const Conv* conv, const Matrices* matrices, const int g
   const uint pixel = matrices->first + row;
 #if NHWC
   const sumV value = finish(conv, sums, channels_from(conv, channel));
-  store_channels(conv, pixel * DST_CHANNELS + channel, value, COUT - c, COUT);
+  store_channels(conv, pixel * DST_X_STEP + channel, value, COUT - c, COUT);
 #else
   const sumV value = finish(conv, sums, channel_alone(conv, channel));
   const uint plane = dst_channel_step(conv);

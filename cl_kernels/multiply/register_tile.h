@@ -44,6 +44,6 @@ INLINE void prefetch_tile(const Conv* conv, const long index) {
   for (long i = 0; i < MR; ++i) {
     UNROLL
     for (int j = 0; j < NR; j += LINE_BYTES / sizeof(dst_t))
-      prefetch_output(conv, index + i * DST_CHANNELS + j);
+      prefetch_output(conv, index + i * DST_X_STEP + j);
   }
 }

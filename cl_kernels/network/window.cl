@@ -1,6 +1,7 @@
 // Pooling, resizing, padding and gathering along two axes, Y and X, by tables of indices.
 //
 // src, dst: [outer][Y][middle][X][inner], of TYPE. An item is a vector of the inner axis.
+// They start some elements into their buffers, and their runs of `inner` are a pitch apart.
 // indices, weights: TAPS_Y entries for each output row, then TAPS_X for each output column.
 // MODE says what becomes of the taps. If GAPS, a negative index stands for the value `fill`.
 
@@ -12,6 +13,7 @@
 
 typedef struct {
   uint items, height, middle, width, inner, out_height, out_width;
+  uint src_start, src_pitch, dst_start, dst_pitch;
   float fill;
 } Window;
 
@@ -32,7 +34,8 @@ KERNEL void window(global void* restrict dst, global const void* restrict src,
         const int tap_y = y * TAPS_Y + i, from_y = indices[tap_y];
         for (int j = 0; j < TAPS_X; ++j) {
           const int tap_x = w.out_height * TAPS_Y + x * TAPS_X + j, from_x = indices[tap_x];
-          const int index = ((top + from_y * w.middle) * w.width + from_x) * w.inner + column;
+          const uint pixel = (top + from_y * w.middle) * w.width + from_x;
+          const int index = w.src_start + pixel * w.src_pitch + column;
           const floatV value =
               GAPS && (from_y | from_x) < 0 ? (floatV)w.fill : load_run(src, TYPE, index);
           if (MODE == WEIGHTED_SUM)
@@ -41,7 +44,7 @@ KERNEL void window(global void* restrict dst, global const void* restrict src,
             result = i + j ? larger(result, value) : value;
         }
       }
-      store_run(dst, TYPE, (row * w.out_width + x) * w.inner + column, result);
+      store_run(dst, TYPE, w.dst_start + (row * w.out_width + x) * w.dst_pitch + column, result);
       if (++vector == vectors) vector = 0, ++x;
     }
   }

@@ -18,7 +18,7 @@ typedef struct {
 INLINE void store_result(const Conv* conv, const Matrices* matrices, const int group,
                          const uint row, const int c, const sumV sums) {
   const uint pixels = pixels_per_output(conv), channel = group * COUT + c;
-  const int index = NHWC ? row * DST_CHANNELS + channel
+  const int index = NHWC ? row * DST_X_STEP + channel
                          : (row / pixels * DST_CHANNELS + channel) * pixels + row % pixels;
   const sumV value = finish(conv, sums, channels_from(conv, channel));
   store_channels(conv, index, value, COUT % VEC ? COUT - c : VEC, COUT);
@@ -49,7 +49,7 @@ INLINE uint plane_size(const Conv* conv) { return src_rows(conv) * conv->layer.w
 
 INLINE global const src_t* pixel_address(const Conv* conv, const uint pixel, const uint channel) {
   const uint plane = plane_size(conv);
-  return conv->src + (NHWC ? pixel * SRC_CHANNELS + channel
+  return conv->src + (NHWC ? pixel * SRC_X_STEP + channel
                            : src_index(conv, pixel / plane, channel, 0, pixel % plane));
 }
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convsel.errors import Fault, KernelFault
+from convsel.plan.places import Place
 from convsel.plan.plan import Launch, Plan, Role, View, buffers_given
 from convsel.problem.enums import Gradient
 from convsel.reference.accuracy import Contract
@@ -40,6 +41,8 @@ class ConvolutionCheck:
     """The plan's name for each of the job's own buffers that can be read after it has run."""
     constants: Mapping[str, Callable[[], NDArray[Any]]] = field(default_factory=dict)
     """The values of any others."""
+    places: Mapping[str, Place] = field(default_factory=dict)
+    """Where a tensor is within its buffer, if it is a range of a larger one."""
 
     def tensors(self, memory: GuardedPlan) -> Tensors:
         """The convolution's inputs, under the names that the oracle has for them."""
@@ -65,7 +68,9 @@ class ConvolutionCheck:
     ) -> NDArray[Any]:
         if name in self.constants:
             return np.ndarray(shape, dtype, raw_bytes(self.constants[name]()))
-        return np.ndarray(shape, dtype, memory.read(View(self.buffers[name])))
+        held = memory.read(View(self.buffers[name]))
+        elements = np.ndarray(len(held) // dtype.itemsize, dtype, held)
+        return self.places.get(name, Place()).read(elements, shape)
 
 
 class CheckedExecutable(Executable):

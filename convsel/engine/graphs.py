@@ -159,7 +159,9 @@ def compile_graph(
 
     def build_network(network: Network) -> tuple[PlanTemplate, Executable]:
         checks = {
-            str(number): ConvolutionCheck(job, network.buffers[number], network.parameters[number])
+            str(number): ConvolutionCheck(
+                job, network.buffers[number], network.parameters[number], section.places
+            )
             for number, section in enumerate(network.sections)
             if (job := section.job)
         }

@@ -4,20 +4,23 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import gt
+from types import MappingProxyType
 from typing import NamedTuple
 
 from convsel.errors import UnsupportedError
 from convsel.graph.graph import Graph
 from convsel.graph.layouts import choose_layouts
 from convsel.graph.memory import assign_buffers
-from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
+from convsel.graph.operators.base import LayoutChoice, Operator
 from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.operators.views import Alias
+from convsel.graph.placing import Step, Tensor, share_memory
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Order, Value
 from convsel.plan.compose import Part, join
+from convsel.plan.places import Place
 from convsel.plan.plan import Buffer, Plan, Role, View, buffers_given
-from convsel.plan.symbolic import derive, largest
+from convsel.plan.symbolic import derive, example, largest
 from convsel.problem.checks import MAX_ELEMENTS
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
@@ -38,6 +41,8 @@ class Section(NamedTuple):
     problem: ConvProblem | None = None
     selection: Selection | None = None
     job: Job | None = None
+    places: Mapping[str, Place] = MappingProxyType({})
+    """Where its own plan's operands are within their buffers, for the example's sizes."""
 
     @property
     def is_portable(self) -> bool:
@@ -67,27 +72,17 @@ class Network:
     """A rough estimate of a run's time."""
 
 
-@dataclass(eq=False)
-class _Tensor:
-    """Memory that a value, and any views of it, are in. One without a buffer gets a shared one."""
-
-    size: int
-    buffer: str = ""
-
-
 @dataclass
 class _Assembly:
     """The operators that are planned so far. Each lists its inputs' memory, then its output's."""
 
     target: Target
     buffers: list[Buffer] = field(default_factory=list)
-    stored: dict[Value, dict[Order, _Tensor]] = field(default_factory=dict)
-    operator_plans: list[tuple[OperatorPlan, list[_Tensor], tuple[int, ...]]] = field(
-        default_factory=list
-    )
+    stored: dict[Value, dict[Order, Tensor]] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
     constants: dict[str, Callable[[], Array]] = field(default_factory=dict)
 
-    def dedicate_buffer(self, tensor: _Tensor, role: Role) -> _Tensor:
+    def dedicate_buffer(self, tensor: Tensor, role: Role) -> Tensor:
         tensor.buffer = f"{role} {len(self.buffers)}"
         self.buffers.append(Buffer(tensor.buffer, tensor.size, role))
         return tensor
@@ -97,31 +92,30 @@ class _Assembly:
         tensors = [self.tensor(value, order, operator.nodes) for value, order in pairs]
         if planned := operator.plan(layout, self.target):
             for value in operator.side_outputs:
-                tensors.append(_Tensor(value.nbytes))
+                tensors.append(Tensor(value.nbytes))
                 self.stored[value] = {value.planar: tensors[-1]}
-            tensors.append(_Tensor(operator.output.nbytes))
-            self.operator_plans.append((planned, tensors, operator.nodes))
+            tensors.append(Tensor(operator.output.nbytes))
+            self.steps.append(Step(planned, tensors, operator.nodes))
         self.stored[operator.output] = {layout.output: tensors[-1]}
 
-    def tensor(self, value: Value, order: Order, nodes: tuple[int, ...]) -> _Tensor:
+    def tensor(self, value: Value, order: Order, nodes: tuple[int, ...]) -> Tensor:
         """Return the memory that has a value in an order, adding a copy if none has."""
         copies = self.stored.setdefault(value, {})
         if order not in copies and value.data is not None:
-            copies[order] = self.dedicate_buffer(_Tensor(value.nbytes), Role.PARAMETER)
+            copies[order] = self.dedicate_buffer(Tensor(value.nbytes), Role.PARAMETER)
             self.constants[copies[order].buffer] = partial(value.data_in_order, order)
         elif order not in copies:
             copies[order] = self.copy(value, order, nodes, LAYOUT_CHANGE)
         return copies[order]
 
-    def copy(self, value: Value, order: Order, nodes: tuple[int, ...], summary: str) -> _Tensor:
+    def copy(self, value: Value, order: Order, nodes: tuple[int, ...], summary: str) -> Tensor:
         first, source = next(iter(self.stored[value].items()))
         planned = Elementwise(formula=value, output=value).plan(
             LayoutChoice((first,), order), self.target
         )
-        self.operator_plans.append(
-            (replace(planned, summary=summary), [source, _Tensor(value.nbytes)], nodes)
-        )
-        return self.operator_plans[-1][1][-1]
+        result = Tensor(value.nbytes)
+        self.steps.append(Step(replace(planned, summary=summary), [source, result], nodes))
+        return result
 
 
 def assemble(graph: Graph, target: Target, name: Callable[[Operator], str]) -> Network:
@@ -141,7 +135,7 @@ def assemble(graph: Graph, target: Target, name: Callable[[Operator], str]) -> N
     whole, assembly = replace(graph, operators=[*graph.operators, *ends]), _Assembly(target)
     for value in graph.inputs.values():
         assembly.stored[value] = {
-            value.planar: assembly.dedicate_buffer(_Tensor(value.nbytes), Role.INPUT)
+            value.planar: assembly.dedicate_buffer(Tensor(value.nbytes), Role.INPUT)
         }
     for operator, layout in zip(whole.operators, choose_layouts(whole, target, name), strict=True):
         assembly.add(operator, layout)
@@ -156,20 +150,18 @@ def assemble(graph: Graph, target: Target, name: Callable[[Operator], str]) -> N
 
 
 def _join_plans(graph: Graph, assembly: _Assembly) -> Network:
-    uses = [tensors for _, tensors, _ in assembly.operator_plans]
-    places, slots = assign_buffers(
+    steps = share_memory(assembly.steps)
+    uses = [step.tensors for step in steps]
+    slot_of, slots = assign_buffers(
         uses, {t: t.size for copies in uses for t in copies if not t.buffer}
     )
     buffers = assembly.buffers + [Buffer(f"slot {i}", n, Role.SCRATCH) for i, n in enumerate(slots)]
     parts, sections, staged, names = [], [], 0, []
-    for number, (planned, tensors, nodes) in enumerate(assembly.operator_plans):
+    for number, (planned, tensors, nodes, places) in enumerate(steps):
+        operands = [each.name for each in planned.plan.operands]
         links = {
-            buffer.name: View(tensor.buffer or f"slot {places[tensor]}")
-            for buffer, tensor in zip(
-                planned.plan.having(Role.INPUT) + planned.plan.having(Role.OUTPUT),
-                tensors,
-                strict=True,
-            )
+            name: View(tensor.buffer or f"slot {slot_of[tensor]}")
+            for name, tensor in zip(operands, tensors, strict=True)
         }
         if "weights" in planned.parameters.keys() - buffers_given(planned.plan.run):
             links["weights"], staged = (
@@ -179,18 +171,18 @@ def _join_plans(graph: Graph, assembly: _Assembly) -> Network:
         kept = (each.name for each in planned.plan.buffers if each.role is not Role.SCRATCH)
         names.append({n: links[n].buffer if n in links else f"{number}.{n}" for n in kept})
         parts.append(Part(str(number), planned.plan, links))
-        sections.append(
-            Section(nodes, planned.summary, planned.problem, planned.selection, planned.job)
-        )
+        chosen = planned.problem, planned.selection, planned.job
+        at = dict(zip(operands, map(example, places), strict=False))
+        sections.append(Section(nodes, planned.summary, *chosen, at))
     buffers += [Buffer(STAGING, staged, Role.PARAMETER)] * bool(staged)
     plan = join(parts, buffers)
     moved = [
         each.size
-        for planned, tensors, _ in assembly.operator_plans
-        if not planned.seconds
+        for planned, tensors, *_ in steps
+        if planned.plan.run and not planned.seconds
         for each in tensors
     ]
-    convolutions = [planned.seconds for planned, _, _ in assembly.operator_plans]
+    convolutions = [planned.seconds for planned, *_ in steps]
     seconds = derive(_total_seconds, assembly.target, moved, convolutions)
     return Network(
         replace(plan, paced=plan.paced or derive(gt, seconds, _PACED_SECONDS)),
@@ -198,7 +190,7 @@ def _join_plans(graph: Graph, assembly: _Assembly) -> Network:
         graph.outputs,
         tuple(sections),
         assembly.constants,
-        tuple(planned.parameters for planned, _, _ in assembly.operator_plans),
+        tuple(planned.parameters for planned, *_ in steps),
         tuple(names),
         seconds,
     )

@@ -1,5 +1,6 @@
 """Operator fusion: elementwise operators join each other, and then the convolutions before them."""
 
+from convsel.graph.concatenation import simplify_concatenations
 from convsel.graph.epilogue import absorb_epilogue
 from convsel.graph.formula import operands, parts, substituted
 from convsel.graph.graph import Graph
@@ -20,6 +21,7 @@ _STEP_FUNCTIONS = frozenset(
 def fuse(graph: Graph) -> None:
     """Replace a graph's operators with fewer that give the same results."""
     graph.prune()
+    simplify_concatenations(graph)
     _join_formulas(graph)
     _fuse_epilogues(graph)
 

@@ -165,6 +165,11 @@ class Plan:
         """Return the buffers that have one of these roles, in order."""
         return [buffer for buffer in self.buffers if buffer.role in roles]
 
+    @property
+    def operands(self) -> list[Buffer]:
+        """The inputs, and then the outputs."""
+        return self.having(Role.INPUT) + self.having(Role.OUTPUT)
+
     def buffer(self, name: str) -> Buffer:
         """Return the buffer with this name."""
         return {buffer.name: buffer for buffer in self.buffers}[name]

@@ -1,12 +1,13 @@
 """`Operator`: the base class of the nodes of a graph."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Order, Value
+from convsel.plan.places import Place
 from convsel.plan.plan import Plan
 from convsel.problem.problem import ConvProblem
 from convsel.selection.job import Job
@@ -20,6 +21,18 @@ class LayoutChoice(NamedTuple):
     output: Order
     seconds: float = 0.0
     problem: ConvProblem | None = None
+
+
+class Range(NamedTuple):
+    """A part of a copy that is needless if the `elements` of one tensor have a place in another.
+
+    `part` and `whole` count among the operator's inputs and then its output.
+    """
+
+    part: int
+    whole: int
+    place: Place
+    elements: int
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,9 @@ class OperatorPlan:
     job: Job | None = None
     seconds: float = 0.0
     """A pessimistic estimate of its time, or 0 if it takes about as long as moving its tensors."""
+    placed: Callable[[Sequence[Place]], Plan | None] | None = None
+    """Gives the plan for inputs and outputs at some places, or None if it cannot use them."""
+    ranges: tuple[Range, ...] = ()
 
 
 @dataclass(eq=False, kw_only=True)

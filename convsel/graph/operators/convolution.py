@@ -13,6 +13,7 @@ from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
 from convsel.graph.resizing import Geometry, symbolic_job, with_geometry
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Order, Value
+from convsel.methods.common.ranges import on_ranges
 from convsel.plan.compose import with_inputs
 from convsel.plan.plan import Launch, Plan, View
 from convsel.plan.symbolic import guarded, is_traced, nominal
@@ -90,7 +91,12 @@ class Convolution(Operator):
         if self.bias is not None:
             parameters["bias"] = partial(self.bias.astype, job.problem.bias_type.dtype)
         chosen_for = choice.jobs[0].problem
-        return OperatorPlan(plan, job.name, parameters, chosen_for, choice.selection, job, seconds)
+        placed = (
+            None if job.problem.data_type.is_quantized else partial(on_ranges, plan, job.problem)
+        )
+        return OperatorPlan(
+            plan, job.name, parameters, chosen_for, choice.selection, job, seconds, placed
+        )
 
     def _nominal_problem(self) -> ConvProblem:
         """The problem that the variant is chosen for, whichever sizes then come."""

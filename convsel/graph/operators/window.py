@@ -1,8 +1,9 @@
 """`Window`: pooling, resizing, padding and gathering, by tables for window.cl."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import getitem
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -18,6 +19,7 @@ from convsel.graph.operators.launching import (
 )
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Order, Value
+from convsel.plan.places import Place
 from convsel.plan.plan import Buffer, Plan, Role, View
 from convsel.plan.sizes import ceil_div
 from convsel.plan.symbolic import derive, largest, nominal
@@ -78,11 +80,21 @@ class Window(Operator):
 
     def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
         """Return one launch, with its tables."""
-        (outer, height, middle, width, inner), tables = self._sizes(layout.inputs[0])
-        vector, (out_height, out_width) = (
-            vector_width(inner, target, itemsize=self.src.dtype.itemsize),
-            (t.outputs for t in tables),
-        )
+        placed = partial(self._placed, layout.inputs[0], target)
+        plan = placed([Place(), Place()])
+        assert plan
+        return OperatorPlan(plan, "window", placed=placed)
+
+    def _placed(self, order: Order, target: Target, places: Sequence[Place]) -> Plan | None:
+        """Return the plan for a source and an output that may be ranges along the inner axes."""
+        (outer, height, middle, width, inner), tables = self._sizes(order)
+        addressing = list[int]()
+        for place in places:
+            if (pitch := place.pitch_of(inner)) is None:
+                return None
+            addressing += place.offset, pitch
+        vector = vector_width(inner, target, addressing, self.src.dtype.itemsize)
+        out_height, out_width = (t.outputs for t in tables)
         items = outer * out_height * middle * out_width * ceil_div(inner, vector)
         indices, weights = derive(_index_bytes, *tables), derive(_weight_bytes, *tables)
         defines: dict[str, int | str] = {
@@ -94,7 +106,7 @@ class Window(Operator):
             "GAPS": int(bool(derive(_has_gaps, *(t.indices for t in tables)))),
         }
         sizes = pack_struct(
-            [items, height, middle, width, inner, out_height, out_width], [self.fill]
+            [items, height, middle, width, inner, out_height, out_width, *addressing], [self.fill]
         )
         views = {name: View(name) for name in ("dst", "src1", "indices", "weights")}
         run = launch("window", defines, items, target, **views, w=sizes)
@@ -102,9 +114,7 @@ class Window(Operator):
             Buffer(name, derive(len, table), Role.CONSTANT, table)
             for name, table in (("indices", indices), ("weights", weights))
         )
-        return OperatorPlan(
-            Plan((*operand_buffers(self.inputs, self.output), *constants), (), (run,)), "window"
-        )
+        return Plan((*operand_buffers(self.inputs, self.output), *constants), (), (run,))
 
     def _full_order(self, order: Order) -> Order:
         """Extend an order by the axes that have size 1 in the source but not in the output."""

@@ -14,6 +14,7 @@ from convsel.methods.common.arguments import (
     run_time_activation,
 )
 from convsel.methods.common.output_stage import OutputStage
+from convsel.methods.common.ranges import range_arguments, takes_counts
 from convsel.methods.common.work_stealing import FINEST_PIECES, Pieces
 from convsel.plan.plan import Argument, Buffer, Defines, Launch, Plan, Program, Role, View
 from convsel.plan.sizes import ceil_div
@@ -220,11 +221,11 @@ class Planner:
     def _arguments(self, program: Program, extra: dict[str, Argument]) -> dict[str, Argument]:
         residual = {"residual": View("residual")} if program.defines.get("RESIDUAL") else {}
         arguments = {**self._common, **residual, **extra}
-        takes_counts = "ANY_CHANNELS" in program.defines or "ANY_GROUPS" in program.defines
-        if takes_counts and isinstance(layer := arguments["layer"], bytes):
+        if takes_counts(program) and isinstance(layer := arguments["layer"], bytes):
             p = self.problem
             more = p.in_channels, p.out_channels, run_time_activation(p), 0
-            arguments["layer"] = layer + np.array(more, np.int32).tobytes()
+            whole_tensors = range_arguments(p.in_channels, p.out_channels)
+            arguments["layer"] = layer + np.array(more, np.int32).tobytes() + whole_tensors
         return arguments
 
     def _terms(self) -> NDArray[np.int32]:

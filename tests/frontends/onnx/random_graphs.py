@@ -27,7 +27,7 @@ class RandomGraph:
     def __init__(self, seed, count=6, kinds=None):
         self.rng = np.random.default_rng(seed)
         self.opset = self.pick(11, 13, 18, 21)
-        self.nodes, self.constants, self.values = [], {}, {}
+        self.nodes, self.constants, self.values, self.joined = [], {}, {}, []
         sizes = [self.pick(1, 2), self.pick(1, 3, 4, 8), *self.integers(1, 12, self.pick(1, 2, 2))]
         self.feed = {"x": self.quarters(sizes)}
         self.values["x"] = self.feed["x"]
@@ -176,6 +176,47 @@ class RandomGraph:
             case 4:
                 return self.add("Tile", x, self.integers(1, 2, rank))
         return self.add("Reshape", x, [0, -1, x.data.shape[-1]])
+
+    def pointwise(self, x):
+        groups = self.pick(1, 1, 1, 2) if x.data.shape[1] % 2 == 0 else 1
+        shape = self.pick(2, 6, 16), x.data.shape[1] // groups, *[1] * (x.data.ndim - 2)
+        operands = x, self.quarters(shape) / 4, self.pick(None, self.quarters(shape[0]))
+        return self.add("Conv", *operands, group=groups, exact=False)
+
+    def join(self, x):
+        """Concatenate channels, often again with what an earlier concatenation had."""
+        rest = x.data.shape[:1] + x.data.shape[2:]
+        fitting = [t for t in self.tensors if t.data.shape[:1] + t.data.shape[2:] == rest]
+        parts = [self.pick(*fitting) for _ in range(self.pick(1, 2))]
+        if (
+            self.pick(True, False)
+            and self.joined
+            and self.joined[0].name in [t.name for t in fitting]
+        ):
+            parts = self.joined
+        self.joined = self.pick([*parts, x], [x, *parts])
+        return self.add("Concat", *self.joined, axis=1)
+
+    def part(self, x):
+        start, end = sorted(self.integers(0, x.data.shape[1], 2))
+        return self.add("Slice", x, [start], [end], [1])
+
+    def shuffle(self, x):
+        rank, channels = x.data.ndim, x.data.shape[1]
+        groups = self.pick(*(n for n in (1, 2, 3, 4) if channels % n == 0))
+        grouped = self.add("Reshape", x, [len(x.data), groups, -1, *x.data.shape[2:]])
+        turned = self.add("Transpose", grouped, perm=[0, 2, 1, *range(3, rank + 1)])
+        return self.add("Reshape", turned, list(x.data.shape))
+
+    def upsample(self, x):
+        """Repeat each pixel, and convolve the result."""
+        rank = x.data.ndim - 2
+        scales = np.array([1, 1, *self.integers(1, 3, rank)], "f")
+        large = self.add("Resize", x, np.zeros(0, "f"), scales, mode="nearest")
+        kernel = self.integers(1, 4, rank)
+        pads = self.integers(0, 2, 2 * rank)
+        weights = self.quarters((4, x.data.shape[1], *kernel)) / 4
+        return self.add("Conv", large, weights, self.quarters(4), pads=pads, exact=False)
 
     def alike(self, x):
         return self.pick(*(each for each in self.tensors if each.data.shape == x.data.shape))
