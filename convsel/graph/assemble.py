@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from convsel.errors import UnsupportedError
+from convsel.graph.blocks.formation import form_blocks
 from convsel.graph.graph import Graph
 from convsel.graph.layouts import choose_layouts
 from convsel.graph.memory import assign_buffers
@@ -127,6 +128,7 @@ def assemble(graph: Graph, target: Target, name: Callable[[Operator], str]) -> N
             raise UnsupportedError(
                 f"{name(operator)} has a tensor of {size:,} elements; the limit is {MAX_ELEMENTS:,}"
             )
+    graph = form_blocks(graph, target)
     producers = {operator.output: operator.nodes for operator in graph.operators}
     ends = [
         Alias(src=value, output=replace(value), nodes=producers.get(value, ()))

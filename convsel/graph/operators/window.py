@@ -23,6 +23,7 @@ from convsel.plan.places import Place
 from convsel.plan.plan import Buffer, Plan, Role, View
 from convsel.plan.sizes import ceil_div
 from convsel.plan.symbolic import derive, largest, nominal
+from convsel.problem.axis import Axis
 
 Mode: TypeAlias = Literal["PICK", "MAXIMUM", "WEIGHTED_SUM"]
 
@@ -33,6 +34,8 @@ class TapTable(NamedTuple):
     axis: int
     indices: Array
     weights: Array | None = None
+    pool: Axis | None = None
+    """The geometry, if the taps are a pool's window and all have the same weight."""
 
     @classmethod
     def derived(cls, axis: int, make: Callable[..., tuple[Array, Any]], *sizes: Any) -> "TapTable":
@@ -65,6 +68,13 @@ class Window(Operator):
     def inputs(self) -> tuple[Value, ...]:
         """The source."""
         return (self.src,)
+
+    @property
+    def pool(self) -> tuple[Axis, ...] | None:
+        """If it is a pool whose padding counts as `fill`, its geometry along each spatial axis."""
+        given = {each.axis: each.pool for each in self.taps}
+        axes = [given.get(n, Axis(self.src.shape[n], 1)) for n in range(2, self.src.rank)]
+        return tuple(filter(None, axes)) if all(given.values()) else None
 
     def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
         """Return the source's order, and channels last, which gives a CPU full vectors."""

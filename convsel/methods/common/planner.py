@@ -15,7 +15,7 @@ from convsel.methods.common.arguments import (
 )
 from convsel.methods.common.output_stage import OutputStage
 from convsel.methods.common.ranges import range_arguments, takes_counts
-from convsel.methods.common.work_stealing import FINEST_PIECES, Pieces
+from convsel.methods.common.work_stealing import FINEST_PIECES, Pieces, claims_buffer
 from convsel.plan.plan import Argument, Buffer, Defines, Launch, Plan, Program, Role, View
 from convsel.plan.sizes import ceil_div
 from convsel.problem.device_facts import DeviceFacts
@@ -42,8 +42,6 @@ PACKING_DEFINES: dict[str, int | str] = {
 _WIDE_CHANNELS, _LONG_DEPTH = 64, 32768
 """As in cl_kernels/common/conv.h and sums.h."""
 _TENSORS = ("src", "dst", "weights", "packed", "bias")
-_TALLY_BYTES = 128
-"""The size of a `Tally` in cl_kernels/common/claims.h."""
 _GROUP_SIZES = (128, 64, 32, 16, 8, 4, 2, 1)
 
 
@@ -174,8 +172,7 @@ class Planner:
     ) -> Launch:
         """A persistent launch on a CPU, in which a finished work-item steals work from others."""
         items = math.prod(grid)
-        size = items * _TALLY_BYTES
-        claims = Buffer(f"claims_of_{items}", size, Role.COUNTERS, bytes(size))
+        claims = claims_buffer(f"claims_of_{items}", items)
         if claims not in self.buffers:
             self.buffers.append(claims)
         arguments |= {"claims": View(claims.name), **pieces.arguments}

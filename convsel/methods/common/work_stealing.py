@@ -2,6 +2,11 @@
 
 from typing import NamedTuple
 
+from convsel.plan.plan import Buffer, Role
+from convsel.plan.symbolic import derive
+
+_TALLY_BYTES = 128
+"""The size of a `Tally` in cl_kernels/common/claims.h."""
 _MOST_PIECES = 32
 _ENOUGH_PIECES = 8
 """More pieces than this hardly improve the balance, so they count as equally good."""
@@ -21,6 +26,12 @@ class Pieces(NamedTuple):
 
 FINEST_PIECES = Pieces(0, _MOST_PIECES)
 """The finest division, for a kernel whose tiles share no work."""
+
+
+def claims_buffer(name: str, items: int) -> Buffer:
+    """The counters through which so many work-items claim their pieces."""
+    size = items * _TALLY_BYTES
+    return Buffer(name, size, Role.COUNTERS, derive(bytes, size))
 
 
 def choose_pieces(*pieces: int) -> Pieces:

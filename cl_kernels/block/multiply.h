@@ -1,0 +1,101 @@
+// The 1x1 convolutions of a block, one panel of up to three vectors of filters at a time.
+//
+// A register tile has ROWS_1, ROWS_2 or ROWS_3 pixels, according to the vectors of its panel.
+
+#include "block/slabs.h"
+
+#define MOST_ROWS 8
+// Each slab of a tile asks for this many lines of the next panel, which four tiles then cover.
+#define AHEAD_LINES CEIL_DIV(VEC * VEC, 16)
+
+typedef struct {
+  const float* left;             // [slab][pixel][SLAB]
+  int left_pitch, depth;         // the pixels from one slab to the next, and the channels
+  global const floatV* weights;  // [vector][depth]
+  global const floatV* bias;     // null to add to what `to` holds
+  floatV* to;
+  const ushort* places;  // each pixel's place in a slab of `to`
+  int to_pitch, pixels;
+  float2 bounds;
+} Product;
+
+// `rows` and `vectors` are compile-time.
+INLINE void multiply_tile(const Product* product, const int first, const int rows,
+                          const int vectors, global const char** ahead) {
+  const long depth = product->depth;
+  floatV sums[MOST_ROWS][3];
+  UNROLL
+  for (int j = 0; j < vectors; ++j) {
+    const floatV start = product->bias ? product->bias[j] : 0.0f;
+    UNROLL
+    for (int i = 0; i < rows; ++i) sums[i][j] = start;
+  }
+  const float* left = product->left + (long)first * SLAB;
+  global const floatV* right = product->weights;
+  global const char* last_ahead = (global const char*)(right + (vectors + 2) * depth);
+#define STEP(k)                                                                     \
+  {                                                                                 \
+    floatV filters[3];                                                              \
+    UNROLL                                                                          \
+    for (int j = 0; j < vectors; ++j) filters[j] = (right + j * depth)[k];          \
+    UNROLL                                                                          \
+    for (int i = 0; i < rows; ++i) {                                                \
+      const floatV value = left[i * SLAB + k];                                      \
+      UNROLL                                                                        \
+      for (int j = 0; j < vectors; ++j) sums[i][j] += value * filters[j];           \
+    }                                                                               \
+  }
+  long remaining = depth;
+  for (; remaining >= SLAB; remaining -= SLAB) {
+    if (rows > 1 && *ahead < last_ahead) {
+      UNROLL
+      for (int i = 0; i < AHEAD_LINES; ++i) PREFETCH(*ahead + i * LINE_BYTES);
+      *ahead += AHEAD_LINES * LINE_BYTES;
+    }
+    _Pragma("unroll 4") for (long k = 0; k < SLAB; ++k) STEP(k);
+    left += (long)product->left_pitch * SLAB;
+    right += SLAB;
+  }
+  ROLLED
+  for (long k = 0; k < remaining; ++k) STEP(k);
+#undef STEP
+
+#define RESULT(i, j) \
+  (product->to + 2L * product->places[first + i])[j < 2 ? j : 2L * product->to_pitch]
+#define FOR_EACH_SUM(statement)                  \
+  UNROLL                                         \
+  for (int i = 0; i < rows; ++i) {               \
+    UNROLL                                       \
+    for (int j = 0; j < vectors; ++j) statement; \
+  }
+  if (!product->bias) FOR_EACH_SUM(sums[i][j] += RESULT(i, j))
+  if (has_bounds(product->bounds)) {
+    FOR_EACH_SUM(RESULT(i, j) = clamped(sums[i][j], product->bounds))
+  } else {
+    FOR_EACH_SUM(RESULT(i, j) = sums[i][j])
+  }
+#undef RESULT
+}
+
+// Tiles of two heights add up to nearly any number of pixels, so that no product is wasted.
+INLINE void multiply_pixels(const Product product, const int rows, const int vectors) {
+  global const char* ahead = (global const char*)(product.weights + vectors * product.depth);
+  const int fewer = vectors == 2 ? rows - 1 : 1;
+  int first = 0;
+  for (int left = product.pixels; left >= rows && (fewer == 1 || left % fewer); left -= rows) {
+    multiply_tile(&product, first, rows, vectors, &ahead);
+    first += rows;
+  }
+  for (; fewer > 1 && first + fewer <= product.pixels; first += fewer)
+    multiply_tile(&product, first, fewer, vectors, &ahead);
+  for (; first < product.pixels; ++first) multiply_tile(&product, first, 1, vectors, &ahead);
+}
+
+OUTLINED void multiply_panel(const Product* product, const int vectors) {
+  if (vectors == 2)
+    multiply_pixels(*product, ROWS_2, 2);
+  else if (vectors == 3)
+    multiply_pixels(*product, ROWS_3, 3);
+  else
+    multiply_pixels(*product, ROWS_1, 1);
+}

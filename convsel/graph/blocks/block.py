@@ -1,0 +1,239 @@
+"""`Block`: an operator that runs a chain of stages by cl_kernels/block/block.cl."""
+
+import math
+import struct
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from convsel.graph.blocks.parameters import WeightedStages, packed_parameters, parameter_starts
+from convsel.graph.blocks.stages import Stage, activation_cycles, packed_activation
+from convsel.graph.blocks.tiling import MEMORY_BYTES, Extent, Layers, Schedule, best_schedule
+from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
+from convsel.graph.operators.launching import pack_struct
+from convsel.graph.prologue import Prologue
+from convsel.graph.target import Target
+from convsel.graph.values import Order, Value
+from convsel.methods.common.work_stealing import FINEST_PIECES, claims_buffer
+from convsel.plan.compose import SLICE_SECONDS, sliced
+from convsel.plan.plan import Argument, Buffer, Launch, Plan, Program, Role, View
+from convsel.plan.sizes import FLOAT_BYTES
+from convsel.plan.symbolic import derive, guarded, nominal, smallest
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.infos import ActivationLayerInfo
+
+_TILE_ROWS = {16: (8, 6, 4), 32: (8, 8, 8)}
+"""For each number of registers, the pixels of a register tile of one, two and three vectors."""
+_WINDOW_KINDS = {"depthwise": 1, "average": 1, "maximum": 2}
+_SLOW_CYCLE_SECONDS = 1e-9
+_TERMS = ("centre", "scale", "shift")
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Stages that follow each other, by their places in the kernel."""
+
+    load: Stage | None = None
+    expand: Stage | None = None
+    window: Stage | None = None
+    project: Stage | None = None
+    sums_channels: bool = False
+
+    @classmethod
+    def of(cls, stages: list[Stage], sums_channels: bool = False) -> "Chain | None":
+        """Give each stage its place, if they are in an order that the kernel can run."""
+        rest = list(stages)
+        load = rest.pop(0) if rest[0].kind in ("prologue", "means") else None
+        project = rest.pop() if rest and rest[-1].kind == "pointwise" else None
+        window = rest.pop() if rest and rest[-1].axes else None
+        expand = rest.pop() if rest and rest[-1].kind == "pointwise" else None
+        if rest or any(each.residual for each in stages[:-1]):
+            return None
+        return cls(load, expand, window, project, sums_channels)
+
+    @property
+    def stages(self) -> list[Stage]:
+        """Those that are present, in order."""
+        return [each for each in (self.load, self.expand, self.window, self.project) if each]
+
+    @property
+    def prologue(self) -> Prologue:
+        """What is applied to the input."""
+        return self.load.prologue if self.load else Prologue()
+
+    @property
+    def takes_means(self) -> bool:
+        """Whether the input is the channel sums of an earlier block."""
+        return self.stages[0].kind == "means"
+
+    def layers(self, facts: DeviceFacts) -> Layers:
+        """What the tiling depends on."""
+        first, last, window = self.stages[0], self.stages[-1], None
+        if self.window and (axes := self.window.axes):
+            down, across = (each._replace(size=1, pad_before=0, pad_after=0) for each in axes)
+            window = down, across
+        return Layers(
+            facts.vector_width,
+            first.src.shape[1],
+            (self.project.src if self.project else last.output).shape[1],
+            last.output.shape[1],
+            expands=bool(self.expand),
+            projects=bool(self.project),
+            window=window,
+            expand_activation_cycles=activation_cycles(self.expand.activation) if self.expand else 0,
+        )
+
+    @property
+    def extent(self) -> Extent:
+        """The output's sizes. Pixels that need nothing of their place count as one long row."""
+        batch, _, *sizes = self.stages[-1].output.shape
+        if self.window:
+            return Extent(batch, *(1, *sizes)[-2:])
+        if self.sums_channels or self.takes_means or any(map(_image_pitch, self.prologue.terms)):
+            return Extent(batch, 1, math.prod(sizes))
+        return Extent(1, 1, batch * math.prod(sizes))
+
+    def cycles(self, facts: DeviceFacts) -> float:
+        """The estimate for the nominal sizes."""
+        return best_schedule(self.layers(facts), nominal(self.extent), facts.compute_units).cycles
+
+    def schedule(self, facts: DeviceFacts) -> Any:
+        """The `Schedule` for the actual sizes, which is traced if they are."""
+        return derive(best_schedule, self.layers(facts), self.extent, facts.compute_units)
+
+    def tiles_of_image(self, facts: DeviceFacts) -> int:
+        """The number of tiles in one image."""
+        tiles: int = derive(_tiles_of_image, self.schedule(facts))
+        return tiles
+
+
+@dataclass(eq=False, kw_only=True)
+class Block(Operator):
+    """If the chain sums its channels, the side output has the sums over each tile."""
+
+    chain: Chain
+    src: Value
+    summed_tiles: int = 0
+    """If `src` has channel sums, the number of tiles in each image."""
+
+    @cached_property
+    def _inputs(self) -> dict[str, Value]:
+        named = {"src": self.src, **dict(zip(_TERMS, self.chain.prologue.terms, strict=True))}
+        named["residual"] = self.chain.stages[-1].residual
+        return {name: value for name, value in named.items() if value}
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """The source, the terms of the prologue, and the residual."""
+        return tuple(self._inputs.values())
+
+    def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
+        """Return channels last."""
+        inputs = tuple(each.channels_last for each in self.inputs)
+        return [LayoutChoice(inputs, self.output.channels_last)]
+
+    def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
+        """Return one launch."""
+        chain, facts = self.chain, target.facts
+        layers, schedule = chain.layers(facts), chain.schedule(facts)
+        weighted = chain.expand, chain.window, chain.project
+        starts, vectors = parameter_starts(weighted, layers)
+        outputs = {**dict(zip(["sums"], self.side_outputs, strict=False)), "dst": self.output}
+        cores = smallest(facts.compute_units, derive(_items, schedule))
+        buffers = [
+            *(Buffer(name, value.nbytes, Role.INPUT) for name, value in self._inputs.items()),
+            *(Buffer(name, value.nbytes, Role.OUTPUT) for name, value in outputs.items()),
+            claims_buffer("claims", cores),
+        ]
+        parameters = {}
+        if vectors:
+            buffers.append(Buffer("packed", vectors * layers.lanes * FLOAT_BYTES, Role.PARAMETER))
+            parameters["packed"] = partial(packed_parameters, weighted, layers)
+        names = {each.name for each in buffers}
+        arguments: dict[str, Argument] = {
+            name: View(name) if name in names else None
+            for name in ("src", *_TERMS, "residual", "sums", "dst", "packed")
+        }
+        arguments |= {
+            "stages": self._packed_stages(layers, weighted, starts),
+            "sizes": self._packed_sizes(),
+            "tiling": derive(_packed_tiling, schedule),
+            "claims": View("claims"),
+            **FINEST_PIECES.arguments,
+        }
+        launch = Launch(_program(facts), "block", arguments, (cores,), shares=True)
+        seconds = derive(_seconds, schedule)
+        plan = sliced(Plan(tuple(buffers), (), (launch,)), 0, guarded(derive(_rounded, seconds)))
+        return OperatorPlan(plan, self._summary(), parameters, seconds=seconds)
+
+    def _summary(self) -> str:
+        stages = [*map(str, self.chain.stages), *["channel sums"] * self.chain.sums_channels]
+        return f"block in cache ({', '.join(stages)})"
+
+    def _packed_stages(self, layers: Layers, weighted: WeightedStages, starts: list[int]) -> bytes:
+        chain, (down, across) = self.chain, layers.axes
+        integers = [layers.in_channels, layers.wide_channels, layers.out_channels]
+        integers += layers.chunk_slabs, *map(_image_pitch, chain.prologue.terms), *starts
+        integers.append(_WINDOW_KINDS[chain.window.kind] if chain.window else 0)
+        integers += down.kernel, across.kernel, down.stride, across.stride
+        integers += down.dilation, across.dilation
+        last = chain.stages[-1]
+        activations = [
+            each.activation if each and each is not last else ActivationLayerInfo()
+            for each in (chain.load, chain.expand, chain.window)
+        ]
+        packed = map(packed_activation, (*activations, last.activation))
+        return struct.pack(f"={len(integers)}i", *integers) + b"".join(packed)
+
+    def _packed_sizes(self) -> bytes:
+        chain, (batch, height, width) = self.chain, self.chain.extent
+        if chain.window and chain.window.axes:
+            down, across = chain.window.axes
+            sizes = [batch, down.size, across.size, height, width]
+            sizes += down.pad_before, across.pad_before
+        else:
+            sizes = [batch, height, width, height, width, 0, 0]
+        first = chain.stages[0].src
+        sizes += self.summed_tiles, math.prod(first.shape[2:])
+        for value in (first, self.output, self.output):
+            sizes += 0, value.shape[1], value.size
+        return pack_struct(sizes, [])
+
+
+def _program(facts: DeviceFacts) -> Program:
+    defines: dict[str, int | str] = {
+        "CPU": 1,
+        "DOUBLES": 0,
+        "VEC": facts.vector_width,
+        "ACTIVATION": "AT_RUN_TIME",
+        "MEMORY_VECTORS": MEMORY_BYTES // (facts.vector_width * FLOAT_BYTES),
+    }
+    for vectors, rows in enumerate(_TILE_ROWS[facts.vector_registers], 1):
+        defines[f"ROWS_{vectors}"] = rows
+    return Program("block/block.cl", defines)
+
+
+def _image_pitch(term: Value | None) -> int:
+    """How far one image's term of a prologue is from the next one's."""
+    return term.shape[1] if term and term.shape[0] != 1 else 0
+
+
+def _tiles_of_image(schedule: Schedule) -> int:
+    return schedule.tiling.row_tiles * schedule.tiling.column_tiles
+
+
+def _items(schedule: Schedule) -> int:
+    return schedule.items
+
+
+def _packed_tiling(schedule: Schedule) -> bytes:
+    return struct.pack(f"={len(schedule.tiling)}i", *schedule.tiling)
+
+
+def _seconds(schedule: Schedule) -> float:
+    return schedule.cycles * _SLOW_CYCLE_SECONDS
+
+
+def _rounded(seconds: float) -> float:
+    """The longest time that is cut into as many slices."""
+    return float(SLICE_SECONDS * 4 ** max(0, math.ceil(math.log(seconds / SLICE_SECONDS, 4))))

@@ -1,0 +1,202 @@
+"""The tiles of a block, and the cost model that chooses them and decides what is fused.
+
+Costs are the cycles of the busiest core. They are compared only with each other.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from convsel.plan.sizes import FLOAT_BYTES, ceil_div, even_piece, round_up
+from convsel.problem.axis import UNIT_AXIS, Axis
+
+MEMORY_BYTES = 320 * 1024
+"""The working memory of a core. With the weights that stream past, it should fit the L2 cache."""
+_MOST_PIXELS = 2048
+"""As in cl_kernels/block/block.cl."""
+_SPARE_PIXELS = 3
+"""How far a span of cl_kernels/block/window.h may run past the end of a row."""
+_CHUNK_CHANNELS = 128
+"""A deeper chunk touches the totals less often, and a shallower one leaves room for more pixels."""
+_BAND_ROWS = 14
+"""An image is cut into columns until a tile can be this high, so that its halo stays small."""
+
+_LAUNCH_CYCLES = 25_000
+_CALL_CYCLES = 100
+_TENSOR_BYTES_PER_CYCLE = 8
+"""Tensors come from another core's cache or the shared one, and no arithmetic hides that."""
+_WEIGHT_BYTES_PER_CYCLE = 24
+_FMAS_PER_CYCLE = 2
+
+
+class Layers(NamedTuple):
+    """What a block's tiling depends on, other than the sizes of its images."""
+
+    lanes: int
+    in_channels: int
+    wide_channels: int
+    out_channels: int
+    expands: bool = False
+    projects: bool = False
+    window: tuple[Axis, Axis] | None = None
+    """Only the kernel, the stride and the dilation count."""
+    expand_activation_cycles: int = 0
+
+    def slabs(self, channels: int) -> int:
+        """The slabs of two vectors that hold some channels."""
+        return ceil_div(channels, 2 * self.lanes)
+
+    @property
+    def chunk_slabs(self) -> int:
+        """The wide slabs that are kept at once."""
+        most = self.slabs(_CHUNK_CHANNELS) if self.projects else 1
+        return even_piece(self.slabs(self.wide_channels), most)
+
+    @property
+    def axes(self) -> tuple[Axis, Axis]:
+        """The window's axes, which are those of a single pixel if there is no window."""
+        return self.window or (UNIT_AXIS, UNIT_AXIS)
+
+
+class Extent(NamedTuple):
+    """The sizes of a block's output."""
+
+    batch: int
+    height: int
+    width: int
+
+
+class Tiling(NamedTuple):
+    """As in cl_kernels/block/block.cl."""
+
+    row_tiles: int
+    column_tiles: int
+    parts: int
+    input_pitch: int
+    output_pitch: int
+    patch: int
+    wide: int
+    totals: int
+
+
+class Schedule(NamedTuple):
+    """A tiling, its number of items of work, and its estimated cycles."""
+
+    cycles: float
+    items: int
+    tiling: Tiling
+
+
+def fits(layers: Layers) -> bool:
+    """Whether the working memory holds a tile of a useful size, so that any image can be tiled."""
+    return _longest_side(layers, 1, 1, 1) >= _SPARE_PIXELS
+
+
+@lru_cache(1024)
+def best_schedule(layers: Layers, extent: Extent, cores: int) -> Schedule:
+    """The cheapest of a few tilings. It is called for each new size, and so must be quick."""
+    return min(_schedule(layers, extent, each, cores) for each in _tilings(layers, extent, cores))
+
+
+def _tilings(layers: Layers, extent: Extent, cores: int) -> Iterator[Tiling]:
+    """Yield the largest tiles that fit, and smaller ones that give all cores equal shares."""
+    slabs, (batch, height, width) = layers.slabs(layers.out_channels), extent
+    for parts in _part_counts(layers, cores):
+        own_slabs = ceil_div(slabs, parts)
+        columns = _longest_side(layers, own_slabs, 1, min(height, _BAND_ROWS))
+        columns = columns or min(_longest_side(layers, own_slabs, 1, 1), _BAND_ROWS)
+        column_tiles = ceil_div(width, columns) if columns else width + 1
+        while column_tiles <= width:
+            rows = _longest_side(layers, own_slabs, 0, ceil_div(width, column_tiles))
+            row_tiles, others = ceil_div(height, rows), batch * parts
+            yield _tiling(layers, extent, row_tiles, column_tiles, parts)
+            items = round_up(others * row_tiles * column_tiles, cores)
+            if height == 1:
+                yield _tiling(layers, extent, 1, min(items // others, width), parts)
+                break
+            more_rows = min(items // (others * column_tiles), height)
+            yield _tiling(layers, extent, more_rows, column_tiles, parts)
+            if others * row_tiles * column_tiles * 4 > cores:
+                break
+            column_tiles *= 2
+
+
+def _part_counts(layers: Layers, cores: int) -> list[int]:
+    """Parts of the channels repeat all the work before a projection, and are free without one."""
+    slabs = layers.slabs(layers.out_channels)
+    if not layers.projects:
+        return [slabs]
+    most = max(cores, layers.out_channels // _CHUNK_CHANNELS)
+    counts = [1 << power for power in range(most.bit_length()) if 1 << power < slabs]
+    return counts + [slabs] * (slabs <= most or not _longest_side(layers, slabs, 1, 1))
+
+
+def _capacity(layers: Layers) -> int:
+    return MEMORY_BYTES // (layers.lanes * FLOAT_BYTES)
+
+
+def _patch_side(axis: Axis, outputs: int) -> int:
+    return (outputs - 1) * axis.stride + axis.span
+
+
+def _slabs_held(layers: Layers, own_slabs: int) -> tuple[int, int]:
+    """How many slabs are of the size of the patch, and how many of the size of the tile."""
+    staged = layers.slabs(layers.in_channels) * layers.expands
+    return staged + bool(layers.window), layers.chunk_slabs + own_slabs * layers.projects
+
+
+def _longest_side(layers: Layers, own_slabs: int, axis: int, other_side: int) -> int:
+    """The most outputs along one axis that a tile can have, given those along the other."""
+    along, across = layers.axes[axis], _patch_side(layers.axes[1 - axis], other_side)
+    of_patch, of_tile = _slabs_held(layers, own_slabs)
+    spare = of_patch + of_tile * (_SPARE_PIXELS + 1) + _SPARE_PIXELS * layers.axes[1].stride
+    halo = (along.span - along.stride) * across
+    by_memory = (_capacity(layers) // 2 - spare - of_patch * halo) // (
+        of_patch * along.stride * across + of_tile * other_side
+    )
+    return max(0, min(by_memory, (_MOST_PIXELS - halo) // (along.stride * across)))
+
+
+def _tiling(
+    layers: Layers, extent: Extent, row_tiles: int, column_tiles: int, parts: int
+) -> Tiling:
+    """Lay out the working memory. An odd pitch spreads the slabs over the sets of a cache."""
+    rows, columns = ceil_div(extent.height, row_tiles), ceil_div(extent.width, column_tiles)
+    patch_pixels = _patch_side(layers.axes[0], rows) * _patch_side(layers.axes[1], columns)
+    input_pitch, output_pitch = patch_pixels | 1, (rows * columns + _SPARE_PIXELS) | 1
+    patch = 2 * input_pitch * layers.slabs(layers.in_channels) * layers.expands
+    wide = patch + 2 * (patch_pixels + _SPARE_PIXELS * layers.axes[1].stride) * bool(layers.window)
+    totals = wide + 2 * output_pitch * layers.chunk_slabs
+    return Tiling(row_tiles, column_tiles, parts, input_pitch, output_pitch, patch, wide, totals)
+
+
+def _schedule(layers: Layers, extent: Extent, tiling: Tiling, cores: int) -> Schedule:
+    lanes, (down, across) = layers.lanes, layers.axes
+    rows = ceil_div(extent.height, tiling.row_tiles)
+    columns = ceil_div(extent.width, tiling.column_tiles)
+    pixels = rows * columns
+    inputs = _inputs(down, rows, tiling.row_tiles) * _inputs(across, columns, tiling.column_tiles)
+    items = extent.batch * tiling.row_tiles * tiling.column_tiles * tiling.parts
+    own_items = ceil_div(items, cores)
+    own_slabs = ceil_div(layers.slabs(layers.out_channels), tiling.parts)
+    own = min(own_slabs * 2 * lanes, round_up(layers.out_channels, lanes))
+    wide = round_up(layers.wide_channels, lanes) if layers.projects else own
+
+    moved, weights = pixels * own + inputs * wide * (not layers.expands), 0
+    cycles: float = _CALL_CYCLES * layers.slabs(wide) * (1 + layers.expands + bool(layers.window))
+    if layers.expands:
+        moved += inputs * layers.in_channels * ceil_div(own_items, tiling.parts) / own_items
+        each = layers.in_channels / _FMAS_PER_CYCLE + layers.expand_activation_cycles
+        cycles, weights = cycles + inputs * wide / lanes * each, layers.in_channels * wide
+    if layers.window:
+        cycles += pixels * wide / lanes * (down.kernel * across.kernel / _FMAS_PER_CYCLE + 2)
+    if layers.projects:
+        cycles += pixels * own / lanes * layers.wide_channels / _FMAS_PER_CYCLE
+        weights += layers.wide_channels * own
+    cycles += FLOAT_BYTES * (moved / _TENSOR_BYTES_PER_CYCLE + weights / _WEIGHT_BYTES_PER_CYCLE)
+    return Schedule(_LAUNCH_CYCLES + own_items * cycles, items, tiling)
+
+
+def _inputs(axis: Axis, outputs: int, tiles: int) -> float:
+    """The mean number of inputs under a tile along one axis. The outermost halo is padding."""
+    return _patch_side(axis, outputs) - max(axis.span - axis.stride, 0) / tiles
