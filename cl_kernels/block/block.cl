@@ -9,7 +9,8 @@
 //
 // Everything but VEC, the register tiles and MEMORY_VECTORS is an argument, so all blocks share one
 // program. An item of work is a tile of one image's outputs, and one of `parts` of their channels.
-// Tensors are NHWC, and may be a range of the channels of a wider one. sums: [image][tile][channel].
+// Tensors are NHWC, and may be a range of the channels of a wider one. sums:
+// [image][tile][channel].
 
 #include "block/multiply.h"
 #include "block/transfer.h"
@@ -26,7 +27,7 @@
 typedef struct {
   int in_channels, wide_channels, out_channels, chunk_slabs;
   int term_pitches[3];  // from one image's terms of the prologue to the next one's
-  // Where each stage's parameters start in `packed`, in vectors, or -1. A 1x1 convolution has its
+  // Where each stage's parameters start in `weights`, in vectors, or -1. A 1x1 convolution has its
   // biases, and then [chunk][vector of filters][channel of the chunk].
   int expand_start, window_start, project_start;
   int window_kind;
@@ -35,7 +36,7 @@ typedef struct {
 } Stages;
 
 typedef struct {
-  int offset, pixel_pitch, size;
+  int offset, pixel_pitch, end;
 } Placement;
 
 typedef struct {
@@ -121,7 +122,7 @@ INLINE void load_input(global const float* src, const Stages* stages, const Size
     load_means(src + (long)tile->image * tiles * channels, tiles, slab * SLAB, channels,
                sizes->summed_pixels, to);
   else
-    load_slab(src, sizes->src.size, &tile->inputs, slab * SLAB, channels, &tile->prologue, to,
+    load_slab(src, sizes->src.end, &tile->inputs, slab * SLAB, channels, &tile->prologue, to,
               width);
 }
 
@@ -164,7 +165,7 @@ INLINE void store_output(global float* dst, global const float* residual, global
   if (residual) {
     const Area area =
         area_of(sizes->residual, tile->image, height, width, tile->rows, tile->columns);
-    add_to_slab(residual, sizes->residual.size, &area, c, values);
+    add_to_slab(residual, sizes->residual.end, &area, c, values);
   }
   activate_slab(values, 1, 0, tile->pixels, stages->last.function, stages->last.a);
   const Area area = area_of(sizes->dst, tile->image, height, width, tile->rows, tile->columns);
@@ -175,7 +176,7 @@ INLINE void store_output(global float* dst, global const float* residual, global
 kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(floatV))) void block(
     global const float* src, global const float* centre, global const float* scale,
     global const float* shift, global const float* residual, global float* sums, global float* dst,
-    global const floatV* packed, const Stages stages, const Sizes sizes,
+    global const floatV* weights, const Stages stages, const Sizes sizes,
     const Tiling tiling CLAIM_PARAMETERS) {
   floatV memory[MEMORY_VECTORS] __attribute__((aligned(LINE_BYTES)));
   ushort in_order[MOST_PIXELS], in_patch[MOST_PIXELS];
@@ -225,7 +226,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(floatV))) voi
                                    .places = has_window ? in_patch : in_order,
                                    .pixels = tile.inputs.rows * tile.inputs.columns,
                                    .bounds = unbounded};
-          expand_slab(product, packed + stages.expand_start, &stages, slab);
+          expand_slab(product, weights + stages.expand_start, &stages, slab);
           activate_slab(inputs, tile.inputs.rows, tile.patch_width, tile.inputs.columns,
                         stages.after_expand.function, stages.after_expand.a);
         } else {
@@ -240,7 +241,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(floatV))) voi
               .columns = tile.columns.end - tile.columns.begin,
               .to = result,
               .weights = stages.window_kind == DEPTHWISE
-                             ? packed + stages.window_start + 2 * slab * (1 + taps)
+                             ? weights + stages.window_start + 2 * slab * (1 + taps)
                              : 0,
               .vectors = vectors_in(slab, stages.wide_channels),
               .bounds = bounds_of(stages.after_window)};
@@ -258,7 +259,8 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(floatV))) voi
                                    .to_pitch = tiling.output_pitch,
                                    .pixels = tile.pixels,
                                    .bounds = unbounded};
-          project_chunk(product, packed + stages.project_start, &stages, (slab - in_chunk) * SLAB, own);
+          project_chunk(product, weights + stages.project_start, &stages, (slab - in_chunk) * SLAB,
+                        own);
         }
       }
       for (int slab = own.begin; projects && slab < own.end; ++slab)

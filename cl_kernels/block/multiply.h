@@ -6,7 +6,7 @@
 
 #define MOST_ROWS 8
 // Each slab of a tile asks for this many lines of the next panel, which four tiles then cover.
-#define AHEAD_LINES CEIL_DIV(VEC * VEC, 16)
+#define AHEAD_LINES CEIL_DIV(VEC* VEC, 16)
 
 typedef struct {
   const float* left;             // [slab][pixel][SLAB]
@@ -33,17 +33,17 @@ INLINE void multiply_tile(const Product* product, const int first, const int row
   const float* left = product->left + (long)first * SLAB;
   global const floatV* right = product->weights;
   global const char* last_ahead = (global const char*)(right + (vectors + 2) * depth);
-#define STEP(k)                                                                     \
-  {                                                                                 \
-    floatV filters[3];                                                              \
-    UNROLL                                                                          \
-    for (int j = 0; j < vectors; ++j) filters[j] = (right + j * depth)[k];          \
-    UNROLL                                                                          \
-    for (int i = 0; i < rows; ++i) {                                                \
-      const floatV value = left[i * SLAB + k];                                      \
-      UNROLL                                                                        \
-      for (int j = 0; j < vectors; ++j) sums[i][j] += value * filters[j];           \
-    }                                                                               \
+#define STEP(k)                                                            \
+  {                                                                        \
+    floatV filters[3];                                                     \
+    UNROLL                                                                 \
+    for (int j = 0; j < vectors; ++j) filters[j] = (right + j * depth)[k]; \
+    UNROLL                                                                 \
+    for (int i = 0; i < rows; ++i) {                                       \
+      const floatV value = left[i * SLAB + k];                             \
+      UNROLL                                                               \
+      for (int j = 0; j < vectors; ++j) sums[i][j] += value * filters[j];  \
+    }                                                                      \
   }
   long remaining = depth;
   for (; remaining >= SLAB; remaining -= SLAB) {

@@ -33,18 +33,18 @@ INLINE long end_of(const Area* area, const int c) {
 }
 
 // Runs `statement` with each vector `x` of a slab of `tensor`, and its place `at` in `slab`.
-#define FOR_EACH_LOADED(load, statement)                                               \
-  for (long row = 0; row < area.rows; ++row) {                                         \
-    long index = area.first + row * area.row_pitch + c;                                \
-    floatV* pixel = slab + 2 * row * slab_width;                                       \
-    for (int i = 0; i < area.columns; ++i, index += area.pixel_pitch, pixel += 2) {    \
-      UNROLL                                                                           \
-      for (int j = 0; j < 2; ++j) {                                                    \
-        const floatV x = load;                                                         \
-        floatV* at = pixel + j;                                                        \
-        statement;                                                                     \
-      }                                                                                \
-    }                                                                                  \
+#define FOR_EACH_LOADED(load, statement)                                            \
+  for (long row = 0; row < area.rows; ++row) {                                      \
+    long index = area.first + row * area.row_pitch + c;                             \
+    floatV* pixel = slab + 2 * row * slab_width;                                    \
+    for (int i = 0; i < area.columns; ++i, index += area.pixel_pitch, pixel += 2) { \
+      UNROLL                                                                        \
+      for (int j = 0; j < 2; ++j) {                                                 \
+        const floatV x = load;                                                      \
+        floatV* at = pixel + j;                                                     \
+        statement;                                                                  \
+      }                                                                             \
+    }                                                                               \
   }
 #define ANYWHERE LOAD(tensor + index + j * VEC)
 #define NEAR_THE_END load_within(tensor, index + j * VEC, size)

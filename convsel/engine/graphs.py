@@ -123,11 +123,13 @@ class GraphExecutable(BoundExecutable):
         job, names, weights = self.sections[number].job, network.buffers[number], self._weights
         values = {name: make() for name, make in network.parameters[number].items()}
         key, kept = None, list[str]()
-        if job and "weights" in values and not isinstance(weights, GuardedPlan):
-            prepared = [each.name for each in job.plan.having(Role.PREPARED)]
+        if "weights" in values and not isinstance(weights, GuardedPlan):
+            prepared = [each.name for each in job.plan.having(Role.PREPARED)] if job else []
             kept = [name for name in ("weights", *prepared) if names[name] in read]
             digest = hashlib.sha256(raw_bytes(values["weights"]).data).digest()
-            packing = packing_of(job) if prepared == ["packed"] else (job.problem, job.name)
+            packing = job and (
+                packing_of(job) if prepared == ["packed"] else (job.problem, job.name)
+            )
             key = self.device, packing, digest, *kept
         if shared := _in_use.get(key):
             del values["weights"]

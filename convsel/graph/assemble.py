@@ -12,7 +12,7 @@ from convsel.graph.blocks.formation import form_blocks
 from convsel.graph.graph import Graph
 from convsel.graph.layouts import choose_layouts
 from convsel.graph.memory import assign_buffers
-from convsel.graph.operators.base import LayoutChoice, Operator
+from convsel.graph.operators.base import LayoutChoice, Member, Operator
 from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.operators.views import Alias
 from convsel.graph.placing import Step, Tensor, share_memory
@@ -44,6 +44,14 @@ class Section(NamedTuple):
     job: Job | None = None
     places: Mapping[str, Place] = MappingProxyType({})
     """Where its own plan's operands are within their buffers, for the example's sizes."""
+    members: tuple[Member, ...] = ()
+
+    @property
+    def convolutions(self) -> tuple[Member, ...]:
+        """Each convolution that it computes."""
+        if self.problem and self.selection and self.nodes:
+            return (Member(self.nodes[0], self.problem, self.selection),)
+        return self.members
 
     @property
     def is_portable(self) -> bool:
@@ -175,7 +183,7 @@ def _join_plans(graph: Graph, assembly: _Assembly) -> Network:
         parts.append(Part(str(number), planned.plan, links))
         chosen = planned.problem, planned.selection, planned.job
         at = dict(zip(operands, map(example, places), strict=False))
-        sections.append(Section(nodes, planned.summary, *chosen, at))
+        sections.append(Section(nodes, planned.summary, *chosen, at, planned.members))
     buffers += [Buffer(STAGING, staged, Role.PARAMETER)] * bool(staged)
     plan = join(parts, buffers)
     moved = [

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from convsel.graph.operators.window import TapTable
 from convsel.graph.values import Array
+from convsel.plan.symbolic import derive
 from convsel.problem.axis import Axis
 
 
@@ -12,6 +14,23 @@ def window_count(axis: Axis, ceil_mode: bool) -> int:
         return axis.outputs
     count = -(-(axis.padded - axis.span) // axis.stride) + 1
     return count - ((count - 1) * axis.stride >= axis.size + axis.pad_before)
+
+
+def maximum_table(number: int, axis: Axis, ceil_mode: bool) -> TapTable:
+    """Return the table of a maximum along the axis that has this number."""
+    return TapTable.derived(number, maximum_taps, axis, ceil_mode)._replace(pool=axis)
+
+
+def average_table(number: int, axis: Axis, ceil_mode: bool, counts_padding: bool) -> TapTable:
+    """Return the table of an average along the axis that has this number."""
+    table = TapTable.derived(number, average_taps, axis, ceil_mode, counts_padding)
+    is_padded = axis.pad_before != 0 or axis.pad_after != 0
+    is_whole = not ceil_mode or axis.stride == 1 or derive(_ends_whole, axis)
+    return table._replace(pool=axis if is_whole and (counts_padding or not is_padded) else None)
+
+
+def _ends_whole(axis: Axis) -> bool:
+    return window_count(axis, True) == axis.outputs
 
 
 def maximum_taps(axis: Axis, ceil_mode: bool) -> tuple[Array, None]:

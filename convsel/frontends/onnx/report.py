@@ -13,6 +13,7 @@ from convsel.frontends.onnx.prepared import PreparedModel
 from convsel.frontends.onnx.rules import RULES
 from convsel.frontends.onnx.stages import Stage
 from convsel.graph.assemble import Section
+from convsel.graph.operators.base import Member
 
 Place = Literal["device", "host", "folded", "unplanned"]
 
@@ -202,7 +203,9 @@ def report_of(
         name = model.all_nodes[fused_into.get(number, number)].name
         return replace(base, detail=f"fused into {name}", fused_into=name)
 
-    return Report(device, tuple(map(row, nodes)), tuple(dict.fromkeys(notes)))
+    members = {c.node: c for group in sections.values() for s in group for c in s.convolutions}
+    rows = (_with_choice(row(node), members.get(node.number)) for node in nodes)
+    return Report(device, tuple(rows), tuple(dict.fromkeys(notes)))
 
 
 def host_report(device: str, reasons: Mapping[Node, str]) -> Report:
@@ -214,12 +217,18 @@ def host_report(device: str, reasons: Mapping[Node, str]) -> Report:
     return Report(device, tuple(rows), (_WHOLLY_ON_HOST,))
 
 
+def _with_choice(row: NodeReport, convolution: Member | None) -> NodeReport:
+    if convolution is None:
+        return row
+    _, problem, chosen = convolution
+    row = replace(row, method=str(chosen.method), variant=chosen.variant)
+    return replace(row, problem=str(problem), reason=chosen.reason)
+
+
 def _with_sections(row: NodeReport, sections: list[Section]) -> NodeReport:
     texts = []
     for each in sections:
         texts.append(each.summary)
         if (chosen := each.selection) and each.problem:
             texts[-1] = f"{chosen.method} in {each.problem.data_layout} ({chosen.variant})"
-            row = replace(row, method=str(chosen.method), variant=chosen.variant)
-            row = replace(row, problem=str(each.problem), reason=chosen.reason)
     return replace(row, detail=", ".join(dict.fromkeys(texts)))

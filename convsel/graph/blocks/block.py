@@ -2,30 +2,38 @@
 
 import math
 import struct
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
+from itertools import chain as chained
 from typing import Any
 
 from convsel.graph.blocks.parameters import WeightedStages, packed_parameters, parameter_starts
 from convsel.graph.blocks.stages import Stage, activation_cycles, packed_activation
 from convsel.graph.blocks.tiling import MEMORY_BYTES, Extent, Layers, Schedule, best_schedule
-from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
+from convsel.graph.operators.base import LayoutChoice, Member, Operator, OperatorPlan
+from convsel.graph.operators.convolution import Convolution
 from convsel.graph.operators.launching import pack_struct
 from convsel.graph.prologue import Prologue
 from convsel.graph.target import Target
 from convsel.graph.values import Order, Value
 from convsel.methods.common.work_stealing import FINEST_PIECES, claims_buffer
 from convsel.plan.compose import SLICE_SECONDS, sliced
+from convsel.plan.places import Place
 from convsel.plan.plan import Argument, Buffer, Launch, Plan, Program, Role, View
 from convsel.plan.sizes import FLOAT_BYTES
 from convsel.plan.symbolic import derive, guarded, nominal, smallest
 from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.enums import ConvolutionMethod, DataLayout
 from convsel.problem.infos import ActivationLayerInfo
+from convsel.selection.result import Selection
 
+VARIANT = "block_cpu"
 _TILE_ROWS = {16: (8, 6, 4), 32: (8, 8, 8)}
 """For each number of registers, the pixels of a register tile of one, two and three vectors."""
 _WINDOW_KINDS = {"depthwise": 1, "average": 1, "maximum": 2}
 _SLOW_CYCLE_SECONDS = 1e-9
+_IMAGES = ("src", "residual", "dst")
 _TERMS = ("centre", "scale", "shift")
 
 
@@ -57,6 +65,11 @@ class Chain:
         return [each for each in (self.load, self.expand, self.window, self.project) if each]
 
     @property
+    def weighted(self) -> WeightedStages:
+        """The stages that may have weights."""
+        return self.expand, self.window, self.project
+
+    @property
     def prologue(self) -> Prologue:
         """What is applied to the input."""
         return self.load.prologue if self.load else Prologue()
@@ -80,7 +93,9 @@ class Chain:
             expands=bool(self.expand),
             projects=bool(self.project),
             window=window,
-            expand_activation_cycles=activation_cycles(self.expand.activation) if self.expand else 0,
+            expand_activation_cycles=activation_cycles(self.expand.activation)
+            if self.expand
+            else 0,
         )
 
     @property
@@ -116,11 +131,15 @@ class Block(Operator):
     summed_tiles: int = 0
     """If `src` has channel sums, the number of tiles in each image."""
 
-    @cached_property
+    @property
     def _inputs(self) -> dict[str, Value]:
         named = {"src": self.src, **dict(zip(_TERMS, self.chain.prologue.terms, strict=True))}
         named["residual"] = self.chain.stages[-1].residual
         return {name: value for name, value in named.items() if value}
+
+    @property
+    def _outputs(self) -> dict[str, Value]:
+        return {**dict(zip(["sums"], self.side_outputs, strict=False)), "dst": self.output}
 
     @property
     def inputs(self) -> tuple[Value, ...]:
@@ -134,43 +153,68 @@ class Block(Operator):
 
     def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
         """Return one launch."""
-        chain, facts = self.chain, target.facts
-        layers, schedule = chain.layers(facts), chain.schedule(facts)
-        weighted = chain.expand, chain.window, chain.project
-        starts, vectors = parameter_starts(weighted, layers)
-        outputs = {**dict(zip(["sums"], self.side_outputs, strict=False)), "dst": self.output}
-        cores = smallest(facts.compute_units, derive(_items, schedule))
-        buffers = [
-            *(Buffer(name, value.nbytes, Role.INPUT) for name, value in self._inputs.items()),
-            *(Buffer(name, value.nbytes, Role.OUTPUT) for name, value in outputs.items()),
-            claims_buffer("claims", cores),
-        ]
-        parameters = {}
-        if vectors:
-            buffers.append(Buffer("packed", vectors * layers.lanes * FLOAT_BYTES, Role.PARAMETER))
-            parameters["packed"] = partial(packed_parameters, weighted, layers)
-        names = {each.name for each in buffers}
-        arguments: dict[str, Argument] = {
-            name: View(name) if name in names else None
-            for name in ("src", *_TERMS, "residual", "sums", "dst", "packed")
+        placed, layers = partial(self._placed, target.facts), self.chain.layers(target.facts)
+        plan = placed([Place()] * (len(self._inputs) + len(self._outputs)))
+        assert plan
+        parameters = {
+            each.name: partial(packed_parameters, self.chain.weighted, layers)
+            for each in plan.having(Role.PARAMETER)
         }
-        arguments |= {
-            "stages": self._packed_stages(layers, weighted, starts),
-            "sizes": self._packed_sizes(),
+        seconds = derive(_seconds, self.chain.schedule(target.facts))
+        summary, members = self._summary(), tuple(self._members())
+        return OperatorPlan(
+            plan, summary, parameters, seconds=seconds, placed=placed, members=members
+        )
+
+    def _placed(self, facts: DeviceFacts, places: Sequence[Place]) -> Plan | None:
+        """Return the plan for images that may be ranges of the channels of wider ones."""
+        addressing = dict.fromkeys(_IMAGES, (0, 0, 0))
+        for (name, value), place in zip(
+            (self._inputs | self._outputs).items(), places, strict=True
+        ):
+            if name in _IMAGES and value.rank > 1:
+                channels = value.shape[1]
+                if (pitch := place.pitch_of(channels)) is None:
+                    return None
+                end = place.offset + (value.size // channels - 1) * pitch + channels
+                addressing[name] = place.offset, pitch, end
+            elif place.offset or place.run:
+                return None
+        layers, schedule = self.chain.layers(facts), self.chain.schedule(facts)
+        starts, vectors = parameter_starts(self.chain.weighted, layers)
+        cores = smallest(facts.compute_units, derive(_items, schedule))
+        buffers = (
+            *(Buffer(name, value.nbytes, Role.INPUT) for name, value in self._inputs.items()),
+            *(Buffer(name, value.nbytes, Role.OUTPUT) for name, value in self._outputs.items()),
+            *[Buffer("weights", vectors * layers.lanes * FLOAT_BYTES, Role.PARAMETER)]
+            * (vectors > 0),
+            claims_buffer("claims", cores),
+        )
+        views = {each.name: View(each.name) for each in buffers}
+        arguments: dict[str, Argument] = {
+            **{n: views.get(n) for n in ("src", *_TERMS, "residual", "sums", "dst", "weights")},
+            "stages": self._packed_stages(layers, starts),
+            "sizes": pack_struct([*self._sizes(), *chained(*addressing.values())], []),
             "tiling": derive(_packed_tiling, schedule),
-            "claims": View("claims"),
+            "claims": views["claims"],
             **FINEST_PIECES.arguments,
         }
         launch = Launch(_program(facts), "block", arguments, (cores,), shares=True)
-        seconds = derive(_seconds, schedule)
-        plan = sliced(Plan(tuple(buffers), (), (launch,)), 0, guarded(derive(_rounded, seconds)))
-        return OperatorPlan(plan, self._summary(), parameters, seconds=seconds)
+        return sliced(Plan(buffers, (), (launch,)), 0, guarded(derive(_sliced_seconds, schedule)))
+
+    def _members(self) -> Iterator[Member]:
+        for stage in self.chain.stages:
+            if isinstance(conv := stage.operator, Convolution) and conv.nodes:
+                method = ConvolutionMethod.DIRECT if stage.axes else ConvolutionMethod.GEMM
+                reason = f"a {self._summary()} is estimated to be faster than separate launches"
+                selection = Selection(method, VARIANT, "heuristic", reason, (), ())
+                yield Member(conv.nodes[0], conv.nominal_problem(DataLayout.NHWC), selection)
 
     def _summary(self) -> str:
         stages = [*map(str, self.chain.stages), *["channel sums"] * self.chain.sums_channels]
         return f"block in cache ({', '.join(stages)})"
 
-    def _packed_stages(self, layers: Layers, weighted: WeightedStages, starts: list[int]) -> bytes:
+    def _packed_stages(self, layers: Layers, starts: list[int]) -> bytes:
         chain, (down, across) = self.chain, layers.axes
         integers = [layers.in_channels, layers.wide_channels, layers.out_channels]
         integers += layers.chunk_slabs, *map(_image_pitch, chain.prologue.terms), *starts
@@ -185,19 +229,14 @@ class Block(Operator):
         packed = map(packed_activation, (*activations, last.activation))
         return struct.pack(f"={len(integers)}i", *integers) + b"".join(packed)
 
-    def _packed_sizes(self) -> bytes:
+    def _sizes(self) -> list[int]:
         chain, (batch, height, width) = self.chain, self.chain.extent
+        inputs, pads = (height, width), (0, 0)
         if chain.window and chain.window.axes:
             down, across = chain.window.axes
-            sizes = [batch, down.size, across.size, height, width]
-            sizes += down.pad_before, across.pad_before
-        else:
-            sizes = [batch, height, width, height, width, 0, 0]
-        first = chain.stages[0].src
-        sizes += self.summed_tiles, math.prod(first.shape[2:])
-        for value in (first, self.output, self.output):
-            sizes += 0, value.shape[1], value.size
-        return pack_struct(sizes, [])
+            inputs, pads = (down.size, across.size), (down.pad_before, across.pad_before)
+        pixels = math.prod(chain.stages[0].src.shape[2:])
+        return [batch, *inputs, height, width, *pads, self.summed_tiles, pixels]
 
 
 def _program(facts: DeviceFacts) -> Program:
@@ -234,6 +273,7 @@ def _seconds(schedule: Schedule) -> float:
     return schedule.cycles * _SLOW_CYCLE_SECONDS
 
 
-def _rounded(seconds: float) -> float:
-    """The longest time that is cut into as many slices."""
-    return float(SLICE_SECONDS * 4 ** max(0, math.ceil(math.log(seconds / SLICE_SECONDS, 4))))
+def _sliced_seconds(schedule: Schedule) -> float:
+    """The longest time that is cut into as many slices, so that few sizes fail a guard on it."""
+    power = math.ceil(math.log(_seconds(schedule) / SLICE_SECONDS, 4))
+    return float(SLICE_SECONDS * 4 ** max(0, power))

@@ -2,8 +2,7 @@
 
 import math
 import struct
-from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -34,8 +33,7 @@ _MOST_CHANNELS = 32768
 """Longer sums need the compensated addition of cl_kernels/common/sums.h."""
 
 
-@dataclass(frozen=True, eq=False)
-class Stage:
+class Stage(NamedTuple):
     """One operator of a block. The means are those of the channel sums of an earlier block."""
 
     kind: Literal["prologue", "means", "pointwise", "depthwise", "average", "maximum"]
@@ -108,7 +106,11 @@ def _convolution(conv: Convolution) -> Stage | None:
     axes = conv.geometry[1] if conv.geometry else p.axes
     if p.groups == 1 and p.taps == 1:
         is_dense = all(a.stride == 1 and a.pad_before == 0 and a.pad_after == 0 for a in axes)
-        return Stage("pointwise", conv, conv.src, p.act_info, None, conv.residual) if is_dense else None
+        return (
+            Stage("pointwise", conv, conv.src, p.act_info, None, conv.residual)
+            if is_dense
+            else None
+        )
     if p.groups == p.in_channels == p.out_channels:
         return _windowed(Stage("depthwise", conv, conv.src, p.act_info, None, conv.residual), axes)
     return None
@@ -123,4 +125,4 @@ def _windowed(stage: Stage, axes: tuple[Axis, ...]) -> Stage | None:
         if axis.stride > axis.span or not pads_fit:
             return None
     down, across = (UNIT_AXIS, *axes)[-2:]
-    return replace(stage, axes=(down, across))
+    return stage._replace(axes=(down, across))

@@ -35,6 +35,14 @@ class Range(NamedTuple):
     elements: int
 
 
+class Member(NamedTuple):
+    """One of the convolutions that a plan computes, and the model's node that it is."""
+
+    node: int
+    problem: ConvProblem
+    selection: Selection
+
+
 @dataclass(frozen=True)
 class OperatorPlan:
     """An operator's plan, whose INPUT buffers are the operator's inputs in order."""
@@ -52,6 +60,8 @@ class OperatorPlan:
     placed: Callable[[Sequence[Place]], Plan | None] | None = None
     """Gives the plan for inputs and outputs at some places, or None if it cannot use them."""
     ranges: tuple[Range, ...] = ()
+    members: tuple[Member, ...] = ()
+    """The convolutions of a plan that is no variant's, for reports."""
 
 
 @dataclass(eq=False, kw_only=True)

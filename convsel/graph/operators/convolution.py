@@ -60,7 +60,7 @@ class Convolution(Operator):
             layouts[DataLayout.NCHW] = tuple(axes)
         found, refusals = [], []
         for layout, order in layouts.items():
-            problem = _in_layout(self._nominal_problem(), layout)
+            problem = self.nominal_problem(layout)
             try:
                 seconds = target.conv_seconds(problem)
             except UnsupportedError as error:
@@ -98,8 +98,12 @@ class Convolution(Operator):
             plan, job.name, parameters, chosen_for, choice.selection, job, seconds, placed
         )
 
-    def _nominal_problem(self) -> ConvProblem:
-        """The problem that the variant is chosen for, whichever sizes then come."""
+    def nominal_problem(self, layout: DataLayout) -> ConvProblem:
+        """Return the problem that the variant is chosen for, whichever sizes then come."""
+        problem = self._at_nominal_size()
+        return replace(problem, data_layout=layout.of_rank(len(problem.axes)))
+
+    def _at_nominal_size(self) -> ConvProblem:
         if self.geometry is None or not is_traced(self.geometry):
             return self.problem
         batch, axes = nominal(self.geometry)
@@ -137,10 +141,6 @@ def replace_if_runnable(problem: ConvProblem, **fields: Any) -> ConvProblem | No
     except ValueError:
         return None
     return other
-
-
-def _in_layout(problem: ConvProblem, layout: DataLayout) -> ConvProblem:
-    return replace(problem, data_layout=layout.of_rank(len(problem.axes)))
 
 
 def _without_unread_weights(plan: Plan) -> Plan:

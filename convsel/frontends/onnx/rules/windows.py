@@ -21,7 +21,7 @@ from convsel.frontends.onnx.rules.reductions import reduce_axes
 from convsel.frontends.onnx.shape_tensors import ShapeTensor
 from convsel.graph.builder import Span
 from convsel.graph.operators.window import Mode, TapTable
-from convsel.graph.pooling import average_taps, maximum_taps, window_count
+from convsel.graph.pooling import average_table, maximum_table, window_count
 from convsel.graph.values import Array, Value
 from convsel.plan.symbolic import derive, smallest
 from convsel.problem.axis import Axis
@@ -67,7 +67,7 @@ def _ceil_mode(axis: Axis, attributes: Mapping[str, Any]) -> bool:
     """Return whether a pool rounds its size up, once its table is known to be small enough."""
     has_own_pads = attributes.get("auto_pad", "") in ("", "NOTSET", "VALID")
     ceil_mode = bool(attributes.get("ceil_mode")) and has_own_pads
-    check_table_size(window_count(axis, ceil_mode), axis.kernel)
+    derive(check_table_size, derive(window_count, axis, ceil_mode), axis.kernel)
     return ceil_mode
 
 
@@ -75,12 +75,8 @@ def _max_pool(b: Builder, x: Value) -> Value:
     if any(b.node.outputs[1:]):
         raise NoKernel("there is no kernel for the indices of the maxima")
     axes = enumerate(_pool_axes(b, x), 2)
-    tables = [TapTable.derived(n, _maximum_taps, axis, b.node.attributes) for n, axis in axes]
+    tables = [maximum_table(n, axis, _ceil_mode(axis, b.node.attributes)) for n, axis in axes]
     return apply_tables(b, x, tables, "MAXIMUM", type_range(x.dtype)[0])
-
-
-def _maximum_taps(axis: Axis, attributes: Mapping[str, Any]) -> tuple[Array, None]:
-    return maximum_taps(axis, _ceil_mode(axis, attributes))
 
 
 def _average_pool(b: Builder, x: Value) -> Value:
@@ -88,13 +84,12 @@ def _average_pool(b: Builder, x: Value) -> Value:
     float_type(x)
     if all(axis.kernel == axis.span == axis.size == axis.padded for axis in axes):
         return reduce_axes(b, x, range(2, x.rank), mean=True)
-    tables = [TapTable.derived(n, _average_taps, a, attributes) for n, a in enumerate(axes, 2)]
-    return apply_tables(b, x, tables, "WEIGHTED_SUM")
-
-
-def _average_taps(axis: Axis, attributes: Mapping[str, Any]) -> tuple[Array, Array]:
     counts_padding = bool(attributes.get("count_include_pad"))
-    return average_taps(axis, _ceil_mode(axis, attributes), counts_padding)
+    tables = [
+        average_table(n, axis, _ceil_mode(axis, attributes), counts_padding)
+        for n, axis in enumerate(axes, 2)
+    ]
+    return apply_tables(b, x, tables, "WEIGHTED_SUM")
 
 
 def _local_response_norm(b: Builder, x: Value) -> Value:

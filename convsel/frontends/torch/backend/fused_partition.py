@@ -127,7 +127,7 @@ class FusedPartition:
         except ArgumentError as refusal:
             self.record_unfused(arguments, str(refusal))
             return None
-        selections = {s.nodes[0]: s.selection for s in executable.sections if s.selection}
+        selections = {c.node: c.selection for s in executable.sections for c in s.convolutions}
         for each in graph.operators:
             if isinstance(each, Convolution):
                 node, selection = nodes[each.nodes[0]], selections[each.nodes[0]]

@@ -1,0 +1,222 @@
+"""Chains of layers that a CPU runs as one launch."""
+
+import numpy as np
+import pytest
+
+from convsel.graph.blocks import formation, tiling
+from convsel.graph.blocks.block import VARIANT
+from convsel.graph.placing import IN_PLACE
+from convsel.onnx import InferenceSession
+from tests.frontends.onnx.graphs import assert_close, checked, expected, feed_of, model_of
+from tests.frontends.onnx.random_graphs import RandomGraph
+
+INVERTED_RESIDUAL = """
+    a = Conv (x, up, wide_bias)
+    b = Clip (a, zero, six)
+    c = Conv <group = 72, pads = [1,1,1,1]> (b, each, wide_bias)
+    d = HardSwish (c)
+    e = Conv (d, down)
+    y = Add (e, x)"""
+SQUEEZE_AND_EXCITE = """
+    a = Conv (x, up, wide_bias)
+    c = Conv <group = 72, pads = [1,1,1,1], strides = [2,2]> (a, each)
+    s = Sigmoid (c)
+    d = Mul (c, s)
+    mean = GlobalAveragePool (d)
+    narrow = Conv (mean, down)
+    r = Relu (narrow)
+    wide = Conv (r, up)
+    gate = Sigmoid (wide)
+    scaled = Mul (gate, d)
+    y = Conv (scaled, down)"""
+WEIGHTS = {
+    "up": (72, 20, 1, 1),
+    "each": (72, 1, 3, 3),
+    "down": (20, 72, 1, 1),
+    "square": (20, 20, 1, 1),
+    "narrow_each": (20, 1, 3, 3),
+    "wide_bias": (72,),
+    "bias": (20,),
+    "gain": np.linspace(1, 2, 20, dtype="f"),
+    "zero": np.float32(0),
+    "six": np.float32(6),
+}
+
+
+@pytest.fixture
+def cpu(device):
+    if device.facts.kind != "cpu" or device.facts.max_loop_rounds:
+        pytest.skip("blocks are for CPUs")
+    return device
+
+
+def channels_last(nodes, sizes="2,13,18", **more):
+    text = f"""(float[{sizes},20] pixels) => (float[?,?,?,?] z) {{
+        x = Transpose <perm = [0,3,1,2]> (pixels)
+        {nodes}
+        z = Transpose <perm = [0,2,3,1]> (y)
+    }}"""
+    return model_of(text, **WEIGHTS, **more)
+
+
+def blocks_of(rows):
+    details = (row.detail for row in rows.values())
+    return [each.partition("(")[2][:-1] for each in details if each.startswith("block")]
+
+
+def test_an_inverted_residual_is_one_launch(cpu):
+    rows = checked(channels_last(INVERTED_RESIDUAL), cpu)
+    assert blocks_of(rows) == ["1x1, 3x3 depthwise, 1x1"]
+    assert [rows[name].fused_into for name in "bcdey"] == ["a"] * 5
+    assert [rows[name].variant for name in "ace"] == [VARIANT] * 3
+    assert "groups=72" in rows["c"].problem
+
+
+def test_squeeze_and_excite_takes_no_pass_of_its_own(cpu):
+    assert blocks_of(checked(channels_last(SQUEEZE_AND_EXCITE), cpu)) == [
+        "1x1, 3x3 depthwise, channel sums",
+        "means, 1x1, 1x1",
+        "prologue, 1x1",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("last", "stages"),
+    [
+        ("y = Conv (r, square)", "1x1"),
+        ("y = Conv <group = 20, pads = [1,1,1,1]> (r, narrow_each)", "3x3 depthwise"),
+        ("y = AveragePool <kernel_shape = [2,2], strides = [2,2]> (r)", "2x2 average"),
+    ],
+)
+def test_batch_norm_is_applied_on_loading_and_not_to_the_padding(cpu, last, stages):
+    nodes = f"n = BatchNormalization (x, gain, gain, bias, gain) r = Relu (n) {last}"
+    assert blocks_of(checked(channels_last(nodes), cpu)) == [f"prologue, {stages}"]
+
+
+def test_a_maximum_ignores_its_padding_and_passes_nan_on(cpu):
+    pool = "MaxPool <kernel_shape = [3,3], strides = [2,2], pads = [1,1,1,1], ceil_mode = 1>"
+    model = channels_last(f"n = Sub (x, six) y = {pool} (n)")
+    assert blocks_of(checked(model, cpu)) == ["prologue, 3x3 maximum"]
+    session = InferenceSession(model, device=cpu)
+    feed = feed_of(session)
+    feed["pixels"][1, 3, 4, 17] = np.nan
+    assert np.argwhere(np.isnan(session.run(None, feed)[0])).tolist() == [
+        [1, 1, 2, 17],
+        [1, 2, 2, 17],
+    ]
+
+
+def test_an_infinity_reaches_only_the_outputs_that_see_it(cpu):
+    model = channels_last(INVERTED_RESIDUAL)
+    session = InferenceSession(model, device=cpu)
+    feed = feed_of(session)
+    feed["pixels"][0, 6, 17, 0] = np.inf
+    (got,), (wanted,) = session.run(None, feed), expected(model, feed)
+    assert np.isinf(wanted).sum() == 1
+    np.testing.assert_allclose(got, wanted, atol=1e-4)
+
+
+def test_a_tensor_with_another_reader_is_kept(cpu):
+    rows = checked(channels_last(INVERTED_RESIDUAL.replace("(e, x)", "(e, k)").replace(
+        "y =", "k = Conv (b, down) y ="), "1,5,5"), cpu)  # fmt: skip
+    assert blocks_of(rows) == ["3x3 depthwise, 1x1"]
+
+
+def test_large_weights_under_a_small_image_are_divided_among_the_cores(cpu):
+    wide = {"w1": (960, 160, 1, 1), "w2": (960, 1, 3, 3), "w3": (160, 960, 1, 1)}
+    nodes = """k = Conv <pads = [1,1,1,1]> (x, stem)
+        a = Conv (k, w1) c = Conv <group = 960, pads = [1,1,1,1]> (a, w2) y = Conv (c, w3)"""
+    model = channels_last(nodes, "1,4,4", stem=(160, 20, 3, 3), **wide)
+    whole = cpu.facts.compute_units == 1
+    assert blocks_of(checked(model, cpu)) == ["1x1, 3x3 depthwise" + ", 1x1" * whole]
+
+
+def test_a_block_reads_and_writes_ranges_of_channels(cpu):
+    nodes = """k = Conv (x, up)
+        left, right = Split <axis = 1> (k, halves)
+        n = BatchNormalization (left, gain, gain, bias, gain)
+        a = Conv (n, square)
+        joined = Concat <axis = 1> (right, a)
+        y = Conv (joined, down)"""
+    rows = checked(channels_last(nodes, halves=np.array([20, 52])), cpu)
+    assert blocks_of(rows) == ["prologue, 1x1"]
+    assert rows["left"].detail == IN_PLACE
+
+
+@pytest.mark.parametrize("nodes", [INVERTED_RESIDUAL, SQUEEZE_AND_EXCITE], ids=["plain", "excited"])
+def test_a_new_size_is_only_bound(cpu, nodes, monkeypatch):
+    model = channels_last(nodes, "N,H,W")
+    session, formed = InferenceSession(model, device=cpu), []
+    session.run(None, feed_of(session, N=2, H=40, W=40))
+    monkeypatch.setattr(formation, "_Formation", formed.append)
+    for sizes in ((3, 33, 47), (2, 150, 35), (2, 32, 301)):
+        feed = feed_of(session, **dict(zip("NHW", sizes, strict=True)))
+        assert_close(session.run(None, feed), expected(model, feed))
+    assert not formed
+
+
+def test_every_tiling_fits_the_working_memory():
+    rng = np.random.default_rng(0)
+    for _ in range(400):
+        lanes, wide = rng.choice([4, 8, 16]).item(), rng.integers(16, 2000).item()
+        expands, projects, has_window = rng.integers(2, size=3).astype(bool).tolist()
+        src, dst = (rng.integers(1, 3000).item() if has else wide for has in (expands, projects))
+        axis = tiling.Axis(1, *rng.integers(1, [8, 3, 5]).tolist())
+        window = (axis, axis) if has_window and axis.stride <= axis.span else None
+        layers = tiling.Layers(lanes, src, wide, dst, expands, projects, window)
+        extent = tiling.Extent(*(2 ** rng.uniform(0, [3, 10, 12])).astype(int).tolist())
+        if tiling.fits(layers):
+            found = tiling.best_schedule(layers, extent, rng.choice([1, 2, 6, 64]).item()).tiling
+            own = -(-layers.slabs(dst) // found.parts) * projects
+            used = (found.totals + 2 * own * found.output_pitch) * lanes * 4
+            assert used <= tiling.MEMORY_BYTES
+            assert found.input_pitch <= 2049
+            assert found.row_tiles <= extent.height
+            assert found.column_tiles <= extent.width
+
+
+class RandomChains(RandomGraph):
+    """Graphs that are mostly made of what a block can run, with enough channels for that."""
+
+    def __init__(self, seed):
+        kinds = ("pointwise", "depthwise") * 3 + ("activation", "normalization", "arithmetic")
+        super().__init__(seed, 12, (*kinds, "pool", "excitation", "join", "part"))
+
+    def pointwise(self, x, filters=None):
+        filters = filters or self.pick(3, 16, 17, 24, 24, 41, 150, 530)
+        weights = self.quarters((filters, x.data.shape[1], *[1] * (x.data.ndim - 2)))
+        weights /= np.float32(2 * x.data.shape[1] ** 0.5)
+        return self.add("Conv", x, weights, self.pick(None, self.quarters(filters)), exact=False)
+
+    def depthwise(self, x):
+        window, channels = self.window(x), x.data.shape[1]
+        if "pads" in window and self.pick(True, False):
+            window["kernel_shape"] = [self.pick(3, 5, 7)] * (x.data.ndim - 2)
+            window["pads"] = [size // 2 for size in window["kernel_shape"]] * 2
+        operands = (
+            self.quarters((channels, 1, *window["kernel_shape"])) / 4,
+            self.quarters(channels),
+        )
+        return self.add("Conv", x, *operands, group=channels, exact=False, **window)
+
+    def excitation(self, x):
+        narrow = self.pointwise(self.add("GlobalAveragePool", x, exact=False), self.pick(4, 19))
+        wide = self.pointwise(self.activation(narrow), x.data.shape[1])
+        return self.add("Mul", x, self.add(self.pick("Sigmoid", "HardSigmoid"), wide))
+
+
+def check_chains(device, seed, monkeypatch):
+    monkeypatch.setenv("CONVSEL_CHECK", "1")
+    graph = RandomChains(seed)
+    return blocks_of(checked(graph.model(), device, graph.feed, 1e-4))
+
+
+@pytest.mark.slow
+def test_random_chains_agree_with_onnx_runtime(cpu, monkeypatch):
+    assert sum(len(check_chains(cpu, seed, monkeypatch)) for seed in range(3)) >= 3
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("seed", range(3, 200))
+def test_many_random_chains_agree_with_onnx_runtime(cpu, seed, monkeypatch):
+    check_chains(cpu, seed, monkeypatch)
