@@ -61,7 +61,8 @@ def _fuse_epilogues(graph: Graph) -> None:
         convolutions = [
             producers[value]
             for value in operator.inputs
-            if value in producers
+            if isinstance(operator, Elementwise)
+            and value in producers
             and consumers[value] == {operator}
             and value.shape == operator.output.shape
             # What follows a cast to a wider type may not fit the convolution's 16 bits.
