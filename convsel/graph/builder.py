@@ -9,7 +9,8 @@ import numpy as np
 from convsel.errors import ArgumentError
 from convsel.graph.formula import Formula, operands, substituted
 from convsel.graph.operators.base import Operator
-from convsel.graph.operators.elementwise import Copy, Elementwise, Region
+from convsel.graph.operators.copy import Copy, Region
+from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.operators.launching import ELEMENT_TYPES
 from convsel.graph.operators.views import Reshape, Transpose
 from convsel.graph.operators.window import Mode, TapTable, Window
@@ -35,7 +36,6 @@ class GraphBuilder:
 
     def __init__(self) -> None:
         self.operators: list[Operator] = []
-        self._sliced: dict[Value, Region] = {}
 
     def add(self, operator: Operator) -> Value:
         """Append an operator, and return its output."""
@@ -90,12 +90,10 @@ class GraphBuilder:
         if shape == x.shape and set(steps) <= {1}:
             return x
         region = Region(x, shape, [each.start for each in full], steps, [0] * x.rank)
-        y = self.add(Copy(regions=(region,), output=Value(shape, x.dtype)))
-        self._sliced[y] = region
-        return y
+        return self.add(Copy(regions=(region,), output=Value(shape, x.dtype)))
 
     def concatenate(self, xs: Sequence[Value], axis: int) -> Value:
-        """Join values along an axis. One that is a slice is read from where it was cut."""
+        """Join values along an axis."""
         first, offset, regions, zeros = xs[0], 0, [], [0] * xs[0].rank
         for x in (each for each in xs if each.size):
             if (x.dtype, x.rank) != (first.dtype, first.rank) or any(
@@ -105,8 +103,7 @@ class GraphBuilder:
                     f"{first.dtype} {first.shape} and {x.dtype} {x.shape} do not join along axis"
                     f" {axis}"
                 )
-            region = self._sliced.get(x) or Region(x, x.shape, zeros, [1] * x.rank, zeros)
-            regions.append(region._replace(destination=[*zeros[:axis], offset, *zeros[axis + 1 :]]))
+            regions.append(Region.whole(x, [*zeros[:axis], offset, *zeros[axis + 1 :]]))
             offset += x.shape[axis]
         shape = (*first.shape[:axis], offset, *first.shape[axis + 1 :])
         return self.add(Copy(regions=tuple(regions), output=Value(shape, first.dtype)))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from convsel.graph.graph import Graph
-from convsel.graph.operators.elementwise import Copy, Region
+from convsel.graph.operators.copy import Copy, Region
 from convsel.graph.values import Value
 
 

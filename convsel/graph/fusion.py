@@ -7,6 +7,7 @@ from convsel.graph.graph import Graph
 from convsel.graph.operators.base import Operator
 from convsel.graph.operators.convolution import Convolution
 from convsel.graph.operators.elementwise import Elementwise
+from convsel.graph.shuffles import absorb_shuffles
 from convsel.graph.values import Value
 
 _MAX_OPERANDS = 8
@@ -21,8 +22,9 @@ _STEP_FUNCTIONS = frozenset(
 def fuse(graph: Graph) -> None:
     """Replace a graph's operators with fewer that give the same results."""
     graph.prune()
-    simplify_concatenations(graph)
     _join_formulas(graph)
+    absorb_shuffles(graph)
+    simplify_concatenations(graph)
     _fuse_epilogues(graph)
 
 

@@ -63,6 +63,15 @@ class OperatorPlan:
     members: tuple[Member, ...] = ()
     """The convolutions of a plan that is no variant's, for reports."""
 
+    @classmethod
+    def for_any_places(
+        cls, placed: Callable[[Sequence[Place]], Plan | None], operands: int, summary: str
+    ) -> "OperatorPlan":
+        """Return the plan that `placed` gives for operands that each have memory of their own."""
+        plan = placed([Place()] * operands)
+        assert plan
+        return cls(plan, summary, placed=placed)
+
 
 @dataclass(eq=False, kw_only=True)
 class Operator(ABC):

@@ -91,9 +91,7 @@ class Window(Operator):
     def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
         """Return one launch, with its tables."""
         placed = partial(self._placed, layout.inputs[0], target)
-        plan = placed([Place(), Place()])
-        assert plan
-        return OperatorPlan(plan, "window", placed=placed)
+        return OperatorPlan.for_any_places(placed, 2, "window")
 
     def _placed(self, order: Order, target: Target, places: Sequence[Place]) -> Plan | None:
         """Return the plan for a source and an output that may be ranges along the inner axes."""

@@ -67,6 +67,72 @@ def test_a_dense_block_grows_in_one_tensor(device):
     assert {rows[name].detail for name in ("two", "three", "four")} == {IN_PLACE}
 
 
+SHUFFLE_UNIT = """
+    left{n}, right{n} = Split <axis = 1, num_outputs = 2> ({x})
+    mixed{n} = Conv (right{n}, w{n}, bias)
+    branch{n} = Conv <group = 20, pads = [1,1,1,1]> (mixed{n}, depthwise, bias)
+    rectified{n} = Relu (branch{n})
+    joined{n} = Concat <axis = 1> (left{n}, rectified{n})
+    pairs{n} = Reshape (joined{n}, grouped)
+    turned{n} = Transpose <perm = [0,2,1,3,4]> (pairs{n})
+    unit{n} = Reshape (turned{n}, flat)
+"""
+
+
+def shuffle_units(count, last):
+    units = (SHUFFLE_UNIT.format(n=n, x=f"unit{n - 1}" if n else "stem") for n in range(count))
+    return model_of(
+        f"""(float[2,16,5,6] x) => (float[2,40,5,6] y) {{
+            stem = Conv (x, wide) {"".join(units)} y = {last.format(f"unit{count - 1}")}
+        }}""",
+        **{f"w{n}": (20, 20, 1, 1) for n in range(count)},
+        wide=(40, 16, 1, 1),
+        depthwise=(20, 1, 3, 3),
+        bias=(20,),
+        dense=(40, 40, 1, 1),
+        fourths=(40, 10, 1, 1),
+        grouped=np.array([2, 2, 20, 5, 6]),
+        flat=np.array([2, 40, 5, 6]),
+    )
+
+
+def test_shuffle_units_copy_only_what_the_next_convolution_reads(device):
+    rows = checked(shuffle_units(3, "Conv ({}, dense)"), device)
+    assert [name for name, row in rows.items() if "copy" in row.detail] == [
+        "left1",
+        "left2",
+        "unit2",
+    ]
+
+
+@pytest.mark.parametrize("last", ["Conv <group = 4> ({}, fourths)", "Neg ({})", "Identity ({})"])
+def test_shuffled_channels_reach_readers_that_need_an_order(device, last):
+    checked(shuffle_units(3, last), device)
+
+
+def test_a_shuffle_between_convolutions_is_a_reordering_of_weights(device):
+    text = """
+    (float[1,16,4,4] x) => (float[1,16,4,4] y) {
+        a = Conv (x, w16)
+        b = Reshape (a, grouped)
+        c = Transpose <perm = [0,2,1,3]> (b)
+        d = Reshape (c, flat)
+        y = Conv <group = 2> (d, halves)
+    }"""
+    shapes = {"grouped": np.array([1, 4, 4, 16]), "flat": np.array([1, 16, 4, 4])}
+    rows = checked(model_of(text, halves=(16, 8, 1, 1), **shapes, **WEIGHTS), device)
+    assert rows["d"].detail == "a view, which moves nothing"
+
+
+def test_many_slices_of_many_tensors_are_gathered(device):
+    nodes = (f"a{i} = Add (x, c{i}) s{i} = Slice (a{i}, start, end, axis)" for i in range(10))
+    parts = ", ".join(f"s{i}" for i in range(10))
+    body = f"{' '.join(nodes)} y = Concat <axis = 1> ({parts})"
+    text = f"(float[3,12,9] x) => (float[3,90,9] y) {{ {body} }}"
+    bounds = {"start": np.array([1]), "end": np.array([10]), "axis": np.array([1])}
+    checked(model_of(text, **bounds, **{f"c{i}": np.float32(i) for i in range(10)}), device)
+
+
 def test_what_cannot_be_in_two_places_is_copied(device):
     text = """
     (float[2,3,8] x) => (float[2,9,8] y, float[2,3,16] z, float[2,3,8] b) {

@@ -14,7 +14,7 @@ from convsel.frontends.onnx.rules.builder import (
     require_elements,
 )
 from convsel.graph.builder import Span
-from convsel.graph.operators.elementwise import Copy, Region
+from convsel.graph.operators.copy import Copy, Region
 from convsel.graph.values import Value, broadcast_shapes
 from convsel.plan.symbolic import derive, smallest
 
