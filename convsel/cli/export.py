@@ -1,6 +1,5 @@
 """The command that writes a model, or one layer, as C."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -8,11 +7,20 @@ from typer import Argument, Option
 
 from convsel.cli import output
 from convsel.cli.networks import is_model
-from convsel.cli.options import DeviceName, Dims, FastMath, Json, Shapes, model_sizes, need_onnx
+from convsel.cli.options import (
+    DeviceName,
+    Dims,
+    FastMath,
+    Json,
+    Shapes,
+    model_sizes,
+    need_onnx,
+    samples_of,
+)
 from convsel.errors import ArgumentError
-from convsel.export.folder import write_folder
-from convsel.export.layer import layer_network
-from convsel.graph.target import Target
+from convsel.export.folder import DEFAULT_NAME, check_name, write_folder
+from convsel.export.layer import layer_export
+from convsel.export.target import ExportTarget, exported_facts
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.lookup import find_device
 from convsel.selection.targets import target_facts
@@ -27,10 +35,18 @@ def export(
         str | None, Option(help="Hardware that need not be present: mali-g76, nvidia-h100, ...")
     ] = None,
     device: DeviceName = None,
+    name: Annotated[
+        str, Option(help="What the C functions' names start with, so that models link together.")
+    ] = DEFAULT_NAME,
     dim: Dims = None,
     shape: Shapes = None,
     weights: Annotated[Path | None, Option(help="A problem's weights, as .npy.")] = None,
     bias: Annotated[Path | None, Option(help="A problem's biases, as .npy.")] = None,
+    sample: Annotated[
+        list[str] | None,
+        Option(help="INPUT=FILE.npy or FILE.npz: a model's input for `run --check`."),
+    ] = None,
+    check: Annotated[bool, Option(help="Store a sample and its outputs for `run --check`.")] = True,
     fast_math: FastMath = False,
     portable: Annotated[
         bool, Option("--portable", help="Only plain OpenCL C, which any driver builds.")
@@ -43,33 +59,36 @@ def export(
 ) -> None:
     """Write a model or one layer as C99 that needs only an OpenCL loader."""
     refuse_other_model_format(source)
+    check_name(name)
     if target and device:
         raise ArgumentError("a target need not be present, so it does not go with --device")
     present = None if target else find_device(device)
     facts = present.facts if present else target_facts(target or "")
     if facts.kind == "numpy":
         raise ArgumentError("the NumPy device has no kernels to export; give a --target")
-    # Hopper's wgmma needs its PTX edited after the build, which the C does not do.
-    largest = min(facts.max_group_size, max_group or facts.max_group_size)
-    # The folder may be built on another CPU, where a dot-product instruction could abort, and
-    # it builds OpenCL C 1.2.
-    facts = replace(facts, warpgroups=False, dots=(), dot_extension="", max_group_size=largest)
+    facts = exported_facts(facts, max_group)
+    if sample and (dim or shape or not check):
+        raise ArgumentError("--sample is for the check, and gives all the sizes by itself")
     if is_model(Path(source)):
         if weights or bias:
             raise ArgumentError("a model has its own weights; leave out --weights and --bias")
         need_onnx()
-        from convsel.frontends.onnx.exporting import whole_network
+        from convsel.frontends.onnx.exporting import model_export
 
-        plan_for = Target(facts, fast_math, present, portable)
-        network = whole_network(Path(source), *model_sizes(dim, shape), plan_for)
+        plan_for = ExportTarget(facts, fast_math, present, portable)
+        inputs = samples_of(sample) if check else None
+        planned = model_export(Path(source), *model_sizes(dim, shape), plan_for, inputs)
     else:
         problem = ConvProblem.parse(source)
-        if weights is None or dim or shape:
-            raise ArgumentError("a problem needs --weights FILE.npy, and takes no --dim or --shape")
-        plan_for = Target(facts, fast_math or problem.enable_fast_math, present, portable)
+        if weights is None or dim or shape or sample:
+            raise ArgumentError(
+                "a problem needs --weights FILE.npy, and takes no --dim, --shape or --sample"
+            )
+        plan_for = ExportTarget(facts, fast_math or problem.enable_fast_math, present, portable)
         biases = read_array(bias) if bias else None
-        network = layer_network(problem, read_array(weights), biases, plan_for)
-    write_folder(network, facts, out, force)
+        planned = layer_export(problem, read_array(weights), biases, plan_for, check)
+    write_folder(planned, facts, out, name, force)
+    network = planned.network
     ends = {
         kind: [{"name": n, "dtype": v.dtype.name, "shape": v.shape} for n, v in values.items()]
         for kind, values in (("inputs", network.inputs), ("outputs", network.outputs))

@@ -52,6 +52,8 @@ def main(arguments: list[str] | None = None) -> None:
             app(arguments, prog_name="convsel")
     except (ConvselError, OSError, MemoryError) as error:
         _say("error", error)
+        for note in getattr(error, "__notes__", ()):
+            _say("note", note)
         sys.exit(2 if isinstance(error, ValueError) else 1)
 
 

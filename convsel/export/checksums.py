@@ -13,10 +13,16 @@ _ENTRY = re.compile(rb"^ \* ([0-9a-f]{64}) (\S+)$", re.MULTILINE)
 _OWN_DIGEST = re.compile(rb"[0-9a-f]{64}(?= plan\.c$)", re.MULTILINE)
 
 
-def is_export(folder: Path) -> bool:
-    """Whether an export was written to this folder, even if it has been edited since."""
+def refuse_foreign(folder: Path, names: Sequence[str]) -> None:
+    """Refuse to replace a file that no export wrote. One without checksums may have written any."""
     ledger = folder / _LEDGER
-    return ledger.is_file() and (MARK.encode() in ledger.read_bytes() or bool(_recorded(folder)))
+    written = _recorded(folder) if ledger.is_file() else {}
+    if not written and ledger.is_file() and MARK.encode() in ledger.read_bytes():
+        return
+    if foreign := [name for name in names if name not in written]:
+        raise ArgumentError(
+            f"{folder} has a {foreign[0]} that no export wrote; choose another folder"
+        )
 
 
 def record_checksums(folder: Path, names: Sequence[str]) -> None:

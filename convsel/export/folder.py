@@ -1,72 +1,86 @@
 """Writes an export's folder: fixed C that runs any plan, and this plan as tables for it."""
 
-import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import re
 from importlib.resources import files
 from pathlib import Path
 from shutil import move
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO
-
-import numpy as np
+from typing import Any
 
 from convsel.errors import ArgumentError
-from convsel.export.checksums import MARK, is_export, record_checksums, refuse_edited
-from convsel.graph.assemble import Network
-from convsel.graph.values import Value
-from convsel.plan.plan import Argument, Launch, Role, View
+from convsel.export.checksums import MARK, record_checksums, refuse_edited, refuse_foreign
+from convsel.export.contents import Export
+from convsel.export.tables import Tables
 from convsel.problem.device_facts import DeviceFacts
-from convsel.runtime.sources import source_of
 
-FORMAT = 1
+FORMAT = 2
+DEFAULT_NAME = "convsel"
 _FIXED = (
-    "network.h",
-    "network.c",
-    "device.c",
-    "files.c",
-    "internal.h",
-    "opencl.h",
-    "main.c",
-    "Makefile",
+    *("network.h", "network.c", "device.c", "files.c", "internal.h", "opencl.h"),
+    *("buffers.h", "cache.h", "loader.h", "programs.h"),
+    *("main.c", "bench.h", "check.h", "Makefile"),
 )
-_GENERATED = ("kernels.cl", "weights.bin", "plan.c")
+_GENERATED = ("kernels.cl", "weights.bin", "check.bin", "plan.c")
+_OWN_PREFIX = re.compile(
+    r"\bconvsel(?=_(?!(?:status|error|tensor|layer|memory|options)\b))|(?<=NAME = )convsel"
+)
+"""Where a template has the export's name. The types of network.h are the same for every name."""
 
 
-def write_folder(network: Network, facts: DeviceFacts, out: Path, force: bool = False) -> None:
+def check_name(name: str) -> None:
+    """Refuse a name that cannot start the names of C functions."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+        raise ArgumentError(
+            f"--name starts the C functions' names, so it must be a letter and then up to 63"
+            f" letters, digits or underscores, not {name!r}"
+        )
+
+
+def write_folder(
+    export: Export, facts: DeviceFacts, out: Path, name: str = DEFAULT_NAME, force: bool = False
+) -> None:
     """Write the export. Nothing in `out` changes unless all of it could be written.
 
     Only the files of an earlier export are replaced, and those that were edited only with `force`.
     """
+    names = (*_FIXED, *_GENERATED)
+    existing = [each for each in names if (out / each).exists()]
+    refuse_foreign(out, existing)
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=out, prefix=".") as temporary:
+        draft = Path(temporary)
+        _write_plan(export, facts, draft, name)
+        for each in _FIXED:
+            (draft / each).write_bytes(_template(each, name).encode())
+        record_checksums(draft, names)
+        if not force:
+            refuse_edited(out, existing, replacement=draft)
+        for each in names:
+            move(draft / each, out / each)
+
+
+def _write_plan(export: Export, facts: DeviceFacts, folder: Path, name: str) -> None:
     import jinja2
 
-    templates, names = files(__package__).joinpath("templates"), (*_FIXED, *_GENERATED)
-    existing = [name for name in names if (out / name).exists()]
-    if existing and not is_export(out):
-        raise ArgumentError(
-            f"{out} has a {existing[0]} that no export wrote; choose another folder"
+    page = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    page.filters |= {"literal": literal, "initializer": initializer}
+    is_portable = all(section.is_portable for section in export.network.sections)
+    with (folder / "weights.bin").open("wb") as weights, (folder / "check.bin").open("wb") as check:
+        tables = Tables(export, weights, check)
+        text = page.from_string(_template("plan.c.jinja", name)).render(
+            plan=tables,
+            facts=facts,
+            needs_its_platform=facts.tensor_cores and not is_portable,
+            mark=f"{MARK}, in format {FORMAT}",
         )
-    out.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=out, prefix=".") as draft:
-        with (
-            Path(draft, "weights.bin").open("wb") as weights,
-            Path(draft, "kernels.cl").open("wb") as kernels,
-        ):
-            plan = _Tables(network, weights, kernels)
-            plan.fill()
-            sizes = {"weights_bytes": weights.tell(), "kernels_bytes": kernels.tell()}
-        page = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
-        page.filters["literal"] = literal
-        source = page.from_string(templates.joinpath("plan.c.jinja").read_text(encoding="utf-8"))
-        text = source.render(plan=plan, facts=facts, mark=f"{MARK}, in format {FORMAT}", **sizes)
-        Path(draft, "plan.c").write_text(text, encoding="ascii")
-        for name in _FIXED:
-            Path(draft, name).write_bytes(templates.joinpath(name).read_bytes())
-        record_checksums(Path(draft), names)
-        if not force:
-            refuse_edited(out, existing, replacement=Path(draft))
-        for name in names:
-            move(Path(draft, name), out / name)
+    (folder / "kernels.cl").write_bytes(tables.kernels.getvalue())
+    (folder / "plan.c").write_text(text, encoding="ascii")
+
+
+def _template(file: str, name: str) -> str:
+    """Return a template's text, in which every symbol that the linker sees starts with `name`."""
+    text = files(__package__).joinpath("templates", file).read_text(encoding="utf-8")
+    return _OWN_PREFIX.sub(name, text).replace("CONVSEL_NETWORK_H", f"CONVSEL_NETWORK_H_{name}")
 
 
 def literal(text: str | bytes) -> str:
@@ -76,78 +90,10 @@ def literal(text: str | bytes) -> str:
     return f'"{"".join(plain)}"'
 
 
-@dataclass
-class _Tables:
-    """The rows of plan.c, whose fields internal.h describes."""
-
-    network: Network
-    weights: BinaryIO
-    kernels: BinaryIO
-    buffers: list[tuple[int, int, int]] = field(default_factory=list)
-    programs: list[tuple[int, int, int]] = field(default_factory=list)
-    arguments: list[tuple[int, int, bytes | None]] = field(default_factory=list)
-    launches: list[tuple[Any, ...]] = field(default_factory=list)
-    loads: list[tuple[int, tuple[int, int, int], int]] = field(default_factory=list)
-    first_run: int = 0
-    _numbers: dict[tuple[str, int], int] = field(default_factory=dict)
-    _sources: dict[str, int] = field(default_factory=dict)
-
-    def fill(self) -> None:
-        plan = self.network.plan
-        for buffer in plan.buffers:
-            self._numbers[buffer.name, 0] = len(self.buffers)
-            self.buffers.append((max(buffer.size, 1), -1, 0))
-            if buffer.data:
-                self._load(buffer.name, buffer.data)
-        for name, values in self.network.constants.items():
-            self._load(name, values().tobytes())
-        for number, parameters in enumerate(self.network.parameters):
-            for name, values in parameters.items():
-                self._load(self.network.buffers[number][name], values().tobytes())
-            self._add([each for each in plan.prepare if each.section == str(number)])
-        self.first_run = len(self.launches)
-        self._add(plan.run)
-
-    @property
-    def needs_its_platform(self) -> bool:
-        """Whether some kernel is not plain OpenCL C."""
-        return not all(section.is_portable for section in self.network.sections)
-
-    def ends(self, kind: str) -> Iterator[tuple[str, Value, int]]:
-        """Each input or output, with the number of its buffer."""
-        values = self.network.inputs if kind == Role.INPUT else self.network.outputs
-        buffers = self.network.plan.having(Role(kind))
-        for (name, value), buffer in zip(values.items(), buffers, strict=True):
-            yield name, value, self._numbers[buffer.name, 0]
-
-    def _load(self, buffer: str, data: bytes) -> None:
-        self.loads.append(
-            (self._numbers[buffer, 0], _stored(self.weights, data), len(self.launches))
-        )
-
-    def _add(self, launches: Sequence[Launch]) -> None:
-        for launch in launches:
-            source = source_of(launch.program.path, launch.program.defines)
-            if source not in self._sources:
-                self._sources[source] = len(self.programs)
-                self.programs.append(_stored(self.kernels, source.encode()))
-            call = self._sources[source], launch.kernel, len(self.arguments), len(launch.arguments)
-            self.arguments += map(self._argument, launch.arguments.values())
-            self.launches += [
-                (*call, offset, size, launch.local_size) for offset, size in launch.pieces()
-            ]
-
-    def _argument(self, value: Argument) -> tuple[int, int, bytes | None]:
-        if isinstance(value, View):
-            if (key := (value.buffer, value.offset)) not in self._numbers:
-                whole = self._numbers[value.buffer, 0]
-                self._numbers[key] = len(self.buffers)
-                self.buffers.append((self.buffers[whole][0] - value.offset, whole, value.offset))
-            return self._numbers[key], 0, None
-        raw = np.int32(value).tobytes() if isinstance(value, int) else value
-        return -1, len(raw or b""), raw
-
-
-def _stored(file: BinaryIO, data: bytes) -> tuple[int, int, int]:
-    """Append to a file, and give the offset, size and checksum."""
-    return file.tell(), file.write(data), zlib.adler32(data)
+def initializer(value: Any) -> str:
+    """Write a number, a string, None, or a nested sequence of those, as C."""
+    if isinstance(value, tuple | list):
+        return f"{{{', '.join(map(initializer, value))}}}"
+    if isinstance(value, str | bytes):
+        return literal(value)
+    return "NULL" if value is None else str(value)

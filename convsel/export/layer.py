@@ -2,6 +2,8 @@
 
 from convsel.engine.problems import check_bias_range
 from convsel.errors import ArgumentError
+from convsel.export.contents import Export
+from convsel.export.samples import Expected, Sample, random_inputs
 from convsel.graph.assemble import Network, Section
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Value
@@ -10,12 +12,30 @@ from convsel.plan.plan import Role
 from convsel.problem.enums import Gradient
 from convsel.problem.infos import TensorInfo
 from convsel.problem.problem import ConvProblem
+from convsel.reference.accuracy import Contract
 from convsel.runtime.tensors.arrays import native_contiguous
 from convsel.runtime.tensors.tensor import check_array
 
 
-def layer_network(p: ConvProblem, weights: Array, bias: Array | None, target: Target) -> Network:
-    """Build the network of one layer. Its tensors have the problem's layout."""
+def layer_export(
+    p: ConvProblem, weights: Array, bias: Array | None, target: Target, with_sample: bool
+) -> Export:
+    """Plan one layer. Its tensors have the problem's layout."""
+    network = _network(p, weights, bias, target)
+    sample = _sample(network, weights, bias) if with_sample else None
+    return Export(network, [str(p)], sample)
+
+
+def _sample(network: Network, weights: Array, bias: Array | None) -> Sample:
+    """Random inputs, with the oracle's output and the accuracy contract's tolerance."""
+    (section,), inputs = network.sections, random_inputs(network.inputs)
+    assert section.problem
+    contract = Contract(section.problem, inputs["src"], weights, bias, inputs.get("residual"))
+    expected = contract.expected.astype(network.outputs["dst"].dtype)
+    return Sample(list(inputs.values()), [Expected(expected, contract.largest_distance(expected))])
+
+
+def _network(p: ConvProblem, weights: Array, bias: Array | None, target: Target) -> Network:
     if not p.batch:
         raise ArgumentError("the batch is 0, which leaves nothing to export")
     if p.gradient is Gradient.WEIGHT:

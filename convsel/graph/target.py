@@ -45,15 +45,19 @@ class Target:
             self._choices[problem, constraints] = self._select(problem, constraints)
         return self._choices[problem, constraints]
 
+    def facts_for(self, problem: ConvProblem) -> DeviceFacts:
+        """The facts, with the instructions that a present device has for the problem's type."""
+        if not self.device:
+            return self.facts
+        return replace(self.facts, dots=self.device.facts_for(problem.data_type).dots)
+
     def _select(self, problem: ConvProblem, constraints: Constraints) -> Choice:
         if self.enable_fast_math:
             problem = replace(problem, enable_fast_math=True)
         if self.portable:
             constraints = replace(constraints, portable=True)
-        facts, evidence = self.facts, NO_TUNING
-        if self.device:
-            facts = replace(facts, dots=self.device.facts_for(problem.data_type).dots)
-            evidence = load_tuning_data(problem, facts)
+        facts = self.facts_for(problem)
+        evidence = load_tuning_data(problem, facts) if self.device else NO_TUNING
         choose = partial(select, problem, facts, constraints, evidence)
         # Records may change at any time, but a choice that rests on none never does.
         return (

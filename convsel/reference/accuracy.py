@@ -126,6 +126,12 @@ class Contract:
             limit = f"; but accuracy is not promised, as {self.exemption}" if self.exemption else ""
             raise AccuracyError(f"{violation} in: {self._problem}{limit}")
 
+    def largest_distance(self, y: NDArray[Any]) -> float:
+        """How far any result that holds the contract may be from `y`, in its finite elements."""
+        with np.errstate(all="ignore"):
+            values = y.astype(np.float64)
+            return float(_largest(np.maximum(self._high - values, values - self._low)))
+
     def error_ratio(self, y: NDArray[Any]) -> float:
         """The worst error of a result that holds the contract, as a share of what is allowed.
 

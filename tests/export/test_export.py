@@ -1,37 +1,16 @@
-import os
-import subprocess
-
 import numpy as np
 import onnx
 import pytest
 
 import convsel
+from tests.export.programs import X, execute
 from tests.frontends.onnx.graphs import assert_close, block, expected, model_of
 
-SANITIZERS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
-STRICT = f"CFLAGS=-g -Wall -Wextra -pedantic -Werror {SANITIZERS}"
 NAME = 'x"*/ ??/\n#error 名前 %n\\'
-X = np.random.default_rng(0).standard_normal((1, 8, 6, 6), np.float32)
 
 
 def run(folder, *files, device="pocl"):
-    # The drivers keep memory until the process ends.
-    variables = os.environ | {"CONVSEL_DEVICE": device, "ASAN_OPTIONS": "detect_leaks=0"}
-    return subprocess.run([folder / "run", *files], env=variables, capture_output=True, text=True)
-
-
-@pytest.fixture
-def export(cli, tmp_path, cache):
-    def compiled(source, *options):
-        if not isinstance(source, str):
-            onnx.save(source, source := tmp_path / "model.onnx")
-        status, _, errors = cli("export", source, "--out", tmp_path / "c", *options)
-        assert (status, errors) == (0, "")
-        subprocess.run(["make", "-sC", tmp_path / "c", STRICT], check=True)
-        X.tofile(tmp_path / "x.bin")
-        return tmp_path / "c"
-
-    return compiled
+    return execute(folder / "run", *files, CONVSEL_DEVICE=device)
 
 
 @pytest.mark.slow
@@ -53,14 +32,13 @@ def test_one_layer_and_every_way_to_fail(export, tmp_path):
     np.save(tmp_path / "w.npy", w), np.save(tmp_path / "b.npy", b)
     options = "--weights", tmp_path / "w.npy", "--bias", tmp_path / "b.npy", "--device", "pocl"
     folder, x, y = export(str(problem), *options), tmp_path / "x.bin", tmp_path / "y.bin"
-    assert run(folder, x, y).returncode == 0
+    assert run(folder, x, y).returncode == run(folder, "--check").returncode == 0
     wanted = convsel.testing.reference(problem, X, w, b).astype("f")
     assert_close([np.fromfile(y, "f")], [wanted.ravel()])
 
     def fails(message, *files, **device):
         result = run(folder, *files, **device)
         assert result.returncode in (1, 2) and message in result.stderr
-        assert "Sanitizer" not in result.stderr
 
     fails("input src: float32 1x8x6x6, 1152 bytes")
     fails("exactly 1152 bytes", tmp_path / "w.npy", y)
@@ -123,6 +101,14 @@ def test_an_edited_export_is_replaced_only_with_force(export_layer, tmp_path):
             assert contents(folder) == before
         assert export_layer(8, "--force")[0] == 0
     assert contents(folder) == original | {"notes.txt": b"mine"}
+
+
+def test_a_file_that_an_earlier_export_did_not_write_survives_force(export_layer, tmp_path):
+    export_layer(4)
+    plan = tmp_path / "c/plan.c"
+    plan.write_text(plan.read_text().replace(" cache.h\n", " other.h\n"))
+    status, _, errors = export_layer(8, "--force")
+    assert status == 2 and "cache.h that no export wrote" in errors
 
 
 def test_an_export_without_checksums_is_taken_to_be_edited(export_layer, tmp_path):

@@ -3,8 +3,7 @@
 #include <string.h>
 
 #include "internal.h"
-
-#define MOST 32 /* platforms, and devices of one */
+#include "loader.h"
 
 static int mentions(const char *text, const char *part) {
   for (;; ++text) {
@@ -19,10 +18,17 @@ static int is_pocl(const Device *device) {
   return mentions(device->platform, "Portable Computing Language");
 }
 
-static convsel_status describe(cl_platform_id platform, Device *device, convsel_error *error) {
-  CALL(clGetPlatformInfo, platform, CL_PLATFORM_NAME, sizeof device->platform, device->platform, NULL);
-  CALL(clGetDeviceInfo, device->id, CL_DEVICE_NAME, sizeof device->name, device->name, NULL);
-  CALL(clGetDeviceInfo, device->id, CL_DEVICE_TYPE, sizeof device->type, &device->type, NULL);
+static convsel_status describe(cl_device_id id, Device *device, convsel_error *error) {
+  cl_platform_id platform;
+  device->id = id;
+  ASK(clGetDeviceInfo, id, CL_DEVICE_PLATFORM, platform);
+  ASK(clGetPlatformInfo, platform, CL_PLATFORM_NAME, device->platform);
+  ASK(clGetPlatformInfo, platform, CL_PLATFORM_VERSION, device->platform_version);
+  ASK(clGetDeviceInfo, id, CL_DEVICE_NAME, device->name);
+  ASK(clGetDeviceInfo, id, CL_DEVICE_VERSION, device->version);
+  ASK(clGetDeviceInfo, id, CL_DRIVER_VERSION, device->driver);
+  ASK(clGetDeviceInfo, id, CL_DEVICE_TYPE, device->type);
+  ASK(clGetDeviceInfo, id, CL_DEVICE_MAX_COMPUTE_UNITS, device->compute_units);
   snprintf(device->label, sizeof device->label, "%s (%s)", device->name, device->platform);
   return CONVSEL_OK;
 }
@@ -33,29 +39,64 @@ static int likeness(const Device *device) {
          (plan->for_gpu == !!(device->type & CL_DEVICE_TYPE_GPU));
 }
 
-convsel_status convsel_find_device(const char *wanted, Device *device, convsel_error *error) {
-  cl_platform_id platforms[MOST];
-  cl_uint platform_count = 0;
-  int best = -1;
-  if (clGetPlatformIDs(MOST, platforms, &platform_count)) platform_count = 0;
-  for (cl_uint p = 0; p < platform_count && p < MOST; ++p) {
-    cl_device_id ids[MOST];
-    cl_uint count = 0;
-    /* A driver that cannot list or describe its devices has none to offer. */
-    if (clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, MOST, ids, &count)) continue;
-    for (cl_uint d = 0; d < count && d < MOST; ++d) {
-      Device found;
-      found.id = ids[d];
-      if (describe(platforms[p], &found, NULL)) continue;
-      const int named = !wanted || mentions(found.label, wanted) ||
-                        (is_pocl(&found) && mentions("pocl", wanted));
-      const int rank = likeness(&found) + 8 * !convsel_check_device(&found, NULL);
-      if (named && rank > best) best = rank, *device = found;
-    }
+/* Replaces `device` with any of `ids` that has the wanted name and a rank above `*best`. */
+static void consider(const cl_device_id *ids, size_t count, const char *wanted, Device *device,
+                     int *best) {
+  for (size_t i = 0; i < count && i < MAX_DEVICES; ++i) {
+    Device found;
+    if (describe(ids[i], &found, NULL)) continue;
+    const int named = !wanted || mentions(found.label, wanted) ||
+                      (is_pocl(&found) && mentions("pocl", wanted));
+    const int rank = likeness(&found) + 8 * !convsel_check_device(&found, NULL);
+    if (named && rank > *best) *best = rank, *device = found;
   }
+}
+
+static void consider_all(const char *wanted, Device *device, int *best) {
+  cl_platform_id platforms[MAX_DEVICES];
+  cl_device_id ids[MAX_DEVICES];
+  cl_uint platform_count, count;
+  if (CL(clGetPlatformIDs)(MAX_DEVICES, platforms, &platform_count)) return;
+  for (cl_uint i = 0; i < platform_count && i < MAX_DEVICES; ++i)
+    /* A driver that cannot list or describe its devices has none to offer. */
+    if (!CL(clGetDeviceIDs)(platforms[i], CL_DEVICE_TYPE_ALL, MAX_DEVICES, ids, &count))
+      consider(ids, count, wanted, device, best);
+}
+
+static convsel_status examine_queue(const convsel_options *options, cl_device_id *id,
+                                    cl_context *context, convsel_error *error) {
+  cl_ulong properties;
+  ASK(clGetCommandQueueInfo, options->queue, CL_QUEUE_PROPERTIES, properties);
+  ASK(clGetCommandQueueInfo, options->queue, CL_QUEUE_CONTEXT, *context);
+  ASK(clGetCommandQueueInfo, options->queue, CL_QUEUE_DEVICE, *id);
+  if (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
+    return convsel_fail(error, CONVSEL_BAD_ARGUMENT,
+                        "the queue is out of order, but the launches need an in-order one");
+  if (options->context && options->context != *context)
+    return convsel_fail(error, CONVSEL_BAD_ARGUMENT, "the queue belongs to another context");
+  return CONVSEL_OK;
+}
+
+convsel_status convsel_choose_device(const convsel_options *options, Device *device,
+                                     cl_context *context, convsel_error *error) {
+  const char *wanted = options->device;
+  cl_device_id ids[MAX_DEVICES];
+  size_t bytes = sizeof *ids;
+  int best = -1;
+  TRY(load_opencl(error));
+  *context = options->context;
+  if (options->queue)
+    TRY(examine_queue(options, ids, context, error));
+  else if (*context)
+    CALL(clGetContextInfo, *context, CL_CONTEXT_DEVICES, sizeof ids, ids, &bytes);
+  if (*context)
+    consider(ids, bytes / sizeof *ids, wanted, device, &best);
+  else
+    consider_all(wanted, device, &best);
   if (best >= 0) return CONVSEL_OK;
   if (!wanted) return convsel_fail(error, CONVSEL_NO_DEVICE, "there is no OpenCL device");
-  return convsel_fail(error, CONVSEL_NO_DEVICE, "no OpenCL device has '%s' in its name", wanted);
+  return convsel_fail(error, CONVSEL_NO_DEVICE, "no OpenCL device%s has '%s' in its name",
+                      *context ? " of the caller's queue or context" : "", wanted);
 }
 
 static convsel_status within(const Device *device, const char *what, cl_ulong needed, cl_ulong most,
@@ -69,9 +110,9 @@ convsel_status convsel_check_device(const Device *device, convsel_error *error) 
   const Plan *plan = &convsel_plan;
   cl_ulong largest, memory, total = 0;
   cl_uint little_endian;
-  CALL(clGetDeviceInfo, device->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof largest, &largest, NULL);
-  CALL(clGetDeviceInfo, device->id, CL_DEVICE_GLOBAL_MEM_SIZE, sizeof memory, &memory, NULL);
-  CALL(clGetDeviceInfo, device->id, CL_DEVICE_ENDIAN_LITTLE, sizeof little_endian, &little_endian, NULL);
+  ASK(clGetDeviceInfo, device->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, largest);
+  ASK(clGetDeviceInfo, device->id, CL_DEVICE_GLOBAL_MEM_SIZE, memory);
+  ASK(clGetDeviceInfo, device->id, CL_DEVICE_ENDIAN_LITTLE, little_endian);
   if (!little_endian)
     return convsel_fail(error, CONVSEL_DEVICE_LIMIT, "%s is big-endian", device->label);
   /* llvmpipe ends long loops without a word. */
@@ -96,12 +137,12 @@ convsel_status convsel_check_kernel(const Device *device, cl_kernel kernel, cons
   cl_ulong used, local;
   CALL(clGetKernelWorkGroupInfo, kernel, device->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof group, &group, NULL);
   CALL(clGetKernelWorkGroupInfo, kernel, device->id, CL_KERNEL_LOCAL_MEM_SIZE, sizeof used, &used, NULL);
-  CALL(clGetDeviceInfo, device->id, CL_DEVICE_LOCAL_MEM_SIZE, sizeof local, &local, NULL);
+  ASK(clGetDeviceInfo, device->id, CL_DEVICE_LOCAL_MEM_SIZE, local);
   /* These two run a kernel in any work-group that the device allows, whatever they report for it.
    * NVIDIA's also understates its local memory, and refuses at the build what does not fit. */
   const int nvidia = mentions(device->platform, "NVIDIA");
   if (nvidia || mentions(device->name, "llvmpipe"))
-    CALL(clGetDeviceInfo, device->id, CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof group, &group, NULL);
+    ASK(clGetDeviceInfo, device->id, CL_DEVICE_MAX_WORK_GROUP_SIZE, group);
   if (launch->local[0] > group)
     return convsel_fail(error, CONVSEL_DEVICE_LIMIT,
                         "%s needs work-groups of %zu, but %s allows it %zu; export with --max-group %zu",
@@ -109,8 +150,11 @@ convsel_status convsel_check_kernel(const Device *device, cl_kernel kernel, cons
   return nvidia ? CONVSEL_OK : within(device, "bytes of local memory", used, local, error);
 }
 
-const char *convsel_build_options(const Device *device) {
+const char *convsel_build_options(const Device *device, const Program *program) {
+  static const char *const options[2][2] = {
+      {"-w", "-w -cl-std=CL3.0"},
+      {"-w -DHAS_PREFETCH_BUILTIN", "-w -DHAS_PREFETCH_BUILTIN -cl-std=CL3.0"}};
   const int prefetches = device->type == CL_DEVICE_TYPE_CPU &&
                          (is_pocl(device) || !strncmp(device->platform, "Intel", 5));
-  return prefetches ? "-w -DHAS_PREFETCH_BUILTIN" : "-w";
+  return options[prefetches][program->needs_3 && strcmp(device->version, "OpenCL 3") >= 0];
 }

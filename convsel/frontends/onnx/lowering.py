@@ -28,7 +28,7 @@ from convsel.graph.values import Array, Value
 OPAQUE = np.dtype(object)
 """The dtype of a `Value` that stands for a sequence, an optional value or strings."""
 
-_FEEDS_HOST = "it lies between two nodes that are on the host"
+FEEDS_HOST = "it lies between two nodes that are on the host"
 _SHAPE_OPERATORS = ("Shape", "Size")
 _RULE_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError)
 """What a rule may raise for a node whose operands or attributes are wrong."""
@@ -276,7 +276,7 @@ class _Lowering:
         stage, remaining = self._stage, live_nodes(self._remaining, outputs)
         required = [name for node in remaining if node in self._reasons for name in node.results]
         for node in live_nodes(remaining, required):
-            stage.host[node] = self._reasons.get(node, _FEEDS_HOST)
+            stage.host[node] = self._reasons.get(node, FEEDS_HOST)
         # Shape arithmetic is done again in the next stage, where its results are constants.
         later = [
             node

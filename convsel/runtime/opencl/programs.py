@@ -91,9 +91,14 @@ def build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
         return program
 
 
+def needs_opencl_3(source: str) -> bool:
+    """Whether a source is OpenCL C 3.0, which Khronos's dot products need."""
+    return "#define DOT_EXTENSION KHR" in source
+
+
 def options_of(device: cl.Device, source: str) -> list[str]:
-    """Return the build options. Khronos's dot products need OpenCL C 3.0."""
-    standard = ["-cl-std=CL3.0"] * ("#define DOT_EXTENSION KHR" in source)
+    """Return the build options."""
+    standard = ["-cl-std=CL3.0"] * needs_opencl_3(source)
     return ["-w", *["-DHAS_PREFETCH_BUILTIN"] * has_prefetch_builtin(device), *standard]
 
 

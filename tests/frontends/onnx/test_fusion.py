@@ -3,7 +3,7 @@ import onnx
 import pytest
 from onnxruntime import quantization
 
-from convsel.frontends.onnx.exporting import whole_network
+from convsel.frontends.onnx.exporting import model_export
 from convsel.graph.target import Target
 from convsel.onnx import InferenceSession
 from convsel.selection.targets import target_facts
@@ -19,7 +19,7 @@ def plan(tmp_path, cache):
 
     def planned(model):
         onnx.save(model, path := tmp_path / "model.onnx")
-        return whole_network(path, {}, {}, Target(target_facts("mali-g76")))
+        return model_export(path, {}, {}, Target(target_facts("mali-g76"))).network
 
     return planned
 
