@@ -17,6 +17,7 @@ from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.operators.views import Alias
 from convsel.graph.placing import Step, Tensor, share_memory
 from convsel.graph.target import Target
+from convsel.graph.upsampling import absorb_upsampling
 from convsel.graph.values import Array, Order, Value
 from convsel.plan.compose import Part, join
 from convsel.plan.places import Place
@@ -136,7 +137,7 @@ def assemble(graph: Graph, target: Target, name: Callable[[Operator], str]) -> N
             raise UnsupportedError(
                 f"{name(operator)} has a tensor of {size:,} elements; the limit is {MAX_ELEMENTS:,}"
             )
-    graph = form_blocks(graph, target)
+    graph = form_blocks(absorb_upsampling(graph, target), target)
     producers = {operator.output: operator.nodes for operator in graph.operators}
     ends = [
         Alias(src=value, output=replace(value), nodes=producers.get(value, ()))

@@ -43,6 +43,7 @@ class _Link(NamedTuple):
 def share_memory(steps: Sequence[Step]) -> list[Step]:
     """Return the steps with each tensor that can be a range of a larger one replaced by that."""
     links = _possible_links(steps)
+    links |= _residual_links(steps, links)
     while True:
         count = len(links)
         placed = [_placed_or_unlinked(step, links) for step in steps]
@@ -59,6 +60,20 @@ def _possible_links(steps: Sequence[Step]) -> dict[Tensor, _Link]:
             if not part.buffer:
                 links[part] = _Link(whole, each.place, each.elements)
     return links
+
+
+def _residual_links(steps: Sequence[Step], links: dict[Tensor, _Link]) -> dict[Tensor, _Link]:
+    """A kernel finds its residual as it finds its output, so that needs the same gaps."""
+    found, taken = {}, {*links, *(link.whole for link in links.values())}
+    for step in steps:
+        names = (each.name for each in step.planned.plan.operands)
+        residual = dict(zip(names, step.tensors, strict=True)).get("residual")
+        if not residual or residual.buffer or residual in taken:
+            continue
+        place = _place_of(step.tensors[-1], links)
+        if place and place.run and isinstance(place.memory, Tensor):
+            found[residual] = _Link(Tensor(place.memory.size), place._replace(offset=0), 0)
+    return found
 
 
 def _placed_or_unlinked(step: Step, links: dict[Tensor, _Link]) -> Step:

@@ -67,6 +67,14 @@ def test_a_dense_block_grows_in_one_tensor(device):
     assert {rows[name].detail for name in ("two", "three", "four")} == {IN_PLACE}
 
 
+def test_a_convolution_with_a_residual_writes_into_a_concatenation(device):
+    text = sized(CROSS_STAGE).replace("Add (c, b)", "Add (c, r)")
+    text = text.replace("    d = ", "r = Conv (x, w16) d = ")
+    assert (
+        checked(model_of(text, wide=(32, 16, 1, 1), **WEIGHTS), device)["joined"].detail == IN_PLACE
+    )
+
+
 SHUFFLE_UNIT = """
     left{n}, right{n} = Split <axis = 1, num_outputs = 2> ({x})
     mixed{n} = Conv (right{n}, w{n}, bias)
