@@ -66,19 +66,34 @@ typedef struct {
 #define WEIGHT_OFFSETS (2 * TERM_PITCH)
 #define ACTIVATION_TABLE (3 * TERM_PITCH)
 
+// With COMPUTED_QUANTIZATION, an earlier launch has computed the input's offset, a factor for the
+// scales of common/rescale.h, or both. The other pointer is then null.
+#if COMPUTED_QUANTIZATION
+#define QUANTIZATION_PARAMETERS , global const src_t *src_zero, global const float *src_scale
+#define BOUND_LAYER with_src_offset(layer, src_zero), src_scale ? *src_scale : 1.0f
+INLINE LayerArguments with_src_offset(LayerArguments layer, global const src_t* zero) {
+  if (zero) layer.src_offset = *zero;
+  return layer;
+}
+#else
+#define QUANTIZATION_PARAMETERS
+#define BOUND_LAYER layer
+#endif
+
 #if RESIDUAL
 #define RESIDUAL_PARAMETER , global const dst_t* restrict residual
-#define BIND_CONV {START_OF(src), START_OF(dst), weights, bias, terms, START_OF(residual), layer}
+#define BIND_CONV \
+  {START_OF(src), START_OF(dst), weights, bias, terms, START_OF(residual), BOUND_LAYER}
 #else
 #define RESIDUAL_PARAMETER
-#define BIND_CONV {START_OF(src), START_OF(dst), weights, bias, terms, 0, layer}
+#define BIND_CONV {START_OF(src), START_OF(dst), weights, bias, terms, 0, BOUND_LAYER}
 #endif
 
 #define CONV_PARAMETERS                                                       \
   global const src_t* restrict src, global dst_t* restrict dst,               \
       global const weights_t* restrict weights, global real* restrict packed, \
       global const bias_t* restrict bias, global const int* restrict terms,   \
-      const LayerArguments layer RESIDUAL_PARAMETER
+      const LayerArguments layer RESIDUAL_PARAMETER QUANTIZATION_PARAMETERS
 
 typedef struct {
   global const src_t* src;
@@ -88,6 +103,9 @@ typedef struct {
   global const int* terms;
   global const dst_t* residual;
   LayerArguments layer;
+#if COMPUTED_QUANTIZATION
+  float src_scale;
+#endif
 } Conv;
 
 #if CPU

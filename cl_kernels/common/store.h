@@ -1,8 +1,15 @@
 // Writing finished values to the output, in its type and layout. The residual is added here, and
 // the phases of a transposed convolution find their places.
 
-#include "common/epilogue.h"
+#include "common/activation.h"
+#include "common/sums.h"
 #include "common/transpose.h"
+
+#if RESCALED
+#include "common/rescale.h"
+#else
+#include "common/epilogue.h"
+#endif
 
 #ifdef TENSOR_CORES
 #include "nvidia/pairs.h"
@@ -64,11 +71,13 @@ INLINE void store_aligned(global dst_t* to, const dstV stored) {
 #endif
 }
 
-#if RESIDUAL
+#if RESIDUAL && !RESCALED
 INLINE sumV with_residual(const Conv* conv, const sumV value, const realV residual) {
   return activate(value + residual, conv->layer.a, conv->layer.b);
 }
+#endif
 
+#if RESIDUAL
 SELDOM realV load_first_lanes(global const dst_t* from, const int count) {
   dst_t lanes[VEC];
   UNROLL

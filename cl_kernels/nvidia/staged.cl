@@ -42,7 +42,7 @@ kernel void stage_input(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   UNROLL
   for (int i = 0; i < PIECE_LENGTH; ++i)
     piece.lanes[i] =
-        c + i < CIN ? src[index + i * src_channel_step(&conv)] : (src_t)layer.src_offset;
+        c + i < CIN ? src[index + i * src_channel_step(&conv)] : (src_t)conv.layer.src_offset;
   staged[(plane * pixels + pixel) * CHANNEL_PIECES + own] = piece.whole;
 }
 

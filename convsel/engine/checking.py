@@ -11,10 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convsel.errors import Fault, KernelFault
+from convsel.graph.operators.integer_convolution import RescaledJob
 from convsel.plan.places import Place
 from convsel.plan.plan import Launch, Plan, Role, View, buffers_given
 from convsel.problem.enums import Gradient
+from convsel.problem.infos import QuantizationInfo
 from convsel.reference.accuracy import Contract
+from convsel.reference.oracle import exact_sums
+from convsel.reference.rescaling import wrong_outputs
 from convsel.runtime.device import Device
 from convsel.runtime.executable import Array, ErrorHandler, Executable, PackedWeights
 from convsel.runtime.guarded import POISONS, GuardedPlan
@@ -25,6 +29,9 @@ from convsel.selection.job import Job
 
 Verifier: TypeAlias = Callable[[Sequence[NDArray[Any]], Sequence[NDArray[Any]]], str | None]
 """Takes a run's inputs and outputs, and says what is wrong with the outputs, if anything is."""
+
+Judge: TypeAlias = Callable[[NDArray[Any], str], Fault | None]
+"""Takes a convolution's output and its last kernel's name, and gives the fault if it is wrong."""
 
 
 def is_checking(device: Device) -> bool:
@@ -63,6 +70,16 @@ class ConvolutionCheck:
         p = self.job.problem
         return self._read(memory, "dst", p.dst_shape, p.dst_type.dtype)
 
+    def judge(self, memory: GuardedPlan, tensors: Tensors) -> Judge:
+        """Compute the right output from the inputs, before the convolution runs."""
+        contract = Contract(self.job.problem, **tensors)
+
+        def fault(y: NDArray[Any], kernel: str) -> Fault | None:
+            found = contract.violation(y)
+            return Fault("wrong-result", found, kernel, "", contract.exemption) if found else None
+
+        return fault
+
     def _read(
         self, memory: GuardedPlan, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> NDArray[Any]:
@@ -71,6 +88,45 @@ class ConvolutionCheck:
         held = memory.read(View(self.buffers[name]))
         elements = np.ndarray(len(held) // dtype.itemsize, dtype, held)
         return self.places.get(name, Place()).read(elements, shape)
+
+
+@dataclass(frozen=True)
+class RescaledCheck(ConvolutionCheck):
+    """An 8-bit convolution of a graph. A report of its fault has the plain problem."""
+
+    job: RescaledJob
+
+    def tensors(self, memory: GuardedPlan) -> Tensors:
+        """The input and the weights. The bias is part of the rescaling."""
+        p = self.job.problem
+        return super().tensors(memory) | {"b": np.zeros(p.bias_shape, p.bias_type.dtype)}
+
+    def judge(self, memory: GuardedPlan, tensors: Tensors) -> Judge:
+        """Compute the exact sums, and read what else the rescaling needs."""
+        p, r = self.job.problem, self.job.rescaling
+        dtype = np.dtype(np.float32) if r and not r.rounding else p.dst_type.dtype
+        channel, residual = -1 if p.channels_last else 1, None
+        if "src_zero" in self.buffers:
+            zero = self._read(memory, "src_zero", (), p.data_type.dtype).item()
+            p = replace(p, src_quantization=QuantizationInfo(1.0, zero))
+        if r and "src_scale" in self.buffers:
+            r = replace(r, scales=r.scales * self._read(memory, "src_scale", (), np.dtype("f")))
+        if "residual" in self.buffers:
+            residual = np.moveaxis(self._read(memory, "residual", p.dst_shape, dtype), channel, -1)
+        sums = np.moveaxis(exact_sums(p, tensors["x"], tensors["w"], None), channel, -1)
+
+        def fault(y: NDArray[Any], kernel: str) -> Fault | None:
+            y = np.moveaxis(y.view(dtype), channel, -1)
+            wrong = np.count_nonzero(wrong_outputs(r, sums, residual, y) if r else y != sums)
+            message = f"{wrong:,} of {y.size:,} outputs do not follow from the exact sums"
+            return Fault("wrong-result", message, kernel) if wrong else None
+
+        return fault
+
+
+def check_type(job: Job) -> type[ConvolutionCheck]:
+    """The kind of check that a convolution in a graph needs."""
+    return RescaledCheck if isinstance(job, RescaledJob) else ConvolutionCheck
 
 
 class CheckedExecutable(Executable):
@@ -118,13 +174,13 @@ class CheckedExecutable(Executable):
     ) -> None:
         """Run on copies of the arrays, once under each poison."""
         assert isinstance(weights, GuardedPlan)
-        given, contracts = [to_host(each) for each in inputs], dict[str, Contract]()
+        given, judges = [to_host(each) for each in inputs], dict[str, Judge]()
         with self._lock:
             memory = self._sized_for(inputs, outputs) or weights
             for poison in POISONS:
                 memory.steps(given, poison, prepare=False)
                 for part, numbers in self._parts():
-                    self._run_part(memory, part, numbers, poison, contracts)
+                    self._run_part(memory, part, numbers, poison, judges)
                 results = [
                     np.ndarray(y.shape, y.dtype.newbyteorder("="), memory.read(View(buffer.name)))
                     for buffer, y in zip(self.outputs, outputs, strict=True)
@@ -151,19 +207,17 @@ class CheckedExecutable(Executable):
         part: str,
         numbers: list[int],
         poison: int,
-        contracts: dict[str, Contract],
+        judges: dict[str, Judge],
     ) -> None:
         check = self._checks.get(part)
         tensors = check.tensors(memory) if check else None
+        if check and tensors and part not in judges:
+            judges[part] = check.judge(memory, tensors)
         with ExitStack() as stack:
             self._enter(stack, check, tensors)
             last = [launch for launch, _ in memory.launch(numbers, poison)][-1]
-        if check and tensors:
-            if part not in contracts:
-                contracts[part] = Contract(check.job.problem, **tensors)
-            if violation := contracts[part].violation(check.output(memory)):
-                fault = Fault("wrong-result", violation, last.kernel, "", contracts[part].exemption)
-                raise kernel_fault(self.device.facts, check.job, fault, tensors)
+        if check and (fault := judges[part](check.output(memory), last.kernel)):
+            raise kernel_fault(self.device.facts, check.job, fault, tensors)
 
     def _enter(
         self, stack: ExitStack, check: ConvolutionCheck | None, tensors: Tensors | None

@@ -12,7 +12,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from convsel.engine.building import build, build_or_choose_again
-from convsel.engine.checking import ConvolutionCheck
+from convsel.engine.checking import check_type
 from convsel.engine.plans import BoundExecutable
 from convsel.engine.problems import packing_of
 from convsel.graph.assemble import STAGING, Network, assemble
@@ -161,7 +161,7 @@ def compile_graph(
 
     def build_network(network: Network) -> tuple[PlanTemplate, Executable]:
         checks = {
-            str(number): ConvolutionCheck(
+            str(number): check_type(job)(
                 job, network.buffers[number], network.parameters[number], section.places
             )
             for number, section in enumerate(network.sections)

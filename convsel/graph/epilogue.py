@@ -1,13 +1,13 @@
 """Moving the start of a formula into the epilogue of the convolution that it follows.
 
 A float convolution takes a scale and a bias for each channel, then a residual, then an activation.
-An 8-bit convolution takes the requantization of its sums instead.
+integer_epilogue.py has what an 8-bit one takes.
 """
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,18 +16,9 @@ from convsel.graph.operators.convolution import Convolution, replace_if_runnable
 from convsel.graph.values import Array, Value
 from convsel.graph.weight_folding import can_fold
 from convsel.problem.enums import ActivationFunction as F
-from convsel.problem.infos import ActivationLayerInfo, QuantizationInfo
+from convsel.problem.infos import ActivationLayerInfo
 
-_Absorber = Callable[[Convolution, Formula], bool]
-"""Changes a convolution so that it computes a formula of its output, and says whether it could."""
-
-_MAX_REQUANTIZATION_ERROR = 1 / 16
-"""How far, in output steps, the integer epilogue may move a value before its last rounding.
-
-That epilogue rounds the bias and the scaled sum to whole numbers first. The error is about the
-ratio of the scales, which is small in trained models. Where it is not, the sums are stored and
-requantized in floats.
-"""
+_Conv = TypeVar("_Conv", bound=Convolution)
 
 
 def absorb_epilogue(
@@ -38,23 +29,24 @@ def absorb_epilogue(
     The convolution's output is a new value if it has changed. Without `may_scale`, nothing is
     folded into its weights.
     """
-    if conv.problem.data_type.is_quantized:
-        return _absorb(conv, formula, _take_requantization)
-    while (rest := _absorb(conv, formula, partial(_take_affine, may_scale))) is not formula:
+    while (rest := absorb(conv, formula, partial(_take_affine, may_scale))) is not formula:
         formula = rest
     if with_residual:
-        formula = _absorb(conv, formula, _take_residual)
-    return _absorb(conv, formula, _take_activation)
+        formula = absorb(conv, formula, _take_residual)
+    return absorb(conv, formula, _take_activation)
 
 
-def _absorb(conv: Convolution, formula: Formula, take: _Absorber) -> Formula:
-    """Offer the parts that hold every use of the convolution's output, the largest first."""
+def absorb(conv: _Conv, formula: Formula, take: Callable[[_Conv, Formula], bool]) -> Formula:
+    """Offer the parts that hold every use of the convolution's output, the largest first.
+
+    `take` changes the convolution so that it computes a part, and says whether it could.
+    """
     old, new = conv.output, Value(conv.output.shape, conv.output.dtype)
     for part in parts(formula):
         if isinstance(part, tuple) and old in operands(part):
             rest = substituted(formula, part, new)
             if old not in operands(rest) and take(conv, part):
-                conv.output, new.dtype = new, conv.problem.dst_type.dtype
+                conv.output = new
                 return rest
     return formula
 
@@ -79,7 +71,7 @@ def _per_channel(conv: Convolution, part: Formula) -> Array | None:
 
 
 @np.errstate(all="ignore")
-def _affine(conv: Convolution, part: Formula) -> tuple[Array, Array] | None:
+def channel_affine(conv: Convolution, part: Formula) -> tuple[Array, Array] | None:
     """If a part is `output * scale + shift`, return each channel's scale and shift."""
     match part:
         case Value() if part is conv.output:
@@ -87,7 +79,9 @@ def _affine(conv: Convolution, part: Formula) -> tuple[Array, Array] | None:
         case ("add" | "subtract" | "multiply" | "divide" as function, a, b):
             if function in ("add", "multiply") and conv.output in operands(b):
                 a, b = b, a
-            if (constant := _per_channel(conv, b)) is None or (inner := _affine(conv, a)) is None:
+            if (constant := _per_channel(conv, b)) is None or (
+                inner := channel_affine(conv, a)
+            ) is None:
                 return None
             scale, shift = inner
             if function in ("add", "subtract"):
@@ -99,7 +93,7 @@ def _affine(conv: Convolution, part: Formula) -> tuple[Array, Array] | None:
 
 
 def _take_affine(may_scale: bool, conv: Convolution, part: Formula) -> bool:
-    if (found := _affine(conv, part)) is None:
+    if (found := channel_affine(conv, part)) is None:
         return False
     scale, shift = found
     with np.errstate(all="ignore"):
@@ -129,7 +123,7 @@ def _take_activation(conv: Convolution, part: Formula) -> bool:
 
 def match_activation(part: Formula, x: Value) -> ActivationLayerInfo | None:
     """Recognize an activation of x, in any of the ways that exporters spell it."""
-    match _unclipped(part):
+    match unclipped(part):
         case inner, 0.0, math.inf if inner is x:
             return ActivationLayerInfo(F.RELU)
         case inner, low, high if inner is x and -math.inf < low <= high < math.inf:
@@ -151,7 +145,7 @@ def match_activation(part: Formula, x: Value) -> ActivationLayerInfo | None:
             return ActivationLayerInfo(F.SWISH, slope) if math.isfinite(slope) else None
         case ("add", ("erf", inner), 1.0) if scale == 0.5 and _is_multiple(inner, x, 0.5**0.5):
             return ActivationLayerInfo(F.GELU)
-    match _unclipped(gate):
+    match unclipped(gate):
         case ("add", inner, float(term)), 0.0, high if term == high / 2:
             if _is_multiple(inner, x, high / 6) and math.isclose(scale * high, 1, rel_tol=1e-6):
                 return ActivationLayerInfo(F.HARD_SWISH)
@@ -161,7 +155,7 @@ def match_activation(part: Formula, x: Value) -> ActivationLayerInfo | None:
 _WITHOUT_PARAMETERS = {"sigmoid": F.LOGISTIC, "softplus": F.SOFT_RELU, "fabs": F.ABS}
 
 
-def _unclipped(part: Formula) -> tuple[Formula, float, float]:
+def unclipped(part: Formula) -> tuple[Formula, float, float]:
     """Return what a part clips, and the bounds. Those are infinite if it clips nothing."""
     match part:
         case ("smaller", ("larger", inner, float(low)), float(high)):
@@ -187,34 +181,3 @@ def _factors(part: Formula) -> tuple[float, list[Formula]]:
 def _is_multiple(part: Formula, x: Value, factor: float) -> bool:
     scale, factors = _factors(part)
     return factors == [x] and math.isclose(scale, factor, rel_tol=1e-6)
-
-
-def _take_requantization(conv: Convolution, part: Formula) -> bool:
-    p = conv.problem
-    match part:
-        case ("quantize", real, float(scale), float(zero), float(least)) if 0 < scale < math.inf:
-            inner, low, high = _unclipped(real)
-        case _:
-            return False
-    found = _affine(conv, inner)
-    if found is None or (least < 0) != (p.data_type.dtype == np.int8):
-        return False
-    sum_scales, shift = found
-    if not (sum_scales.min() > 0 and sum_scales.max() <= scale * _MAX_REQUANTIZATION_ERROR):
-        return False
-    assert p.weights_quantization
-    with np.errstate(all="ignore"):
-        bias = np.rint(shift / sum_scales)
-        # The bounds are moved to whole steps, so that it does not matter how they are rounded.
-        bounds = np.clip(np.rint(np.array([high, low], np.float32) / np.float32(scale)), -256, 256)
-    if not (low <= high and np.abs(bias).max() <= 2**30):
-        return False
-    is_changed = _change_problem(
-        conv,
-        dst_type=p.data_type,
-        weights_quantization=QuantizationInfo(tuple(sum_scales), p.weights_quantization.offsets),
-        dst_quantization=QuantizationInfo(scale, int(zero)),
-        act_info=ActivationLayerInfo(F.LU_BOUNDED_RELU, *(bounds * scale).tolist()),
-    )
-    conv.bias = bias if is_changed else conv.bias
-    return is_changed

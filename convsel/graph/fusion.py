@@ -4,9 +4,11 @@ from convsel.graph.concatenation import simplify_concatenations
 from convsel.graph.epilogue import absorb_epilogue
 from convsel.graph.formula import operands, parts, substituted
 from convsel.graph.graph import Graph
+from convsel.graph.integer_epilogue import absorb_rescaling
 from convsel.graph.operators.base import Operator
 from convsel.graph.operators.convolution import Convolution
 from convsel.graph.operators.elementwise import Elementwise
+from convsel.graph.operators.integer_convolution import IntegerConvolution
 from convsel.graph.shuffles import absorb_shuffles
 from convsel.graph.values import Value
 
@@ -75,12 +77,15 @@ def _fuse_epilogues(graph: Graph) -> None:
             last = convolutions[-1]
             for each in convolutions:
                 # Only the last may take a residual, which must be complete when it is read.
-                operator.formula = absorb_epilogue(
-                    each, operator.formula, each is last, may_scale=each.output not in sensitive
-                )
-            if last.residual:
-                fused.remove(last)
-                fused.append(last)
+                count = len(each.inputs)
+                given = operator.formula, each is last, each.output not in sensitive
+                if isinstance(each, IntegerConvolution):
+                    operator.formula = absorb_rescaling(each, *given)
+                else:
+                    operator.formula = absorb_epilogue(each, *given)
+                if len(each.inputs) > count:  # it must follow what computes its new input
+                    fused.remove(each)
+                    fused.append(each)
             if operator.formula is last.output and last.output.dtype == operator.output.dtype:
                 last.output, last.nodes = operator.output, last.nodes + operator.nodes
                 continue

@@ -23,6 +23,9 @@ _SECONDS_PER_PRODUCT = 2e-11
 _DEPTHWISE_SLOWDOWN = 5
 _POINTWISE_SAVING, _WINDOW_SAVING, _MATRIX_SAVING = 0.1, 0.4, -0.1
 """The share of ONNX Runtime's time that the kernels save on a large tensor."""
+_CONV_INTEGER_SAVING = 0.7
+"""ONNX Runtime neither packs this operator's weights nor fuses what follows it."""
+_DYNAMIC_QUANTIZATION_LAUNCHES = 4
 _HALF_SAVING_POSITIONS = 256
 _NODE_SECONDS, _BATCHED_PRODUCT_SECONDS = 5e-6, 1e-4
 _HAND_OVER_SECONDS = 1e-3
@@ -33,6 +36,13 @@ _TYPICAL_SIZE, _TYPICAL_TOKENS = 320, 128
 
 _WEIGHTS_INDEX = {"Conv": 1, "ConvTranspose": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}
 _COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+_CONSTANT_SECOND_INPUT = ("Gather", "ConvInteger", "MatMulInteger")
+_FUSED = frozenset(
+    """QuantizeLinear DequantizeLinear QLinearAdd QLinearSigmoid QLinearLeakyRelu Cast Add Mul
+    BatchNormalization Relu Clip LeakyRelu Sigmoid HardSigmoid HardSwish Concat Split Slice Reshape
+    Transpose Flatten""".split()  # noqa: SIM905
+)
+"""After a convolution, these mostly become part of it and cost no launch."""
 _GIVE_INDICES = ("ArgMax", "ArgMin", "NonZero", "NonMaxSuppression")
 
 
@@ -44,6 +54,8 @@ class _Tensor(NamedTuple):
     positions: float = 1.0
     """About how many pixels, samples or tokens it has."""
     is_int64: bool = False
+    follows_convolution: bool = False
+    """Whether it is a convolution's result, after any nodes that are fused into that."""
 
 
 def nodes_for_host(model: Model) -> dict[Node, str]:
@@ -118,17 +130,20 @@ class _Estimate:
             return
         positions = self._positions(node, max((each.positions for each in operands), default=1))
         is_int64 = any(self._tensors.get(name, _Tensor()).is_int64 for name in node.inputs[:1])
+        is_fused = node.op_type in _FUSED and any(each.follows_convolution for each in operands)
         if reason := self._refusal(node, is_int64):
             self.without_kernel[node] = reason
             region += 1
         else:
             self.regions[node] = region
-            self.savings[region] += sum(self._saving(n, positions) for n in nested_nodes([node]))
+            launched = [] if is_fused else nested_nodes([node])
+            self.savings[region] += sum(self._saving(each, positions) for each in launched)
         if node.operator == "Cast":
             is_int64 = node.attributes.get("to") == onnx.TensorProto.INT64
         elif node.operator in _COMPARISONS or node.operator in _GIVE_INDICES:
             is_int64 = node.operator in _GIVE_INDICES
-        self._tensors |= dict.fromkeys(node.results, _Tensor(region, positions, is_int64))
+        follows = not reason and (is_fused or node.op_type in _WEIGHTS_INDEX)
+        self._tensors |= dict.fromkeys(node.results, _Tensor(region, positions, is_int64, follows))
 
     def _refusal(self, node: Node, is_int64: bool) -> str | None:
         """Return why a node is expected to have no kernel, whatever its sizes."""
@@ -139,7 +154,7 @@ class _Estimate:
             return NO_KERNEL
         if is_int64:
             return "there is no kernel for int64"
-        if node.operator in ("Gather", "ConvInteger") and any(is_computed[1:3]):
+        if node.operator in _CONSTANT_SECOND_INPUT and any(is_computed[1::2]):
             return "its parameters are computed"
         return None
 
@@ -163,6 +178,8 @@ class _Estimate:
         seconds = math.prod(weights) * positions * _SECONDS_PER_PRODUCT
         if "MatMul" in node.op_type:
             return seconds * _MATRIX_SAVING if weights else -_BATCHED_PRODUCT_SECONDS
+        if node.op_type == "DynamicQuantizeLinear":
+            return -_DYNAMIC_QUANTIZATION_LAUNCHES * _NODE_SECONDS
         if node.op_type not in _WEIGHTS_INDEX:
             return -_NODE_SECONDS
         if len(weights) < 3:  # The weights are computed, and may be of any size.
@@ -172,4 +189,5 @@ class _Estimate:
         elif weights[1] == 1:
             seconds *= _DEPTHWISE_SLOWDOWN
         share = _WINDOW_SAVING if math.prod(weights[2:]) > 1 else _POINTWISE_SAVING
+        share = _CONV_INTEGER_SAVING if node.op_type == "ConvInteger" else share
         return seconds * share * positions / (positions + _HALF_SAVING_POSITIONS) - _NODE_SECONDS

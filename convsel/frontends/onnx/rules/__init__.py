@@ -7,6 +7,7 @@ from convsel.frontends.onnx.model.structure import Node
 from convsel.frontends.onnx.rules import (
     arithmetic,
     convolutions,
+    dynamic_quantization,
     quantization,
     reductions,
     resize,
@@ -28,6 +29,8 @@ _FLOAT_RULES |= {
 RULES: dict[str, Rule] = (
     _FLOAT_RULES | quantization.RULES | quantization.qlinear_rules(_FLOAT_RULES)
 )
+RULES["DynamicQuantizeLinear"] = dynamic_quantization.dynamic_quantize
+RULES["Mul"] = partial(dynamic_quantization.multiply, RULES["Mul"])
 
 
 def apply_rule(builder: Builder, node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:

@@ -10,6 +10,7 @@ from convsel.errors import ArgumentError
 from convsel.frontends.onnx.model.structure import Node
 from convsel.frontends.onnx.shape_tensors import ShapeTensor
 from convsel.graph.builder import GraphBuilder
+from convsel.graph.formula import Formula
 from convsel.graph.operators.base import Operator
 from convsel.graph.operators.launching import ELEMENT_TYPES
 from convsel.graph.values import Array, Quantized, Value
@@ -60,6 +61,7 @@ class Builder(GraphBuilder):
         """The inputs whose contents a rule has relied on."""
         # A later rule may read these in place of the value, whose own operator is then dropped.
         self.quantized: dict[Value, Quantized] = {}
+        self.dynamic_scales: dict[Value, Formula] = {}
         self.padded: dict[Value, Padding] = {}
 
     def get(self, attribute: str, default: Any = None) -> Any:

@@ -18,6 +18,7 @@ from convsel.frontends.onnx.rules.builder import (
 from convsel.frontends.onnx.rules.quantization import dequantize, quantize
 from convsel.graph.builder import FLOAT
 from convsel.graph.operators.convolution import Convolution, replace_if_runnable
+from convsel.graph.operators.integer_convolution import IntegerConvolution
 from convsel.graph.operators.matmul import BATCH_AXES, MAX_DEPTH, MAX_PRODUCTS, MatMul
 from convsel.graph.values import Quantized, Value, broadcast_shapes
 from convsel.plan.symbolic import example, guarded, largest
@@ -66,25 +67,36 @@ def _float_convolution(
     )
 
 
-def _integer_convolution(conv: Convolution, x: Quantized, w: Quantized) -> Convolution | None:
+def _integer_convolution(
+    conv: Convolution, x: Value, x_zero: Value, w: Quantized
+) -> IntegerConvolution | None:
     """Return the convolution of the 8-bit operands to int32 sums, if the scales allow one."""
     by_filter = all(each.ndim == 0 or each.ndim == w.stored.rank for each in (w.scale, w.zero))
     if not by_filter or w.stored.dtype == np.int32 or (w.scale.ndim and conv.problem.transposed):
         return None
+    is_computed = x_zero.data is None
+    offset = np.iinfo(x.dtype).min if is_computed else np.asarray(x_zero.data).item()
     problem = replace_if_runnable(
         conv.problem,
-        data_type=data_type_of("x", x.stored.dtype),
+        data_type=data_type_of("x", x.dtype),
         weights_type=data_type_of("w", w.stored.dtype),
         dst_type=DataType.S32,
-        src_quantization=QuantizationInfo(1.0, x.zero.item()),
+        src_quantization=QuantizationInfo(1.0, offset),
         weights_quantization=QuantizationInfo(
             1.0, tuple(np.ravel(w.zero if w.zero.any() else 0).tolist())
         ),
     )
-    sums = Value(conv.output.shape, np.dtype(np.int32))
     if problem is None:
         return None
-    return replace(conv, problem=problem, src=x.stored, weights=w.stored, output=sums)
+    return IntegerConvolution(
+        problem=problem,
+        src=x,
+        src_zero=x_zero if is_computed else None,
+        weights=w.stored,
+        matrix_axis=conv.matrix_axis,
+        geometry=conv.geometry,
+        output=Value(conv.output.shape, np.dtype(np.int32)),
+    )
 
 
 def _add_convolution(b: Builder, conv: Convolution, bias: Value | None = None) -> Value:
@@ -94,7 +106,11 @@ def _add_convolution(b: Builder, conv: Convolution, bias: Value | None = None) -
     operators, which fusion moves back into the convolution.
     """
     x, w, dtype = b.quantized.get(conv.src), conv.weights.data, conv.output.dtype
-    if x and isinstance(w, Quantized) and (exact := _integer_convolution(conv, x, w)):
+    if (
+        x
+        and isinstance(w, Quantized)
+        and (exact := _integer_convolution(conv, x.stored, Value.constant(x.zero), w))
+    ):
         sums = b.add(exact)
         scale = b.by_axis(Value.constant(x.scale.astype(FLOAT) * w.scale), sums, conv.channel_axis)
         y = b.map(("multiply", sums, scale), dtype)
@@ -134,7 +150,11 @@ def _conv_transpose(b: Builder, x: Value, w: Value, bias: Value | None = None) -
 
 
 def _matrix_product(b: Builder, x: Value, axis: int, matrix: Value, transposed: bool) -> Value:
-    """Multiply x by a constant matrix along one axis, as a 1x1 convolution.
+    return _add_convolution(b, _as_convolution(x, axis, matrix, transposed))
+
+
+def _as_convolution(x: Value, axis: int, matrix: Value, transposed: bool) -> Convolution:
+    """Return the 1x1 convolution that multiplies x by a constant matrix along one axis.
 
     The filters are the matrix's rows, or its columns if it is `transposed`.
     """
@@ -159,9 +179,7 @@ def _matrix_product(b: Builder, x: Value, axis: int, matrix: Value, transposed: 
     if w.shape[1] != x.shape[axis]:
         raise ArgumentError(f"{x.shape} and {matrix.shape} cannot be multiplied")
     pixels = Axis(x.size // largest(x.shape[axis], 1), 1)
-    return _add_convolution(
-        b, _float_convolution(x, w, Description(1, w.shape[1], w.shape[0], 1, (pixels,)), axis)
-    )
+    return _float_convolution(x, w, Description(1, w.shape[1], w.shape[0], 1, (pixels,)), axis)
 
 
 def _matmul(b: Builder, x: Value, y: Value) -> Value:
@@ -237,22 +255,54 @@ def _qgemm(b: Builder, *inputs: Value) -> Value:
     return quantize(b, y, y_scale, y_zero) if y_scale else y
 
 
-def _conv_integer(b: Builder, x: Value, w: Value, *zeros: Value | None) -> Value:
-    if any(each and each.data is None for each in (w, *zeros)):
-        raise NoKernel("its weights or zero points are computed")
-    x_zero, w_zero, *_ = (np.asarray(each.data if each else 0) for each in (*zeros, None, None))
-    w_zero = w_zero.reshape(() if w_zero.size == 1 else (-1, *[1] * (w.rank - 1)))
-    described, one = description_of(x.shape, w.shape, b.node.attributes), np.ones((), FLOAT)
-    floats = _float_convolution(replace(x, dtype=FLOAT), replace(w, dtype=FLOAT), described, None)
-    if conv := _integer_convolution(floats, Quantized(x, one, x_zero), Quantized(w, one, w_zero)):
+def _integer_weights(w: Value, zero: Value | None, filter_axis: int) -> Value:
+    """Return constant 8-bit weights as floats of scale 1, which remember their 8-bit form."""
+    if w.data is None or (zero and zero.data is None):
+        raise NoKernel("its weights or their zero points are computed")
+    if not w.rank or (zero and zero.size not in (1, w.shape[filter_axis])):
+        raise ArgumentError(f"the zero points do not fit weights of the shape {w.shape}")
+    zeros = np.asarray(zero.data if zero else 0)
+    shape = (-1, *[1] * (w.rank - 1 - filter_axis)) if zeros.size > 1 else ()
+    return Value(w.shape, FLOAT, Quantized(w, np.ones((), FLOAT), zeros.reshape(shape)))
+
+
+def _add_integer_sums(b: Builder, floats: Convolution, x: Value, zero: Value | None) -> Value:
+    """Add the integer form of a convolution whose weights are from `_integer_weights`."""
+    zero, w = zero or Value.constant(np.zeros((), x.dtype)), floats.weights.data
+    assert isinstance(w, Quantized)
+    if not {x.dtype.name, w.stored.dtype.name} <= {"uint8", "int8"} or zero.dtype != x.dtype:
+        raise ArgumentError("its operands must be 8-bit, and a zero point of its operand's type")
+    if zero.size != 1:
+        raise NoKernel("there is no kernel for zero points by row")
+    if conv := _integer_convolution(floats, x, b.reshape(zero, (1,) * x.rank), w):
         return b.add(conv)
     raise NoKernel("its sums could overflow int32")
+
+
+def _conv_integer(
+    b: Builder, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None
+) -> Value:
+    described = description_of(x.shape, w.shape, b.node.attributes)
+    weights = _integer_weights(w, w_zero, 0)
+    floats = _float_convolution(replace(x, dtype=FLOAT), weights, described, None)
+    return _add_integer_sums(b, floats, x, x_zero)
+
+
+def _matmul_integer(
+    b: Builder, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None
+) -> Value:
+    if w.rank != 2 or not x.rank:
+        raise NoKernel("its second operand is not one matrix")
+    weights = _integer_weights(w, w_zero, 1)
+    floats = _as_convolution(replace(x, dtype=FLOAT), x.rank - 1, weights, transposed=True)
+    return _add_integer_sums(b, floats, x, x_zero)
 
 
 RULES: dict[str, Rule] = {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "ConvInteger": _conv_integer,
+    "MatMulInteger": _matmul_integer,
     "QLinearConv": _qlinear_conv,
     "MatMul": _matmul,
     "Gemm": _gemm,
