@@ -99,7 +99,7 @@ class RescaledCheck(ConvolutionCheck):
     def tensors(self, memory: GuardedPlan) -> Tensors:
         """The input and the weights. The bias is part of the rescaling."""
         p = self.job.problem
-        return super().tensors(memory) | {"b": np.zeros(p.bias_shape, p.bias_type.dtype)}
+        return {**super().tensors(memory), "b": np.zeros(p.bias_shape, p.bias_type.dtype)}
 
     def judge(self, memory: GuardedPlan, tensors: Tensors) -> Judge:
         """Compute the exact sums, and read what else the rescaling needs."""
