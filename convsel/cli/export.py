@@ -21,6 +21,7 @@ from convsel.errors import ArgumentError
 from convsel.export.folder import DEFAULT_NAME, check_name, write_folder
 from convsel.export.layer import layer_export
 from convsel.export.target import ExportTarget, exported_facts
+from convsel.graph.precision import precision_type
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.lookup import find_device
 from convsel.selection.targets import target_facts
@@ -47,6 +48,9 @@ def export(
         Option(help="INPUT=FILE.npy or FILE.npz: a model's input for `run --check`."),
     ] = None,
     check: Annotated[bool, Option(help="Store a sample and its outputs for `run --check`.")] = True,
+    precision: Annotated[
+        str | None, Option(help="f16 or bf16: what a float32 model is stored and multiplied in.")
+    ] = None,
     fast_math: FastMath = False,
     portable: Annotated[
         bool, Option("--portable", help="Only plain OpenCL C, which any driver builds.")
@@ -60,6 +64,7 @@ def export(
     """Write a model or one layer as C99 that needs only an OpenCL loader."""
     refuse_other_model_format(source)
     check_name(name)
+    lowered = precision_type(precision)
     if target and device:
         raise ArgumentError("a target need not be present, so it does not go with --device")
     present = None if target else find_device(device)
@@ -77,13 +82,15 @@ def export(
 
         plan_for = ExportTarget(facts, fast_math, present, portable)
         inputs = samples_of(sample) if check else None
-        planned = model_export(Path(source), *model_sizes(dim, shape), plan_for, inputs)
+        planned = model_export(Path(source), *model_sizes(dim, shape), plan_for, inputs, lowered)
     else:
         problem = ConvProblem.parse(source)
         if weights is None or dim or shape or sample:
             raise ArgumentError(
                 "a problem needs --weights FILE.npy, and takes no --dim, --shape or --sample"
             )
+        if lowered:
+            raise ArgumentError(f"--precision is for models; give the problem type={precision}")
         plan_for = ExportTarget(facts, fast_math or problem.enable_fast_math, present, portable)
         biases = read_array(bias) if bias else None
         planned = layer_export(problem, read_array(weights), biases, plan_for, check)

@@ -16,14 +16,14 @@ Folding is refused once those raise a filter's mean relative error above this ma
 
 def can_fold(conv: Convolution, scales: Array | None, bias: Array) -> bool:
     """Whether the weights times `scales`, and `bias`, fit the types that they are stored in."""
-    if not (np.abs(bias) <= float(_limits(conv.problem.bias_type.dtype).max)).all():
+    if not (np.abs(bias) <= float(float_limits(conv.problem.bias_type.dtype).max)).all():
         return False
     if scales is None:
         return True
     if conv.weights.data is None or not _are_normal_floats(scales):
         return False
     dtype, filters = conv.problem.weights_type.dtype, conv.weights_by_filter()
-    limits = _limits(dtype)
+    limits = float_limits(dtype)
     tiny, epsilon, largest = float(limits.smallest_normal), float(limits.eps), float(limits.max)
     magnitudes = np.abs(filters.astype(np.float32, copy=False))
     with np.errstate(all="ignore"):
@@ -47,7 +47,8 @@ def _are_normal_floats(scales: Array) -> bool:
     return bool(((sizes >= float(limits.smallest_normal)) & (sizes <= float(limits.max))).all())
 
 
-def _limits(dtype: np.dtype[Any]) -> Any:
+def float_limits(dtype: np.dtype[Any]) -> Any:
+    """Return `numpy.finfo`, for bfloat16 too."""
     if dtype.kind == "f":
         return np.finfo(dtype)
     import ml_dtypes  # It is slow to import, and has been imported if a bfloat16 array exists.

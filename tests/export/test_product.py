@@ -159,3 +159,12 @@ def test_8_bit_weights_are_not_widened_to_floats(target, most):
         p, weights, None, ExportTarget(exported_facts(target_facts(target), None)), False
     )
     assert planned.network.plan.buffer("0.packed").size <= most * weights.size
+
+
+@pytest.mark.slow
+def test_a_lower_precision_halves_the_weights_and_still_checks(export):
+    whole = export(pointwise(), *ON_POCL, out="f32", goals=()) / "check.bin"
+    folder = export(pointwise(), *ON_POCL, "--precision", "f16")
+    assert compiled_count(folder) and (folder / "check.bin").read_bytes() == whole.read_bytes()
+    weights = onnx.numpy_helper.to_array(pointwise().graph.initializer[0])
+    assert weights.astype("e").tobytes() in (folder / "weights.bin").read_bytes()

@@ -25,6 +25,7 @@ from convsel.graph.graph import Graph
 from convsel.graph.operators.launching import ELEMENT_TYPES
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Value
+from convsel.problem.data_types import DataType
 
 
 def model_export(
@@ -33,13 +34,14 @@ def model_export(
     shapes: Mapping[str, Sequence[int]],
     target: Target,
     sample: Mapping[str, Array] | None = None,
+    precision: DataType | None = None,
 ) -> Export:
     """Plan a model for one set of sizes. The result has all its inputs and outputs, in order.
 
     `sample` has the inputs for `run --check`, which also give the sizes. They are random if it is
     empty, and there is no check if it is None.
     """
-    model = PreparedModel(checked_model(path))
+    model = PreparedModel(checked_model(path), precision=precision)
     if sample:
         named = {name or model.inputs[0].name: array for name, array in sample.items()}
         sample = checked_feed(model.inputs, named, engine.NUMPY)

@@ -16,14 +16,17 @@ from convsel.frontends.onnx.model.reader import read_model
 from convsel.frontends.onnx.model.structure import Model, Node, nested_nodes
 from convsel.frontends.onnx.rules import RULES
 from convsel.graph.operators.base import Operator
+from convsel.graph.precision import lower_precision
 from convsel.graph.values import Array, Value
+from convsel.problem.data_types import DataType
 
 
 class PreparedModel:
     """A model whose constants have been folded.
 
     `threads` limits ONNX Runtime and a CPU device. `for_host` has nodes that must run on the host,
-    with the reasons. With `optimize`, ONNX Runtime optimizes its pieces.
+    with the reasons. With `optimize`, ONNX Runtime optimizes its pieces. `precision` is the type
+    that the device's float32 products are lowered to, if any.
     """
 
     def __init__(
@@ -32,8 +35,9 @@ class PreparedModel:
         threads: int | None = None,
         for_host: Mapping[Node, str] | None = None,
         optimize: bool = False,
+        precision: DataType | None = None,
     ) -> None:
-        self.threads, self.for_host = threads, for_host or {}
+        self.threads, self.for_host, self.precision = threads, for_host or {}, precision
         self.inputs, self.outputs = model.inputs, model.outputs
         self.output_names = model.output_names
         self.all_nodes, self.main_nodes = model.all_nodes, model.nodes
@@ -60,9 +64,12 @@ class PreparedModel:
         """Return the stage after `previous`, or the first. `contents` has the inputs that exist."""
         nodes: Sequence[Node] = previous.later if previous else self.nodes
         values = {**(previous.constants if previous else self.constants), **inputs}
-        return lower_stage(
+        stage = lower_stage(
             nodes, self.output_names, values, contents, self.host, self.for_host, self._plans_ahead
         )
+        if self.precision:
+            lower_precision(stage.graph, self.precision)
+        return stage
 
     def label(self, operator: Operator) -> str:
         """Return what error messages call an operator of a stage's graph."""

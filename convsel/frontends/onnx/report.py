@@ -14,6 +14,7 @@ from convsel.frontends.onnx.rules import RULES
 from convsel.frontends.onnx.stages import Stage
 from convsel.graph.assemble import Section
 from convsel.graph.operators.base import Member
+from convsel.problem.data_types import DataType
 
 Place = Literal["device", "host", "folded", "unplanned"]
 
@@ -84,7 +85,9 @@ class Report:
         of any branch that has replaced its If node come last.
     notes : tuple of str
         Why the whole model runs on ONNX Runtime, or what the driver refused, so that the model was
-        planned again without it.
+        planned again without it. With a lower precision, how many convolutions have it.
+    precision : {"f16", "bf16"} or None
+        The precision that the session was asked for.
 
     Examples
     --------
@@ -99,6 +102,7 @@ class Report:
     device: str
     nodes: tuple[NodeReport, ...]
     notes: tuple[str, ...] = ()
+    precision: str | None = None
 
     def __iter__(self) -> Iterator[NodeReport]:
         return iter(self.nodes)
@@ -215,6 +219,20 @@ def host_report(device: str, reasons: Mapping[Node, str]) -> Report:
         for node, reason in reasons.items()
     )
     return Report(device, tuple(rows), (_WHOLLY_ON_HOST,))
+
+
+def with_precision(report: Report, precision: DataType | None) -> Report:
+    """Add a session's precision to its report, and to the row of each convolution that has it."""
+    if precision is None:
+        return report
+    name, convolutions = precision.name.lower(), [row for row in report if row.problem]
+    lowered = {row for row in convolutions if f"type={name}" in str(row.problem).split()}
+    rows = (replace(r, detail=f"{r.detail}, in {name}") if r in lowered else r for r in report)
+    note = (
+        f"The precision is {name}, which {len(lowered)} of the device's {len(convolutions)}"
+        " convolutions have. Nodes on the host keep their own types."
+    )
+    return Report(report.device, tuple(rows), (*report.notes, note), name)
 
 
 def _with_choice(row: NodeReport, convolution: Member | None) -> NodeReport:

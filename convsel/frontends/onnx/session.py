@@ -16,8 +16,9 @@ from convsel.frontends.onnx.host.onnx_runtime import HostError
 from convsel.frontends.onnx.model.structure import ModelMetadata, NodeArg
 from convsel.frontends.onnx.placement import nodes_for_host
 from convsel.frontends.onnx.prepared import PreparedModel, checked_model
-from convsel.frontends.onnx.report import Report
+from convsel.frontends.onnx.report import Report, with_precision
 from convsel.frontends.onnx.runners import HostRunner, Runner, StagedRunner
+from convsel.graph.precision import precision_type
 
 _T = TypeVar("_T")
 _RUNNERS_KEPT = 4
@@ -50,6 +51,10 @@ class InferenceSession:
         ``CONVSEL_DEVICE`` names, or else the best that is present.
     enable_fast_math : bool, default False
         Whether convolutions may use the faster methods that have a looser tolerance.
+    precision : {"f16", "bf16", "f32"}, optional
+        With ``"f16"`` or ``"bf16"``, a float32 model's convolutions and matrix products on the
+        device store and multiply their tensors in that type, and sum in float32. The inputs and
+        outputs stay float32. By default every tensor has the type that the model gives it.
     placement : {"auto", "device"}, optional
         With ``"device"``, every node that has a kernel runs on the device, even on a CPU. By
         default it is what ``CONVSEL_PLACEMENT`` says, or else ``"auto"``.
@@ -81,9 +86,11 @@ class InferenceSession:
         *,
         device: DeviceLike = None,
         enable_fast_math: bool = False,
+        precision: Literal["f16", "bf16", "f32"] | None = None,
         placement: Literal["auto", "device"] | None = None,
     ) -> None:
         _check_positional(sess_options, providers, provider_options)
+        self._precision = precision_type(precision)
         chosen = placement or os.environ.get("CONVSEL_PLACEMENT") or "auto"
         if chosen not in ("auto", "device"):
             name = "placement" if placement else "CONVSEL_PLACEMENT"
@@ -113,7 +120,7 @@ class InferenceSession:
     @property
     def report(self) -> Report:
         """How each node runs, at the sizes that were last run or prepared."""
-        return self._latest.report()
+        return with_precision(self._latest.report(), self._precision)
 
     def get_inputs(self) -> list[NodeArg]:
         """Describe the inputs that `run` needs.
@@ -250,7 +257,8 @@ class InferenceSession:
         """
         if not isinstance(rounds, int) or rounds < 1:
             raise ArgumentError(f"rounds must be a positive whole number, not {rounds!r}")
-        return self._attempt(input_feed, lambda runner: runner.profile(input_feed, rounds))
+        report = self._attempt(input_feed, lambda runner: runner.profile(input_feed, rounds))
+        return with_precision(report, self._precision)
 
     def __reduce__(self) -> NoReturn:
         raise NotPicklableError(
@@ -291,7 +299,7 @@ class InferenceSession:
             return HostRunner(model, self._device, self._threads, for_host, optimize)
         if self._device is engine.NUMPY:
             for_host = dict.fromkeys(model.nodes, "the NumPy device has no kernels")
-        prepared = PreparedModel(model, self._threads, for_host, optimize)
+        prepared = PreparedModel(model, self._threads, for_host, optimize, self._precision)
         runner = StagedRunner(prepared, self._device, self._enable_fast_math)
         if prepared.has_fixed_sizes:
             runner.prepare(feeds.sized_inputs(model.inputs, {}, {}))
