@@ -76,7 +76,7 @@ class DotGemm(DotVariant):
         blocks = split.groups * ceil_div(split.tiles * tile.rows, BLOCK_ROWS)
         work = costs.kernel_work(
             "gemm_dot_cpu",
-            **{NAMES[self.dot.kind]: sums * panels.words},
+            **{_price_name(self.dot, facts): sums * panels.words},
             step=steps / (1 + self.crossed),
             broadcast=steps * tile.rows,
             tile=tiles,
@@ -157,6 +157,11 @@ class CrossedGemm(DotGemm):
     def _chunk(self, p: ConvProblem) -> int:
         """Round the chunk up, so that it splits no pair of words."""
         return round_up(super()._chunk(p), 2)
+
+
+def _price_name(dot: Dot, facts: DeviceFacts) -> str:
+    """vdpbf16ps is faster than two multiply-adds on AMD's cores, and slower on Intel's."""
+    return NAMES[dot.kind] + "_amd" * (dot.kind == "BFLOATS" and "AMD" in facts.name)
 
 
 def _run_taps(p: ConvProblem) -> int:

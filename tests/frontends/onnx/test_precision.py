@@ -13,6 +13,7 @@ from convsel.selection.targets import target_facts
 from tests.frontends.onnx.graphs import assert_close, block, expected, feed_of, model_of
 
 TOLERANCES = {"f16": 3e-3, "bf16": 2e-2}
+BFLOATS = Dot("BFLOATS", "PLAIN")
 
 
 def lowered(model, device, feed=None, precision="f16"):
@@ -84,10 +85,32 @@ def test_tensors_of_both_types_meet_in_copies_products_and_the_host(device):
     assert names == {"c", "d"} and np.array_equal(both[:, 8:], x)
 
 
-@pytest.mark.parametrize("dots", [(), (Dot("BFLOATS", "INTRINSIC"),)])
-def test_bf16_reaches_vdpbf16ps_only_where_the_probe_has_found_it(tmp_path, dots):
+@pytest.mark.parametrize(
+    ("name", "dots", "is_used"),
+    [("AMD EPYC", (BFLOATS,), True), ("AMD EPYC", (), False), ("Intel Xeon", (BFLOATS,), False)],
+)
+def test_bf16_takes_vdpbf16ps_where_the_probe_has_found_it_and_it_is_faster(
+    tmp_path, name, dots, is_used
+):
     text = "(float[1,256,14,14] x) => (float[1,256,14,14] y) { y = Conv (x, w) }"
     onnx.save(model_of(text, w=(256, 256, 1, 1)), path := tmp_path / "model.onnx")
-    target = Target(replace(target_facts("cpu"), dots=dots))
+    target = Target(replace(target_facts("cpu"), name=name, dots=dots))
     planned = model_export(path, {}, {}, target, precision=convsel.DataType.BF16)
-    assert any("dotbf16" in each.summary for each in planned.network.sections) == bool(dots)
+    assert any("dotbf16" in each.summary for each in planned.network.sections) == is_used
+
+
+def test_a_session_runs_on_the_plain_form_of_vdpbf16ps(device, monkeypatch):
+    if device.facts.kind != "cpu" or device.facts.vector_width < 8:
+        pytest.skip("this is an instruction of x86")
+    facts = replace(device.facts, name="AMD", dots=(BFLOATS,))
+    monkeypatch.setattr(Target, "facts_for", lambda self, problem: facts)
+    text = """(float[1,96,H,14] x) => (float[1,96,H,14] y) {
+        c = Conv (x, w, b) r = Relu (c) d = Conv (r, w, b) y = Add (d, r)
+    }"""
+    session = InferenceSession(
+        model := model_of(text, w=(96, 96, 1, 1), b=(96,)), device=device, precision="bf16"
+    )
+    for height in (33, 40):
+        feed = feed_of(session, H=height)
+        assert_close(session.run(None, feed), expected(model, feed), TOLERANCES["bf16"])
+    assert ["dotbf16" in row.variant for row in session.report if row.variant] == [True, True]
