@@ -11,7 +11,8 @@ from convsel.lowering.routing import route_to
 from convsel.methods.common.arguments import resized_arguments
 from convsel.methods.registry import method_named
 from convsel.plan.compose import SLICE_SECONDS
-from convsel.plan.plan import Buffer, Plan, Role
+from convsel.plan.plan import Buffer, Launch, Plan, Role
+from convsel.plan.sizes import ceil_div
 from convsel.plan.symbolic import SizeTrace, Traced, derive, example, guarded
 from convsel.plan.template import derive_plan
 from convsel.plan.variant import Distribution
@@ -95,22 +96,26 @@ def symbolic_job(target: Target, nominal: ConvProblem, geometry: Geometry) -> Sy
 
 def resized_plan(job: Job, geometry: Geometry) -> Plan:
     """Return the plan of a variant that has a `distribution`, for another geometry."""
-    (batch, axes), (launch,), p = geometry, job.plan.run, job.problem
+    (batch, axes), plan, p = geometry, job.plan, job.problem
     inputs = math.prod((batch, *(axis.size for axis in axes)))
     outputs = batch, *(axis.outputs for axis in axes)
     work, pixels = _distribution(job, outputs), math.prod(outputs)
-    grid = tuple(derive(_grid_size, work, axis) for axis in range(len(launch.groups)))
-    layer = launch.arguments["layer"]
-    assert isinstance(layer, bytes)
-    arguments = {
-        **launch.arguments,
-        "layer": resized_arguments(layer, p, batch, axes),
-        **{name: derive(_argument, work, name) for name in example(work).arguments},
-    }
+    grid = tuple(derive(_grid_size, work, axis) for axis in range(len(example(work).grid)))
+    numbers = {name: derive(_argument, work, name) for name in example(work).arguments}
+
+    def resized_launch(launch: Launch) -> Launch:
+        layer = launch.arguments["layer"]
+        assert isinstance(layer, bytes)
+        arguments = {**launch.arguments, **numbers}
+        arguments["layer"] = resized_arguments(layer, p, batch, axes)
+        if not launch.items:
+            return launch.resized(arguments, grid, 0)
+        items = derive(attrgetter("items"), work)
+        return launch.resized(arguments, (derive(ceil_div, items, launch.group_size),), items)
 
     def resized(buffer: Buffer) -> Buffer:
         if buffer.role is Role.COUNTERS:
-            size = buffer.size // math.prod(launch.groups) * math.prod(grid)
+            size = buffer.size // math.prod(plan.run[0].groups) * math.prod(grid)
             return replace(buffer, size=size, data=derive(bytes, size))
         if buffer.role is Role.SCRATCH:
             return replace(buffer, size=derive(attrgetter("scratch"), work))
@@ -120,8 +125,8 @@ def resized_plan(job: Job, geometry: Geometry) -> Plan:
             return replace(buffer, size=pixels * (p.out_channels * p.dst_type.size))
         return buffer
 
-    run = launch.resized(arguments, grid, launch.items)
-    return Plan(tuple(map(resized, job.plan.buffers)), job.plan.prepare, (run,))
+    run = tuple(map(resized_launch, plan.run))
+    return Plan(tuple(map(resized, plan.buffers)), plan.prepare, run)
 
 
 def _distribution(job: Job, outputs: tuple[int, ...]) -> Any:

@@ -32,13 +32,16 @@ class Demand(NamedTuple):
 
 
 class Distribution(NamedTuple):
-    """What depends on the image size in a plan of one launch, other than `LayerArguments`."""
+    """What depends on the image size in a plan, other than `LayerArguments`."""
 
     grid: tuple[int, ...]
+    """The work-groups of the launch that has a fixed group size."""
     arguments: Mapping[str, int]
-    """The launch's integer arguments that say how its work is divided."""
+    """The integer arguments that say how the work is divided."""
     scratch: int = 0
     """The size of the plan's scratch buffer, if it has one."""
+    items: int = 0
+    """The work-items of the launch that has one for each item, if there is such a launch."""
 
 
 class Variant(ABC):
@@ -94,7 +97,7 @@ class Variant(ABC):
     def distribution(
         self, p: ConvProblem, facts: DeviceFacts, budget: int, outputs: tuple[int, ...]
     ) -> Distribution | None:
-        """Divide the work of `p`'s one launch for another batch and output size, if it can run it.
+        """Divide the work of `p`'s plan for another batch and output size, if it can run those.
 
         `outputs` has the batch and then the size along each axis. A new size changes only this and
         the sizes among the kernel's arguments, so it needs no new plan.

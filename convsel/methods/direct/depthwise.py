@@ -10,7 +10,7 @@ from convsel.methods.direct.tiles import PatchVariant, edge_share, lines_touched
 from convsel.methods.multiply.panels import Panels
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div
-from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Variant
+from convsel.plan.variant import EVERY_FEATURE, Costs, Demand, Distribution, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
@@ -87,12 +87,20 @@ class DirectDepthwise(PatchVariant):
         planner.run.append(planner.launch_tiles(program, "convolve", self._tiles(p)))
         return planner.plan()
 
+    def distribution(
+        self, p: ConvProblem, facts: DeviceFacts, budget: int, outputs: tuple[int, ...]
+    ) -> Distribution | None:
+        """On a GPU, each tile has a work-item."""
+        if self.cpu:
+            return super().distribution(p, facts, budget, outputs)
+        return Distribution((), {}, items=self._tiles(p, outputs))
+
     @property
     def _kernel(self) -> str:
         return f"direct_depthwise_{'scalar_' * (self.lanes == 1)}{self.kind}"
 
-    def _tiles(self, p: ConvProblem) -> int:
-        return self.tile_count(p) * ceil_div(p.groups, self.lanes)
+    def _tiles(self, p: ConvProblem, outputs: tuple[int, ...] | None = None) -> int:
+        return self.tile_count(p, outputs) * ceil_div(p.groups, self.lanes)
 
     def _gpu_access_counts(self, p: ConvProblem, patch: int, unit_tiles: int) -> Costs:
         """Count a GPU's cache lines, and the register pressure of many loads at once."""

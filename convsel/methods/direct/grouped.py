@@ -23,6 +23,7 @@ class DirectGrouped(PatchVariant):
     """Runs cl_kernels/direct/grouped.cl."""
 
     features = EVERY_FEATURE
+    takes_any_size = True
 
     @property
     def name(self) -> str:

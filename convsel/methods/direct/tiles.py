@@ -1,5 +1,6 @@
 """What DIRECT's kernels have in common: tiles of outputs, on a CPU or on a GPU."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -63,10 +64,10 @@ class PatchVariant(DirectVariant):
         height = (self.rows - 1) * p.stride_h + p.span_h if self.rows > 1 else p.kernel_h
         return height, (self.columns - 1) * p.stride_w + p.span_w
 
-    def tile_count(self, p: ConvProblem) -> int:
-        """The tiles that cover one vector of channels."""
-        down, across = ceil_div(p.out_height, self.rows), ceil_div(p.out_width, self.columns)
-        return p.out_planes * down * across
+    def tile_count(self, p: ConvProblem, outputs: tuple[int, ...] | None = None) -> int:
+        """The tiles that cover one vector of channels, of the problem's outputs or of others."""
+        *planes, height, width = outputs or p.out_extent
+        return math.prod(planes) * ceil_div(height, self.rows) * ceil_div(width, self.columns)
 
     def suits(self, p: ConvProblem, facts: DeviceFacts) -> bool:
         """Whether the patch is short enough to unroll, and a CPU has the registers."""

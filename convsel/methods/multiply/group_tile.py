@@ -73,6 +73,10 @@ class GroupTile:
         """The work-groups that cover `slices` products of `rows` by `columns`."""
         return slices * -(-rows // self.rows) * -(-columns // self.columns)
 
+    def groups(self, blocks: int, facts: DeviceFacts) -> int:
+        """The work-groups that `launch` starts."""
+        return blocks
+
     def launch(
         self, planner: Planner, program: Program, blocks: int, /, **arguments: Argument
     ) -> Launch:

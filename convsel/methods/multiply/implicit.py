@@ -22,7 +22,7 @@ from convsel.methods.multiply.word_tile import word_tiles
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import round_up
 from convsel.plan.steps import Product, TraceStep, departure
-from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
+from convsel.plan.variant import EVERY_FEATURE, Demand, Distribution, Variant
 from convsel.problem.data_types import TYPES
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod
@@ -108,7 +108,7 @@ class ImplicitMultiply(PanelVariant):
         work += costs.memory_traffic(name, p, facts, packed)
         if parts == 1:
             return Demand(work, packed)
-        partial = parts * _padded_outputs(p) * p.real_bytes
+        partial = parts * _padded_outputs(p, p.out_pixels) * p.real_bytes
         return Demand(
             work + costs.kernel_work("parts_gpu", added=partial / units), packed, partial, 2
         )
@@ -123,17 +123,29 @@ class ImplicitMultiply(PanelVariant):
         nvidia = isinstance(tile, TensorTile)
         path = "nvidia/implicit.cl" if nvidia else "indirect/gpu.cl"
         program = tile.program(planner, path, p.filter_size, parts, POINTWISE=int(self.pointwise))
+        work = self.distribution(p, facts, budget, p.out_extent)
         arguments = {
             "padding": planner.constant("padding", padding_table(p) if nvidia else None),
-            "partial": planner.scratch("partial", self.demand(p, facts, budget).workspace_bytes),
+            "partial": planner.scratch("partial", work.scratch),
         }
         blocks = tile.blocks(p.out_pixels, p.group_out_channels, p.groups * parts)
         launch = tile.launch(planner, program, blocks, **arguments)
         planner.run.append(replace(launch, paired=self._is_paired(p, facts)))
         if parts > 1:
-            vectors = _padded_outputs(p) // 4
-            planner.run.append(planner.launch_per_item(program, "add_parts", vectors, **arguments))
+            planner.run.append(
+                planner.launch_per_item(program, "add_parts", work.items, **arguments)
+            )
         return planner.plan()
+
+    def distribution(
+        self, p: ConvProblem, facts: DeviceFacts, budget: int, outputs: tuple[int, ...]
+    ) -> Distribution:
+        """Count the blocks, and the partial sums of a split-K."""
+        pixels, parts = math.prod(outputs), self.parts
+        blocks = self.tile.blocks(pixels, p.group_out_channels, p.groups * parts)
+        sums = _padded_outputs(p, pixels) * (parts > 1)
+        grid = (self.tile.groups(blocks, facts),)
+        return Distribution(grid, {}, parts * sums * p.real_bytes, sums // 4)
 
     def product(self, step: TraceStep) -> Product | None:
         """For a trace: the partial sums of cl_kernels/multiply/gpu_parts.h."""
@@ -158,8 +170,8 @@ class ImplicitMultiply(PanelVariant):
         return tile.can_pair(p.group_out_channels, facts)
 
 
-def _padded_outputs(p: ConvProblem) -> int:
-    return p.groups * round_up(p.out_pixels, 4) * round_up(p.group_out_channels, 8)
+def _padded_outputs(p: ConvProblem, pixels: int) -> int:
+    return p.groups * round_up(pixels, 4) * round_up(p.group_out_channels, 8)
 
 
 def implicit_variants(p: ConvProblem, facts: DeviceFacts, pointwise: bool) -> list[Variant]:

@@ -67,12 +67,15 @@ class WarpgroupTile(TensorTile):
         sums = self.item_rows * self.columns // costs.WARP
         return not self.format.is_split or depth <= _SPLIT_CHUNK or sums <= _MOST_FLUSHED_SUMS
 
+    def groups(self, blocks: int, facts: DeviceFacts) -> int:
+        """As many work-groups as the device holds at once."""
+        return min(blocks, facts.compute_units * (facts.local_bytes // self.local_bytes))
+
     def launch(
         self, planner: Planner, program: Program, blocks: int, /, **arguments: Argument
     ) -> Launch:
-        """The launch of as many work-groups as the device holds at once."""
-        facts = planner.facts
-        grid = (min(blocks, facts.compute_units * (facts.local_bytes // self.local_bytes)),)
+        """The launch of work-groups that each take several blocks."""
+        grid = (self.groups(blocks, planner.facts),)
         return planner.launch_persistent(program, "multiply", grid, self.threads, **arguments)
 
     def can_pair(self, columns: int, facts: DeviceFacts) -> bool:
