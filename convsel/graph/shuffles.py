@@ -20,6 +20,7 @@ from convsel.graph.operators.base import Operator
 from convsel.graph.operators.convolution import Convolution
 from convsel.graph.operators.copy import Copy, Region
 from convsel.graph.operators.elementwise import Elementwise
+from convsel.graph.operators.integer_convolution import IntegerConvolution
 from convsel.graph.operators.views import Reshape, Transpose
 from convsel.graph.operators.window import Window
 from convsel.graph.values import Value
@@ -252,3 +253,5 @@ def _reorder_weights(conv: Convolution, filters: list[int], channels: list[int])
     conv.bias, conv.filter_scales = (
         each if each is None else each[filters] for each in (conv.bias, conv.filter_scales)
     )
+    if isinstance(conv, IntegerConvolution) and (r := conv.rescaling):
+        conv.rescaling = replace(r, scales=r.scales[filters], shifts=r.shifts[filters])
