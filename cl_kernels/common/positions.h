@@ -92,11 +92,18 @@ INLINE uint src_rows(const Conv* conv) {
   return (VOLUME ? conv->layer.planes : 1) * conv->layer.height;
 }
 
+// With PLANAR_SRC the input is NCHW though the output is NHWC, which saves a change of layout.
+#ifdef PLANAR_SRC
+#define SRC_NHWC 0
+#else
+#define SRC_NHWC NHWC
+#endif
+
 // Distances, in elements, between neighbouring columns and between neighbouring channels.
-#define SRC_X_STEP (NHWC ? SRC_PITCH : 1)
+#define SRC_X_STEP (SRC_NHWC ? SRC_PITCH : 1)
 #define DST_X_STEP (!NHWC ? 1 : PLACED ? DST_CHANNELS : DST_PITCH)
 INLINE int src_channel_step(const Conv* conv) {
-  return NHWC ? 1 : src_rows(conv) * conv->layer.width;
+  return SRC_NHWC ? 1 : src_rows(conv) * conv->layer.width;
 }
 INLINE int pixels_per_output(const Conv* conv) {
   return planes_per_output(conv) * conv->layer.out_height * conv->layer.out_width;
@@ -105,7 +112,7 @@ INLINE int dst_channel_step(const Conv* conv) { return NHWC ? 1 : pixels_per_out
 
 INLINE int src_size(const Conv* conv) {
   const int pixels = conv->layer.batch * src_rows(conv) * conv->layer.width;
-  return NHWC && RANGES ? (pixels - 1) * SRC_PITCH + SRC_CHANNELS : pixels * SRC_CHANNELS;
+  return SRC_NHWC && RANGES ? (pixels - 1) * SRC_PITCH + SRC_CHANNELS : pixels * SRC_CHANNELS;
 }
 
 #if CPU
@@ -121,8 +128,8 @@ INLINE bool dst_is_far(const Conv* conv) {
 INLINE int src_index(const Conv* conv, const uint image, const uint c, const uint row,
                      const uint x) {
   const uint rows = src_rows(conv), width = conv->layer.width;
-  return NHWC ? ((image * rows + row) * width + x) * SRC_X_STEP + c
-              : ((image * SRC_CHANNELS + c) * rows + row) * width + x;
+  return SRC_NHWC ? ((image * rows + row) * width + x) * SRC_X_STEP + c
+                  : ((image * SRC_CHANNELS + c) * rows + row) * width + x;
 }
 
 INLINE int dst_index(const Conv* conv, const int n, const int c, const int y, const int x) {

@@ -50,6 +50,8 @@ class ConvolutionCheck:
     """The values of any others."""
     places: Mapping[str, Place] = field(default_factory=dict)
     """Where a tensor is within its buffer, if it is a range of a larger one."""
+    has_planar_src: bool = False
+    """Whether the source has its channels first although the problem has them last."""
 
     def tensors(self, memory: GuardedPlan) -> Tensors:
         """The convolution's inputs, under the names that the oracle has for them."""
@@ -59,6 +61,9 @@ class ConvolutionCheck:
             "w": self._read(memory, "weights", p.weights_shape, p.weights_type.dtype),
             "b": np.zeros(p.bias_shape, p.bias_type.dtype),
         }
+        if self.has_planar_src:
+            planes = found["x"].reshape(p.batch, p.in_channels, *p.src_shape[1:-1])
+            found["x"] = np.moveaxis(planes, 1, -1)
         if p.gradient is not Gradient.WEIGHT:
             found["b"] = self._read(memory, "bias", p.bias_shape, p.bias_type.dtype)
         if p.residual:

@@ -162,7 +162,11 @@ def compile_graph(
     def build_network(network: Network) -> tuple[PlanTemplate, Executable]:
         checks = {
             str(number): check_type(job)(
-                job, network.buffers[number], network.parameters[number], section.places
+                job,
+                network.buffers[number],
+                network.parameters[number],
+                section.places,
+                section.has_planar_src,
             )
             for number, section in enumerate(network.sections)
             if (job := section.job)

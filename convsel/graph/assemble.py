@@ -46,6 +46,7 @@ class Section(NamedTuple):
     places: Mapping[str, Place] = MappingProxyType({})
     """Where its own plan's operands are within their buffers, for the example's sizes."""
     members: tuple[Member, ...] = ()
+    has_planar_src: bool = False
 
     @property
     def convolutions(self) -> tuple[Member, ...]:
@@ -184,7 +185,9 @@ def _join_plans(graph: Graph, assembly: _Assembly) -> Network:
         parts.append(Part(str(number), planned.plan, links))
         chosen = planned.problem, planned.selection, planned.job
         at = dict(zip(operands, map(example, places), strict=False))
-        sections.append(Section(nodes, planned.summary, *chosen, at, planned.members))
+        sections.append(
+            Section(nodes, planned.summary, *chosen, at, planned.members, planned.has_planar_src)
+        )
     buffers += [Buffer(STAGING, staged, Role.PARAMETER)] * bool(staged)
     plan = join(parts, buffers)
     moved = [

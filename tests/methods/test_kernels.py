@@ -22,6 +22,10 @@ PATHS = {
         "depthwise|rows|planes",
     ),
     "groups": ("src=2x12x11x19 filters=9x2x3 pad=0,3,2,2 dilation=3x2 groups=3", ""),
+    "first layer": (
+        "src=2x3x23x290 filters=20x5x11 stride=2x4 pad=2,1,2,7",
+        "^direct_cpu|^direct_gpu",
+    ),
     "deep 1x1": ("src=2x600x5x7 filters=72x1x1", "^gemm"),
     "long row": ("src=2x2x3x700 filters=2x1x301 pad=0,0,150,150 groups=2", "fft|rows"),
     "many blocks": ("src=1x1x150x170 filters=1x11x9 pad=5,5,4,4", "fft|rows"),

@@ -60,6 +60,8 @@ class OperatorPlan:
     placed: Callable[[Sequence[Place]], Plan | None] | None = None
     """Gives the plan for inputs and outputs at some places, or None if it cannot use them."""
     ranges: tuple[Range, ...] = ()
+    has_planar_src: bool = False
+    """Whether a convolution's source is in C order although its problem is channels-last."""
     members: tuple[Member, ...] = ()
     """The convolutions of a plan that is no variant's, for reports."""
 

@@ -13,7 +13,7 @@ from convsel.graph.operators.base import LayoutChoice, Operator, OperatorPlan
 from convsel.graph.resizing import Geometry, symbolic_job, with_geometry
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Order, Value
-from convsel.methods.common.ranges import on_ranges
+from convsel.methods.common.ranges import FEW_CHANNELS, on_ranges, with_planar_src
 from convsel.plan.compose import with_inputs
 from convsel.plan.plan import Launch, Plan, View
 from convsel.plan.symbolic import guarded, is_traced, nominal
@@ -68,6 +68,8 @@ class Convolution(Operator):
                 continue
             inputs = tuple(each.order(order) for each in self.inputs)
             found.append(LayoutChoice(inputs, self.output.order(order), seconds, problem))
+            if self._can_read_planes(problem, target):
+                found.append(found[-1]._replace(inputs=(self.src.planar, *inputs[1:])))
         if not found:
             raise refusals[0]
         return found
@@ -83,6 +85,10 @@ class Convolution(Operator):
                 choice = target.choice(job.problem)
         else:
             plan, seconds = job.plan, job.longest_seconds()
+        if is_planar := self._reads_planes(layout):
+            planar = with_planar_src(plan)
+            assert planar, "the variant that was chosen takes any size"
+            plan = planar
         if self.weights.data is None:
             plan = with_inputs(plan, {"weights": job.problem.tensor_bytes["weights"]})
         else:
@@ -95,8 +101,28 @@ class Convolution(Operator):
             None if job.problem.data_type.is_quantized else partial(on_ranges, plan, job.problem)
         )
         return OperatorPlan(
-            plan, job.name, parameters, chosen_for, choice.selection, job, seconds, placed
+            plan,
+            job.name,
+            parameters,
+            chosen_for,
+            choice.selection,
+            job,
+            seconds,
+            placed,
+            has_planar_src=is_planar,
         )
+
+    def _can_read_planes(self, problem: ConvProblem, target: Target) -> bool:
+        """Whether the variant for a channels-last problem can also take its source in C order."""
+        if not (problem.channels_last and target.loops and self.matrix_axis is None):
+            return False
+        is_first_layer = problem.in_channels <= FEW_CHANNELS
+        return is_first_layer and bool(with_planar_src(target.choice(problem).jobs[0].plan))
+
+    def _reads_planes(self, layout: LayoutChoice) -> bool:
+        assert layout.problem
+        is_last = layout.problem.channels_last and self.matrix_axis is None
+        return is_last and layout.inputs[0] != self.src.channels_last
 
     def nominal_problem(self, layout: DataLayout) -> ConvProblem:
         """Return the problem that the variant is chosen for, whichever sizes then come."""

@@ -1,4 +1,4 @@
-"""Running a convolution's plan on ranges of larger tensors; see cl_kernels/common/conv.h."""
+"""Running a convolution's plan on ranges of larger tensors, or on a source in another layout."""
 
 import struct
 from collections.abc import Sequence
@@ -9,8 +9,11 @@ from convsel.plan.plan import Launch, Plan, Program, View
 from convsel.plan.symbolic import derive, guarded
 from convsel.problem.problem import ConvProblem
 
+FEW_CHANNELS_KERNEL, FEW_CHANNELS = "direct/few_channels.cl", 4
+"""The kernel that can read NCHW and write NHWC, and the most input channels that it is used for."""
 PITCHED_KERNELS = frozenset(
     (
+        FEW_CHANNELS_KERNEL,
         "direct/dense.cl",
         "direct/depthwise.cl",
         "gemm/cpu_pointwise.cl",
@@ -56,6 +59,15 @@ def takes_counts(program: Program) -> bool:
     return "ANY_CHANNELS" in program.defines or "ANY_GROUPS" in program.defines
 
 
+def with_planar_src(plan: Plan) -> Plan | None:
+    """Return an NHWC plan for a source in NCHW, or None if its kernel cannot read that."""
+    if [launch.program.path for launch in plan.run] != [FEW_CHANNELS_KERNEL]:
+        return None
+    (launch,) = plan.run
+    program = replace(launch.program, defines={**launch.program.defines, "PLANAR_SRC": 1})
+    return replace(plan, run=(replace(launch, program=program),))
+
+
 def on_ranges(plan: Plan, p: ConvProblem, operands: Sequence[Place]) -> Plan | None:
     """Return the plan for its inputs and output at some places, or None if it cannot use them."""
     places = {buffer.name: at for buffer, at in zip(plan.operands, operands, strict=True)}
@@ -79,6 +91,7 @@ def on_ranges(plan: Plan, p: ConvProblem, operands: Sequence[Place]) -> Plan | N
             run.append(launch)
         elif (
             all(uses)
+            and not (src.run and "PLANAR_SRC" in program.defines)
             and program.path in (PITCHED_KERNELS if is_pitched else OFFSET_KERNELS)
             and (is_aligned or program.defines.get("CPU"))
         ):

@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass
 
 from convsel.methods.common import costs
+from convsel.methods.common.arguments import chunk_length
 from convsel.methods.common.costs import WARP
-from convsel.methods.direct.tiles import DirectVariant, edge_share, lines_touched
+from convsel.methods.common.ranges import FEW_CHANNELS, FEW_CHANNELS_KERNEL
+from convsel.methods.direct.tiles import MAX_UNROLLED, DirectVariant, edge_share, lines_touched
 from convsel.methods.multiply.cpu import RegisterTile, register_tiles
 from convsel.methods.multiply.panels import Panels
 from convsel.plan.plan import Plan
@@ -16,11 +18,13 @@ from convsel.problem.problem import ConvProblem
 
 _HIDING_PRODUCTS = 8
 """The multiply-adds that a GPU's compute unit does while a byte comes from main memory."""
+_STRETCH = 10
+"""The tiles that take one panel in turn. More reuse it longer, and fewer share out evenly."""
 
 
 @dataclass(frozen=True)
 class DirectDense(DirectVariant):
-    """Runs cl_kernels/direct/dense.cl. The tile's rows are neighbouring pixels."""
+    """Runs cl_kernels/direct/dense.cl or few_channels.cl. A tile's rows are adjacent pixels."""
 
     tile: RegisterTile
 
@@ -37,7 +41,7 @@ class DirectDense(DirectVariant):
         return Panels.of(p, self.tile.width)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
-        """Count the steps of every tile. Each input value is loaded on its own."""
+        """Count the steps of every tile. With few channels, a border is copied as vectors."""
         tile, packed, name = (
             self.tile,
             self.panels(p).size,
@@ -49,13 +53,14 @@ class DirectDense(DirectVariant):
             unit_tiles * p.filter_size * tile.rows,
             unit_tiles * tile.rows * tile.vectors,
         )
+        single_loads = loads / tile.lanes if self._has_few_channels(p) else loads
         work = (
             tile.step_costs(name, unit_tiles * p.filter_size)
             + costs.kernel_work(
                 name,
-                checked=loads * edge_share(p, tile.rows),
-                converted=loads * (p.data_type is not p.data_type.real),
-                planar=loads * planar,
+                checked=single_loads * edge_share(p, tile.rows),
+                converted=single_loads * (p.data_type is not p.data_type.real),
+                planar=single_loads * planar,
                 tap=unit_tiles * p.taps,
                 store=stores,
                 transpose=stores * planar,
@@ -83,9 +88,23 @@ class DirectDense(DirectVariant):
         """Plan the packing of the weights, and one launch."""
         planner = self.panels(p).planner(p, facts)
         defines = {"CPU": int(self.cpu), "RUN": 1 << (self.tile.rows - 1).bit_length()}
-        program = planner.program("direct/dense.cl", self.tile.defines | defines)
+        path = "direct/dense.cl"
+        if self._has_few_channels(p):
+            path, defines["STRETCH"] = FEW_CHANNELS_KERNEL, _STRETCH
+        program = planner.program(path, self.tile.defines | defines)
         planner.run.append(planner.launch_tiles(program, "convolve", self._tiles(p)[0]))
         return planner.plan()
+
+    def _has_few_channels(self, p: ConvProblem) -> bool:
+        """Whether a row of the kernel can be unrolled, and a sum is one chunk."""
+        return (
+            self.cpu
+            and p.groups == 1
+            and p.in_channels <= FEW_CHANNELS
+            and p.kernel_w * p.in_channels <= MAX_UNROLLED
+            and max(p.stride_w, p.span_w) <= MAX_UNROLLED
+            and p.filter_size <= chunk_length(p)
+        )
 
     def _tiles(self, p: ConvProblem) -> tuple[int, int]:
         """The number of tiles, and how many of them cover the same pixels."""

@@ -141,6 +141,20 @@ def test_many_slices_of_many_tensors_are_gathered(device):
     checked(model_of(text, **bounds, **{f"c{i}": np.float32(i) for i in range(10)}), device)
 
 
+@pytest.mark.parametrize("check", ["0", slow("1")])
+def test_a_cpus_first_layer_reads_planes_and_writes_pixels(device, monkeypatch, check):
+    monkeypatch.setenv("CONVSEL_CHECK", check)
+    text = """
+    (float[2,3,40,45] x) => (float[2,20,23,32] y) {
+        c = Conv <strides = [2,2], pads = [3,3,3,3]> (x, w)
+        y = Transpose <perm = [0,2,3,1]> (c)
+    }"""
+    rows = checked(model_of(text, w=(32, 3, 7, 7)), device)
+    if not rows["c"].variant.startswith("direct_cpu"):
+        pytest.skip("this device has a faster variant for the layer")
+    assert not any("layout" in row.detail for row in rows.values())
+
+
 def test_what_cannot_be_in_two_places_is_copied(device):
     text = """
     (float[2,3,8] x) => (float[2,9,8] y, float[2,3,16] z, float[2,3,8] b) {
