@@ -50,7 +50,8 @@ class Place(NamedTuple):
     def read(self, elements: NDArray[Any], shape: Sequence[int]) -> NDArray[Any]:
         """Return the tensor of some shape that lies here among a buffer's elements."""
         size = int(np.prod(shape))
-        run = self.run or size
-        starts = self.offset + self.pitch * np.arange(size // run)
-        rows: NDArray[Any] = np.lib.stride_tricks.sliding_window_view(elements, run)[starts]
+        if not self.run:
+            return elements[self.offset : self.offset + size].reshape(shape)
+        starts = self.offset + self.pitch * np.arange(size // self.run)
+        rows: NDArray[Any] = np.lib.stride_tricks.sliding_window_view(elements, self.run)[starts]
         return rows.reshape(shape)
