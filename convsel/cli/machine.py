@@ -8,10 +8,11 @@ from typer import Argument, Option, Typer
 from convsel.cli import output
 from convsel.cli.options import DeviceName, Json
 from convsel.errors import ArgumentError, DeviceError
-from convsel.runtime.lookup import REMEDY, find_device, matching
+from convsel.runtime.lookup import find_device, matching
 from convsel.runtime.measuring import probe as probing
 from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.opencl.drivers import is_simulator
+from convsel.runtime.opencl.installation import remedy
 from convsel.runtime.progress import progress_bar
 from convsel.tuning.calibrate import calibrate as fit_device
 from convsel.tuning.search import exclusive_device
@@ -30,7 +31,7 @@ def probe(device: DeviceName = None, json: Json = False) -> None:
         for each in found:
             _show_probe(each)
     if all("unusable" in each for each in found):
-        raise DeviceError(f"no OpenCL device works; {REMEDY}")
+        raise DeviceError(f"no OpenCL device works; {remedy()}")
 
 
 def _probed(device: OpenCLDevice) -> dict[str, Any]:

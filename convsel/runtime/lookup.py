@@ -16,11 +16,10 @@ from convsel.runtime.device import NUMPY, Device, claim_process
 from convsel.runtime.opencl import drivers
 from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.opencl.environment import driver_settings
+from convsel.runtime.opencl.installation import remedy
 from convsel.selection.profiles import POCL
 
 DeviceLike: TypeAlias = Device | cl.Device | cl.CommandQueue | str | None
-
-REMEDY = "install convsel's 'cpu' extra, or PoCL (on Debian: apt-get install pocl-opencl-icd)"
 
 _lock = threading.RLock()
 _by_queue: WeakValueDictionary[int, OpenCLDevice] = WeakValueDictionary()
@@ -126,7 +125,7 @@ def _best() -> Device:
         return _first_working([d for d in _listed() if not drivers.is_simulator(d.opencl)])
     except DeviceError as error:
         warnings.warn(
-            f"convsel falls back to NumPy, which is slow: {error}. To fix this, {REMEDY}.",
+            f"convsel falls back to NumPy, which is slow: {error}. To fix this, {remedy()}",
             RuntimeWarning,
             stacklevel=2,
         )

@@ -31,7 +31,7 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import with_scales
 from convsel.reference.hard_data import KINDS
-from convsel.runtime.lookup import REMEDY
+from convsel.runtime.opencl.installation import remedy
 from convsel.runtime.reports import write_report
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
@@ -71,7 +71,9 @@ class LayerFuzzer:
             facts = sandbox.call(facts_of, self.device, timed=False)[1]
             named = self.device or os.environ.get("CONVSEL_DEVICE")
             if facts.kind == "numpy" and not named:
-                raise DeviceError(f"no OpenCL device works, so no kernel would be fuzzed; {REMEDY}")
+                raise DeviceError(
+                    f"no OpenCL device works, so no kernel would be fuzzed; {remedy()}"
+                )
             cases = sandbox.call(self.cases, layer, size, facts, sandbox.simulated, timed=False)
             chosen: list[str] = []
             for number, (problem, data, limit) in enumerate(cases):

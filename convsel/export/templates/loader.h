@@ -9,6 +9,12 @@
 #define VENDOR_FOLDER "/vendor/lib/"
 #endif
 
+#ifdef __ANDROID__
+#define REMEDY "an app must declare <uses-native-library android:name=\"libOpenCL.so\" /> in its manifest"
+#else
+#define REMEDY "install the OpenCL loader (on Debian: ocl-icd-libopencl1) and a driver"
+#endif
+
 OpenCLFunctions convsel_opencl;
 static int is_loaded;
 
@@ -37,9 +43,7 @@ static convsel_status load_opencl(convsel_error *error) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, load_first_library);
   if (is_loaded) return CONVSEL_OK;
-  return convsel_fail(error, CONVSEL_NO_DEVICE,
-                      "no OpenCL 1.2 library could be loaded; an Android app must declare"
-                      " <uses-native-library android:name=\"libOpenCL.so\" /> in its manifest");
+  return convsel_fail(error, CONVSEL_NO_DEVICE, "no OpenCL 1.2 library could be loaded; " REMEDY);
 }
 #else
 static convsel_status load_opencl(convsel_error *error) {

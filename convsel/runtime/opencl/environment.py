@@ -58,13 +58,20 @@ def _settings() -> dict[str, str]:
     return settings
 
 
+def intel_runtime() -> str | None:
+    """Return the path of the `cpu` extra's driver, if that is installed."""
+    with suppress(metadata.PackageNotFoundError):
+        for file in metadata.files("intel-opencl-rt") or []:
+            if file.name in ("libintelocl.so", "intelocl64.dll"):
+                return str(Path(file.locate()).resolve())
+    return None
+
+
 def _unregistered_drivers() -> Iterator[str]:
     """Yield driver libraries that no .icd file names. The loader ignores any that are missing."""
-    with suppress(metadata.PackageNotFoundError):
-        # The wheel's own .icd file names a path on the machine that built it.
-        for file in metadata.files("intel-opencl-rt") or []:
-            if file.name == "libintelocl.so":
-                yield str(Path(file.locate()).resolve())
+    # The wheel's own .icd file names a path on the machine that built it.
+    if library := intel_runtime():
+        yield library
     # A container often has NVIDIA's library without its .icd file.
     vendors = Path(os.environ.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")
     if sys.platform == "linux" and not any(vendors.glob("*nvidia*.icd")):
