@@ -50,6 +50,7 @@ OUTLINED void activate_slab(floatV* values, const int rows, const int row_pitch,
   } else if (function == LOGISTIC) {
     FOR_EACH_VECTOR(x, logistic(x))
   } else if (function == LEAKY_RELU) {
-    FOR_EACH_VECTOR(x, x < 0.0f ? a * x : x)
+    // A choice between a * x and x would become a masked store, which some CPUs make slowly.
+    FOR_EACH_VECTOR(x, a * at_most(x, 0.0f) + at_least(x, 0.0f))
   }
 }

@@ -32,15 +32,19 @@ INLINE realV at_most(const realV x, const realV high) { return x > high ? high :
 
 #define LOG2_E LITERAL(1.44269504088896341)
 
-// 2 to the power of x <= 0.
 #if CPU && !DOUBLES
-INLINE floatV decay(const floatV x) {
-  const floatV whole = x + 0x1.8p23f, r = x - (whole - 0x1.8p23f);
+// 2 to the power of x + `shift`, plus `term`. That exponent must round to between -126 and 128.
+INLINE floatV power_of_two(const floatV x, const int shift, const float term) {
+  const float rounder = 0x1.8p23f + 127 + shift;  // leaves the exponent's bits in the lowest ones
+  const floatV whole = x + rounder, r = x - (whole - rounder);
   const floatV high = 9.67151264e-3f + r * 1.32647291e-3f;
   const floatV series =
       1.0f + r * (0.693146978f + r * (0.240222421f + r * (5.55073374e-2f + r * high)));
-  return x < -126.0f ? 0.0f : series * REINTERPRET(float, (REINTERPRET(int, whole) + 127) << 23);
+  return series * REINTERPRET(float, REINTERPRET(uint, whole) << 23) + term;
 }
+
+// 2 to the power of x <= 0.
+INLINE floatV decay(const floatV x) { return x < -126.0f ? 0.0f : power_of_two(x, 0, -0.0f); }
 #else
 #define decay exp2
 #endif
@@ -61,7 +65,23 @@ INLINE realV hard_swish(const realV x) {
   return x * (at_most(at_least(x + 3.0f, 0.0f), 6.0f) * (1 / LITERAL(6.0)));
 }
 
-#if OWN_EXPONENTIAL || ACTIVATION == AT_RUN_TIME
+#if (OWN_EXPONENTIAL || ACTIVATION == AT_RUN_TIME) && CPU && !DOUBLES
+// (1 + 2^x) / 256, which overflows only where a result would be below the normal floats. As
+// integers, the bounds leave the multipliers free. They turn NaN into a number.
+INLINE floatV scaled_denominator(const floatV x) {
+  const intV below = min(REINTERPRET(int, x), (intV)as_int(136.0f));
+  const uintV between = min(REINTERPRET(uint, below), (uintV)as_uint(-100.0f));
+  return power_of_two(REINTERPRET(float, between), -8, 0x1p-8f);
+}
+
+INLINE floatV logistic(const floatV x) {
+  return (x != x ? x : 0x1p-8f) / scaled_denominator(-LOG2_E * x);
+}
+
+INLINE floatV swish(const floatV x, const float a) {
+  return x * 0x1p-8f / scaled_denominator(-LOG2_E * a * x);
+}
+#elif OWN_EXPONENTIAL || ACTIVATION == AT_RUN_TIME
 INLINE realV logistic(const realV x) {
   const realV small = decay(-LOG2_E * fabs(x));
   return (x < 0.0f ? small : 1.0f) / (1.0f + small);

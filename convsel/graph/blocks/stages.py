@@ -24,8 +24,8 @@ _FUNCTIONS: dict[F | None, tuple[int, int]] = {
     F.LU_BOUNDED_RELU: (3, 1),
     F.LEAKY_RELU: (4, 2),
     F.HARD_SWISH: (8, 3),
-    F.LOGISTIC: (10, 8),
-    F.SWISH: (14, 8),
+    F.LOGISTIC: (10, 10),
+    F.SWISH: (14, 10),
 }
 """Each activation's number in cl_kernels/common/activation.h, and its cycles for a vector."""
 _MOST_TAPS = 121
