@@ -2,7 +2,7 @@
 // core's cache. The stages, of which any may be absent, are:
 //
 //   load      applies a prologue, or takes the means of the channel sums of an earlier block
-//   expand    a 1x1 convolution to the wide channels
+//   expand    a 1x1 convolution to the wide channels, or a stem (block/stem.h)
 //   window    a depthwise convolution or a pool
 //   project   a 1x1 convolution from the wide channels, which adds them up a chunk at a time
 //   store     adds a residual, applies the last activation, and sums each channel over the tile
@@ -12,13 +12,11 @@
 // Tensors are NHWC, and may be a range of the channels of a wider one. sums:
 // [image][tile][channel].
 
-#include "block/multiply.h"
+#include "block/stem.h"
 #include "block/transfer.h"
-#include "block/window.h"
 #include "common/claims.h"
 
 #define MOST_PIXELS 2048  // of a tile, or of the patch of input under it
-#define MOST_DEPTH 512    // the products that are added in a row, as in common/sums.h
 
 #define NO_WINDOW 0
 #define DEPTHWISE 1
@@ -31,7 +29,7 @@ typedef struct {
   // biases, and then [chunk][vector of filters][channel of the chunk].
   int expand_start, window_start, project_start;
   int window_kind;
-  Window window;
+  Window window, stem;  // a kernel of no rows, if the expansion is no stem
   Activation after_load, after_expand, after_window, last;
 } Stages;
 
@@ -40,8 +38,9 @@ typedef struct {
 } Placement;
 
 typedef struct {
-  int batch, height, width, out_height, out_width, pad_top, pad_left;
+  int batch, out_height, out_width, height, width, pad_top, pad_left;
   int summed_tiles, summed_pixels;  // 0 unless src holds channel sums
+  Image image;                      // what a stem reads. `height` and `width` are then its outputs.
   Placement src, residual, dst;
 } Sizes;
 
@@ -56,7 +55,8 @@ typedef struct {
   int image;
   Share rows, columns;
   int pixels, patch_height, patch_width;
-  Share patch_rows, patch_columns;
+  Share patch_rows, patch_columns;  // within the patch
+  Share input_rows, input_columns;  // the same, within the image
   Area inputs;
   Prologue prologue;
 } Tile;
@@ -69,12 +69,6 @@ INLINE Area area_of(const Placement place, const int image, const int height, co
   return area;
 }
 
-// The part of a patch's axis that is inside the image, if the patch starts at `start`.
-INLINE Share inside(const int start, const int length, const int size) {
-  const Share share = {clamp(-start, 0, length), clamp(size - start, 0, length)};
-  return share;
-}
-
 INLINE Tile tile_at(const int number, const Sizes* sizes, const Tiling* tiling,
                     const Window* window) {
   Tile tile;
@@ -83,19 +77,17 @@ INLINE Tile tile_at(const int number, const Sizes* sizes, const Tiling* tiling,
   tile.rows = part_of((Share){0, sizes->out_height}, band % tiling->row_tiles, tiling->row_tiles);
   tile.columns =
       part_of((Share){0, sizes->out_width}, number % tiling->column_tiles, tiling->column_tiles);
-  const int rows = tile.rows.end - tile.rows.begin, columns = tile.columns.end - tile.columns.begin;
+  tile.pixels = (tile.rows.end - tile.rows.begin) * (tile.columns.end - tile.columns.begin);
   const int top = tile.rows.begin * window->stride_h - sizes->pad_top;
   const int left = tile.columns.begin * window->stride_w - sizes->pad_left;
-  tile.pixels = rows * columns;
-  tile.patch_height =
-      (rows - 1) * window->stride_h + (window->kernel_h - 1) * window->dilation_h + 1;
-  tile.patch_width =
-      (columns - 1) * window->stride_w + (window->kernel_w - 1) * window->dilation_w + 1;
+  tile.patch_height = rows_under(*window, tile.rows);
+  tile.patch_width = columns_under(*window, tile.columns);
   tile.patch_rows = inside(top, tile.patch_height, sizes->height);
   tile.patch_columns = inside(left, tile.patch_width, sizes->width);
-  tile.inputs = area_of(sizes->src, tile.image, sizes->height, sizes->width,
-                        (Share){top + tile.patch_rows.begin, top + tile.patch_rows.end},
-                        (Share){left + tile.patch_columns.begin, left + tile.patch_columns.end});
+  tile.input_rows = (Share){top + tile.patch_rows.begin, top + tile.patch_rows.end};
+  tile.input_columns = (Share){left + tile.patch_columns.begin, left + tile.patch_columns.end};
+  tile.inputs = area_of(sizes->src, tile.image, sizes->height, sizes->width, tile.input_rows,
+                        tile.input_columns);
   return tile;
 }
 
@@ -132,14 +124,21 @@ INLINE int vectors_in(const int slab, const int channels) {
 
 // One slab of the wide channels. `product` has the staged input and the destination.
 INLINE void expand_slab(Product product, global const floatV* parameters, const Stages* stages,
-                        const int slab) {
-  const int channels = stages->in_channels, vectors = CEIL_DIV(stages->wide_channels, VEC);
+                        const Tile* tile, const Staged* image, const int slab) {
+  const int taps = stages->stem.kernel_h * stages->stem.kernel_w;
+  const int channels = stages->in_channels * max(taps, 1);
+  const int vectors = CEIL_DIV(stages->wide_channels, VEC),
+            own = vectors_in(slab, stages->wide_channels);
+  product.pixels = tile->inputs.columns * (taps ? 1 : tile->inputs.rows);
   for (int c = 0; c < channels; c += MOST_DEPTH) {
     product.depth = min(MOST_DEPTH, channels - c);
     product.weights = parameters + (1 + c) * vectors + 2 * slab * product.depth;
     product.bias = c ? 0 : parameters + 2 * slab;
     if (c + MOST_DEPTH >= channels) product.bounds = bounds_of(stages->after_expand);
-    multiply_panel(&product, vectors_in(slab, stages->wide_channels));
+    if (taps)
+      convolve_staged(&product, image, tile->inputs.rows, own);
+    else
+      multiply_panel(&product, own);
     product.left += (long)MOST_DEPTH * product.left_pitch;
   }
 }
@@ -183,7 +182,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(floatV))) voi
   floatV *patch = memory + tiling.patch, *wide = memory + tiling.wide;
   floatV* totals = memory + tiling.totals;
   const bool expands = stages.expand_start >= 0, projects = stages.project_start >= 0;
-  const bool has_window = stages.window_kind != NO_WINDOW;
+  const bool has_window = stages.window_kind != NO_WINDOW, has_stem = stages.stem.kernel_h > 0;
   const int tiles = sizes.batch * tiling.row_tiles * tiling.column_tiles;
   const int wide_slabs = CEIL_DIV(stages.wide_channels, SLAB);
   const Share out_slabs = {0, CEIL_DIV(stages.out_channels, SLAB)};
@@ -192,6 +191,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(floatV))) voi
   for (int i = 0; i < min(tiling.output_pitch, MOST_PIXELS); ++i) in_order[i] = i;
 
   Tile tile;
+  Staged image;
   int staged = -1;
   FOR_EACH_CLAIM(work, tiles * tiling.parts, 1, 1) {
     for (int item = work.along[0].begin; item < work.along[0].end; ++item) {
@@ -206,7 +206,12 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(floatV))) voi
         tile.prologue.activation = stages.after_load;
         if (has_window)
           prepare_patch(&tile, patch, stages.window_kind == MAXIMUM ? -INFINITY : 0.0f, in_patch);
-        for (int slab = 0; expands && slab * SLAB < stages.in_channels; ++slab)
+        if (has_stem) {
+          const long size = (long)stages.in_channels * sizes.image.height * sizes.image.width;
+          stage_image(src + tile.image * size, &sizes.image, stages.in_channels, &stages.stem,
+                      tile.input_rows, tile.input_columns, (float*)memory, &image);
+        }
+        for (int slab = 0; expands && !has_stem && slab * SLAB < stages.in_channels; ++slab)
           load_input(src, &stages, &sizes, &tile, slab, memory + 2L * slab * tiling.input_pitch,
                      tile.inputs.columns);
       }
@@ -224,9 +229,8 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(floatV))) voi
                                    .left_pitch = tiling.input_pitch,
                                    .to = has_window ? patch : result,
                                    .places = has_window ? in_patch : in_order,
-                                   .pixels = tile.inputs.rows * tile.inputs.columns,
                                    .bounds = unbounded};
-          expand_slab(product, weights + stages.expand_start, &stages, slab);
+          expand_slab(product, weights + stages.expand_start, &stages, &tile, &image, slab);
           activate_slab(inputs, tile.inputs.rows, tile.patch_width, tile.inputs.columns,
                         stages.after_expand.function, stages.after_expand.a);
         } else {

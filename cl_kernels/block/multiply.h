@@ -5,6 +5,7 @@
 #include "block/slabs.h"
 
 #define MOST_ROWS 8
+#define MOST_DEPTH 512  // the products that are added in a row, as in common/sums.h
 // Each slab of a tile asks for this many lines of the next panel, which four tiles then cover.
 #define AHEAD_LINES CEIL_DIV(VEC* VEC, 16)
 
@@ -17,11 +18,13 @@ typedef struct {
   const ushort* places;  // each pixel's place in a slab of `to`
   int to_pitch, pixels;
   float2 bounds;
+  // Only a stem has these. Pixel i's k-th input is then left[i * left_pitch + taps[k]].
+  const int* taps;
 } Product;
 
-// `rows` and `vectors` are compile-time.
+// `rows`, `vectors` and `has_taps` are compile-time.
 INLINE void multiply_tile(const Product* product, const int first, const int rows,
-                          const int vectors, global const char** ahead) {
+                          const int vectors, const bool has_taps, global const char** ahead) {
   const long depth = product->depth;
   floatV sums[MOST_ROWS][3];
   UNROLL
@@ -30,34 +33,35 @@ INLINE void multiply_tile(const Product* product, const int first, const int row
     UNROLL
     for (int i = 0; i < rows; ++i) sums[i][j] = start;
   }
-  const float* left = product->left + (long)first * SLAB;
+  const long pitch = has_taps ? product->left_pitch : SLAB;
+  const float* left = product->left + first * pitch;
   global const floatV* right = product->weights;
   global const char* last_ahead = (global const char*)(right + (vectors + 2) * depth);
-#define STEP(k)                                                            \
+#define STEP(k, column)                                                    \
   {                                                                        \
     floatV filters[3];                                                     \
     UNROLL                                                                 \
     for (int j = 0; j < vectors; ++j) filters[j] = (right + j * depth)[k]; \
     UNROLL                                                                 \
     for (int i = 0; i < rows; ++i) {                                       \
-      const floatV value = left[i * SLAB + k];                             \
+      const floatV value = (left + column)[i * pitch];                     \
       UNROLL                                                               \
       for (int j = 0; j < vectors; ++j) sums[i][j] += value * filters[j];  \
     }                                                                      \
   }
   long remaining = depth;
-  for (; remaining >= SLAB; remaining -= SLAB) {
+  for (; !has_taps && remaining >= SLAB; remaining -= SLAB) {
     if (rows > 1 && *ahead < last_ahead) {
       UNROLL
       for (int i = 0; i < AHEAD_LINES; ++i) PREFETCH(*ahead + i * LINE_BYTES);
       *ahead += AHEAD_LINES * LINE_BYTES;
     }
-    _Pragma("unroll 4") for (long k = 0; k < SLAB; ++k) STEP(k);
+    _Pragma("unroll 4") for (long k = 0; k < SLAB; ++k) STEP(k, k);
     left += (long)product->left_pitch * SLAB;
     right += SLAB;
   }
   ROLLED
-  for (long k = 0; k < remaining; ++k) STEP(k);
+  for (long k = 0; k < remaining; ++k) STEP(k, (has_taps ? product->taps[k] : k));
 #undef STEP
 
 #define RESULT(i, j) \
@@ -78,24 +82,26 @@ INLINE void multiply_tile(const Product* product, const int first, const int row
 }
 
 // Tiles of two heights add up to nearly any number of pixels, so that no product is wasted.
-INLINE void multiply_pixels(const Product product, const int rows, const int vectors) {
+INLINE void multiply_pixels(const Product product, const int rows, const int vectors,
+                            const bool has_taps) {
   global const char* ahead = (global const char*)(product.weights + vectors * product.depth);
   const int fewer = vectors == 2 ? rows - 1 : 1;
   int first = 0;
   for (int left = product.pixels; left >= rows && (fewer == 1 || left % fewer); left -= rows) {
-    multiply_tile(&product, first, rows, vectors, &ahead);
+    multiply_tile(&product, first, rows, vectors, has_taps, &ahead);
     first += rows;
   }
   for (; fewer > 1 && first + fewer <= product.pixels; first += fewer)
-    multiply_tile(&product, first, fewer, vectors, &ahead);
-  for (; first < product.pixels; ++first) multiply_tile(&product, first, 1, vectors, &ahead);
+    multiply_tile(&product, first, fewer, vectors, has_taps, &ahead);
+  for (; first < product.pixels; ++first)
+    multiply_tile(&product, first, 1, vectors, has_taps, &ahead);
 }
 
 OUTLINED void multiply_panel(const Product* product, const int vectors) {
   if (vectors == 2)
-    multiply_pixels(*product, ROWS_2, 2);
+    multiply_pixels(*product, ROWS_2, 2, false);
   else if (vectors == 3)
-    multiply_pixels(*product, ROWS_3, 3);
+    multiply_pixels(*product, ROWS_3, 3, false);
   else
-    multiply_pixels(*product, ROWS_1, 1);
+    multiply_pixels(*product, ROWS_1, 1, false);
 }

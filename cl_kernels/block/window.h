@@ -12,6 +12,22 @@ typedef struct {
   int kernel_h, kernel_w, stride_h, stride_w, dilation_h, dilation_w;
 } Window;
 
+INLINE int rows_under(const Window window, const Share outputs) {
+  return (outputs.end - outputs.begin - 1) * window.stride_h +
+         (window.kernel_h - 1) * window.dilation_h + 1;
+}
+
+INLINE int columns_under(const Window window, const Share outputs) {
+  return (outputs.end - outputs.begin - 1) * window.stride_w +
+         (window.kernel_w - 1) * window.dilation_w + 1;
+}
+
+// The part of a patch's axis that is inside the image, if the patch starts at `start`.
+INLINE Share inside(const int start, const int length, const int size) {
+  const Share share = {clamp(-start, 0, length), clamp(size - start, 0, length)};
+  return share;
+}
+
 typedef struct {
   const floatV* patch;
   int patch_width, rows, columns;  // the last two count outputs

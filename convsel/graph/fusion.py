@@ -9,6 +9,7 @@ from convsel.graph.operators.base import Operator
 from convsel.graph.operators.convolution import Convolution
 from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.operators.integer_convolution import IntegerConvolution
+from convsel.graph.pool_hoisting import hoist_average_pools
 from convsel.graph.shuffles import absorb_shuffles
 from convsel.graph.values import Value
 
@@ -28,6 +29,7 @@ def fuse(graph: Graph) -> None:
     absorb_shuffles(graph)
     simplify_concatenations(graph)
     _fuse_epilogues(graph)
+    hoist_average_pools(graph)
 
 
 def _join_formulas(graph: Graph) -> None:

@@ -107,15 +107,11 @@ def _repeats(indices: Array, size: int) -> int:
     return count if np.array_equal(indices.ravel(), np.arange(size).repeat(count)) else 0
 
 
-def _axes(conv: Convolution) -> tuple[Axis, ...]:
-    return conv.geometry[1] if conv.geometry else conv.problem.axes
-
-
 def _on_small_image(conv: Convolution, upsampling: Window) -> list[Operator]:
     """Return operators that give a convolution's output from the input of the upsampling."""
     if not (factors := _factors(upsampling)):
         return []
-    x, axes = upsampling.src, _axes(conv)
+    x, axes = upsampling.src, conv.axes
     if any(pad >= a.kernel for a in axes for pad in (a.pad_before, a.pad_after)):
         return []
     if conv.problem.taps == 1:

@@ -23,6 +23,7 @@ from convsel.plan.places import Place
 from convsel.plan.plan import Argument, Buffer, Launch, Plan, Program, Role, View
 from convsel.plan.sizes import FLOAT_BYTES
 from convsel.plan.symbolic import derive, guarded, nominal, smallest
+from convsel.problem.axis import Axis
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod, DataLayout
 from convsel.problem.infos import ActivationLayerInfo
@@ -53,9 +54,10 @@ class Chain:
         rest = list(stages)
         load = rest.pop(0) if rest[0].kind in ("prologue", "means") else None
         project = rest.pop() if rest and rest[-1].kind == "pointwise" else None
-        window = rest.pop() if rest and rest[-1].axes else None
-        expand = rest.pop() if rest and rest[-1].kind == "pointwise" else None
-        if rest or any(each.residual for each in stages[:-1]):
+        window = rest.pop() if rest and rest[-1].is_window else None
+        expand = rest.pop() if rest and rest[-1].kind in ("pointwise", "stem") else None
+        is_padded_after_load = load and expand and expand.axes
+        if rest or is_padded_after_load or any(each.residual for each in stages[:-1]):
             return None
         return cls(load, expand, window, project, sums_channels)
 
@@ -75,16 +77,21 @@ class Chain:
         return self.load.prologue if self.load else Prologue()
 
     @property
+    def stem(self) -> Stage | None:
+        """The expansion, if it is a stem."""
+        return self.expand if self.expand and self.expand.axes else None
+
+    @property
     def takes_means(self) -> bool:
         """Whether the input is the channel sums of an earlier block."""
         return self.stages[0].kind == "means"
 
     def layers(self, facts: DeviceFacts) -> Layers:
         """What the tiling depends on."""
-        first, last, window = self.stages[0], self.stages[-1], None
-        if self.window and (axes := self.window.axes):
-            down, across = (each._replace(size=1, pad_before=0, pad_after=0) for each in axes)
-            window = down, across
+        first, last = self.stages[0], self.stages[-1]
+        after_expand, after_window, after_project = (
+            activation_cycles(each.activation) if each else 0 for each in self.weighted
+        )
         return Layers(
             facts.vector_width,
             first.src.shape[1],
@@ -92,17 +99,16 @@ class Chain:
             last.output.shape[1],
             expands=bool(self.expand),
             projects=bool(self.project),
-            window=window,
-            expand_activation_cycles=activation_cycles(self.expand.activation)
-            if self.expand
-            else 0,
+            window=_kernel_of(self.window),
+            stem=_kernel_of(self.expand),
+            activation_cycles=(after_expand, after_window, after_project),
         )
 
     @property
     def extent(self) -> Extent:
         """The output's sizes. Pixels that need nothing of their place count as one long row."""
         batch, _, *sizes = self.stages[-1].output.shape
-        if self.window:
+        if self.window or self.stem:
             return Extent(batch, *(1, *sizes)[-2:])
         if self.sums_channels or self.takes_means or any(map(_image_pitch, self.prologue.terms)):
             return Extent(batch, 1, math.prod(sizes))
@@ -147,13 +153,16 @@ class Block(Operator):
         return tuple(self._inputs.values())
 
     def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
-        """Return channels last."""
-        inputs = tuple(each.channels_last for each in self.inputs)
-        return [LayoutChoice(inputs, self.output.channels_last)]
+        """Return channels last. A stem also reads planes."""
+        inputs = [each.channels_last for each in self.inputs]
+        if self.chain.stem and orders[0] == self.src.planar:
+            inputs[0] = orders[0]
+        return [LayoutChoice(tuple(inputs), self.output.channels_last)]
 
     def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
         """Return one launch."""
-        placed, layers = partial(self._placed, target.facts), self.chain.layers(target.facts)
+        placed = partial(self._placed, target.facts, layout.inputs[0] != self.src.channels_last)
+        layers = self.chain.layers(target.facts)
         plan = placed([Place()] * (len(self._inputs) + len(self._outputs)))
         assert plan
         parameters = {
@@ -166,13 +175,13 @@ class Block(Operator):
             plan, summary, parameters, seconds=seconds, placed=placed, members=members
         )
 
-    def _placed(self, facts: DeviceFacts, places: Sequence[Place]) -> Plan | None:
+    def _placed(self, facts: DeviceFacts, is_planar: bool, places: Sequence[Place]) -> Plan | None:
         """Return the plan for images that may be ranges of the channels of wider ones."""
         addressing = dict.fromkeys(_IMAGES, (0, 0, 0))
         for (name, value), place in zip(
             (self._inputs | self._outputs).items(), places, strict=True
         ):
-            if name in _IMAGES and value.rank > 1:
+            if name in _IMAGES and not (name == "src" and (self.chain.stem or self.summed_tiles)):
                 channels = value.shape[1]
                 if (pitch := place.pitch_of(channels)) is None:
                     return None
@@ -194,7 +203,7 @@ class Block(Operator):
         arguments: dict[str, Argument] = {
             **{n: views.get(n) for n in ("src", *_TERMS, "residual", "sums", "dst", "weights")},
             "stages": self._packed_stages(layers, starts),
-            "sizes": pack_struct([*self._sizes(), *chained(*addressing.values())], []),
+            "sizes": pack_struct([*self._sizes(is_planar), *chained(*addressing.values())], []),
             "tiling": derive(_packed_tiling, schedule),
             "claims": views["claims"],
             **FINEST_PIECES.arguments,
@@ -215,12 +224,13 @@ class Block(Operator):
         return f"block in cache ({', '.join(stages)})"
 
     def _packed_stages(self, layers: Layers, starts: list[int]) -> bytes:
-        chain, (down, across) = self.chain, layers.axes
+        chain = self.chain
         integers = [layers.in_channels, layers.wide_channels, layers.out_channels]
         integers += layers.chunk_slabs, *map(_image_pitch, chain.prologue.terms), *starts
         integers.append(_WINDOW_KINDS[chain.window.kind] if chain.window else 0)
-        integers += down.kernel, across.kernel, down.stride, across.stride
-        integers += down.dilation, across.dilation
+        for down, across in (layers.axes, layers.stem or (Axis(0, 0),) * 2):
+            integers += down.kernel, across.kernel, down.stride, across.stride
+            integers += down.dilation, across.dilation
         last = chain.stages[-1]
         activations = [
             each.activation if each and each is not last else ActivationLayerInfo()
@@ -229,14 +239,11 @@ class Block(Operator):
         packed = map(packed_activation, (*activations, last.activation))
         return struct.pack(f"={len(integers)}i", *integers) + b"".join(packed)
 
-    def _sizes(self) -> list[int]:
+    def _sizes(self, is_planar: bool) -> list[int]:
         chain, (batch, height, width) = self.chain, self.chain.extent
-        inputs, pads = (height, width), (0, 0)
-        if chain.window and chain.window.axes:
-            down, across = chain.window.axes
-            inputs, pads = (down.size, across.size), (down.pad_before, across.pad_before)
         pixels = math.prod(chain.stages[0].src.shape[2:])
-        return [batch, *inputs, height, width, *pads, self.summed_tiles, pixels]
+        sizes = [batch, height, width, *_sizes_and_pads(chain.window, (height, width))]
+        return [*sizes, self.summed_tiles, pixels, *_sizes_and_pads(chain.stem, (0, 0)), is_planar]
 
 
 def _program(facts: DeviceFacts) -> Program:
@@ -250,6 +257,21 @@ def _program(facts: DeviceFacts) -> Program:
     for vectors, rows in enumerate(_TILE_ROWS[facts.vector_registers], 1):
         defines[f"ROWS_{vectors}"] = rows
     return Program("block/block.cl", defines)
+
+
+def _kernel_of(stage: Stage | None) -> tuple[Axis, Axis] | None:
+    """A stage's axes without their sizes and padding, which may be symbolic."""
+    if not (stage and stage.axes):
+        return None
+    down, across = (each._replace(size=1, pad_before=0, pad_after=0) for each in stage.axes)
+    return down, across
+
+
+def _sizes_and_pads(stage: Stage | None, otherwise: tuple[int, int]) -> tuple[int, ...]:
+    if not (stage and stage.axes):
+        return *otherwise, 0, 0
+    down, across = stage.axes
+    return down.size, across.size, down.pad_before, across.pad_before
 
 
 def _image_pitch(term: Value | None) -> int:

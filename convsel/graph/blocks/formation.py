@@ -49,7 +49,7 @@ class _Formation:
             is_linked = following and following.src is stage.output is not following.residual
             stage = self._unvisited.pop(following.operator) if following and is_linked else None
         for chain in self._cheapest_division(run):
-            if _needs_block(chain):
+            if _needs_block(chain) or self._spares_layout_change(chain):
                 self._add(chain)
 
     def _cheapest_division(self, run: list[Stage]) -> list[Chain]:
@@ -73,12 +73,19 @@ class _Formation:
             return math.inf if _needs_block(chain) else 0.0
         cycles = chain.cycles(self._facts)
         if _needs_block(chain):
-            ends = (each for each in (first.src, last.output) if each in self._planar)
-            changed = (each for each in ends if each.planar != each.channels_last)
+            ends = (last.output,) if chain.stem else (first.src, last.output)
+            changed = (v for v in ends if v in self._planar and v.planar != v.channels_last)
             cycles += _LAYOUT_CHANGE_CYCLES * sum(nominal(each.size) for each in changed)
         if self._means_of(last.output) and not chain.sums_channels:
             cycles += Chain(Stage("prologue", last.operator, last.output)).cycles(self._facts)
         return cycles
+
+    def _spares_layout_change(self, chain: Chain) -> bool:
+        """Whether a stem alone is worth a block, which reads the graph's input as it is."""
+        if not (stem := chain.stem) or stem.src not in self._planar or stem.output in self._planar:
+            return False
+        layers = chain.layers(self._facts)
+        return fits(layers) and layers.wide_channels >= layers.lanes and layers.in_channels > 1
 
     def _means_of(self, value: Value) -> list[Operator]:
         return [each for each in self._consumers[value] if each and is_mean_of_images(each)]

@@ -1,5 +1,7 @@
 """The weights and biases of a block, in the one buffer that cl_kernels/block/block.cl reads."""
 
+import math
+
 import numpy as np
 
 from convsel.graph.blocks.stages import Stage
@@ -41,15 +43,14 @@ def packed_parameters(stages: WeightedStages, layers: Layers) -> Array:
 
 def _depth(stage: Stage) -> int:
     """The weights of one filter."""
-    if stage.axes:
-        return 0 if stage.kind == "maximum" else stage.axes[0].kernel * stage.axes[1].kernel
-    return stage.src.shape[1]
+    taps = math.prod(axis.kernel for axis in stage.axes or ())
+    return 0 if stage.kind == "maximum" else taps * (1 if stage.is_window else stage.src.shape[1])
 
 
 def _vectors(stage: Stage, layers: Layers) -> int:
     """A window reads the filters of whole slabs."""
     channels = stage.output.shape[1]
-    return 2 * layers.slabs(channels) if stage.axes else ceil_div(channels, layers.lanes)
+    return 2 * layers.slabs(channels) if stage.is_window else ceil_div(channels, layers.lanes)
 
 
 def _fill(filters: Array, stage: Stage) -> None:

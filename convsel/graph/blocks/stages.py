@@ -17,6 +17,7 @@ from convsel.problem.axis import UNIT_AXIS, Axis
 from convsel.problem.enums import ActivationFunction as F
 from convsel.problem.enums import Border
 from convsel.problem.infos import ActivationLayerInfo
+from convsel.problem.problem import ConvProblem
 
 _FUNCTIONS: dict[F | None, tuple[int, int]] = {
     None: (3, 0),
@@ -28,7 +29,7 @@ _FUNCTIONS: dict[F | None, tuple[int, int]] = {
     F.SWISH: (14, 10),
 }
 """Each activation's number in cl_kernels/common/activation.h, and its cycles for a vector."""
-_MOST_TAPS = 121
+_MOST_TAPS, _STEM_CHANNELS, _STEM_TAPS_OF_PHASE = 121, 4, 25
 _MOST_CHANNELS = 32768
 """Longer sums need the compensated addition of cl_kernels/common/sums.h."""
 
@@ -36,12 +37,12 @@ _MOST_CHANNELS = 32768
 class Stage(NamedTuple):
     """One operator of a block. The means are those of the channel sums of an earlier block."""
 
-    kind: Literal["prologue", "means", "pointwise", "depthwise", "average", "maximum"]
+    kind: Literal["prologue", "means", "stem", "pointwise", "depthwise", "average", "maximum"]
     operator: Operator
     src: Value
     activation: ActivationLayerInfo = ActivationLayerInfo()
     axes: tuple[Axis, Axis] | None = None
-    """The height and width of a window."""
+    """The height and width of a window or a stem."""
     residual: Value | None = None
     prologue: Prologue = Prologue()
 
@@ -49,6 +50,11 @@ class Stage(NamedTuple):
     def output(self) -> Value:
         """The operator's output."""
         return self.operator.output
+
+    @property
+    def is_window(self) -> bool:
+        """Whether it slides over each channel on its own."""
+        return self.kind in ("depthwise", "average", "maximum")
 
     def __str__(self) -> str:
         window = f"{self.axes[0].kernel}x{self.axes[1].kernel} " if self.axes else ""
@@ -103,17 +109,20 @@ def _convolution(conv: Convolution) -> Stage | None:
         return None
     if p.border is not Border.ZEROS or max(p.in_channels, p.out_channels) > _MOST_CHANNELS:
         return None
-    axes = conv.geometry[1] if conv.geometry else p.axes
-    if p.groups == 1 and p.taps == 1:
-        is_dense = all(a.stride == 1 and a.pad_before == 0 and a.pad_after == 0 for a in axes)
-        return (
-            Stage("pointwise", conv, conv.src, p.act_info, None, conv.residual)
-            if is_dense
-            else None
-        )
+    stage = Stage("pointwise", conv, conv.src, p.act_info, residual=conv.residual)
+    if p.groups == 1 and conv.is_pointwise:
+        return stage
+    if p.groups == 1 and _is_stem(p):
+        return _windowed(stage._replace(kind="stem"), conv.axes)
     if p.groups == p.in_channels == p.out_channels:
-        return _windowed(Stage("depthwise", conv, conv.src, p.act_info, None, conv.residual), axes)
+        return _windowed(stage._replace(kind="depthwise"), conv.axes)
     return None
+
+
+def _is_stem(p: ConvProblem) -> bool:
+    """Whether a layer has so few channels and taps that no method beats multiplying directly."""
+    phases = p.stride_h * p.stride_w
+    return p.in_channels <= _STEM_CHANNELS and p.taps <= _STEM_TAPS_OF_PHASE * phases
 
 
 def _windowed(stage: Stage, axes: tuple[Axis, ...]) -> Stage | None:

@@ -3,6 +3,7 @@
 Costs are the cycles of the busiest core. They are compared only with each other.
 """
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -40,7 +41,10 @@ class Layers(NamedTuple):
     projects: bool = False
     window: tuple[Axis, Axis] | None = None
     """Only the kernel, the stride and the dilation count."""
-    expand_activation_cycles: int = 0
+    stem: tuple[Axis, Axis] | None = None
+    """The same for an expansion that has a larger kernel than 1x1."""
+    activation_cycles: tuple[int, int, int] = (0, 0, 0)
+    """For each vector that the expansion, the window and the projection give."""
 
     def slabs(self, channels: int) -> int:
         """The slabs of two vectors that hold some channels."""
@@ -51,6 +55,24 @@ class Layers(NamedTuple):
         """The wide slabs that are kept at once."""
         most = self.slabs(_CHUNK_CHANNELS) if self.projects else 1
         return even_piece(self.slabs(self.wide_channels), most)
+
+    @property
+    def staged_slabs(self) -> int:
+        """How many slabs of the patch's size hold the input of the expansion."""
+        if not self.stem:
+            return self.slabs(self.in_channels) * self.expands
+        down, across = self.stem
+        # The halo is the largest share of a patch that is one row or one column.
+        return self.slabs(
+            self.in_channels * max(down.span * across.stride, down.stride * across.span)
+        )
+
+    @property
+    def stem_halo_slabs(self) -> int:
+        """The slabs of one pixel that a stem's input may need beyond those."""
+        return (
+            self.slabs(self.in_channels * self.stem[0].span * self.stem[1].span) if self.stem else 0
+        )
 
     @property
     def axes(self) -> tuple[Axis, Axis]:
@@ -141,8 +163,9 @@ def _patch_side(axis: Axis, outputs: int) -> int:
 
 def _slabs_held(layers: Layers, own_slabs: int) -> tuple[int, int]:
     """How many slabs are of the size of the patch, and how many of the size of the tile."""
-    staged = layers.slabs(layers.in_channels) * layers.expands
-    return staged + bool(layers.window), layers.chunk_slabs + own_slabs * layers.projects
+    return layers.staged_slabs + bool(
+        layers.window
+    ), layers.chunk_slabs + own_slabs * layers.projects
 
 
 def _longest_side(layers: Layers, own_slabs: int, axis: int, other_side: int) -> int:
@@ -150,6 +173,7 @@ def _longest_side(layers: Layers, own_slabs: int, axis: int, other_side: int) ->
     along, across = layers.axes[axis], _patch_side(layers.axes[1 - axis], other_side)
     of_patch, of_tile = _slabs_held(layers, own_slabs)
     spare = of_patch + of_tile * (_SPARE_PIXELS + 1) + _SPARE_PIXELS * layers.axes[1].stride
+    spare += layers.stem_halo_slabs
     halo = (along.span - along.stride) * across
     by_memory = (_capacity(layers) // 2 - spare - of_patch * halo) // (
         of_patch * along.stride * across + of_tile * other_side
@@ -164,7 +188,7 @@ def _tiling(
     rows, columns = ceil_div(extent.height, row_tiles), ceil_div(extent.width, column_tiles)
     patch_pixels = _patch_side(layers.axes[0], rows) * _patch_side(layers.axes[1], columns)
     input_pitch, output_pitch = patch_pixels | 1, (rows * columns + _SPARE_PIXELS) | 1
-    patch = 2 * input_pitch * layers.slabs(layers.in_channels) * layers.expands
+    patch = 2 * (input_pitch * layers.staged_slabs + layers.stem_halo_slabs)
     wide = patch + 2 * (patch_pixels + _SPARE_PIXELS * layers.axes[1].stride) * bool(layers.window)
     totals = wide + 2 * output_pitch * layers.chunk_slabs
     return Tiling(row_tiles, column_tiles, parts, input_pitch, output_pitch, patch, wide, totals)
@@ -182,16 +206,24 @@ def _schedule(layers: Layers, extent: Extent, tiling: Tiling, cores: int) -> Sch
     own = min(own_slabs * 2 * lanes, round_up(layers.out_channels, lanes))
     wide = round_up(layers.wide_channels, lanes) if layers.projects else own
 
+    after_expand, after_window, after_project = layers.activation_cycles
     moved, weights = pixels * own + inputs * wide * (not layers.expands), 0
     cycles: float = _CALL_CYCLES * layers.slabs(wide) * (1 + layers.expands + bool(layers.window))
     if layers.expands:
-        moved += inputs * layers.in_channels * ceil_div(own_items, tiling.parts) / own_items
-        each = layers.in_channels / _FMAS_PER_CYCLE + layers.expand_activation_cycles
-        cycles, weights = cycles + inputs * wide / lanes * each, layers.in_channels * wide
+        staged = inputs * layers.in_channels * math.prod(a.stride for a in layers.stem or ())
+        moved += staged * ceil_div(own_items, tiling.parts) / own_items
+        depth = layers.in_channels * math.prod(a.kernel for a in layers.stem or ())
+        cycles += inputs * wide / lanes * (depth / _FMAS_PER_CYCLE + after_expand)
+        weights += depth * wide
     if layers.window:
-        cycles += pixels * wide / lanes * (down.kernel * across.kernel / _FMAS_PER_CYCLE + 2)
+        cycles += (
+            pixels
+            * wide
+            / lanes
+            * (down.kernel * across.kernel / _FMAS_PER_CYCLE + 2 + after_window)
+        )
     if layers.projects:
-        cycles += pixels * own / lanes * layers.wide_channels / _FMAS_PER_CYCLE
+        cycles += pixels * own / lanes * (layers.wide_channels / _FMAS_PER_CYCLE + after_project)
         weights += layers.wide_channels * own
     cycles += FLOAT_BYTES * (moved / _TENSOR_BYTES_PER_CYCLE + weights / _WEIGHT_BYTES_PER_CYCLE)
     return Schedule(_LAUNCH_CYCLES + own_items * cycles, items, tiling)

@@ -17,6 +17,7 @@ from convsel.methods.common.ranges import FEW_CHANNELS, on_ranges, with_planar_s
 from convsel.plan.compose import with_inputs
 from convsel.plan.plan import Launch, Plan, View
 from convsel.plan.symbolic import guarded, is_traced, nominal
+from convsel.problem.axis import Axis
 from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.sources import origins, source_of
@@ -44,6 +45,18 @@ class Convolution(Operator):
     def channel_axis(self) -> int:
         """The channel axis of the source and of the output."""
         return 1 if self.matrix_axis is None else self.matrix_axis
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """The spatial axes, whose sizes and pads may be symbolic."""
+        return self.geometry[1] if self.geometry else self.problem.axes
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each output pixel is computed from the input pixel in the same place alone."""
+        if self.problem.transposed or self.problem.taps > 1:
+            return False
+        return all(a.stride == 1 and a.pad_before == 0 and a.pad_after == 0 for a in self.axes)
 
     @property
     def inputs(self) -> tuple[Value, ...]:

@@ -1,0 +1,68 @@
+// A block's first convolution if it is a network's first layer: a dense kernel over few channels.
+//
+// The image under a tile is staged with its padding, in the layout that it has: as planes, or with
+// the channels last. A table then gives the place of each tap of the first output.
+
+#include "block/multiply.h"
+#include "block/window.h"
+
+typedef struct {
+  int height, width, pad_top, pad_left, is_planar;
+} Image;
+
+typedef struct {
+  int taps[MOST_DEPTH];       // [channel][row][column]
+  int column_step, row_step;  // from one output's inputs to the next one's
+} Staged;
+
+// Stages what is under some rows and columns of the convolution's outputs.
+OUTLINED void stage_image(global const float* restrict src, const Image* image, const int channels,
+                          const Window* kernel_shape, const Share rows, const Share columns,
+                          float* restrict to, Staged* staged) {
+  const Window window = *kernel_shape;
+  const int planes = image->is_planar ? channels : 1, each = channels / planes;
+  const int top = rows.begin * window.stride_h - image->pad_top, height = rows_under(window, rows);
+  const int left = columns.begin * window.stride_w - image->pad_left;
+  const int width = columns_under(window, columns), pitch = width * each;
+  const Share inner_rows = inside(top, height, image->height);
+  const Share inner_columns = inside(left, width, image->width);
+  for (int plane = 0; plane < planes; ++plane) {
+    for (int y = 0; y < height; ++y, to += pitch) {
+      const bool has_inputs = y >= inner_rows.begin && y < inner_rows.end;
+      const int begin = inner_columns.begin * each,
+                end = has_inputs ? inner_columns.end * each : begin;
+      const long start = (((long)plane * image->height + top + y) * image->width + left) * each;
+      int i = 0;
+      ROLLED
+      for (; i < begin; ++i) to[i] = 0.0f;
+      ROLLED
+      for (; i + VEC <= end; i += VEC) STORE(LOAD(src + start + i), to + i);
+      ROLLED
+      for (; i < pitch; ++i) to[i] = i < end ? src[start + i] : 0.0f;
+    }
+  }
+  int* tap = staged->taps;
+  for (int c = 0; c < channels; ++c) {
+    for (int ky = 0; ky < window.kernel_h; ++ky) {
+      const int row = (image->is_planar ? c * height * pitch : c) + ky * window.dilation_h * pitch;
+      ROLLED
+      for (int kx = 0; kx < window.kernel_w; ++kx) *tap++ = row + kx * window.dilation_w * each;
+    }
+  }
+  staged->column_step = window.stride_w * each;
+  staged->row_step = window.stride_h * pitch;
+}
+
+// One panel, whose pixels are `rows` rows of `product->pixels`.
+OUTLINED void convolve_staged(const Product* whole, const Staged* staged, const int rows,
+                              const int vectors) {
+  Product product = *whole;
+  product.taps = staged->taps, product.left_pitch = staged->column_step;
+  for (int y = 0; y < rows; ++y) {
+    if (vectors == 2)
+      multiply_pixels(product, ROWS_2, 2, true);
+    else
+      multiply_pixels(product, ROWS_1, 1, true);
+    product.left += staged->row_step, product.places += product.pixels;
+  }
+}
