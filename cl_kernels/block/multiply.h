@@ -29,7 +29,7 @@ INLINE void multiply_tile(const Product* product, const int first, const int row
   floatV sums[MOST_ROWS][3];
   UNROLL
   for (int j = 0; j < vectors; ++j) {
-    const floatV start = product->bias ? product->bias[j] : 0.0f;
+    const floatV start = has_taps || product->bias ? product->bias[j] : 0.0f;
     UNROLL
     for (int i = 0; i < rows; ++i) sums[i][j] = start;
   }
@@ -64,16 +64,18 @@ INLINE void multiply_tile(const Product* product, const int first, const int row
   for (long k = 0; k < remaining; ++k) STEP(k, (has_taps ? product->taps[k] : k));
 #undef STEP
 
-#define RESULT(i, j) \
-  (product->to + 2L * product->places[first + i])[j < 2 ? j : 2L * product->to_pitch]
+  floatV* results[MOST_ROWS];
+  UNROLL
+  for (int i = 0; i < rows; ++i) results[i] = product->to + 2L * product->places[first + i];
+#define RESULT(i, j) results[i][j < 2 ? j : 2L * product->to_pitch]
 #define FOR_EACH_SUM(statement)                  \
   UNROLL                                         \
   for (int i = 0; i < rows; ++i) {               \
     UNROLL                                       \
     for (int j = 0; j < vectors; ++j) statement; \
   }
-  if (!product->bias) FOR_EACH_SUM(sums[i][j] += RESULT(i, j))
-  if (has_bounds(product->bounds)) {
+  if (!has_taps && !product->bias) FOR_EACH_SUM(sums[i][j] += RESULT(i, j))
+  if (has_taps || has_bounds(product->bounds)) {
     FOR_EACH_SUM(RESULT(i, j) = clamped(sums[i][j], product->bounds))
   } else {
     FOR_EACH_SUM(RESULT(i, j) = sums[i][j])
@@ -82,26 +84,23 @@ INLINE void multiply_tile(const Product* product, const int first, const int row
 }
 
 // Tiles of two heights add up to nearly any number of pixels, so that no product is wasted.
-INLINE void multiply_pixels(const Product product, const int rows, const int vectors,
-                            const bool has_taps) {
+INLINE void multiply_pixels(const Product product, const int rows, const int vectors) {
   global const char* ahead = (global const char*)(product.weights + vectors * product.depth);
-  const int fewer = vectors == 2 ? rows - 1 : 1;
+  const int fewer = vectors == 2 ? rows - 1 : 1, most = product.pixels / rows;
+  const int least = min(product.pixels % fewer, most);
+  const int tall_end = rows * (least + (most - least) / fewer * fewer);
   int first = 0;
-  for (int left = product.pixels; left >= rows && (fewer == 1 || left % fewer); left -= rows) {
-    multiply_tile(&product, first, rows, vectors, has_taps, &ahead);
-    first += rows;
-  }
+  for (; first < tall_end; first += rows) multiply_tile(&product, first, rows, vectors, false, &ahead);
   for (; fewer > 1 && first + fewer <= product.pixels; first += fewer)
-    multiply_tile(&product, first, fewer, vectors, has_taps, &ahead);
-  for (; first < product.pixels; ++first)
-    multiply_tile(&product, first, 1, vectors, has_taps, &ahead);
+    multiply_tile(&product, first, fewer, vectors, false, &ahead);
+  for (; first < product.pixels; ++first) multiply_tile(&product, first, 1, vectors, false, &ahead);
 }
 
 OUTLINED void multiply_panel(const Product* product, const int vectors) {
   if (vectors == 2)
-    multiply_pixels(*product, ROWS_2, 2, false);
+    multiply_pixels(*product, ROWS_2, 2);
   else if (vectors == 3)
-    multiply_pixels(*product, ROWS_3, 3, false);
+    multiply_pixels(*product, ROWS_3, 3);
   else
-    multiply_pixels(*product, ROWS_1, 1, false);
+    multiply_pixels(*product, ROWS_1, 1);
 }

@@ -53,16 +53,26 @@ OUTLINED void stage_image(global const float* restrict src, const Image* image, 
   staged->row_step = window.stride_h * pitch;
 }
 
-// One panel, whose pixels are `rows` rows of `product->pixels`.
+// The last tile of a row overlaps the one before. `tile_rows` and `vectors` are compile-time.
+INLINE void convolve_rows_of(Product product, const int row_step, const int rows,
+                             const int tile_rows, const int vectors) {
+  global const char* ahead = 0;
+  for (int y = 0; y < rows; ++y, product.left += row_step, product.places += product.pixels)
+    for (int x = 0; x < product.pixels; x += tile_rows)
+      multiply_tile(&product, min(x, product.pixels - tile_rows), tile_rows, vectors, true, &ahead);
+}
+
+// One panel, whose pixels are `rows` rows of `whole->pixels`.
 OUTLINED void convolve_staged(const Product* whole, const Staged* staged, const int rows,
                               const int vectors) {
   Product product = *whole;
   product.taps = staged->taps, product.left_pitch = staged->column_step;
-  for (int y = 0; y < rows; ++y) {
-    if (vectors == 2)
-      multiply_pixels(product, ROWS_2, 2, true);
-    else
-      multiply_pixels(product, ROWS_1, 1, true);
-    product.left += staged->row_step, product.places += product.pixels;
-  }
+  if (vectors == 2 && product.pixels >= ROWS_2)
+    convolve_rows_of(product, staged->row_step, rows, ROWS_2, 2);
+  else if (vectors == 2)
+    convolve_rows_of(product, staged->row_step, rows, 1, 2);
+  else if (product.pixels >= ROWS_1)
+    convolve_rows_of(product, staged->row_step, rows, ROWS_1, 1);
+  else
+    convolve_rows_of(product, staged->row_step, rows, 1, 1);
 }

@@ -121,6 +121,7 @@ OUTLINED void store_slab(floatV* restrict slab, global float* restrict tensor, c
     for (int i = 0; i < area.columns; ++i, pixel += area.pixel_pitch, slab += 2) {
       const floatV first = clamped(slab[0], bounds), second = clamped(slab[1], bounds);
       even += first, odd += second;
+      PREFETCH(pixel + 16L * area.pixel_pitch);
       if (count == SLAB) {
         STORE(first, pixel), STORE(second, pixel + VEC);
       } else {
