@@ -90,7 +90,8 @@ INLINE void multiply_pixels(const Product product, const int rows, const int vec
   const int least = min(product.pixels % fewer, most);
   const int tall_end = rows * (least + (most - least) / fewer * fewer);
   int first = 0;
-  for (; first < tall_end; first += rows) multiply_tile(&product, first, rows, vectors, false, &ahead);
+  for (; first < tall_end; first += rows)
+    multiply_tile(&product, first, rows, vectors, false, &ahead);
   for (; fewer > 1 && first + fewer <= product.pixels; first += fewer)
     multiply_tile(&product, first, fewer, vectors, false, &ahead);
   for (; first < product.pixels; ++first) multiply_tile(&product, first, 1, vectors, false, &ahead);

@@ -4,7 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from convsel.engine.checking import CheckedExecutable, ConvolutionCheck, Verifier, is_checking
+from convsel.engine.checking import (
+    CheckedExecutable,
+    ConvolutionCheck,
+    FusedCheck,
+    Verifier,
+    is_checking,
+)
 from convsel.errors import GroupTooLarge, KernelFault, UnsupportedError
 from convsel.graph.target import Target
 from convsel.plan.plan import Plan
@@ -20,7 +26,7 @@ def build(
     device: Device,
     plan: Plan,
     on_fault: ErrorHandler = unreported,
-    checks: Mapping[str, ConvolutionCheck] | None = None,
+    checks: Mapping[str, ConvolutionCheck | FusedCheck] | None = None,
     verify: Verifier | None = None,
 ) -> Executable:
     """Build a plan. The checks are made at every run, but only under CONVSEL_CHECK."""

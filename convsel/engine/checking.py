@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convsel.errors import Fault, KernelFault
+from convsel.graph.operators.base import Reader
 from convsel.graph.operators.integer_convolution import RescaledJob
 from convsel.plan.places import Place
 from convsel.plan.plan import Launch, Plan, Role, View, buffers_given
@@ -90,9 +91,7 @@ class ConvolutionCheck:
     ) -> NDArray[Any]:
         if name in self.constants:
             return np.ndarray(shape, dtype, raw_bytes(self.constants[name]()))
-        held = memory.read(View(self.buffers[name]))
-        elements = np.ndarray(len(held) // dtype.itemsize, dtype, held)
-        return self.places.get(name, Place()).read(elements, shape)
+        return _tensor(memory, self.buffers[name], self.places.get(name), shape, dtype)
 
 
 @dataclass(frozen=True)
@@ -129,6 +128,34 @@ class RescaledCheck(ConvolutionCheck):
         return fault
 
 
+@dataclass(frozen=True)
+class FusedCheck:
+    """A part of a plan that computes several layers at once, and judges its own results."""
+
+    verify: Callable[[Reader], str | None]
+    buffers: Mapping[str, str]
+    places: Mapping[str, Place]
+
+    def violation(self, memory: GuardedPlan) -> str | None:
+        """What is wrong with the part's results, once it has run."""
+
+        def read(name: str, shape: tuple[int, ...]) -> NDArray[Any]:
+            return _tensor(memory, self.buffers[name], self.places.get(name), shape, np.dtype("f"))
+
+        return self.verify(read)
+
+
+def _tensor(
+    memory: GuardedPlan,
+    buffer: str,
+    place: Place | None,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+) -> NDArray[Any]:
+    held = memory.read(View(buffer))
+    return (place or Place()).read(np.ndarray(len(held) // dtype.itemsize, dtype, held), shape)
+
+
 def check_type(job: Job) -> type[ConvolutionCheck]:
     """The kind of check that a convolution in a graph needs."""
     return RescaledCheck if isinstance(job, RescaledJob) else ConvolutionCheck
@@ -145,15 +172,17 @@ class CheckedExecutable(Executable):
         device: Device,
         plan: Plan,
         on_fault: ErrorHandler,
-        checks: Mapping[str, ConvolutionCheck],
+        checks: Mapping[str, ConvolutionCheck | FusedCheck],
         verify: Verifier | None = None,
     ) -> None:
         super().__init__(device, plan, on_fault)
-        self._checks, self._verify, self._lock = checks, verify, threading.RLock()
+        self._verify, self._lock = verify, threading.RLock()
+        self._checks = {part: c for part, c in checks.items() if isinstance(c, ConvolutionCheck)}
+        self._fused = {part: c for part, c in checks.items() if isinstance(c, FusedCheck)}
         self._current: tuple[Job, Tensors | None] | None = None
         """The convolution that is running, for the report of any fault."""
         with ExitStack() as stack:
-            self._enter(stack, checks.get(""), None)
+            self._enter(stack, self._checks.get(""), None)
             self._plain = self.new_weights().executable
 
     def new_weights(self) -> GuardedPlan:
@@ -223,6 +252,8 @@ class CheckedExecutable(Executable):
             last = [launch for launch, _ in memory.launch(numbers, poison)][-1]
         if check and (fault := judges[part](check.output(memory), last.kernel)):
             raise kernel_fault(self.device.facts, check.job, fault, tensors)
+        if part in self._fused and (violation := self._fused[part].violation(memory)):
+            raise self._fault(Fault("wrong-result", violation, last.kernel))
 
     def _enter(
         self, stack: ExitStack, check: ConvolutionCheck | None, tensors: Tensors | None

@@ -12,7 +12,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from convsel.engine.building import build, build_or_choose_again
-from convsel.engine.checking import check_type
+from convsel.engine.checking import FusedCheck, check_type
 from convsel.engine.plans import BoundExecutable
 from convsel.engine.problems import packing_of
 from convsel.graph.assemble import STAGING, Network, assemble
@@ -171,8 +171,12 @@ def compile_graph(
             for number, section in enumerate(network.sections)
             if (job := section.job)
         }
+        fused = {
+            str(n): FusedCheck(verify, network.buffers[n], network.sections[n].places)
+            for n, verify in network.verifiers.items()
+        }
         template = PlanTemplate(network.plan)
-        return template, build(device, template.at(example_values()), checks=checks)
+        return template, build(device, template.at(example_values()), checks=checks | fused)
 
     def vendor_variants(network: Network) -> list[str]:
         return sorted({each.summary for each in network.sections if not each.is_portable})

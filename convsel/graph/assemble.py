@@ -12,7 +12,7 @@ from convsel.graph.blocks.formation import form_blocks
 from convsel.graph.graph import Graph
 from convsel.graph.layouts import choose_layouts
 from convsel.graph.memory import assign_buffers
-from convsel.graph.operators.base import LayoutChoice, Member, Operator
+from convsel.graph.operators.base import LayoutChoice, Member, Operator, Reader
 from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.operators.views import Alias
 from convsel.graph.placing import Step, Tensor, share_memory
@@ -81,6 +81,8 @@ class Network:
     """For each section, the joined plan's name for each of its buffers other than scratch."""
     seconds: float
     """A rough estimate of a run's time."""
+    verifiers: Mapping[int, Callable[[Reader], str | None]] = field(default_factory=dict)
+    """Those of the sections that have one, by number."""
 
 
 @dataclass
@@ -207,6 +209,7 @@ def _join_plans(graph: Graph, assembly: _Assembly) -> Network:
         tuple(planned.parameters for planned, *_ in steps),
         tuple(names),
         seconds,
+        {n: verify for n, step in enumerate(steps) if (verify := step.planned.verify)},
     )
 
 

@@ -3,18 +3,17 @@
 import math
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain as chained
-from typing import Any
 
-from convsel.graph.blocks.parameters import WeightedStages, packed_parameters, parameter_starts
-from convsel.graph.blocks.stages import Stage, activation_cycles, packed_activation
-from convsel.graph.blocks.tiling import MEMORY_BYTES, Extent, Layers, Schedule, best_schedule
+from convsel.graph.blocks.chain import Chain
+from convsel.graph.blocks.parameters import packed_parameters, parameter_starts
+from convsel.graph.blocks.stages import Stage, packed_activation
+from convsel.graph.blocks.tiling import MEMORY_BYTES, Layers, Schedule
+from convsel.graph.blocks.verification import Verifier
 from convsel.graph.operators.base import LayoutChoice, Member, Operator, OperatorPlan
 from convsel.graph.operators.convolution import Convolution
 from convsel.graph.operators.launching import pack_struct
-from convsel.graph.prologue import Prologue
 from convsel.graph.target import Target
 from convsel.graph.values import Order, Value
 from convsel.methods.common.work_stealing import FINEST_PIECES, claims_buffer
@@ -22,7 +21,7 @@ from convsel.plan.compose import SLICE_SECONDS, sliced
 from convsel.plan.places import Place
 from convsel.plan.plan import Argument, Buffer, Launch, Plan, Program, Role, View
 from convsel.plan.sizes import FLOAT_BYTES
-from convsel.plan.symbolic import derive, guarded, nominal, smallest
+from convsel.plan.symbolic import derive, example_values, guarded, smallest, value_in
 from convsel.problem.axis import Axis
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod, DataLayout
@@ -36,96 +35,6 @@ _WINDOW_KINDS = {"depthwise": 1, "average": 1, "maximum": 2}
 _SLOW_CYCLE_SECONDS = 1e-9
 _IMAGES = ("src", "residual", "dst")
 _TERMS = ("centre", "scale", "shift")
-
-
-@dataclass(frozen=True)
-class Chain:
-    """Stages that follow each other, by their places in the kernel."""
-
-    load: Stage | None = None
-    expand: Stage | None = None
-    window: Stage | None = None
-    project: Stage | None = None
-    sums_channels: bool = False
-
-    @classmethod
-    def of(cls, stages: list[Stage], sums_channels: bool = False) -> "Chain | None":
-        """Give each stage its place, if they are in an order that the kernel can run."""
-        rest = list(stages)
-        load = rest.pop(0) if rest[0].kind in ("prologue", "means") else None
-        project = rest.pop() if rest and rest[-1].kind == "pointwise" else None
-        window = rest.pop() if rest and rest[-1].is_window else None
-        expand = rest.pop() if rest and rest[-1].kind in ("pointwise", "stem") else None
-        is_padded_after_load = load and expand and expand.axes
-        if rest or is_padded_after_load or any(each.residual for each in stages[:-1]):
-            return None
-        return cls(load, expand, window, project, sums_channels)
-
-    @property
-    def stages(self) -> list[Stage]:
-        """Those that are present, in order."""
-        return [each for each in (self.load, self.expand, self.window, self.project) if each]
-
-    @property
-    def weighted(self) -> WeightedStages:
-        """The stages that may have weights."""
-        return self.expand, self.window, self.project
-
-    @property
-    def prologue(self) -> Prologue:
-        """What is applied to the input."""
-        return self.load.prologue if self.load else Prologue()
-
-    @property
-    def stem(self) -> Stage | None:
-        """The expansion, if it is a stem."""
-        return self.expand if self.expand and self.expand.axes else None
-
-    @property
-    def takes_means(self) -> bool:
-        """Whether the input is the channel sums of an earlier block."""
-        return self.stages[0].kind == "means"
-
-    def layers(self, facts: DeviceFacts) -> Layers:
-        """What the tiling depends on."""
-        first, last = self.stages[0], self.stages[-1]
-        after_expand, after_window, after_project = (
-            activation_cycles(each.activation) if each else 0 for each in self.weighted
-        )
-        return Layers(
-            facts.vector_width,
-            first.src.shape[1],
-            (self.project.src if self.project else last.output).shape[1],
-            last.output.shape[1],
-            expands=bool(self.expand),
-            projects=bool(self.project),
-            window=_kernel_of(self.window),
-            stem=_kernel_of(self.expand),
-            activation_cycles=(after_expand, after_window, after_project),
-        )
-
-    @property
-    def extent(self) -> Extent:
-        """The output's sizes. Pixels that need nothing of their place count as one long row."""
-        batch, _, *sizes = self.stages[-1].output.shape
-        if self.window or self.stem:
-            return Extent(batch, *(1, *sizes)[-2:])
-        if self.sums_channels or self.takes_means or any(map(_image_pitch, self.prologue.terms)):
-            return Extent(batch, 1, math.prod(sizes))
-        return Extent(1, 1, batch * math.prod(sizes))
-
-    def cycles(self, facts: DeviceFacts) -> float:
-        """The estimate for the nominal sizes."""
-        return best_schedule(self.layers(facts), nominal(self.extent), facts.compute_units).cycles
-
-    def schedule(self, facts: DeviceFacts) -> Any:
-        """The `Schedule` for the actual sizes, which is traced if they are."""
-        return derive(best_schedule, self.layers(facts), self.extent, facts.compute_units)
-
-    def tiles_of_image(self, facts: DeviceFacts) -> int:
-        """The number of tiles in one image."""
-        tiles: int = derive(_tiles_of_image, self.schedule(facts))
-        return tiles
 
 
 @dataclass(eq=False, kw_only=True)
@@ -161,18 +70,21 @@ class Block(Operator):
 
     def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
         """Return one launch."""
-        placed = partial(self._placed, target.facts, layout.inputs[0] != self.src.channels_last)
-        layers = self.chain.layers(target.facts)
-        plan = placed([Place()] * (len(self._inputs) + len(self._outputs)))
-        assert plan
-        parameters = {
-            each.name: partial(packed_parameters, self.chain.weighted, layers)
-            for each in plan.having(Role.PARAMETER)
-        }
-        seconds = derive(_seconds, self.chain.schedule(target.facts))
-        summary, members = self._summary(), tuple(self._members())
-        return OperatorPlan(
-            plan, summary, parameters, seconds=seconds, placed=placed, members=members
+        chain, facts, is_planar = (
+            self.chain,
+            target.facts,
+            layout.inputs[0] != self.src.channels_last,
+        )
+        placed, operands = partial(self._placed, facts, is_planar), self._inputs | self._outputs
+        planned = OperatorPlan.for_any_places(placed, len(operands), self._summary())
+        pack = partial(packed_parameters, chain.weighted, chain.layers(facts))
+        tiles = self.summed_tiles, chain.tiles_of_image(facts) if chain.sums_channels else 0
+        return replace(
+            planned,
+            parameters={each.name: pack for each in planned.plan.having(Role.PARAMETER)},
+            seconds=derive(_seconds, chain.schedule(facts)),
+            members=tuple(self._members()),
+            verify=Verifier(chain, is_planar, tiles, partial(value_in, example_values())).violation,
         )
 
     def _placed(self, facts: DeviceFacts, is_planar: bool, places: Sequence[Place]) -> Plan | None:
@@ -203,7 +115,7 @@ class Block(Operator):
         arguments: dict[str, Argument] = {
             **{n: views.get(n) for n in ("src", *_TERMS, "residual", "sums", "dst", "weights")},
             "stages": self._packed_stages(layers, starts),
-            "sizes": pack_struct([*self._sizes(is_planar), *chained(*addressing.values())], []),
+            "sizes": pack_struct([*self._sizes(is_planar), *sum(addressing.values(), ())], []),
             "tiling": derive(_packed_tiling, schedule),
             "claims": views["claims"],
             **FINEST_PIECES.arguments,
@@ -226,7 +138,7 @@ class Block(Operator):
     def _packed_stages(self, layers: Layers, starts: list[int]) -> bytes:
         chain = self.chain
         integers = [layers.in_channels, layers.wide_channels, layers.out_channels]
-        integers += layers.chunk_slabs, *map(_image_pitch, chain.prologue.terms), *starts
+        integers += layers.chunk_slabs, *chain.term_pitches, *starts
         integers.append(_WINDOW_KINDS[chain.window.kind] if chain.window else 0)
         for down, across in (layers.axes, layers.stem or (Axis(0, 0),) * 2):
             integers += down.kernel, across.kernel, down.stride, across.stride
@@ -259,28 +171,11 @@ def _program(facts: DeviceFacts) -> Program:
     return Program("block/block.cl", defines)
 
 
-def _kernel_of(stage: Stage | None) -> tuple[Axis, Axis] | None:
-    """A stage's axes without their sizes and padding, which may be symbolic."""
-    if not (stage and stage.axes):
-        return None
-    down, across = (each._replace(size=1, pad_before=0, pad_after=0) for each in stage.axes)
-    return down, across
-
-
 def _sizes_and_pads(stage: Stage | None, otherwise: tuple[int, int]) -> tuple[int, ...]:
     if not (stage and stage.axes):
         return *otherwise, 0, 0
     down, across = stage.axes
     return down.size, across.size, down.pad_before, across.pad_before
-
-
-def _image_pitch(term: Value | None) -> int:
-    """How far one image's term of a prologue is from the next one's."""
-    return term.shape[1] if term and term.shape[0] != 1 else 0
-
-
-def _tiles_of_image(schedule: Schedule) -> int:
-    return schedule.tiling.row_tiles * schedule.tiling.column_tiles
 
 
 def _items(schedule: Schedule) -> int:

@@ -3,7 +3,8 @@
 import math
 from dataclasses import replace
 
-from convsel.graph.blocks.block import Block, Chain
+from convsel.graph.blocks.block import Block
+from convsel.graph.blocks.chain import Chain
 from convsel.graph.blocks.stages import Stage, is_mean_of_images, stage_of
 from convsel.graph.blocks.tiling import fits
 from convsel.graph.graph import Graph
@@ -49,7 +50,7 @@ class _Formation:
             is_linked = following and following.src is stage.output is not following.residual
             stage = self._unvisited.pop(following.operator) if following and is_linked else None
         for chain in self._cheapest_division(run):
-            if _needs_block(chain) or self._spares_layout_change(chain):
+            if _needs_block(chain):
                 self._add(chain)
 
     def _cheapest_division(self, run: list[Stage]) -> list[Chain]:
@@ -79,13 +80,6 @@ class _Formation:
         if self._means_of(last.output) and not chain.sums_channels:
             cycles += Chain(Stage("prologue", last.operator, last.output)).cycles(self._facts)
         return cycles
-
-    def _spares_layout_change(self, chain: Chain) -> bool:
-        """Whether a stem alone is worth a block, which reads the graph's input as it is."""
-        if not (stem := chain.stem) or stem.src not in self._planar or stem.output in self._planar:
-            return False
-        layers = chain.layers(self._facts)
-        return fits(layers) and layers.wide_channels >= layers.lanes and layers.in_channels > 1
 
     def _means_of(self, value: Value) -> list[Operator]:
         return [each for each in self._consumers[value] if each and is_mean_of_images(each)]

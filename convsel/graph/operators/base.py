@@ -3,15 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from convsel.graph.target import Target
-from convsel.graph.values import Array, Order, Value
+from convsel.graph.values import Array, Order, Shape, Value
 from convsel.plan.places import Place
 from convsel.plan.plan import Plan
 from convsel.problem.problem import ConvProblem
 from convsel.selection.job import Job
 from convsel.selection.result import Selection
+
+Reader: TypeAlias = Callable[[str, Shape], Array]
+"""Returns one of a plan's float32 operands, given its name and its shape in memory."""
 
 
 class LayoutChoice(NamedTuple):
@@ -64,6 +67,8 @@ class OperatorPlan:
     """Whether a convolution's source is in C order although its problem is channels-last."""
     members: tuple[Member, ...] = ()
     """The convolutions of a plan that is no variant's, for reports."""
+    verify: Callable[[Reader], str | None] | None = None
+    """Says what is wrong with the results of such a plan, once it has run."""
 
     @classmethod
     def for_any_places(

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from convsel.errors import KernelFault
 from convsel.graph.blocks import formation, tiling
 from convsel.graph.blocks.block import VARIANT
 from convsel.graph.placing import IN_PLACE
@@ -116,6 +117,38 @@ def test_an_infinity_reaches_only_the_outputs_that_see_it(cpu):
     np.testing.assert_allclose(got, wanted, atol=1e-4)
 
 
+@pytest.mark.parametrize("channels_first", [True, False])
+def test_a_first_layer_reads_either_layout_and_takes_its_pool(cpu, channels_first, monkeypatch):
+    monkeypatch.setenv("CONVSEL_CHECK", "1")
+    shape, axes = ("2,3,150,61", "0,1,2,3") if channels_first else ("2,150,61,3", "0,3,1,2")
+    text = f"""(float[{shape}] pixels) => (float[?,?,?,?] z) {{
+        x = Transpose <perm = [{axes}]> (pixels)
+        a = Conv <strides = [2,2], pads = [3,3,2,2]> (x, w, b)
+        r = Relu (a)
+        y = MaxPool <kernel_shape = [3,3], strides = [2,2], pads = [1,1,1,1]> (r)
+        z = Transpose <perm = [0,2,3,1]> (y)
+    }}"""
+    assert blocks_of(checked(model_of(text, w=(24, 3, 7, 7), b=(24,)), cpu)) == [
+        "7x7 stem, 3x3 maximum"
+    ]
+
+
+@pytest.mark.parametrize(("pads", "pixels"), [("0,0,0,0", "6x9"), ("1,1,1,1", "13x18")])
+def test_an_unpadded_average_comes_before_the_linear_layer_that_it_followed(device, pads, pixels):
+    window = f"kernel_shape = [2,2], strides = [2,2], pads = [{pads}]"
+    pool = f"AveragePool <{window}, count_include_pad = 1>"
+    rows = checked(channels_last(f"a = Conv (x, square, bias) y = {pool} (a)"), device)
+    assert f"src=2x20x{pixels} " in rows["a"].problem
+
+
+@pytest.mark.slow
+def test_checking_finds_a_wrong_block(cpu, plant, monkeypatch):
+    monkeypatch.setenv("CONVSEL_CHECK", "1")
+    plant("block/block.cl", "MAXIMUM ? -INFINITY : 0.0f", "MAXIMUM ? -INFINITY : 1.0f")
+    with pytest.raises(KernelFault, match="of a block's"):
+        checked(channels_last(INVERTED_RESIDUAL), cpu)
+
+
 def test_a_tensor_with_another_reader_is_kept(cpu):
     rows = checked(channels_last(INVERTED_RESIDUAL.replace("(e, x)", "(e, k)").replace(
         "y =", "k = Conv (b, down) y ="), "1,5,5"), cpu)  # fmt: skip
@@ -163,7 +196,10 @@ def test_every_tiling_fits_the_working_memory():
         src, dst = (rng.integers(1, 3000).item() if has else wide for has in (expands, projects))
         axis = tiling.Axis(1, *rng.integers(1, [8, 3, 5]).tolist())
         window = (axis, axis) if has_window and axis.stride <= axis.span else None
-        layers = tiling.Layers(lanes, src, wide, dst, expands, projects, window)
+        stem = (tiling.Axis(1, 7, 2),) * 2 if expands and src % 4 == 0 else None
+        layers = tiling.Layers(
+            lanes, 3 if stem else src, wide, dst, expands, projects, window, stem
+        )
         extent = tiling.Extent(*(2 ** rng.uniform(0, [3, 10, 12])).astype(int).tolist())
         if tiling.fits(layers):
             found = tiling.best_schedule(layers, extent, rng.choice([1, 2, 6, 64]).item()).tiling
@@ -180,7 +216,7 @@ class RandomChains(RandomGraph):
 
     def __init__(self, seed):
         kinds = ("pointwise", "depthwise") * 3 + ("activation", "normalization", "arithmetic")
-        super().__init__(seed, 12, (*kinds, "pool", "excitation", "join", "part"))
+        super().__init__(seed, 12, (*kinds, "pool", "excitation", "stem", "join", "part"))
 
     def pointwise(self, x, filters=None):
         filters = filters or self.pick(3, 16, 17, 24, 24, 41, 150, 530)
@@ -198,6 +234,11 @@ class RandomChains(RandomGraph):
             self.quarters(channels),
         )
         return self.add("Conv", x, *operands, group=channels, exact=False, **window)
+
+    def stem(self, x):
+        window = self.window(x := self.pick(self.tensors[0], self.pointwise(x, 3)))
+        weights = self.quarters((self.pick(16, 24, 35), x.data.shape[1], *window["kernel_shape"]))
+        return self.add("Conv", x, weights / 8, exact=False, **window)
 
     def excitation(self, x):
         narrow = self.pointwise(self.add("GlobalAveragePool", x, exact=False), self.pick(4, 19))
