@@ -1,5 +1,6 @@
 """Operator fusion: elementwise operators join each other, and then the convolutions before them."""
 
+from convsel.graph.byte_concatenation import concatenate_bytes
 from convsel.graph.concatenation import simplify_concatenations
 from convsel.graph.epilogue import absorb_epilogue
 from convsel.graph.formula import operands, parts, substituted
@@ -25,6 +26,7 @@ _STEP_FUNCTIONS = frozenset(
 def fuse(graph: Graph) -> None:
     """Replace a graph's operators with fewer that give the same results."""
     graph.prune()
+    concatenate_bytes(graph)
     _join_formulas(graph)
     absorb_shuffles(graph)
     simplify_concatenations(graph)

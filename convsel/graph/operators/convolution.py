@@ -110,9 +110,7 @@ class Convolution(Operator):
         if self.bias is not None:
             parameters["bias"] = partial(self.bias.astype, job.problem.bias_type.dtype)
         chosen_for = choice.jobs[0].problem
-        placed = (
-            None if job.problem.data_type.is_quantized else partial(on_ranges, plan, job.problem)
-        )
+        placed = partial(on_ranges, plan, job.problem)
         return OperatorPlan(
             plan,
             job.name,

@@ -12,6 +12,7 @@ from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Value
 from convsel.methods.common.planner import CHANNEL_PADDING
+from convsel.methods.common.ranges import on_ranges
 from convsel.plan.plan import Argument, Buffer, Launch, Plan, Program, Role, View
 from convsel.problem.rescaling import Rescaling, ResidualSum, Rounding
 from convsel.selection.job import Job
@@ -67,7 +68,8 @@ class IntegerConvolution(Convolution):
         job = planned.job
         rescaled = RescaledJob(**{name: getattr(job, name) for name in Job.__dataclass_fields__})
         rescaled.plan, rescaled.rescaling = job.plan, self.rescaling
-        return replace(planned, plan=plan, parameters=parameters, job=rescaled)
+        placed = partial(on_ranges, plan, job.problem)
+        return replace(planned, plan=plan, parameters=parameters, job=rescaled, placed=placed)
 
     def _extended(self, launch: Launch, replaced: Mapping[str, Argument]) -> Launch:
         """Add what cl_kernels/common/conv.h declares after `layer`, if the kernel takes that."""

@@ -16,6 +16,7 @@ PITCHED_KERNELS = frozenset(
         FEW_CHANNELS_KERNEL,
         "direct/dense.cl",
         "direct/depthwise.cl",
+        "dots/multiply.cl",
         "gemm/cpu_pointwise.cl",
         "gemm/cpu_staged.cl",
         "gemm/gpu.cl",
@@ -25,6 +26,7 @@ PITCHED_KERNELS = frozenset(
         "nvidia/implicit.cl",
         "nvidia/patches.cl",
         "winograd/cpu.cl",
+        "winograd/exact.cl",
         "winograd/gpu_transforms.cl",
     )
 )
@@ -33,6 +35,7 @@ OFFSET_KERNELS = PITCHED_KERNELS | {
     "direct/grouped.cl",
     "direct/planes.cl",
     "direct/rows.cl",
+    "dots/depthwise.cl",
     "gemm/cpu_planar.cl",
 }
 """The kernels whose tensors may start anywhere in their buffers."""
@@ -91,7 +94,7 @@ def on_ranges(plan: Plan, p: ConvProblem, operands: Sequence[Place]) -> Plan | N
             run.append(launch)
         elif (
             all(uses)
-            and not (src.run and "PLANAR_SRC" in program.defines)
+            and not (src.run and _needs_dense_src(program))
             and program.path in (PITCHED_KERNELS if is_pitched else OFFSET_KERNELS)
             and (is_aligned or program.defines.get("CPU"))
         ):
@@ -99,6 +102,11 @@ def on_ranges(plan: Plan, p: ConvProblem, operands: Sequence[Place]) -> Plan | N
         else:
             return None
     return replace(plan, run=tuple(run))
+
+
+def _needs_dense_src(program: Program) -> bool:
+    """Whether a program reads planes, or several neighbouring pixels as one run."""
+    return "PLANAR_SRC" in program.defines or "RUN_TAPS" in program.defines
 
 
 def _buffer_of(launch: Launch, argument: str) -> str | None:

@@ -155,6 +155,41 @@ def test_a_cpus_first_layer_reads_planes_and_writes_pixels(device, monkeypatch, 
     assert not any("layout" in row.detail for row in rows.values())
 
 
+QUANTIZED_BRANCHES = """
+(uint8[2,5,6,16] pixels) => (uint8[2,5,6,16] z) {
+    x = Transpose <perm = [0,3,1,2]> (pixels)
+    a = QLinearConv (x, one, zero, w, small, w_zero, four, zero)
+    b = QLinearConv (a, four, zero, w, small, w_zero, two, zero)
+    real_a = DequantizeLinear (a, four, zero)
+    real_b = DequantizeLinear (b, two, zero)
+    joined = Concat <axis = 1> (real_a, real_b)
+    q = QuantizeLinear (joined, four, zero)
+    c = QLinearConv (q, four, zero, wide, small, w_zero, eight, zero)
+    REST
+    z = Transpose <perm = [0,2,3,1]> (y)
+}"""
+JOINED_AGAIN = """
+    real_c = DequantizeLinear (c, eight, zero)
+    again = Concat <axis = 1> (real_a, real_b, real_c)
+    r = QuantizeLinear (again, eight, zero)
+    y = QLinearConv (r, eight, zero, widest, small, w_zero, eight, zero)"""
+
+
+@pytest.mark.parametrize("rest", ["y = Identity (c)", slow(JOINED_AGAIN)])
+def test_a_quantized_concatenation_joins_bytes_in_place(device, rest):
+    rng = np.random.default_rng(0)
+    counts = {"w": 16, "wide": 32, "widest": 48}
+    weights = {k: rng.integers(120, 137, (16, n, 1, 1), np.uint8) for k, n in counts.items()}
+    scales = {"one": 1, "two": 2, "four": 4, "eight": 8, "small": 2**-4}
+    weights |= {name: np.float32(scale) for name, scale in scales.items()}
+    zeros = {"zero": np.uint8(120), "w_zero": np.uint8(128)}
+    model = model_of(QUANTIZED_BRANCHES.replace("REST", rest), **weights, **zeros)
+    feed = {"pixels": rng.integers(0, 256, (2, 5, 6, 16), np.uint8)}
+    rows = checked(model, device, feed, tolerance=0)
+    assert rows["real_a"].fused_into and rows["real_b"].fused_into
+    assert device.facts.kind != "cpu" or rows["joined"].detail == IN_PLACE
+
+
 def test_what_cannot_be_in_two_places_is_copied(device):
     text = """
     (float[2,3,8] x) => (float[2,9,8] y, float[2,3,16] z, float[2,3,8] b) {
