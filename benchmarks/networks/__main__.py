@@ -102,7 +102,8 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=NETWORKS, help="NAME_int8 is NAME in 8 bits")
     parser.add_argument("--int8", action="store_true", help="quantize all of them statically")
     parser.add_argument("--bf16", action="store_true", help="convsel's and OpenVINO's precision")
-    parser.add_argument("--peer", action="append", choices=list(SIDES)[1:])
+    parser.add_argument("--peer", action="append", choices=SIDES)
+    parser.add_argument("--backend", action="store_true", help="time that of torch.compile")
     parser.add_argument("--device")
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--fast-math", action="store_true")
@@ -114,8 +115,10 @@ def main() -> None:
     options.gpu, options.peak = device.facts.kind == "gpu", None
     if options.rounds and isinstance(device, OpenCLDevice) and not (options.gpu or options.bf16):
         options.peak = {quantized: peak_flops(device, quantized) for quantized in (False, True)}
-    peers = options.peer or (["torch"] if options.gpu else ["openvino", "onnxruntime"])
-    sides = [Side(name) for name in ("convsel", *peers)]
+    ours, *peers = ("convsel", "torch") if options.gpu else ("convsel", "openvino", "onnxruntime")
+    if options.backend:
+        ours, *peers = "backend", "torch", "torch.compile"
+    sides = [Side(name) for name in (ours, *(options.peer or peers))]
     rows = [measure(name + "_int8" * options.int8, sides, options) for name in options.names]
     if options.rounds and len(rows) > 1:
         keys = [key for key in ("ratio", "floor / convsel") if key in rows[0]]

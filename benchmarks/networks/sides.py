@@ -81,8 +81,8 @@ def open_vino(task: Task) -> Runner:
     return lambda: request.infer([task.x], share_inputs=True, share_outputs=True)[0], lambda: None
 
 
-def pytorch(task: Task, frozen: bool = False) -> Runner:
-    """In channels-last, on the GPU if convsel is. TF32 goes with fast math."""
+def pytorch(task: Task, backend: str | None = None) -> Runner:
+    """In channels-last, eagerly or frozen by a backend. TF32 goes with fast math."""
     import torch
 
     from benchmarks.networks.models import module_of
@@ -94,8 +94,8 @@ def pytorch(task: Task, frozen: bool = False) -> Runner:
     place = {"device": "cuda" if task.gpu else "cpu"}
     place |= {"memory_format": torch.channels_last} if task.x.ndim == 4 else {}
     module, src = module_of(task.name).to(**place), torch.from_numpy(task.x).to(**place)
-    if frozen:
-        module = torch.compile(module, options={"freezing": True})
+    if backend:
+        module = torch.compile(module, backend=backend, options={"freezing": True})
     return partial(module, src), torch.cuda.synchronize if task.gpu else lambda: None
 
 
@@ -124,10 +124,11 @@ def exported(task: Task) -> Runner:
 
 SIDES: dict[str, Callable[[Task], Runner]] = {
     "convsel": convsel_session,
+    "backend": partial(pytorch, backend="convsel"),
     "openvino": open_vino,
     "onnxruntime": onnx_runtime,
     "torch": pytorch,
-    "torch.compile": partial(pytorch, frozen=True),
+    "torch.compile": partial(pytorch, backend="inductor"),
     "c": exported,
 }
 _opened: list[tuple[Task, Runner]] = []

@@ -159,7 +159,7 @@ QUANTIZED_BRANCHES = """
 (uint8[2,5,6,16] pixels) => (uint8[2,5,6,16] z) {
     x = Transpose <perm = [0,3,1,2]> (pixels)
     a = QLinearConv (x, one, zero, w, small, w_zero, four, zero)
-    b = QLinearConv (a, four, zero, w, small, w_zero, two, zero)
+    b = QLinearConv (x, two, zero, w, small, w_zero, two, zero)
     real_a = DequantizeLinear (a, four, zero)
     real_b = DequantizeLinear (b, two, zero)
     joined = Concat <axis = 1> (real_a, real_b)
