@@ -6,15 +6,16 @@
 
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
-#define INLINE static inline __attribute__((always_inline))
-#define OUTLINED static __attribute__((noinline))
+#define FLATTEN  // see common/arm.h
+#define INLINE static inline __attribute__((always_inline)) FLATTEN
+#define OUTLINED static __attribute__((noinline)) FLATTEN
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 // A GPU must unroll and inline to keep arrays in registers. On a CPU, memory is nearly as good for
 // all but the innermost loops, and the smaller code compiles many times faster.
 #if CPU
 #define UNROLL_ON_GPU ROLLED
-#define SELDOM static __attribute__((noinline, cold))
+#define SELDOM static __attribute__((noinline, cold)) FLATTEN
 #else
 #define UNROLL_ON_GPU UNROLL
 #define SELDOM INLINE
@@ -46,6 +47,8 @@
 #endif
 #define CONVERT(type, value) JOIN(convert_, VECTOR(type))(value)
 #define REINTERPRET(type, value) JOIN(as_, VECTOR(type))(value)
+
+#include "common/arm.h"
 
 // MASK is the integer type of a real's size, which is what chooses between vectors of reals.
 #if DOUBLES
