@@ -28,9 +28,13 @@ lint: .venv/lint.installed .venv/test.installed .venv/examples.installed
 docs: .venv/docs.installed
 	$(BIN)/mkdocs build --strict
 
-bench: .venv/bench.installed
-	$(BIN)/python -m benchmarks.compare benchmarks/shapes/networks.csv --out results/networks
-	$(BIN)/python -m benchmarks.compare benchmarks/shapes/large_kernels.csv --out results/large_kernels
+bench: .venv/bench.installed .venv/pipelines.installed .venv/openvino.installed
+	$(BIN)/python -m benchmarks.tables
+
+# Without its dependencies, OpenVINO comes without its telemetry.
+.venv/openvino.installed: .venv/runtime
+	$(BIN)/python -m pip install -q --no-deps openvino
+	touch $@
 
 .venv/pipelines.installed: .venv/runtime
 	$(BIN)/python -m pip install -q -e ".[pipelines]"

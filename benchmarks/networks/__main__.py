@@ -2,17 +2,15 @@
 
 import argparse
 import statistics
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from tabulate import tabulate
 
 import convsel
 from benchmarks.networks.floor import network_flops
+from benchmarks.networks.inputs import exported, random_input
 from benchmarks.networks.sides import SIDES, Side, Task
-from benchmarks.networks.stream import in_new_process
 from convsel import DataType
 from convsel.runtime.measuring.roofline import measure_roofline
 from convsel.runtime.opencl.device import OpenCLDevice
@@ -26,23 +24,10 @@ _TOLERANCE = {"f32": 1e-4, "fast": 1e-2, "bf16": 1e-1, "int8": 5e-2}
 """As a share of the largest output. 8-bit layers round differently near ties, and that spreads."""
 
 
-def _write(name: str, batch: int, path: Path) -> None:
-    from benchmarks.networks.models import write
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write(name, batch, path, free_sizes="_trained" in name)
-
-
 def task_of(name: str, options: argparse.Namespace) -> Task:
-    """Return a network with a random input, and export it if that has not been done."""
-    import onnx
-
-    path = options.models / f"{name}-{options.batch}.onnx"
-    if not path.exists():
-        in_new_process(_write, name, options.batch, path)
-    axes = onnx.load(path).graph.input[0].type.tensor_type.shape.dim
-    shape = options.batch, *(axis.dim_value or 224 for axis in axes[1:])
-    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    """Return a network with a random input."""
+    path = exported(name, options.batch, options.models)
+    x = random_input(path, options.batch)
     return Task(name, path, x, options.device, options.gpu, options.fast_math, options.bf16)
 
 
@@ -62,7 +47,7 @@ def open_and_check(task: Task, sides: list[Side], options: argparse.Namespace) -
     errors, allowed = [_error(each, expected) for each in outputs], _TOLERANCE[kind]
     if quantized and max(errors) > allowed:
         floats = task_of(task.name.removesuffix("_int8"), options)
-        allowed = max(allowed, _error(expected, sides[-1].open(replace(floats, x=task.x))()))
+        allowed = max(allowed, _error(expected, sides[-1].open(floats)()))
         sides[-1].open(task)()
     for side, error in zip(sides, errors, strict=False):
         if not error <= allowed:
@@ -90,8 +75,8 @@ def measure(name: str, sides: list[Side], options: argparse.Namespace) -> dict[s
     row |= {f"{side.name}, ms": 1e3 * seconds for side, seconds in zip(sides, times, strict=True)}
     row["ratio"] = min(times[1:]) / times[0]
     if options.peak:
-        plain = task_of(name.removesuffix("_int8"), options)
-        floor = network_flops(plain.path, task.x.shape) / options.peak[plain.name != name]
+        plain = exported(name.removesuffix("_int8"), options.batch, options.models)
+        floor = network_flops(plain, task.x.shape) / options.peak[name.endswith("_int8")]
         row |= {"floor, ms": 1e3 * floor, "floor / convsel": floor / times[0]}
     return row
 
@@ -113,7 +98,8 @@ def main() -> None:
     options = parser.parse_args()
     device = convsel.ConvolutionLayer(options.device).device
     options.gpu, options.peak = device.facts.kind == "gpu", None
-    if options.rounds and isinstance(device, OpenCLDevice) and not (options.gpu or options.bf16):
+    has_floor = not (options.gpu or options.bf16 or options.backend)
+    if options.rounds and has_floor and isinstance(device, OpenCLDevice):
         options.peak = {quantized: peak_flops(device, quantized) for quantized in (False, True)}
     ours, *peers = ("convsel", "torch") if options.gpu else ("convsel", "openvino", "onnxruntime")
     if options.backend:
@@ -124,7 +110,7 @@ def main() -> None:
         keys = [key for key in ("ratio", "floor / convsel") if key in rows[0]]
         means = {key: statistics.geometric_mean(row[key] for row in rows) for key in keys}
         rows.append({"network": "Geometric mean"} | means)
-    print(f"{device.name}, batch {options.batch}. The ratio is to the fastest peer.")
+    print(f"{device.name}, batch {options.batch}. The ratio is to the fastest peer.\n")
     print(tabulate(rows, "keys", "github", floatfmt=".2f"))
 
 

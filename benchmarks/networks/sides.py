@@ -99,7 +99,7 @@ def pytorch(task: Task, backend: str | None = None) -> Runner:
     return partial(module, src), torch.cuda.synchronize if task.gpu else lambda: None
 
 
-def exported(task: Task) -> Runner:
+def exported_c(task: Task) -> Runner:
     """The C of `convsel export`, as a library. The system's loader must find the same driver."""
     from convsel.cli.export import export
 
@@ -129,7 +129,7 @@ SIDES: dict[str, Callable[[Task], Runner]] = {
     "onnxruntime": onnx_runtime,
     "torch": pytorch,
     "torch.compile": partial(pytorch, backend="inductor"),
-    "c": exported,
+    "c": exported_c,
 }
 _opened: list[tuple[Task, Runner]] = []
 """The network that a side's process holds at present."""

@@ -1,11 +1,9 @@
 """Time streams of inputs that each have another size: `InferenceSession` against ONNX Runtime."""
 
 import argparse
-import multiprocessing
 import resource
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +12,7 @@ import numpy as np
 from tabulate import tabulate
 
 from benchmarks.networks import pipelines
+from benchmarks.networks.inputs import exported, in_new_process
 
 STREAMS = ("ocr", "piper", "resnet50")
 _TOLERANCE = 1e-3
@@ -48,7 +47,7 @@ def open_program(name: str, session_class: Any, models: Path) -> Callable[[Any],
     """Return the function from an input to its result."""
     if name != "resnet50":
         return (pipelines.reader if name == "ocr" else pipelines.speaker)(session_class)
-    session = session_class(models / "resnet50-free.onnx")
+    session = session_class(exported(name, None, models))
     return lambda x: session.run(None, {"x": x})[0]
 
 
@@ -76,20 +75,6 @@ def run_side(side: str, name: str, count: int, models: Path) -> Measured:
     return Measured(sum(spent), total, first, peak, results)
 
 
-def write_resnet(path: Path) -> None:
-    """Export ResNet-50 with a free batch and size."""
-    from benchmarks.networks.models import write
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write("resnet50", 1, path, free_sizes=True)
-
-
-def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a function in a process of its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
-
-
 def agree(ours: Any, theirs: Any) -> bool:
     """Whether two results are the same text, or nearly the same numbers."""
     if isinstance(ours, list):
@@ -100,8 +85,8 @@ def agree(ours: Any, theirs: Any) -> bool:
 
 def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
     """Return a stream's row: the medians over rounds in which the sides take turns."""
-    if name == "resnet50" and not (path := options.models / "resnet50-free.onnx").exists():
-        in_new_process(write_resnet, path)
+    if name == "resnet50":
+        exported(name, None, options.models)
     sides: dict[str, list[Measured]] = {"convsel.onnx": [], "onnxruntime": []}
     for _ in range(options.rounds):
         for side, passes in sides.items():
