@@ -69,9 +69,10 @@ class _Formation:
     def _cycles(self, chain: Chain) -> float:
         """Estimate a chain, and any separate pass that it leaves to take the means."""
         layers, first, last = chain.layers(self._facts), chain.stages[0], chain.stages[-1]
-        is_possible = fits(layers) and (chain.takes_means or layers.wide_channels >= layers.lanes)
-        if not is_possible:
+        if not fits(layers):
             return math.inf if _needs_block(chain) else 0.0
+        if _needs_block(chain) and layers.wide_channels < layers.lanes and not chain.takes_means:
+            return math.inf  # planes suit so few channels better
         cycles = chain.cycles(self._facts)
         if _needs_block(chain):
             ends = (last.output,) if chain.stem else (first.src, last.output)

@@ -22,7 +22,7 @@ _CHUNK_CHANNELS = 128
 _BAND_ROWS = 14
 """An image is cut into columns until a tile can be this high, so that its halo stays small."""
 
-_LAUNCH_CYCLES = 25_000
+LAUNCH_CYCLES = 25_000
 _CALL_CYCLES = 100
 _TENSOR_BYTES_PER_CYCLE = 8
 """Tensors come from another core's cache or the shared one, and no arithmetic hides that."""
@@ -226,7 +226,7 @@ def _schedule(layers: Layers, extent: Extent, tiling: Tiling, cores: int) -> Sch
         cycles += pixels * own / lanes * (layers.wide_channels / _FMAS_PER_CYCLE + after_project)
         weights += layers.wide_channels * own
     cycles += FLOAT_BYTES * (moved / _TENSOR_BYTES_PER_CYCLE + weights / _WEIGHT_BYTES_PER_CYCLE)
-    return Schedule(_LAUNCH_CYCLES + own_items * cycles, items, tiling)
+    return Schedule(LAUNCH_CYCLES + own_items * cycles, items, tiling)
 
 
 def _inputs(axis: Axis, outputs: int, tiles: int) -> float:

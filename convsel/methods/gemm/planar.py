@@ -8,7 +8,7 @@ from convsel.methods.common import costs
 from convsel.methods.common.arguments import chunk_length
 from convsel.methods.common.planner import has_wide_channels
 from convsel.methods.common.work_stealing import Pieces, choose_pieces
-from convsel.methods.multiply.cpu import RegisterTile, factorings
+from convsel.methods.multiply.cpu import RegisterTile, grids
 from convsel.methods.multiply.panels import Panels, PanelVariant
 from convsel.methods.multiply.windows import is_pointwise
 from convsel.plan.plan import Plan
@@ -133,7 +133,7 @@ class PlanarGemm(PanelVariant):
             fetched = vectors * _FMAS_PER_STAGED_VECTOR + filters * _FMAS_PER_WEIGHT
             return groups * (vectors * filters + fetched)
 
-        return tuple(map(min, sizes, min(factorings(facts.compute_units), key=work)))
+        return tuple(map(min, sizes, min(grids(facts.compute_units, sizes[2]), key=work)))
 
 
 def planar_variants(p: ConvProblem, facts: DeviceFacts) -> Iterator[Variant]:

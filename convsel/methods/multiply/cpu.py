@@ -113,7 +113,7 @@ def split_work(
     tile_rows, tile_vectors, lanes = tile
     tiles, panels = -(-rows // tile_rows), -(-p.group_out_channels // (tile_vectors * lanes))
     best, least, groups = (1, 1, 1), math.inf, p.groups
-    for a, b, c in factorings(units):
+    for a, b, c in grids(units, min(groups, units)):
         height, vectors = -(-tiles // a) * tile_rows, -(-panels // b) * tile_vectors
         fetched = vectors + row_cost * height / lanes
         cost = -(-groups // c) * (height * vectors + _FMAS_PER_FETCHED_VECTOR * fetched)
@@ -125,10 +125,19 @@ def split_work(
 
 
 @cache
-def factorings(units: int) -> list[tuple[int, int, int]]:
-    """Each grid of three dimensions that has `units` work-items."""
-    divisors = [d for d in range(1, units + 1) if units % d == 0]
-    return [(units // g // c, c, g) for g in divisors for c in divisors if units // g % c == 0]
+def grids(units: int, most_groups: int) -> list[tuple[int, int, int]]:
+    """Each grid of at most `units` work-items that cannot grow along its first two dimensions.
+
+    Some leave cores idle, as 3 by 4 of 13 do, where 13 by 1 would give each core a sliver.
+    """
+    found = []
+    for groups in range(1, min(units, most_groups) + 1):
+        rest = units // groups
+        if groups == min(units // rest, most_groups):
+            found += [
+                (rest // c, c, groups) for c in range(1, rest + 1) if c == rest // (rest // c)
+            ]
+    return found
 
 
 def blocked_pieces(

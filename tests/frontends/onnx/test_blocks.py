@@ -1,5 +1,7 @@
 """Chains of layers that a CPU runs as one launch."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from convsel.graph.blocks import formation, tiling
 from convsel.graph.blocks.block import VARIANT
 from convsel.graph.placing import IN_PLACE
 from convsel.onnx import InferenceSession
+from tests.cases import slow
 from tests.frontends.onnx.graphs import assert_close, checked, expected, feed_of, model_of
 from tests.frontends.onnx.random_graphs import RandomGraph
 
@@ -186,6 +189,19 @@ def test_a_new_size_is_only_bound(cpu, nodes, monkeypatch):
         feed = feed_of(session, **dict(zip("NHW", sizes, strict=True)))
         assert_close(session.run(None, feed), expected(model, feed))
     assert not formed
+
+
+@pytest.mark.parametrize(
+    ("lanes", "registers", "cores"), [(None, None, 7), slow(16, 32, 3), slow(4, 32, 1)]
+)
+def test_blocks_are_right_for_other_cpus(cpu, lanes, registers, cores, monkeypatch):
+    facts = replace(cpu.facts, compute_units=cores)
+    if lanes:
+        facts = replace(facts, vector_width=lanes, vector_registers=registers)
+    monkeypatch.setattr(cpu, "facts", facts)
+    monkeypatch.setenv("CONVSEL_CHECK", "1")
+    for nodes in (INVERTED_RESIDUAL, SQUEEZE_AND_EXCITE):
+        assert blocks_of(checked(channels_last(nodes, "1,23,29"), cpu))
 
 
 def test_every_tiling_fits_the_working_memory():
