@@ -13,11 +13,15 @@
 #define ROUNDER 0x1.8p23f  // adding this rounds a float, and leaves the integer in the low bits
 
 typedef struct {
-  float first_low, first_high;        // the bounds of the first of two roundings
-  float gain, residual_gain, shift;   // of the sum with an 8-bit residual
-  float a, b, steps_per_unit;         // the activation's parameters, and its result's factor
-  float low, high, zero, padding[5];  // of the last rounding
-  uchar table[256];                   // indexed by a result's bits
+  float first_low, first_high;       // the bounds of the first of two roundings
+  float gain, residual_gain, shift;  // of the sum with an 8-bit residual
+  float a, b, steps_per_unit;        // the activation's parameters, and its result's factor
+  float low, high;                   // the bounds of the last rounding
+  int zero;
+  // For dots/fours.h: the zero point in each half of a word, and the lowest result in each byte.
+  uint unsigned_zeros, unsigned_lows, padding[3];
+  uchar table[256];          // indexed by a result's bits
+  uchar table_changes[256];  // each entry XOR the one 16 before it in its half of the table
 } Rescaling;
 
 typedef struct {
@@ -80,7 +84,7 @@ INLINE floatV rescaled(const Conv* conv, const intV sum, const Channels channels
   if (!REQUANTIZED)
     return rounded_product_plus(CONVERT(float, sum), channels.scale, channels.shift);
   const floatV steps = CONVERT(float, sum) * channels.scale + channels.shift;
-  return ROUNDS_TWICE ? clamped(steps, r->first_low, r->first_high) + ROUNDER - ROUNDER : steps;
+  return ROUNDS_TWICE ? rint(clamped(steps, r->first_low, r->first_high)) : steps;
 }
 
 INLINE floatV plus_residual(const Conv* conv, const floatV value, const floatV residual) {
@@ -103,7 +107,7 @@ INLINE intV concluded(const Conv* conv, const floatV value) {
   global const Rescaling* r = rescaling_of(conv);
   if (!REQUANTIZED) return REINTERPRET(int, activated(conv, value));
   const floatV whole = clamped(activated(conv, value), r->low, r->high) + ROUNDER;
-  const intV result = REINTERPRET(int, whole) - (as_int(ROUNDER) - (int)r->zero);
+  const intV result = REINTERPRET(int, whole) - (as_int(ROUNDER) - r->zero);
   if (!HAS_TABLE) return result;
   int lanes[VEC];
   STORE(result & 255, lanes);

@@ -46,7 +46,13 @@ INLINE uint sum_of_lanes(const intV sums) {
 #define TARGET_HAS_INSTRUCTION 1
 #endif
 
-#if SPELLING == PLAIN && !TARGET_HAS_INSTRUCTION
+// Whether the CPU is known to have AVX2, and how its instructions are then written.
+#if SPELLING != PLAIN || TARGET_HAS_INSTRUCTION
+#define HAS_AVX2 1
+#endif
+#define IN_ASSEMBLY (SPELLING >= ASSEMBLY)
+
+#if !HAS_AVX2
 #if DOT == BYTES
 typedef WIDE(uchar) leftV;
 typedef WIDE(char) rightV;
@@ -72,7 +78,7 @@ INLINE dotV dot_words(const dotV sums, const uintV x, const uintV w) {
   return REINTERPRET(int, REINTERPRET(uint, sums) + total);
 #endif
 }
-#elif SPELLING >= ASSEMBLY
+#elif IN_ASSEMBLY
 INLINE dotV dot_words(dotV sums, const uintV x, const uintV w) {
 #if DOT == PAIRS
   intV products;

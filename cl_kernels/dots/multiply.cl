@@ -4,6 +4,7 @@
 // product with the sum of each window is then taken off. CROSSED is 1 for dots/crossed.h, and then
 // KC is even.
 
+#include "dots/fours.h"
 #include "multiply/register_tile.h"
 // The operand needs the tile's sizes.
 #include "dots/staging.h"
@@ -70,9 +71,12 @@ INLINE bool multiply_tile(const Conv* conv, const Operand* operand, dotV* tile, 
     UNROLL
     for (int e = 0; e < TILE; ++e) {
       global const uintV* filter_sums = right + depth * NV + e % NV;
-      tile[e] = starting_sums(conv, filter_sums);
+      tile[e] = starting_sums(conv, *filter_sums);
       if (ROW_SUMS) tile[e] -= REINTERPRET(int, operand->row_sums[row + e / NV] * filter_sums[NV]);
-      if (CROSSED) tile[e] -= REINTERPRET(int, operand->row_sums[row + e / NV] + filter_sums[NV]);
+      if (CROSSED) {  // in this order, only the last step is repeated for every tile
+        tile[e] -= REINTERPRET(int, filter_sums[NV]);
+        tile[e] -= (int)operand->row_sums[row + e / NV];
+      }
     }
   }
 #endif

@@ -64,17 +64,62 @@ INLINE void copy_run(uint* staged, global const RAW* run, const int from, const 
 // The same for any run, whose first tap is `tap`.
 SELDOM void gather_run(const Conv conv, uint* staged, const Window window, const int tap,
                        const int from, const int to) {
+  element_t* elements = (element_t*)staged;
   ROLLED
-  for (uint e = from * PER_WORD; e < to * PER_WORD; ++e) {
+  for (uint e = from * PER_WORD; e < to * PER_WORD;) {
     int index;
     const bool exists = e < RUN && locate_tap(&conv, window, tap + e / CIN, e % CIN, &index);
-    ((element_t*)staged)[e] = exists ? *raw_at(&conv, index) ^ SIGN_FLIP : padding_element(&conv);
+    ROLLED
+    for (const uint end = min(e / CIN * CIN + CIN, (uint)to * PER_WORD); e < end; ++e)
+      elements[e] = exists ? *raw_at(&conv, index++) ^ SIGN_FLIP : padding_element(&conv);
+  }
+}
+
+// Words `from` to `to - 1` of any run. A run from `last_index` on has no vector to spare after it.
+INLINE void stage_run(const Conv* conv, uint* staged, const Window window, const int run,
+                      const int from, const int to, const int last_index) {
+  const uint padding = padding_element(conv) * EACH_ELEMENT;
+  int index;
+  const bool exists = locate_tap(conv, window, run * RUN_TAPS, 0, &index);
+  const bool whole =
+      RUN_TAPS == 1 || (window.left >= 0 && window.left <= conv->layer.width - RUN_TAPS);
+  if (whole && exists && index <= last_index)
+    copy_run(staged, raw_at(conv, index), from, to, padding);
+  else if (whole && !exists)
+    for (long k = from; k < to; k += VEC) STORE((uintV)padding, staged + k);
+  else
+    gather_run(*conv, staged, window, run * RUN_TAPS, from, to);
+}
+
+// The runs of a first layer are so short that finding each would take longer than copying it.
+INLINE void stage_short_runs(const Conv* conv, Operand* operand, const int last_index) {
+  const uint padding = padding_element(conv) * EACH_ELEMENT;
+  const long row_step = (long)DH * conv->layer.width * SRC_CHANNELS;
+  for (long row = 0; row < operand->pixels; ++row) {
+    const Window window = operand->windows[row];
+    uint* staged = (uint*)operand->staged + row * PITCH;
+    if (window.left >= 0 && window.left <= conv->layer.width - KW && window.top >= 0 &&
+        window.top < conv->layer.height - (KH - 1) * DH &&
+        window.index + (KH - 1) * row_step <= last_index) {
+      UNROLL
+      for (int run = 0; run < KH; ++run)
+        copy_run(staged + run * RUN_WORDS, raw_at(conv, window.index + run * row_step), 0,
+                 RUN_WORDS, padding);
+      continue;
+    }
+    ROLLED
+    for (int run = 0; run < KH; ++run)
+      stage_run(conv, staged + run * RUN_WORDS, window, run, 0, RUN_WORDS, last_index);
   }
 }
 
 INLINE void stage(const Conv* conv, Operand* operand, const int k0, const int depth) {
   const uint padding = padding_element(conv) * EACH_ELEMENT;
   const int last_index = src_size(conv) - (RUN_WORDS + VEC) * PER_WORD, pixels = operand->pixels;
+  if (RUN_TAPS > 1 && KH <= 16 && KC >= STEPS && !VOLUME && !BORDER) {
+    stage_short_runs(conv, operand, last_index);
+    return;
+  }
   for (int run = k0 / RUN_WORDS; run * RUN_WORDS < k0 + depth; ++run) {
     const int start = run * RUN_WORDS - k0, from = KC % RUN_WORDS ? max(-start, 0) : 0;
     const int to = KC % RUN_WORDS ? min(depth - start, RUN_WORDS) : RUN_WORDS;
@@ -88,19 +133,8 @@ INLINE void stage(const Conv* conv, Operand* operand, const int k0, const int de
         operand->windows[rest] =
             window_of(conv, output_pixel(conv, operand->first + rest), operand->group * CIN);
     }
-    for (; row < pixels; ++row) {
-      const Window window = operand->windows[row];
-      int index;
-      const bool exists = locate_tap(conv, window, run * RUN_TAPS, 0, &index);
-      const bool whole =
-          RUN_TAPS == 1 || (window.left >= 0 && window.left <= conv->layer.width - RUN_TAPS);
-      if (whole && exists && index <= last_index)
-        copy_run(staged + row * PITCH, raw_at(conv, index), from, to, padding);
-      else if (whole && !exists)
-        for (long k = from; k < to; k += VEC) STORE((uintV)padding, staged + row * PITCH + k);
-      else
-        gather_run(*conv, staged + row * PITCH, window, run * RUN_TAPS, from, to);
-    }
+    for (; row < pixels; ++row)
+      stage_run(conv, staged + row * PITCH, operand->windows[row], run, from, to, last_index);
   }
 }
 

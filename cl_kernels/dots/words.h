@@ -30,6 +30,6 @@ INLINE uintV as_elements(const Conv* conv, const realV values) {
 }
 
 // `filter_sums` is the row after a panel's words.
-INLINE dotV starting_sums(const Conv* conv, global const uintV* filter_sums) {
-  return QUANTIZED ? __builtin_astype(-padding_element(conv) * *filter_sums, dotV) : (dotV)0;
+INLINE dotV starting_sums(const Conv* conv, const uintV filter_sums) {
+  return QUANTIZED ? __builtin_astype(-padding_element(conv) * filter_sums, dotV) : (dotV)0;
 }

@@ -73,6 +73,12 @@ INLINE void store_tile(const Conv* conv, const Block block, const int row, const
                        const sumV* sums) {
   const int index = tile_index(conv, block, row, panel), columns = COUT - panel * NR;
   const int rows = min(MR, block.pixels - row), first = block.group * COUT + panel * NR;
+#if STORES_FOURS && TILE % 4 == 0  // see dots/fours.h
+  if (rows == MR && (COUT % NR == 0 || columns >= NR)) {
+    store_in_fours(conv, sums, MR, NV, index, DST_X_STEP, first);
+    return;
+  }
+#endif
   const bool narrow = !RAGGED && PANELS == 1;
   if (CHEAP_EPILOGUE && rows == MR && (columns >= NR || narrow || (!RAGGED && COUT % NR == 0))) {
     UNROLL

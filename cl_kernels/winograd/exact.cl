@@ -13,6 +13,7 @@
 #include "winograd/exact_transforms.h"
 #define LEFT_SPACE global
 #include "dots/crossed.h"
+#include "dots/fours.h"
 
 #define WORDS (STACKED / 2)
 #define CHUNKS CEIL_DIV(WORDS, KC)
@@ -98,6 +99,14 @@ INLINE void transform_outputs(const Conv* conv, const Block* block, const int pa
           if (chunk + 1 < CHUNKS) sums[i * TILE_W + x] = values[x];
         }
         if (chunk + 1 < CHUNKS) continue;
+#if STORES_FOURS && TILE_W == 4
+        if (origin.x + 3 * DW < conv->layer.out_width && (COUT % VEC == 0 || c + VEC <= COUT)) {
+          const int channel = block->group * COUT + c;
+          const int index = dst_index(conv, origin.n, channel, origin.y + i * DH, origin.x);
+          store_in_fours(conv, values, 4, 1, index, (long)DW * DST_X_STEP, channel);
+          continue;
+        }
+#endif
         finish_all(conv, values, TILE_W, channels);
         store_tile_row(conv, origin, i, block->group, c, values);
       }

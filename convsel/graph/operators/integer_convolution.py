@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,7 @@ from convsel.plan.plan import Argument, Buffer, Launch, Plan, Program, Role, Vie
 from convsel.problem.rescaling import Rescaling, ResidualSum, Rounding
 from convsel.selection.job import Job
 
-_HEADER_FLOATS, _TABLE_BYTES = 16, 256
-"""The sizes of the two parts of `Rescaling` in cl_kernels/common/rescale.h."""
+_NO_ROUNDING = Rounding(1.0, 0, 0, 0)
 
 
 @dataclass
@@ -57,7 +57,7 @@ class IntegerConvolution(Convolution):
         buffers |= {name: Buffer(name, v.nbytes, Role.INPUT) for name, v in inputs.items() if v}
         replaced: dict[str, Argument] = {}
         if self.rescaling:
-            parameters["bias"] = partial(_constants, self.rescaling)
+            parameters["bias"] = partial(_constants, self.rescaling, self.src.dtype)
             buffers["bias"] = Buffer("bias", parameters["bias"]().nbytes, Role.PARAMETER)
             replaced["bias"] = View("bias")
         run = tuple(self._extended(launch, replaced) for launch in plan.run)
@@ -118,17 +118,21 @@ def kernel_factors(r: Rescaling) -> tuple[Array, Array]:
 
     The division by a rounding's scale is folded into the multiplication before it.
     """
-    first, last = (each or Rounding(1.0, 0, 0, 0) for each in (r.first_rounding, r.rounding))
+    first, last = (each or _NO_ROUNDING for each in (r.first_rounding, r.rounding))
     unit = 1.0 if r.activation.function else last.scale
     rows = np.array([r.scales, r.shifts]) / (first.scale if r.residual else unit)
     scalars = [first.low, first.high, *np.divide(r.residual or ResidualSum(), unit)]
-    scalars += [r.activation.a, r.activation.b, 1 / last.scale, last.low, last.high, last.zero]
+    scalars += [r.activation.a, r.activation.b, 1 / last.scale, last.low, last.high]
     return np.array(scalars, np.float32), rows.astype(np.float32)
 
 
-def _constants(r: Rescaling) -> Array:
-    scalars, rows = kernel_factors(r)
-    table = np.zeros(_TABLE_BYTES, np.uint8) if r.table is None else r.table
-    header = np.pad(scalars, (0, _HEADER_FLOATS - len(scalars)))
-    parts = header, table, np.pad(rows, ((0, 0), (0, CHANNEL_PADDING))).ravel()
-    return np.concatenate([each.view(np.uint8) for each in parts])
+def _constants(r: Rescaling, dtype: np.dtype[Any]) -> Array:
+    """Return the bytes of the kernel's `Rescaling`, and of the rows that follow it."""
+    (scalars, rows), last = kernel_factors(r), r.rounding or _NO_ROUNDING
+    unsigned_zero = last.zero - np.iinfo(dtype).min
+    words = [last.zero, unsigned_zero * 0x10001, (unsigned_zero + last.low) * 0x1010101, 0, 0, 0]
+    table = (np.zeros(256, dtype) if r.table is None else r.table).reshape(2, 8, 16)
+    changes = table ^ np.pad(table, ((0, 0), (1, 0), (0, 0)))[:, :-1]
+    padded_rows = np.pad(rows, ((0, 0), (0, CHANNEL_PADDING)))
+    parts = scalars, np.array(words).astype(np.int32), table, changes, padded_rows
+    return np.concatenate([each.ravel().view(np.uint8) for each in parts])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convsel.methods.common import costs
+from convsel.methods.common.work_stealing import Pieces
 from convsel.methods.multiply.cpu import (
     BLOCK_COLUMNS,
     BLOCK_ROWS,
@@ -28,7 +29,7 @@ from convsel.methods.multiply.dot_panels import (
 from convsel.methods.multiply.windows import is_pointwise
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import CPU_LINE_BYTES, ceil_div, even_piece, round_up
-from convsel.plan.variant import Demand, Variant
+from convsel.plan.variant import Demand, Distribution, Variant
 from convsel.problem.device_facts import DeviceFacts, Dot
 from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
@@ -67,7 +68,7 @@ class DotGemm(DotVariant):
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the steps of the multiply, the copies of the input, and the stores."""
         tile, panels = self.tile, self.panels(p)
-        split = self._split(p, facts)
+        split = self._split(p, facts, p.out_pixels)
         tiles, block_panels = split.groups * split.tiles * split.panels, self._block_panels(p)
         steps, sums = tiles * panels.words, tiles * tile.rows * tile.vectors
         passes = split.groups * split.tiles * tile.rows * ceil_div(split.panels, block_panels)
@@ -103,16 +104,28 @@ class DotGemm(DotVariant):
             "ROW_SUMS": int(kept_offsets(p, self.dot).any()),
         }
         program = planner.program("dots/multiply.cl", tile.defines | self.dot_defines | defines)
-        split, words = self._split(p, facts), self.panels(p).words
-        pieces = blocked_pieces(p, tile, split, 4 * words * tile.width, words > self._chunk(p))
+        split = self._split(p, facts, p.out_pixels)
+        pieces = self._pieces(p, split)
         planner.run.append(planner.launch_work_stealing(program, "multiply", split.grid, pieces))
         return planner.plan()
 
-    def _split(self, p: ConvProblem, facts: DeviceFacts) -> Split:
+    def distribution(
+        self, p: ConvProblem, facts: DeviceFacts, budget: int, outputs: tuple[int, ...]
+    ) -> Distribution | None:
+        """Divide the multiply as `plan` would."""
+        split = self._split(p, facts, math.prod(outputs))
+        return Distribution(split.grid, self._pieces(p, split).arguments)
+
+    def _pieces(self, p: ConvProblem, split: Split) -> Pieces:
+        words = self.panels(p).words
+        panel_bytes = 4 * words * self.tile.width
+        return blocked_pieces(p, self.tile, split, panel_bytes, words > self._chunk(p))
+
+    def _split(self, p: ConvProblem, facts: DeviceFacts, pixels: int) -> Split:
         """Divide the work among cores, allowing for cache lines that two of them write to."""
         aligned = math.gcd(p.out_channels, self.tile.width) * p.dst_type.size % CPU_LINE_BYTES == 0
         shared = _SHARED_LINE_STEPS / self.panels(p).words * (p.channels_last and not aligned)
-        return split_work(p.out_pixels, p, self.tile, facts.compute_units, 1 + shared)
+        return split_work(pixels, p, self.tile, facts.compute_units, 1 + shared)
 
     def _run_words(self, p: ConvProblem) -> int:
         return ceil_div(_run_taps(p) * p.group_in_channels, self.dot.per_word)

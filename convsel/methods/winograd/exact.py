@@ -8,6 +8,7 @@ import numpy as np
 
 from convsel.methods.common import costs
 from convsel.methods.common.planner import Planner
+from convsel.methods.common.work_stealing import Pieces
 from convsel.methods.multiply.cpu import RegisterTile, Split, split_work
 from convsel.methods.multiply.cpu_packing import (
     WeightPlaces,
@@ -21,7 +22,7 @@ from convsel.methods.winograd.exact_tiling import VECTOR_CHANNELS, ExactTiling, 
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div, even_piece, round_up
 from convsel.plan.steps import Product, TraceStep, departure
-from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
+from convsel.plan.variant import EVERY_FEATURE, Demand, Distribution, Variant
 from convsel.problem.device_facts import DeviceFacts, Dot
 from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
@@ -31,6 +32,9 @@ _CHUNK_CHANNELS = 256
 _CACHED_BLOCK_BYTES = 192 * 1024
 """The CPUs that lack VNNI have 256 or 512 KiB for each core."""
 _VECTOR_BYTES = 32
+_LAYERS_IN_CACHE = 4
+"""A network's other layers share the last-level cache. It matters here, as the transformed filters
+take up to eight times the bytes of the originals."""
 
 
 class _Depth(NamedTuple):
@@ -48,6 +52,10 @@ class _Blocks(NamedTuple):
     """The register tiles that a work-item holds at a time."""
     slot: int
     """The vectors of scratch that one work-item's block takes."""
+
+    @property
+    def scratch(self) -> int:
+        return math.prod(self.split.grid) * self.slot * _VECTOR_BYTES
 
 
 @dataclass(frozen=True)
@@ -83,7 +91,7 @@ class ExactWinograd(Variant):
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the work, under the prices of 8-bit GEMM and of the float transforms."""
         tile, depth = self.tile, self._depth(p)
-        split, block_tiles, slot = self._blocks(p, depth, facts, budget)
+        split, block_tiles, slot = blocks = self._blocks(p, facts, budget, p.out_extent)
         packed = self._packed_bytes(p, depth)
         words, planar = p.kernel_d * depth.plane // 2, not p.channels_last
         points = split.groups * split.tiles * tile.rows * self.tiling.points
@@ -106,29 +114,38 @@ class ExactWinograd(Variant):
             planar_output=products * planar,
             gathered=2 * inputs * self._gathered(p),
             weights=streamed * costs.core_misses(weights + slot * _VECTOR_BYTES),
-            far_weights=streamed * costs.shared_misses(packed),
+            far_weights=streamed * costs.shared_misses(_LAYERS_IN_CACHE * packed),
         )
         work += costs.memory_traffic("winograd_cpu", p, facts)
-        return Demand(work, packed, math.prod(split.grid) * slot * _VECTOR_BYTES)
+        return Demand(work, packed, blocks.scratch)
 
     def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
         """Plan one launch with a work-item for each core, each with its own part of the scratch."""
         depth = self._depth(p)
         planner = self._planner(p, depth, facts)
-        split, block_tiles, slot = self._blocks(p, depth, facts, budget)
+        work = self.distribution(p, facts, budget, p.out_extent)
         defines = self.tiling.defines | self.tile.defines | self.dot.defines
         defines |= {"CPU": 1, "KC": depth.chunk // 2, "PLANE_CIN": depth.plane}
         program = planner.program("winograd/exact.cl", defines)
-        scratch = planner.scratch("blocks", math.prod(split.grid) * slot * _VECTOR_BYTES)
-        weights = self._packed_bytes(p, depth) // (p.groups * split.grid[1])
-        pieces = fused_pieces(split, block_tiles, weights)
-        sizes = {"slot": slot, "block_tiles": block_tiles}
+        scratch = planner.scratch("blocks", work.scratch)
+        pieces = Pieces(work.arguments["cut_axis"], work.arguments["cut_pieces"])
+        sizes = {name: work.arguments[name] for name in ("slot", "block_tiles")}
         planner.run.append(
             planner.launch_work_stealing(
-                program, "convolve", split.grid, pieces, scratch=scratch, **sizes
+                program, "convolve", work.grid, pieces, scratch=scratch, **sizes
             )
         )
         return planner.plan()
+
+    def distribution(
+        self, p: ConvProblem, facts: DeviceFacts, budget: int, outputs: tuple[int, ...]
+    ) -> Distribution:
+        """Divide the tiles into shares and blocks."""
+        split, block_tiles, slot = blocks = self._blocks(p, facts, budget, outputs)
+        weights = self._packed_bytes(p, self._depth(p)) // (p.groups * split.grid[1])
+        arguments = {"slot": slot, "block_tiles": block_tiles}
+        arguments |= fused_pieces(split, block_tiles, weights).arguments
+        return Distribution(split.grid, arguments, blocks.scratch)
 
     def product(self, step: TraceStep) -> Product | None:
         """For a trace: the transformed filters after packing, and the scratch after a run."""
@@ -180,9 +197,14 @@ class ExactWinograd(Variant):
         vectors = p.batch * p.groups * ceil_div(p.group_in_channels, VECTOR_CHANNELS)
         return bool(p.group_in_channels % VECTOR_CHANNELS) / vectors
 
-    def _blocks(self, p: ConvProblem, depth: _Depth, facts: DeviceFacts, budget: int) -> _Blocks:
+    def _blocks(
+        self, p: ConvProblem, facts: DeviceFacts, budget: int, extent: tuple[int, ...]
+    ) -> _Blocks:
+        depth = self._depth(p)
         tile, points, (_, chunk, chunks) = self.tile, self.tiling.points, depth
-        split = split_work(self.tiling.tiles(p), p, tile, facts.compute_units, TRANSFORM_COST)
+        split = split_work(
+            self.tiling.tiles(p, extent), p, tile, facts.compute_units, TRANSFORM_COST
+        )
         outputs = math.prod(axis.outputs for axis in self.tiling.axes)
         row = points * chunks * chunk // VECTOR_CHANNELS + (points + outputs) * tile.vectors
         row += ceil_div(chunks * points, tile.lanes)

@@ -41,6 +41,11 @@ def reduce_axes(
         zero = Value.constant(np.zeros((1,) * x.rank, FLOAT))
         centre = b.add(Elementwise(formula=zero, output=Value(output.shape, FLOAT)))
     divisor = x.size // output.size if mean else 1
+    if mean and term == "PLAIN" and (form := b.quantized.get(x)):
+        stored = Value(output.shape, FLOAT)
+        b.add(Reduce(src=form.stored, axes=reduced_axes, divisor=divisor, output=stored))
+        zero, scale = float(form.zero.item()), float(form.scale.item())
+        return b.map(("multiply", ("subtract", stored, zero), scale), output.dtype)
     return b.add(
         Reduce(
             src=x,
