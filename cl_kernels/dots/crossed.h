@@ -21,11 +21,17 @@ INLINE intV add_own_products(const intV sums, const uintV words) {
 
 // As TILE_STEPS of multiply/register_tile.h, for an even `count` of words. The words of `left` are
 // `step` apart, and its rows `pitch`. Unrolled, the loop spills.
+//
+// It is the `turn`-th of `turns` tiles that use these weights, and prefetches its part of those at
+// `next`. To fetch them any sooner would ask more of main memory than it can give.
 INLINE void crossed_steps(intV* tile, LEFT_SPACE const uint* left, const int step, const int pitch,
-                          global const uintV* right, const int count, global const realV* ahead) {
+                          global const uintV* right, const int count, global const realV* next,
+                          const int turn, const uint turns) {
+  const long rate = min(CEIL_DIV(2 * NV * (uint)sizeof(uintV), turns), (uint)LINE_BYTES);
+  global const uchar* ahead = (global const uchar*)next + turn * rate * (count / 2);
   ROLLED
   for (global const uintV* end = right + count * NV; right < end;
-       right += 2 * NV, left += 2 * step, ahead += 2) {
+       right += 2 * NV, left += 2 * step, ahead += rate) {
     PREFETCH(ahead);
     UNROLL
     for (int i = 0; i < MR; ++i) {

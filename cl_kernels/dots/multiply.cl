@@ -82,7 +82,8 @@ INLINE bool multiply_tile(const Conv* conv, const Operand* operand, dotV* tile, 
 #endif
   const int paired = CROSSED ? depth & ~1 : 0;
 #if CROSSED
-  crossed_steps(tile, staged + STAGED(row, 0), STAGED(0, 1), STAGED(1, 0), right, paired, ahead);
+  crossed_steps(tile, staged + STAGED(row, 0), STAGED(0, 1), STAGED(1, 0), right, paired, ahead,
+                row / MR, CEIL_DIV(operand->pixels, MR));
   if (STEPS % 2 == 0) return true;
 #endif
   ROLLED
@@ -101,4 +102,7 @@ INLINE bool multiply_tile(const Conv* conv, const Operand* operand, dotV* tile, 
   return true;
 }
 
+#if CROSSED  // it finds its own part of the next weights
+#define prefetch_target(current, next, turn, count) next
+#endif
 #include "multiply/cpu_blocks.h"

@@ -66,9 +66,8 @@ INLINE void multiply_chunk(const Block* block, const long chunk, global const ui
       UNROLL
       for (int e = 0; e < TILE; ++e)
         tile[e] = as_int8(-right[KC * NV + e % NV] - own[row + e / NV]);
-      global const realV* weights = (global const realV*)right;
       crossed_steps(tile, left + row * KC, 1, KC, right, words,
-                    prefetch_target(weights, weights + PIECE, turn, words));
+                    (global const realV*)(right + PIECE), turn, block->rows / MR);
       UNROLL
       for (int e = 0; e < TILE; ++e) to[row * NV + e] = as_uint8(tile[e]);
     }
