@@ -74,8 +74,9 @@ class Geometry(NamedTuple):
 class Correlation(NamedTuple):
     """An input `x` and weights `w` of one rank, and what is to be made of them."""
 
-    x: NDArray[Any]
-    w: NDArray[Any]
+    x: Any
+    """A NumPy array, or a `Placeholder`. So is `w`."""
+    w: Any
     geometry: Geometry
     dtype: DType
     """The type of the result."""
@@ -92,3 +93,13 @@ class Correlation(NamedTuple):
     def zero_padded(self) -> bool:
         """Whether the input is zero beyond its edges."""
         return self.border is Border.ZEROS and not self.fill
+
+
+def without_negligible(w: NDArray[Any]) -> NDArray[Any]:
+    """Weights with zeros for those that `scipy.ndimage.correlate` drops."""
+    negligible = np.finfo(np.float64).eps
+    if w.dtype.kind == "c" or (w.dtype.kind == "f" and np.abs(w).min() <= negligible):
+        w = w.copy()
+        for part in (w.real, w.imag) if w.dtype.kind == "c" else (w,):
+            part[np.abs(part) <= negligible] = 0
+    return w

@@ -14,7 +14,7 @@ from convsel.problem.enums import Border
 
 Array = NDArray[Any]
 
-_PAD_MODES: dict[Border, Any] = {
+PAD_MODES: dict[Border, Any] = {
     Border.REFLECT: "reflect",
     Border.SYMMETRIC: "symmetric",
     Border.REPLICATE: "edge",
@@ -46,6 +46,11 @@ def correlation_breach(c: Correlation, y: Array, real: DType, by_window: bool) -
     if not is_finite.all():
         used = w != 0 if c.skips_zeros else np.ones_like(w)
         right = np.where(_sums(~is_finite * 1.0, used * 1.0, g) > 0.5, ~np.isfinite(y), right)
+    return first_wrong(right, y, expected)
+
+
+def first_wrong(right: Array, y: Array, expected: Array) -> str | None:
+    """A description of the outputs that are not `right`, if there are any."""
     if right.all():
         return None
     first = tuple(map(int, np.argwhere(~right)[0]))
@@ -69,7 +74,8 @@ def _is_within(y: Array, expected: Array, allowed: Array, truncates: bool) -> Ar
 
 def _padded(c: Correlation) -> Array:
     """The input in doubles, from the start of the first window to the end of the last."""
-    g, x = c.geometry, c.x.astype(np.float64)
+    g = c.geometry
+    x: Array = c.x.astype(np.float64)
     for axis in g.convolved_axes:
         before, length = g.before[axis], g.outputs[axis] + g.kernel[axis] - 1
         widths = max(before, 0), max(length - before - g.size[axis], 0)
@@ -77,7 +83,7 @@ def _padded(c: Correlation) -> Array:
         if c.border is Border.ZEROS:
             places = np.pad(places, widths, constant_values=-1)
         else:
-            places = np.pad(places, widths, _PAD_MODES[c.border])
+            places = np.pad(places, widths, PAD_MODES[c.border])
         places = places[max(-before, 0) :][:length]
         x = x.take(places, axis)
         np.moveaxis(x, axis, 0)[places < 0] = c.fill.real

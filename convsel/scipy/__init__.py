@@ -1,4 +1,4 @@
-"""SciPy's convolutions: `from convsel.scipy import ndimage, signal` is the whole port."""
+"""SciPy's filters: `from convsel.scipy import ndimage, signal` is the whole port."""
 
 from convsel.frontends.scipy.explanation import Way, explain
 from convsel.scipy import ndimage, signal

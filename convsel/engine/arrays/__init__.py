@@ -1,15 +1,31 @@
-"""Running a `Correlation` of any rank and type on the variants of `methods/arrays/`."""
+"""Running a `Correlation` or a `Separable` of any rank and type on `methods/arrays/`."""
 
 from convsel.engine.arrays.arithmetic import largest_magnitude
-from convsel.engine.arrays.choice import choose_route
+from convsel.engine.arrays.choice import choose_route, choose_separable
 from convsel.engine.arrays.extremes import localized, seems_finite, without_overflow
+from convsel.engine.arrays.factoring import FactoredRoute
+from convsel.engine.arrays.foreign import as_library_of, is_library_array, is_on_gpu, on_host
+from convsel.engine.arrays.gpu_call import GpuCall
+from convsel.engine.arrays.resident import ResidentCorrelation, resident_route
 from convsel.engine.arrays.route import Route
+from convsel.engine.arrays.separable import SeparableRoute, separable_route
 
 __all__ = [
+    "FactoredRoute",
+    "GpuCall",
+    "ResidentCorrelation",
     "Route",
+    "SeparableRoute",
+    "as_library_of",
     "choose_route",
+    "choose_separable",
+    "is_library_array",
+    "is_on_gpu",
     "largest_magnitude",
     "localized",
+    "on_host",
+    "resident_route",
     "seems_finite",
+    "separable_route",
     "without_overflow",
 ]

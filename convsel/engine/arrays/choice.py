@@ -1,6 +1,7 @@
-"""Choosing between the device's two methods and SciPy. Nothing is timed, so a choice repeats."""
+"""Choosing between the device's methods and SciPy. Nothing is timed, so a choice repeats."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,18 +10,25 @@ import scipy
 from convsel.engine.arrays import pieces
 from convsel.engine.arrays.arithmetic import Arithmetic, arithmetic_of
 from convsel.engine.arrays.estimates import Approach, estimate, host_seconds
+from convsel.engine.arrays.factoring import FactoredRoute, factored_route
 from convsel.engine.arrays.layouts import MOST_AXES
 from convsel.engine.arrays.route import Route
-from convsel.errors import DeviceError
-from convsel.methods.arrays.shape import STORED_TYPES
+from convsel.engine.arrays.separable import SeparableRoute, separable_route
+from convsel.engine.arrays.targets import (
+    NO_DOUBLES,
+    OTHER_ROUNDING,
+    planning_facts,
+    unsupported_type,
+    usable_device,
+)
+from convsel.plan.steps import Array
 from convsel.problem.correlation import FLOAT64, Correlation, Geometry, SumOrder
 from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.separable import Separable
 from convsel.runtime.cache import memoize
-from convsel.runtime.device import NUMPY, Device
-from convsel.runtime.lookup import DeviceLike, find_device
-from convsel.selection.device_views import device_views
+from convsel.runtime.device import Device
+from convsel.runtime.lookup import DeviceLike
 
-_COMPLEX = (np.dtype(np.complex64), np.dtype(np.complex128))
 _TESTING_COST = 1.2
 """How much longer a guarded FFT takes than a plain one, on data of mixed sign that passes."""
 
@@ -40,22 +48,16 @@ class _Workload(NamedTuple):
 
 def choose_route(
     c: Correlation, device: DeviceLike, scipy_seconds: float, method: str | None = None
-) -> Route | str:
+) -> Route | FactoredRoute | str:
     """How a device should compute a correlation, or the reason why SciPy should.
 
     `scipy_seconds` is the least that SciPy would take. `method` is the one to use, "direct" or
-    "fft", provided that it is accurate enough.
+    "fft", provided that it is accurate enough. Separable passes count as direct sums.
     """
-    if reason := _unsupported(c):
+    if reason := unsupported(c):
         return reason
-    try:
-        found = find_device(device)
-    except DeviceError as error:
-        if device is not None:
-            raise
-        return str(error)  # as in a worker that was forked, where SciPy still runs
-    if found is NUMPY:
-        return "the device is numpy"
+    if isinstance(found := usable_device(device), str):
+        return found
     if isinstance(arithmetic := arithmetic_of(c), str):
         return arithmetic
     g = c.geometry
@@ -63,21 +65,36 @@ def choose_route(
     parts = (1 + (c.x.dtype.kind == "c")) * (1 + (c.w.dtype.kind == "c"))
     moved_bytes = c.x.nbytes + math.prod(g.outputs) * c.dtype.itemsize
     work = _Workload(g, c.zero_padded, arithmetic, taps, parts, moved_bytes)
-    return _best_route(work, found, scipy_seconds, method)
+    route = _best_route(work, found, scipy_seconds, method)
+    factored = None if method == "fft" else factored_route(c, arithmetic, found)
+    to_beat = scipy_seconds if isinstance(route, str) else route.seconds
+    return factored if factored and factored.seconds < to_beat else route
 
 
-@memoize
-def planning_facts(device: Device) -> DeviceFacts:
-    """The facts that a device's kernels are planned for."""
-    return device_views(device.facts)[0]
+def choose_separable(
+    f: Separable, x: Array, weights: Sequence[Array], device: DeviceLike, scipy_seconds: float
+) -> SeparableRoute | str:
+    """The same for a filter that is given as passes."""
+    if isinstance(found := usable_device(device), str):
+        return found
+    route = separable_route(f, x, weights, found)
+    if isinstance(route, str) or route.seconds <= scipy_seconds:
+        return route
+    return as_quick(scipy_seconds, route.seconds)
 
 
-def _unsupported(c: Correlation) -> str | None:
+def as_quick(scipy_seconds: float, seconds: float) -> str:
+    """The reason why a call is left to SciPy, if it is their estimates."""
+    return f"SciPy is as quick: about {scipy_seconds * 1e3:.2g} ms against {seconds * 1e3:.2g}"
+
+
+def unsupported(c: Correlation) -> str | None:
+    """The reason why no device takes a correlation's types or axes, if there is one."""
     for array in (c.x, c.w):
         if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
             return f"no device computes with {array.dtype}"
-    if c.dtype not in STORED_TYPES and c.dtype not in _COMPLEX:
-        return f"no device gives {c.dtype}"
+    if reason := unsupported_type(c.dtype):
+        return reason
     if len(c.geometry.size) > MOST_AXES and len(c.geometry.convolved_axes) > MOST_AXES:
         return f"more than {MOST_AXES} axes are convolved"
     return None
@@ -89,7 +106,7 @@ def _best_route(
 ) -> Route | str:
     g, order = work.geometry, work.arithmetic.order
     if not (approaches := _approaches(work, planning_facts(device), method)):
-        return f"it needs doubles, which {device.name} lacks"
+        return NO_DOUBLES.format(device.name)
     most = approaches[0].piece_elements
     first, in_order = pieces.first_piece(g, most), order is not SumOrder.ANY
     times = {each: _seconds(work, first, each, scipy_seconds) for each in approaches}
@@ -98,16 +115,16 @@ def _best_route(
         return f"the kernel is too large for {device.name} to take by this method"
     bounds_memory = max(math.prod(g.size), math.prod(g.outputs)) > most
     if seconds > scipy_seconds and not bounds_memory:
-        return f"SciPy is as quick: about {scipy_seconds * 1e3:.2g} ms against {seconds * 1e3:.2g}"
+        return as_quick(scipy_seconds, seconds)
     if in_order and not _adds_as_scipy_does(device):
-        return f"SciPy and {device.name} round a sum of products differently"
-    return Route(device, best, first, order)
+        return OTHER_ROUNDING.format(device.name)
+    return Route(device, best, first, order, seconds)
 
 
 def _approaches(work: _Workload, facts: DeviceFacts, method: str | None) -> list[Approach]:
     """Those that are accurate enough and that the device has, or only that of `method`."""
-    direct, fft, _, guarded = work.arithmetic
-    found = [Approach("direct", direct, facts)]
+    direct, fft, _, guarded, from_list = work.arithmetic
+    found = [Approach("direct", direct, facts, from_list=from_list)]
     # With one tap no axis is convolved, and a transform would only mix independent signals.
     if fft is not None and math.prod(work.geometry.taps) > 1:
         found.append(Approach("fft", fft, facts, guarded))
@@ -129,7 +146,7 @@ def _seconds(work: _Workload, first: Geometry, approach: Approach, limit: float)
     if not approach.guarded:
         return host + seconds
     # At worst the repair takes all its probes, and then sums every output without tiles.
-    direct = Approach("direct", approach.real, approach.facts)
+    direct = Approach("direct", approach.real, approach.facts, from_list=True)
     repair = parts * estimate(g, first, direct, taps + taps // 8 + 1, zero_padded)
     if host + seconds + repair > limit or math.isinf(repair):
         return math.inf
@@ -141,6 +158,6 @@ def _adds_as_scipy_does(device: Device) -> bool:
     """Either compiler may fuse a multiplication with an addition, which moves the last bit."""
     x, w = np.sin(np.arange(200.0)), np.cos(np.arange(6.0))
     g = Geometry(x.shape, w.shape, (3,), x.shape)
-    approach = Approach("direct", FLOAT64, planning_facts(device))
+    approach = Approach("direct", FLOAT64, planning_facts(device), from_list=True)
     found = Route(device, approach, g, SumOrder.CORRELATE).run(Correlation(x, w, g, FLOAT64))
     return np.array_equal(found, scipy.ndimage.correlate(x, w, mode="constant"))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from convsel.engine.arrays import pieces
 from convsel.engine.arrays.layouts import layout_of
+from convsel.methods.arrays.columns import ColumnArrays
 from convsel.methods.arrays.direct import DirectArrays
 from convsel.methods.arrays.fft import fft_variants
 from convsel.methods.arrays.shape import ArrayShape
@@ -25,15 +26,22 @@ class Approach(NamedTuple):
     """A method in one arithmetic, on one device."""
 
     method: str
-    """Either "direct" or "fft"."""
+    """One of "direct", "fft" and "separable"."""
     real: DType
     facts: DeviceFacts
     guarded: bool = False
+    from_list: bool = False
+    """Whether direct sums must take their taps from a list: to keep its order, or for integers."""
 
     @property
     def piece_elements(self) -> int:
         """The most elements of input, with their border, that one run takes."""
         return min(pieces.MOST_ELEMENTS, self.facts.max_buffer_bytes // 16)
+
+
+def loops_suffice(taps: int, facts: DeviceFacts) -> bool:
+    """Whether the driver lets a work-item loop for long enough to sum so many taps."""
+    return taps * _LOOP_ROUNDS_PER_TAP <= (facts.max_loop_rounds or math.inf)
 
 
 def seconds_of(costs: Costs, facts: DeviceFacts) -> float:
@@ -49,12 +57,14 @@ def host_seconds(facts: DeviceFacts, **counts: float) -> float:
 @memoize
 def best_variant(s: ArrayShape, approach: Approach, taps: int) -> tuple[float, ArrayVariant | None]:
     """The least estimate among a method's variants, and that variant, if any fits the device."""
-    method, real, facts, _ = approach
+    method, real, facts, _, from_list = approach
     variants: list[ArrayVariant] = []
     if method == "fft":
         variants += fft_variants(s, real, facts)
-    elif taps * _LOOP_ROUNDS_PER_TAP <= (facts.max_loop_rounds or math.inf):
+    elif loops_suffice(taps, facts):
         variants.append(DirectArrays(facts.kind == "cpu"))
+        if facts.kind != "cpu" and not from_list and ColumnArrays.takes(s):
+            variants.append(ColumnArrays(False))
     estimates = ((seconds_of(v.array_costs(s, real, facts, taps), facts), v) for v in variants)
     return min(estimates, key=lambda each: each[0], default=(math.inf, None))
 

@@ -27,6 +27,8 @@ class Route(NamedTuple):
     first: Geometry
     """The geometry of its largest piece."""
     order: SumOrder = SumOrder.ANY
+    seconds: float = math.inf
+    """An estimate for NumPy arrays."""
 
     def piece_count(self, g: Geometry) -> int:
         """The number of pieces that a geometry is cut into."""

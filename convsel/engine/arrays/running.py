@@ -1,5 +1,6 @@
 """One run of a variant's plan on real NumPy arrays."""
 
+import math
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -42,7 +43,7 @@ def run_once(
     numerics = Numerics(real, x.dtype, c.dtype, c.border, fill, order, c.skips_zeros, guarded)
     key = device, approach, layout.shape, numerics
     if is_checking(device):
-        finite = _compile(*key, partial(_breach, c, approach, layout))(x, weights, y)
+        finite = _compile(*key, partial(breach_of, c, approach, layout))(x, weights, y)
     else:
         finite = cached((_compile, key), partial(_compile, *key))(x, weights, y)
     if y is not out:
@@ -59,7 +60,7 @@ def _in_stored_type(x: Array, real: DType) -> Array:
     return x.astype(x.dtype.newbyteorder("=") if x.dtype.kind in "iu" else real, copy=False)
 
 
-def _breach(
+def breach_of(
     c: Correlation, approach: Approach, layout: Layout, _: Sequence[Array], outputs: Sequence[Array]
 ) -> str | None:
     """What CONVSEL_CHECK finds wrong with a run."""
@@ -81,7 +82,7 @@ def _compile(
     numerics: Numerics,
     verify: Verifier | None = None,
 ) -> Runner:
-    variant = best_variant(s, approach, 0)[1]
+    variant = best_variant(s, approach, math.prod(s.kernel) * (approach.method == "direct"))[1]
     assert variant
     return compile_variant(device, approach.facts, variant, s, numerics, verify)
 

@@ -1,43 +1,29 @@
 """Which way a call goes, and why."""
 
-import inspect
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from convsel.engine.arrays import (
+    FactoredRoute,
+    ResidentCorrelation,
+    Route,
+    SeparableRoute,
+    is_on_gpu,
+)
 from convsel.errors import ArgumentError
-from convsel.frontends.scipy import ndimage, signal
-from convsel.frontends.scipy.calls import Array, Call
-from convsel.frontends.scipy.ndimage_calls import read_filter, read_filter1d
-from convsel.frontends.scipy.signal_calls import read_convolve, read_convolve2d, read_fftconvolve
+from convsel.frontends.scipy import gpu, lazy
+from convsel.frontends.scipy.dispatch import FUNCTIONS, route_on_host, with_numpy_arrays
+from convsel.frontends.scipy.function import Arguments, Function
+from convsel.frontends.scipy.reading.calls import CorrelationCall
 from convsel.problem.correlation import SumOrder
 
-
-def _read_fftconvolve(a: Array, b: Array, mode: str, axes: Any, device: Any, _: bool) -> Call | str:
-    return read_fftconvolve(a, b, mode, axes, device)
-
-
-def _read_choice(a: Array, b: Array, mode: str, _: bool, device: Any, fast: bool) -> Call | str:
-    return read_convolve(a, b, mode, "auto", device, fast)
-
-
-_READERS: dict[Callable[..., Any], Callable[..., Call | str]] = {
-    signal.convolve: read_convolve,
-    signal.correlate: partial(read_convolve, correlates=True),
-    signal.fftconvolve: _read_fftconvolve,
-    signal.oaconvolve: _read_fftconvolve,
-    signal.convolve2d: read_convolve2d,
-    signal.correlate2d: partial(read_convolve2d, correlates=True),
-    signal.choose_conv_method: _read_choice,
-    ndimage.convolve: partial(read_filter, flips=True),
-    ndimage.correlate: partial(read_filter, flips=False),
-    ndimage.convolve1d: partial(read_filter1d, flips=True),
-    ndimage.correlate1d: partial(read_filter1d, flips=False),
-}
-_BY_NAME = {(each.__module__.rpartition(".")[2], each.__name__): each for each in _READERS}
+_IN_ORDER = "only sums in SciPy's own order are truncated to the same integers"
+_OUTER_PRODUCT = "the kernel is an outer product, and a pass for each axis has the least estimate"
+_LEAST_ESTIMATE = "it has the least estimate"
 
 
 @dataclass(frozen=True)
@@ -51,11 +37,11 @@ class Way:
     device : str or None
         The name of the device.
     method : str or None
-        "direct" or "fft".
+        "direct", "fft" or "separable".
     arithmetic : numpy.dtype or None
         The type in which the sums are computed.
     pieces : int
-        The number of pieces that the arrays are cut into.
+        The number of pieces that the arrays are cut into, or a Dask array's blocks.
     guarded : bool
         Whether FFT's outputs are tested, and summed directly where it is not accurate enough.
 
@@ -92,7 +78,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Way:
     Parameters
     ----------
     function : callable
-        A convolution of `convsel.scipy`, or SciPy's function of the same name.
+        A function of `convsel.scipy`, or SciPy's function of the same name.
     *args, **kwargs
         The arguments of the call.
 
@@ -114,25 +100,82 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Way:
     >>> way.method, way.guarded, way.arithmetic
     ('fft', True, dtype('float64'))
     """
-    module, name = (str(getattr(function, each, "")) for each in ("__module__", "__name__"))
-    ours = function
-    if module.startswith("scipy."):
-        ours = _BY_NAME.get((module.split(".")[1], name), function)
-    if not callable(ours) or ours not in _READERS:
-        raise ArgumentError(f"{function!r:.60} is not one of convsel.scipy's convolutions")
-    bound = inspect.signature(ours).bind(*args, **kwargs)
-    bound.apply_defaults()
-    first, second, *rest = bound.arguments.values()
-    if isinstance(call := _READERS[ours](np.asarray(first), np.asarray(second), *rest), str):
-        return Way(call)
-    route, approach = call.route, call.route.approach
+    ours = _function_for(function)
+    if getattr(function, "__name__", "") == "choose_conv_method":
+        args, kwargs = args[:3], {name: kwargs[name] for name in kwargs.keys() - {"measure"}}
+    given = ours.signature.bind(*args, **kwargs).arguments
+    given |= given.pop("kwargs", {})
+    arrays = [given[name] for name in ours.arrays]
+    if any(map(is_on_gpu, arrays)):
+        return _way_on_gpu(ours, given)
+    if not any(map(lazy.is_lazy, arrays)):
+        return _way_on_host(ours, given)
+    name, _ = lazy.with_placeholder(ours, given)
+    block = np.broadcast_to(np.zeros((), given[name].dtype), given[name].chunksize)
+    return replace(_way_on_host(ours, given | {name: block}), pieces=given[name].npartitions)
+
+
+def _function_for(function: Callable[..., Any]) -> Function:
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    name = getattr(function, "__name__", "")
+    for module in "ndimage", "signal":
+        theirs = getattr(sys.modules.get(f"scipy.{module}"), name, None)
+        ours = (
+            getattr(sys.modules[f"convsel.scipy.{module}"], name, None)
+            if package == "convsel"
+            else None
+        )
+        key = f"scipy.{module}", "convolve" if name == "choose_conv_method" else name
+        if key in FUNCTIONS and function in (theirs, ours):
+            return FUNCTIONS[key]
+    raise ArgumentError(f"{function!r:.60} is not one of convsel.scipy's own functions")
+
+
+def _way_on_host(function: Function, given: Arguments) -> Way:
+    call, route = route_on_host(function, with_numpy_arrays(function, given))
+    if isinstance(route, str):
+        return Way(route)
+    if isinstance(route, SeparableRoute):
+        return _way_of_passes(route)
+    approach, name = route.approach, route.device.name
+    if isinstance(route, FactoredRoute):
+        return Way(_OUTER_PRODUCT, name, approach.method, approach.real, 1)
+    assert isinstance(route, Route)
     if route.order is not SumOrder.ANY:
-        reason = "only sums in SciPy's own order are truncated to the same integers"
-    elif bound.arguments.get("method") == approach.method:
-        reason = "that method was asked for"
-    elif call.correlation.dtype.kind in "biu":
-        reason = "it has the least estimate among the methods that are exact on these integers"
+        reason = _IN_ORDER
     else:
-        reason = "it has the least estimate"
+        reason = (
+            _reason(call, approach.method) if isinstance(call, CorrelationCall) else _LEAST_ESTIMATE
+        )
     pieces = route.piece_count(call.correlation.geometry)
-    return Way(reason, route.device.name, approach.method, approach.real, pieces, approach.guarded)
+    return Way(reason, name, approach.method, approach.real, pieces, approach.guarded)
+
+
+def _way_on_gpu(function: Function, given: Arguments) -> Way:
+    arrays, call, route = gpu.prepare(function, given)
+    if not isinstance(route, ResidentCorrelation):
+        return _way_of_passes(route)
+    assert isinstance(call, CorrelationCall)
+    way = route.way(arrays)
+    method, real, *_ = way.approach
+    reason = _OUTER_PRODUCT if method == "separable" else _reason(call, method)
+    return Way(
+        reason if way.arithmetic.order is SumOrder.ANY else _IN_ORDER,
+        arrays.device.name,
+        method,
+        real,
+        1,
+    )
+
+
+def _way_of_passes(route: SeparableRoute) -> Way:
+    reason = _IN_ORDER if route.is_ordered else "the filter is made of passes along single axes"
+    return Way(reason, route.device.name, "separable", route.arithmetic.real, 1)
+
+
+def _reason(call: CorrelationCall, method: str) -> str:
+    if call.method == method:
+        return "that method was asked for"
+    if call.correlation.dtype.kind in "biu":
+        return f"{_LEAST_ESTIMATE} among the methods that are exact on these integers"
+    return _LEAST_ESTIMATE

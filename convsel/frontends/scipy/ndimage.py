@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import numpy as np
-import scipy
 from numpy.typing import ArrayLike
 
 from convsel.engine import DeviceLike
-from convsel.frontends.scipy.calls import Call
-from convsel.frontends.scipy.ndimage_calls import read_filter, read_filter1d
+from convsel.frontends.scipy.dispatch import in_place_of
+from convsel.frontends.scipy.reading.ndimage import read_filter, read_filter1d
 
 
+@in_place_of("scipy.ndimage", "input", "weights")
 def convolve(
     input: ArrayLike,
     weights: ArrayLike,
@@ -66,15 +65,12 @@ def convolve(
     >>> ndimage.convolve([[1, 2, 3]], [[1, 0, 0]], mode="constant")
     array([[2, 3, 0]])
     """
-    x, w = np.asarray(input), np.asarray(weights)
-    call = read_filter(x, w, output, mode, cval, origin, axes, device, enable_fast_math, flips=True)
-    if isinstance(call, Call):
-        return call.run()
-    if axes is None:  # SciPy has had the argument since 1.15
-        return scipy.ndimage.convolve(x, w, output, mode, cval, origin)
-    return scipy.ndimage.convolve(x, w, output, mode, cval, origin, axes=axes)
+    return read_filter(
+        input, weights, output, mode, cval, origin, axes, enable_fast_math, flips=True
+    )
 
 
+@in_place_of("scipy.ndimage", "input", "weights")
 def correlate(
     input: ArrayLike,
     weights: ArrayLike,
@@ -130,17 +126,12 @@ def correlate(
     >>> ndimage.correlate([[1, 2, 3]], [[1, 0, 0]], mode="constant")
     array([[0, 1, 2]])
     """
-    x, w = np.asarray(input), np.asarray(weights)
-    call = read_filter(
-        x, w, output, mode, cval, origin, axes, device, enable_fast_math, flips=False
+    return read_filter(
+        input, weights, output, mode, cval, origin, axes, enable_fast_math, flips=False
     )
-    if isinstance(call, Call):
-        return call.run()
-    if axes is None:  # SciPy has had the argument since 1.15
-        return scipy.ndimage.correlate(x, w, output, mode, cval, origin)
-    return scipy.ndimage.correlate(x, w, output, mode, cval, origin, axes=axes)
 
 
+@in_place_of("scipy.ndimage", "input", "weights")
 def convolve1d(
     input: ArrayLike,
     weights: ArrayLike,
@@ -196,15 +187,12 @@ def convolve1d(
     >>> ndimage.convolve1d([1, 2, 4], [1, 0, -1], mode="nearest")
     array([1, 3, 2])
     """
-    x, w = np.asarray(input), np.asarray(weights)
-    call = read_filter1d(
-        x, w, axis, output, mode, cval, origin, device, enable_fast_math, flips=True
+    return read_filter1d(
+        input, weights, axis, output, mode, cval, origin, enable_fast_math, flips=True
     )
-    if isinstance(call, Call):
-        return call.run()
-    return scipy.ndimage.convolve1d(x, w, axis, output, mode, cval, origin)
 
 
+@in_place_of("scipy.ndimage", "input", "weights")
 def correlate1d(
     input: ArrayLike,
     weights: ArrayLike,
@@ -260,10 +248,6 @@ def correlate1d(
     >>> ndimage.correlate1d([1, 2, 4], [1, 0, -1], mode="nearest")
     array([-1, -3, -2])
     """
-    x, w = np.asarray(input), np.asarray(weights)
-    call = read_filter1d(
-        x, w, axis, output, mode, cval, origin, device, enable_fast_math, flips=False
+    return read_filter1d(
+        input, weights, axis, output, mode, cval, origin, enable_fast_math, flips=False
     )
-    if isinstance(call, Call):
-        return call.run()
-    return scipy.ndimage.correlate1d(x, w, axis, output, mode, cval, origin)

@@ -1,7 +1,6 @@
 """`scipy.signal`'s convolutions, with its arguments, types and errors."""
 
 import timeit
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,14 +9,14 @@ import scipy
 from numpy.typing import ArrayLike
 
 from convsel.engine import DeviceLike
-from convsel.engine.arrays import localized, seems_finite, without_overflow
-from convsel.frontends.scipy.calls import Array, Call
-from convsel.frontends.scipy.signal_calls import read_convolve, read_convolve2d, read_fftconvolve
+from convsel.engine.arrays import is_on_gpu
+from convsel.frontends.scipy.dispatch import in_place_of
+from convsel.frontends.scipy.explanation import explain
+from convsel.frontends.scipy.fallbacks import by_any_method, by_fft
+from convsel.frontends.scipy.reading.signal import read_convolve, read_convolve2d, read_fftconvolve
 
-_SHORT = 10**6
-"""Up to this many products SciPy sums a signal directly, but takes longer to decide that."""
 
-
+@in_place_of("scipy.signal", "in1", "in2", around_scipy=by_any_method)
 def convolve(
     in1: ArrayLike,
     in2: ArrayLike,
@@ -62,12 +61,10 @@ def convolve(
     >>> signal.convolve([1, 2, 3], [0, 1, 2])
     array([0, 1, 4, 7, 6])
     """
-    a, b = np.asarray(in1), np.asarray(in2)
-    if isinstance(call := read_convolve(a, b, mode, method, device, enable_fast_math), Call):
-        return call.run()
-    return _by_scipy(scipy.signal.convolve, a, b, mode, method)
+    return read_convolve(in1, in2, mode, method, enable_fast_math)
 
 
+@in_place_of("scipy.signal", "in1", "in2", around_scipy=by_any_method)
 def correlate(
     in1: ArrayLike,
     in2: ArrayLike,
@@ -112,13 +109,10 @@ def correlate(
     >>> signal.correlate([1, 2, 3], [0, 1, 2], "valid")
     array([8])
     """
-    a, b = np.asarray(in1), np.asarray(in2)
-    call = read_convolve(a, b, mode, method, device, enable_fast_math, correlates=True)
-    if isinstance(call, Call):
-        return call.run()
-    return _by_scipy(scipy.signal.correlate, a, b, mode, method)
+    return read_convolve(in1, in2, mode, method, enable_fast_math, correlates=True)
 
 
+@in_place_of("scipy.signal", "in1", "in2", around_scipy=by_fft)
 def fftconvolve(
     in1: ArrayLike,
     in2: ArrayLike,
@@ -164,12 +158,10 @@ def fftconvolve(
     >>> signal.fftconvolve([1.0, 2.0, 3.0], [1.0, 1.0]).round(6)
     array([1., 3., 5., 3.])
     """
-    a, b = np.asarray(in1), np.asarray(in2)
-    if isinstance(call := read_fftconvolve(a, b, mode, axes, device), Call):
-        return call.run()
-    return _with_extremes_local(scipy.signal.fftconvolve, a, b, mode, axes)
+    return read_fftconvolve(in1, in2, mode, axes)
 
 
+@in_place_of("scipy.signal", "in1", "in2", around_scipy=by_fft)
 def oaconvolve(
     in1: ArrayLike,
     in2: ArrayLike,
@@ -214,12 +206,10 @@ def oaconvolve(
     >>> signal.oaconvolve([1.0, 2.0, 3.0], [1.0, 1.0], "valid").round(6)
     array([3., 5.])
     """
-    a, b = np.asarray(in1), np.asarray(in2)
-    if isinstance(call := read_fftconvolve(a, b, mode, axes, device), Call):
-        return call.run()
-    return _with_extremes_local(scipy.signal.oaconvolve, a, b, mode, axes)
+    return read_fftconvolve(in1, in2, mode, axes)
 
 
+@in_place_of("scipy.signal", "in1", "in2")
 def convolve2d(
     in1: ArrayLike,
     in2: ArrayLike,
@@ -268,14 +258,10 @@ def convolve2d(
     array([[3, 3],
            [7, 7]])
     """
-    a: Array = np.asarray(in1)
-    b: Array = np.asarray(in2)
-    call = read_convolve2d(a, b, mode, boundary, fillvalue, device, enable_fast_math)
-    if isinstance(call, Call):
-        return call.run()
-    return scipy.signal.convolve2d(a, b, mode, boundary, fillvalue)
+    return read_convolve2d(in1, in2, mode, boundary, fillvalue, enable_fast_math)
 
 
+@in_place_of("scipy.signal", "in1", "in2")
 def correlate2d(
     in1: ArrayLike,
     in2: ArrayLike,
@@ -324,14 +310,7 @@ def correlate2d(
     array([[-1],
            [-1]])
     """
-    a: Array = np.asarray(in1)
-    b: Array = np.asarray(in2)
-    call = read_convolve2d(
-        a, b, mode, boundary, fillvalue, device, enable_fast_math, correlates=True
-    )
-    if isinstance(call, Call):
-        return call.run()
-    return scipy.signal.correlate2d(a, b, mode, boundary, fillvalue)
+    return read_convolve2d(in1, in2, mode, boundary, fillvalue, enable_fast_math, correlates=True)
 
 
 def choose_conv_method(
@@ -378,37 +357,18 @@ def choose_conv_method(
     >>> signal.choose_conv_method([1.0, 2.0, 3.0], [1.0, 1.0])
     'direct'
     """
-    a: Array = np.asarray(in1)
-    b: Array = np.asarray(in2)
-    if not isinstance(call := read_convolve(a, b, mode, "auto", device, enable_fast_math), Call):
-        return scipy.signal.choose_conv_method(a, b, mode, measure)
+    way = explain(convolve, in1, in2, mode, device=device, enable_fast_math=enable_fast_math)
+    if not way.on_device:
+        return scipy.signal.choose_conv_method(np.asarray(in1), np.asarray(in2), mode, measure)
     if not measure:
         # `method="fft"` would lose the test that makes a guarded FFT as accurate as direct sums.
-        return "direct" if call.route.approach.guarded else call.route.approach.method
-    runs = {m: partial(convolve, a, b, mode, m, device=device) for m in ("fft", "direct")}
+        return "fft" if way.method == "fft" and not way.guarded else "direct"
+
+    def run(method: str) -> None:
+        result = convolve(in1, in2, mode, method, device=device)
+        if is_on_gpu(result):
+            result.sum().item()  # waits for it
+
+    runs = {method: partial(run, method) for method in ("fft", "direct")}
     times = {name: min(timeit.repeat(run, number=1, repeat=3)) for name, run in runs.items()}
     return min(times, key=times.__getitem__), times
-
-
-def _by_scipy(function: Callable[..., Any], a: Array, b: Array, mode: str, method: str) -> Any:
-    if method == "auto" and a.ndim == 1 and 0 < b.size <= a.size <= _SHORT // b.size:
-        method = "direct"
-    if method == "direct":
-        return function(a, b, mode, method)
-    return _with_extremes_local(function, a, b, mode, method)
-
-
-def _with_extremes_local(
-    function: Callable[..., Any], a: Array, b: Array, mode: str, last: Any
-) -> Any:
-    """A call of SciPy's that may use FFT, where NaN, infinities and huge values stay local."""
-    if (seems_finite(a) and seems_finite(b)) or not a.ndim or "O" in (a.dtype.kind, b.dtype.kind):
-        return function(a, b, mode, last)
-
-    def meets(first: Array, second: Array) -> Array:
-        return np.asarray(function(first.astype(float), second.astype(float), mode, last) > 0.5)
-
-    def sums(x: Array, w: Array) -> Array:
-        return without_overflow(x, w, lambda *pair: function(*pair, mode, last), meets)
-
-    return localized(a, b, sums, meets, skips_zeros=False)

@@ -1,7 +1,10 @@
 """`ArrayPlan`: a plan for arrays, and how to make its operands from a kernel."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple, Self
+
+import numpy as np
 
 from convsel.plan.plan import Buffer, Launch, Plan, Role
 from convsel.plan.steps import Array
@@ -17,6 +20,16 @@ class ArrayPlan(NamedTuple):
     plan: Plan
     operands: Callable[[Array], list[Array]]
     """Makes the inputs after `src` from the weights, which are contiguous reals."""
+
+    def with_constant_tables(self) -> Plan:
+        """The plan with the weights as its only operand, if the others do not depend on them."""
+        src, weights, *others = self.plan.buffers
+        tables = [each.tobytes() for each in self.operands(np.ones(1))[1:]]
+        constants = [
+            Buffer(buffer.name, len(data), Role.CONSTANT, data)
+            for buffer, data in zip(others, tables, strict=False)
+        ]
+        return replace(self.plan, buffers=(src, weights, *constants, *others[len(tables) :]))
 
     @classmethod
     def of(

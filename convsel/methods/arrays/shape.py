@@ -16,7 +16,8 @@ Triple = tuple[int, ...]
 
 STORED_TYPES = {np.dtype(code): number for number, code in enumerate("fdBbHhIiQq?")}
 """The types that the kernels write, with the number of each. They read all but the last."""
-_BORDERS = (Border.ZEROS, Border.REFLECT, Border.SYMMETRIC, Border.REPLICATE, Border.CIRCULAR)
+BORDERS = (Border.ZEROS, Border.REFLECT, Border.SYMMETRIC, Border.REPLICATE, Border.CIRCULAR)
+_C_TYPES = "float double uchar char ushort short uint int ulong long".split()  # noqa: SIM905
 _GROUP_SIZE = 64
 
 
@@ -82,10 +83,15 @@ def lanes_of(facts: DeviceFacts, real: DType) -> int:
     return max(facts.vector_width * 4 // real.itemsize, 4) if facts.kind == "cpu" else 1
 
 
-def program_of(name: str, facts: DeviceFacts, real: DType, **more: int) -> Program:
+def program_of(name: str, facts: DeviceFacts, real: DType, **more: int | str) -> Program:
     """A file of cl_kernels/arrays/ with its defines."""
     defines = {"CPU": int(facts.kind == "cpu"), "DOUBLES": int(real == FLOAT64)}
     return Program(f"arrays/{name}.cl", defines | {"VEC": lanes_of(facts, real)} | more)
+
+
+def source_defines(src: DType) -> dict[str, int | str]:
+    """For a GPU's program that reads one type, which lets it have several loads under way."""
+    return {"SOURCE": _C_TYPES[STORED_TYPES[src]], "SOURCE_TYPE": STORED_TYPES[src]}
 
 
 def packed_job(s: ArrayShape, numerics: Numerics, step: Triple, extent: Triple) -> bytes:
@@ -94,7 +100,7 @@ def packed_job(s: ArrayShape, numerics: Numerics, step: Triple, extent: Triple) 
     return struct.pack(
         f"={numerics.real.char}28i",
         numerics.fill,
-        _BORDERS.index(numerics.border),
+        BORDERS.index(numerics.border),
         STORED_TYPES[numerics.src],
         numerics.src.itemsize,
         STORED_TYPES[numerics.dst],

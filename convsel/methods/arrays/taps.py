@@ -148,7 +148,7 @@ class TapLists:
     def _as_correlate1d(self, weights: Array) -> list[Array]:
         """SciPy starts with the last tap. In a symmetric kernel it adds mirrored inputs first."""
         count, distances = len(weights), self._distances
-        middle, sign = count // 2, _symmetry(weights)
+        middle, sign = count // 2, symmetry_of(weights)
         taps = np.roll(np.arange(middle + 1 if sign else count), 1)
         if not sign:
             return [weights[taps], self._table(distances[taps], _IN_ORDER)]
@@ -157,7 +157,7 @@ class TapLists:
         return [np.concatenate([weights[taps], signs]), table]
 
 
-def _symmetry(weights: Array) -> int:
+def symmetry_of(weights: Array) -> int:
     """1 or -1 if SciPy would take the weights as even or odd, and otherwise 0."""
     middle = len(weights) // 2
     after, before = weights[middle + 1 :], weights[:middle][::-1]

@@ -1,7 +1,7 @@
 """DLPack's capsules, in and out. NumPy's own functions take neither CUDA memory nor bfloat16."""
 
 import ctypes
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -107,6 +107,27 @@ def export(array: NDArray[Any], device: tuple[int, int], max_version: object) ->
     if is_bfloat:
         tensor.code = _BFLOAT
     return capsule
+
+
+class CudaProducer(NamedTuple):
+    """Hands a dense CUDA array of any type to a consumer."""
+
+    array: CudaArray
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return CUDA, self.array.device.ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: object = None,
+        copy: object = None,
+        **_: object,
+    ) -> object:
+        shared = self.array.shared_with(stream, copied=bool(copy))
+        view = array_at(shared.address, shared.shape, None, shared.dtype, shared)
+        return export(view, self.__dlpack_device__(), max_version)
 
 
 def _check_device(name: str, kind: int) -> None:

@@ -5,10 +5,11 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from convsel.errors import ArgumentError
 from convsel.problem.data_types import DataType
-from convsel.runtime.cuda.array import CudaArray, unless_dense
+from convsel.runtime.cuda.array import CudaArray, dense_strides, unless_dense
 from convsel.runtime.cuda.driver import DEFAULT_STREAM
 from convsel.runtime.cuda.streams import on_stream
 from convsel.runtime.host import array_at
@@ -45,6 +46,18 @@ class Library:
         """Turn a result into an array of a library that has no `empty`."""
         return tensor
 
+    def is_on_gpu(self, source: Any) -> bool:
+        """Whether an array of a library that is known by name is in CUDA memory."""
+        return False
+
+    def from_cuda(self, array: CudaArray) -> object:
+        """The library's array for a result of any type. With `empty`, that made its memory."""
+        return array.owner
+
+    def from_numpy(self, values: NDArray[Any], like: Any) -> object:
+        """The library's array for a result on the host, where `like` is too."""
+        raise NotImplementedError
+
 
 class _Jax(Library):
     def read(self, name: str, source: Any, is_output: bool = False) -> tuple[AnyArray, bool]:
@@ -52,6 +65,17 @@ class _Jax(Library):
 
     def from_tensor(self, tensor: Tensor) -> object:
         return sys.modules["jax"].dlpack.from_dlpack(tensor)
+
+    def is_on_gpu(self, source: Any) -> bool:
+        if isinstance(source, sys.modules["jax"].core.Tracer) or len(source.devices()) > 1:
+            raise ArgumentError("a JAX array must have its values on one device, and not be traced")
+        return bool(source.device.platform == "gpu")
+
+    def from_cuda(self, array: CudaArray) -> object:
+        return sys.modules["jax"].dlpack.from_dlpack(dlpack.CudaProducer(array))
+
+    def from_numpy(self, values: NDArray[Any], like: Any) -> object:
+        return sys.modules["jax"].device_put(values, like.device)
 
 
 class _Torch(Library):
@@ -65,6 +89,7 @@ class _Torch(Library):
         self._is_hip = bool(torch.version.hip)
         dtypes = [each.dtype for each in DataType]
         dtypes += map(np.dtype, ("bool", "int16", "int32", "int64", "uint16", "uint32", "uint64"))
+        dtypes += map(np.dtype, ("complex64", "complex128"))
         self._to_numpy = {getattr(torch, dtype.name): dtype for dtype in dtypes}
         self._to_torch = {dtype: theirs for theirs, dtype in self._to_numpy.items()}
 
@@ -76,9 +101,9 @@ class _Torch(Library):
                     f" {name}.detach(), or use convsel.torch"
                 )
             source = source.detach()
-        if lazy := source.is_neg():
-            source = source.resolve_neg()
-        dtype, on_gpu = self._to_numpy.get(source.dtype), source.is_cuda and not self._is_hip
+        if lazy := source.is_neg() or source.is_conj():
+            source = source.resolve_neg().resolve_conj()
+        dtype, on_gpu = self._to_numpy.get(source.dtype), self.is_on_gpu(source)
         is_plain = type(source) in self._plain_types and source.layout is self._torch.strided
         if not (dtype and is_plain and (on_gpu or source.is_cpu)):
             array, writable = self._import(name, source, is_output, on_gpu)
@@ -120,6 +145,12 @@ class _Torch(Library):
     def address(self, array: Any) -> int:
         return int(array.data_ptr())
 
+    def is_on_gpu(self, source: Any) -> bool:
+        return source.is_cuda and not self._is_hip
+
+    def from_numpy(self, values: NDArray[Any], like: Any) -> object:
+        return self._torch.from_numpy(np.asarray(values, order="C"))
+
     def current_stream(self, ordinal: int) -> int:
         return self._torch.cuda.current_stream(ordinal).cuda_stream or DEFAULT_STREAM
 
@@ -137,6 +168,8 @@ class _CuPy(Library):
     def read(self, name: str, source: Any, is_output: bool = False) -> tuple[AnyArray, bool]:
         gpu = cuda_device(source.device.id)
         item, shape = source.dtype.itemsize, source.shape
+        if source.flags.c_contiguous and not source.data.ptr % item:
+            return CudaArray(gpu, source.data.ptr, shape, source.dtype, source, None, self), True
         if source.data.ptr % item or any(step % item for step in source.strides):
             raise ArgumentError(f"{name} is not aligned to its own elements; copy it first")
         strides = unless_dense(shape, tuple(step // item for step in source.strides))
@@ -145,15 +178,18 @@ class _CuPy(Library):
     def empty(
         self, like: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
     ) -> object:
-        steps = tuple(stride * dtype.itemsize for stride in strides)
         with like.device:
-            array: object = self._cupy.ndarray(
-                shape, dtype, self._cupy.empty(shape, dtype).data, steps
-            )
+            array = self._cupy.ndarray(shape, dtype)
+            if strides != dense_strides(shape):
+                steps = tuple(stride * dtype.itemsize for stride in strides)
+                array = self._cupy.ndarray(shape, dtype, array.data, steps)
         return array
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
+
+    def is_on_gpu(self, source: Any) -> bool:
+        return True
 
     def current_stream(self, ordinal: int) -> int:
         return self._cupy.cuda.get_current_stream(ordinal).ptr or DEFAULT_STREAM

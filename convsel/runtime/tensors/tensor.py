@@ -13,7 +13,6 @@ from convsel.problem.infos import QuantizationInfo, TensorInfo
 from convsel.problem.type_rules import check_tensor_quantization
 from convsel.runtime.cuda.array import CudaArray
 from convsel.runtime.device import Device
-from convsel.runtime.host import array_at
 from convsel.runtime.lookup import DeviceLike, find_device
 from convsel.runtime.opencl.arrays import record_pending_work
 from convsel.runtime.tensors import arrays, dlpack
@@ -162,9 +161,8 @@ class Tensor:
         if wanted not in (home, _HOST):
             raise BufferError(f"a tensor on {self._device.name} cannot go to device {wanted}")
         if isinstance(array, CudaArray) and wanted == home:
-            shared = array.shared_with(stream, copied=bool(copy))
-            view = array_at(shared.address, shared.shape, None, shared.dtype, shared)
-            return dlpack.export(view, home, max_version)
+            producer = dlpack.CudaProducer(array)
+            return producer.__dlpack__(stream=stream, max_version=max_version, copy=copy)
         if isinstance(array, np.ndarray) and not copy:
             return dlpack.export(array, _HOST, max_version)
         if copy is False:

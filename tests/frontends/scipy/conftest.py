@@ -1,7 +1,7 @@
 import pytest
 
 from convsel import engine
-from convsel.engine.arrays import choice
+from convsel.engine.arrays import targets
 from convsel.selection.device_views import as_gpu
 from tests.frontends.scipy.eager import make_eager
 
@@ -19,4 +19,4 @@ def eager(device, monkeypatch):
 def each_shape(request, device, eager, monkeypatch):
     """The same, with the device's own kernels and then with a GPU's."""
     if request.param == "gpu":
-        monkeypatch.setattr(choice, "planning_facts", lambda found: as_gpu(found.facts))
+        monkeypatch.setattr(targets, "device_views", lambda facts: [as_gpu(facts)])

@@ -2,8 +2,9 @@
 
 import math
 
-from convsel.engine.arrays import choose_route
-from convsel.frontends.scipy import calls
+from convsel.engine.arrays import choose_route, choose_separable
+from convsel.frontends.scipy import dispatch, host
+from convsel.frontends.scipy.reading import scipy_times
 
 
 def make_eager(monkeypatch, forced=None):
@@ -12,8 +13,12 @@ def make_eager(monkeypatch, forced=None):
     def choose(c, device, _, method):
         return choose_route(c, device, math.inf, forced or method)
 
-    monkeypatch.setattr(calls, "_LEAST_SECONDS", 0)
-    monkeypatch.setattr(calls, "choose_route", choose)
+    monkeypatch.setattr(dispatch, "_LEAST_SIZE", 0)
+    monkeypatch.setattr(scipy_times, "_may_be_left", lambda _: False)
+    monkeypatch.setattr(host, "choose_route", choose)
+    monkeypatch.setattr(
+        host, "choose_separable", lambda *given: choose_separable(*given[:-1], math.inf)
+    )
 
 
 def own_functions(module):

@@ -5,7 +5,7 @@ import scipy.ndimage
 import scipy.signal
 
 import convsel
-from convsel.frontends.scipy.calls import Call
+from convsel.frontends.scipy import host
 from tests.frontends.scipy.eager import make_eager, own_functions
 
 EXCLUDED = {
@@ -35,8 +35,8 @@ def with_our_functions(request, monkeypatch):
         if id(value) in OURS:
             monkeypatch.setattr(request.module, name, OURS[id(value)])
     make_eager(monkeypatch)
-    run = Call.run
-    monkeypatch.setattr(Call, "run", lambda call: device_calls.append(1) or run(call))
+    run = host.run_on
+    monkeypatch.setattr(host, "run_on", lambda *given: device_calls.append(1) or run(*given))
 
 
 def pytest_terminal_summary(terminalreporter):

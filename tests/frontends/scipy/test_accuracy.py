@@ -7,7 +7,7 @@ import pytest
 import scipy
 from numpy.testing import assert_allclose, assert_array_equal
 
-from convsel.engine.arrays import choice
+from convsel.engine.arrays import targets
 from convsel.methods.arrays.guard import ALLOWED_ROUNDINGS
 from convsel.scipy import explain, ndimage, signal
 from tests.frontends.scipy.eager import make_eager
@@ -114,8 +114,8 @@ def test_rounding_does_not_pile_up_in_a_direct_sum(each_shape, taps):
 @pytest.mark.slow
 @pytest.mark.parametrize("width", [4, 16])
 def test_other_vector_widths_keep_the_bound(eager, device, monkeypatch, width):
-    facts = replace(choice.planning_facts(device), vector_width=width, vector_registers=32)
-    monkeypatch.setattr(choice, "planning_facts", lambda _: facts)
+    facts = replace(targets.device_views(device.facts)[0], vector_width=width, vector_registers=32)
+    monkeypatch.setattr(targets, "device_views", lambda _: [facts])
     for name in NAMES[:2]:
         check_windows(monkeypatch, name, "float32")
 

@@ -1,22 +1,25 @@
-"""`scipy.signal`'s calls as correlations.
-
-Each `read_` function returns a `Call`, or the reason why the call is left to SciPy. That includes
-every call that SciPy would refuse, so that the errors are its own.
-"""
+"""`scipy.signal`'s convolutions as correlations."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy
 
-from convsel.engine import DeviceLike
 from convsel.engine.arrays import largest_magnitude
-from convsel.frontends.scipy import scipy_times
-from convsel.frontends.scipy.calls import UNUSUAL, Array, Call, call_of, too_small
+from convsel.frontends.scipy.reading import scipy_times
+from convsel.frontends.scipy.reading.calls import (
+    TOO_SMALL,
+    UNUSUAL,
+    CorrelationCall,
+    Operand,
+    known_non_finite,
+)
 from convsel.problem.correlation import Accuracy, Correlation, DType, Geometry
 from convsel.problem.enums import Border
+from convsel.problem.placeholder import Placeholder
 
 _MODES = ("full", "same", "valid")
 _BOOLEANS = "what SciPy makes of two boolean arrays depends on its method"
@@ -31,55 +34,62 @@ _BOUNDARIES = {
 
 
 def read_convolve(
-    a: Array,
-    b: Array,
+    a: Operand,
+    b: Operand,
     mode: str,
     method: str,
-    device: DeviceLike,
     enable_fast_math: bool,
     correlates: bool = False,
-) -> Call | str:
+) -> CorrelationCall | str:
     """`convolve` or `correlate`."""
     seconds = math.inf if method == "fft" else scipy_times.direct_seconds(a, b, mode)
-    if reason := too_small(seconds, device):
-        return reason
+    if scipy_times.too_small(seconds, a, b):
+        return TOO_SMALL
     seconds = seconds if method == "direct" else min(seconds, scipy_times.fft_seconds(a, b))
-    if reason := too_small(seconds, device) or _unusual(a, b, mode):
+    if scipy_times.too_small(seconds, a, b):
+        return TOO_SMALL
+    if reason := _unusual(a, b, mode):
         return reason
     if method not in ("auto", "direct", "fft") or (
         mode == "valid" and not _is_nested(a.shape, b.shape)
     ):
         return UNUSUAL
-    if method == "direct" and not np.isfinite(b).all():
+    if method == "direct" and known_non_finite(b):
         return "the kernel is not finite"
-    if (dtype := np.result_type(a, b)).kind == "b":
+    if (dtype := np.result_type(a.dtype, b.dtype)).kind == "b":
         return _BOOLEANS
     if correlates:
         b = np.flip(_conjugate(b))
     correlation = _correlation(a, b, _kept_ranges(a.shape, b.shape, mode), dtype)
-    call = call_of(correlation, device, seconds, None if method == "auto" else method)
-    by_fft = isinstance(call, Call) and call.route.approach.method == "fft"
-    if by_fft and method == "auto" and not enable_fast_math and _scipy_sums_directly(a, b, mode):
-        return call_of(correlation._replace(accuracy=Accuracy.WINDOW), device, seconds)
-    return call
+    if method != "auto":
+        return CorrelationCall(correlation, seconds, method)
+    test = None if enable_fast_math else partial(_scipy_sums_directly, a, b, mode)
+    return CorrelationCall(correlation, seconds, scipy_sums_directly=test)
 
 
-def _scipy_sums_directly(a: Array, b: Array, mode: Any) -> bool:
+def _scipy_sums_directly(a: Operand, b: Operand, mode: Any) -> bool:
     """Whether SciPy's `method="auto"` would not use FFT."""
-    if a.dtype.kind in "iu" or b.dtype.kind in "iu":
+    has_integers = a.dtype.kind in "iu" or b.dtype.kind in "iu"
+    are_elsewhere = Placeholder in (type(a), type(b))
+    if has_integers:
         # SciPy reads both arrays to see if the sums stay exact, which a bound mostly settles.
-        real = "c" not in (a.dtype.kind, b.dtype.kind)
-        largest = largest_magnitude(a) * largest_magnitude(b) if real else math.inf
+        real = "c" not in (a.dtype.kind, b.dtype.kind) and not are_elsewhere
+        largest = (
+            largest_magnitude(a, a.dtype) * largest_magnitude(b, b.dtype) if real else math.inf
+        )
         if not largest * min(a.size, b.size) < 2**52:
             return True
+    if has_integers or are_elsewhere:
         a, b = (np.broadcast_to(0.0, each.shape) for each in (a, b))
     return bool(scipy.signal.choose_conv_method(a, b, mode) == "direct")
 
 
-def read_fftconvolve(a: Array, b: Array, mode: str, axes: Any, device: DeviceLike) -> Call | str:
+def read_fftconvolve(a: Operand, b: Operand, mode: str, axes: Any) -> CorrelationCall | str:
     """`fftconvolve` or `oaconvolve`."""
     seconds = scipy_times.fft_seconds(a, b)
-    if reason := too_small(seconds, device) or _unusual(a, b, mode):
+    if scipy_times.too_small(seconds, a, b):
+        return TOO_SMALL
+    if reason := _unusual(a, b, mode):
         return reason
     given = np.ravel(range(a.ndim) if axes is None else axes)
     if given.dtype.kind not in "iu" or np.ndim(axes) > 1:
@@ -109,7 +119,7 @@ def read_fftconvolve(a: Array, b: Array, mode: str, axes: Any, device: DeviceLik
         math.prod([spans[axis] if axis in convolved else n for axis, n in enumerate(shape)])
         for shape in (a.shape, b.shape, spans)
     )
-    return call_of(correlation, device, scipy_times.transform_seconds(values, len(convolved), a, b))
+    return CorrelationCall(correlation, scipy_times.transform_seconds(values, len(convolved), a, b))
 
 
 def _transform_sizes(c: Correlation) -> list[int]:
@@ -118,28 +128,27 @@ def _transform_sizes(c: Correlation) -> list[int]:
 
 
 def read_convolve2d(
-    a: Array,
-    b: Array,
+    a: Operand,
+    b: Operand,
     mode: str,
     boundary: str,
     fillvalue: Any,
-    device: DeviceLike,
     enable_fast_math: bool,
     correlates: bool = False,
-) -> Call | str:
+) -> CorrelationCall | str:
     """`convolve2d` or `correlate2d`."""
-    if reason := too_small(scipy_times.convolve2d_seconds(a.size, b.size), device):
-        return reason
+    if scipy_times.too_small(scipy_times.convolve2d_seconds(a.size, b.size), a, b):
+        return TOO_SMALL
     if reason := _unusual(a, b, mode):
         return reason
     if a.ndim != 2 or not isinstance(boundary, str) or boundary not in _BOUNDARIES:
         return UNUSUAL
     if mode == "valid" and not _is_nested(a.shape, b.shape):
         return UNUSUAL
-    dtype, border = np.result_type(a, b), _BOUNDARIES[boundary]
+    dtype, border = np.result_type(a.dtype, b.dtype), _BOUNDARIES[boundary]
     if dtype.kind == "b":
         return _BOOLEANS
-    if not np.isfinite(b).all():
+    if known_non_finite(b):
         return "the kernel is not finite"
     fill = _plain_fill(fillvalue, dtype, a.dtype)
     if fill is None:
@@ -163,9 +172,8 @@ def read_convolve2d(
         correlation if enable_fast_math else correlation._replace(accuracy=Accuracy.WINDOW)
     )
     taps = correlation.w.size if mode == "valid" else b.size
-    return call_of(
+    return CorrelationCall(
         correlation,
-        device,
         scipy_times.convolve2d_seconds(math.prod(correlation.geometry.outputs), taps),
     )
 
@@ -183,11 +191,11 @@ def _plain_fill(value: Any, dtype: DType, src: DType) -> complex | None:
     return fill if fits and fill.real % 1 == 0 else None
 
 
-def _conjugate(array: Array) -> Array:
+def _conjugate(array: Operand) -> Operand:
     return array.conj() if array.dtype.kind == "c" else array
 
 
-def _unusual(a: Array, b: Array, mode: str) -> str | None:
+def _unusual(a: Operand, b: Operand, mode: str) -> str | None:
     if a.ndim != b.ndim or not isinstance(mode, str) or mode not in _MODES:
         return UNUSUAL
     if a.dtype.kind not in "biufc" or b.dtype.kind not in "biufc":
@@ -212,8 +220,8 @@ def _kept_ranges(first: Sequence[int], second: Sequence[int], mode: str) -> list
 
 
 def _correlation(
-    a: Array,
-    b: Array,
+    a: Operand,
+    b: Operand,
     kept: list[tuple[int, int]],
     dtype: DType,
     axes: Sequence[int] | None = None,

@@ -1,0 +1,59 @@
+"""Calls that are made of other calls, and of arithmetic that any library's arrays can do."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from convsel.frontends.scipy.reading.calls import Array, ComposedCall, SeparableCall
+
+STATISTICS = {"mean": "mean", "median": "median", "minimum": "amin", "maximum": "amax"}
+"""The `padtype`s of `resample_poly` that pad with a statistic of each line."""
+
+
+def composed(main: SeparableCall | str, run: Callable[[Any], Any]) -> ComposedCall | str:
+    """A call that goes where its `main` one does."""
+    return main if isinstance(main, str) else ComposedCall(main, run)
+
+
+def with_complex_taps(h: Array, run: Callable[[Array, Any], Any]) -> Callable[[Any], Any]:
+    """A filter that is linear in its taps, as two runs with real ones."""
+    return lambda x: run(h.real, x) + 1j * run(h.imag, x)
+
+
+def around_statistic(padtype: str, axis: int, run: Callable[[Any], Any], x: Any) -> Any:
+    """Filter the differences from a statistic of each line, and add that back."""
+    library = _library_of(x)
+    if library.__name__ == "torch" and padtype in ("mean", "median"):
+        x = x if x.is_floating_point() or x.is_complex() else x.double()
+    if library.__name__ == "torch" and padtype == "median":  # its own is the lower of two
+        level = (x.median(axis, True).values - (-x).median(axis, True).values) / 2
+    else:
+        level = getattr(library, STATISTICS[padtype])(x, axis=axis, keepdims=True)
+    return run(x - level) + level
+
+
+def from_state(convolve: Callable[..., Any], axis: int, state: Any, x: Any, **on_gpu: Any) -> Any:
+    """What `lfilter` returns, from the full convolution and its first `state`, if it has one."""
+    axis %= x.ndim
+    full, outputs, others = convolve(x, axis=axis), x.shape[axis], (slice(None),) * axis
+    if state is None:
+        return full[(*others, slice(outputs))]
+    library, state = _library_of(full), on_gpu.get("zi", state)
+    start = (*others, slice(state.shape[axis]))
+    if library.__name__ == "torch":
+        full[start] += library.as_tensor(state, device=full.device)
+    elif library.__name__ == "jax.numpy":
+        full = full.at[start].add(state)
+    else:
+        full[start] += state if hasattr(full, "dask") else np.asarray(state, like=full)
+    return full[(*others, slice(outputs))], full[(*others, slice(outputs, None))]
+
+
+def _library_of(array: Any) -> Any:
+    """The module whose functions take an array. NumPy's take those of CuPy and Dask."""
+    for name, kind, functions in ("torch", "Tensor", "torch"), ("jax", "Array", "jax.numpy"):
+        if isinstance(array, getattr(sys.modules.get(name), kind, ())):
+            return sys.modules[functions]
+    return np

@@ -1,0 +1,103 @@
+"""Making a public function from its reader, and sending each call where its arrays are."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec
+
+import numpy as np
+
+from convsel.engine import find_device
+from convsel.engine.arrays import as_library_of, is_library_array, is_on_gpu, on_host
+from convsel.frontends.scipy import gpu, host, lazy
+from convsel.frontends.scipy.function import Arguments, Function
+from convsel.frontends.scipy.reading.calls import TOO_SMALL, Call, prefers_device
+
+_Parameters = ParamSpec("_Parameters")
+_LEAST_SIZE = 2048
+"""On a smaller array, reading the arguments would take a noticeable part of SciPy's time."""
+
+FUNCTIONS: dict[tuple[str, str], Function] = {}
+"""By the names of SciPy's module and function."""
+
+
+def in_place_of(
+    module: str, *arrays: str, around_scipy: Callable[..., Any] | None = None
+) -> Callable[[Callable[_Parameters, Any]], Callable[_Parameters, Any]]:
+    """Turn a reader into the function that computes what it reads; see `Function`.
+
+    The reader is given NumPy arrays or placeholders for the parameters that `arrays` names.
+    """
+
+    def decorate(reader: Callable[_Parameters, Any]) -> Callable[_Parameters, Any]:
+        function = FUNCTIONS[module, reader.__name__] = Function(
+            reader, module, arrays, around_scipy
+        )
+        position = function.positional.index(arrays[0])
+
+        @wraps(reader)
+        def public(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Any:
+            x = args[position] if len(args) > position and len(arrays) == 1 else None
+            if type(x) is np.ndarray and x.size < _LEAST_SIZE and _is_plain(kwargs):
+                return function.scipy(*args, **kwargs)
+            return run(function, function.named(args, kwargs))
+
+        return public
+
+    return decorate
+
+
+def _is_plain(kwargs: Arguments) -> bool:
+    """Whether SciPy takes these keywords as they are, and nothing asks for the device."""
+    if kwargs and ("device" in kwargs or "enable_fast_math" in kwargs or "axes" in kwargs):
+        return False
+    return not prefers_device.get()
+
+
+def run(function: Function, given: Arguments) -> Any:
+    """The result of a call, as an array of the library that it was given."""
+    for name in function.arrays:
+        if type(given[name]) is not np.ndarray:
+            return _run_on_other_arrays(function, given)
+    call, route = route_on_host(function, given)
+    return function.by_scipy(given) if isinstance(route, str) else host.run_on(route, call)
+
+
+def route_on_host(function: Function, given: Arguments) -> tuple[Any, Any]:
+    """A call on NumPy arrays, with its route or the reason why it is left to SciPy."""
+    device = given.get("device")
+    is_small = len(function.arrays) == 1 and given[function.arrays[0]].size < _LEAST_SIZE
+    call: Call | str = TOO_SMALL if is_small and not prefers_device.get() else function.read(given)
+    if not isinstance(call, str):
+        return call, host.route_of(call, device)
+    if device is not None:
+        find_device(device)  # a wrong name is an error at any size
+    return call, call
+
+
+def _run_on_other_arrays(function: Function, given: Arguments) -> Any:
+    arrays = [given[name] for name in function.arrays]
+    if any(map(is_on_gpu, arrays)):
+        return gpu.run(function, given)
+    if any(map(lazy.is_lazy, arrays)):
+        return lazy.run(function, given)
+    result = run(function, with_numpy_arrays(function, given))
+    if is_library_array(output := given.get("output")):
+        return output
+    model = next(filter(is_library_array, arrays), None)
+    if model is None:
+        return result
+    if isinstance(result, tuple):
+        return tuple([as_library_of(model, each) for each in result])
+    return as_library_of(model, result)
+
+
+def with_numpy_arrays(function: Function, given: Arguments) -> Arguments:
+    """The arguments of a call on the host. The arrays of other libraries become views."""
+    return {
+        name: on_host(name, value)
+        if is_library_array(value)
+        else np.asarray(value)
+        if name in function.arrays
+        else value
+        for name, value in given.items()
+    }

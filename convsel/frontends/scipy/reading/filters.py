@@ -1,0 +1,174 @@
+"""`scipy.ndimage`'s Gaussian, uniform and derivative filters as separable ones."""
+
+import operator
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from convsel.frontends.scipy.reading import scipy_times
+from convsel.frontends.scipy.reading.calls import (
+    TOO_SMALL,
+    UNUSUAL,
+    Array,
+    Operand,
+    SeparableCall,
+    fill_of,
+)
+from convsel.frontends.scipy.reading.ndimage import BORDERS, array_given, result_type
+from convsel.problem.correlation import Accuracy
+from convsel.problem.enums import Border
+from convsel.problem.separable import Pass, Separable
+
+DIFFERENCE, SECOND_DIFFERENCE = np.array([-1.0, 0, 1]), np.array([1.0, -2, 1])
+SOBEL, PREWITT = np.array([1.0, 2, 1]), np.ones(3)
+_IDENTITY = np.ones(1)
+_NEGLIGIBLE_SIGMA = 1e-15
+_KERNELS_KEPT = 64
+
+
+class AxisFilter(NamedTuple):
+    """A call of `correlate1d`, or of `uniform_filter1d` if it `is_mean`."""
+
+    axis: int
+    weights: Array
+    mode: str
+    origin: int = 0
+    is_mean: bool = False
+
+
+Term = list[AxisFilter]
+
+
+def read_terms(
+    x: Operand,
+    terms: Sequence[Term],
+    output: Any,
+    cval: Any,
+    enable_fast_math: bool,
+    is_magnitude: bool = False,
+) -> SeparableCall | str:
+    """The sum of some terms, in each of which a filter takes the output of the one before."""
+    taps = [0 if each.is_mean else len(each.weights) for term in terms for each in term]
+    seconds = scipy_times.passes_seconds(x.size, len(taps), sum(taps))
+    if scipy_times.too_small_for_passes(seconds, x):
+        return TOO_SMALL
+    is_complex = x.dtype.kind == "c"
+    dtype = result_type(x, output, is_complex)
+    if dtype is None or not (x.size and x.ndim and terms) or "e" in (x.dtype.char, dtype.char):
+        return UNUSUAL
+    if dtype.kind == "b":
+        return "SciPy fills a boolean result with bytes other than 0 and 1"
+    fill = fill_of(cval)
+    passes, weights = [], []
+    for term in terms:
+        own = []
+        for axis, w, mode, origin, is_mean in term or [AxisFilter(0, _IDENTITY, "nearest")]:
+            border, before = BORDERS[mode], len(w) // 2 + operator.index(origin)
+            if not 0 <= before < len(w):
+                return UNUSUAL
+            own_fill = fill if border is Border.ZEROS else 0.0
+            own.append(Pass(axis, len(w), before, x.shape[axis], border, own_fill, is_mean))
+            weights.append(w)
+        passes.append(tuple(own))
+    accuracy = Accuracy.WINDOW if enable_fast_math else Accuracy.WINDOW_IN_DOUBLES
+    src = x.dtype if x.dtype.isnative else x.dtype.newbyteorder("=")
+    f = Separable(x.shape, src, dtype, tuple(passes), accuracy, True, is_magnitude)
+    return SeparableCall(f, x, weights, seconds * (1 + is_complex), array_given(output))
+
+
+def axes_of(x: Operand, axes: Any) -> Sequence[int]:
+    """The axes that an argument names, counted from the front."""
+    return range(x.ndim) if axes is None else normalize_axis_tuple(axes, x.ndim)
+
+
+def for_each(value: Any, count: int) -> list[Any]:
+    """An argument that is either one for all the axes, or a sequence with one for each."""
+    if value is None or isinstance(value, int | float | str) or not np.iterable(value):
+        return [value] * count
+    if len(values := list(value)) != count:
+        raise RuntimeError("a sequence needs one value for each axis")
+    return values
+
+
+def gaussian_along(
+    axis: int, sigma: Any, order: Any, mode: str, truncate: Any, radius: Any
+) -> AxisFilter:
+    """A call of `gaussian_filter1d`."""
+    radius = int(truncate * float(sigma) + 0.5) if radius is None else radius
+    sigma = sigma[()] if isinstance(sigma, np.ndarray) else sigma
+    return AxisFilter(axis, _gaussian_weights(sigma, order, operator.index(radius)), mode)
+
+
+@lru_cache(_KERNELS_KEPT, typed=True)  # SciPy computes with sigma in its own type
+def _gaussian_weights(sigma: float, order: int, radius: int) -> Array:
+    """SciPy's own, to the last bit, as its response to an impulse."""
+    impulse = np.zeros(2 * radius + 1)
+    impulse[radius] = 1
+    response = scipy.ndimage.gaussian_filter1d(
+        impulse, sigma, 0, order, None, "constant", radius=radius
+    )
+    return response[::-1]
+
+
+def gaussian_term(
+    axes: Sequence[int], sigma: Any, order: Any, mode: Any, truncate: Any = 4.0, radius: Any = None
+) -> Term:
+    """A call of `gaussian_filter`."""
+    settings = zip(
+        axes, *(for_each(each, len(axes)) for each in (sigma, order, mode, radius)), strict=True
+    )
+    return [
+        gaussian_along(axis, own_sigma, own_order, own_mode, truncate, own_radius)
+        for axis, own_sigma, own_order, own_mode, own_radius in settings
+        if own_sigma > _NEGLIGIBLE_SIGMA
+    ]
+
+
+def gaussian_derivatives(
+    x: Operand, sigma: Any, order: int, mode: Any, axes: Any, keywords: dict[str, Any]
+) -> list[Term]:
+    """A term for the derivative along each axis. A sequence of modes has one for each term."""
+    axes, every_axis = axes_of(x, axes), range(x.ndim)
+    # SciPy's gradient smooths along the other axes too.
+    sigmas = for_each(sigma, x.ndim if order == 1 else len(axes))
+    if len(sigmas) < x.ndim:
+        sigmas = [sigmas[axes.index(axis)] if axis in axes else 0 for axis in every_axis]
+    return [
+        gaussian_term(
+            every_axis, sigmas, [order * (a == axis) for a in every_axis], own, **keywords
+        )
+        for axis, own in zip(axes, for_each(mode, len(axes)), strict=True)
+    ]
+
+
+def mean_along(axis: int, size: Any, mode: str, origin: Any) -> AxisFilter:
+    """A call of `uniform_filter1d`."""
+    return AxisFilter(axis, _ones(operator.index(size)), mode, origin, is_mean=True)
+
+
+_ones = lru_cache(_KERNELS_KEPT)(np.ones)
+
+
+def uniform_term(axes: Sequence[int], size: Any, mode: Any, origin: Any) -> Term:
+    """A call of `uniform_filter`."""
+    settings = zip(axes, *(for_each(each, len(axes)) for each in (size, mode, origin)), strict=True)
+    return [mean_along(axis, int(n), own, shift) for axis, n, own, shift in settings if n > 1]
+
+
+def edge_term(x: Operand, axis: Any, smoothing: Array, mode: Any) -> Term:
+    """A difference along one axis, and then smoothing along the others."""
+    axis, modes = normalize_axis_index(axis, x.ndim), for_each(mode, x.ndim)
+    others = [
+        AxisFilter(other, smoothing, modes[other]) for other in range(x.ndim) if other != axis
+    ]
+    return [AxisFilter(axis, DIFFERENCE, modes[axis]), *others]
+
+
+def laplace_terms(axes: Sequence[int], mode: Any) -> list[Term]:
+    """A second difference along each axis."""
+    modes = zip(axes, for_each(mode, len(axes)), strict=True)
+    return [[AxisFilter(axis, SECOND_DIFFERENCE, own)] for axis, own in modes]
