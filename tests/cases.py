@@ -79,7 +79,7 @@ def jobs(p, facts, every_tile=False, both_ffts=False):
             last, tile = job.plan.run[-1], getattr(own, "tile", None)
             kernel = (last.program.path, last.kernel, job.method, job.variant.kind)
             kernel += (getattr(job.variant, "stacked", None), both_ffts and "_tall" in job.name)
-            kernel += ("_dot2x" in job.name,)
+            kernel += ("_dot2x" in job.name, "_dot4c" in job.name)
             kernels.setdefault((kernel, getattr(tile, "panel_format", None)), []).append(job)
     if every_tile:
         return [job for own in kernels.values() for job in own]

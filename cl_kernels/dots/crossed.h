@@ -7,6 +7,7 @@
 // The caller sees to it that x + w fits 16 bits. Vectors have 8 lanes.
 
 #include "dots/instructions.h"
+#include "dots/prefetches.h"
 
 INLINE intV crossed_words(const intV sums, const uintV x0, const uintV x1, const uintV w0,
                           const uintV w1) {
@@ -21,18 +22,15 @@ INLINE intV add_own_products(const intV sums, const uintV words) {
 
 // As TILE_STEPS of multiply/register_tile.h, for an even `count` of words. The words of `left` are
 // `step` apart, and its rows `pitch`. Unrolled, the loop spills.
-//
-// It is the `turn`-th of `turns` tiles that use these weights, and prefetches its part of those at
-// `next`. To fetch them any sooner would ask more of main memory than it can give.
+// The last three arguments are for dots/prefetches.h.
 INLINE void crossed_steps(intV* tile, LEFT_SPACE const uint* left, const int step, const int pitch,
                           global const uintV* right, const int count, global const realV* next,
                           const int turn, const uint turns) {
-  const long rate = min(CEIL_DIV(2 * NV * (uint)sizeof(uintV), turns), (uint)LINE_BYTES);
-  global const uchar* ahead = (global const uchar*)next + turn * rate * (count / 2);
+  Prefetches ahead = prefetches_of(next, 2 * NV, count / 2, turn, turns);
   ROLLED
   for (global const uintV* end = right + count * NV; right < end;
-       right += 2 * NV, left += 2 * step, ahead += rate) {
-    PREFETCH(ahead);
+       right += 2 * NV, left += 2 * step) {
+    prefetch_next(&ahead);
     UNROLL
     for (int i = 0; i < MR; ++i) {
       const uintV x0 = left[i * pitch], x1 = left[i * pitch + step];

@@ -1,14 +1,18 @@
-// x86's dot products. Each lane of a vector is a word of PER_WORD elements, and adds their products
-// to its sum. Integers wrap, and nothing saturates.
+// A CPU's dot products. Each lane of a vector is a word of PER_WORD elements, and adds their
+// products to its sum. Integers wrap, and nothing saturates.
 //
-// DOT is BYTES (vpdpbusd: unsigned by signed), PAIRS (pmaddwd) or BFLOATS (vdpbf16ps). SPELLING is
-// how this compiler reaches it; a wrong one may abort, so dots/probe.cl has tried it in a child.
+// On x86, DOT is BYTES (vpdpbusd: unsigned by signed), PAIRS (pmaddwd) or BFLOATS (vdpbf16ps). With
+// CAPPED, BYTES is made of AVX2's instructions, for the operands that dots/capped.h allows. On Arm,
+// DOT is SIGNED_BYTES (sdot) or UNSIGNED_BYTES (udot). SPELLING is how this compiler reaches it; a
+// wrong one may abort, so dots/probe.cl has tried it in a child.
 
 #include "common/vector.h"
 
 #define BYTES 0
 #define PAIRS 1
 #define BFLOATS 2
+#define SIGNED_BYTES 3
+#define UNSIGNED_BYTES 4
 
 #define INTRINSIC 0           // LLVM's, on vectors of elements
 #define INTRINSIC_OF_WORDS 1  // as older versions declare it
@@ -16,9 +20,12 @@
 #define VEX_ASSEMBLY 3  // for VNNI without AVX-512
 #define PLAIN 4         // runs on any CPU, and so needs no probe
 
-#define PER_WORD (DOT == BYTES ? 4 : 2)
+#define ON_ARM (DOT >= SIGNED_BYTES)
+#define OF_BYTES (DOT == BYTES || ON_ARM)
+#define PER_WORD (OF_BYTES ? 4 : 2)
 #define ELEMENT_BITS (32 / PER_WORD)
-#define EACH_ELEMENT (DOT == BYTES ? 0x01010101u : 0x00010001u)
+#define ELEMENT_MASK ((1u << ELEMENT_BITS) - 1)
+#define EACH_ELEMENT (OF_BYTES ? 0x01010101u : 0x00010001u)
 #define WIDE(type) type __attribute__((ext_vector_type(PER_WORD * VEC)))
 
 #if VEC == 16
@@ -37,7 +44,7 @@ typedef intV dotV;
 
 INLINE uint sum_of_lanes(const intV sums) {
   const uint4* quads = (const uint4*)&sums;
-  const uint4 four = quads[0] + quads[1] + (VEC == 16 ? quads[2] + quads[3] : 0);
+  const uint4 four = quads[0] + (VEC > 4 ? quads[1] : 0) + (VEC == 16 ? quads[2] + quads[3] : 0);
   return four.x + four.y + four.z + four.w;
 }
 
@@ -46,18 +53,23 @@ INLINE uint sum_of_lanes(const intV sums) {
 #define TARGET_HAS_INSTRUCTION 1
 #endif
 
-// Whether the CPU is known to have AVX2, and how its instructions are then written.
-#if SPELLING != PLAIN || TARGET_HAS_INSTRUCTION
-#define HAS_AVX2 1
-#endif
 #define IN_ASSEMBLY (SPELLING >= ASSEMBLY)
+#if VEC == 8 && !ON_ARM && (SPELLING != PLAIN || TARGET_HAS_INSTRUCTION)
+#define USES_AVX2 1
+#include "dots/avx2.h"
+#endif
 
-#if !HAS_AVX2
-#if DOT == BYTES
+#if SPELLING == PLAIN && !TARGET_HAS_INSTRUCTION
+#if DOT == BYTES || DOT == UNSIGNED_BYTES
 typedef WIDE(uchar) leftV;
-typedef WIDE(char) rightV;
+#elif DOT == SIGNED_BYTES
+typedef WIDE(char) leftV;
 #else
 typedef WIDE(short) leftV;
+#endif
+#if DOT == BYTES
+typedef WIDE(char) rightV;
+#else
 typedef leftV rightV;
 #endif
 typedef WIDE(uint) productV;
@@ -77,6 +89,28 @@ INLINE dotV dot_words(const dotV sums, const uintV x, const uintV w) {
 #endif
   return REINTERPRET(int, REINTERPRET(uint, sums) + total);
 #endif
+}
+#elif ON_ARM
+// The directive is for a compiler that targets any Arm CPU, and not this one.
+INLINE dotV dot_words(dotV sums, const uintV x, const uintV w) {
+#if DOT == SIGNED_BYTES
+  __asm__(".arch_extension dotprod\nsdot %0.4s,%1.16b,%2.16b" : "+w"(sums) : "w"(x), "w"(w));
+#else
+  __asm__(".arch_extension dotprod\nudot %0.4s,%1.16b,%2.16b" : "+w"(sums) : "w"(x), "w"(w));
+#endif
+  return sums;
+}
+#elif CAPPED
+AVX2_FUNCTION(int8, multiply_pairs, short16, "vpmaddwd", PMADDWD)
+
+INLINE dotV dot_words(dotV sums, const uintV x, const uintV w) {
+  const short16 pairs =
+      multiply_byte_pairs(__builtin_astype(x, char32), __builtin_astype(w, char32));
+  sums += multiply_pairs(pairs, 1);
+#if IN_ASSEMBLY
+  __asm__("" : "+x"(sums));  // as for PAIRS
+#endif
+  return sums;
 }
 #elif IN_ASSEMBLY
 INLINE dotV dot_words(dotV sums, const uintV x, const uintV w) {

@@ -2,15 +2,18 @@
 //
 // packed: as dots/pack.cl leaves it. ROW_SUMS is 1 if the weights there still have an offset, whose
 // product with the sum of each window is then taken off. CROSSED is 1 for dots/crossed.h, and then
-// KC is even.
+// KC is even. CAPPED is 1 for dots/capped.h.
 
 #include "dots/fours.h"
+#include "dots/prefetches.h"
 #include "multiply/register_tile.h"
 // The operand needs the tile's sizes.
 #include "dots/staging.h"
 #if CROSSED
 #define LEFT_SPACE private
 #include "dots/crossed.h"
+#elif CAPPED
+#include "dots/capped.h"
 #endif
 
 #define PANEL_ROWS (STEPS + 2)
@@ -39,7 +42,7 @@ INLINE void add_row_sums(const Conv* conv, Operand* operand, const bool first, c
     }
   }
 #elif ROW_SUMS
-  const uint offsets = depth * PER_WORD * padding_element(conv);
+  const uint offsets = depth * PER_WORD * element_offset(conv);
   for (int row = 0; row < operand->pixels; row += NHWC ? 1 : VEC) {
     intV sums = 0;
     for (int k = 0; k < depth; k += NHWC ? VEC : 1) {
@@ -59,11 +62,27 @@ INLINE void add_row_sums(const Conv* conv, Operand* operand, const bool first, c
 INLINE void begin_chunk(const Conv* conv, Operand* operand, const int k0, const int depth) {
   stage(conv, operand, k0, depth);
   add_row_sums(conv, operand, k0 == 0, depth);
+#if CAPPED
+  cap_block(operand, depth);
+#endif
+}
+
+// Adds the products of word `k` of a tile's rows.
+INLINE void multiply_step(dotV* tile, const uint* rows, global const uintV* right, const long k) {
+  uintV columns[NV];
+  UNROLL
+  for (int j = 0; j < NV; ++j) columns[j] = right[k * NV + j];
+  UNROLL
+  for (int i = 0; i < MR; ++i) {
+    const uintV word = rows[STAGED(i, k)];
+    UNROLL
+    for (int j = 0; j < NV; ++j) tile[i * NV + j] = dot_words(tile[i * NV + j], word, columns[j]);
+  }
 }
 
 INLINE bool multiply_tile(const Conv* conv, const Operand* operand, dotV* tile, const long row,
                           const int k0, const int depth, global const realV* panel,
-                          global const realV* ahead) {
+                          global const realV* next) {
   const uint* staged = (const uint*)operand->staged;
   global const uintV* right = (global const uintV*)panel;
 #if QUANTIZED
@@ -80,29 +99,28 @@ INLINE bool multiply_tile(const Conv* conv, const Operand* operand, dotV* tile, 
     }
   }
 #endif
-  const int paired = CROSSED ? depth & ~1 : 0;
+  const uint* rows = staged + STAGED(row, 0);
+  const int turn = row / MR, turns = CEIL_DIV(operand->pixels, MR);
 #if CROSSED
-  crossed_steps(tile, staged + STAGED(row, 0), STAGED(0, 1), STAGED(1, 0), right, paired, ahead,
-                row / MR, CEIL_DIV(operand->pixels, MR));
-  if (STEPS % 2 == 0) return true;
-#endif
+  crossed_steps(tile, rows, STAGED(0, 1), STAGED(1, 0), right, depth & ~1, next, turn, turns);
+  if (STEPS % 2 && depth % 2) multiply_step(tile, rows, right, depth - 1);
+#else
+  Prefetches ahead = prefetches_of(next, NV, depth, turn, turns);
   ROLLED
-  for (long k = paired; k < depth; ++k) {
-    PREFETCH(ahead + k);
-    uintV columns[NV];
-    UNROLL
-    for (int j = 0; j < NV; ++j) columns[j] = right[k * NV + j];
-    UNROLL
-    for (int i = 0; i < MR; ++i) {
-      const uintV word = staged[STAGED(row + i, k)];
-      UNROLL
-      for (int j = 0; j < NV; ++j) tile[i * NV + j] = dot_words(tile[i * NV + j], word, columns[j]);
-    }
+  for (long k = 0; k < depth; ++k) {
+    prefetch_next(&ahead);
+    multiply_step(tile, rows, right, k);
   }
+#endif
+#if CAPPED
+  const Repeats* repeats = operand->repeats + turn;
+  ROLLED
+  for (int i = 0; i < repeats->count; ++i)
+    multiply_step(tile, (const uint*)operand->excess + STAGED(row, 0), right, repeats->steps[i]);
+#endif
   return true;
 }
 
-#if CROSSED  // it finds its own part of the next weights
+// Each tile finds its own part of the next weights.
 #define prefetch_target(current, next, turn, count) next
-#endif
 #include "multiply/cpu_blocks.h"

@@ -2,8 +2,8 @@
 //
 // packed: [panel][words + 2][width]. The last two rows are for integers: the sum of each filter's
 // elements, and the offset that they still have. That is 0 for PAIRS, which have room to lose it,
-// while BYTES are only made signed. If CROSSED, that row has the sum of dots/crossed.h's w0 w1.
-// A row's place counts elements, and all others are zero.
+// while bytes only get the sign that the instruction takes. If CROSSED, that row has the sum of
+// dots/crossed.h's w0 w1. A row's place counts elements, and all others are zero.
 
 #include "dots/instructions.h"
 #include "multiply/cpu_weights.h"
@@ -15,7 +15,8 @@ PACKING_KERNEL void pack_weights(PACKING_PARAMETERS, const int words) {
   for (int j = 0; j < vectors; ++j) {
     Reader reader;
     open_reader(&reader, weights, size, filters, panel * vectors + j);
-    const intV offset = DOT == BYTES ? LOAD(reader.starts + VEC) - (SRC_TYPE == U8 ? 128 : 0) : 0;
+    const int moved = (DOT == UNSIGNED_BYTES ? 128 : 0) - (SRC_TYPE == U8 ? 128 : 0);
+    const intV offset = OF_BYTES ? LOAD(reader.starts + VEC) + moved : 0;
     uintV sum = 0;
     for (int k = 0; k < depth; ++k) {
       const realV value = read_weights(&reader, rows[k].x);
@@ -23,7 +24,7 @@ PACKING_KERNEL void pack_weights(PACKING_PARAMETERS, const int words) {
                                            : REINTERPRET(uint, CONVERT(int, value) + offset);
       const uint place = rows[k].y;
       sum += element;
-      own[place / PER_WORD * vectors + j] |= (element & (1u << ELEMENT_BITS) - 1)
+      own[place / PER_WORD * vectors + j] |= (element & ELEMENT_MASK)
                                              << place % PER_WORD * ELEMENT_BITS;
     }
     own[words * vectors + j] = sum;

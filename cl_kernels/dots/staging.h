@@ -10,8 +10,18 @@
 // An odd number of vectors, so that rows do not crowd into a few cache sets.
 #define PITCH ((CEIL_DIV(NHWC ? KC : BLOCK_ROWS, VEC) + 1 | 1) * VEC)
 
+// The steps of a chunk that a tile repeats; see dots/capped.h.
+typedef struct {
+  int count;
+  ushort steps[KC + VEC];
+} Repeats;
+
 typedef struct {
   uintV staged[(NHWC ? BLOCK_ROWS : KC) * PITCH / VEC];
+#if CAPPED
+  uintV excess[BLOCK_ROWS * PITCH / VEC];
+  Repeats repeats[BLOCK_TILES];
+#endif
   Window windows[NHWC ? BLOCK_ROWS : 1];
   uint row_sums[ROUND_UP(BLOCK_ROWS, VEC)];  // what dots/multiply.cl sums for each row
   int first, group, pixels;
@@ -39,7 +49,7 @@ INLINE void begin_block(const Conv* conv, Operand* operand, const int group, con
 #define STAGED(row, k) ((row) * PITCH + (k))
 
 typedef WIDE(RAW) __attribute__((aligned(1))) rawV;
-#if DOT == BYTES
+#if OF_BYTES
 typedef uchar element_t;
 #else
 typedef ushort element_t;

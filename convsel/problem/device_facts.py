@@ -13,7 +13,7 @@ class Dot(NamedTuple):
     @property
     def per_word(self) -> int:
         """The products that one lane adds at once."""
-        return 4 if self.kind == "BYTES" else 2
+        return 4 if self.kind.endswith("BYTES") else 2
 
     @property
     def defines(self) -> dict[str, int | str]:

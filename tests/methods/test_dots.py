@@ -33,6 +33,10 @@ TRANSPOSED = "src=1x6x5x7 filters=5x2x2 stride=2x2 transposed"
         (FIRST, "nhwc", "s8*u8", "PAIRS", None),
         (DEEP, "nchw", "bf16", "BFLOATS", None),
         (DEPTHWISE, "nhwc", "int8", "BYTES", None),
+        (RAGGED, "nhwc", "u8*u8", "SIGNED_BYTES", 4),
+        slow(FIRST, "nchw", "s8*s8", "UNSIGNED_BYTES", 4),
+        slow(FIRST, "nchw", "u8*s8", "SIGNED_BYTES", 4),
+        slow(DEPTHWISE, "nhwc", "int8", "SIGNED_BYTES", 4),
         slow(FIRST, "nhwc", "u8*s8", "BYTES", 8),
         slow(DEEP, "nhwc", "s8*s8", "BYTES", None),
         slow(DEEP, "nchw", "u8*u8", "BYTES", 8),
@@ -89,6 +93,50 @@ def test_the_largest_products_do_not_saturate(device, weight):
     assert 0 < contract.expected.min() < contract.expected.max() < 255
     for job in dot_jobs(device, p, "BYTES"):
         contract.check(run_job(device, job, x, w, b))
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "large"),
+    [
+        (RAGGED, "u8*u8", 0.05),
+        slow(DEEP, "s8*s8", 0.01),
+        slow(DEEP, "s8*s8", 1),
+        slow(FIRST, "u8*u8", 1),
+    ],
+)
+def test_capped_pairs_are_exact_however_many_pass_the_cap(device, text, dtype, large):
+    p = replace(problem(text, "nhwc", dtype), dst_type="s32", dst_quantization=None)
+    (x, w, b), rng = data(p), np.random.default_rng(1)
+    limits = np.iinfo(x.dtype)
+    x[...] = limits.min + np.where(
+        rng.random(x.shape) < large, 255, rng.choice([1, 2, 128], x.shape)
+    )
+    w[...] = rng.choice([limits.min, limits.max], w.shape)
+    if not (capped := [job for job in dot_jobs(device, p, "PAIRS", 8) if "dot4c" in job.name]):
+        pytest.skip("the CPU has no AVX2")
+    Contract(p, x, w, b).check(run_job(device, capped[0], x, w, b))
+
+
+@pytest.mark.parametrize(
+    ("dots", "src_offset", "weights_offset", "variant"),
+    [
+        (["PAIRS"], 0, 128, "gemm_dot4c"),
+        (["PAIRS"], 128, 128, "gemm_dot2x"),
+        (["SIGNED_BYTES", "UNSIGNED_BYTES"], 5, 128, "gemm_dot4s"),
+        (["SIGNED_BYTES", "UNSIGNED_BYTES"], 5, 0, "gemm_dot4u"),
+    ],
+)
+def test_the_offsets_decide_the_instruction(dots, src_offset, weights_offset, variant):
+    vectors = (
+        {"vector_width": 8, "vector_registers": 16} if "PAIRS" in dots else {"vector_width": 4}
+    )
+    facts = replace(target_facts("cpu"), dots=tuple(Dot(d, "ASSEMBLY") for d in dots), **vectors)
+    p = replace(
+        problem("src=1x256x28x28 filters=128x1x1", "nhwc", "u8*u8"),
+        src_quantization=convsel.QuantizationInfo(0.1, src_offset),
+        weights_quantization=convsel.QuantizationInfo(0.1, weights_offset),
+    )
+    assert select(p, facts, Constraints()).selection.variant.startswith(variant)
 
 
 def test_a_nan_does_not_leak_through_the_padding_of_a_word(device):

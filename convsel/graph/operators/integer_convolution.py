@@ -38,7 +38,7 @@ class IntegerConvolution(Convolution):
 
     rescaling: Rescaling | None = None
     src_zero: Value | None = None
-    """The source's zero point, if it is computed. The problem then has the type's lowest value,
+    """The source's zero point, if it is computed. The problem then has the type's highest value,
     which allows for the largest sums."""
     src_scale: Value | None = None
     """A computed factor of all the scales. Like `src_zero`, it has one element."""

@@ -14,6 +14,7 @@ from convsel.methods.multiply.dot_panels import (
     WordPanels,
     dots_for,
     kept_offsets,
+    price_name,
 )
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div, even_piece, round_up
@@ -64,7 +65,7 @@ class DotDepthwise(DotVariant):
         loads, sums = tiles * p.kernel_d * height * width, tiles * plain.rows * plain.columns
         work = costs.kernel_work(
             "direct_depthwise_dot_cpu",
-            **{NAMES[self.dot.kind]: sums * panels.words},
+            **{price_name(self.dot): sums * panels.words},
             load=loads,
             checked=loads * plain.lanes / self._tile_channels(p),
             store=sums,

@@ -19,12 +19,12 @@ from convsel.methods.multiply.cpu import (
 )
 from convsel.methods.multiply.cpu_packing import Indices
 from convsel.methods.multiply.dot_panels import (
-    NAMES,
     DotVariant,
     WordPanels,
     crossed_tiles,
     dots_for,
     kept_offsets,
+    price_name,
 )
 from convsel.methods.multiply.windows import is_pointwise
 from convsel.plan.plan import Plan
@@ -33,9 +33,11 @@ from convsel.plan.variant import Demand, Distribution, Variant
 from convsel.problem.device_facts import DeviceFacts, Dot
 from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
+from convsel.problem.quantization import offsets_of
 
 _SHARED_LINE_STEPS = 200
 """The cost of an output row whose cache lines two cores write to, in loads of a word."""
+_RARE_REPEATS = 1.02
 _FEW_CHANNELS = 16
 """With fewer channels, a kernel row is copied as one run, which makes the edges slower."""
 
@@ -70,14 +72,14 @@ class DotGemm(DotVariant):
         tile, panels = self.tile, self.panels(p)
         split = self._split(p, facts, p.out_pixels)
         tiles, block_panels = split.groups * split.tiles * split.panels, self._block_panels(p)
-        steps, sums = tiles * panels.words, tiles * tile.rows * tile.vectors
+        steps, sums = tiles * panels.words * self._repeats(p), tiles * tile.rows * tile.vectors
         passes = split.groups * split.tiles * tile.rows * ceil_div(split.panels, block_panels)
         panel_bytes = 4 * panels.words * panels.width
         refetched = costs.core_misses(min(split.panels, block_panels) * panel_bytes)
         blocks = split.groups * ceil_div(split.tiles * tile.rows, BLOCK_ROWS)
         work = costs.kernel_work(
             "gemm_dot_cpu",
-            **{_price_name(self.dot, facts): sums * panels.words},
+            **self._products(steps * tile.rows * tile.vectors, facts),
             step=steps / (1 + self.crossed),
             broadcast=steps * tile.rows,
             tile=tiles,
@@ -115,6 +117,14 @@ class DotGemm(DotVariant):
         """Divide the multiply as `plan` would."""
         split = self._split(p, facts, math.prod(outputs))
         return Distribution(split.grid, self._pieces(p, split).arguments)
+
+    def _repeats(self, p: ConvProblem) -> float:
+        """How often a step is taken, on average."""
+        return 1
+
+    def _products(self, count: float, facts: DeviceFacts) -> dict[str, float]:
+        """The instructions for so many vectors of words."""
+        return {_price_name(self.dot, facts): count}
 
     def _pieces(self, p: ConvProblem, split: Split) -> Pieces:
         words = self.panels(p).words
@@ -174,7 +184,30 @@ class CrossedGemm(DotGemm):
 
 def _price_name(dot: Dot, facts: DeviceFacts) -> str:
     """vdpbf16ps is faster than two multiply-adds on AMD's cores, and slower on Intel's."""
-    return NAMES[dot.kind] + "_amd" * (dot.kind == "BFLOATS" and "AMD" in facts.name)
+    return price_name(dot) + "_amd" * (dot.kind == "BFLOATS" and "AMD" in facts.name)
+
+
+@dataclass(frozen=True)
+class CappedGemm(DotGemm):
+    """Multiplies bytes on AVX2, without saturating; see cl_kernels/dots/capped.h."""
+
+    @property
+    def product_name(self) -> str:
+        """The name of its way to multiply."""
+        return "dot4c"
+
+    @property
+    def dot_defines(self) -> dict[str, int | str]:
+        """The defines that select that way to multiply."""
+        return super().dot_defines | {"CAPPED": 1}
+
+    def _repeats(self, p: ConvProblem) -> float:
+        """Values gather near their offset, so few pairs pass the cap only if that is low."""
+        is_low = offsets_of(p.src_quantization)[0] == np.iinfo(p.data_type.dtype).min
+        return _RARE_REPEATS if p.src_quantization and is_low else 2
+
+    def _products(self, count: float, facts: DeviceFacts) -> dict[str, float]:
+        return {"dot2": 1.5 * count}  # three instructions for pmaddwd's two
 
 
 def _run_taps(p: ConvProblem) -> int:
@@ -190,7 +223,13 @@ def dot_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         for dot in dots_for(p, facts)[:1]
         for tile in register_tiles(facts, p.group_out_channels)
     )
-    return [*plain, *(CrossedGemm(*each) for each in crossed_tiles(p, facts))]
+    narrow = crossed_tiles(p, facts)
+    capped = (
+        CappedGemm(Dot("BYTES", dot.spelling), tile)
+        for dot, tile in narrow
+        if p.channels_last and dot.spelling != "PLAIN"
+    )
+    return [*plain, *(CrossedGemm(*each) for each in narrow), *capped]
 
 
 def _fitted(tile: RegisterTile, dot: Dot, facts: DeviceFacts) -> RegisterTile:

@@ -1,4 +1,4 @@
-"""Weights packed into the words of x86's dot-product instructions, by cl_kernels/dots/pack.cl."""
+"""Weights packed into the words of a CPU's dot-product instructions, by cl_kernels/dots/pack.cl."""
 
 from abc import abstractmethod
 from typing import ClassVar, NamedTuple
@@ -22,7 +22,8 @@ from convsel.problem.device_facts import DeviceFacts, Dot
 from convsel.problem.problem import ConvProblem
 
 NAMES = {"BYTES": "dot4", "PAIRS": "dot2", "BFLOATS": "dotbf16"}
-_INTEGERS = {"BYTES": "i1", "PAIRS": "i2"}
+NAMES |= {"SIGNED_BYTES": "dot4s", "UNSIGNED_BYTES": "dot4u"}
+_INTEGERS = {"BYTES": "i1", "PAIRS": "i2", "SIGNED_BYTES": "i1", "UNSIGNED_BYTES": "u1"}
 _EXTRA_ROWS = 2
 CROSSED_NAME, CROSSED_LANES = "dot2x", 8
 _CROSSED_SHAPES = (4, 2), (8, 1)
@@ -30,10 +31,19 @@ _CROSSED_SHAPES = (4, 2), (8, 1)
 
 
 def dots_for(p: ConvProblem, facts: DeviceFacts) -> list[Dot]:
-    """The device's dot-product instructions for the problem's type, the widest first."""
+    """The device's dot-product instructions for the problem's type, the widest first.
+
+    Among those of one width, any that leaves the weights no offset comes first.
+    """
     if not (p.data_type.is_quantized or p.data_type is DataType.BF16):
         return []
-    return [dot for dot in facts.dots if (dot.kind == "BFLOATS") != p.data_type.is_quantized]
+    found = [dot for dot in facts.dots if (dot.kind == "BFLOATS") != p.data_type.is_quantized]
+    return sorted(found, key=lambda dot: (-dot.per_word, bool(kept_offsets(p, dot).any())))
+
+
+def price_name(dot: Dot) -> str:
+    """The name of an instruction's price. Arm's take that of x86's for bytes."""
+    return NAMES["BYTES" if dot.per_word == 4 else dot.kind]
 
 
 def crossed_tiles(p: ConvProblem, facts: DeviceFacts) -> list[tuple[Dot, RegisterTile]]:
@@ -47,7 +57,8 @@ def crossed_tiles(p: ConvProblem, facts: DeviceFacts) -> list[tuple[Dot, Registe
 
 def kept_offsets(p: ConvProblem, dot: Dot) -> Indices:
     """The offset that each filter still has in its words, or one for all."""
-    return np.asarray(signed_offsets(p) * (dot.kind == "BYTES"), np.int64)
+    offsets = signed_offsets(p) + 128 * (dot.kind == "UNSIGNED_BYTES")
+    return np.asarray(offsets * (dot.per_word == 4), np.int64)
 
 
 class WordPanels(NamedTuple):

@@ -1,4 +1,4 @@
-"""Finds which x86 dot-product instructions a device has, and which syntax its compiler takes.
+"""Finds which dot-product instructions a device has, and which syntax its compiler takes.
 
 An unknown intrinsic aborts the process, and so does an instruction that the CPU lacks. Each is
 therefore tried once in a child process, and the answer is cached.
@@ -25,7 +25,13 @@ from convsel.selection.profiles import POCL
 
 _PROBE = "dots/probe.cl"
 _INTRINSICS, _ASSEMBLY = ("INTRINSIC", "INTRINSIC_OF_WORDS"), ("ASSEMBLY", "VEX_ASSEMBLY")
-_INTEGERS = {"BYTES": (np.uint8, np.int8), "PAIRS": (np.int16, np.int16)}
+_X86_KINDS, _ARM_KINDS = ("BYTES", "PAIRS", "BFLOATS"), ("SIGNED_BYTES", "UNSIGNED_BYTES")
+_INTEGERS = {
+    "BYTES": (np.uint8, np.int8),
+    "PAIRS": (np.int16, np.int16),
+    "SIGNED_BYTES": (np.int8, np.int8),
+    "UNSIGNED_BYTES": (np.uint8, np.uint8),
+}
 
 
 class _Answer(BaseModel):
@@ -35,10 +41,7 @@ class _Answer(BaseModel):
 
 def stored_dots(device: cl.Device, facts: DeviceFacts) -> tuple[Dot, ...] | None:
     """Return the instructions that are known to work, or None if they have not been probed."""
-    x86 = platform.machine().lower() in ("x86_64", "amd64")
-    if not (
-        x86 and facts.vector_width >= 8 and has_prefetch_builtin(device)
-    ):  # LLVM's CPU runtimes
+    if not (_candidates(facts) and has_prefetch_builtin(device)):  # LLVM's CPU runtimes
         return ()
     with suppress(OSError, ValidationError):
         return _Answer.model_validate_json(_path(facts).read_bytes()).dots
@@ -58,6 +61,16 @@ def find_dots(device: cl.Device, facts: DeviceFacts) -> tuple[Dot, ...]:
     return dots
 
 
+def _candidates(facts: DeviceFacts) -> dict[str, tuple[str, ...]]:
+    """Return the instructions that this kind of CPU may have, each with its spellings."""
+    machine = platform.machine().lower()
+    if machine in ("x86_64", "amd64") and facts.vector_width >= 8:
+        return dict.fromkeys(_X86_KINDS, _ASSEMBLY if facts.platform == POCL else _INTRINSICS)
+    if machine in ("aarch64", "arm64") and facts.vector_width == 4:
+        return dict.fromkeys(_ARM_KINDS, ("ASSEMBLY",))
+    return {}
+
+
 def _path(facts: DeviceFacts) -> Path:
     """Return the answer's cache file. Its key has the CPU's features, as VMs reuse CPU names."""
     extensions = np.show_config(mode="dicts").get("SIMD Extensions")
@@ -68,8 +81,8 @@ def _path(facts: DeviceFacts) -> Path:
 def _probe(device: cl.Device, facts: DeviceFacts) -> tuple[Dot, ...]:
     found, child = list[Dot](), None
     with ExitStack() as stack:
-        for kind in (*_INTEGERS, "BFLOATS"):
-            for spelling in _ASSEMBLY if facts.platform == POCL else _INTRINSICS:
+        for kind, spellings in _candidates(facts).items():
+            for spelling in spellings:
                 if child is None:
                     child = stack.enter_context(CompilerProcess(device))
                     child.start()

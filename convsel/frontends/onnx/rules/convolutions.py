@@ -75,7 +75,7 @@ def _integer_convolution(
     if not by_filter or w.stored.dtype == np.int32 or (w.scale.ndim and conv.problem.transposed):
         return None
     is_computed = x_zero.data is None
-    offset = np.iinfo(x.dtype).min if is_computed else np.asarray(x_zero.data).item()
+    offset = np.iinfo(x.dtype).max if is_computed else np.asarray(x_zero.data).item()
     problem = replace_if_runnable(
         conv.problem,
         data_type=data_type_of("x", x.dtype),
