@@ -35,13 +35,14 @@ INLINE void locate_patch(const Conv* conv, Patch* patch, const Cursor at,
     global const uchar** pixels = patch->pixels[0][0] + row * PATCH_W;
     if (clear && has_row(conv, z, y)) {
       UNROLL
-      for (long dx = 0; dx < PATCH_W; ++dx) pixels[dx] = raw_at(conv, start + (left + dx) * GROUPS);
+      for (long dx = 0; dx < PATCH_W; ++dx)
+        pixels[dx] = raw_at(conv, start + (left + dx) * SRC_X_STEP);
       continue;
     }
     UNROLL
     for (int dx = 0; dx < PATCH_W; ++dx)
       pixels[dx] = has_pixel(conv, z, y, left + dx)
-                       ? raw_at(conv, start + (long)src_column(conv, left + dx) * GROUPS)
+                       ? raw_at(conv, start + (long)src_column(conv, left + dx) * SRC_X_STEP)
                        : padding;
   }
 }
@@ -86,7 +87,7 @@ INLINE void add_plane(intV* tile, const Patch* patch, const int kz, global const
 INLINE void store_tile(const Conv* conv, const intV* tile, const long index, const int rows,
                        const int columns, const int c) {
   const Channels channels = channels_from(conv, c);
-  const long row_step = (long)conv->layer.out_width * GROUPS;
+  const long row_step = (long)conv->layer.out_width * DST_X_STEP;
 #if STORES_FOURS
   // A pixel that does not exist takes the place of an earlier one, which is stored after it.
   // With a branch, the compiler would put off the later sums, and spill their operands.
@@ -100,7 +101,7 @@ INLINE void store_tile(const Conv* conv, const intV* tile, const long index, con
       const int e = min(first + i, TILE - 1);
       sums[i] = tile[e];
       places[i] = index + min(e / TILE_W, rows - 1) * row_step;
-      places[i] += (long)min(e % TILE_W, columns - 1) * GROUPS;
+      places[i] += (long)min(e % TILE_W, columns - 1) * DST_X_STEP;
     }
     const ulong4 bytes = finish_four(conv, sums, alike, places);
     UNROLL
@@ -119,7 +120,8 @@ INLINE void store_tile(const Conv* conv, const intV* tile, const long index, con
     finish_all(conv, values, TILE_W, channels);
     UNROLL
     for (int j = 0; j < TILE_W; ++j)
-      if (j < columns) store_channels(conv, index + i * row_step + j * GROUPS, values[j], VEC, VEC);
+      if (j < columns)
+        store_channels(conv, index + i * row_step + j * DST_X_STEP, values[j], VEC, VEC);
   }
 #endif
 }

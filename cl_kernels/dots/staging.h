@@ -104,7 +104,7 @@ INLINE void stage_run(const Conv* conv, uint* staged, const Window window, const
 // The runs of a first layer are so short that finding each would take longer than copying it.
 INLINE void stage_short_runs(const Conv* conv, Operand* operand, const int last_index) {
   const uint padding = padding_element(conv) * EACH_ELEMENT;
-  const long row_step = (long)DH * conv->layer.width * SRC_CHANNELS;
+  const long row_step = (long)DH * conv->layer.width * SRC_X_STEP;
   for (long row = 0; row < operand->pixels; ++row) {
     const Window window = operand->windows[row];
     uint* staged = (uint*)operand->staged + row * PITCH;
@@ -136,8 +136,8 @@ INLINE void stage(const Conv* conv, Operand* operand, const int k0, const int de
     uint* staged = (uint*)operand->staged + start;
     int row = 0;
     if (TAPS == 1 && operand->flat) {
-      int index = operand->first * SRC_CHANNELS + operand->group * CIN;
-      for (; row < pixels && index <= last_index; ++row, index += SRC_CHANNELS)
+      int index = operand->first * SRC_X_STEP + operand->group * CIN;
+      for (; row < pixels && index <= last_index; ++row, index += SRC_X_STEP)
         copy_run(staged + row * PITCH, raw_at(conv, index), from, to, padding);
       for (int rest = row; rest < pixels; ++rest)
         operand->windows[rest] =

@@ -13,9 +13,12 @@
 
 typedef struct {
   int items, sizes[RANK];
-  int offsets[TENSORS], strides[TENSORS][RANK];  // dst comes first
+  int offsets[TENSORS], strides[TENSORS * RANK];  // dst comes first
   float constants[CONSTANTS];
 } Box;
+
+// Mesa takes the wrong size for an argument that holds an array of arrays.
+#define STRIDE(tensor, axis) box.strides[(tensor) * RANK + (axis)]
 
 INLINE floatV load(global const void* from, const int type, const int access, const int start,
                    const int column, const int stride) {
@@ -41,7 +44,7 @@ INLINE void store(global void* to, const int start, const int column, const int 
 
 #define PARAMETER(n, type, access) global const void* restrict src##n,
 #define OPERAND(n, type, access) \
-  const floatV x##n = load(src##n, type, access, starts[n], column, box.strides[n][RANK - 1]);
+  const floatV x##n = load(src##n, type, access, starts[n], column, STRIDE(n, RANK - 1));
 #define K(i) ((floatV)box.constants[i])
 
 KERNEL void elementwise(global void* restrict dst, OPERANDS(PARAMETER) const Box box) {
@@ -59,7 +62,7 @@ KERNEL void elementwise(global void* restrict dst, OPERANDS(PARAMETER) const Box
       if (CPU && axis == RANK - 2) rows = box.sizes[axis] - place;
       row /= box.sizes[axis];
       UNROLL
-      for (int t = 0; t < TENSORS; ++t) starts[t] += place * box.strides[t][axis];
+      for (int t = 0; t < TENSORS; ++t) starts[t] += place * STRIDE(t, axis);
     }
     // Rows may be a single vector, so a CPU goes from one to the next without dividing.
     for (; rows && item < share.end; --rows, vector = 0) {
@@ -67,10 +70,10 @@ KERNEL void elementwise(global void* restrict dst, OPERANDS(PARAMETER) const Box
       for (item += end - vector; vector < end; ++vector) {
         const int column = first_column(vector, columns);
         OPERANDS(OPERAND)
-        store(dst, starts[0], column, box.strides[0][RANK - 1], FORMULA);
+        store(dst, starts[0], column, STRIDE(0, RANK - 1), FORMULA);
       }
       UNROLL
-      for (int t = 0; t < TENSORS; ++t) starts[t] += box.strides[t][RANK > 1 ? RANK - 2 : 0];
+      for (int t = 0; t < TENSORS; ++t) starts[t] += STRIDE(t, RANK > 1 ? RANK - 2 : 0);
     }
   }
 }

@@ -16,6 +16,7 @@ PITCHED_KERNELS = frozenset(
         FEW_CHANNELS_KERNEL,
         "direct/dense.cl",
         "direct/depthwise.cl",
+        "dots/depthwise.cl",
         "dots/multiply.cl",
         "gemm/cpu_pointwise.cl",
         "gemm/cpu_staged.cl",
@@ -35,7 +36,6 @@ OFFSET_KERNELS = PITCHED_KERNELS | {
     "direct/grouped.cl",
     "direct/planes.cl",
     "direct/rows.cl",
-    "dots/depthwise.cl",
     "gemm/cpu_planar.cl",
 }
 """The kernels whose tensors may start anywhere in their buffers."""
@@ -106,7 +106,7 @@ def on_ranges(plan: Plan, p: ConvProblem, operands: Sequence[Place]) -> Plan | N
 
 def _needs_dense_src(program: Program) -> bool:
     """Whether a program reads planes, or several neighbouring pixels as one run."""
-    return "PLANAR_SRC" in program.defines or "RUN_TAPS" in program.defines
+    return "PLANAR_SRC" in program.defines or program.defines.get("RUN_TAPS", 1) != 1
 
 
 def _buffer_of(launch: Launch, argument: str) -> str | None:
