@@ -4,6 +4,7 @@
 #include "common/activation.h"
 
 #define SLAB (2 * VEC)
+#define UNBOUNDED ((float2)(-INFINITY, INFINITY))
 
 // `function` is numbered as in common/activation.h. Any clamp is LU_BOUNDED_RELU, from b to a.
 typedef struct {
@@ -15,8 +16,7 @@ INLINE bool is_clamp(const Activation activation) { return activation.function =
 
 // A clamp is cheap enough to apply in registers. This gives the bounds, which may be infinite.
 INLINE float2 bounds_of(const Activation activation) {
-  return is_clamp(activation) ? (float2)(activation.b, activation.a)
-                              : (float2)(-INFINITY, INFINITY);
+  return is_clamp(activation) ? (float2)(activation.b, activation.a) : UNBOUNDED;
 }
 
 INLINE bool has_bounds(const float2 bounds) {

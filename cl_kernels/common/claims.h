@@ -11,7 +11,9 @@
 
 #if CPU
 #define CLAIM_PARAMETERS , global Tally *claims, const int cut_axis, const int cut_pieces
+#ifndef MOST_HELPED
 #define MOST_HELPED 7
+#endif
 
 // Launches take turns with two counts, so that each can clear the next one's. A count has the
 // pieces claimed from the front in its low half, and those from the back in its high half.

@@ -12,10 +12,11 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from convsel.engine.building import build, build_or_choose_again
-from convsel.engine.checking import FusedCheck, check_type
+from convsel.engine.checking import FusedCheck, check_type, is_checking
 from convsel.engine.plans import BoundExecutable
 from convsel.engine.problems import packing_of
 from convsel.graph.assemble import STAGING, Network, assemble
+from convsel.graph.blocks.sequences import join_sequences
 from convsel.graph.graph import Graph
 from convsel.graph.operators.base import Operator
 from convsel.graph.target import Target
@@ -53,6 +54,7 @@ class GraphExecutable(BoundExecutable):
     ) -> None:
         super().__init__(executable, executable.new_weights())
         self.sections, self._template, self._seconds = network.sections, template, network.seconds
+        self._by_sections = PlanTemplate(network.plan)
         self._operands = [
             {name: (value.shape, value.dtype) for name, value in named.items()}
             for named in (network.inputs, network.outputs)
@@ -88,6 +90,7 @@ class GraphExecutable(BoundExecutable):
             for named in self._operands
         )
         self.seconds: float = value_in(values, self._seconds)
+        self._values = values
 
     def time_sections(self, inputs: Sequence[Array]) -> list[float]:
         """Run once with a wait after each section, and return each one's seconds."""
@@ -101,7 +104,8 @@ class GraphExecutable(BoundExecutable):
             for buffer, values in zip(self._executable.inputs, inputs, strict=True):
                 memory.load(buffer.name, values)
             self.device.sync()
-            for section, numbers in _by_section(self.plan.run, len(self.plan.prepare)).items():
+            plan = executable.plan
+            for section, numbers in _by_section(plan.run, len(plan.prepare)).items():
                 start = time.perf_counter()
                 executable.launch(numbers, memory)
                 self.device.sync()
@@ -110,7 +114,7 @@ class GraphExecutable(BoundExecutable):
 
     @cached_property
     def _section_by_section(self) -> tuple[Executable, PackedWeights]:
-        executable = build_plan(self.device, self_contained(self.plan))
+        executable = build_plan(self.device, self_contained(self._by_sections.at(self._values)))
         memory, read = executable.new_weights(), buffers_given(self.plan.run)
         for name in read & {each.name for each in self.plan.having(*WEIGHTS)}:
             memory.share(name, self._weights.memory(name))
@@ -175,7 +179,11 @@ def compile_graph(
             str(n): FusedCheck(verify, network.buffers[n], network.sections[n].places)
             for n, verify in network.verifiers.items()
         }
-        template = PlanTemplate(network.plan)
+        # Each section is checked as a launch of its own.
+        joins = not is_checking(device)
+        template = PlanTemplate(
+            join_sequences(network.plan, device.facts) if joins else network.plan
+        )
         return template, build(device, template.at(example_values()), checks=checks | fused)
 
     def vendor_variants(network: Network) -> list[str]:

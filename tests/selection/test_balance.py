@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from convsel.frontends.onnx.exporting import model_export
-from convsel.graph.blocks.tiling import LAUNCH_CYCLES, Extent, Layers, best_schedule
+from convsel.graph.blocks.tiling import Extent, Layers, best_schedule
 from convsel.graph.target import Target
 from convsel.problem.axis import Axis
 from convsel.problem.enums import DataLayout
@@ -57,7 +57,7 @@ def test_the_layers_of_networks_keep_many_cores_busy(cores):
     ],
 )
 def test_blocks_keep_many_cores_busy(layers, extent, cores):
-    alone, shared = (best_schedule(layers, extent, n).cycles - LAUNCH_CYCLES for n in (1, cores))
+    alone, shared = (best_schedule(layers, extent, n).cycles for n in (1, cores))
     assert alone / cores / shared >= EFFICIENCY[cores][0]
 
 

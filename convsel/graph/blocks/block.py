@@ -28,13 +28,15 @@ from convsel.problem.enums import ConvolutionMethod, DataLayout
 from convsel.problem.infos import ActivationLayerInfo
 from convsel.selection.result import Selection
 
-VARIANT = "block_cpu"
+VARIANT, KERNEL = "block_cpu", "run_block"
 _TILE_ROWS = {16: (8, 6, 4), 32: (8, 8, 8)}
 """For each number of registers, the pixels of a register tile of one, two and three vectors."""
 _WINDOW_KINDS = {"depthwise": 1, "average": 1, "maximum": 2}
 _SLOW_CYCLE_SECONDS = 1e-9
 _IMAGES = ("src", "residual", "dst")
 _TERMS = ("centre", "scale", "shift")
+TENSORS = ("src", *_TERMS, "residual", "sums", "dst", "weights")
+"""The kernel's buffers, in its order."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -112,15 +114,14 @@ class Block(Operator):
             claims_buffer("claims", cores),
         )
         views = {each.name: View(each.name) for each in buffers}
+        sizes = pack_struct([*self._sizes(is_planar), *sum(addressing.values(), ())], [])
         arguments: dict[str, Argument] = {
-            **{n: views.get(n) for n in ("src", *_TERMS, "residual", "sums", "dst", "weights")},
-            "stages": self._packed_stages(layers, starts),
-            "sizes": pack_struct([*self._sizes(is_planar), *sum(addressing.values(), ())], []),
-            "tiling": derive(_packed_tiling, schedule),
+            **{name: views.get(name) for name in TENSORS},
+            "block": derive(_packed_block, self._packed_stages(layers, starts), sizes, schedule),
             "claims": views["claims"],
             **FINEST_PIECES.arguments,
         }
-        launch = Launch(_program(facts), "block", arguments, (cores,), shares=True)
+        launch = Launch(_program(facts), KERNEL, arguments, (cores,), shares=True)
         return sliced(Plan(buffers, (), (launch,)), 0, guarded(derive(_sliced_seconds, schedule)))
 
     def _members(self) -> Iterator[Member]:
@@ -182,8 +183,10 @@ def _items(schedule: Schedule) -> int:
     return schedule.items
 
 
-def _packed_tiling(schedule: Schedule) -> bytes:
-    return struct.pack(f"={len(schedule.tiling)}i", *schedule.tiling)
+def _packed_block(stages: bytes, sizes: bytes, schedule: Schedule) -> bytes:
+    """The `Block` of cl_kernels/block/arguments.h."""
+    tiling = *schedule.tiling, min(round(schedule.cycles), 2**30)
+    return stages + sizes + struct.pack(f"={len(tiling)}i", *tiling)
 
 
 def _seconds(schedule: Schedule) -> float:

@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 from convsel.graph.blocks.block import Block
 from convsel.graph.blocks.chain import Chain
+from convsel.graph.blocks.sequences import joins_blocks
 from convsel.graph.blocks.stages import Stage, is_mean_of_images, stage_of
 from convsel.graph.blocks.tiling import fits
 from convsel.graph.graph import Graph
@@ -15,8 +17,20 @@ from convsel.plan.symbolic import largest, nominal
 from convsel.problem.device_facts import DeviceFacts
 
 _MOST_STAGES = 4
+_LAUNCH_CYCLES, _STEP_CYCLES = 30_000, 6_000
+"""What it costs to start a launch, and the next block within one."""
 _LAYOUT_CHANGE_CYCLES = 1
 """For each element of a graph's input or output, which a block cannot use as it is."""
+
+
+class _Division(NamedTuple):
+    """The blocks among some stages, and the estimate for all of those stages."""
+
+    cycles: float
+    blocks: tuple[Chain, ...]
+
+    def ends_with(self, value: Value) -> bool:
+        return bool(self.blocks) and self.blocks[-1].stages[-1].output is value
 
 
 def form_blocks(graph: Graph, target: Target) -> Graph:
@@ -38,7 +52,7 @@ class _Formation:
         self._facts, self._consumers = facts, graph.consumers()
         self._planar = {*graph.inputs.values(), *graph.outputs.values()}
         self._unvisited = {each: stage for each in graph.operators if (stage := stage_of(each))}
-        self._summed: dict[Value, Block] = {}
+        self._outputs: dict[Value, Block] = {}
 
     def start_at(self, first: Operator) -> None:
         """Divide the longest run of stages that starts at an operator."""
@@ -49,38 +63,53 @@ class _Formation:
             following = self._unvisited.get(reader) if reader and not others else None
             is_linked = following and following.src is stage.output is not following.residual
             stage = self._unvisited.pop(following.operator) if following and is_linked else None
-        for chain in self._cheapest_division(run):
-            if _needs_block(chain):
-                self._add(chain)
+        for chain in self._cheapest_division(run).blocks:
+            self._add(chain)
 
-    def _cheapest_division(self, run: list[Stage]) -> list[Chain]:
-        """Cut a run into chains by dynamic programming. A stage alone is always one."""
-        best: list[tuple[float, list[Chain]]] = [(0.0, [])]
+    def _cheapest_division(self, run: list[Stage]) -> _Division:
+        """Cut a run into blocks and single operators, by dynamic programming."""
+        best = [_Division(0.0, ())]
         for end in range(1, len(run) + 1):
-            options = []
+            last, before = run[end - 1], best[-1]
+            options = [before._replace(cycles=before.cycles + self._cycles_alone(last))]
             for start in range(max(0, end - _MOST_STAGES), end):
-                for sums in {False, bool(self._means_of(run[end - 1].output))}:
+                before, src = best[start], run[start].src
+                follows_block = src in self._outputs or before.ends_with(src)
+                for sums in {False, bool(self._means_of(last.output))}:
                     if chain := Chain.of(run[start:end], sums):
-                        cycles = best[start][0] + self._cycles(chain)
-                        options.append((cycles, [*best[start][1], chain]))
-            best.append(min(options, key=lambda option: option[0]))
-        return best[-1][1]
+                        cycles = before.cycles + self._block_cycles(chain, follows_block)
+                        options.append(_Division(cycles, (*before.blocks, chain)))
+            best.append(min(options, key=lambda option: option.cycles))
+        return best[-1]
 
-    def _cycles(self, chain: Chain) -> float:
-        """Estimate a chain, and any separate pass that it leaves to take the means."""
+    def _cycles_alone(self, stage: Stage) -> float:
+        """Estimate an operator's own kernel, which is about as fast as a block of one stage."""
+        chain = Chain.of([stage])
+        if not chain or stage.kind == "means":
+            return math.inf
+        cycles = chain.cycles(self._facts) if fits(chain.layers(self._facts)) else 0.0
+        return _LAUNCH_CYCLES + cycles + self._means_cycles(stage)
+
+    def _block_cycles(self, chain: Chain, follows_block: bool) -> float:
+        """Estimate a block. One that only ties with an operator's own kernel is not used."""
         layers, first, last = chain.layers(self._facts), chain.stages[0], chain.stages[-1]
-        if not fits(layers):
-            return math.inf if _needs_block(chain) else 0.0
-        if _needs_block(chain) and layers.wide_channels < layers.lanes and not chain.takes_means:
-            return math.inf  # planes suit so few channels better
-        cycles = chain.cycles(self._facts)
-        if _needs_block(chain):
-            ends = (last.output,) if chain.stem else (first.src, last.output)
-            changed = (v for v in ends if v in self._planar and v.planar != v.channels_last)
-            cycles += _LAYOUT_CHANGE_CYCLES * sum(nominal(each.size) for each in changed)
-        if self._means_of(last.output) and not chain.sums_channels:
-            cycles += Chain(Stage("prologue", last.operator, last.output)).cycles(self._facts)
-        return cycles
+        # Planes suit few channels better, unless there is only one pixel.
+        is_narrow = layers.wide_channels < layers.lanes and nominal(chain.extent).width > 1
+        if is_narrow or not fits(layers):
+            return math.inf
+        is_joined = follows_block and joins_blocks(self._facts)
+        cycles = chain.cycles(self._facts) + (_STEP_CYCLES if is_joined else _LAUNCH_CYCLES + 1)
+        for value in (last.output,) if chain.stem else (first.src, last.output):
+            if value in self._planar and value.planar != value.channels_last:
+                cycles += _LAYOUT_CHANGE_CYCLES * nominal(value.size)
+        return cycles + (0 if chain.sums_channels else self._means_cycles(last))
+
+    def _means_cycles(self, stage: Stage) -> float:
+        """Estimate the separate pass that would take the means of a stage's output, if any."""
+        if not self._means_of(stage.output):
+            return 0.0
+        reading = Chain(Stage("prologue", stage.operator, stage.output))
+        return _LAUNCH_CYCLES + reading.cycles(self._facts)
 
     def _means_of(self, value: Value) -> list[Operator]:
         return [each for each in self._consumers[value] if each and is_mean_of_images(each)]
@@ -93,19 +122,14 @@ class _Formation:
             chain=chain, src=stages[0].src, output=stages[-1].output, nodes=(*dict.fromkeys(nodes),)
         )
         if chain.takes_means:
-            summing = self._summed[block.src]
+            summing = self._outputs[block.src]
             (block.src,) = summing.side_outputs
             block.summed_tiles = summing.chain.tiles_of_image(self._facts)
         if chain.sums_channels:
             count = math.prod(block.output.shape[:2]) * chain.tiles_of_image(self._facts)
             # With a size of at least 2, the number of tiles needs no guard.
             block.side_outputs = (Value((largest(count, 2),), block.output.dtype),)
-            self._summed[block.output] = block
             for each in self._means_of(block.output):
                 self._unvisited[each] = Stage("means", each, block.output)
+        self._outputs[block.output] = block
         self.replacements |= dict.fromkeys(operators) | {operators[-1]: block}
-
-
-def _needs_block(chain: Chain) -> bool:
-    """Any other chain is one operator, which has a kernel of its own."""
-    return len(chain.stages) > 1 or chain.sums_channels or chain.takes_means

@@ -14,7 +14,7 @@ from convsel.problem.axis import UNIT_AXIS, Axis
 MEMORY_BYTES = 320 * 1024
 """The working memory of a core. With the weights that stream past, it should fit the L2 cache."""
 _MOST_PIXELS = 2048
-"""As in cl_kernels/block/block.cl."""
+"""As in cl_kernels/block/tiles.h."""
 _SPARE_PIXELS = 3
 """How far a span of cl_kernels/block/window.h may run past the end of a row."""
 _CHUNK_CHANNELS = 128
@@ -22,7 +22,6 @@ _CHUNK_CHANNELS = 128
 _BAND_ROWS = 14
 """An image is cut into columns until a tile can be this high, so that its halo stays small."""
 
-LAUNCH_CYCLES = 25_000
 _CALL_CYCLES = 100
 _TENSOR_BYTES_PER_CYCLE = 8
 """Tensors come from another core's cache or the shared one, and no arithmetic hides that."""
@@ -89,7 +88,7 @@ class Extent(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """As in cl_kernels/block/block.cl."""
+    """As in cl_kernels/block/arguments.h."""
 
     row_tiles: int
     column_tiles: int
@@ -226,7 +225,7 @@ def _schedule(layers: Layers, extent: Extent, tiling: Tiling, cores: int) -> Sch
         cycles += pixels * own / lanes * (layers.wide_channels / _FMAS_PER_CYCLE + after_project)
         weights += layers.wide_channels * own
     cycles += FLOAT_BYTES * (moved / _TENSOR_BYTES_PER_CYCLE + weights / _WEIGHT_BYTES_PER_CYCLE)
-    return Schedule(LAUNCH_CYCLES + own_items * cycles, items, tiling)
+    return Schedule(own_items * cycles, items, tiling)
 
 
 def _inputs(axis: Axis, outputs: int, tiles: int) -> float:

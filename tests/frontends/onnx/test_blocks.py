@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from convsel.engine import graphs
 from convsel.errors import KernelFault
 from convsel.graph.blocks import formation, tiling
 from convsel.graph.blocks.block import VARIANT
+from convsel.graph.blocks.sequences import join_sequences, joins_blocks
 from convsel.graph.placing import IN_PLACE
 from convsel.onnx import InferenceSession
 from tests.cases import slow
@@ -147,7 +149,7 @@ def test_an_unpadded_average_comes_before_the_linear_layer_that_it_followed(devi
 @pytest.mark.slow
 def test_checking_finds_a_wrong_block(cpu, plant, monkeypatch):
     monkeypatch.setenv("CONVSEL_CHECK", "1")
-    plant("block/block.cl", "MAXIMUM ? -INFINITY : 0.0f", "MAXIMUM ? -INFINITY : 1.0f")
+    plant("block/tiles.h", "MAXIMUM ? -INFINITY : 0.0f", "MAXIMUM ? -INFINITY : 1.0f")
     with pytest.raises(KernelFault, match="of a block's"):
         checked(channels_last(INVERTED_RESIDUAL), cpu)
 
@@ -277,3 +279,24 @@ def test_random_chains_agree_with_onnx_runtime(cpu, monkeypatch):
 @pytest.mark.parametrize("seed", range(3, 200))
 def test_many_random_chains_agree_with_onnx_runtime(cpu, seed, monkeypatch):
     check_chains(cpu, seed, monkeypatch)
+
+
+def test_neighbouring_blocks_share_a_launch_and_give_the_same_bits(cpu, monkeypatch):
+    # More work-items than threads, so that some start only when the others have finished.
+    facts = replace(cpu.facts, compute_units=3 * cpu.facts.compute_units + 4)
+    if not joins_blocks(facts):
+        pytest.skip("only x86 CPUs join blocks")
+    monkeypatch.setattr(cpu, "facts", facts)
+    model, plans = channels_last(SQUEEZE_AND_EXCITE, "3,40,37"), []
+    monkeypatch.setattr(
+        graphs, "join_sequences", lambda *a: plans.append(join_sequences(*a)) or plans[-1]
+    )
+    joined = InferenceSession(model, device=cpu)
+    monkeypatch.setattr(graphs, "join_sequences", lambda plan, facts: plan)
+    separate = InferenceSession(model, device=cpu)
+    assert [launch.kernel for launch in plans[0].run] == ["run_sequence"]
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        feed = {"pixels": rng.standard_normal((3, 40, 37, 20), np.float32)}
+        np.testing.assert_array_equal(joined.run(None, feed), separate.run(None, feed))
+    assert sum(bool(row.seconds) for row in joined.profile(feed)) >= 3

@@ -1,0 +1,249 @@
+// Running a block's stages on its items of work. An item is a tile of one image's outputs, and one
+// of `parts` of their channels.
+
+#include "block/arguments.h"
+#include "block/transfer.h"
+
+#define MOST_PIXELS 2048  // of a tile, or of the patch of input under it
+
+// A tile of outputs, and the inputs under it that are not padding.
+typedef struct {
+  int image;
+  Share rows, columns;
+  int pixels, patch_height, patch_width;
+  Share patch_rows, patch_columns;  // within the patch
+  Share input_rows, input_columns;  // the same, within the image
+  Area inputs;
+  Prologue prologue;
+} Tile;
+
+// What a work-item keeps from one item to the next.
+typedef struct {
+  floatV memory[MEMORY_VECTORS];
+  ushort in_order[MOST_PIXELS], in_patch[MOST_PIXELS];  // the places of a product's pixels
+  int number;                                           // of the tile whose input is staged, or -1
+  Tile tile;
+  Staged image;
+} Workspace;
+
+INLINE Area area_of(const Placement place, const int image, const int height, const int width,
+                    const Share rows, const Share columns) {
+  const long pixel = ((long)image * height + rows.begin) * width + columns.begin;
+  const Area area = {place.offset + pixel * place.pixel_pitch, rows.end - rows.begin,
+                     columns.end - columns.begin, width * place.pixel_pitch, place.pixel_pitch};
+  return area;
+}
+
+INLINE Tile tile_at(const int number, const Sizes* sizes, const Tiling* tiling,
+                    const Window* window) {
+  Tile tile;
+  const int band = number / tiling->column_tiles;
+  tile.image = band / tiling->row_tiles;
+  tile.rows = part_of((Share){0, sizes->out_height}, band % tiling->row_tiles, tiling->row_tiles);
+  tile.columns =
+      part_of((Share){0, sizes->out_width}, number % tiling->column_tiles, tiling->column_tiles);
+  tile.pixels = (tile.rows.end - tile.rows.begin) * (tile.columns.end - tile.columns.begin);
+  const int top = tile.rows.begin * window->stride_h - sizes->pad_top;
+  const int left = tile.columns.begin * window->stride_w - sizes->pad_left;
+  tile.patch_height = rows_under(*window, tile.rows);
+  tile.patch_width = columns_under(*window, tile.columns);
+  tile.patch_rows = inside(top, tile.patch_height, sizes->height);
+  tile.patch_columns = inside(left, tile.patch_width, sizes->width);
+  tile.input_rows = (Share){top + tile.patch_rows.begin, top + tile.patch_rows.end};
+  tile.input_columns = (Share){left + tile.patch_columns.begin, left + tile.patch_columns.end};
+  tile.inputs = area_of(sizes->src, tile.image, sizes->height, sizes->width, tile.input_rows,
+                        tile.input_columns);
+  return tile;
+}
+
+// Fills a patch's padding, and lists the places of its other pixels.
+OUTLINED void prepare_patch(const Tile* tile, floatV* patch, const float fill, ushort* places) {
+  for (int y = 0; y < tile->patch_height; ++y) {
+    const bool has_inputs = y >= tile->patch_rows.begin && y < tile->patch_rows.end;
+    const Share inputs = has_inputs ? tile->patch_columns : (Share){0, 0};
+    const int first = y * tile->patch_width;
+    ROLLED
+    for (int i = 2 * first; i < 2 * (first + inputs.begin); ++i) patch[i] = fill;
+    ROLLED
+    for (int x = inputs.begin; x < inputs.end; ++x) *places++ = first + x;
+    ROLLED
+    for (int i = 2 * (first + inputs.end); i < 2 * (first + tile->patch_width); ++i)
+      patch[i] = fill;
+  }
+}
+
+INLINE void load_input(global const float* src, const Stages* stages, const Sizes* sizes,
+                       const Tile* tile, const int slab, floatV* to, const int width) {
+  const int channels = stages->in_channels, tiles = sizes->summed_tiles;
+  if (tiles)
+    load_means(src + (long)tile->image * tiles * channels, tiles, slab * SLAB, channels,
+               sizes->summed_pixels, to);
+  else
+    load_slab(src, sizes->src.end, &tile->inputs, slab * SLAB, channels, &tile->prologue, to,
+              width);
+}
+
+INLINE int vectors_in(const int slab, const int channels) {
+  return channels - slab * SLAB > VEC ? 2 : 1;
+}
+
+// One slab of the wide channels. `product` has the staged input and the destination.
+INLINE void expand_slab(Product product, global const floatV* parameters, const Stages* stages,
+                        const Tile* tile, const Staged* image, const int slab) {
+  const int taps = stages->stem.kernel_h * stages->stem.kernel_w;
+  const int channels = stages->in_channels * max(taps, 1);
+  const int vectors = CEIL_DIV(stages->wide_channels, VEC),
+            own = vectors_in(slab, stages->wide_channels);
+  product.pixels = tile->inputs.columns * (taps ? 1 : tile->inputs.rows);
+  for (int c = 0; c < channels; c += MOST_DEPTH) {
+    product.depth = min(MOST_DEPTH, channels - c);
+    product.weights = parameters + (1 + c) * vectors + 2 * slab * product.depth;
+    product.bias = c ? 0 : parameters + 2 * slab;
+    if (c + MOST_DEPTH >= channels) product.bounds = bounds_of(stages->after_expand);
+    if (taps)
+      convolve_staged(&product, image, tile->inputs.rows, own);
+    else
+      multiply_panel(&product, own);
+    product.left += (long)MOST_DEPTH * product.left_pitch;
+  }
+}
+
+// Adds the chunk of wide channels that starts at `c` to the totals of some slabs of outputs.
+INLINE void project_chunk(Product product, global const floatV* parameters, const Stages* stages,
+                          const int c, const Share slabs) {
+  const int vectors = CEIL_DIV(stages->out_channels, VEC), end = min(2 * slabs.end, vectors);
+  product.depth = min(stages->chunk_slabs * SLAB, stages->wide_channels - c);
+  for (int vector = 2 * slabs.begin, count; vector < end; vector += count) {
+    count = end - vector > 3 ? 2 : end - vector;
+    product.weights = parameters + (1 + c) * vectors + vector * product.depth;
+    product.bias = c ? 0 : parameters + vector;
+    multiply_panel(&product, count);
+    product.to += 2L * product.to_pitch;
+  }
+}
+
+INLINE void store_output(const Block* block, const Tensors* tensors, const Workspace* space,
+                         const int slab, floatV* values) {
+  const Sizes* sizes = &block->sizes;
+  const Tile* tile = &space->tile;
+  const Activation last = block->stages.last;
+  const int c = slab * SLAB, channels = block->stages.out_channels;
+  const int height = sizes->out_height, width = sizes->out_width;
+  if (tensors->residual) {
+    const Area area =
+        area_of(sizes->residual, tile->image, height, width, tile->rows, tile->columns);
+    add_to_slab(tensors->residual, sizes->residual.end, &area, c, values);
+  }
+  activate_slab(values, 1, 0, tile->pixels, last.function, last.a);
+  const Area area = area_of(sizes->dst, tile->image, height, width, tile->rows, tile->columns);
+  global float* sums = tensors->sums ? tensors->sums + (long)space->number * channels : 0;
+  store_slab(values, tensors->dst, &area, c, min(SLAB, channels - c), bounds_of(last), sums);
+}
+
+INLINE void begin_tile(const Block* block, const Tensors* tensors, const int number,
+                       Workspace* space) {
+  const Stages* stages = &block->stages;
+  const Sizes* sizes = &block->sizes;
+  Tile* tile = &space->tile;
+  space->number = number;
+  *tile = tile_at(number, sizes, &block->tiling, &stages->window);
+  UNROLL
+  for (int i = 0; i < 3; ++i) {
+    global const float* term = tensors->terms[i];
+    tile->prologue.terms[i] = term ? term + tile->image * stages->term_pitches[i] : 0;
+  }
+  tile->prologue.activation = stages->after_load;
+  if (stages->window_kind != NO_WINDOW)
+    prepare_patch(tile, space->memory + block->tiling.patch,
+                  stages->window_kind == MAXIMUM ? -INFINITY : 0.0f, space->in_patch);
+  if (stages->stem.kernel_h) {
+    const long size = (long)stages->in_channels * sizes->image.height * sizes->image.width;
+    stage_image(tensors->src + tile->image * size, &sizes->image, stages->in_channels,
+                &stages->stem, tile->input_rows, tile->input_columns, (float*)space->memory,
+                &space->image);
+  } else if (stages->expand_start >= 0) {
+    for (int slab = 0; slab * SLAB < stages->in_channels; ++slab)
+      load_input(tensors->src, stages, sizes, tile, slab,
+                 space->memory + 2L * slab * block->tiling.input_pitch, tile->inputs.columns);
+  }
+}
+
+// Takes one slab of the wide channels through the stages before the projection.
+INLINE void compute_wide_slab(const Block* block, const Tensors* tensors, Workspace* space,
+                              const int slab, floatV* result) {
+  const Stages* stages = &block->stages;
+  const Tile* tile = &space->tile;
+  const bool has_window = stages->window_kind != NO_WINDOW;
+  floatV* patch = has_window ? space->memory + block->tiling.patch : result;
+  floatV* inputs =
+      patch + 2 * (tile->patch_rows.begin * tile->patch_width + tile->patch_columns.begin);
+  if (stages->expand_start >= 0) {
+    const Product product = {.left = (const float*)space->memory,
+                             .left_pitch = block->tiling.input_pitch,
+                             .to = patch,
+                             .places = has_window ? space->in_patch : space->in_order,
+                             .bounds = UNBOUNDED};
+    expand_slab(product, tensors->weights + stages->expand_start, stages, tile, &space->image,
+                slab);
+    activate_slab(inputs, tile->inputs.rows, tile->patch_width, tile->inputs.columns,
+                  stages->after_expand.function, stages->after_expand.a);
+  } else {
+    load_input(tensors->src, stages, &block->sizes, tile, slab, inputs, tile->patch_width);
+  }
+  if (!has_window) return;
+  const int first =
+      stages->window_start + 2 * slab * (1 + stages->window.kernel_h * stages->window.kernel_w);
+  const Sweep sweep = {.patch = patch,
+                       .patch_width = tile->patch_width,
+                       .rows = tile->rows.end - tile->rows.begin,
+                       .columns = tile->columns.end - tile->columns.begin,
+                       .to = result,
+                       .weights = stages->window_kind == DEPTHWISE ? tensors->weights + first : 0,
+                       .vectors = vectors_in(slab, stages->wide_channels),
+                       .bounds = bounds_of(stages->after_window)};
+  sweep_window(&sweep, &stages->window);
+  activate_slab(result, 1, 0, tile->pixels, stages->after_window.function, stages->after_window.a);
+}
+
+INLINE int item_count(const Block* block) {
+  const Tiling* tiling = &block->tiling;
+  return block->sizes.batch * tiling->row_tiles * tiling->column_tiles * tiling->parts;
+}
+
+INLINE void begin_block(const Block* block, Workspace* space) {
+  space->number = -1;
+  for (int i = 0; i < min(block->tiling.output_pitch, MOST_PIXELS); ++i) space->in_order[i] = i;
+}
+
+OUTLINED void run_item(const Block* block, const Tensors* tensors, const int item,
+                       Workspace* space) {
+  const Stages* stages = &block->stages;
+  const Tiling* tiling = &block->tiling;
+  if (item / tiling->parts != space->number)
+    begin_tile(block, tensors, item / tiling->parts, space);
+  floatV *wide = space->memory + tiling->wide, *totals = space->memory + tiling->totals;
+  const long slab_vectors = 2L * tiling->output_pitch;
+  const bool projects = stages->project_start >= 0;
+  const Share all = {0, CEIL_DIV(stages->out_channels, SLAB)};
+  const Share own = part_of(all, item % tiling->parts, tiling->parts);
+  const Share needed = projects ? (Share){0, CEIL_DIV(stages->wide_channels, SLAB)} : own;
+  for (int slab = needed.begin; slab < needed.end; ++slab) {
+    const int in_chunk = slab % stages->chunk_slabs;
+    compute_wide_slab(block, tensors, space, slab, wide + in_chunk * slab_vectors);
+    if (!projects) {
+      store_output(block, tensors, space, slab, wide);
+    } else if (in_chunk + 1 == stages->chunk_slabs || slab + 1 == needed.end) {
+      const Product product = {.left = (const float*)wide,
+                               .left_pitch = tiling->output_pitch,
+                               .to = totals,
+                               .places = space->in_order,
+                               .to_pitch = tiling->output_pitch,
+                               .pixels = space->tile.pixels,
+                               .bounds = UNBOUNDED};
+      project_chunk(product, tensors->weights + stages->project_start, stages,
+                    (slab - in_chunk) * SLAB, own);
+    }
+  }
+  for (int slab = own.begin; projects && slab < own.end; ++slab)
+    store_output(block, tensors, space, slab, totals + (slab - own.begin) * slab_vectors);
+}
