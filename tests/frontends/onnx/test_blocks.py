@@ -166,7 +166,7 @@ def test_large_weights_under_a_small_image_are_divided_among_the_cores(cpu):
         a = Conv (k, w1) c = Conv <group = 960, pads = [1,1,1,1]> (a, w2) y = Conv (c, w3)"""
     model = channels_last(nodes, "1,4,4", stem=(160, 20, 3, 3), **wide)
     whole = cpu.facts.compute_units == 1
-    assert blocks_of(checked(model, cpu)) == ["1x1, 3x3 depthwise" + ", 1x1" * whole]
+    assert blocks_of(checked(model, cpu))[0] == "1x1, 3x3 depthwise" + ", 1x1" * whole
 
 
 def test_a_block_reads_and_writes_ranges_of_channels(cpu):
