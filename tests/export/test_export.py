@@ -4,7 +4,7 @@ import pytest
 
 import convsel
 from tests.export.programs import X, execute
-from tests.frontends.onnx.graphs import assert_close, block, expected, model_of
+from tests.frontends.onnx.graphs import assert_close, block, expected, model_of, shuffle_units
 
 NAME = 'x"*/ ??/\n#error 名前 %n\\'
 
@@ -118,3 +118,13 @@ def test_an_export_without_checksums_is_taken_to_be_edited(export_layer, tmp_pat
     status, _, errors = export_layer(8)
     assert status == 2 and "may have been edited" in errors
     assert export_layer(8, "--force")[0] == 0
+
+
+@pytest.mark.slow
+def test_the_c_has_ranges_and_reordered_weights(export, tmp_path):
+    model, files = shuffle_units(2, "Conv ({}, dense)"), (tmp_path / "in.bin", tmp_path / "y.bin")
+    x = np.random.default_rng(0).standard_normal((2, 16, 5, 6), np.float32)
+    x.tofile(files[0])
+    result = run(export(model, "--device", "pocl"), *files)
+    assert result.returncode == 0, result.stderr
+    assert_close([np.fromfile(files[1], "f")], [expected(model, {"x": x})[0].ravel()])

@@ -7,7 +7,14 @@ import pytest
 from convsel.graph.placing import IN_PLACE
 from convsel.onnx import InferenceSession
 from tests.cases import slow
-from tests.frontends.onnx.graphs import assert_close, checked, expected, feed_of, model_of
+from tests.frontends.onnx.graphs import (
+    assert_close,
+    checked,
+    expected,
+    feed_of,
+    model_of,
+    shuffle_units,
+)
 from tests.frontends.onnx.random_graphs import RandomGraph
 
 WEIGHTS = {"w16": (16, 16, 1, 1), "w32": (16, 32, 1, 1), "w48": (16, 48, 1, 1)}
@@ -73,35 +80,6 @@ def test_a_convolution_with_a_residual_writes_into_a_concatenation(device):
     text = text.replace("    d = ", "r = Conv (x, w16) d = ")
     assert (
         checked(model_of(text, wide=(32, 16, 1, 1), **WEIGHTS), device)["joined"].detail == IN_PLACE
-    )
-
-
-SHUFFLE_UNIT = """
-    left{n}, right{n} = Split <axis = 1, num_outputs = 2> ({x})
-    mixed{n} = Conv (right{n}, w{n}, bias)
-    branch{n} = Conv <group = 20, pads = [1,1,1,1]> (mixed{n}, depthwise, bias)
-    rectified{n} = Relu (branch{n})
-    joined{n} = Concat <axis = 1> (left{n}, rectified{n})
-    pairs{n} = Reshape (joined{n}, grouped)
-    turned{n} = Transpose <perm = [0,2,1,3,4]> (pairs{n})
-    unit{n} = Reshape (turned{n}, flat)
-"""
-
-
-def shuffle_units(count, last):
-    units = (SHUFFLE_UNIT.format(n=n, x=f"unit{n - 1}" if n else "stem") for n in range(count))
-    return model_of(
-        f"""(float[2,16,5,6] x) => (float[2,40,5,6] y) {{
-            stem = Conv (x, wide) {"".join(units)} y = {last.format(f"unit{count - 1}")}
-        }}""",
-        **{f"w{n}": (20, 20, 1, 1) for n in range(count)},
-        wide=(40, 16, 1, 1),
-        depthwise=(20, 1, 3, 3),
-        bias=(20,),
-        dense=(40, 40, 1, 1),
-        fourths=(40, 10, 1, 1),
-        grouped=np.array([2, 2, 20, 5, 6]),
-        flat=np.array([2, 40, 5, 6]),
     )
 
 
