@@ -17,26 +17,19 @@
 #if FORMAT == HALF_FRAGMENTS
 #define PIXELS_AT_ONCE 16
 
-INLINE uint4 load_transposed(local const uchar* from) {
-  uint a, b, c, d;
-  __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
-                   : "r"(SHARED_ADDRESS(from))
-                   : "memory");
-  return (uint4)(a, b, c, d);
-}
-
 INLINE void multiply_pixels(float* sums, local const uchar* pixels, const uint row,
                             const uint column, const uint lane, const bool split) {
   uint4 left[M_TILES];
   UNROLL
   for (int i = 0; i < M_TILES; ++i)
-    left[i] = load_transposed(
-        pixels + piece_offset(lane % 8 + lane / 16 * 8, row / 8 + 2 * i + lane / 8 % 2));
+    left[i] = load_transposed_fragment(
+        SHARED_ADDRESS(pixels) +
+        piece_offset(lane % 8 + lane / 16 * 8, row / 8 + 2 * i + lane / 8 % 2));
   UNROLL
   for (int j = 0; j < N_TILES; j += 2) {
-    const uint4 right = load_transposed(pixels + WINDOWS_START +
-                                        piece_offset(lane % 16, column / 8 + j + lane / 16));
+    const uint4 right =
+        load_transposed_fragment(SHARED_ADDRESS(pixels) + WINDOWS_START +
+                                 piece_offset(lane % 16, column / 8 + j + lane / 16));
     UNROLL
     for (int i = 0; i < M_TILES; ++i) {
       multiply_add(sums + 4 * (i * N_TILES + j), left[i], right.lo);

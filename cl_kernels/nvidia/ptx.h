@@ -65,6 +65,16 @@ INLINE uint4 load_fragment(const uint from) {
   return (uint4)(a, b, c, d);
 }
 
+// The same with each 8 by 8 quarter transposed. Lane i names row i % 8 of quarter i / 8.
+INLINE uint4 load_transposed_fragment(const uint from) {
+  uint a, b, c, d;
+  __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+                   : "r"(from)
+                   : "memory");
+  return (uint4)(a, b, c, d);
+}
+
 // A warp adds a 16-row by 8-column product to four sums per lane. Every shape takes 32 bytes of
 // depth, and spreads its 32-bit words over the lanes in the same way.
 #define MMA(shape, constraint, sums, left, right)                                       \
@@ -75,6 +85,18 @@ INLINE uint4 load_fragment(const uint from) {
             constraint((sums)[3])                                                       \
           : "r"((left).x), "r"((left).y), "r"((left).z), "r"((left).w), "r"((right).x), \
             "r"((right).y))
+
+// The same for 16 bytes of depth, of halves or of TF32.
+#if FORMAT == HALF_FRAGMENTS
+#define PIECE_SHAPE "m16n8k8.row.col.f32." HALF_TYPE "." HALF_TYPE ".f32"
+#else
+#define PIECE_SHAPE "m16n8k4.row.col.f32.tf32.tf32.f32"
+#endif
+INLINE void multiply_add_piece(float* sums, const uint2 left, const uint right) {
+  __asm__("mma.sync.aligned." PIECE_SHAPE " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+          : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+          : "r"(left.x), "r"(left.y), "r"(right));
+}
 
 #if FORMAT == BYTE_FRAGMENTS
 #if SRC_TYPE == U8

@@ -50,6 +50,50 @@ def test_windows_that_share_a_patch_hold_the_contract(device, case, kind, last):
     check(device, p, only="halo", every_tile=last and kind != "tf32")
 
 
+NARROW = {
+    "fours": "src=2x64x13x21 filters=64x3x3 pad=1,1,1,1 groups=16 act=relu",
+    "strided eights": "src=2x64x19x35 filters=64x3x3 stride=2x2 pad=1,0,1,1 groups=8",
+    "dilated sixteens": "src=3x128x9x7 filters=128x2x3 dilation=2x1 pad=2,0,1,1 groups=8",
+    "volume": "src=2x64x5x9x18 filters=32x3x3x3 stride=2x1x1 pad=1,1,0,2,1,0",
+    "two groups": "src=2x64x35x17 filters=64x3x3 pad=1,1,1,1 groups=2",
+}
+UNEVEN = {
+    "residual": "src=2x32x9x20 filters=64x5x1 pad=2,2,0,0 groups=4 act=relu residual",
+    "few filters": "src=2x64x9x20 filters=32x3x3 groups=8",
+    "adjoint": "src=2x64x30x28 filters=64x3x3 stride=2x2 pad=1,1,1,1 groups=8 input_gradient",
+}
+
+
+def narrow_problem(text, kind):
+    dtype, flag = TYPES[kind]
+    return problem(text + flag, "ndhwc" if "x3x3x3" in text else "nhwc", dtype)
+
+
+@pytest.mark.parametrize("kind", ["f16", "tf32"])
+@pytest.mark.parametrize("case", NARROW | UNEVEN)
+def test_narrow_groups_hold_the_contract_and_keep_infinities_local(device, case, kind):
+    p = narrow_problem((NARROW | UNEVEN)[case], kind)
+    x, w, b = data(p)[:3]
+    x[0, ..., 2, -1, 5] = np.inf
+    check(device, p, x, w, b, only="narrow", every_tile=case in ("fours", "two groups"))
+
+
+DEPTHWISE = {
+    "depthwise": "src=3x72x15x19 filters=72x3x3 stride=2x2 pad=1,1,1,1 groups=72",
+    "one tile": "src=1x24x4x9 filters=24x5x5 pad=2,2,2,2 groups=24",
+    "pairs": "src=2x40x11x18 filters=40x3x2 groups=20",
+}
+
+
+@pytest.mark.parametrize("case", NARROW | DEPTHWISE)
+def test_narrow_groups_have_weight_gradients(device, case):
+    text = (NARROW | DEPTHWISE)[case].removesuffix(" act=relu")
+    p = narrow_problem(text, "bf16").weight_gradient()
+    x, dy, b = data(p)
+    x[0, ..., -1, -1, 5] = np.inf
+    check(device, p, x, dy, b, only="narrow", every_tile=case == "fours")
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_deep_sums_of_split_floats_hold_the_contract_on_wgmma(device, kind):
     p = problem("src=3x456x13x12 filters=72x3x3 pad=1,1,1,1", "nhwc")

@@ -25,6 +25,7 @@ PITCHED_KERNELS = frozenset(
         "indirect/gpu.cl",
         "nvidia/halo.cl",
         "nvidia/implicit.cl",
+        "nvidia/narrow.cl",
         "nvidia/patches.cl",
         "winograd/cpu.cl",
         "winograd/exact.cl",

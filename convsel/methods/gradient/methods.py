@@ -3,6 +3,7 @@
 from convsel.methods.gradient.cpu import StagedGradient
 from convsel.methods.gradient.gpu import tiled_variants
 from convsel.methods.gradient.in_numpy import NumpyDirectGradient, NumpyGemmGradient
+from convsel.methods.gradient.narrow import narrow_variants
 from convsel.methods.gradient.strips import strip_variants
 from convsel.methods.gradient.tensor_cores import tensor_variants
 from convsel.methods.method import Method
@@ -18,7 +19,7 @@ def _gemm_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         return [NumpyGemmGradient()]
     if facts.kind == "cpu":
         return [StagedGradient(tile) for tile in register_tiles(facts, p.group_out_channels)]
-    return [*tensor_variants(p, facts), *tiled_variants(p, facts)]
+    return [*tensor_variants(p, facts), *narrow_variants(p, facts), *tiled_variants(p, facts)]
 
 
 def _direct_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:

@@ -15,7 +15,7 @@ from convsel.problem.enums import ConvolutionMethod, Feature
 from convsel.problem.problem import ConvProblem
 
 _REGISTERS = 64 * 1024
-_LONGEST_PIXELS = 32768
+LONGEST_PIXELS = 32768
 """The most pixels in a task, whatever the workspace, as tensor cores round towards zero."""
 _OVERHEAD_BYTES = 768
 """The fixed cost of a task, as the bytes of one channel that are copied in the same time."""
@@ -71,7 +71,7 @@ class WarpGradient(GradientVariant):
         )
         slots, overhead = max(resident, 1) * facts.compute_units, _OVERHEAD_BYTES / p.data_type.size
         blocks = p.groups * rows * columns
-        return Reduction(blocks, p.out_pixels, slots, overhead, _LONGEST_PIXELS, self.pixels, True)
+        return Reduction(blocks, p.out_pixels, slots, overhead, LONGEST_PIXELS, self.pixels, True)
 
     def work(self, p: ConvProblem, facts: DeviceFacts, split: SplitK) -> Costs:
         """Count the work, taking every task to be as large as the fullest."""

@@ -3,6 +3,7 @@
 from convsel.methods.indirect.cpu import MAX_ROWS, IndirectMultiply
 from convsel.methods.indirect.halo import halo_variants
 from convsel.methods.indirect.in_numpy import NumpyIndirect
+from convsel.methods.indirect.narrow import narrow_variants
 from convsel.methods.indirect.patches import patch_variants
 from convsel.methods.indirect.staged import staged_variants
 from convsel.methods.method import Method
@@ -22,7 +23,9 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     if facts.kind == "cpu":
         return [IndirectMultiply(t) for t in register_tiles(facts, p.group_out_channels, MAX_ROWS)]
     in_place = implicit_variants(p, facts, pointwise=False) + patch_variants(p, facts)
-    return in_place + halo_variants(p, facts) + staged_variants(p, facts)
+    return (
+        in_place + halo_variants(p, facts) + staged_variants(p, facts) + narrow_variants(p, facts)
+    )
 
 
 METHOD = Method(ConvolutionMethod.INDIRECT, _variants)
