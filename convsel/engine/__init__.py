@@ -28,6 +28,7 @@ from convsel.engine.problems import (
 from convsel.engine.trace import Stage, Trace, trace
 from convsel.runtime.cache import Cache, cached, clear_cache, memoize
 from convsel.runtime.cuda.array import CudaArray
+from convsel.runtime.cuda.graphs import keeping_captured
 from convsel.runtime.cuda.streams import on_stream
 from convsel.runtime.device import NUMPY, Device, claim_process
 from convsel.runtime.executable import Allocator, PackedWeights
@@ -98,6 +99,7 @@ __all__ = [
     "in_layout",
     "is_checking",
     "is_cuda",
+    "keeping_captured",
     "mark_written",
     "memoize",
     "native_contiguous",

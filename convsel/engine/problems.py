@@ -9,13 +9,13 @@ import numpy as np
 from convsel.engine.building import build, build_or_choose_again
 from convsel.engine.checking import CheckedExecutable, ConvolutionCheck
 from convsel.graph.target import Target
-from convsel.plan.plan import WEIGHTS
+from convsel.plan.plan import WEIGHTS, Plan
 from convsel.problem.enums import Gradient, TuningMode
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.device import Device
+from convsel.runtime.dispatch import build_programs
 from convsel.runtime.executable import Allocator, Array, PackedWeights
 from convsel.runtime.jobs import plan_of
-from convsel.runtime.opencl.builds import build_ahead
 from convsel.runtime.reports import kernel_fault
 from convsel.selection.constraints import NO_CONSTRAINTS, Constraints
 from convsel.selection.job import Job
@@ -178,9 +178,9 @@ def _choice(
     return target.choice(problem, constraints)
 
 
-def build_together(device: Device, choices: Iterable[Choice]) -> None:
-    """Build the programs of some choices on all cores, ahead of `compile_problem`."""
-    build_ahead(device, [choice.jobs[0].plan for choice in choices])
+def build_together(device: Device, choices: Iterable[Choice], plans: Iterable[Plan] = ()) -> None:
+    """Build the programs of some choices and plans on all cores, ahead of compiling each."""
+    build_programs(device, [*(choice.jobs[0].plan for choice in choices), *plans])
 
 
 def packing_of(job: Job) -> Hashable:

@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
@@ -14,19 +15,23 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from convsel.errors import ArgumentError, DeviceError, Fault
-from convsel.plan.plan import Buffer, Launch, View
+from convsel.plan.plan import Buffer, Launch, Plan, Program, View
 from convsel.runtime.cuda.driver import DEFAULT_STREAM, CudaError, api, aside, call
 from convsel.runtime.cuda.memory import Memory, make_pool, release_exported, release_postponed
 from convsel.runtime.cuda.modules import KernelCall, Module
 from convsel.runtime.cuda.streams import Event
 from convsel.runtime.device import Device, claim_process
+from convsel.runtime.opencl.builds import build_ahead
 from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.opencl.drivers import is_nvidia
 from convsel.runtime.opencl.programs import ptx_of
 from convsel.runtime.sources import source_of
+from convsel.runtime.threads import get_num_threads
 from convsel.selection.profiles import CUDA
 
-_MODULES_KEPT = 256
+_MODULES_KEPT = 1024
+"""A step of training may take several hundred."""
+_FEWEST_THREADED_LOADS = 4
 
 
 class CudaDevice(Device):
@@ -105,14 +110,22 @@ class CudaDevice(Device):
             self.upload(memory.address, np.frombuffer(buffer.data, np.uint8), self.side_stream)
         return memory
 
+    def build_ahead(self, plans: Sequence[Plan]) -> None:
+        """Build and load the programs of some plans on all cores. `build` reports any fault."""
+        build_ahead(self, plans)
+        programs = {id(each.program): each.program for p in plans for each in p.prepare + p.run}
+        if len(programs) >= _FEWEST_THREADED_LOADS:
+            with ThreadPoolExecutor(get_num_threads()) as pool:
+                for key in dict.fromkeys(map(_module_key, programs.values())):
+                    pool.submit(self.module, *key)
+
     def build(self, launches: Iterable[Launch]) -> Iterator[KernelCall]:
         """Build each launch."""
         modules: dict[int, Module] = {}
         for launch in launches:
             program = launch.program
             if id(program) not in modules:  # rounds share their programs
-                source = source_of(program.path, program.defines)
-                modules[id(program)] = self.module(source, "SLICES" in program.defines)
+                modules[id(program)] = self.module(*_module_key(program))
             yield KernelCall.of(modules[id(program)], launch)
 
     def _load(self, source: str, sliced: bool = False) -> Module:
@@ -141,6 +154,10 @@ class CudaDevice(Device):
                 f"the kernels of driver {self.facts.driver} cannot run on CUDA memory: a test"
                 " kernel did not find its place in the launch"
             )
+
+
+def _module_key(program: Program) -> tuple[str, bool]:
+    return source_of(program.path, program.defines), "SLICES" in program.defines
 
 
 def _compiler_of(handle: object, listed: Sequence[OpenCLDevice]) -> OpenCLDevice:

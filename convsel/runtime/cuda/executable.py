@@ -11,8 +11,10 @@ from convsel.plan.plan import TABLES, WEIGHTS, Launch, Plan, Role, buffers_given
 from convsel.runtime.cuda.array import CudaArray
 from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.cuda.driver import DEFAULT_STREAM, CudaError, Current, call, is_capturing
+from convsel.runtime.cuda.graphs import keep_captured
 from convsel.runtime.cuda.memory import Memory, release_postponed
 from convsel.runtime.cuda.modules import KernelCall
+from convsel.runtime.cuda.replay import Replay
 from convsel.runtime.cuda.stream_guard import ALIGNMENT, StreamGuard, lay_out
 from convsel.runtime.cuda.streams import Event, on_stream
 from convsel.runtime.cuda.weights import CudaWeights
@@ -28,6 +30,10 @@ from convsel.runtime.executable import (
 )
 from convsel.runtime.host import BYTE
 
+_FEWEST_REPLAYED_LAUNCHES = 5
+_RUNS_BEFORE_REPLAY = 2
+"""Making a CUDA graph takes as long as several runs, which a rare size would not repay."""
+
 
 class CudaExecutable(Executable):
     """A plan's kernels and tables. Each run has scratch of its own, so streams may share it."""
@@ -37,6 +43,7 @@ class CudaExecutable(Executable):
     def __init__(self, device: CudaDevice, plan: Plan, on_fault: ErrorHandler = unreported) -> None:
         super().__init__(device, plan, on_fault)
         self._lock = threading.RLock()
+        device.build_ahead([plan])
         self._prepare, self._run = self._build(plan.prepare), self._build(plan.run)
         self._weight_names = {each.name for each in plan.having(*WEIGHTS)}
         self._weights_read = self._weight_names & buffers_given(plan.run)
@@ -64,6 +71,8 @@ class CudaExecutable(Executable):
         padded = [each for each in self.inputs if each.padding]
         self._padded = [(self.inputs.index(each), each.size - each.padding) for each in padded]
         self._offsets, self._scratch_bytes = lay_out(self._scratch + padded)
+        self._replay: Replay | None = None
+        self._runs = 0
 
     def new_weights(self) -> CudaWeights:
         """Memory for the plan's parameters."""
@@ -117,12 +126,12 @@ class CudaExecutable(Executable):
                 for number, size in self._padded:
                     target = named[self._operand_names[number]]
                     call("cuMemcpyDtoDAsync", target, addresses[number], size, handle)
-                self._start_run(named, weights, handle, capturing)
+                self._start_run(named, weights, handle, capturing, may_replay=not capturing)
             finally:
                 if block:
                     allocator.free(block)
             if capturing:
-                device.captured.update({id(self): self, id(weights): weights})
+                keep_captured(device, self, weights)
             else:
                 release_postponed()
 
@@ -140,14 +149,31 @@ class CudaExecutable(Executable):
         return True
 
     def _start_run(
-        self, addresses: dict[str, int], weights: PackedWeights, stream: int, capturing: bool
+        self,
+        addresses: dict[str, int],
+        weights: PackedWeights,
+        stream: int,
+        capturing: bool,
+        may_replay: bool = False,
     ) -> None:
         if self._weights_read:
             assert isinstance(weights, CudaWeights)
             addresses = weights.addresses(self._weights_read) | addresses
             weights.read_on(stream, capturing)
         addresses |= self._table_addresses
-        self._start(self._run, addresses, stream, self.plan.paced and not capturing)
+        if may_replay and (replay := self._replay or self._replay_if_due(addresses)):
+            self.device.on_fault = self.on_fault
+            replay.start(addresses, stream)
+        else:
+            self._start(self._run, addresses, stream, self.plan.paced and not capturing)
+
+    def _replay_if_due(self, addresses: dict[str, int]) -> Replay | None:
+        """Count a run, and make the CUDA graph of a long plan that keeps being run."""
+        self._runs += 1
+        is_due = self._runs > _RUNS_BEFORE_REPLAY and len(self._run) >= _FEWEST_REPLAYED_LAUNCHES
+        if is_due and not self.plan.paced and not any(each.slices for each in self._run):
+            self._replay = Replay(self.device.context, self._run, addresses)
+        return self._replay
 
     def _write(self, numbers: Sequence[int], weights: PackedWeights) -> CudaWeights:
         """Start launches that may write the weights, with the scratch that they take."""

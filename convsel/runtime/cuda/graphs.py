@@ -1,6 +1,7 @@
 """A graph of convsel's own runs, by which they are timed without the host's part."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 from convsel.runtime.cuda.device import CudaDevice
@@ -9,6 +10,26 @@ from convsel.runtime.cuda.memory import Memory, release_with
 from convsel.runtime.cuda.streams import on_stream
 
 recording: ContextVar["Graph | None"] = ContextVar("recording", default=None)
+_kept: ContextVar[dict[int, object] | None] = ContextVar("kept", default=None)
+
+
+@contextmanager
+def keeping_captured() -> Iterator[object]:
+    """Give an object that owns the kernels and weights of the runs that the block captures.
+
+    The caller keeps it for as long as its graph. Otherwise they stay until the process ends.
+    """
+    token = _kept.set(kept := dict[int, object]())
+    try:
+        yield kept
+    finally:
+        _kept.reset(token)
+
+
+def keep_captured(device: CudaDevice, *things: object) -> None:
+    """Keep things for as long as the graph that is being captured may run."""
+    kept = _kept.get()
+    (device.captured if kept is None else kept).update({id(thing): thing for thing in things})
 
 
 class Graph:
@@ -17,7 +38,6 @@ class Graph:
     def __init__(self, device: CudaDevice, run: Callable[[], object], calls: int) -> None:
         self._context = context = device.context
         self._scratch: dict[tuple[int, int], Memory] = {}
-        self.captured: dict[int, object] = {}
         with aside(context):
             apart = int(api().CUstream_flags.CU_STREAM_NON_BLOCKING)
             self._stream = stream = int(call("cuStreamCreate", apart))
@@ -26,7 +46,7 @@ class Graph:
             call("cuStreamBeginCapture", stream, mode)
             token = recording.set(self)
             try:
-                with on_stream(stream):
+                with on_stream(stream), keeping_captured() as self._captured:
                     for _ in range(calls):
                         run()
             finally:

@@ -65,6 +65,7 @@ class KernelCall:
         config.gridDimX, config.gridDimY, config.gridDimZ = (*groups, 1, 1)[:3]
         config.blockDimX, config.blockDimY, config.blockDimZ = group_size, 1, 1
         self._stream = 0
+        self._node: Any = None
         given = config, module.function(kernel), ctypes.addressof(self._pointers), 0
         self._launch = partial(api().cuLaunchKernelEx, *given)
         if module.overlaps:
@@ -79,10 +80,30 @@ class KernelCall:
         slices = [(offset[0], items[0] // size) for offset, items in pieces]
         return cls(module, launch.kernel, launch.groups, size, arguments, launch.paired, slices)
 
-    def start(self, addresses: Mapping[str, int], stream: int) -> None:
-        """Launch, with each buffer at its address. The module's context must be current."""
+    @property
+    def buffers(self) -> list[str]:
+        """The names of the buffers that it takes."""
+        return [buffer for _, buffer, _ in self._views]
+
+    def node_parameters(self, addresses: Mapping[str, int]) -> Any:
+        """Return the launch as a CUDA graph's node has it. It is valid until the next use."""
+        self._point_at(addresses)
+        if self._node is None:
+            node, config = api().CUDA_KERNEL_NODE_PARAMS(), self._config
+            node.func = self.module.function(self.kernel)
+            for name in (f"{kind}Dim{axis}" for kind in ("grid", "block") for axis in "XYZ"):
+                setattr(node, name, getattr(config, name))
+            node.kernelParams = ctypes.addressof(self._pointers)
+            self._node = node
+        return self._node
+
+    def _point_at(self, addresses: Mapping[str, int]) -> None:
         for value, buffer, offset in self._views:
             value.value = addresses[buffer] + offset
+
+    def start(self, addresses: Mapping[str, int], stream: int) -> None:
+        """Launch, with each buffer at its address. The module's context must be current."""
+        self._point_at(addresses)
         if stream != self._stream:
             self._config.hStream = self._stream = stream
         if status := self._launch()[0]:

@@ -11,7 +11,7 @@ from convsel.plan.sizes import round_up
 from convsel.runtime.cuda.array import CudaArray, Producer, copy
 from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.cuda.driver import DEFAULT_STREAM, aside, call, is_capturing
-from convsel.runtime.cuda.graphs import recording
+from convsel.runtime.cuda.graphs import keep_captured, recording
 from convsel.runtime.cuda.memory import Memory, release_postponed
 from convsel.runtime.cuda.streams import order, requested_stream
 from convsel.runtime.executable import Array
@@ -70,8 +70,7 @@ class StreamGuard:
     def keep_for_graph(self, *things: object) -> None:
         """Keep things for as long as a graph that captures this work may run."""
         if self.capturing:
-            captured = (recording.get() or self._device).captured
-            captured.update({id(thing): thing for thing in things})
+            keep_captured(self._device, *things)
 
     def scratch_for(self, buffers: Sequence[Buffer]) -> dict[str, int]:
         """The addresses of some buffers, in one new block."""
