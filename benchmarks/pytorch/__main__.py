@@ -8,13 +8,13 @@ import argparse
 import copy
 import statistics
 import time
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 import convsel.torch
 from benchmarks.compare import wait_until_idle
+from benchmarks.pytorch.calls import call_of, error_of
 from benchmarks.pytorch.models import MODELS, model_of
 
 _ALLOWED = {"f32": 1e-3, "tf32": 3e-2, "f16": 5e-2}
@@ -37,28 +37,6 @@ def side_of(name: str, model: Any, training: bool) -> Any:
         options = {"linear": name != "backend-no-linear", "freezing": freezing}
         return torch.compile(model, dynamic=False, backend=convsel.torch.backend, options=options)
     return model
-
-
-def call_of(model: Any, x: Any, training: bool) -> Callable[[], list[Any]]:
-    """A call that gives the output, and for a step of SGD also the gradients."""
-    if not training:
-        return torch.no_grad()(lambda: [model(x)])  # type: ignore[no-any-return]
-    optimizer = torch.optim.SGD(model.parameters(), 1e-4, momentum=0.9)
-
-    def step() -> list[Any]:
-        optimizer.zero_grad()
-        y = model(x)
-        (y - 1).square().mean().backward()
-        optimizer.step()
-        return [y.detach(), *(each.grad for each in model.parameters())]
-
-    return step
-
-
-def error_of(found: list[Any], expected: list[Any]) -> float:
-    """The norm of the difference, as a share of that of `expected`."""
-    own, right = (torch.cat([t.flatten().float() for t in each]) for each in (found, expected))
-    return float((own - right).norm() / right.norm())
 
 
 def seconds_of(calls: dict[str, Any], device: str, budget: float) -> dict[str, float]:
