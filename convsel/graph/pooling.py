@@ -13,7 +13,7 @@ def window_count(axis: Axis, ceil_mode: bool) -> int:
     if not ceil_mode:
         return axis.outputs
     count = -(-(axis.padded - axis.span) // axis.stride) + 1
-    return count - ((count - 1) * axis.stride >= axis.size + axis.pad_before)
+    return count - 1 if (count - 1) * axis.stride >= axis.size + axis.pad_before else count
 
 
 def maximum_table(number: int, axis: Axis, ceil_mode: bool) -> TapTable:

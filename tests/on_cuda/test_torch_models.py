@@ -153,3 +153,55 @@ def test_training_is_replayed_from_inductors_own_graphs(torch, model, x):
         torch.compiler.cudagraph_mark_step_begin()
         x = torch.randn_like(x)
         torch.testing.assert_close(step(fast, x), step(model, x), atol=1e-4, rtol=1e-4)
+
+
+@pytest.fixture
+def between(torch, model):
+    from tests.frontends.pytorch import between
+
+    return between
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_nothing_is_copied_between_inductor_and_convsel(torch, between, x, training):
+    assert between.count_copies(between.Foreign().cuda(), x, training) == 0
+
+
+@pytest.mark.parametrize("mode", [None, "reduce-overhead"])
+def test_norms_train_on_convsel(torch, between, x, mode):
+    model = between.Norms().cuda()
+    fast = torch.compile(copy.deepcopy(model), backend=convsel.torch.backend, mode=mode)
+    for _ in range(2):
+        call = between.training(fast, model, torch.randn_like(x))
+    assert mode or between.operators_of(call).count("convsel::norm_gradients") == 5
+
+
+@pytest.mark.parametrize("name", ["Branches", "Norms"])
+def test_a_partition_is_one_call_wherever_its_tensors_lie(torch, between, name, monkeypatch):
+    model, kept = getattr(between, name)().cuda().eval(), []
+    fast = torch.compile(model, backend=convsel.torch.backend, options={"freezing": True})
+    for _ in range(6):
+        x = torch.randn(2, 16, 12, 16, device="cuda")
+        kept += x, agree(fast, model, x)
+    monkeypatch.delattr("convsel.runtime.cuda.modules.KernelCall.start")
+    agree(fast, model, torch.randn_like(x))
+
+
+@pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])
+def test_inference_is_replayed_with_the_present_weights(torch, between, x, mode):
+    models = [between.Foreign().cuda().eval() for _ in range(2)]
+    compiled = [torch.compile(each, backend=convsel.torch.backend, mode=mode) for each in models]
+    kept = []
+    for number in range(12):
+        for fast, model in zip(compiled, models, strict=True):
+            x = torch.randn_like(x)
+            kept.append((y := agree(fast, model, x), y.clone()))
+        if number == 5:
+            models[0].convs[1].weight.data[5, 7, 1, 2] = 9
+    assert all(torch.equal(*pair) for pair in kept)
+    names = between.operators_of(between.inference(fast, model, x))
+    assert "cudaGraphLaunch" in names and "convsel::partition" not in names
+
+
+def test_maxima_return_their_gradients_as_pytorchs_do(between):
+    between.check_max_pools("cuda")

@@ -213,6 +213,20 @@ def inductor_has_compilers(needs_triton: bool) -> bool:
     return not needs_triton or bool(has_triton())
 
 
+def is_cuda_graph_safe(module: Any) -> bool:
+    """Return whether a traced graph has no operator that Inductor would refuse to capture."""
+    from torch._inductor.utils import get_first_incompatible_cudagraph_node
+
+    return get_first_incompatible_cudagraph_node(module) is None
+
+
+def is_known(truth: Any) -> bool:
+    """Return whether a comparison of traced sizes holds for all inputs. This adds no guard."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return bool(statically_known_true(truth))
+
+
 def is_alias_of(first: Any, second: Any) -> bool:
     """Return whether two tensors share a storage. They may be fake, and so have no addresses."""
     return bool(torch._C._is_alias_of(first, second))

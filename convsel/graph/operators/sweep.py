@@ -17,7 +17,7 @@ _MOST_COLUMNS = 16
 """A wider work-group reads longer runs of memory, but leaves more partial results."""
 _BATCH = 4
 """As in cl_kernels/normalization/sweep.h."""
-GROUPS_PER_UNIT = {"sum": 2, "map": 4}
+GROUPS_PER_UNIT = {"sum": 3, "map": 4}
 """The work-groups for each compute unit of a pass that adds up, and of one that only maps."""
 _MOST_PIXELS_IN_ONE_PASS = 32
 """A work-item adds up this many pixels in about the time that a second launch would take."""

@@ -168,3 +168,24 @@ def test_traced_tensors_tell_their_sizes_and_aliases(torch, api):
 
     make_fx(function, tracing_mode="symbolic")(torch.ones(5, 3))
     assert seen == [1, 5, None, True, False, True]
+
+
+def test_a_comparison_is_known_only_if_it_holds_for_all_sizes(torch, api):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    seen = []
+
+    def function(x):
+        seen.extend([api.is_known(x.shape[0] == x.t().shape[1]), api.is_known(x.shape[0] == 5)])
+        seen.append(x.shape[0].node.expr.is_symbol)
+
+    make_fx(function, tracing_mode="symbolic")(torch.ones(5, 3))
+    assert seen == [True, False, True]
+
+
+def test_a_graph_that_asks_the_host_is_not_safe_to_capture(torch, api):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    functions = (lambda x: x.sin(), lambda x: x.nonzero())
+    graphs = (make_fx(each, tracing_mode="symbolic")(torch.ones(5)) for each in functions)
+    assert list(map(api.is_cuda_graph_safe, graphs)) == [True, False]

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from convsel.frontends.torch.backend.norm_operators import NORMALIZE
+from convsel.frontends.torch.backend.resampling import UPSAMPLE
 from convsel.frontends.torch.operators.library import CONVOLUTION
 from convsel.frontends.torch.private_api import example_size
 from convsel.graph.activations import clip, gelu, hard_sigmoid, swish
@@ -62,8 +64,36 @@ BATCH_NORMS = {
 }
 """The forms of batch norm, and whether each has an argument that says if it is training."""
 
-VIEWS = (aten.permute.default, aten.alias.default, aten.detach.default)
+MAXIMUM_POOLS = {aten.max_pool2d_with_indices.default: 2, aten.max_pool3d_with_indices.default: 3}
+AVERAGE_POOLS = {aten.avg_pool2d.default: 2, aten.avg_pool3d.default: 3}
+"""The number of axes along which each pools."""
+
+RESHAPES = (
+    *(aten.view.default, aten._unsafe_view.default, aten.unsqueeze.default),
+    *(aten.squeeze.dim, aten.squeeze.dims),
+)
+VIEWS = (
+    aten.permute.default,
+    aten.alias.default,
+    aten.detach.default,
+    aten.slice.Tensor,
+    *RESHAPES,
+)
 """Operators whose result shares the memory of their input."""
+STARTERS = (CONVOLUTION, NORMALIZE, UPSAMPLE)
+"""The operators that are worth a partition of their own. Each sets the format of its result."""
+
+_WITH_MORE_RESULTS = (*BATCH_NORMS, *MAXIMUM_POOLS, NORMALIZE)
+_OTHERS = (
+    *VIEWS,
+    *MAXIMUM_POOLS,
+    *AVERAGE_POOLS,
+    aten.clone.default,
+    aten.cat.default,
+    aten.mean.dim,
+    UPSAMPLE,
+)
+_LONGEST_WINDOW = 64
 
 _STEP_FUNCTIONS = {
     *(aten.floor, aten.ceil, aten.round, aten.trunc, aten.frac, aten.sign, aten.floor_divide),
@@ -84,7 +114,8 @@ def find_exact_products(graph: Any) -> set[Any]:
             continue
         if _is_step_function(node) or (node in sensitive and node.target is not CONVOLUTION):
             sensitive.update(node.all_input_nodes)
-    return {node for node in sensitive if node.target in (aten.mul.Tensor, aten.div.Tensor)}
+    scaling = aten.mul.Tensor, aten.div.Tensor, aten.mean.dim, *AVERAGE_POOLS
+    return {node for node in sensitive if node.target in scaling}
 
 
 def find_constants(graph: Any, parameters: list[Any]) -> set[Any]:
@@ -103,23 +134,58 @@ def find_constants(graph: Any, parameters: list[Any]) -> set[Any]:
 def is_importable(node: Any, constants: set[Any]) -> bool:
     """Return whether a node of a functional ATen graph can be translated into a convsel graph."""
     if node.target is operator.getitem:
-        return node.args[0].target in BATCH_NORMS and is_importable(node.args[0], constants)
+        return node.args[0].target in _WITH_MORE_RESULTS and is_importable(node.args[0], constants)
     if node.op != "call_function" or node in constants:
+        return False
+    if node.target in _WITH_MORE_RESULTS and any(user.args[1:] != (0,) for user in node.users):
         return False
     if node.target is CONVOLUTION:
         return _has_kernels(node.meta["val"]) and _has_constant_parameters(node, constants)
+    if node.target is NORMALIZE:
+        return node.args[0] not in constants and constants >= {*filter(None, node.args[2:4])}
     if node.target in BATCH_NORMS:
         is_training = BATCH_NORMS[node.target] and node.args[5]
-        only_output_is_used = all(user.args[1:] == (0,) for user in node.users)
-        return not is_training and only_output_is_used and _has_constant_parameters(node, constants)
-    if node.target not in FORMULAS and node.target not in (*VIEWS, aten.clone.default):
+        return not is_training and _has_constant_parameters(node, constants)
+    if node.target not in FORMULAS and node.target not in _OTHERS:
         return False
-    output = node.meta.get("val")
-    return _has_kernels(output) and all(
+    output = tensor_of(node)
+    operands_fit = _has_kernels(output) and all(
         _has_kernels(value := each.meta.get("val"))
         and (each in constants or (value.dtype, value.device) == (output.dtype, output.device))
         for each in node.all_input_nodes
     )
+    return operands_fit and (node.target in FORMULAS or _has_usual_arguments(node, output))
+
+
+def tensor_of(node: Any) -> Any:
+    """Return the traced value of a node, or the first if it has several."""
+    value = node.meta.get("val")
+    return value[0] if isinstance(value, tuple | list) else value
+
+
+def arguments_of(node: Any) -> dict[str, Any]:
+    """Return all the arguments of an operator's node, by the names in its schema."""
+    normalized = node.normalized_arguments(None, normalize_to_only_use_kwargs=True)
+    return dict(normalized.kwargs)
+
+
+def _has_usual_arguments(node: Any, output: Any) -> bool:
+    """Whether a view, a pool, a mean or a concatenation is one that the graph has."""
+    values = [each.meta["val"] for each in node.all_input_nodes]
+    if not all(example_size(each.numel()) and each.dim() for each in (*values, output)):
+        return False
+    given, x = arguments_of(node), values[0]
+    if node.target is aten.slice.Tensor:
+        return type(x.shape[given["dim"]]) is int
+    if node.target is aten.cat.default:
+        return all(each.dtype is output.dtype for each in values)
+    if node.target is aten.mean.dim:
+        return x.dim() > 2 and sorted(a % x.dim() for a in given["dim"] or ()) == [
+            *range(2, x.dim())
+        ]
+    if "kernel_size" in given:
+        return max(given["kernel_size"]) <= _LONGEST_WINDOW and not given.get("divisor_override")
+    return True
 
 
 def memory_order(tensor: Any) -> tuple[int, ...]:

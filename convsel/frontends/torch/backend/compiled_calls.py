@@ -8,19 +8,27 @@ import hashlib
 import json
 from collections import defaultdict
 from functools import cache
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from convsel.frontends.torch.backend.norm_operators import (
+    NORM_GRADIENTS,
+    NORMALIZE,
+    NORMALIZE_AND_TRACK,
+    named_tensors,
+)
 from convsel.frontends.torch.operators.library import (
     CONVOLUTION,
     INPUT_GRADIENT,
-    LIBRARY,
     WEIGHT_GRADIENT,
+    define_operator,
 )
-from convsel.frontends.torch.private_api import inductor_pass_base
+from convsel.frontends.torch.private_api import inductor_pass_base, is_known
 from convsel.frontends.torch.running.convolution import build_together, run_task
+from convsel.frontends.torch.running.normalization import NormTask
 from convsel.frontends.torch.running.settings import Settings
 from convsel.frontends.torch.running.task import task_of
 from convsel.problem.enums import Gradient
@@ -41,15 +49,43 @@ def _define(operator: Any, gradient: Gradient | None) -> Any:
 
     name = f"compiled_{operator.overloadpacket.__name__}"
     third = "SymInt[] size" if gradient else "Tensor? bias"
-    LIBRARY.define(f"{name}(Tensor first, Tensor second, {third}, str settings) -> Tensor")
-    for backend in ("CPU", "CUDA"):
-        LIBRARY.impl(name, real, backend)
-    torch.library.register_fake(f"convsel::{name}", fake, lib=LIBRARY)
-    return getattr(torch.ops.convsel, name).default
+    schema = f"{name}(Tensor first, Tensor second, {third}, str settings) -> Tensor"
+    return define_operator(schema, real, fake)
 
 
 _GRADIENTS = {CONVOLUTION: None, INPUT_GRADIENT: Gradient.INPUT, WEIGHT_GRADIENT: Gradient.WEIGHT}
 _COMPILED = {operator: _define(operator, gradient) for operator, gradient in _GRADIENTS.items()}
+
+
+def _take_in_addition(gradients: Any) -> None:
+    """A result with two readers has a gradient of two terms, which the kernels add as they load."""
+    total, traced = gradients.args[0], gradients.meta.get("eager_input_vals")
+    if total.target is not torch.ops.aten.add.Tensor or total.kwargs or len(total.users) > 1:
+        return
+    if traced and all(_is_result_like(term, total.meta["val"]) for term in total.args):
+        gradients.args = (*total.args, *gradients.args[2:])
+        gradients.meta["eager_input_vals"] = (traced[0][0], traced[0][0], *traced[0][2:]), {}
+        total.graph.erase_node(total)
+
+
+def _is_result_like(term: Any, like: Any) -> bool:
+    """Whether one of convsel's operators gives a term. Inductor fuses the addition of any other."""
+    if not isinstance(term, torch.fx.Node):
+        return False
+    producer, value = term.args[0] if term.target is getitem else term, term.meta["val"]
+    if getattr(producer.target, "namespace", "") != "convsel" or value.dim() != like.dim():
+        return False
+    pairs = zip((*value.shape, *value.stride()), (*like.shape, *like.stride()), strict=True)
+    return value.dtype is like.dtype and all(is_known(found == wanted) for found, wanted in pairs)
+
+
+def _norm_task(node: Any) -> NormTask | None:
+    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda each: each.meta.get("val"))
+    if node.target in (NORMALIZE, NORM_GRADIENTS):
+        return NormTask.of(named_tensors(node.target, args), args[-1])
+    if args and args[0] is NORMALIZE_AND_TRACK:  # it is wrapped, as it writes to its operands
+        return NormTask.of({name: kwargs[name] for name in ("src", "residual")}, kwargs["settings"])
+    return None
 
 
 class CompiledCalls(inductor_pass_base()):  # type: ignore[misc]
@@ -57,8 +93,12 @@ class CompiledCalls(inductor_pass_base()):  # type: ignore[misc]
 
     def __call__(self, graph: Any) -> None:
         """Replace the operators, and build together the kernels of those with fixed sizes."""
-        tasks = defaultdict(list)
-        for node in graph.nodes:
+        tasks, norms = defaultdict(list), defaultdict(list)
+        for node in list(graph.nodes):
+            if node.target is NORM_GRADIENTS:
+                _take_in_addition(node)
+            if (norm := _norm_task(node)) and all(type(size) is int for size in norm.shape):
+                norms[norm.place, ""].append(norm.plan())
             if node.target not in _COMPILED or node.args[-1]:  # frozen weights are packed once
                 continue
             operands, text = node.args[:3], json.dumps(node.args[3:-1])
@@ -70,8 +110,8 @@ class CompiledCalls(inductor_pass_base()):  # type: ignore[misc]
             node.target, node.args = _COMPILED[node.target], (*operands, text)
             if traced := node.meta.get("eager_input_vals"):  # Inductor keeps to their strides
                 node.meta["eager_input_vals"] = (*traced[0][:3], text), {}
-        for on_one_device in tasks.values():
-            build_together(on_one_device)
+        for device, on_that_device in tasks.items():
+            build_together(on_that_device, norms[device])
 
     def uuid(self) -> bytes:
         """Return the key by which Inductor's cache knows this version of the pass."""

@@ -1,6 +1,5 @@
 """The steps from the graph that Dynamo has captured to a function that computes it."""
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ from convsel.frontends.torch import private_api
 from convsel.frontends.torch.backend.compiled_calls import CompiledCalls
 from convsel.frontends.torch.backend.inference import InferenceGraph
 from convsel.frontends.torch.backend.records import record, unfused_entry
-from convsel.frontends.torch.backend.routing import route_convolutions
+from convsel.frontends.torch.backend.routing import Routing, route_convolutions
 from convsel.frontends.torch.errors import TorchArgumentError
 from convsel.frontends.torch.running.entries import Entry
 
@@ -33,29 +32,38 @@ def compile_captured_graph(
     tensors = [*filter(torch.is_tensor, inputs), *module.parameters()]
     on_gpu = not all(each.is_cpu for each in tensors)
     use_inductor = options.pop("inductor", True) and private_api.inductor_has_compilers(on_gpu)
+    training = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    # Their operators have first derivatives only, which is all that Inductor's graphs take.
+    between = (use_inductor or not training) and not _has_transforms(module.graph, training)
 
     refusals: dict[Any, str] = {}
     for submodule in module.modules():
         if isinstance(submodule, torch.fx.GraphModule):
-            refusals |= route_convolutions(submodule.graph, math, linear)
+            routing = Routing(math, linear, training, between and submodule is module)
+            refusals |= route_convolutions(submodule.graph, routing)
             submodule.recompile()
     _record_routes(module, inputs, refusals)
-    if not refusals or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
+    if not refusals or training:
         return _compile_rest(use_inductor, options, module, inputs)
 
-    if options.get(_CUDA_GRAPHS) and on_gpu:
-        warnings.warn(
-            "convsel's backend records no CUDA graphs for inference; torch.cuda.graph can capture"
-            " the compiled model",
-            stacklevel=2,
-        )
     # The rest is given the weights as plain inputs, so Inductor has nothing there to freeze.
     rest = partial(_compile_rest, use_inductor, options | {_CUDA_GRAPHS: False, "freezing": False})
     freezing = options.get("freezing", private_api.is_inductor_freezing())
     compile_inference = partial(
-        InferenceGraph, compile_rest=rest, freezing=freezing, torch_threads=threads
+        InferenceGraph,
+        compile_rest=rest,
+        freezing=freezing,
+        torch_threads=threads,
+        cuda_graphs=bool(options.get(_CUDA_GRAPHS)),
     )
     return private_api.compile_functional_graph(module, inputs, compile_inference)
+
+
+def _has_transforms(graph: Any, training: bool) -> bool:
+    """Whether a graph has `torch.func` or forward mode, or in inference switches gradients on."""
+    names = (getattr(node.target, "__name__", "") for node in graph.nodes)
+    marks = "_increment_nesting", "_dual_level", *(() if training else ("_set_grad_enabled",))
+    return any(name.endswith(marks) for name in names) or private_api.is_in_functorch_transform()
 
 
 def _compile_rest(use_inductor: bool, options: dict[str, Any], module: Any, inputs: Any) -> Any:

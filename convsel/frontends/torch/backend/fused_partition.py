@@ -8,8 +8,9 @@ from typing import Any
 from convsel import engine
 from convsel.errors import ArgumentError
 from convsel.frontends.torch.backend.aten import BATCH_NORMS
+from convsel.frontends.torch.backend.boundaries import dense_strides, in_memory_order
 from convsel.frontends.torch.backend.importer import import_partition
-from convsel.frontends.torch.backend.partitioning import Partition, dense_strides, in_memory_order
+from convsel.frontends.torch.backend.partitioning import Partition
 from convsel.frontends.torch.backend.records import record, unfused_entry
 from convsel.frontends.torch.running.devices import device_of, is_fast
 from convsel.frontends.torch.running.entries import Entry
@@ -68,7 +69,7 @@ class FusedPartition:
         self._partition = partition
         self._constants = [constants[position] for position in partition.parameters]
         settings = [Settings(*node.args[3:-1]) for node in partition.convolutions]
-        self._device_name = settings[0].device
+        self._device_name = settings[0].device if settings else ""
         self._maths = sorted({each.math for each in settings})
         self._sized = engine.Cache(_SIZES_KEPT)
         self._compiled = deque[tuple[object, SizeTrace, engine.GraphExecutable]](

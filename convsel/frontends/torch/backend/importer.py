@@ -7,15 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from convsel.frontends.torch.backend.aten import BATCH_NORMS, FORMULAS, aten
+from convsel.frontends.torch.backend.aten import BATCH_NORMS, FORMULAS, arguments_of, aten
+from convsel.frontends.torch.backend.norm_operators import NORMALIZE
 from convsel.frontends.torch.backend.partitioning import Partition
+from convsel.frontends.torch.backend.rules import RULES
 from convsel.frontends.torch.operators.library import CONVOLUTION
 from convsel.frontends.torch.running.devices import is_fast
+from convsel.frontends.torch.running.normalization import norm_settings
 from convsel.frontends.torch.running.settings import TYPES, Settings
 from convsel.graph.builder import GraphBuilder
 from convsel.graph.graph import Graph
 from convsel.graph.operators.base import Operator
 from convsel.graph.operators.convolution import Convolution
+from convsel.graph.operators.normalization import Normalization
 from convsel.graph.values import Array, Shape, Value
 from convsel.plan.symbolic import example
 from convsel.problem.describe import argument_errors
@@ -92,7 +96,12 @@ class _Importer(GraphBuilder):
             self.tensors[node] = self._elementwise(node)
         elif node.target is aten.permute.default:
             self.tensors[node] = self.tensors[node.args[0]].permute(node.args[1])
-        else:  # a clone, an alias, or the first output of a batch norm
+        elif node.target is NORMALIZE:
+            self.tensors[node] = _Permuted.of(self._normalization(*node.args))
+        elif node.target in RULES:
+            given = torch.fx.map_arg(arguments_of(node), self._value)
+            self.tensors[node] = _Permuted.of(RULES[node.target](self, **given))
+        else:  # a clone, an alias, or the first of several results
             self.tensors[node] = self.tensors[node.args[0]]
 
     def _convolution(self, x: Any, weight: Any, bias: Any, *fields: Any) -> Value:
@@ -116,6 +125,20 @@ class _Importer(GraphBuilder):
                 bias=terms,
                 output=output,
             )
+        )
+
+    def _value(self, node: Any) -> Value:
+        if node in self.constants:
+            return Value.constant(self._array(node))
+        return self._transposed(*self.tensors[node])
+
+    def _normalization(self, *arguments: Any) -> Value:
+        src, residual, weight, bias, text = torch.fx.map_arg(arguments, self._value)
+        norm, across_batch = norm_settings(text)
+        operands = {"residual": residual, "weight": weight, "bias": bias}
+        output = Value(src.shape, src.dtype)
+        return self.add(
+            Normalization(src=src, norm=norm, across_batch=across_batch, output=output, **operands)
         )
 
     def _batch_norm(self, x: Any, parameters: Sequence[Any], epsilon: float) -> _Permuted:

@@ -8,14 +8,20 @@ from typing import Any
 
 import torch
 
+from convsel import engine
 from convsel.frontends.torch.backend.aten import find_constants
+from convsel.frontends.torch.backend.cuda_graphs import Recordings, capture_device
 from convsel.frontends.torch.backend.fused_partition import FusedPartition
 from convsel.frontends.torch.backend.partitioning import (
     PARTITION_RUNNER,
     Partition,
+    bypass_dispatcher,
     extract_partitions,
+    has_other_work,
 )
 from convsel.frontends.torch.backend.snapshot import Snapshot
+from convsel.frontends.torch.backend.views import simplify_views
+from convsel.frontends.torch.running.devices import device_of
 from convsel.frontends.torch.running.threads import call_with_threads
 
 _MOST_QUICK_CHANGES = 8
@@ -38,6 +44,7 @@ class _Weights:
         parameters = [arguments[position] for position in positions]
         self.snapshot, self.calls = Snapshot(parameters), 0
         copies = dict(zip(positions, self.snapshot.copies, strict=True))
+        self.recordings: Recordings | None = None
         self.partitions = [FusedPartition(each, copies) for each in partitions]
         self._storages = [weakref.ref(each.untyped_storage(), on_release) for each in parameters]
         """These are never read. A weak reference calls its callback only while it is alive."""
@@ -48,6 +55,7 @@ class InferenceGraph:
 
     `static_inputs` are their positions. `compile_rest` is given the graph once the partitions have
     been cut out of it. With `freezing`, parameters that stay where they are count as unchanged.
+    With `cuda_graphs`, a call that has more to do than one partition is replayed as a CUDA graph.
     """
 
     def __init__(
@@ -59,9 +67,10 @@ class InferenceGraph:
         compile_rest: Callable[[Any, list[Any]], Any],
         freezing: bool,
         torch_threads: int | None,
+        cuda_graphs: bool,
     ) -> None:
         graph = module.graph
-        graph.eliminate_dead_code()
+        simplify_views(graph)
         inputs = graph.find_nodes(op="placeholder")
         constants = find_constants(graph, [inputs[position] for position in static_inputs])
         self._partitions = partitions = extract_partitions(graph, constants)
@@ -75,19 +84,31 @@ class InferenceGraph:
         for node in constants.intersection(inputs):
             if not node.users:
                 graph.erase_node(node)
+        if not (has_rest := has_other_work(graph)):
+            bypass_dispatcher(graph)
+            self._rest = torch.fx.GraphModule(module, graph).forward  # a lazy module's is slower
         module.recompile()
-        self._rest = _call_with_runner(
-            lambda number, tensors: partitions[number].run_fake(tensors),
-            partial(compile_rest, module, [examples[at] for at in self._rest_positions]),
-        )
+        is_recorded = cuda_graphs and (has_rest or len(partitions) > 1)
+        self._capture_device = capture_device(module) if is_recorded else None
+        self._static_inputs = {at for at in static_inputs if torch.is_tensor(examples[at])}
+        if has_rest:
+            self._rest = _call_with_runner(
+                lambda number, tensors: partitions[number].run_fake(tensors),
+                partial(compile_rest, module, [examples[at] for at in self._rest_positions]),
+            )
         self._freezing, self._torch_threads = freezing, torch_threads
         self._weights: dict[tuple[int, ...], _Weights] = {}
         self._quick_changes = 0
+        self._latest: tuple[list[int], tuple[int, ...]] = [], ()
+        """The identities of the last call's parameters, and their key, which is slow to find."""
 
     def __call__(self, *arguments: Any) -> Any:
-        parameters = [arguments[position] for position in self._parameter_positions]
-        weights = self._weights.get(key := _key_of(parameters))
-        is_frozen = self._freezing and weights is not None and weights.snapshot.is_at(parameters)
+        parameters = list(map(arguments.__getitem__, self._parameter_positions))
+        identities, (latest, key) = list(map(id, parameters)), self._latest
+        if not (is_frozen := identities == latest and self._is_frozen(key, parameters)):
+            self._latest = identities, (key := _key_of(parameters))
+            is_frozen = self._is_frozen(key, parameters)
+        weights = self._weights.get(key)
         if self._on_gpu and torch.cuda.is_current_stream_capturing():
             # A replay cannot ask the host whether the weights have changed, so it must read them.
             return self._run(arguments, weights if is_frozen else None, may_compile=False)
@@ -112,6 +133,10 @@ class InferenceGraph:
             partition.record_unfused(arguments, "the weights keep changing")
         return self._run(arguments, None)
 
+    def _is_frozen(self, key: tuple[int, ...], parameters: list[Any]) -> bool:
+        weights = self._weights.get(key) if self._freezing else None
+        return weights is not None and weights.snapshot.is_at(parameters)
+
     def _if_settled(self, weights: _Weights) -> _Weights | None:
         """Return the weights if they are worth packing."""
         if weights.calls == _SETTLING_CALLS:
@@ -127,6 +152,15 @@ class InferenceGraph:
     def _run(
         self, arguments: Sequence[Any], weights: _Weights | None, may_compile: bool = True
     ) -> Any:
+        """Run the graph, or replay it. Inside a capture of the caller's, `may_compile` is false."""
+        place = self._capture_device
+        if not (place and weights and may_compile) or engine.is_checking(device_of(place, "")):
+            return self._launch(weights, may_compile, arguments)
+        if weights.recordings is None:
+            weights.recordings = Recordings(place, self._static_inputs, len(arguments))
+        return weights.recordings.run(partial(self._launch, weights, True), arguments)
+
+    def _launch(self, weights: _Weights | None, may_compile: bool, arguments: Sequence[Any]) -> Any:
         """Without `weights`, the partitions run unfused on the parameters among the arguments."""
 
         def run_partition(number: int, inputs: list[Any]) -> list[Any]:

@@ -29,8 +29,15 @@ _DROPOUTS = {functional.dropout, functional.dropout2d, functional.dropout3d}
 def is_layout_agnostic(function: Any, args: Any, kwargs: Any) -> bool:
     """Return whether a call is one of those. Its result is then new, or is its first argument.
 
-    Dropout in training is not, as it draws its random numbers in the order of the memory.
+    Dropout at work is not, as it draws its random numbers in the order of the memory.
     """
-    if function in _DROPOUTS:
-        return not (args[2] if len(args) > 2 else kwargs.get("training", True))
-    return function in _FUNCTIONS and kwargs.get("out") is None
+    is_listed = function in _FUNCTIONS and kwargs.get("out") is None
+    return is_listed or is_idle_dropout(function, args, kwargs)
+
+
+def is_idle_dropout(function: Any, args: Any, kwargs: Any) -> bool:
+    """Return whether a call is a dropout that returns its input."""
+    if function not in _DROPOUTS:
+        return False
+    given = dict(zip(("input", "p", "training"), args, strict=False)) | kwargs
+    return given.get("p") == 0 or not given.get("training", True)

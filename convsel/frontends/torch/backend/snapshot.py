@@ -17,6 +17,7 @@ import torch
 from convsel import engine
 from convsel.frontends.torch.running.devices import device_of
 from convsel.frontends.torch.running.launch import launch
+from convsel.frontends.torch.running.tensors import memory_of
 from convsel.plan.plan import Buffer, Launch, Plan, Program, Role, View
 from convsel.plan.sizes import round_up
 
@@ -157,10 +158,7 @@ def _copy_together(tensors: list[Any], device: Any) -> list[Any]:
 
 
 def _bytes_of(tensor: Any) -> Any:
-    """The memory from a tensor's first element to its last. PyTorch checks that it is all there."""
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    count = 1 + sum((size - 1) * stride for size, stride in steps) if tensor.numel() else 0
-    return tensor.detach().as_strided((count,), (1,)).view(torch.uint8)
+    return memory_of(tensor.detach()).view(torch.uint8)
 
 
 def _layout_of(tensor: Any) -> tuple[Any, ...]:

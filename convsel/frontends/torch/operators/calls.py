@@ -10,6 +10,7 @@ from convsel.frontends.torch.operators.library import CONVOLUTION
 from convsel.frontends.torch.operators.transforms import autocast_dtype, call_operator
 from convsel.frontends.torch.private_api import convolution_memory_format, is_tracer_tensor_type
 from convsel.frontends.torch.running.settings import TYPES, Settings
+from convsel.frontends.torch.running.tensors import in_format
 
 FUNCTIONS = {
     torch.conv1d: (1, False),
@@ -63,17 +64,25 @@ def convolve(
     math: str = "conv",
     device: str = "",
     frozen: bool = False,
+    arranges: bool = False,
 ) -> Any:
-    """Run a `Call`, given by its fields, on convsel. `torch.fx` records this as one node."""
+    """Run a `Call`, given by its fields, on convsel. `torch.fx` records this as one node.
+
+    With `arranges`, any copy of an operand to the result's format is made before the operator,
+    where a compiler can fuse it and the backward pass can use it too.
+    """
     call = Call(*fields)
     x, w, bias = call.input, call.weight, call.bias
     if has_torch_function_variadic(x, w, bias):
         options = {"channels_last": channels_last, "math": math, "device": device, "frozen": frozen}
-        return handle_torch_function(convolve, (x, w, bias), *fields, **options)
+        return handle_torch_function(convolve, (x, w, bias), *fields, **options, arranges=arranges)
     if unbatched := x.dim() == call.rank + 1:
         call = Call(call.rank, x.unsqueeze(0), *call[2:])
     settings = settings_of(call, channels_last, math, device)
-    y = call_operator(CONVOLUTION, call.input, w, bias, *settings, frozen)
+    x = call.input
+    if arranges:
+        x, w = in_format(x, settings.channels_last), in_format(w, settings.channels_last)
+    y = call_operator(CONVOLUTION, x, w, bias, *settings, frozen)
     return y.squeeze(0) if unbatched else y
 
 

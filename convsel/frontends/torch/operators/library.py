@@ -5,6 +5,7 @@ Each operator is its derivative by one of them, given the other two. So the thre
 differentiation.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -57,12 +58,18 @@ def _fake_result(first: Any, second: Any, size: Any, *settings: Any) -> Any:
     return first.new_empty_strided(size, strides_of(size, Settings(*settings[:-1]).channels_last))
 
 
-def _define(name: str, tensors: str, real: Any, fake: Any) -> Any:
-    LIBRARY.define(f"{name}({tensors}, {_SETTINGS}) -> Tensor", tags=torch.Tag.pt2_compliant_tag)
+def define_operator(schema: str, real: Any, fake: Any, tags: Sequence[Any] = ()) -> Any:
+    """Add an operator to the namespace `convsel`, for the host and for CUDA, and return it."""
+    name = LIBRARY.define(schema, tags=tags)
     for backend in ("CPU", "CUDA"):
         LIBRARY.impl(name, real, backend)
     torch.library.register_fake(f"convsel::{name}", fake, lib=LIBRARY)
     return getattr(torch.ops.convsel, name).default
+
+
+def _define(name: str, tensors: str, real: Any, fake: Any) -> Any:
+    schema = f"{name}({tensors}, {_SETTINGS}) -> Tensor"
+    return define_operator(schema, real, fake, [torch.Tag.pt2_compliant_tag])
 
 
 CONVOLUTION = _define(

@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 from convsel.frontends.torch import private_api
 from convsel.frontends.torch.operators.library import CONVOLUTION, LIBRARY, ROLES
 from convsel.frontends.torch.running.settings import Settings
+from convsel.frontends.torch.running.tensors import in_format
 
 _OPERATOR_BY_RESULT = {roles[2]: operator for operator, roles in ROLES.items()}
 
@@ -56,6 +57,8 @@ class Convsel(private_api.SingleLevelFunction):  # type: ignore[misc]
         found: list[Any] = [None] * len(ctx.needs_input_grad)
         if gradient is not None:
             roles, needed = ROLES[ctx.operator], ctx.needs_input_grad[2:]
+            if not private_api.is_in_functorch_transform():  # `vmap` has no memory formats
+                gradient = in_format(gradient, Settings(*ctx.settings[:-1]).channels_last)
             tensors = dict(zip(roles, (*ctx.saved_tensors, gradient), strict=True))
             for at in (0, 1):
                 if needed[at]:

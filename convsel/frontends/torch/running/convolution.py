@@ -13,6 +13,7 @@ from convsel.frontends.torch.running.frozen_weights import packed_weights
 from convsel.frontends.torch.running.launch import launch
 from convsel.frontends.torch.running.task import Task
 from convsel.frontends.torch.running.tensors import allocator_for, dense, strides_of
+from convsel.plan.plan import Plan
 from convsel.problem.enums import Gradient
 
 
@@ -51,13 +52,13 @@ def compile_task(task: Task) -> CompiledTask:
     return engine.cached(task, lambda: _compile(task))
 
 
-def build_together(tasks: Sequence[Task]) -> None:
-    """Build the programs of one device's tasks on all cores. `compile_task` names any refusal."""
+def build_together(tasks: Sequence[Task], plans: Sequence[Plan] = ()) -> None:
+    """Build one device's tasks and other plans on all cores. `compile_task` names any refusal."""
     device, choices = tasks[0].device(), []
     for task in dict.fromkeys(tasks):
         with suppress(ArgumentError):
             choices.append(engine.choose(task.problem(), device, sizes_vary=True))
-    engine.build_together(device, choices)
+    engine.build_together(device, choices, plans)
 
 
 def _compile(task: Task) -> CompiledTask:

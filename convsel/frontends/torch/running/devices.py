@@ -39,3 +39,8 @@ def is_fast(math: str, tensor: Any) -> bool:
     if not tensor.is_cuda or tensor.dtype is not torch.float32:
         return False
     return bool(_PRECISIONS[math].fp32_precision == "tf32")
+
+
+def precision_settings() -> tuple[str, ...]:
+    """Return those of PyTorch's settings that `is_fast` depends on."""
+    return tuple(each.fp32_precision for each in _PRECISIONS.values())

@@ -41,13 +41,24 @@ def check_allocated(tensor: Any) -> None:
 def dense(tensor: Any, channels_last: bool) -> Any:
     """Return a tensor, or a copy of it, that is dense in a format and aligned."""
     check_allocated(tensor)
-    if not channels_last:
-        tensor = tensor.contiguous()
-    elif (rank := tensor.dim()) == 3:
-        tensor = tensor.mT.contiguous().mT
-    else:
-        tensor = tensor.contiguous(memory_format=_CHANNELS_LAST[rank])
+    tensor = in_format(tensor, channels_last)
     return tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor
+
+
+def in_format(tensor: Any, channels_last: bool) -> Any:
+    """Return a tensor that is dense in a format, by operators that a compiler can fuse."""
+    if not channels_last:
+        return tensor.contiguous()
+    if (rank := tensor.dim()) == 3:
+        return tensor.mT.contiguous().mT
+    return tensor.contiguous(memory_format=_CHANNELS_LAST[rank])
+
+
+def memory_of(tensor: Any) -> Any:
+    """Return the memory from a tensor's first element to its last, which PyTorch checks."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    count = 1 + sum((size - 1) * stride for size, stride in steps) if tensor.numel() else 0
+    return tensor.as_strided((count,), (1,))
 
 
 def strides_of(shape: Sequence[int], channels_last: bool) -> tuple[int, ...]:

@@ -1,0 +1,119 @@
+"""What lies between a model's convolutions: copies, norms, pools, joins and views."""
+
+import copy
+import re
+from unittest.mock import patch
+
+import pytest
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")]
+
+
+@pytest.fixture
+def between(torch, device):
+    from tests.frontends.pytorch import between
+
+    torch.compiler.reset()
+    return between
+
+
+@pytest.fixture
+def with_gpu_kernels(torch, monkeypatch):
+    monkeypatch.setattr("convsel.frontends.torch.backend.examples.GPU_TYPES", {"cpu"})
+
+
+def compiled(torch, model, **keywords):
+    return torch.compile(model, backend="convsel", fullgraph=True, **keywords)
+
+
+def assert_one_partition(between, call):
+    from convsel.frontends.torch.backend.fused_partition import FusedPartition
+
+    with patch.object(FusedPartition, "run", autospec=True, side_effect=FusedPartition.run) as run:
+        names = between.operators_of(call)
+    assert run.call_count == 1
+    assert not [name for name in names if re.search("::.*(pool|cat|mm|copy_|mean|norm)", name)]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_pools_joins_and_the_head_make_one_partition(torch, between, dynamic):
+    model = between.Branches().eval()
+    fast = compiled(torch, model, dynamic=dynamic)
+    for shape in [(2, 16, 12, 16), (3, 16, 20, 12)][: 1 + dynamic]:
+        x = torch.randn(shape).to(memory_format=torch.channels_last)
+        assert_one_partition(between, between.inference(fast, model, x))
+
+
+def test_windows_and_views_agree_with_eager_pytorch(torch, between):
+    functional, conv = torch.nn.functional, torch.nn.Conv3d(4, 16, 1)
+    token = torch.nn.Parameter(torch.randn(2, 16, 1, 7, 9))
+
+    def model(x):
+        y = conv(x)
+        return (
+            functional.max_pool3d(y, (2, 3, 3), 2, (0, 1, 1), (1, 2, 1), ceil_mode=True),
+            functional.avg_pool3d(y, 3, 2, 1, ceil_mode=True, count_include_pad=False),
+            functional.avg_pool2d(y.flatten(1, 2), (2, 4), 3, 1, ceil_mode=True),
+            functional.interpolate(y, scale_factor=(1, 2, 4)),
+            torch.cat([token, y[:, :, -3::2]], -3),
+            y.view(2, 4, 4, 5, 7, 9).transpose(1, 2).reshape(2, 16, -1).mean(2) + 1,
+            y[:, 3:4].squeeze(1).unsqueeze(-1) * 2,
+        )
+
+    x = torch.randn(2, 4, 5, 7, 9)
+    x[0, 0, 1, 2, 3] = torch.nan
+    with torch.no_grad():
+        found, expected = compiled(torch, model, options={"inductor": False})(x), model(x)
+    torch.testing.assert_close(found, expected, equal_nan=True, check_stride=True)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_nothing_is_copied_between_inductor_and_convsel(torch, between, training):
+    assert between.count_copies(between.Foreign(), torch.randn(2, 16, 6, 10), training) == 0
+
+
+def test_norms_join_a_partition(torch, between, with_gpu_kernels):
+    model = between.Norms().eval()
+    fast = compiled(torch, model, dynamic=True)
+    for shape in (2, 16, 6, 10), (3, 16, 9, 7):
+        assert_one_partition(between, between.inference(fast, model, torch.randn(shape)))
+
+
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_norms_train_with_their_residuals_and_activations(
+    torch, between, with_gpu_kernels, dynamic
+):
+    model = between.Norms()
+    fast = compiled(torch, copy.deepcopy(model), dynamic=dynamic)
+    names = between.operators_of(between.training(fast, model, torch.randn(3, 16, 6, 10)))
+    assert names.count("convsel::norm_gradients") == 5
+
+
+def test_a_norm_is_not_moved_past_a_write_to_its_input(torch, between, with_gpu_kernels):
+    conv, norm = torch.nn.Conv2d(16, 16, 1), torch.nn.GroupNorm(4, 16)
+
+    def model(x):
+        y = conv(x)
+        first, other = norm(y), conv(x)
+        y.relu_()
+        second = norm(other)
+        y += second
+        return (first + y).relu(), second, y
+
+    x = torch.randn(2, 16, 6, 10)
+    with torch.no_grad():
+        found = compiled(torch, model, options={"inductor": False})(x)
+        torch.testing.assert_close(found, model(x), atol=1e-4, rtol=1e-4, check_stride=True)
+
+
+def test_training_convolves_the_small_image_of_an_upsampling(torch, between):
+    nn = torch.nn
+    layers = nn.Conv2d(16, 16, 1), nn.Upsample(scale_factor=2), nn.Conv2d(16, 24, 3, padding=1)
+    model = nn.Sequential(*layers).to(memory_format=torch.channels_last)
+    fast = compiled(torch, copy.deepcopy(model), options={"inductor": False})
+    names = between.operators_of(between.training(fast, model, torch.randn(2, 16, 5, 6)))
+    assert not [name for name in names if "upsample" in name]
+
+
+def test_maxima_return_their_gradients_as_pytorchs_do(torch, between, with_gpu_kernels):
+    between.check_max_pools("cpu")
