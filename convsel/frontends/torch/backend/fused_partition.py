@@ -40,9 +40,11 @@ class _SizedPartition:
         self, partition: Partition, executable: engine.GraphExecutable, inputs: list[Any]
     ) -> None:
         self._executable = executable
+        given = zip(inputs, partition.input_orders, partition.module.graph.nodes, strict=False)
         self._input_layouts = [
-            (dense_strides(tensor.shape, order), order)
-            for tensor, order in zip(inputs, partition.input_orders, strict=True)
+            (position, dense_strides(tensor.shape, order), order)
+            for position, (tensor, order, node) in enumerate(given)
+            if node.name in executable.inputs  # a slice may have cut another off
         ]
         self._allocators = []
         *_, end = partition.module.graph.nodes
@@ -54,7 +56,8 @@ class _SizedPartition:
 
     def run(self, inputs: list[Any]) -> list[Any]:
         dense = []
-        for tensor, (strides, order) in zip(inputs, self._input_layouts, strict=True):
+        for position, strides, order in self._input_layouts:
+            tensor = inputs[position]
             tensor = tensor if tensor.stride() == strides else in_memory_order(tensor, order)
             dense.append(tensor.clone() if tensor.data_ptr() % _TENSOR_ALIGNMENT else tensor)
         outputs = [allocate() for allocate in self._allocators]

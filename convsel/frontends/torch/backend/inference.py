@@ -76,7 +76,7 @@ class InferenceGraph:
         self._partitions = partitions = extract_partitions(graph, constants)
         graph.eliminate_dead_code()
         self._parameter_positions = _parameter_positions(partitions)
-        self._on_gpu = any(inputs[at].meta["val"].is_cuda for at in self._parameter_positions)
+        self._on_gpu = any(torch.is_tensor(each) and each.is_cuda for each in examples)
         self._may_run_twice = not any(map(_has_side_effects, graph.nodes))
         self._rest_positions = [
             position for position, node in enumerate(inputs) if node.users or node not in constants

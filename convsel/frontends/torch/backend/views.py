@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from convsel.frontends.torch.backend.aten import aten
-from convsel.frontends.torch.private_api import is_known
+from convsel.frontends.torch.private_api import example_size, is_known
 
 
 def simplify_views(graph: Any) -> None:
@@ -18,8 +18,9 @@ def simplify_views(graph: Any) -> None:
         elif node.target is aten.as_strided.default and _changes_nothing(node):
             _replace(graph, node, aten.alias.default, node.args[0])
         elif node.target in (aten.view.default, aten._unsafe_view.default):
-            sizes = [size if type(size) is int else -1 for size in node.meta["val"].shape]
-            if sizes.count(-1) <= 1 and 0 not in sizes:
+            shape = node.meta["val"].shape
+            sizes = [size if type(size) is int else -1 for size in shape]
+            if sizes.count(-1) <= 1 and all(map(example_size, shape)):
                 node.update_arg(1, sizes)
     graph.eliminate_dead_code()
 

@@ -8,7 +8,11 @@ from torch.overrides import handle_torch_function, has_torch_function_variadic
 from convsel.frontends.torch.errors import TorchArgumentError, TorchArgumentTypeError
 from convsel.frontends.torch.operators.library import CONVOLUTION
 from convsel.frontends.torch.operators.transforms import autocast_dtype, call_operator
-from convsel.frontends.torch.private_api import convolution_memory_format, is_tracer_tensor_type
+from convsel.frontends.torch.private_api import (
+    convolution_memory_format,
+    is_in_functorch_transform,
+    is_tracer_tensor_type,
+)
 from convsel.frontends.torch.running.settings import TYPES, Settings
 from convsel.frontends.torch.running.tensors import in_format
 
@@ -80,7 +84,7 @@ def convolve(
         call = Call(call.rank, x.unsqueeze(0), *call[2:])
     settings = settings_of(call, channels_last, math, device)
     x = call.input
-    if arranges:
+    if arranges and not is_in_functorch_transform():  # `vmap` has no memory formats
         x, w = in_format(x, settings.channels_last), in_format(w, settings.channels_last)
     y = call_operator(CONVOLUTION, x, w, bias, *settings, frozen)
     return y.squeeze(0) if unbatched else y

@@ -57,7 +57,7 @@ class Convsel(private_api.SingleLevelFunction):  # type: ignore[misc]
         found: list[Any] = [None] * len(ctx.needs_input_grad)
         if gradient is not None:
             roles, needed = ROLES[ctx.operator], ctx.needs_input_grad[2:]
-            if not private_api.is_in_functorch_transform():  # `vmap` has no memory formats
+            if private_api.is_tracer_tensor_type(type(gradient)):  # a compiler fuses this copy
                 gradient = in_format(gradient, Settings(*ctx.settings[:-1]).channels_last)
             tensors = dict(zip(roles, (*ctx.saved_tensors, gradient), strict=True))
             for at in (0, 1):
