@@ -2,8 +2,11 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
+from functools import partial
 from operator import getitem
 from typing import Any
+
+import torch
 
 from convsel import engine
 from convsel.errors import ArgumentError
@@ -12,7 +15,7 @@ from convsel.frontends.torch.backend.boundaries import dense_strides, in_memory_
 from convsel.frontends.torch.backend.importer import import_partition
 from convsel.frontends.torch.backend.partitioning import Partition
 from convsel.frontends.torch.backend.records import record, unfused_entry
-from convsel.frontends.torch.running.devices import device_of, is_fast
+from convsel.frontends.torch.running.devices import device_of, precision_settings
 from convsel.frontends.torch.running.entries import Entry
 from convsel.frontends.torch.running.launch import launch
 from convsel.frontends.torch.running.settings import Settings
@@ -27,6 +30,9 @@ _SIZES_KEPT = 64
 _COMPILED_KEPT = 16
 _TENSOR_ALIGNMENT = 64
 """The engine would copy every tensor of a run if one were not aligned."""
+
+_Settings = tuple[engine.Device, bool, object]
+"""The device, whether its runs are checked, and the settings of TF32 where they matter."""
 
 
 class _NotCompiled(Exception):
@@ -73,7 +79,10 @@ class FusedPartition:
         self._constants = [constants[position] for position in partition.parameters]
         settings = [Settings(*node.args[3:-1]) for node in partition.convolutions]
         self._device_name = settings[0].device if settings else ""
-        self._maths = sorted({each.math for each in settings})
+        results = (node.meta["val"] for node in partition.convolutions)
+        self._follows_tf32 = any(each.is_cuda and each.dtype is torch.float32 for each in results)
+        self._latest: tuple[object, _SizedPartition | None] = None, None
+        """The last call's key and executable, which are found sooner than in the cache."""
         self._sized = engine.Cache(_SIZES_KEPT)
         self._compiled = deque[tuple[object, SizeTrace, engine.GraphExecutable]](
             maxlen=_COMPILED_KEPT
@@ -85,29 +94,33 @@ class FusedPartition:
         `arguments` are those of the outer graph. The report finds its entries by their weights.
         """
         device = device_of(inputs[0].device, self._device_name)
-        precisions = [is_fast(math, each) for math in self._maths for each in inputs]
-        settings = *precisions, device, engine.is_checking(device)
-        key = *[each.shape for each in inputs], settings
-
-        def compile_if_allowed() -> _SizedPartition | None:
-            if not may_compile:
-                raise _NotCompiled
-            shapes = [tuple(each.shape) for each in inputs]
-            for compiled_for, trace, executable in self._compiled.copy():
-                if compiled_for == settings and (values := trace.replay(shapes)):
-                    return _SizedPartition(self._partition, executable.bind(values), inputs)
-            trace = SizeTrace(shapes)
-            with trace.recording():
-                compiled = self._compile(inputs, arguments, device, trace)
-            if compiled and not engine.is_checking(device):  # the checks are made for one size
-                self._compiled.append((settings, trace, compiled))
-            return _SizedPartition(self._partition, compiled, inputs) if compiled else None
-
-        try:
-            sized = self._sized.get(key, compile_if_allowed)
-        except _NotCompiled:
-            return []
+        settings = device, engine.is_checking(device), self._follows_tf32 and precision_settings()
+        key, (latest, sized) = (settings, *[each.shape for each in inputs]), self._latest
+        if key != latest:
+            try:
+                make = partial(self._size, inputs, arguments, settings, may_compile)
+                sized = self._sized.get(key, make)
+            except _NotCompiled:
+                return []
+            self._latest = key, sized
         return sized.run(inputs) if sized else []
+
+    def _size(
+        self, inputs: list[Any], arguments: Sequence[Any], settings: _Settings, may_compile: bool
+    ) -> _SizedPartition | None:
+        """Bind an executable to new sizes, or compile one if none can take them."""
+        if not may_compile:
+            raise _NotCompiled
+        (device, is_checking, _), shapes = settings, [tuple(each.shape) for each in inputs]
+        for compiled_for, trace, executable in self._compiled.copy():
+            if compiled_for == settings and (values := trace.replay(shapes)):
+                return _SizedPartition(self._partition, executable.bind(values), inputs)
+        trace = SizeTrace(shapes)
+        with trace.recording():
+            compiled = self._compile(inputs, arguments, device, trace)
+        if compiled and not is_checking:  # the checks are made for one size
+            self._compiled.append((settings, trace, compiled))
+        return _SizedPartition(self._partition, compiled, inputs) if compiled else None
 
     def record_unfused(self, arguments: Sequence[Any], reason: str) -> None:
         """Tell the report why the convolutions run one by one."""

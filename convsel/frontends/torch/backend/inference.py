@@ -99,17 +99,19 @@ class InferenceGraph:
         self._freezing, self._torch_threads = freezing, torch_threads
         self._weights: dict[tuple[int, ...], _Weights] = {}
         self._quick_changes = 0
-        self._latest: tuple[list[int], tuple[int, ...]] = [], ()
-        """The identities of the last call's parameters, and their key, which is slow to find."""
+        self._frozen: tuple[list[int], _Weights | None] = [], None
+        """The identities of the last call's parameters, and their weights if those are frozen."""
 
     def __call__(self, *arguments: Any) -> Any:
         parameters = list(map(arguments.__getitem__, self._parameter_positions))
-        identities, (latest, key) = list(map(id, parameters)), self._latest
-        if not (is_frozen := identities == latest and self._is_frozen(key, parameters)):
-            self._latest = identities, (key := _key_of(parameters))
-            is_frozen = self._is_frozen(key, parameters)
-        weights = self._weights.get(key)
-        if self._on_gpu and torch.cuda.is_current_stream_capturing():
+        identities, (latest, weights) = list(map(id, parameters)), self._frozen
+        if weights and identities == latest and weights.snapshot.is_at(parameters):
+            weights.calls += 1
+            return self._run(arguments, weights, not self._is_capturing())
+        weights = self._weights.get(key := _key_of(parameters))
+        is_frozen = self._freezing and weights is not None and weights.snapshot.is_at(parameters)
+        self._frozen = identities, weights if is_frozen else None
+        if self._is_capturing():
             # A replay cannot ask the host whether the weights have changed, so it must read them.
             return self._run(arguments, weights if is_frozen else None, may_compile=False)
         if weights is not None:
@@ -133,9 +135,8 @@ class InferenceGraph:
             partition.record_unfused(arguments, "the weights keep changing")
         return self._run(arguments, None)
 
-    def _is_frozen(self, key: tuple[int, ...], parameters: list[Any]) -> bool:
-        weights = self._weights.get(key) if self._freezing else None
-        return weights is not None and weights.snapshot.is_at(parameters)
+    def _is_capturing(self) -> bool:
+        return self._on_gpu and bool(torch.cuda.is_current_stream_capturing())
 
     def _if_settled(self, weights: _Weights) -> _Weights | None:
         """Return the weights if they are worth packing."""
@@ -145,7 +146,7 @@ class InferenceGraph:
         return weights if is_settled else None
 
     def _drop(self, key: tuple[int, ...]) -> None:
-        weights = self._weights.pop(key, None)
+        weights, self._frozen = self._weights.pop(key, None), ([], None)
         if weights is not None and weights.calls < _SETTLING_CALLS:
             self._quick_changes += 1
 
@@ -171,18 +172,20 @@ class InferenceGraph:
             partition = self._partitions[number]
             return partition.run_unfused(inputs, [arguments[at] for at in partition.parameters])
 
-        operands = [arguments[position] for position in self._rest_positions]
-        run = partial(call_with_threads, self._torch_threads, self._rest, *operands)
-        return _call_with_runner(run_partition, run)
+        operands = map(arguments.__getitem__, self._rest_positions)
+        if self._torch_threads is None:
+            return _call_with_runner(run_partition, self._rest, *operands)
+        limited = partial(call_with_threads, self._torch_threads, self._rest)
+        return _call_with_runner(run_partition, limited, *operands)
 
 
 def _call_with_runner(
-    runner: Callable[[int, list[Any]], list[Any]], call: Callable[[], Any]
+    runner: Callable[[int, list[Any]], list[Any]], call: Callable[..., Any], *arguments: Any
 ) -> Any:
     """The call has a context of its own, so even an interrupt leaves nothing behind."""
     context = copy_context()
     context.run(PARTITION_RUNNER.set, runner)
-    return context.run(call)
+    return context.run(call, *arguments)
 
 
 def _key_of(parameters: list[Any]) -> tuple[int, ...]:
