@@ -106,6 +106,8 @@ class ImplicitMultiply(PanelVariant):
         packed = self.panels(p).size
         work = (*tile.work(blocks, depth, facts), (name, access))
         work += costs.memory_traffic(name, p, facts, packed)
+        if isinstance(tile, TensorTile):
+            work += tile.shared_sector_work(p, facts)
         if parts == 1:
             return Demand(work, packed)
         partial = parts * _padded_outputs(p, p.out_pixels) * p.real_bytes

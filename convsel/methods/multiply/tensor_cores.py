@@ -96,6 +96,13 @@ class TensorTile(GroupTile):
             "off_sector_store": p.tensor_bytes["dst"] / facts.compute_units * ragged,
         }
 
+    def shared_sector_work(self, p: ConvProblem, facts: DeviceFacts) -> Costs:
+        """Count the repeated reads of main memory, as each small group has a pass of its own."""
+        size, group_bytes = p.tensor_bytes["src"], p.group_in_channels * self.format.input_bytes
+        repeats = max(min(2 * costs.SECTOR_BYTES / group_bytes, p.groups) - 1, 0)
+        reread = repeats * size * costs.shared_misses(size) / facts.compute_units
+        return costs.kernel_work("tensor_cores", reread=reread)
+
     @cached_property
     def _prices(self) -> str:
         """The family of its prices, by the depth in bytes, so that formats share them."""
