@@ -23,8 +23,8 @@ _SECONDS_PER_PRODUCT = 2e-11
 _DEPTHWISE_SLOWDOWN = 5
 _POINTWISE_SAVING, _WINDOW_SAVING, _MATRIX_SAVING = 0.1, 0.4, -0.1
 """The share of ONNX Runtime's time that the kernels save on a large tensor."""
-_CONV_INTEGER_SAVING = 0.7
-"""ONNX Runtime neither packs this operator's weights nor fuses what follows it."""
+_CONV_INTEGER_SAVING, _MATMUL_INTEGER_SAVING = 0.7, -0.4
+"""ONNX Runtime packs the weights of the second, and fuses what surrounds it, but not the first."""
 _DYNAMIC_QUANTIZATION_LAUNCHES = 4
 _HALF_SAVING_POSITIONS = 256
 _NODE_SECONDS, _BATCHED_PRODUCT_SECONDS = 5e-6, 1e-4
@@ -144,6 +144,8 @@ class _Estimate:
             is_int64 = node.operator in _GIVE_INDICES
         follows = not reason and (is_fused or node.op_type in _WEIGHTS_INDEX)
         self._tensors |= dict.fromkeys(node.results, _Tensor(region, positions, is_int64, follows))
+        if node.op_type == "DynamicQuantizeLinear":
+            self._tensors |= dict.fromkeys(filter(None, node.outputs[1:]), _Tensor(region))
 
     def _refusal(self, node: Node, is_int64: bool) -> str | None:
         """Return why a node is expected to have no kernel, whatever its sizes."""
@@ -177,7 +179,8 @@ class _Estimate:
         weights = self._weights_of(node)
         seconds = math.prod(weights) * positions * _SECONDS_PER_PRODUCT
         if "MatMul" in node.op_type:
-            return seconds * _MATRIX_SAVING if weights else -_BATCHED_PRODUCT_SECONDS
+            share = _MATMUL_INTEGER_SAVING if node.op_type == "MatMulInteger" else _MATRIX_SAVING
+            return seconds * share if weights else -_BATCHED_PRODUCT_SECONDS
         if node.op_type == "DynamicQuantizeLinear":
             return -_DYNAMIC_QUANTIZATION_LAUNCHES * _NODE_SECONDS
         if node.op_type not in _WEIGHTS_INDEX:
