@@ -20,6 +20,7 @@ nav:
       - torch.md
       - torch-compile.md
       - networks.md
+      - quantized-networks.md
       - export.md
       - integrations.md
       - scipy.md

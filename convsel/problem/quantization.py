@@ -13,6 +13,9 @@ from convsel.problem.infos import QuantizationInfo
 from convsel.problem.problem import ConvProblem
 from convsel.problem.type_rules import check_tensor_quantization
 
+_MOST_IMAGE_CHANNELS = 12
+"""Three colours, after a space-to-depth of 2 by 2."""
+
 
 def quantize(
     values: ArrayLike,
@@ -113,6 +116,16 @@ def _along_first_axis(
 def offsets_of(info: QuantizationInfo | None) -> NDArray[np.int64]:
     """A tensor's offsets; floating-point data has the one offset 0."""
     return np.array(info.offsets if info else (0,), np.int64)
+
+
+def is_rectified(p: ConvProblem) -> bool:
+    """Whether an 8-bit input looks like a ReLU's result, in which few values are large.
+
+    Its offset is then the lowest value. So is an image's, which has fewer channels.
+    """
+    if not p.src_quantization or p.in_channels <= _MOST_IMAGE_CHANNELS:
+        return False
+    return bool(p.src_quantization.offsets[0] == np.iinfo(p.data_type.dtype).min)
 
 
 def weight_offsets(p: ConvProblem) -> NDArray[np.int64]:

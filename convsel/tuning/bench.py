@@ -14,7 +14,7 @@ from convsel.problem.data_types import DataType
 from convsel.problem.enums import Feature, Gradient
 from convsel.problem.infos import TensorInfo
 from convsel.problem.problem import ConvProblem
-from convsel.problem.quantization import with_scales
+from convsel.problem.quantization import is_rectified, with_scales
 from convsel.reference.accuracy import Contract
 from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.cuda.graphs import Graph
@@ -26,6 +26,8 @@ from convsel.selection.job import Job
 
 Run = Callable[[], None]
 
+_RECTIFIED_MEAN = 24
+"""A typical 8-bit value after a ReLU, where calibration has made the largest 255."""
 _CHECKED_FLOPS = 1e9
 _CHECKED_OUTPUTS = 2**19
 """Above either limit the oracle would be too slow, so only the first and last rows are checked."""
@@ -49,6 +51,9 @@ class Bench:
         self.device, self.problem = device, with_scales(problem)
         p, rng = problem, np.random.default_rng(0)
         self._x = random_values(rng, (min(PERIOD, math.prod(p.src_shape)),), p.data_type)
+        if is_rectified(p):  # a variant's speed may depend on large values being rare
+            steps = np.minimum(rng.exponential(_RECTIFIED_MEAN, self._x.size), 255)
+            self._x = (np.floor(steps) + np.iinfo(self._x.dtype).min).astype(self._x.dtype)
         self._w = random_values(rng, (min(PERIOD, math.prod(p.weights_shape)),), p.weights_type)
         self._biases = random_values(rng, p.bias_shape, p.bias_type)
         self._src = self._resident(self._x, p.src_shape, p.data_type)

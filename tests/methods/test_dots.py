@@ -101,13 +101,14 @@ def test_the_largest_products_do_not_saturate(device, weight):
         (RAGGED, "u8*u8", 0.05),
         slow(DEEP, "s8*s8", 0.01),
         slow(DEEP, "s8*s8", 1),
-        slow(FIRST, "u8*u8", 1),
+        slow("src=1x13x9x21 filters=33x3x5 stride=2x2 pad=1,1,2,2", "u8*u8", 1),
     ],
 )
 def test_capped_pairs_are_exact_however_many_pass_the_cap(device, text, dtype, large):
     p = replace(problem(text, "nhwc", dtype), dst_type="s32", dst_quantization=None)
     (x, w, b), rng = data(p), np.random.default_rng(1)
     limits = np.iinfo(x.dtype)
+    p = replace(p, src_quantization=convsel.QuantizationInfo(1.0, limits.min))
     x[...] = limits.min + np.where(
         rng.random(x.shape) < large, 255, rng.choice([1, 2, 128], x.shape)
     )

@@ -33,11 +33,10 @@ from convsel.plan.variant import Demand, Distribution, Variant
 from convsel.problem.device_facts import DeviceFacts, Dot
 from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
-from convsel.problem.quantization import offsets_of
+from convsel.problem.quantization import is_rectified
 
 _SHARED_LINE_STEPS = 200
 """The cost of an output row whose cache lines two cores write to, in loads of a word."""
-_RARE_REPEATS = 1.02
 _FEW_CHANNELS = 16
 """With fewer channels, a kernel row is copied as one run, which makes the edges slower."""
 
@@ -72,7 +71,7 @@ class DotGemm(DotVariant):
         tile, panels = self.tile, self.panels(p)
         split = self._split(p, facts, p.out_pixels)
         tiles, block_panels = split.groups * split.tiles * split.panels, self._block_panels(p)
-        steps, sums = tiles * panels.words * self._repeats(p), tiles * tile.rows * tile.vectors
+        steps, sums = tiles * panels.words, tiles * tile.rows * tile.vectors
         passes = split.groups * split.tiles * tile.rows * ceil_div(split.panels, block_panels)
         panel_bytes = 4 * panels.words * panels.width
         refetched = costs.core_misses(min(split.panels, block_panels) * panel_bytes)
@@ -117,10 +116,6 @@ class DotGemm(DotVariant):
         """Divide the multiply as `plan` would."""
         split = self._split(p, facts, math.prod(outputs))
         return Distribution(split.grid, self._pieces(p, split).arguments)
-
-    def _repeats(self, p: ConvProblem) -> float:
-        """How often a step is taken, on average."""
-        return 1
 
     def _products(self, count: float, facts: DeviceFacts) -> dict[str, float]:
         """The instructions for so many vectors of words."""
@@ -201,11 +196,6 @@ class CappedGemm(DotGemm):
         """The defines that select that way to multiply."""
         return super().dot_defines | {"CAPPED": 1}
 
-    def _repeats(self, p: ConvProblem) -> float:
-        """Values gather near their offset, so few pairs pass the cap only if that is low."""
-        is_low = offsets_of(p.src_quantization)[0] == np.iinfo(p.data_type.dtype).min
-        return _RARE_REPEATS if p.src_quantization and is_low else 2
-
     def _products(self, count: float, facts: DeviceFacts) -> dict[str, float]:
         return {"dot2": 1.5 * count}  # three instructions for pmaddwd's two
 
@@ -227,7 +217,7 @@ def dot_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     capped = (
         CappedGemm(Dot("BYTES", dot.spelling), tile)
         for dot, tile in narrow
-        if p.channels_last and dot.spelling != "PLAIN"
+        if p.channels_last and is_rectified(p) and dot.spelling != "PLAIN"
     )
     return [*plain, *(CrossedGemm(*each) for each in narrow), *capped]
 

@@ -39,7 +39,11 @@ STATIC = """(uint8[N,C,H,W] x) => (uint8 y) {
 }"""
 
 
-def layer(text, channels=16, groups=1):
+def exhaustive(*values):
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
+
+
+def layer(text, channels=16, groups=1, **constants):
     """A residual block with weights of the whole range, and an input for it."""
     rng = np.random.default_rng(0)
     scales, biases = 2.0 ** rng.integers(-11, -8, channels), rng.integers(-9, 9, channels) / 4
@@ -59,7 +63,7 @@ def layer(text, channels=16, groups=1):
     if text is DYNAMIC:
         x = x.astype("f") / 7 - 9
         del weights["zero"]
-    return model_of(text.replace("GROUPS", str(groups)), **weights), {"x": x}
+    return model_of(text.replace("GROUPS", str(groups)), **weights, **constants), {"x": x}
 
 
 def launched(session):
@@ -79,7 +83,12 @@ def test_all_that_follows_an_integer_convolution_is_in_its_epilogue(device, text
 
 @pytest.mark.parametrize(
     ("text", "channels", "groups"),
-    [slow(DYNAMIC, 32, 1), slow(STATIC, 19, 19), slow(STATIC, 20, 1), slow(DYNAMIC, 32, 32)],
+    [
+        slow(DYNAMIC, 32, 1),
+        slow(STATIC, 19, 19),
+        exhaustive(STATIC, 20, 1),
+        exhaustive(DYNAMIC, 32, 32),
+    ],
 )
 def test_every_kernel_has_the_epilogue(device, monkeypatch, text, channels, groups):
     model, feed = layer(text, channels, groups)
@@ -144,6 +153,17 @@ def test_the_largest_sums_are_exact_with_a_zero_point_that_is_fed(device, dtype)
         feed = {"x": np.full((1, 64, 8, 8), value, dtype), "zero": np.array(zero, dtype)}
         assert (session.run(None, feed)[0] == taps * 64 * -128 * (value - zero)).all()
     assert not session.report.on_host
+
+
+def test_shuffled_channels_keep_their_scales(device):
+    text = STATIC.replace("LeakyRelu <alpha = 0.25> (last)", "Conv (last, filters)").replace(
+        "added = Add (again, real)",
+        """split = Reshape (again, halves)
+        turned = Transpose <perm = [0,2,1,3,4]> (split)
+        added = Reshape (turned, whole)""",
+    )
+    model, feed = layer(text, halves=np.array([0, 2, 8, 9, 11]), whole=np.array([0, 16, 9, 11]))
+    assert_close(InferenceSession(model, device=device).run(None, feed), expected(model, feed), 0)
 
 
 def test_a_transposed_convolution_is_rescaled_in_each_phase(device):
