@@ -107,7 +107,8 @@ _KERNEL_SIDES = {1: (5, 301), 2: (3, 15), 3: (3, 7)}
 def jobs(shapes: list[Shape], with_convolutions: bool = False) -> Iterator[Job]:
     """Each function on each shape that it takes, with a small and a large kernel."""
     for name, shape in product([*_WIDTHS, *_CONVOLUTIONS * with_convolutions], shapes):
-        if len(shape) == 2 or not name.endswith("2d"):
+        rank = 2 if name.endswith("2d") else 1 if name == "signal.convolve" else len(shape)
+        if len(shape) == rank:  # cupyx cannot sum `convolve` directly in more dimensions
             widths = _WIDTHS.get(name) or (3, 31) * ("1d" in name) or _KERNEL_SIDES[len(shape)]
             yield from (Job(name, shape, width) for width in widths)
 
@@ -170,7 +171,7 @@ def against_opencv(job: Job, dtype: str, comparison: Comparison) -> None:
             return cv2.blur(image, (width, width if rank > 1 else 1), **border)
         return cv2.Sobel(image, -1, 1, 0, ksize=3 if rank > 1 else 1, **border)
 
-    comparison.add(job, peer, job.side(convsel.scipy, x, [None] * 2, enable_fast_math=True))
+    comparison.add(job, peer, job.side(convsel.scipy, x, job.kernels(dtype), enable_fast_math=True))
 
 
 def against_cupyx(job: Job, dtype: str, comparison: Comparison) -> None:

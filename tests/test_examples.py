@@ -41,6 +41,13 @@ def test_fine_tuning_follows_pytorchs_loss(device, tmp_path):
     assert last < 0.8 * first and float(re.search(r"at most (\S+);", output)[1]) < 1e-2
 
 
+def test_vessels(device, tmp_path):
+    output = run("vessels.py", "--sigmas", "2", "--out", tmp_path / "vessels.png")
+    assert float(re.search(r"Largest difference: (\S+)", output)[1]) < 1e-6
+    assert re.search(r"by SciPy in \d+ ms\nFiltered by convsel in \d+ ms", output)
+    assert device.name in output and (tmp_path / "vessels.png").stat().st_size > 100_000
+
+
 def test_deblur(device, tmp_path):
     output = run("deblur.py", "--rounds", "10", "--out", tmp_path / "deblur.png")
     _, blurred, by_scipy, by_convsel = map(float, re.findall(r"RMS error (\S+)", output))

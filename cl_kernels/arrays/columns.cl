@@ -46,14 +46,3 @@ SLIDING_KERNEL void correlate_columns(global const SOURCE* restrict src,
     if (r < block.size.y) store_converted(&job, dst, index + r * job.outputs.x, totals[r], 1);
   }
 }
-
-// Weights that were already on the GPU, as reals and in the order of a correlation. If it
-// `skips_zeros`, it drops those that `scipy.ndimage.correlate` does.
-kernel void convert_weights(global const uchar* restrict given, global real* restrict converted,
-                            const int type, const int count, const int flipped,
-                            const int skips_zeros) {
-  const int i = get_global_id(0);
-  if (i >= count) return;
-  const real weight = load_one(given, type, flipped ? count - 1 - i : i);
-  converted[i] = skips_zeros && fabs(weight) <= 0x1p-52f ? 0.0f : weight;
-}

@@ -71,9 +71,23 @@ INLINE realV mean_of(const realV sum, const Pass* pass, const int dst_type) {
   return dst_type == TYPE_F32 ? sum * ((real)1.0f / pass->taps) : sum / (real)pass->taps;
 }
 
+// A sum's `combination` with what dst holds, for one type of float.
+#define DEFINE_COMBINED(name, type)                                         \
+  INLINE type name(const int combination, type value, const type earlier) { \
+    if (combination & SQUARES) value *= value;                              \
+    if (combination & ADDS) value += earlier;                               \
+    return combination & TAKES_ROOT ? sqrt(value) : value;                  \
+  }
+DEFINE_COMBINED(combined_floats, floatV)
+DEFINE_COMBINED(combined_reals, realV)
+
 INLINE realV combined(const Stage* s, const realV sum, const realV earlier) {
-  // An unsigned integer is squared as a signed one, which wraps to the same and stays in range.
   const int type = s->dst_type;
+  if (type == REAL_TYPE) return combined_reals(s->combination, sum, earlier);
+  if (type == TYPE_F32)
+    return CONVERT(REAL,
+                   combined_floats(s->combination, CONVERT(float, sum), CONVERT(float, earlier)));
+  // An unsigned integer is squared as a signed one, which wraps to the same and stays in range.
   realV value = as_stored(sum, type + (type == TYPE_U16 || type == TYPE_U32));
   if (s->combination & SQUARES) value = as_stored(value * value, type);
   if (s->combination & ADDS) value = as_stored(value + earlier, type);

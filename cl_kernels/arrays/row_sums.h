@@ -100,12 +100,23 @@ OUTLINED void sum_tall_rows(global real* restrict to, const long pitch, const lo
   }
 }
 
+// As `mean_of`, but with a branch around the slow divisions.
+#define STORE_MEANS(sums, to)                                        \
+  {                                                                  \
+    if (dst_type == TYPE_F32) {                                      \
+      FOR_EACH(e, SHORT_RUN) STORE(sums[e] * share, (to) + e * VEC); \
+    } else {                                                         \
+      FOR_EACH(e, SHORT_RUN) STORE(sums[e] / taps, (to) + e * VEC);  \
+    }                                                                \
+  }
+
 // The means of `rows` windows along y, which is at most their length. They all hold the rows in
 // the middle, and each adds some before and some after. Unlike a running sum, that subtracts
 // nothing, so no value reaches a window that does not hold it.
 OUTLINED void mean_of_rows(const Pass* restrict pass, global real* restrict to, const long pitch,
                            const long count, global const real* from, global const int* distances,
                            const int rows, const int dst_type) {
+  const real taps = pass->taps, share = 1 / taps;
   ROLLED
   for (long x = 0; x < count; x += SHORT_RUN * VEC) {
     realV sums[SHORT_RUN];
@@ -119,10 +130,10 @@ OUTLINED void mean_of_rows(const Pass* restrict pass, global real* restrict to, 
     ROLLED
     for (long r = 0; r < rows; ++r) {
       if (r) FOR_EACH(e, SHORT_RUN) sums[e] += INPUT(pass->taps - 1 + r);
-      FOR_EACH(e, SHORT_RUN) {
-        global real* place = to + r * pitch + x + e * VEC;
-        STORE(mean_of(LOAD(place) + sums[e], pass, dst_type), place);
-      }
+      global real* place = to + r * pitch + x;
+      realV totals[SHORT_RUN];
+      FOR_EACH(e, SHORT_RUN) totals[e] = LOAD(place + e * VEC) + sums[e];
+      STORE_MEANS(totals, place)
     }
   }
 }
@@ -131,6 +142,7 @@ OUTLINED void mean_of_rows(const Pass* restrict pass, global real* restrict to, 
 // a window takes as many of each as the digits of its length say.
 OUTLINED void mean_along_row(const Pass* restrict pass, global real* to, const long count,
                              global real* row, long step, const int dst_type) {
+  const real taps = pass->taps, share = 1 / taps;
   bool started = false;
   for (int left = pass->taps;; left /= 4, step *= 4) {
     const bool ends = left < 12;
@@ -143,8 +155,10 @@ OUTLINED void mean_along_row(const Pass* restrict pass, global real* to, const l
       ROLLED
       for (long k = 1; k < terms; ++k)
         FOR_EACH(e, SHORT_RUN) sums[e] += LOAD(row + k * step + x + e * VEC);
-      if (ends) FOR_EACH(e, SHORT_RUN) sums[e] = mean_of(sums[e], pass, dst_type);
-      FOR_EACH(e, SHORT_RUN) STORE(sums[e], to + x + e * VEC);
+      if (ends)
+        STORE_MEANS(sums, to + x)
+      else
+        FOR_EACH(e, SHORT_RUN) STORE(sums[e], to + x + e * VEC);
     }
     if (ends) return;
     started |= terms > 0;

@@ -5,6 +5,7 @@
 // scratch: for each work-item, the parts that `Tiling` lists.
 
 #include "arrays/row_sums.h"
+#include "arrays/stores.h"
 
 typedef struct {
   int band, strip;  // a tile's rows, and its pixels of output, which is a multiple of x.up
@@ -137,14 +138,23 @@ INLINE void add_border(const Stage* s, const Strip* strip, global real* row,
   }
 }
 
-// Copies pixels that lie `from_step` apart to places that lie `to_step` apart.
+// Copies pixels that lie `from_step` apart to places that lie `to_step` apart. One step is 1,
+// and that side starts on a vector.
 OUTLINED void copy_pixels(global real* restrict to, const long to_step, global const real* from,
                           const long from_step, const long pixels, const long channels) {
+  const int vectors = channels == 1 ? pixels / VEC : 0;
+#define DEAL(step) gather(from, step, (global realV*)to, vectors, 0)
+#define INTERLEAVE(step) scatter((global const realV*)from, to, step, vectors, 0)
+  if (to_step == 1) {
+    SWITCH_ON_STRIDE(from_step, DEAL);
+  } else {
+    SWITCH_ON_STRIDE(to_step, INTERLEAVE);
+  }
   ROLLED
   for (long c = 0; c < channels; ++c) {
-    _Pragma("unroll 4") for (long i = 0; i < pixels; ++i) {
+    ROLLED
+    for (long i = vectors * VEC; i < pixels; ++i)
       to[i * to_step * channels + c] = from[i * from_step * channels + c];
-    }
   }
 }
 
@@ -170,12 +180,43 @@ OUTLINED void resample_row(const Stage* s, const Tiling* t, const Strip* strip,
   }
 }
 
+// Whole vectors of floats are combined where they lie, and all else in the row `earlier`.
+OUTLINED void store_combined(const Stage* stage, global uchar* to, global real* sums,
+                             global real* earlier, long count) {
+  const Stage s = *stage;
+  const long whole = s.dst_type <= REAL_TYPE ? count - count % VEC : 0;
+#define COMBINE_IN_PLACE(type, combined_vectors, combination)                               \
+  ROLLED                                                                                    \
+  for (long x = 0; x < whole; x += VEC) {                                                   \
+    const VECTOR(type) value = CONVERT(type, LOAD(sums + x));                               \
+    global type* place = (global type*)to + x;                                              \
+    STORE(combined_vectors(combination, value, (combination) & ADDS ? LOAD(place) : value), \
+          place);                                                                           \
+  }
+  if (s.combination & TAKES_ROOT && s.dst_type == TYPE_F32) {
+    COMBINE_IN_PLACE(float, combined_floats, s.combination | TAKES_ROOT)
+  } else if (s.dst_type == TYPE_F32) {
+    COMBINE_IN_PLACE(float, combined_floats, s.combination & ~TAKES_ROOT)
+  } else if (s.combination & TAKES_ROOT) {
+    COMBINE_IN_PLACE(REAL, combined_reals, s.combination | TAKES_ROOT)
+  } else {
+    COMBINE_IN_PLACE(REAL, combined_reals, s.combination & ~TAKES_ROOT)
+  }
+  if (whole == count) return;
+  to += whole * item_bytes(s.dst_type), sums += whole, count -= whole;
+  if (s.combination & ADDS) load_values(earlier, to, s.dst_type, count);
+  ROLLED
+  for (long x = 0; x < count; x += VEC)
+    STORE(combined(&s, LOAD(sums + x), LOAD(earlier + x)), sums + x);
+  store_values(to, s.dst_type, sums, count);
+}
+
 // The pass along x of a row that has its border, and all that follows it.
 OUTLINED void finish_row(const Stage* s, const Tiling* t, const Strip* strip, global real* row,
                          global const real* weights, global uchar* to, global real* scratch,
                          const Ahead ahead) {
   global const int* distances = (global const int*)(scratch + t->tables_at) + 2 * t->ring_rows;
-  global real *sums = s->x.taps ? scratch + t->sums_at : row, *earlier = scratch + t->spare_at;
+  global real* sums = s->x.taps ? scratch + t->sums_at : row;
   const int count = strip->outputs;
   weights += s->x.weights;
   if (s->x.up > 1 || s->x.down > 1) {
@@ -188,12 +229,10 @@ OUTLINED void finish_row(const Stage* s, const Tiling* t, const Strip* strip, gl
                           1, ahead);
     sum_row(&s->x, sums, count, row, distances, weights, ahead);
   }
-  if (s->combination & ADDS) load_values(earlier, to, s->dst_type, count);
-  const Stage own = *s;
-  ROLLED
-  for (long x = 0; own.combination && x < count; x += VEC)
-    STORE(combined(&own, LOAD(sums + x), LOAD(earlier + x)), sums + x);
-  store_values(to, s->dst_type, sums, count);
+  if (s->combination)
+    store_combined(s, to, sums, scratch + t->spare_at, count);
+  else
+    store_values(to, s->dst_type, sums, count);
 }
 
 // The pass along y for `count` rows from `y` on, whose inputs are in the ring.

@@ -3,7 +3,7 @@
 // In `filter_tiles` a work-group of GROUP work-items takes TALL rows of `strip` elements. Each
 // work-item sums a column along y into local memory, and then a run of one row along x. Without a
 // pass along y, the rows of a `folded` tile are consecutive parts of one long row.
-// `filter_each` takes the passes that tiles cannot, with a work-item for each output.
+// `filter_lines` takes the passes that tiles cannot.
 
 #include "arrays/sliding.h"
 
@@ -25,14 +25,13 @@ INLINE void store_outputs(const Stage* s, global uchar* to, const long step, con
   if (s->dst_type == TYPE_F32 && !s->combination) {
     FOR_EACH(r, TALL) if (r < count)((global float*)to)[r * step] = sums[r];
   } else if (s->dst_type == TYPE_F32) {
-    Stage floats = *s;
-    floats.dst_type = TYPE_F32;
-    real earlier[TALL];
+    float earlier[TALL];
     FOR_EACH(r, TALL) {
       earlier[r] = s->combination & ADDS ? ((global float*)to)[min(r, count - 1) * step] : 0.0f;
     }
     FOR_EACH(r, TALL) {
-      if (r < count) ((global float*)to)[r * step] = combined(&floats, sums[r], earlier[r]);
+      if (r < count)
+        ((global float*)to)[r * step] = combined_floats(s->combination, sums[r], earlier[r]);
     }
   } else {
     FOR_EACH(r, TALL) if (r < count) store_output(s, to, r * step, sums[r]);
@@ -142,38 +141,71 @@ SLIDING_KERNEL __attribute__((reqd_work_group_size(GROUP, 1, 1))) void filter_ti
                 count);
 }
 
-// A stage of one pass, which is along y. It has `items` outputs.
-SLIDING_KERNEL void filter_each(global const SOURCE* restrict src,
-                                global const real* restrict weights, global uchar* restrict dst,
-                                const Stage stage, const int items) {
+// An output whose window may reach into the border.
+INLINE real sum_anywhere(const Pass* pass, global const SOURCE* line, const int width,
+                         const int start, global const real* weights) {
+#pragma OPENCL FP_CONTRACT OFF
+#define ANYWHERE(k) extended(pass, (global const uchar*)line, SOURCE_TYPE, width, start + (k))
+#define LINE_WEIGHT(k) weights[(k) * pass->up]
+  real sum = 0.0f;
+  if (DOUBLES && pass->summation >= LAST_TAP_FIRST) {
+    SUM_AS_SCIPY(pass, , sum, ANYWHERE, LINE_WEIGHT)
+    return sum;
+  }
+  ROLLED
+  for (int k = 0; k < pass->taps; ++k)
+    if (pass->summation != SPARSE || LINE_WEIGHT(k) != 0.0f)
+      sum = fma(ANYWHERE(k), LINE_WEIGHT(k), sum);
+  return sum;
+}
+
+// A stage of one pass, which is along y. A work-item takes SPREAD outputs of a line that are
+// `apart` from each other. That is a multiple of `up`, so they have the same weights.
+#define SPREAD 4
+SLIDING_KERNEL void filter_lines(global const SOURCE* restrict src,
+                                 global const real* restrict weights, global uchar* restrict dst,
+                                 const Stage stage, const int apart, const int items) {
 #pragma OPENCL FP_CONTRACT OFF
   if (get_global_id(0) >= items) return;
   const Stage* s = &stage;
   const Pass* pass = &stage.y;
-  const uint id = get_global_id(0), width = s->x.size, row = id / width;
-  const int x = id - row * width, y = row % pass->outputs, image = row / pass->outputs;
-  const int start = window_start(pass, y), taps = pass->taps, up = pass->up;
+  const uint id = get_global_id(0), width = s->x.size, row = width == 1 ? id : id / width;
+  const uint x = id - row * width, image = row / apart, y = row - image * apart;
+  if (y >= pass->outputs) return;
+  const uint period = y / pass->up, time = (y - period * pass->up) * pass->down + pass->phase;
+  const int start = period * pass->down + time / pass->up - pass->before;
+  const int step = (uint)apart / pass->up * pass->down;
   global const SOURCE* line = src + s->src_offset + (long)image * pass->size * width + x;
-  weights +=
-      pass->weights + ((uint)y * pass->down + pass->phase - (uint)(start + pass->before) * up);
-  const bool inside = start >= 0 && start + taps <= pass->size;
-#define IN_LINE(k) (real) line[(long)(start + (k)) * width]
-#define ANYWHERE(k) extended(pass, (global const uchar*)line, SOURCE_TYPE, width, start + (k))
-#define LINE_WEIGHT(k) weights[(k) * up]
-  real sum = 0.0f;
-  if (DOUBLES && pass->summation >= LAST_TAP_FIRST) {
-    if (inside)
-      SUM_AS_SCIPY(pass, , sum, IN_LINE, LINE_WEIGHT)
-    else
-      SUM_AS_SCIPY(pass, , sum, ANYWHERE, LINE_WEIGHT)
-  } else if (inside && pass->summation != SPARSE) {
-    _Pragma("unroll 4") for (int k = 0; k < taps; ++k) sum = fma(IN_LINE(k), LINE_WEIGHT(k), sum);
+  weights += pass->weights + time % pass->up;
+
+  real sums[SPREAD];
+  FOR_EACH(e, SPREAD) sums[e] = 0.0f;
+  const bool inside = start >= 0 && start + (SPREAD - 1) * (long)step + pass->taps <= pass->size;
+  global const SOURCE* windows[SPREAD];
+  FOR_EACH(e, SPREAD) windows[e] = line + (start + e * (long)step) * width;
+#define IN_WINDOW(k) (real) windows[e][(long)(k) * width]
+  if (DOUBLES && inside && pass->summation >= LAST_TAP_FIRST) {
+    SUM_AS_SCIPY(pass, FOR_EACH(e, SPREAD), sums[e], IN_WINDOW, LINE_WEIGHT)
+  } else if (pass->summation == ANY_ORDER && (inside || pass->border == CONSTANT)) {
+    _Pragma("unroll 4") for (int k = 0; k < pass->taps; ++k) {
+      const real weight = LINE_WEIGHT(k);
+      FOR_EACH(e, SPREAD) {
+        const real value = (uint)start + e * step + k < pass->size ? *windows[e] : pass->fill;
+        sums[e] = fma(value, weight, sums[e]);
+        windows[e] += width;
+      }
+    }
   } else {
     ROLLED
-    for (int k = 0; k < taps; ++k)
-      if (pass->summation != SPARSE || LINE_WEIGHT(k) != 0.0f)
-        sum = fma(ANYWHERE(k), LINE_WEIGHT(k), sum);
+    for (int i = 0; i < SPREAD && y + i * apart < pass->outputs; ++i) {
+      real sum = sum_anywhere(pass, line, width, start + i * step, weights);
+      if (pass->summation == MEAN) sum = mean_of(sum, pass, s->dst_type);
+      store_output(s, dst_at(s, dst, image, y + i * apart, x), 0, sum);
+    }
+    return;
   }
-  if (pass->summation == MEAN) sum = mean_of(sum, pass, s->dst_type);
-  store_output(s, dst_at(s, dst, image, y, x), 0, sum);
+  global uchar* to = dst_at(s, dst, image, y, x);
+  FOR_EACH(e, SPREAD) {
+    if (y + e * apart < pass->outputs) store_output(s, to, (long)e * apart * s->dst_width, sums[e]);
+  }
 }

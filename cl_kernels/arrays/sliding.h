@@ -1,14 +1,13 @@
 // A GPU's sums for TALL outputs that are neighbours along the taps' axis. Their windows overlap, so
 // each input is loaded once, into registers that slide along.
 //
-// SOURCE is the type of src, and SOURCE_TYPE is its number.
+// TALL is 8 or 16. SOURCE is the type of src, and SOURCE_TYPE is its number.
 
 #include "arrays/passes.h"
 
 // The hint keeps a CPU's compiler from vectorizing across work-items, which takes it seconds.
 #define SLIDING_KERNEL kernel __attribute__((vec_type_hint(float4)))
 
-#define TALL 8
 #define FOR_EACH(name, count) \
   UNROLL                      \
   for (int name = 0; name < count; ++name)
@@ -32,12 +31,12 @@
 // Adds WEIGHT(k) * INPUT(r + k) to sums[r], for each of the taps.
 #define SLIDE(sums, taps, skips_zeros, INPUT, WEIGHT)                                        \
   {                                                                                          \
-    real window[2 * TALL - 1];                                                               \
+    real window[TALL + 7];                                                                   \
     FOR_EACH(i, TALL - 1) window[i] = INPUT(i);                                              \
     int tap = 0;                                                                             \
     ROLLED                                                                                   \
-    for (; !(skips_zeros) && tap + TALL <= (taps); tap += TALL)                              \
-      SLIDE_BY(TALL, false, sums, taps, false, INPUT, WEIGHT)                                \
+    for (; !(skips_zeros) && tap + 8 <= (taps); tap += 8)                                    \
+      SLIDE_BY(8, false, sums, taps, false, INPUT, WEIGHT)                                   \
     ROLLED                                                                                   \
     for (; tap < (taps); tap += 4) SLIDE_BY(4, true, sums, taps, skips_zeros, INPUT, WEIGHT) \
   }

@@ -5,20 +5,23 @@ from convsel.engine.arrays.choice import choose_route, choose_separable
 from convsel.engine.arrays.extremes import localized, seems_finite, without_overflow
 from convsel.engine.arrays.factoring import FactoredRoute
 from convsel.engine.arrays.foreign import as_library_of, is_library_array, is_on_gpu, on_host
-from convsel.engine.arrays.gpu_call import GpuCall
+from convsel.engine.arrays.gpu_call import GpuCall, RepeatedLaunch, cuda_arrays
 from convsel.engine.arrays.resident import ResidentCorrelation, resident_route
 from convsel.engine.arrays.route import Route
 from convsel.engine.arrays.separable import SeparableRoute, separable_route
+from convsel.engine.arrays.targets import usable_device
 
 __all__ = [
     "FactoredRoute",
     "GpuCall",
+    "RepeatedLaunch",
     "ResidentCorrelation",
     "Route",
     "SeparableRoute",
     "as_library_of",
     "choose_route",
     "choose_separable",
+    "cuda_arrays",
     "is_library_array",
     "is_on_gpu",
     "largest_magnitude",
@@ -27,5 +30,6 @@ __all__ = [
     "resident_route",
     "seems_finite",
     "separable_route",
+    "usable_device",
     "without_overflow",
 ]

@@ -113,9 +113,14 @@ def _holds_in_floats(src: DType, result: DType, accuracy: Accuracy) -> bool:
     return src.char not in "dD" and (src.kind not in "iu" or src.itemsize <= 2)
 
 
+def is_narrow_integer(dtype: DType) -> bool:
+    """Whether a type's own range is a good enough bound on its values."""
+    return dtype.kind != "f" and dtype.itemsize <= 2
+
+
 def largest_magnitude(x: Any, dtype: DType) -> float:
     """An upper bound on the magnitudes of an array of reals. Only wide types need to be read."""
-    if dtype.kind != "f" and dtype.itemsize <= 2:
+    if is_narrow_integer(dtype):
         return 256.0**dtype.itemsize
     return max(-float(x.min()), float(x.max()))
 

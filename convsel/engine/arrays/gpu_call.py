@@ -1,19 +1,23 @@
 """`GpuCall`: the arrays of one call that lie on a GPU, and launches on their stream."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from convsel.engine.arrays.foreign import memory_of
 from convsel.engine.arrays.separable import SeparableRoute
-from convsel.engine.plans import BoundExecutable
+from convsel.engine.arrays.targets import planning_facts
+from convsel.engine.plans import BoundExecutable, compile_plan
 from convsel.errors import ArgumentError
+from convsel.methods.arrays.array_plan import with_constants
+from convsel.methods.arrays.given_weights import GivenWeights, with_given_weights
 from convsel.plan.steps import Array
 from convsel.problem.correlation import DType, Sizes
 from convsel.problem.placeholder import Placeholder
+from convsel.runtime.cache import memoize
 from convsel.runtime.cuda.array import CudaArray, dense_strides, unless_dense
 from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.cuda.driver import Current, call, is_capturing
@@ -24,6 +28,54 @@ from convsel.runtime.lookup import DeviceLike, find_device
 from convsel.runtime.tensors.libraries import Library, library_of
 
 _placeholder = lru_cache(1024)(Placeholder.of)
+
+
+class RepeatedLaunch(NamedTuple):
+    """A plan that needs nothing of a call but its `cuda_arrays`."""
+
+    executable: BoundExecutable
+    library: Library
+    names: Sequence[str]
+    """Those of the arrays that are the plan's inputs."""
+    shape: Sizes
+    dtype: DType
+
+    def __call__(self, like: Any, arrays: Mapping[str, CudaArray]) -> Any:
+        """The result, which is an array beside `like`."""
+        executable, library, names, shape, dtype = self
+        y = library.empty(like, shape, dense_strides(shape), dtype)
+        addresses = [arrays[name].address for name in names]
+        addresses.append(library.address(y))
+        executable.run_at(addresses, arrays[names[0]].stream, _allocator(library, like))
+        return y
+
+
+def cuda_arrays(sources: Mapping[str, Any], like: Any) -> dict[str, CudaArray]:
+    """Their memory, if all are dense and beside `like`, in a library that has a current stream."""
+    library, arrays, device = library_of(like), {}, None
+    for name, source in sources.items():
+        if not (library.has_strides and type(source) is type(like)):
+            return {}
+        array = library.read(name, source)[0]
+        if not (type(array) is CudaArray and _lies_ready(array) and device in (None, array.device)):
+            return {}
+        arrays[name], device = array, array.device
+    return arrays
+
+
+def _lies_ready(array: CudaArray) -> bool:
+    return bool(array.producer) and not array.strides and not array.address % ALIGNMENT
+
+
+def _allocator(library: Library, like: Any) -> Allocator:
+    """Scratch from a library, which reuses it only after the work that is on its stream by then."""
+    blocks = []
+
+    def allocate(size: int, stream: int) -> int:
+        blocks.append(library.empty(like, (size,), (1,), BYTE))
+        return library.address(blocks[-1])
+
+    return Allocator(allocate, lambda _: blocks.clear())
 
 
 class GpuCall:
@@ -37,8 +89,6 @@ class GpuCall:
         self.sources: dict[str, Any] = {}
         """The library's own arrays, by the names of the arguments."""
         self._arrays: dict[str, CudaArray] = {}
-        self._temporaries: list[object] = []
-        """A library reuses their memory only after the work that is on its stream by then."""
 
     def take(self, name: str, source: Any) -> Placeholder:
         """Note an argument, and return what stands for it."""
@@ -107,7 +157,6 @@ class GpuCall:
         if not library.has_strides:
             return CudaArray.empty(self.device, shape, dtype)
         owner = library.empty(self._like, shape, dense_strides(shape), dtype)
-        self._temporaries.append(owner)
         return CudaArray(
             self.device, library.address(owner), shape, dtype, owner, None, self._first.producer
         )
@@ -125,22 +174,56 @@ class GpuCall:
     ) -> None:
         """Start a plan. Arrays that its kernels cannot use as they lie go through scratch."""
         arrays, producer = inputs + outputs, self._first.producer
-        is_direct = producer and not executable.is_checked
-        for each in arrays:
-            if each.strides or each.producer is not producer or each.address % ALIGNMENT:
-                is_direct = False
+        is_direct = all(each.producer is producer and _lies_ready(each) for each in arrays)
+        is_direct &= not executable.is_checked
         if not is_direct or ("output" in self._arrays and _overlap(inputs, outputs[0])):
             return executable.run([*map(as_reals, inputs)], [*map(as_reals, outputs)])
-        allocator = Allocator(lambda size, _: self.empty((size,), BYTE).address, lambda _: None)
+        allocator = _allocator(self._library, self._like)
         executable.run_at([each.address for each in arrays], self._first.stream, allocator)
 
+    def repeated(
+        self, executable: BoundExecutable, inputs: Sequence[Placeholder], shape: Sizes, dtype: DType
+    ) -> RepeatedLaunch:
+        """For later calls on arrays like these."""
+        names = [each.name for each in inputs]
+        return RepeatedLaunch(executable, self._library, names, shape, dtype)
+
+    def repeated_passes(
+        self, route: SeparableRoute, x: Placeholder, weights: Sequence[Any]
+    ) -> RepeatedLaunch:
+        """The same for a separable filter. Weights from the host then stay on the GPU."""
+        if isinstance(weights[0], Placeholder):
+            executable, inputs = _with_given_taps(route, *weights), [x, *weights]
+        else:
+            plan = with_constants(route.executable().plan, {"weights": route.joined(weights)})
+            executable, inputs = compile_plan(plan, self.device), [x]
+        return self.repeated(executable, inputs, route.outputs, route.filter.dtype)
+
     def run_passes(
-        self, route: SeparableRoute, x: CudaArray, weights: Sequence[Array], out: Placeholder | None
+        self, route: SeparableRoute, x: CudaArray, weights: Sequence[Any], out: Placeholder | None
     ) -> Any:
-        """The result of a separable filter."""
+        """The result of a separable filter.
+
+        Its weights are NumPy arrays, or else placeholders for the taps of convolutions. One more
+        than the passes is a number that they are divided by.
+        """
         y = self.target(route.outputs, route.filter.dtype, out)
-        self.launch(route.executable(), [x, self.upload(route.joined(weights))], [y])
+        if isinstance(weights[0], Placeholder):
+            self.launch(_with_given_taps(route, *weights), [x, *map(self.whole, weights)], [y])
+        else:
+            self.launch(route.executable(), [x, self.upload(route.joined(weights))], [y])
         return self.result(y, out)
+
+
+@memoize
+def _with_given_taps(route: SeparableRoute, *taps: Placeholder) -> BoundExecutable:
+    passes, facts = route.filter.passes, planning_facts(route.device)
+    given = [GivenWeights(w.dtype, w.size, True, p.up) for w, p in zip(taps, passes, strict=False)]
+    divisor = taps[-1].dtype if len(taps) > len(passes) else None
+    plan = with_given_weights(
+        route.planner.plan(), facts, route.arithmetic.real, given, False, divisor
+    )
+    return compile_plan(plan, route.device)
 
 
 def as_reals(array: CudaArray) -> CudaArray:

@@ -21,8 +21,8 @@ from convsel.engine.checking import Verifier, is_checking
 from convsel.engine.plans import BoundExecutable, compile_plan
 from convsel.errors import UnsupportedError
 from convsel.methods.arrays.array_plan import ArrayPlan
-from convsel.methods.arrays.columns import with_resident_weights
 from convsel.methods.arrays.direct import DirectArrays
+from convsel.methods.arrays.given_weights import GivenWeights, with_given_weights
 from convsel.methods.arrays.separable.planning import PassArithmetic
 from convsel.methods.arrays.separable.stage import Summation
 from convsel.methods.arrays.shape import Numerics
@@ -55,6 +55,10 @@ class GpuWay(ABC):
     def run(self, gpu: GpuCall, out: Placeholder | None) -> Any:
         """The result, as an array of the call's library."""
 
+    @abstractmethod
+    def single_launch(self) -> BoundExecutable | None:
+        """The plan for weights on the GPU, if a run is no more than launching it."""
+
     def or_factored(self, c: Correlation) -> "GpuWay":
         """Passes, if the weights that `c` has on the host are an outer product and that pays."""
         factored = factored_route(c, self.arithmetic, self.device)
@@ -65,8 +69,11 @@ class GpuWay(ABC):
     def _for_resident_weights(self, plan: Plan) -> Plan:
         w = self.correlation.w
         assert isinstance(w, Placeholder)
-        facts, flipped = self.approach.facts, any(kept.step < 0 for kept in w.kept if len(kept) > 1)
-        return with_resident_weights(plan, facts, self._numerics, w.dtype, w.size, flipped)
+        flipped = any(kept.step < 0 for kept in w.kept if len(kept) > 1)
+        given, numerics = [GivenWeights(w.dtype, w.size, flipped)], self._numerics
+        return with_given_weights(
+            plan, self.approach.facts, numerics.real, given, numerics.skips_zeros
+        )
 
 
 class _Passes(GpuWay):
@@ -91,6 +98,9 @@ class _Passes(GpuWay):
         y = gpu.target(c.geometry.outputs, c.dtype, out)
         gpu.launch(self._resident, [gpu.view(c.x), gpu.whole(c.w)], [y])
         return gpu.result(y, out)
+
+    def single_launch(self) -> BoundExecutable:
+        return self._resident
 
     @cached_property
     def _resident(self) -> BoundExecutable:
@@ -136,6 +146,9 @@ class _Variant(GpuWay):
             c = c._replace(w=gpu.view(c.w).to_host()) if isinstance(c.w, Placeholder) else c
             return best_way(c, self.arithmetic._replace(fft=None), self.device, None).run(gpu, out)
         return gpu.result(y, out)
+
+    def single_launch(self) -> BoundExecutable | None:
+        return None if self.approach.method == "fft" or self._layout.order else self._resident
 
     def _arranged(self, array: CudaArray, stretched: tuple[int, ...] | None = None) -> CudaArray:
         """A view as the layout has it."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from convsel.engine.arrays.arithmetic import arithmetic_of
 from convsel.engine.arrays.choice import unsupported
-from convsel.engine.arrays.gpu_call import GpuCall
+from convsel.engine.arrays.gpu_call import GpuCall, RepeatedLaunch
 from convsel.engine.arrays.gpu_ways import GpuWay, best_way
 from convsel.engine.arrays.targets import unsupported_type
 from convsel.engine.checking import is_checking
@@ -38,13 +38,12 @@ class ResidentCorrelation:
 
     def way(self, gpu: GpuCall) -> GpuWay:
         """The method for the arrays of one call, or for the real part of its weights."""
-        c, way = self._correlation, self._way
+        way = self._way
         if way is None:
             return self._way_for_values(
                 gpu, _with_real_weights(self._with_weights_read(gpu), "real")
             )
-        may_factor = len(c.geometry.convolved_axes) > 1 and self._method != "fft"
-        if may_factor and way.seconds > _WORTH_READING_SECONDS and not gpu.is_capturing():
+        if self._may_factor(way) and not gpu.is_capturing():
             return way.or_factored(self._with_weights_read(gpu))
         return way
 
@@ -66,6 +65,19 @@ class ResidentCorrelation:
             return result
         gpu.sources[out.name][...] = result
         return gpu.sources[out.name]
+
+    def repeated(self, gpu: GpuCall) -> RepeatedLaunch | None:
+        """For later calls on arrays like these, if each is only a launch."""
+        c, way = self._correlation, self._way
+        if way is None or self._may_factor(way) or not (executable := way.single_launch()):
+            return None
+        if c.x != Placeholder.of(c.x.name, c.x.shape, c.x.dtype):
+            return None
+        return gpu.repeated(executable, (c.x, c.w), c.geometry.outputs, c.dtype)
+
+    def _may_factor(self, way: GpuWay) -> bool:
+        is_long = way.seconds > _WORTH_READING_SECONDS and self._method != "fft"
+        return is_long and len(self._correlation.geometry.convolved_axes) > 1
 
     def _with_weights_read(self, gpu: GpuCall) -> Correlation:
         c = self._correlation

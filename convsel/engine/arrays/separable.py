@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from convsel.engine.arrays.arithmetic import pass_arithmetic_of
+from convsel.engine.arrays.arithmetic import is_narrow_integer, pass_arithmetic_of
 from convsel.engine.arrays.estimates import host_seconds, loops_suffice, seconds_of
 from convsel.engine.arrays.targets import (
     NO_DOUBLES,
@@ -30,7 +30,7 @@ from convsel.reference.separable import separable_breach
 from convsel.runtime.cache import memoize
 from convsel.runtime.device import Device
 
-_MOST_FACTOR = 2**16
+_MOST_FACTOR = 2**16 - 1
 """Of resampling. A CPU's tile holds several periods of the phases."""
 
 
@@ -43,6 +43,8 @@ class SeparableRoute:
         self.planner = SeparablePlanner(in_reals(f), arithmetic, self._facts)
         self.is_ordered = max(arithmetic.summations) >= Summation.LAST_TAP_FIRST
         """Whether its sums follow SciPy's order."""
+        self.suits_any_values = f.dtype.kind not in "iu" or is_narrow_integer(f.src)
+        """False if the arithmetic was chosen for the range of one input."""
         self.sizes = math.prod(f.size) * f.src.itemsize, math.prod(f.outputs) * f.dtype.itemsize
         """The bytes of the input and of the result."""
         self.device_seconds = seconds_of(self.planner.costs(), self._facts)
@@ -59,8 +61,12 @@ class SeparableRoute:
 
     def run(self, x: Array, weights: Sequence[Array], out: Array | None = None) -> Array:
         """The result, which is written to `out` if that is given."""
+        return self.run_joined(self.joined(weights), x, out)
+
+    def run_joined(self, w: Array, x: Array, out: Array | None = None) -> Array:
+        """The same with `joined` weights."""
         f = self.filter
-        x, w = np.asarray(x, f.src, order="C"), self.joined(weights)
+        x = np.asarray(x, f.src, order="C")
         in_place = out is not None and out.flags.carray and out.dtype.isnative
         y = out if in_place and not np.may_share_memory(out, x) else None
         y = np.empty(self.outputs, f.dtype) if y is None else y

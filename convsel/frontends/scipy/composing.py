@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from convsel.errors import UnsupportedError
 from convsel.frontends.scipy.reading.calls import Array, ComposedCall, SeparableCall
+from convsel.plan.sizes import ceil_div
 
 STATISTICS = {"mean": "mean", "median": "median", "minimum": "amin", "maximum": "amax"}
 """The `padtype`s of `resample_poly` that pad with a statistic of each line."""
@@ -25,6 +27,8 @@ def with_complex_taps(h: Array, run: Callable[[Array, Any], Any]) -> Callable[[A
 def around_statistic(padtype: str, axis: int, run: Callable[[Any], Any], x: Any) -> Any:
     """Filter the differences from a statistic of each line, and add that back."""
     library = _library_of(x)
+    if library.__name__ == "torch" and padtype != "mean" and x.is_complex():
+        raise UnsupportedError(f"PyTorch has no {padtype} of complex values")
     if library.__name__ == "torch" and padtype in ("mean", "median"):
         x = x if x.is_floating_point() or x.is_complex() else x.double()
     if library.__name__ == "torch" and padtype == "median":  # its own is the lower of two
@@ -34,15 +38,20 @@ def around_statistic(padtype: str, axis: int, run: Callable[[Any], Any], x: Any)
     return run(x - level) + level
 
 
+def first_outputs(convolve: Callable[..., Any], axis: int, down: int, x: Any) -> Any:
+    """The full convolution without the outputs that come after the last input."""
+    outputs = ceil_div(x.shape[axis], down)
+    return convolve(x, axis=axis)[(slice(None),) * (axis % x.ndim) + (slice(outputs),)]
+
+
 def from_state(convolve: Callable[..., Any], axis: int, state: Any, x: Any, **on_gpu: Any) -> Any:
-    """What `lfilter` returns, from the full convolution and its first `state`, if it has one."""
+    """What `lfilter` returns, from the full convolution and its first `state`."""
     axis %= x.ndim
     full, outputs, others = convolve(x, axis=axis), x.shape[axis], (slice(None),) * axis
-    if state is None:
-        return full[(*others, slice(outputs))]
     library, state = _library_of(full), on_gpu.get("zi", state)
     start = (*others, slice(state.shape[axis]))
     if library.__name__ == "torch":
+        state = state.copy() if isinstance(state, np.ndarray) else state  # it may be reversed
         full[start] += library.as_tensor(state, device=full.device)
     elif library.__name__ == "jax.numpy":
         full = full.at[start].add(state)

@@ -1,27 +1,33 @@
 """Making a public function from its reader, and sending each call where its arrays are."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ParamSpec
 
 import numpy as np
 
 from convsel.engine import find_device
-from convsel.engine.arrays import as_library_of, is_library_array, is_on_gpu, on_host
+from convsel.engine.arrays import as_library_of, is_library_array, is_on_gpu, on_host, usable_device
 from convsel.frontends.scipy import gpu, host, lazy
 from convsel.frontends.scipy.function import Arguments, Function
-from convsel.frontends.scipy.reading.calls import TOO_SMALL, Call, prefers_device
+from convsel.frontends.scipy.reading.calls import TOO_SMALL, Call, SeparableCall, prefers_device
+from convsel.frontends.scipy.repeats import repeat_of
 
 _Parameters = ParamSpec("_Parameters")
 _LEAST_SIZE = 2048
 """On a smaller array, reading the arguments would take a noticeable part of SciPy's time."""
+_LEAST_SIZE_TO_REPEAT = 2**13
+"""A smaller array is often left to SciPy, and looking for its device would only add to that."""
 
 FUNCTIONS: dict[tuple[str, str], Function] = {}
 """By the names of SciPy's module and function."""
 
 
 def in_place_of(
-    module: str, *arrays: str, around_scipy: Callable[..., Any] | None = None
+    module: str,
+    *arrays: str,
+    taps: tuple[str, ...] = (),
+    around_scipy: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[_Parameters, Any]], Callable[_Parameters, Any]]:
     """Turn a reader into the function that computes what it reads; see `Function`.
 
@@ -30,7 +36,7 @@ def in_place_of(
 
     def decorate(reader: Callable[_Parameters, Any]) -> Callable[_Parameters, Any]:
         function = FUNCTIONS[module, reader.__name__] = Function(
-            reader, module, arrays, around_scipy
+            reader, module, arrays, taps, around_scipy
         )
         position = function.positional.index(arrays[0])
 
@@ -58,8 +64,21 @@ def run(function: Function, given: Arguments) -> Any:
     for name in function.arrays:
         if type(given[name]) is not np.ndarray:
             return _run_on_other_arrays(function, given)
+    x, repeat = given[function.arrays[0]], None
+    if len(function.arrays) == 1 and x.size >= _LEAST_SIZE_TO_REPEAT:
+        if not isinstance(device := usable_device(given.get("device")), str):
+            repeat = repeat_of(
+                function, given, function.arrays, device, x.shape, x.dtype, prefers_device.get()
+            )
+        if repeat and repeat.run:
+            return repeat.run(x)
     call, route = route_on_host(function, given)
-    return function.by_scipy(given) if isinstance(route, str) else host.run_on(route, call)
+    if isinstance(route, str):
+        return function.by_scipy(given)
+    if repeat and isinstance(call, SeparableCall) and route.suits_any_values:
+        repeat.run = partial(route.run_joined, route.joined(call.weights))
+        return repeat.run(x)
+    return host.run_on(route, call)
 
 
 def route_on_host(function: Function, given: Arguments) -> tuple[Any, Any]:

@@ -96,9 +96,11 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Way:
     --------
     >>> import numpy as np
     >>> from convsel.scipy import explain, ndimage
-    >>> way = explain(ndimage.convolve, np.ones((600, 800), "float32"), np.ones((31, 31)))
+    >>> way = explain(ndimage.convolve, np.ones((600, 800), "float32"), 1 + np.eye(31))
     >>> way.method, way.guarded, way.arithmetic
     ('fft', True, dtype('float64'))
+    >>> explain(ndimage.convolve, np.ones((600, 800)), np.ones((31, 31))).method
+    'separable'
     """
     ours = _function_for(function)
     if getattr(function, "__name__", "") == "choose_conv_method":

@@ -23,6 +23,7 @@ _MOST_STAND_IN_ELEMENTS = 2**22
 class Function:
     """`reader` has SciPy's name and arguments, and `arrays` names those that are filtered.
 
+    It also takes placeholders for the `taps`, if they all are such, and are vectors of floats.
     `around_scipy`, if any, is given SciPy's function and its arguments, and calls it.
     """
 
@@ -31,9 +32,11 @@ class Function:
         reader: Callable[..., Any],
         module: str,
         arrays: tuple[str, ...],
+        taps: tuple[str, ...],
         around_scipy: Callable[..., Any] | None,
     ) -> None:
         self.name, self.module, self.arrays = reader.__name__, module, arrays
+        self.taps = taps
         self._reader, self._around_scipy = reader, around_scipy
         self.signature = inspect.signature(reader)
         parameters = self.signature.parameters.values()

@@ -7,8 +7,10 @@ import numpy as np
 from convsel.engine import cached, is_checking
 from convsel.engine.arrays import (
     GpuCall,
+    RepeatedLaunch,
     ResidentCorrelation,
     SeparableRoute,
+    cuda_arrays,
     is_on_gpu,
     on_host,
     resident_route,
@@ -19,8 +21,10 @@ from convsel.frontends.scipy.function import Arguments, Function
 from convsel.frontends.scipy.reading.calls import (
     Call,
     ComposedCall,
+    CorrelationCall,
     SeparableCall,
 )
+from convsel.frontends.scipy.repeats import repeat_of
 from convsel.problem.correlation import Accuracy
 from convsel.problem.placeholder import Placeholder
 
@@ -31,18 +35,53 @@ _PLAIN = frozenset((Placeholder, str, int, float, bool, type(None)))
 
 def run(function: Function, given: Arguments) -> Any:
     """The result, on the GPU and the stream of the arrays."""
+    like, repeat = given[function.arrays[0]], None
+    staying = (
+        function.arrays + function.taps if _taps_may_stay(function, given) else function.arrays
+    )
+    if arrays := cuda_arrays({name: given[name] for name in staying}, like):
+        described = [each for array in arrays.values() for each in (array.shape, array.dtype)]
+        repeat = repeat_of(
+            function, given, staying, arrays[staying[0]].device, type(like), *described
+        )
+        if repeat and repeat.run:
+            return repeat.run(like, arrays)
     gpu, call, route = prepare(function, given)
+    if repeat and not repeat.is_new:  # a call that comes only once is not worth a plan of its own
+        repeat.run = _repeated(gpu, call, route)
+    elif repeat:
+        repeat.is_new = False
     if isinstance(call, ComposedCall):
-        others = dict(gpu.sources)
-        return call.run(others.pop(function.arrays[0]), **others)
+        return call.run(like, **{name: given[name] for name in _STAYING if name in gpu.sources})
     if isinstance(call, SeparableCall):
         return gpu.run_passes(route, gpu.view(call.x), call.weights, call.out)
     return route.run(gpu, call.out)
 
 
+def _repeated(gpu: GpuCall, call: Call, route: Any) -> RepeatedLaunch | None:
+    if isinstance(call, CorrelationCall):
+        launch: RepeatedLaunch | None = route.repeated(gpu)
+        return launch
+    if isinstance(call, SeparableCall) and route.suits_any_values:
+        if len(gpu.sources) > 1 and isinstance(call.weights[0], np.ndarray):
+            return None  # the taps were read, and may change
+        return gpu.repeated_passes(route, call.x, call.weights)
+    return None
+
+
+def _taps_may_stay(function: Function, given: Arguments) -> bool:
+    """Whether the function only rearranges its taps, and they are vectors on a GPU."""
+    for name in function.taps:
+        taps = given.get(name)
+        if not (taps is not None and is_on_gpu(taps) and len(taps.shape) == 1 and taps.shape[0]):
+            return False
+    return bool(function.taps) and given.get("zi") is None
+
+
 def prepare(function: Function, given: Arguments) -> tuple[GpuCall, Call, Any]:
     """A call's arrays, what it computes, and its route. Raises if the GPU cannot compute it."""
     gpu, read = GpuCall(), dict(given)
+    staying_taps = function.taps if _taps_may_stay(function, given) else ()
     for name, value in given.items():
         if type(value) in _PLAIN:
             continue
@@ -50,8 +89,12 @@ def prepare(function: Function, given: Arguments) -> tuple[GpuCall, Call, Any]:
             read[name] = np.asarray(value) if name in function.arrays else value
         elif name in function.arrays or name in _STAYING:
             read[name] = gpu.take(name, value)
-        else:
+        elif name not in staying_taps:
             read[name] = on_host(name, value)
+    taps: Arguments = {name: gpu.take(name, given[name]) for name in staying_taps}
+    if is_checking(gpu.device) or any(each.dtype.char not in "fd" for each in taps.values()):
+        taps = {name: on_host(name, given[name]) for name in taps}
+    read |= taps
     gpu.check_device(read.pop("device", None))
     if hasattr(output := read.get("output"), "__dlpack__") and not isinstance(output, type):
         raise ArgumentError(f"output is on the host, but {function.arrays[0]} is on a GPU")

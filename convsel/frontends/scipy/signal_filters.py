@@ -12,15 +12,17 @@ from convsel.frontends.scipy.composing import (
     STATISTICS,
     around_statistic,
     composed,
+    first_outputs,
     from_state,
     with_complex_taps,
 )
 from convsel.frontends.scipy.dispatch import in_place_of
 from convsel.frontends.scipy.reading import fir
 from convsel.frontends.scipy.reading.calls import UNUSUAL
+from convsel.problem.placeholder import Placeholder
 
 
-@in_place_of("scipy.signal", "x")
+@in_place_of("scipy.signal", "x", taps=("h",))
 def upfirdn(
     h: ArrayLike,
     x: ArrayLike,
@@ -75,7 +77,7 @@ def upfirdn(
     >>> signal.upfirdn([1, 1], [1, 2, 3], up=2)
     array([1., 1., 2., 2., 3., 3.])
     """
-    taps, settings = np.asarray(h), (up, down, axis, mode, cval)
+    taps, settings = fir.as_operand(h), (up, down, axis, mode, cval)
     if taps.dtype.kind != "c":
         return fir.read_upfirdn(taps, x, *settings)
     run = with_complex_taps(
@@ -138,11 +140,17 @@ def resample_poly(
     >>> signal.resample_poly([1.0, 2.0, 3.0], 2, 1, window=[0.25, 0.5, 0.25])
     array([1. , 1.5, 2. , 2.5, 3. , 1.5])
     """
-    if padtype not in STATISTICS or cval is not None or up == down:
-        return fir.read_resample_poly(x, up, down, axis, window, padtype, cval)
     run = partial(resample_poly, up=up, down=down, axis=axis, window=window, device=device)
-    main = fir.read_resample_poly(x, up, down, axis, window, "constant", None)
-    return composed(main, partial(around_statistic, padtype, axis, run))
+    read = partial(fir.read_resample_poly, x, up, down, axis)
+    if up != down and padtype in STATISTICS and cval is None:
+        return composed(
+            read(window, "constant", None), partial(around_statistic, padtype, axis, run)
+        )
+    if up == down or not isinstance(window, np.ndarray) or window.dtype.kind != "c":
+        return read(window, padtype, cval)
+    run = partial(run, padtype=padtype, cval=cval)
+    in_parts = with_complex_taps(window, lambda part, array: run(array, window=part))
+    return composed(read(window.real, padtype, cval), in_parts)
 
 
 @in_place_of("scipy.signal", "x")
@@ -200,7 +208,15 @@ def decimate(
     """
     if isinstance(taps := fir.decimation_taps(x, q := operator.index(q), n, ftype), str):
         return taps
-    return fir.read_decimate(x, q, taps, axis, zero_phase)
+    main = fir.read_decimate(x, q, taps.real, axis, zero_phase)
+    if taps.dtype.kind != "c":
+        return main
+    if zero_phase:
+        return composed(
+            main, partial(resample_poly, up=1, down=q, axis=axis, window=taps, device=device)
+        )
+    convolve = partial(upfirdn, taps, down=q, device=device)
+    return composed(main, partial(first_outputs, convolve, axis, q))
 
 
 @in_place_of("scipy.signal", "x")
@@ -266,7 +282,7 @@ def savgol_filter(
     )
 
 
-@in_place_of("scipy.signal", "input")
+@in_place_of("scipy.signal", "input", taps=("hrow", "hcol"))
 def sepfir2d(
     input: ArrayLike,
     hrow: ArrayLike,
@@ -313,7 +329,7 @@ def sepfir2d(
     return fir.read_sepfir2d(input, hrow, hcol)
 
 
-@in_place_of("scipy.signal", "x")
+@in_place_of("scipy.signal", "x", taps=("b", "a"))
 def lfilter(
     b: ArrayLike,
     a: ArrayLike,
@@ -365,13 +381,20 @@ def lfilter(
     >>> signal.lfilter([1, 1], 2, [2.0, 4.0, 6.0])
     array([1., 3., 5.])
     """
+    if isinstance(b, Placeholder) and isinstance(a, Placeholder):
+        return fir.read_lfilter_on_gpu(b, a, x, axis)
     state: Any = zi if zi is None or hasattr(zi, "shape") else np.asarray(zi)
     if isinstance(taps := fir.fir_taps(b, a, x, state), str):
         return taps
     main = fir.read_lfilter(taps.real, x, axis, state)
-    if zi is None and taps.dtype.kind != "c":
-        return main
-    return composed(main, partial(from_state, partial(upfirdn, taps, device=device), axis, state))
+    convolve = partial(upfirdn, taps, device=device)
+    if zi is not None:
+        return composed(main, partial(from_state, convolve, axis, state))
+    return (
+        composed(main, partial(first_outputs, convolve, axis, 1))
+        if taps.dtype.kind == "c"
+        else main
+    )
 
 
 @in_place_of("scipy.signal", "x")

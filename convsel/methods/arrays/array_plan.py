@@ -23,13 +23,10 @@ class ArrayPlan(NamedTuple):
 
     def with_constant_tables(self) -> Plan:
         """The plan with the weights as its only operand, if the others do not depend on them."""
-        src, weights, *others = self.plan.buffers
-        tables = [each.tobytes() for each in self.operands(np.ones(1))[1:]]
-        constants = [
-            Buffer(buffer.name, len(data), Role.CONSTANT, data)
-            for buffer, data in zip(others, tables, strict=False)
-        ]
-        return replace(self.plan, buffers=(src, weights, *constants, *others[len(tables) :]))
+        names = [each.name for each in self.plan.having(Role.INPUT)[2:]]
+        return with_constants(
+            self.plan, dict(zip(names, self.operands(np.ones(1))[1:], strict=True))
+        )
 
     @classmethod
     def of(
@@ -48,3 +45,14 @@ class ArrayPlan(NamedTuple):
             *(Buffer(name, size, Role.SCRATCH) for name, size in scratch.items()),
         )
         return cls(Plan(buffers, (), tuple(launches), paced), operands)
+
+
+def with_constants(plan: Plan, tables: Mapping[str, Array]) -> Plan:
+    """The plan with some of its inputs, by name, as tables of its own."""
+    buffers = [
+        Buffer(b.name, tables[b.name].nbytes, Role.CONSTANT, tables[b.name].tobytes())
+        if b.name in tables
+        else b
+        for b in plan.buffers
+    ]
+    return replace(plan, buffers=tuple(buffers))

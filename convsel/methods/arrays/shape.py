@@ -18,7 +18,7 @@ STORED_TYPES = {np.dtype(code): number for number, code in enumerate("fdBbHhIiQq
 """The types that the kernels write, with the number of each. They read all but the last."""
 BORDERS = (Border.ZEROS, Border.REFLECT, Border.SYMMETRIC, Border.REPLICATE, Border.CIRCULAR)
 _C_TYPES = "float double uchar char ushort short uint int ulong long".split()  # noqa: SIM905
-_GROUP_SIZE = 64
+_GROUP_SIZE = 128
 
 
 class ArrayShape(NamedTuple):

@@ -166,24 +166,24 @@ class _CuPy(Library):
         self._cupy = sys.modules["cupy"]
 
     def read(self, name: str, source: Any, is_output: bool = False) -> tuple[AnyArray, bool]:
-        gpu = cuda_device(source.device.id)
-        item, shape = source.dtype.itemsize, source.shape
-        if source.flags.c_contiguous and not source.data.ptr % item:
-            return CudaArray(gpu, source.data.ptr, shape, source.dtype, source, None, self), True
-        if source.data.ptr % item or any(step % item for step in source.strides):
+        data, dtype, shape = source.data, source.dtype, source.shape
+        gpu, item = cuda_device(source.device.id), dtype.itemsize
+        if source.flags.c_contiguous and not data.ptr % item:
+            return CudaArray(gpu, data.ptr, shape, dtype, source, None, self), True
+        if data.ptr % item or any(step % item for step in source.strides):
             raise ArgumentError(f"{name} is not aligned to its own elements; copy it first")
         strides = unless_dense(shape, tuple(step // item for step in source.strides))
-        return CudaArray(gpu, source.data.ptr, shape, source.dtype, source, strides, self), True
+        return CudaArray(gpu, data.ptr, shape, dtype, source, strides, self), True
 
     def empty(
         self, like: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
     ) -> object:
+        cupy = self._cupy
+        if strides == dense_strides(shape) and like.data.device_id == cupy.cuda.runtime.getDevice():
+            return cupy.ndarray(shape, dtype)
+        steps = tuple(stride * dtype.itemsize for stride in strides)
         with like.device:
-            array = self._cupy.ndarray(shape, dtype)
-            if strides != dense_strides(shape):
-                steps = tuple(stride * dtype.itemsize for stride in strides)
-                array = self._cupy.ndarray(shape, dtype, array.data, steps)
-        return array
+            return cupy.ndarray(shape, dtype, cupy.empty(shape, dtype).data, steps)
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
@@ -199,13 +199,16 @@ class _CuPy(Library):
 
 
 _KNOWN = (("torch", "Tensor", _Torch), ("cupy", "ndarray", _CuPy), ("jax", "Array", _Jax))
+_BY_TYPE: dict[type, Library] = {}
 
 
 def library_of(source: object) -> Library:
     """The library of something that has `__dlpack__`."""
+    if (found := _BY_TYPE.get(type(source))) is not None:
+        return found
     for module, name, library in _KNOWN:
         if isinstance(source, getattr(sys.modules.get(module), name, ())):
-            return _instance(library)
+            return _BY_TYPE.setdefault(type(source), _instance(library))
     return _instance(Library)
 
 

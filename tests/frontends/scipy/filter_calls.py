@@ -136,7 +136,10 @@ class Draw(convolutions.Draw):
         return {"input": x, "hrow": hrow, "hcol": self.choice([hcol, hcol.tolist()])}
 
     def coefficients(self, lengths):
-        return {"b": self.taps(lengths), "a": self.usually([1, [2.0], np.float32(3)], [1, 0.5])}
+        return {
+            "b": self.taps(lengths),
+            "a": self.usually([1, [2.0], np.float32([3]), np.array([0.7])], [1, 0.5]),
+        }
 
     def lfilter(self):
         given = self.line(1) | self.coefficients((1, 2, 3, 8, 21, 150))

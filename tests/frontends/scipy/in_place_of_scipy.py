@@ -1,11 +1,13 @@
 """A pytest plugin that gives SciPy's own tests our functions, and runs all it can on the device."""
 
+from collections import Counter
+
 import pytest
 import scipy.ndimage
 import scipy.signal
 
 import convsel
-from convsel.frontends.scipy import host
+from convsel.frontends.scipy import dispatch
 from tests.frontends.scipy.eager import make_eager, own_functions
 
 EXCLUDED = {
@@ -18,7 +20,7 @@ for theirs, ours in ((scipy.signal, convsel.scipy.signal), (scipy.ndimage, convs
     OURS[id(theirs)] = ours
     OURS |= {id(getattr(theirs, name)): getattr(ours, name) for name in own_functions(ours)}
 
-device_calls = []
+device_calls = Counter()
 
 
 def pytest_collection_modifyitems(items):
@@ -35,9 +37,19 @@ def with_our_functions(request, monkeypatch):
         if id(value) in OURS:
             monkeypatch.setattr(request.module, name, OURS[id(value)])
     make_eager(monkeypatch)
-    run = host.run_on
-    monkeypatch.setattr(host, "run_on", lambda *given: device_calls.append(1) or run(*given))
+    route_on_host = dispatch.route_on_host
+
+    def counting(function, given):
+        call, route = route_on_host(function, given)
+        device_calls[function.module, function.name] += not isinstance(route, str)
+        return call, route
+
+    monkeypatch.setattr(dispatch, "route_on_host", counting)
 
 
 def pytest_terminal_summary(terminalreporter):
-    terminalreporter.write_line(f"{len(device_calls)} calls ran on the device")
+    terminalreporter.write_line(f"{device_calls.total()} calls ran on the device")
+    for module in "ndimage", "signal":
+        keys = [key for key in dispatch.FUNCTIONS if key[0] == f"scipy.{module}"]
+        missed = [name for (_, name) in keys if not device_calls[f"scipy.{module}", name]]
+        terminalreporter.write_line(f"never on the device, of {module}: {missed}")

@@ -54,10 +54,11 @@ def test_correlation_conjugates_the_second_array(each_shape):
 
 def test_counts_by_fft_are_exact(device):
     mask, window = (random(400, 500) > 0).astype(np.uint8), np.ones((41, 41), np.int64)
-    assert explain(signal.convolve, mask, window).method == "fft"
+    assert explain(signal.convolve, mask, window, method="fft").method == "fft"
     sums = np.pad(mask.astype(np.int64), ((41, 40),) * 2).cumsum(0).cumsum(1)
     expected = sums[41:, 41:] - sums[:-41, 41:] - sums[41:, :-41] + sums[:-41, :-41]
-    assert_array_equal(signal.convolve(mask, window), expected, strict=True)
+    for method in "fft", "auto":
+        assert_array_equal(signal.convolve(mask, window, method=method), expected, strict=True)
 
 
 def test_integers_too_large_for_fft_stay_exact(eager):

@@ -41,3 +41,34 @@ def test_no_stray_access_and_no_race(kind, method):
     # Inlining the CPU's functions that return structs leaves an intrinsic that it lacks.
     options = "-cl-opt-disable -Dalways_inline=" * (kind == "cpu")
     simulate(SCRIPT, kind, method, OCLGRIND_BUILD_OPTIONS=options)
+
+
+PASSES = """
+import sys
+from dataclasses import replace
+import numpy as np, convsel
+from convsel.frontends.scipy.reading.calls import prefers_device
+from convsel.scipy import explain, ndimage, signal
+
+device = convsel.ConvolutionLayer("oclgrind").device
+device.facts = replace(device.facts, kind=sys.argv[1], compute_units=2, vector_width=4)
+prefers_device.set(True)
+x = np.random.default_rng(0).random((5, 11, 37), np.float32)
+for function, *arguments in [
+    (ndimage.gaussian_laplace, x, 0.8, None, "wrap"),
+    (ndimage.uniform_filter, x, (1, 5, 14), None, "constant", 2),
+    (ndimage.gaussian_filter1d, x.ravel(), 18),
+    (signal.upfirdn, x[0, 0, :9], x[0], 3, 2, 1, "line"),
+    (signal.savgol_filter, x, 5, 2, 0, 1, 0),
+]:
+    assert explain(function, *arguments, device=device, enable_fast_math=True).on_device
+    found = function(*arguments, device=device, enable_fast_math=True)
+    np.testing.assert_allclose(found, function(*arguments, device="numpy"), atol=1e-4)
+print("checked")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["gpu", "cpu"])
+def test_passes_have_no_stray_access_and_no_race(kind):
+    simulate(PASSES, kind, OCLGRIND_BUILD_OPTIONS="-cl-opt-disable -Dalways_inline=")

@@ -72,7 +72,7 @@ def test_new_sizes_types_and_borders_need_no_new_program(eager, monkeypatch):
 
     monkeypatch.setattr(running, "compile_plan", noting)
     for side, rank in zip(range(3, 60, 4), [1, 2, 3] * 5, strict=True):
-        x, w = np.ones((70,) * rank, "f"), np.ones((side,) * rank, "f")
+        x, w = np.ones((70,) * rank, "f"), np.random.default_rng(0).random((side,) * rank, "f")
         signal.convolve(x, w, method="fft")
         signal.convolve(x.astype("B"), w[..., :1], "valid", "direct")
         ndimage.convolve1d(x, np.ones(side), mode="wrap", enable_fast_math=True)
@@ -80,7 +80,7 @@ def test_new_sizes_types_and_borders_need_no_new_program(eager, monkeypatch):
 
 
 def test_the_choice_of_method_is_that_of_convolve(device):
-    image = np.ones(IMAGE)
+    image = np.random.default_rng(0).random(IMAGE)
     assert signal.choose_conv_method(image, image[:3, :3]) == "direct"
     assert signal.choose_conv_method(image, image[:61, :61]) == "fft"
     method, times = signal.choose_conv_method(image, image[:5, :5], measure=True)
@@ -91,7 +91,11 @@ def test_the_choice_of_method_is_that_of_convolve(device):
 def test_each_function_has_scipys_arguments_and_the_rest_is_scipy(module):
     ours, theirs = getattr(convsel.scipy, module), getattr(scipy, module)
     for name in own_functions(ours):
-        own, other = (inspect.signature(getattr(m, name)).parameters for m in (ours, theirs))
+        if name == "sepfir2d":  # which is compiled, and has no signature
+            continue
+        own, other = (dict(inspect.signature(getattr(m, name)).parameters) for m in (ours, theirs))
+        assert ("kwargs" in own) == (other.pop("kwargs", None) is not None)
+        own.pop("kwargs", None)
         assert [(p.name, p.default, p.kind) for p in own.values()][: len(other)] == [
             (p.name, p.default, p.kind) for p in other.values()
         ]
@@ -122,7 +126,7 @@ def test_the_chosen_method_is_as_accurate_as_scipys_choice(device):
 
 
 def test_fast_math_allows_float_sums_and_plain_fft(device):
-    x, w = np.ones(IMAGE, "f"), np.ones((31, 31), "f")
+    x, w = np.ones(IMAGE, "f"), 1 + np.eye(31, dtype="f")
     for function, arithmetic in (ndimage.convolve, "float64"), (signal.convolve2d, "float32"):
         way, fast = explain(function, x, w), explain(function, x, w, enable_fast_math=True)
         assert (way.method, way.guarded, way.arithmetic) == ("fft", True, arithmetic)

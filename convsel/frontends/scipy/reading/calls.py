@@ -40,7 +40,8 @@ class SeparableCall(NamedTuple):
 
     filter: Separable
     x: Operand
-    weights: Sequence[Array]
+    weights: Sequence[Operand]
+    """Those of each pass; `GpuCall.run_passes` says what placeholders mean."""
     scipy_seconds: float
     out: Operand | None = None
     least_size: int = 0

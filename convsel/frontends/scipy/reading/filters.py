@@ -27,6 +27,8 @@ DIFFERENCE, SECOND_DIFFERENCE = np.array([-1.0, 0, 1]), np.array([1.0, -2, 1])
 SOBEL, PREWITT = np.array([1.0, 2, 1]), np.ones(3)
 _IDENTITY = np.ones(1)
 _NEGLIGIBLE_SIGMA = 1e-15
+_SHORT_MEAN = 9
+"""Up to this length plain weights are quicker. In doubles they would not keep a constant exact."""
 _KERNELS_KEPT = 64
 
 
@@ -70,6 +72,8 @@ def read_terms(
             border, before = BORDERS[mode], len(w) // 2 + operator.index(origin)
             if not 0 <= before < len(w):
                 return UNUSUAL
+            if is_mean and len(w) <= _SHORT_MEAN and dtype.char in "fF":
+                w, is_mean = w / len(w), False
             own_fill = fill if border is Border.ZEROS else 0.0
             own.append(Pass(axis, len(w), before, x.shape[axis], border, own_fill, is_mean))
             weights.append(w)
@@ -105,13 +109,14 @@ def gaussian_along(
 
 @lru_cache(_KERNELS_KEPT, typed=True)  # SciPy computes with sigma in its own type
 def _gaussian_weights(sigma: float, order: int, radius: int) -> Array:
-    """SciPy's own, to the last bit, as its response to an impulse."""
+    """SciPy's own, to the last bit. It has no function for them, but its response to an impulse."""
+    if order == 0 and radius >= 0:  # the plain formula is several times as quick
+        bell = np.exp(-0.5 / (sigma * sigma) * np.arange(-radius, radius + 1) ** 2)
+        return np.asarray(bell / bell.sum())
     impulse = np.zeros(2 * radius + 1)
     impulse[radius] = 1
-    response = scipy.ndimage.gaussian_filter1d(
-        impulse, sigma, 0, order, None, "constant", radius=radius
-    )
-    return response[::-1]
+    keywords: dict[str, Any] = {"order": order, "mode": "constant", "radius": radius}
+    return np.asarray(scipy.ndimage.gaussian_filter1d(impulse, sigma, **keywords))[::-1]
 
 
 def gaussian_term(

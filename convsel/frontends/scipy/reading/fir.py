@@ -23,6 +23,7 @@ from convsel.frontends.scipy.reading.ndimage import BORDERS
 from convsel.plan.sizes import ceil_div
 from convsel.problem.correlation import FLOAT32, FLOAT64, Accuracy, DType
 from convsel.problem.enums import Border
+from convsel.problem.placeholder import Placeholder
 from convsel.problem.separable import Extrapolation, Pass, Separable
 
 RECURSIVE = "the filter is recursive"
@@ -45,7 +46,12 @@ _DESIGNS_KEPT = 64
 
 
 def _call(
-    x: Operand, dtype: DType, passes: list[Pass], weights: list[Array], seconds: float, **more: Any
+    x: Operand,
+    dtype: DType,
+    passes: list[Pass],
+    weights: list[Operand],
+    seconds: float,
+    **more: Any,
 ) -> SeparableCall | str:
     if not x.size or any(map(known_non_finite, weights)):
         return "the array is empty, or a weight is not finite"
@@ -56,8 +62,22 @@ def _call(
     return SeparableCall(f, x, weights, seconds * (2 if dtype.kind == "c" else 1))
 
 
-def _taps_of(values: Any) -> Array:
-    taps = np.atleast_1d(values)
+def as_operand(values: Any) -> Operand:
+    """Taps as an array, unless they stay on a GPU."""
+    return values if isinstance(values, Placeholder) else np.asarray(values)
+
+
+def _reversed(taps: Operand, up: int = 1) -> Operand:
+    """The weights of a pass that convolves with some taps. A GPU rearranges its own."""
+    if isinstance(taps, Placeholder):
+        return taps
+    table = np.zeros((ceil_div(taps.size, up), up), taps.dtype)
+    table.ravel()[: taps.size] = taps
+    return table[::-1].ravel()
+
+
+def _taps_of(values: Any) -> Operand:
+    taps = values if isinstance(values, Placeholder) else np.atleast_1d(values)
     if taps.ndim != 1 or not taps.size or taps.dtype.kind not in "iufc":
         raise ValueError("taps are a vector of numbers")
     return taps
@@ -71,12 +91,12 @@ def read_upfirdn(
     if np.ndim(h) != 1 or up < 1 or down < 1:
         return UNUSUAL
     h, axis = _taps_of(h), normalize_axis_index(axis, x.ndim)
-    outputs = ceil_div((x.shape[axis] - 1) * up + len(h), down)
+    outputs = ceil_div((x.shape[axis] - 1) * up + h.size, down)
     return _resampling(h, x, up, down, axis, EXTENSIONS[mode.lower()], cval, 0, outputs)
 
 
 def _resampling(
-    h: Array,
+    h: Operand,
     x: Operand,
     up: int,
     down: int,
@@ -87,17 +107,15 @@ def _resampling(
     outputs: int,
 ) -> SeparableCall | str:
     """Some of the outputs of `upfirdn`, from `first` on."""
-    taps, dtype = ceil_div(len(h), up), np.result_type(h.dtype, x.dtype, FLOAT32)
+    taps, dtype = ceil_div(h.size, up), np.result_type(h.dtype, x.dtype, FLOAT32)
     seconds = scipy_times.upfirdn_seconds(x.size // x.shape[axis] * outputs, taps)
     if scipy_times.too_small_for_passes(seconds, x):
         return TOO_SMALL
-    table = np.zeros((taps, up), h.dtype)
-    table.ravel()[: len(h)] = h
     fill = fill_of(cval)
     fill = fill if border is Border.ZEROS else 0.0
     whole = Pass(axis, taps, taps - 1, outputs, border, fill, False, up, down)
     part = whole.part(first, outputs) if first else whole
-    return _call(x, dtype, [part], [table[::-1].ravel()], seconds)
+    return _call(x, dtype, [part], [_reversed(h, up)], seconds)
 
 
 def read_resample_poly(
@@ -160,13 +178,23 @@ def read_decimate(x: Operand, q: int, h: Array, axis: Any, zero_phase: Any) -> S
 def fir_taps(b: Any, a: Any, *arrays: Operand) -> Array | str:
     """The taps of an FIR filter, in the precision of its result on some arrays."""
     b, a = _taps_of(b), _taps_of(a)
-    if len(a) > 1:
+    if a.size > 1:
         return RECURSIVE
     dtype = np.result_type(b, a, *(each.dtype for each in arrays if each is not None))
     if dtype.char not in "fdFD" or not a[0]:
         return UNUSUAL
     is_real = arrays[0].dtype.kind == "c" and "c" not in (b.dtype.kind, a.dtype.kind)
     return np.asarray(np.divide(b, a, dtype=np.finfo(dtype).dtype if is_real else dtype))
+
+
+def read_lfilter_on_gpu(
+    b: Placeholder, a: Placeholder, x: Operand, axis: Any
+) -> SeparableCall | str:
+    """`lfilter` from rest, with taps that stay where they are."""
+    if a.size > 1:
+        return RECURSIVE
+    axis, dtype = normalize_axis_index(axis, x.ndim), np.result_type(b.dtype, a.dtype, x.dtype)
+    return _call(x, dtype, [Pass(axis, b.size, b.size - 1, x.shape[axis])], [b, a], 0)
 
 
 def read_lfilter(h: Array, x: Operand, axis: Any, state: Operand | None) -> SeparableCall | str:
@@ -260,23 +288,22 @@ def _fitted_ends(window: int, order: int, deriv: int, delta: float) -> list[Arra
 
 def read_sepfir2d(x: Operand, hrow: Any, hcol: Any) -> SeparableCall | str:
     """`sepfir2d`."""
-    filters = np.asarray(hcol), np.asarray(hrow)
-    if x.ndim != 2 or any(h.ndim != 1 or not len(h) % 2 for h in filters):
+    filters = as_operand(hcol), as_operand(hrow)
+    if x.ndim != 2 or any(h.ndim != 1 or not h.size % 2 for h in filters):
         return UNUSUAL
-    seconds = scipy_times.sepfir2d_seconds(x.size, sum(map(len, filters)))
+    seconds = scipy_times.sepfir2d_seconds(x.size, filters[0].size + filters[1].size)
     if scipy_times.too_small_for_passes(seconds, x):
         return TOO_SMALL
     # SciPy casts a list to the input's type, but refuses an array that is of a wider one.
     kinds = [
-        (h.dtype, isinstance(given, np.ndarray))
-        for h, given in zip(filters, (hcol, hrow), strict=True)
+        (h.dtype, hasattr(given, "dtype")) for h, given in zip(filters, (hcol, hrow), strict=True)
     ]
     dtype = _sepfir2d_type(x.dtype, *kinds)
     passes = [
-        Pass(axis, len(h), len(h) // 2, x.shape[axis], Border.SYMMETRIC)
+        Pass(axis, h.size, h.size // 2, x.shape[axis], Border.SYMMETRIC)
         for axis, h in enumerate(filters)
     ]
-    return _call(x, dtype, passes, [h[::-1] for h in filters], seconds)
+    return _call(x, dtype, passes, [*map(_reversed, filters)], seconds)
 
 
 @lru_cache(_DESIGNS_KEPT)

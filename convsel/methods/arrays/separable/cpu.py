@@ -28,6 +28,8 @@ _MOST_MEANS = 64
 _MOST_CHANNELS = 47
 _WORK_PER_CORE = 2**15
 """In vector operations. For less, waking another core takes longer than it saves."""
+_PRODUCTS_PER_LAUNCH = 2**28
+"""Of vectors, for each core."""
 _OTHER_WORK = 8
 """Loading and storing a vector take about as long as this many of its taps."""
 
@@ -41,7 +43,7 @@ class CpuKernels(StageKernels):
         super().__init__(facts, real)
         self._lanes = lanes_of(facts, real)
         self._program = program_of("separable_cpu", facts, real)
-        self.products_per_launch = 2**28 * self._lanes * facts.compute_units
+        self.products_per_launch = _PRODUCTS_PER_LAUNCH * self._lanes * facts.compute_units
 
     def can_fuse(self, y: PlannedPass, x: PlannedPass, size: Sizes) -> bool:
         """A ring may have to hold whole rows."""

@@ -7,18 +7,18 @@ from convsel.methods.arrays.separable.stage import PlannedPass, Stage
 from convsel.methods.arrays.shape import launch_each, program_of, source_defines
 from convsel.methods.common.costs import WARP, kernel_work
 from convsel.plan.plan import Launch
-from convsel.plan.sizes import ceil_div
+from convsel.plan.sizes import ceil_div, round_up
 from convsel.plan.variant import Costs
 from convsel.problem.correlation import Sizes
 from convsel.problem.enums import Border
 
 # As in the kernel.
-_GROUP, _TALL, _HALO = 128, 8, 128
+_GROUP, _TALL, _HALO, _SPREAD = 128, 8, 128, 4
 _MOST_CHANNELS = _GROUP // _TALL
 
 
 class GpuKernels(StageKernels):
-    """A work-group takes a tile, or else a work-item takes an output."""
+    """A work-group takes a tile, or else a work-item takes a few outputs."""
 
     slab_bytes = 2**28
     products_per_launch = 2**36
@@ -30,19 +30,22 @@ class GpuKernels(StageKernels):
         return fits and self._slides_down(y, size[y.geometry.axis])
 
     def is_along_x(self, single: PlannedPass, inner: int) -> bool:
-        """`filter_each` takes any pass as one along y."""
+        """`filter_lines` takes any pass as one along y."""
         return inner <= _MOST_CHANNELS and self._slides(single)
 
     def launch(self, stage: Stage) -> tuple[Launch, int]:
         """A stage's launch, which needs no scratch."""
         defines = source_defines(stage.src.dtype)
-        program = program_of("separable_gpu", self.facts, self.real, GROUP=_GROUP, **defines)
+        program = program_of(
+            "separable_gpu", self.facts, self.real, GROUP=_GROUP, TALL=_TALL, **defines
+        )
         arguments = self.operands(stage) | {"stage": stage.packed(self.real)}
         if not self._has_tiles(stage):
-            items = stage.outputs
-            return launch_each(
-                program, "filter_each", self.facts, items, **arguments, items=items
-            ), 0
+            y = stage.y.geometry
+            apart = round_up(ceil_div(y.outputs, _SPREAD), y.up)
+            items = stage.images * apart * stage.pixels
+            arguments |= {"apart": apart, "items": items}
+            return launch_each(program, "filter_lines", self.facts, items, **arguments), 0
         rows, width = stage.y.geometry.outputs, stage.x.geometry.outputs * stage.channels
         strip = _strip(stage, width)
         tiles = ceil_div(rows, _TALL) * ceil_div(width, strip)

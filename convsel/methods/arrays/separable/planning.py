@@ -82,7 +82,14 @@ class SeparablePlanner:
     def fits(self) -> bool:
         """Whether the kernels' indices can count every stage's elements."""
         return all(
-            max(s.outputs, s.rows, s.pixels * s.channels, s.dst_width) <= MOST_IN_A_ROW
+            max(
+                s.outputs,
+                s.rows,
+                s.pixels * s.channels,
+                s.dst_width,
+                s.images * s.y.geometry.up * s.pixels,
+            )
+            <= MOST_IN_A_ROW
             for s in self.stages
         )
 
