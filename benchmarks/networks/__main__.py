@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -35,26 +36,42 @@ def _error(found: Any, expected: Any) -> float:
     return float(abs(found - expected).max() / abs(expected).max())
 
 
-def open_and_check(task: Task, sides: list[Side], options: argparse.Namespace) -> None:
-    """Load a network on every side, and compare their outputs with the last side's.
+def _outputs(task: Task, sides: list[Side]) -> dict[Side, Any]:
+    """Load a network on every side. One between the first and the last may refuse it."""
+    found = {}
+    for side, wait in [(side, side.open(task)) for side in sides]:
+        try:
+            found[side] = wait()
+        except RuntimeError as error:
+            if side in (sides[0], sides[-1]):
+                raise
+            print(
+                f"{task.name}: {side.name} cannot run it: {str(error).splitlines()[0]}", flush=True
+            )
+    return found
+
+
+def checked_sides(task: Task, sides: list[Side], options: argparse.Namespace) -> list[Side]:
+    """Return the sides that run a network, once their outputs agree with the last side's.
 
     In 8 bits the sides may also differ by as much as quantization changed the output. A peer that
     differs by more is only reported, since OpenVINO's sums saturate on a CPU without VNNI.
     """
-    quantized = task.name.endswith("_int8")
+    quantized, outputs = task.name.endswith("_int8"), _outputs(task, sides)
     kind = "int8" if quantized else "bf16" if task.bf16 else "fast" if task.fast_math else "f32"
-    *outputs, expected = [wait() for wait in [side.open(task) for side in sides]]
-    errors, allowed = [_error(each, expected) for each in outputs], _TOLERANCE[kind]
-    if quantized and max(errors) > allowed:
+    expected, allowed = outputs[sides[-1]], _TOLERANCE[kind]
+    errors = {side: _error(output, expected) for side, output in outputs.items()}
+    if quantized and max(errors.values()) > allowed:
         floats = task_of(task.name.removesuffix("_int8"), options)
         allowed = max(allowed, _error(expected, sides[-1].open(floats)()))
         sides[-1].open(task)()
-    for side, error in zip(sides, errors, strict=False):
+    for side, error in errors.items():
         if not error <= allowed:
             message = f"{task.name}: {side.name} differs from {sides[-1].name} by {error:.1e}"
             if side is sides[0] or not quantized:
                 raise SystemExit(f"{message} of the largest output")
             print(f"{message} of the largest output", flush=True)
+    return list(outputs)
 
 
 def peak_flops(device: OpenCLDevice, quantized: bool) -> float:
@@ -66,7 +83,7 @@ def peak_flops(device: OpenCLDevice, quantized: bool) -> float:
 def measure(name: str, sides: list[Side], options: argparse.Namespace) -> dict[str, Any]:
     """Return a network's row, from the medians over rounds in which the sides take turns."""
     task = task_of(name, options)
-    open_and_check(task, sides, options)
+    sides = checked_sides(task, sides, options)
     row: dict[str, Any] = {"network": name}
     if not options.rounds:
         return row
@@ -105,7 +122,10 @@ def main() -> None:
     if options.backend:
         ours, *peers = "backend", "torch", "torch.compile"
     sides = [Side(name) for name in (ours, *(options.peer or peers))]
-    rows = [measure(name + "_int8" * options.int8, sides, options) for name in options.names]
+    rows = []
+    for name in options.names:
+        rows.append(measure(name + "_int8" * options.int8, sides, options))
+        print(*rows[-1].values(), file=sys.stderr, flush=True)
     if options.rounds and len(rows) > 1:
         keys = [key for key in ("ratio", "floor / convsel") if key in rows[0]]
         means = {key: statistics.geometric_mean(row[key] for row in rows) for key in keys}
