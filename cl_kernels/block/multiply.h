@@ -9,6 +9,22 @@
 // Each slab of a tile asks for this many lines of the next panel, which four tiles then cover.
 #define AHEAD_LINES CEIL_DIV(VEC* VEC, 16)
 
+// Slabs of a tensor that will soon be loaded or stored. Nothing else would hide the wait for them.
+typedef struct {
+  global const float* first;
+  int pixels, pixel_pitch, slabs;
+} Upcoming;
+
+INLINE void prefetch_pixels(const Upcoming upcoming, const int first, const int count) {
+  if (first >= upcoming.pixels) return;
+  global const float* at = upcoming.first + (long)first * upcoming.pixel_pitch;
+  ROLLED
+  for (int c = 0; c < upcoming.slabs * SLAB; c += LINE_BYTES / sizeof(float)) {
+    UNROLL
+    for (long i = 0; i < count; ++i) PREFETCH(at + i * upcoming.pixel_pitch + c);
+  }
+}
+
 typedef struct {
   const float* left;             // [slab][pixel][SLAB]
   int left_pitch, depth;         // the pixels from one slab to the next, and the channels
@@ -18,6 +34,7 @@ typedef struct {
   const ushort* places;  // each pixel's place in a slab of `to`
   int to_pitch, pixels;
   float2 bounds;
+  Upcoming upcoming;
   // Only a stem has these. Pixel i's k-th input is then left[i * left_pitch + taps[k]].
   const int* taps;
 } Product;
@@ -26,6 +43,7 @@ typedef struct {
 INLINE void multiply_tile(const Product* product, const int first, const int rows,
                           const int vectors, const bool has_taps, global const char** ahead) {
   const long depth = product->depth;
+  if (!has_taps && rows > 1) prefetch_pixels(product->upcoming, first, rows);
   floatV sums[MOST_ROWS][3];
   UNROLL
   for (int j = 0; j < vectors; ++j) {

@@ -108,17 +108,52 @@ INLINE void expand_slab(Product product, global const floatV* parameters, const 
   }
 }
 
+// An area's channels from `c` on, if its pixels are evenly spaced.
+INLINE Upcoming upcoming_in(global const float* tensor, const Area area, const int c,
+                            const int slabs) {
+  const bool is_even = area.rows == 1 || area.row_pitch == area.columns * area.pixel_pitch;
+  const Upcoming upcoming = {tensor + area.first + c, is_even * area.rows * area.columns,
+                             area.pixel_pitch, slabs};
+  return upcoming;
+}
+
+INLINE Area outputs_of(const Block* block, const Placement place, const Tile* tile) {
+  const Sizes* sizes = &block->sizes;
+  return area_of(place, tile->image, sizes->out_height, sizes->out_width, tile->rows,
+                 tile->columns);
+}
+
 // Adds the chunk of wide channels that starts at `c` to the totals of some slabs of outputs.
-INLINE void project_chunk(Product product, global const floatV* parameters, const Stages* stages,
-                          const int c, const Share slabs) {
+INLINE void project_chunk(const Block* block, const Tensors* tensors, Workspace* space, const int c,
+                          const Share slabs) {
+  const Stages* stages = &block->stages;
+  const Tiling* tiling = &block->tiling;
+  const Tile* tile = &space->tile;
+  global const floatV* parameters = tensors->weights + stages->project_start;
   const int vectors = CEIL_DIV(stages->out_channels, VEC), end = min(2 * slabs.end, vectors);
-  product.depth = min(stages->chunk_slabs * SLAB, stages->wide_channels - c);
+  Product product = {.left = (const float*)(space->memory + tiling->wide),
+                     .left_pitch = tiling->output_pitch,
+                     .depth = min(stages->chunk_slabs * SLAB, stages->wide_channels - c),
+                     .to = space->memory + tiling->totals,
+                     .places = space->in_order,
+                     .to_pitch = tiling->output_pitch,
+                     .pixels = tile->pixels,
+                     .bounds = UNBOUNDED};
+  // The panels share out the next chunk of the input, or else each asks for its own outputs.
+  const int next = c + product.depth, panels = max((end - 2 * slabs.begin) / 2, 1);
+  if (next == stages->wide_channels)
+    product.upcoming =
+        upcoming_in(tensors->dst, outputs_of(block, block->sizes.dst, tile), slabs.begin * SLAB, 1);
+  else if (stages->expand_start < 0)
+    product.upcoming =
+        upcoming_in(tensors->src, tile->inputs, next, CEIL_DIV(stages->chunk_slabs, panels));
   for (int vector = 2 * slabs.begin, count; vector < end; vector += count) {
     count = end - vector > 3 ? 2 : end - vector;
     product.weights = parameters + (1 + c) * vectors + vector * product.depth;
     product.bias = c ? 0 : parameters + vector;
     multiply_panel(&product, count);
     product.to += 2L * product.to_pitch;
+    product.upcoming.first += product.upcoming.slabs * SLAB;
   }
 }
 
@@ -128,14 +163,12 @@ INLINE void store_output(const Block* block, const Tensors* tensors, const Works
   const Tile* tile = &space->tile;
   const Activation last = block->stages.last;
   const int c = slab * SLAB, channels = block->stages.out_channels;
-  const int height = sizes->out_height, width = sizes->out_width;
   if (tensors->residual) {
-    const Area area =
-        area_of(sizes->residual, tile->image, height, width, tile->rows, tile->columns);
+    const Area area = outputs_of(block, sizes->residual, tile);
     add_to_slab(tensors->residual, sizes->residual.end, &area, c, values);
   }
   activate_slab(values, 1, 0, tile->pixels, last.function, last.a);
-  const Area area = area_of(sizes->dst, tile->image, height, width, tile->rows, tile->columns);
+  const Area area = outputs_of(block, sizes->dst, tile);
   global float* sums = tensors->sums ? tensors->sums + (long)space->number * channels : 0;
   store_slab(values, tensors->dst, &area, c, min(SLAB, channels - c), bounds_of(last), sums);
 }
@@ -178,11 +211,14 @@ INLINE void compute_wide_slab(const Block* block, const Tensors* tensors, Worksp
   floatV* inputs =
       patch + 2 * (tile->patch_rows.begin * tile->patch_width + tile->patch_columns.begin);
   if (stages->expand_start >= 0) {
-    const Product product = {.left = (const float*)space->memory,
-                             .left_pitch = block->tiling.input_pitch,
-                             .to = patch,
-                             .places = has_window ? space->in_patch : space->in_order,
-                             .bounds = UNBOUNDED};
+    Product product = {.left = (const float*)space->memory,
+                       .left_pitch = block->tiling.input_pitch,
+                       .to = patch,
+                       .places = has_window ? space->in_patch : space->in_order,
+                       .bounds = UNBOUNDED};
+    if (stages->project_start < 0)
+      product.upcoming =
+          upcoming_in(tensors->dst, outputs_of(block, block->sizes.dst, tile), slab * SLAB, 1);
     expand_slab(product, tensors->weights + stages->expand_start, stages, tile, &space->image,
                 slab);
     activate_slab(inputs, tile->inputs.rows, tile->patch_width, tile->inputs.columns,
@@ -233,15 +269,7 @@ OUTLINED void run_item(const Block* block, const Tensors* tensors, const int ite
     if (!projects) {
       store_output(block, tensors, space, slab, wide);
     } else if (in_chunk + 1 == stages->chunk_slabs || slab + 1 == needed.end) {
-      const Product product = {.left = (const float*)wide,
-                               .left_pitch = tiling->output_pitch,
-                               .to = totals,
-                               .places = space->in_order,
-                               .to_pitch = tiling->output_pitch,
-                               .pixels = space->tile.pixels,
-                               .bounds = UNBOUNDED};
-      project_chunk(product, tensors->weights + stages->project_start, stages,
-                    (slab - in_chunk) * SLAB, own);
+      project_chunk(block, tensors, space, (slab - in_chunk) * SLAB, own);
     }
   }
   for (int slab = own.begin; projects && slab < own.end; ++slab)
