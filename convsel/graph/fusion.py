@@ -5,6 +5,7 @@ from convsel.graph.concatenation import simplify_concatenations
 from convsel.graph.epilogue import absorb_epilogue
 from convsel.graph.formula import operands, parts, substituted
 from convsel.graph.graph import Graph
+from convsel.graph.input_scaling import fold_input_scaling
 from convsel.graph.integer_epilogue import absorb_rescaling
 from convsel.graph.operators.base import Operator
 from convsel.graph.operators.convolution import Convolution
@@ -31,7 +32,9 @@ def fuse(graph: Graph) -> None:
     absorb_shuffles(graph)
     simplify_concatenations(graph)
     _fuse_epilogues(graph)
-    hoist_average_pools(graph)
+    sensitive = _rounding_sensitive(graph)
+    fold_input_scaling(graph, sensitive)
+    hoist_average_pools(graph, sensitive)
 
 
 def _join_formulas(graph: Graph) -> None:

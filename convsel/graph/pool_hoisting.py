@@ -4,6 +4,7 @@ Both are linear, so the result is the same, and the convolution has only the poo
 compute. Between DenseNet's stages that is a quarter of the products.
 """
 
+from collections.abc import Container
 from dataclasses import replace
 
 from convsel.graph.graph import Graph
@@ -16,30 +17,23 @@ from convsel.plan.symbolic import example
 from convsel.problem.axis import UNIT_AXIS, Axis
 
 
-def hoist_average_pools(graph: Graph) -> None:
-    """Exchange each such convolution with the pool that alone reads it."""
-    consumers, operators = graph.consumers(), list[Operator]()
-    linear = {each.output: each for each in graph.operators if _is_linear_pointwise(each)}
-    for pool in graph.operators:
-        conv = linear.get(pool.src) if isinstance(pool, Window) and _shrinks(pool) else None
-        if (
-            isinstance(pool, Window)
-            and isinstance(conv, Convolution)
-            and consumers[pool.src] == {pool}
-        ):
-            operators.remove(conv)
-            operators += _exchanged(conv, pool)
-        else:
-            operators.append(pool)
-    graph.operators = operators
+def hoist_average_pools(graph: Graph, sensitive: Container[Value]) -> None:
+    """Exchange each with the pool that alone reads it, unless that is `sensitive` to rounding."""
+    consumers, producers = graph.consumers(), {each.output: each for each in graph.operators}
+    for pool in [each for each in graph.operators if isinstance(each, Window)]:
+        conv = producers.get(pool.src)
+        if type(conv) is not Convolution or consumers[pool.src] != {pool}:
+            continue
+        if _is_linear_pointwise(conv) and _shrinks(pool) and pool.output not in sensitive:
+            graph.operators.remove(conv)
+            place = graph.operators.index(pool)
+            graph.operators[place : place + 1] = _exchanged(conv, pool)
 
 
-def _is_linear_pointwise(conv: Operator) -> bool:
-    if type(conv) is not Convolution or conv.matrix_axis is not None:
-        return False
+def _is_linear_pointwise(conv: Convolution) -> bool:
     p = conv.problem
     is_linear = not (p.act_info.function or p.residual or p.data_type.is_quantized)
-    return is_linear and conv.is_pointwise
+    return is_linear and conv.matrix_axis is None and conv.is_pointwise
 
 
 def _shrinks(window: Window) -> bool:

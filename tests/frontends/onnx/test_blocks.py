@@ -146,6 +146,17 @@ def test_an_unpadded_average_comes_before_the_linear_layer_that_it_followed(devi
     assert f"src=2x20x{pixels} " in rows["a"].problem
 
 
+@pytest.mark.parametrize(
+    ("last", "is_folded"),
+    [("Conv (s, square, bias)", True), ("Conv <pads = [0,1,0,1]> (s, square)", False)],
+)
+def test_one_scale_and_a_shift_go_into_the_1x1_after_them(device, last, is_folded):
+    nodes = f"m = Mul (x, six) s = Add (m, shift) a = {last} y = Mul (a, shift)"
+    rows = checked(channels_last(nodes, shift=(20, 1, 1)), device)
+    assert (rows["s"].fused_into == "a") == is_folded
+    assert not blocks_of(rows)
+
+
 @pytest.mark.slow
 def test_checking_finds_a_wrong_block(cpu, plant, monkeypatch):
     monkeypatch.setenv("CONVSEL_CHECK", "1")
