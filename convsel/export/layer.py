@@ -32,7 +32,8 @@ def _sample(network: Network, weights: Array, bias: Array | None) -> Sample:
     assert section.problem
     contract = Contract(section.problem, inputs["src"], weights, bias, inputs.get("residual"))
     expected = contract.expected.astype(network.outputs["dst"].dtype)
-    return Sample(list(inputs.values()), [Expected(expected, contract.largest_distance(expected))])
+    tolerance = contract.largest_distance(expected)
+    return Sample(list(inputs.values()), [Expected(expected, tolerance, tolerance)])
 
 
 def _network(p: ConvProblem, weights: Array, bias: Array | None, target: Target) -> Network:

@@ -17,16 +17,15 @@ _WEAK_CHECK = 500
 """A tolerance of this many times the expected error would let real faults through."""
 _LEAST_TOLERANCE = 1e-6
 """ONNX Runtime approximates Sigmoid and Tanh to about a tenth of this, however small the result."""
-_ELEMENTS_PER_OUTLIER = 1000
-"""Rounding may flip a comparison, so one integer output in this many may differ."""
+_ELEMENTS_PER_FLIP = 1000
 
 
 class Expected(NamedTuple):
-    """An output. All but `outliers` of a result's elements must be within `tolerance` of it."""
+    """An output, with the largest error and the mean error that a result may have."""
 
     values: Array
     tolerance: float
-    outliers: int = 0
+    mean_tolerance: float
 
 
 class Sample(NamedTuple):
@@ -56,34 +55,36 @@ def network_sample(
     """Compute the right outputs with `reference`, and find how far a result may be from them.
 
     A network may amplify rounding errors, so the reference also runs on inputs that have errors of
-    that size, and the tolerance grows with what those do to each output.
+    that size, and the tolerances grow with what those do to each output.
     """
     error, rng = _relative_error(network), np.random.default_rng(1)
     disturbed = {
         name: x if _is_whole(x) else np.asarray(x * rng.normal(1, error, x.shape), x.dtype)
         for name, x in inputs.items()
     }
-    outputs = []
-    for name, y, moved in zip(
-        network.outputs, reference(inputs), reference(disturbed), strict=True
-    ):
-        exact = y.astype(float)
-        with np.errstate(invalid="ignore"):
-            largest, movement = _largest(exact), _largest(exact - moved.astype(float))
-        if _is_whole(y):
-            steps = 0 if y.dtype == bool else max(1, _MARGIN * error * largest)
-            outputs.append(Expected(y, steps, -(-y.size // _ELEMENTS_PER_OUTLIER) * (y.size > 1)))
-        else:
-            spacing = float(np.spacing(np.ones((), y.dtype)))
-            tolerance = _MARGIN * max(max(error, spacing) * largest, movement)
-            outputs.append(Expected(y, max(tolerance, _LEAST_TOLERANCE)))
-        if outputs[-1].tolerance >= min(_WEAK_CHECK * error, 0.5) * largest:
+    pairs = zip(reference(inputs), reference(disturbed), strict=True)
+    outputs = [_expected(y, moved, error) for y, moved in pairs]
+    for name, (y, *tolerances) in zip(network.outputs, outputs, strict=True):
+        if (tolerances >= min(_WEAK_CHECK * error, 0.5) * _magnitudes(y)).all():
             warnings.warn(
                 f"the output {name!r} is too small or too unsteady on the sample for `run --check`"
                 " to prove much; give a typical input with --sample",
                 stacklevel=1,
             )
     return Sample([inputs[name] for name in network.inputs], outputs)
+
+
+def _expected(y: Array, moved: Array, error: float) -> Expected:
+    """Rounding may move a few integers by one, and floats are no more exact than their type."""
+    if _is_whole(y):
+        least = 1.0, 1 / min(y.size, _ELEMENTS_PER_FLIP)
+    else:
+        least = _LEAST_TOLERANCE, _LEAST_TOLERANCE
+        error = max(error, float(np.spacing(np.ones((), y.dtype))))
+    with np.errstate(invalid="ignore"):
+        movement = _magnitudes(y.astype(float) - moved.astype(float))
+    tolerances = np.maximum(_MARGIN * np.maximum(error * _magnitudes(y), movement), least)
+    return Expected(y, *tolerances.tolist())
 
 
 def _relative_error(network: Network) -> float:
@@ -97,5 +98,7 @@ def _is_whole(tensor: Array | Value) -> bool:
     return tensor.dtype.kind in "biu"
 
 
-def _largest(values: Array) -> float:
-    return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
+def _magnitudes(values: Array) -> Array:
+    """The largest magnitude and the mean one. What is not finite counts as zero."""
+    sizes = np.nan_to_num(np.abs(values.astype(float)), posinf=0)
+    return np.array([sizes.max(), sizes.mean()])

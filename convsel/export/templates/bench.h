@@ -5,15 +5,22 @@
 #define MIN_ROUNDS 3
 #define MAX_ROUNDS 101
 
+#ifdef _WIN32
+#include <windows.h>
+
+static double now(void) {
+  LARGE_INTEGER ticks, frequency;
+  QueryPerformanceCounter(&ticks);
+  QueryPerformanceFrequency(&frequency);
+  return (double)ticks.QuadPart / (double)frequency.QuadPart;
+}
+#else
 static double now(void) {
   struct timespec time;
-#ifdef _WIN32
-  timespec_get(&time, TIME_UTC);
-#else
   clock_gettime(CLOCK_MONOTONIC, &time);
-#endif
   return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
+#endif
 
 static int wants_more(size_t rounds, double began) {
   return rounds < MIN_ROUNDS || (rounds < MAX_ROUNDS && now() - began < BENCH_SECONDS);

@@ -31,21 +31,22 @@ static double distance(double a, double b) {
 /* Prints one line, and says whether the output is right. */
 static int compare(const convsel_tensor *tensor, const Sample *sample, const void *found,
                    const void *expected) {
-  size_t count = 1, wrong = 0, worst = 0;
-  double largest = 0;
+  size_t count = 1, worst = 0;
+  double largest = 0, mean = 0;
   for (size_t axis = 0; axis < tensor->rank; ++axis) count *= tensor->shape[axis];
   for (size_t i = 0; i < count; ++i) {
     const double error = distance(element(tensor->type, found, i), element(tensor->type, expected, i));
-    wrong += error > sample->tolerance;
+    mean += error;
     if (error > largest) largest = error, worst = i;
   }
-  const int is_right = wrong <= sample->outliers;
+  mean /= (double)count;
+  const int is_right = largest <= sample->tolerance && mean <= sample->mean_tolerance;
   print_name(stdout, tensor->name);
-  printf(": %s; the largest error is %.3g, and %.3g is allowed", is_right ? "right" : "WRONG", largest,
-         sample->tolerance);
-  if (wrong)
-    printf("; %zu of %zu elements are beyond that, and element %zu is %g but should be %g", wrong, count,
-           worst, element(tensor->type, found, worst), element(tensor->type, expected, worst));
+  printf(": %s; the largest error is %.3g of %.3g allowed, and the mean %.3g of %.3g",
+         is_right ? "right" : "WRONG", largest, sample->tolerance, mean, sample->mean_tolerance);
+  if (!is_right)
+    printf("; element %zu is %g, but should be %g", worst, element(tensor->type, found, worst),
+           element(tensor->type, expected, worst));
   putchar('\n');
   return is_right;
 }

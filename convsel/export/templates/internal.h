@@ -62,11 +62,10 @@ typedef struct {
   size_t after;
 } Load;
 
-/* A tensor of check.bin. All but `outliers` of an output's elements must be within `tolerance`. */
+/* A tensor of check.bin. An output has limits on its largest error and on its mean one. */
 typedef struct {
   Range from;
-  double tolerance;
-  size_t outliers;
+  double tolerance, mean_tolerance;
 } Sample;
 
 /* The launches before `first_run` pack the weights, and the others are one run. `tensor_buffers`

@@ -131,6 +131,10 @@ int main(int argc, char **argv) {
   Request request = {.folder = "."};
   if (!parse(argc, argv, &request)) return usage();
   char *slash = strrchr(argv[0], '/'), **paths = request.paths;
+#ifdef _WIN32
+  char *backslash = strrchr(slash ? slash : argv[0], '\\');
+  if (backslash) slash = backslash;
+#endif
   if (slash) *slash = 0, request.folder = argv[0];
   void **tensors = calloc(TENSOR_COUNT, sizeof *tensors);
   int failed = !tensors;
