@@ -51,6 +51,8 @@ INLINE uint sum_of_lanes(const intV sums) {
 // A compiler that names its target's features, as PoCL's does, gets assembly where that is safe.
 #if DOT == PAIRS && ((VEC == 8 && defined(__AVX2__)) || (VEC == 16 && defined(__AVX512BW__)))
 #define TARGET_HAS_INSTRUCTION 1
+#elif ON_ARM && defined(HAS_ARM_DOTS)  // which exported C defines once it has asked the system
+#define TARGET_HAS_INSTRUCTION 1
 #endif
 
 #define IN_ASSEMBLY (SPELLING >= ASSEMBLY)

@@ -10,30 +10,29 @@ from convsel.problem.problem import ConvProblem
 from convsel.selection.constraints import NO_CONSTRAINTS, Constraints
 from convsel.selection.selector import Choice
 
-_MIN_DOT_LANES = 8
+_MIN_PAIR_LANES = 8
+_ARM_DOTS = ("SIGNED_BYTES", "UNSIGNED_BYTES")
 
 
 def exported_facts(facts: DeviceFacts, max_group: int | None) -> DeviceFacts:
-    """Return the facts without what the C cannot build, or cannot be sure of finding.
-
-    Hopper's wgmma needs its PTX edited after the build. An instruction that a CPU lacks would
-    abort, so 8-bit layers take the form of the dot product that runs on any CPU.
-    """
-    has_dots = facts.kind == "cpu" and facts.vector_width >= _MIN_DOT_LANES
-    return replace(
-        facts,
-        warpgroups=False,
-        dots=(Dot("PAIRS", "PLAIN"),) if has_dots else (),
-        max_group_size=min(facts.max_group_size, max_group or facts.max_group_size),
-    )
+    """Return the facts within a limit, and without wgmma, whose PTX is edited after the build."""
+    largest = min(facts.max_group_size, max_group or facts.max_group_size)
+    return replace(facts, warpgroups=False, max_group_size=largest)
 
 
 class ExportTarget(Target):
-    """Chooses as a session does, except that 8-bit weights stay small."""
+    """Chooses as a session does, but for any CPU, and so that 8-bit weights stay small."""
 
     def facts_for(self, problem: ConvProblem) -> DeviceFacts:
-        """The same for every problem, whatever instructions the present device has."""
-        return self.facts
+        """An instruction that a CPU lacks would abort, so dot products take their plain form.
+
+        On x86 only that of pmaddwd is as fast as the instruction.
+        """
+        if self.facts.kind == "cpu" and self.facts.vector_width >= _MIN_PAIR_LANES:
+            kinds = ["PAIRS"]
+        else:
+            kinds = [dot.kind for dot in super().facts_for(problem).dots if dot.kind in _ARM_DOTS]
+        return replace(self.facts, dots=tuple(Dot(kind, "PLAIN") for kind in kinds))
 
     def choice(self, problem: ConvProblem, constraints: Constraints = NO_CONSTRAINTS) -> Choice:
         """Leave out WINOGRAD for 8-bit data, where it takes eight bytes for each weight."""

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -10,7 +12,8 @@ NAME = 'x"*/ ??/\n#error 名前 %n\\'
 
 
 def run(folder, *files, device="pocl"):
-    return execute(folder / "run", *files, CONVSEL_DEVICE=device)
+    """Without a cache, for which PoCL would compile each kernel a second time."""
+    return execute(folder / "run", *files, CONVSEL_DEVICE=device, CONVSEL_CACHE_DIR=os.devnull)
 
 
 @pytest.mark.slow

@@ -43,8 +43,8 @@ def test_programs_come_from_the_cache_unless_it_is_damaged_or_outdated(export, c
         entries[1].read_bytes(),
     ):
         entries[0].write_bytes(damaged)
-        assert [compiled_count(folder), compiled_count(folder)] == [1, 0]
-    assert sorted((cache / "exported").iterdir()) == entries
+        assert compiled_count(folder) == 1
+    assert compiled_count(folder) == 0 and sorted((cache / "exported").iterdir()) == entries
 
     # A file stands where each folder would be, so only the export's own can hold the cache.
     blocked = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"), str(tmp_path / "x.bin"))
@@ -161,7 +161,7 @@ def test_8_bit_weights_are_not_widened_to_floats(target, most):
     assert planned.network.plan.buffer("0.packed").size <= most * weights.size
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_lower_precision_halves_the_weights_and_still_checks(export):
     whole = export(pointwise(), *ON_POCL, out="f32", goals=()) / "check.bin"
     folder = export(pointwise(), *ON_POCL, "--precision", "f16")

@@ -61,9 +61,10 @@ static void choose_cache_folder(char *path, const convsel_options *options) {
 static int find_entry(CacheEntry *entry, const char *folder, const Device *device,
                       const Program *program) {
   const uint64_t device_hash = hash_bytes(EMPTY_HASH, device->label, strlen(device->label));
+  const BuildOptions options = convsel_build_options(device, program);
   snprintf(entry->key, sizeof entry->key, "convsel program 1\n%s\n%s\n%s\n%s\n%u\n%s\n%s\n",
            device->label, device->platform_version, device->version, device->driver,
-           (unsigned)device->compute_units, convsel_build_options(device, program), program->digest);
+           (unsigned)device->compute_units, options.text, program->digest);
   return *folder && snprintf(entry->path, sizeof entry->path, "%s/%s-%016llx", folder, program->digest,
                              (unsigned long long)device_hash) < (int)sizeof entry->path;
 }

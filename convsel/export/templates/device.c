@@ -150,11 +150,19 @@ convsel_status convsel_check_kernel(const Device *device, cl_kernel kernel, cons
   return nvidia ? CONVSEL_OK : within(device, "bytes of local memory", used, local, error);
 }
 
-const char *convsel_build_options(const Device *device, const Program *program) {
-  static const char *const options[2][2] = {
-      {"-w", "-w -cl-std=CL3.0"},
-      {"-w -DHAS_PREFETCH_BUILTIN", "-w -DHAS_PREFETCH_BUILTIN -cl-std=CL3.0"}};
-  const int prefetches = device->type == CL_DEVICE_TYPE_CPU &&
-                         (is_pocl(device) || !strncmp(device->platform, "Intel", 5));
-  return options[prefetches][program->needs_3 && strcmp(device->version, "OpenCL 3") >= 0];
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#define HAS_ARM_DOTS (getauxval(AT_HWCAP) >> 20 & 1) /* HWCAP_ASIMDDP, which old headers lack */
+#else
+#define HAS_ARM_DOTS 0
+#endif
+
+BuildOptions convsel_build_options(const Device *device, const Program *program) {
+  const int is_cpu = device->type == CL_DEVICE_TYPE_CPU;
+  BuildOptions options = {"-w"};
+  if (is_cpu && (is_pocl(device) || !strncmp(device->platform, "Intel", 5)))
+    strcat(options.text, " -DHAS_PREFETCH_BUILTIN");
+  if (is_cpu && is_pocl(device) && HAS_ARM_DOTS) strcat(options.text, " -DHAS_ARM_DOTS");
+  if (program->needs_3 && strcmp(device->version, "OpenCL 3") >= 0) strcat(options.text, " -cl-std=CL3.0");
+  return options;
 }

@@ -128,7 +128,12 @@ convsel_status convsel_choose_device(const convsel_options *options, Device *dev
 convsel_status convsel_check_device(const Device *device, convsel_error *error);
 convsel_status convsel_check_kernel(const Device *device, cl_kernel kernel, const Launch *launch,
                                     convsel_error *error);
-const char *convsel_build_options(const Device *device, const Program *program);
+
+typedef struct {
+  char text[64];
+} BuildOptions;
+
+BuildOptions convsel_build_options(const Device *device, const Program *program);
 
 /* One of the export's files, which is on the disk or in the caller's memory. */
 typedef struct {

@@ -16,7 +16,8 @@ typedef struct {
 
 static cl_int build(const Compiler *compiler, const Program *source, cl_program program) {
   const Device *device = &compiler->device;
-  return CL(clBuildProgram)(program, 1, &device->id, convsel_build_options(device, source), NULL, NULL);
+  const BuildOptions options = convsel_build_options(device, source);
+  return CL(clBuildProgram)(program, 1, &device->id, options.text, NULL, NULL);
 }
 
 /* Returns NULL if the cache has no binary that the driver accepts. */
