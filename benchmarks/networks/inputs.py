@@ -11,9 +11,14 @@ import numpy as np
 _FREE_SIZE = 224
 
 
+def new_process() -> ProcessPoolExecutor:
+    """Return a process that has none of this one's libraries or threads."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function in a process of its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with new_process() as process:
         return process.submit(function, *arguments).result()
 
 

@@ -1,11 +1,10 @@
 """The libraries that run a whole network, each in a process of its own."""
 
 import ctypes
-import multiprocessing
 import subprocess
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ import numpy as np
 
 import convsel
 from benchmarks.compare import wait_until_idle
+from benchmarks.networks.inputs import new_process
 from convsel.runtime.measuring.measure import seconds_per_call
 
 
@@ -160,11 +160,15 @@ class Side:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._process = new_process()
 
     def open(self, task: Task) -> Callable[[], Any]:
         """Start to load a network in place of the last. The result is a wait for its output."""
-        return self._process.submit(_open, self.name, task).result
+        try:
+            return self._process.submit(_open, self.name, task).result
+        except BrokenProcessPool:  # the library crashed on the last network
+            self._process = new_process()
+            return self.open(task)
 
     def seconds(self, span: float) -> float:
         """Time the network for about `span` seconds, and let the library's threads go idle."""
