@@ -16,9 +16,9 @@ typedef struct {
 } Staged;
 
 // Stages what is under some rows and columns of the convolution's outputs.
-OUTLINED void stage_image(global const float* restrict src, const Image* image, const int channels,
+OUTLINED void stage_image(global const float* src, const Image* image, const int channels,
                           const Window* kernel_shape, const Share rows, const Share columns,
-                          float* restrict to, Staged* staged) {
+                          float* to, Staged* staged) {
   const Window window = *kernel_shape;
   const int planes = image->is_planar ? channels : 1, each = channels / planes;
   const int top = rows.begin * window.stride_h - image->pad_top, height = rows_under(window, rows);

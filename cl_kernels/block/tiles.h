@@ -26,16 +26,17 @@ typedef struct {
   Staged image;
 } Workspace;
 
-INLINE Area area_of(const Placement place, const int image, const int height, const int width,
-                    const Share rows, const Share columns) {
+// Oclgrind cannot run what is left of an inlined function whose result stays in memory.
+OUTLINED Area area_of(const Placement place, const int image, const int height, const int width,
+                      const Share rows, const Share columns) {
   const long pixel = ((long)image * height + rows.begin) * width + columns.begin;
   const Area area = {place.offset + pixel * place.pixel_pitch, rows.end - rows.begin,
                      columns.end - columns.begin, width * place.pixel_pitch, place.pixel_pitch};
   return area;
 }
 
-INLINE Tile tile_at(const int number, const Sizes* sizes, const Tiling* tiling,
-                    const Window* window) {
+OUTLINED Tile tile_at(const int number, const Sizes* sizes, const Tiling* tiling,
+                      const Window* window) {
   Tile tile;
   const int band = number / tiling->column_tiles;
   tile.image = band / tiling->row_tiles;
@@ -109,15 +110,15 @@ INLINE void expand_slab(Product product, global const floatV* parameters, const 
 }
 
 // An area's channels from `c` on, if its pixels are evenly spaced.
-INLINE Upcoming upcoming_in(global const float* tensor, const Area area, const int c,
-                            const int slabs) {
+OUTLINED Upcoming upcoming_in(global const float* tensor, const Area area, const int c,
+                              const int slabs) {
   const bool is_even = area.rows == 1 || area.row_pitch == area.columns * area.pixel_pitch;
   const Upcoming upcoming = {tensor + area.first + c, is_even * area.rows * area.columns,
                              area.pixel_pitch, slabs};
   return upcoming;
 }
 
-INLINE Area outputs_of(const Block* block, const Placement place, const Tile* tile) {
+OUTLINED Area outputs_of(const Block* block, const Placement place, const Tile* tile) {
   const Sizes* sizes = &block->sizes;
   return area_of(place, tile->image, sizes->out_height, sizes->out_width, tile->rows,
                  tile->columns);

@@ -50,9 +50,9 @@ INLINE long end_of(const Area* area, const int c) {
 #define NEAR_THE_END load_within(tensor, index + j * VEC, size)
 
 // Loads the slab that starts at channel `c` of `channels`, into rows `slab_width` pixels apart.
-OUTLINED void load_slab(global const float* restrict tensor, const long size, const Area* from,
-                        const int c, const int channels, const Prologue* prologue,
-                        floatV* restrict slab, const int slab_width) {
+OUTLINED void load_slab(global const float* tensor, const long size, const Area* from, const int c,
+                        const int channels, const Prologue* prologue, floatV* slab,
+                        const int slab_width) {
   const Area area = *from;
   const float2 bounds = bounds_of(prologue->activation);
   floatV terms[3][2];
@@ -77,8 +77,8 @@ OUTLINED void load_slab(global const float* restrict tensor, const long size, co
                   prologue->activation.a);
 }
 
-OUTLINED void add_to_slab(global const float* restrict tensor, const long size, const Area* from,
-                          const int c, floatV* restrict slab) {
+OUTLINED void add_to_slab(global const float* tensor, const long size, const Area* from,
+                          const int c, floatV* slab) {
   const Area area = *from;
   const int slab_width = area.columns;
   FOR_EACH_LOADED(NEAR_THE_END, *at += x)
@@ -110,9 +110,8 @@ INLINE void store_first_lanes(global float* to, const float* from, const int cou
 }
 
 // Stores `count` channels from `c` on. If `sums` is not null, it gets their sums over the area.
-OUTLINED void store_slab(floatV* restrict slab, global float* restrict tensor, const Area* to,
-                         const int c, const int count, const float2 bounds,
-                         global float* restrict sums) {
+OUTLINED void store_slab(floatV* slab, global float* tensor, const Area* to, const int c,
+                         const int count, const float2 bounds, global float* sums) {
   const Area area = *to;
   floatV totals[2] = {(floatV)0.0f, (floatV)0.0f};
   for (long row = 0; row < area.rows; ++row) {

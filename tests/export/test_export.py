@@ -7,6 +7,7 @@ import pytest
 import convsel
 from tests.export.programs import X, execute
 from tests.frontends.onnx.graphs import assert_close, block, expected, model_of, shuffle_units
+from tests.frontends.onnx.test_blocks import SQUEEZE_AND_EXCITE, channels_last
 
 NAME = 'x"*/ ??/\n#error 名前 %n\\'
 
@@ -131,3 +132,15 @@ def test_the_c_has_ranges_and_reordered_weights(export, tmp_path):
     result = run(export(model, "--device", "pocl"), *files)
     assert result.returncode == 0, result.stderr
     assert_close([np.fromfile(files[1], "f")], [expected(model, {"x": x})[0].ravel()])
+
+
+@pytest.mark.slow
+def test_the_c_runs_blocks(export, tmp_path):
+    model, files = channels_last(SQUEEZE_AND_EXCITE), (tmp_path / "in.bin", tmp_path / "y.bin")
+    x = np.random.default_rng(0).standard_normal((2, 13, 18, 20), np.float32)
+    x.tofile(files[0])
+    folder = export(model, "--device", "pocl")
+    assert any("run_block" in file.read_text() for file in folder.glob("*.c"))
+    result = run(folder, *files)
+    assert result.returncode == 0, result.stderr
+    assert_close([np.fromfile(files[1], "f")], [expected(model, {"pixels": x})[0].ravel()])

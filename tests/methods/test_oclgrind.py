@@ -55,6 +55,17 @@ if "winograd" in only:
     assert len(check_methods(device, p)) == 5
 print("checked")
 """
+BLOCKS = """
+from dataclasses import replace
+import convsel
+from tests.frontends.onnx.graphs import checked
+from tests.frontends.onnx.test_blocks import SQUEEZE_AND_EXCITE, blocks_of, channels_last
+
+device = convsel.ConvolutionLayer("oclgrind").device
+device.facts = replace(device.facts, kind="cpu", compute_units=2, vector_width=4)
+assert len(blocks_of(checked(channels_last(SQUEEZE_AND_EXCITE, "1,5,6"), device))) >= 3
+print("checked")
+"""
 
 
 def simulate(script, *arguments, **limits):
@@ -71,6 +82,11 @@ def simulate(script, *arguments, **limits):
 @pytest.mark.parametrize(("text", "only"), CASES + WEIGHT_GRADIENTS)
 def test_no_stray_access_and_no_race(text, only, layout, kind):
     simulate(SCRIPT, text, layout, only, kind, OCLGRIND_LOCAL_MEM_SIZE="49152")
+
+
+@pytest.mark.slow
+def test_no_stray_access_and_no_race_in_blocks():
+    simulate(BLOCKS)
 
 
 @pytest.mark.slow

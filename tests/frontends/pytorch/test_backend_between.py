@@ -117,3 +117,17 @@ def test_training_convolves_the_small_image_of_an_upsampling(torch, between):
 
 def test_maxima_return_their_gradients_as_pytorchs_do(torch, between, with_gpu_kernels):
     between.check_max_pools("cpu")
+
+
+def test_an_inverted_residual_with_a_gate_runs_as_blocks(torch, between, device):
+    import convsel.torch
+    from benchmarks.networks.architectures import Excite, Residual, unit
+
+    nn = torch.nn
+    wide = unit(16, 64, act=nn.SiLU), unit(64, 64, 3, 1, 64, nn.SiLU), Excite(64, 4)
+    model = Residual(*wide, unit(64, 16, act=nn.Identity)).eval()
+    x = torch.randn(1, 16, 12, 12).to(memory_format=torch.channels_last)
+    fast = compiled(torch, model, options={"freezing": True})
+    assert_one_partition(between, between.inference(fast, model, x))
+    variants = {entry.variant for entry in convsel.torch.report(model)}
+    assert (variants == {"block_cpu"}) == (device.facts.kind == "cpu")
