@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -24,7 +25,7 @@ Side = Callable[[int], Any]
 _SMALL = [(50_000,), (256, 256), (40, 40, 40)]
 _LARGE = [(2_000_000,), (1200, 1600), (96, 128, 128)]
 _LARGE_ON_GPU = [(2**24,), (4096, 4096), (256, 256, 256)]
-_SECONDS_PER_TURN, _CALLS_PER_GPU_TURN = 0.002, 10
+_SECONDS_PER_TURN = 0.002
 _MILLION = 10**6
 
 
@@ -53,7 +54,7 @@ class Job(NamedTuple):
             "upfirdn": ((w, x, 3, 2), {}),
             "resample_poly": ((x, 2, width, -1, ("kaiser", _varied(5, number))), {}),
             "decimate": ((x, width), {"ftype": "fir"}),
-            "savgol_filter": ((x, width, 2), {"delta": _varied(1, number)}),
+            "savgol_filter": ((x, width, 2), {}),
             "sepfir2d": ((x, w, w), {}),
             "lfilter": ((w, kernels[2], x), {}),
             "filtfilt": ((w, kernels[2], x), {"padlen": min(3 * width, self.shape[-1] - 1)}),
@@ -126,9 +127,11 @@ class Comparison:
         error, scale = (float(abs(each).max()) for each in (found - expected, expected))
         assert error <= 1e-4 * max(scale, 1), f"{job} is off by {error}"
         times: tuple[list[float], ...] = [], []
+        # A turn has enough calls to fill its time, going by a first one.
+        sides = [(side, self._turn(side, 1, wait)) for side in (peer, ours) if self._options.rounds]
         for _ in range(self._options.rounds):
-            for side, own in zip((peer, ours), times, strict=True):
-                own.append(self._turn(side, wait))
+            for (side, seconds), own in zip(sides, times, strict=True):
+                own.append(self._turn(side, math.ceil(_SECONDS_PER_TURN / seconds), wait))
         if self._options.rounds:
             theirs, own_time = map(statistics.median, times)
             self.ratios[job] = theirs / own_time
@@ -136,15 +139,10 @@ class Comparison:
                 f"  {job!s:56}{theirs * 1e3:9.3f}{own_time * 1e3:8.3f} ms {theirs / own_time:7.2f}"
             )
 
-    def _turn(self, side: Side, wait: Callable[[], Any] | None) -> float:
-        calls, start = 0, time.perf_counter()
-        while (
-            calls < _CALLS_PER_GPU_TURN
-            if wait
-            else not calls or time.perf_counter() < start + _SECONDS_PER_TURN
-        ):
+    def _turn(self, side: Side, calls: int, wait: Callable[[], Any] | None) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
             side(next(self._numbers))
-            calls += 1
         if wait:
             wait()
         return (time.perf_counter() - start) / calls

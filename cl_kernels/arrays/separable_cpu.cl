@@ -14,7 +14,8 @@ typedef struct {
   int pitch;        // of the ring and the batch
   int phase_pitch;  // of the rows into which x.down deals the input
   int x_distances;
-  // Where each part starts, in reals. The ring comes first.
+  int partner;  // of a tap along x; see `add_taps`
+  // Where each part starts, in reals. The ring comes first. A mean has its levels at `dealt_at`.
   int rows_at, sums_at, spare_at, dealt_at, tables_at, size;
 } Tiling;
 
@@ -174,8 +175,8 @@ OUTLINED void resample_row(const Stage* s, const Tiling* t, const Strip* strip,
   for (int i = 0; i < min(up, outputs); ++i) {
     const long time = (long)i * down + s->x.phase;
     const int pixels = CEIL_DIV(outputs - i, up);
-    sum_row(&s->x, spare, pixels * channels, down > 1 ? dealt : row, distances + time / up,
-            weights + time % up, none);
+    sum_row(&s->x, t->partner, spare, pixels * channels, down > 1 ? dealt : row,
+            distances + time / up, weights + time % up, none);
     if (up > 1) copy_pixels(sums + i * channels, up, spare, 1, pixels, channels);
   }
 }
@@ -219,15 +220,25 @@ OUTLINED void finish_row(const Stage* s, const Tiling* t, const Strip* strip, gl
   global real* sums = s->x.taps ? scratch + t->sums_at : row;
   const int count = strip->outputs;
   weights += s->x.weights;
-  if (s->x.up > 1 || s->x.down > 1) {
+  if (s->x.up > 1 && s->x.down * s->channels == 1 && s->x.phase + count <= s->x.up) {
+    sum_phases(&s->x, sums, count, row, weights + s->x.phase);
+  } else if (s->x.up > 1 || s->x.down > 1) {
     resample_row(s, t, strip, row, distances, weights, scratch);
-  } else if (s->x.taps && s->x.summation == MEAN) {
-    mean_along_row(&s->x, sums, count, row, s->channels, s->dst_type);
   } else if (s->x.taps) {
-    if (is_long_row(&s->x, count) && s->dst_type <= REAL_TYPE && !s->combination)
-      return sum_long_row(to, s->dst_type != REAL_TYPE, count, row, distances, weights, s->x.taps,
-                          1, ahead);
-    sum_row(&s->x, sums, count, row, distances, weights, ahead);
+    // Plain sums of floats go straight to dst.
+    const bool is_free = s->x.summation == ANY_ORDER || s->x.summation == MEAN;
+    const bool ends =
+        is_free && !s->combination && s->dst_type <= REAL_TYPE && count >= SHORT_RUN * VEC;
+    const bool narrows = ends && s->dst_type != REAL_TYPE;
+    global void* target = ends ? (global void*)to : (global void*)sums;
+    if (s->x.summation == MEAN)
+      mean_along_row(&s->x, target, narrows, max(count, SHORT_RUN * VEC), row, s->channels,
+                     scratch + t->dealt_at, t->pitch, s->dst_type, ahead);
+    else if (ends)
+      sum_freely(&s->x, t->partner, target, narrows, count, row, distances, weights, ahead);
+    else
+      sum_row(&s->x, t->partner, sums, count, row, distances, weights, ahead);
+    if (ends) return;
   }
   if (s->combination)
     store_combined(s, to, sums, scratch + t->spare_at, count);
@@ -238,17 +249,17 @@ OUTLINED void finish_row(const Stage* s, const Tiling* t, const Strip* strip, gl
 // The pass along y for `count` rows from `y` on, whose inputs are in the ring.
 INLINE void sum_batch(const Stage* s, const Tiling* t, const long width, global const real* ring,
                       global const int* distances, global const real* weights, const int y,
-                      const int count, global real* rows) {
+                      const int count, global real* rows, const Ahead src, const Ahead dst) {
   const int type = s->middle_type;
   if (s->y.summation == MEAN) {
     mean_of_rows(&s->y, rows, t->pitch, width, ring, distances, count, s->dst_type);
   } else if (t->batch == TALL) {
-    sum_tall_rows(rows, t->pitch, width, ring, distances, weights, s->y.taps, type == TYPE_F32);
+    sum_tall_rows(rows, t->pitch, width, ring, distances, weights, s->y.taps, type == TYPE_F32, src,
+                  dst);
     if (type <= REAL_TYPE) return;
   } else {
-    const Ahead none = {(global const uchar*)ring, 0};
     const long phase = ((long)y * s->y.down + s->y.phase) % s->y.up;
-    sum_row(&s->y, rows, width, ring, distances, weights + phase, none);
+    sum_row(&s->y, s->y.taps, rows, width, ring, distances, weights + phase, src);
   }
   for (int r = 0; type != REAL_TYPE && r < count; ++r, rows += t->pitch) {
     ROLLED
@@ -273,7 +284,7 @@ KERNEL void filter_tiles(global const uchar* restrict src, global const real* re
     x_distances[i] = i % s->x.down * t->phase_pitch + i / s->x.down * s->channels;
 
   const int strips = CEIL_DIV(s->x.outputs, t->strip), bands = CEIL_DIV(s->y.outputs, t->band);
-  const int bytes = item_bytes(s->src_type);
+  const int bytes = item_bytes(s->src_type), dst_bytes = item_bytes(s->dst_type);
   const Share share = own_share(s->images * bands * strips, 0);
   Strip strip;
   bool listed;
@@ -296,8 +307,12 @@ KERNEL void filter_tiles(global const uchar* restrict src, global const real* re
           load_ring_row(s, &strip, src, image, loaded, scratch + slot * t->pitch);
           slot = slot + 1 == t->ring_rows ? 0 : slot + 1;
         }
+        const Ahead next = {src_row(s, src, image, loaded) + (long)strip.first * bytes, VEC * bytes,
+                            (long)s->x.size * s->channels * bytes};
+        const Ahead outputs = {dst_at(s, dst, image, y, strip.output), VEC * dst_bytes,
+                               (long)s->dst_width * dst_bytes};
         sum_batch(s, t, strip.inside, scratch, ring_distances + (start - origin) % t->ring_rows,
-                  weights + s->y.weights, y, count, rows);
+                  weights + s->y.weights, y, count, rows, next, outputs);
       } else {
         load_values(rows, input + (long)strip.first * bytes, s->src_type, strip.inside);
         loaded = y + 1;

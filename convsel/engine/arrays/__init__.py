@@ -5,7 +5,13 @@ from convsel.engine.arrays.choice import choose_route, choose_separable
 from convsel.engine.arrays.extremes import localized, seems_finite, without_overflow
 from convsel.engine.arrays.factoring import FactoredRoute
 from convsel.engine.arrays.foreign import as_library_of, is_library_array, is_on_gpu, on_host
-from convsel.engine.arrays.gpu_call import GpuCall, RepeatedLaunch, cuda_arrays
+from convsel.engine.arrays.gpu_call import (
+    GpuCall,
+    RepeatedLaunch,
+    cuda_arrays,
+    launch_passes,
+    placeholder_of,
+)
 from convsel.engine.arrays.resident import ResidentCorrelation, resident_route
 from convsel.engine.arrays.route import Route
 from convsel.engine.arrays.separable import SeparableRoute, separable_route
@@ -25,8 +31,10 @@ __all__ = [
     "is_library_array",
     "is_on_gpu",
     "largest_magnitude",
+    "launch_passes",
     "localized",
     "on_host",
+    "placeholder_of",
     "resident_route",
     "seems_finite",
     "separable_route",

@@ -27,7 +27,7 @@ from convsel.runtime.host import BYTE, native_contiguous
 from convsel.runtime.lookup import DeviceLike, find_device
 from convsel.runtime.tensors.libraries import Library, library_of
 
-_placeholder = lru_cache(1024)(Placeholder.of)
+placeholder_of = lru_cache(1024)(Placeholder.of)
 
 
 class RepeatedLaunch(NamedTuple):
@@ -61,6 +61,26 @@ def cuda_arrays(sources: Mapping[str, Any], like: Any) -> dict[str, CudaArray]:
             return {}
         arrays[name], device = array, array.device
     return arrays
+
+
+def launch_passes(route: SeparableRoute, like: Any, x: CudaArray, weights: Sequence[Array]) -> Any:
+    """A separable filter of `like`, whose memory is one of `cuda_arrays`. Nothing is checked."""
+    library, w, shape, stream = library_of(like), route.joined(weights), route.outputs, x.stream
+    table = library.empty(like, w.shape, (1,), w.dtype)
+    y = library.empty(like, shape, dense_strides(shape), route.filter.dtype)
+    addresses = x.address, library.address(table), library.address(y)
+    _start_upload(x.device, addresses[1], w, stream)
+    route.unchecked.run_at(addresses, stream, _allocator(library, like))
+    return y
+
+
+def _start_upload(device: CudaDevice, address: int, values: Array, stream: int) -> None:
+    """Copy a contiguous array in the order of a stream. The driver has read it on return."""
+    with Current(device.context):
+        if is_capturing(stream):  # the graph reads it again at each launch
+            values = values.copy()
+            device.captured[id(values)] = values
+        call("cuMemcpyHtoDAsync", address, values.ctypes.data, values.nbytes, stream)
 
 
 def _lies_ready(array: CudaArray) -> bool:
@@ -104,7 +124,7 @@ class GpuCall:
         elif array.device is not self.device:
             raise ArgumentError(f"{name} is on {array.device.name}, not {self.device.name}")
         self.sources[name], self._arrays[name] = source, array
-        return _placeholder(name, array.shape, array.dtype)
+        return placeholder_of(name, array.shape, array.dtype)
 
     def check_device(self, device: DeviceLike) -> None:
         """Refuse a `device=` other than the arrays' own."""
@@ -119,7 +139,7 @@ class GpuCall:
         if isinstance(operand, np.ndarray):
             return self.upload(operand)
         array = self._arrays[operand.name]
-        if operand is _placeholder(operand.name, array.shape, array.dtype):
+        if operand is placeholder_of(operand.name, array.shape, array.dtype):
             return array
         steps: Sequence[int] = array.steps
         if operand.ndim > len(steps):  # it has gained axes of length 1
@@ -135,15 +155,10 @@ class GpuCall:
         return self._arrays[operand.name]
 
     def upload(self, values: Array) -> CudaArray:
-        """A copy of a NumPy array, in the order of the stream. The driver has read it on return."""
+        """A copy of a NumPy array, in the order of the stream."""
         values = native_contiguous(values)
         array = self.empty(values.shape, values.dtype)
-        stream = array.stream
-        with Current(self.device.context):
-            if is_capturing(stream):  # the graph reads it again at each launch
-                values = values.copy()
-                self.device.captured[id(values)] = values
-            call("cuMemcpyHtoDAsync", array.address, values.ctypes.data, values.nbytes, stream)
+        _start_upload(self.device, array.address, values, array.stream)
         return array
 
     def is_capturing(self) -> bool:

@@ -53,7 +53,7 @@ class SeparableRoute:
 
     def executable(self) -> BoundExecutable:
         """It takes the input and `joined` weights, and writes the result."""
-        return self._build(self._facts) if is_checking(self.device) else self._unchecked
+        return self._build(self._facts) if is_checking(self.device) else self.unchecked
 
     def joined(self, weights: Sequence[Array]) -> Array:
         """The weights of all the passes, as the kernels read them."""
@@ -61,24 +61,27 @@ class SeparableRoute:
 
     def run(self, x: Array, weights: Sequence[Array], out: Array | None = None) -> Array:
         """The result, which is written to `out` if that is given."""
-        return self.run_joined(self.joined(weights), x, out)
+        return self.run_joined(self.executable(), self.joined(weights), x, out)
 
-    def run_joined(self, w: Array, x: Array, out: Array | None = None) -> Array:
-        """The same with `joined` weights."""
+    def run_joined(
+        self, executable: BoundExecutable, w: Array, x: Array, out: Array | None = None
+    ) -> Array:
+        """The same with the `executable` and `joined` weights."""
         f = self.filter
         x = np.asarray(x, f.src, order="C")
         in_place = out is not None and out.flags.carray and out.dtype.isnative
         y = out if in_place and not np.may_share_memory(out, x) else None
         y = np.empty(self.outputs, f.dtype) if y is None else y
         addresses = x.ctypes.data, w.ctypes.data, y.ctypes.data
-        self.executable().run_at(addresses, keep_alive=(x, w, y))
+        executable.run_at(addresses, keep_alive=(x, w, y))
         if out is None or out is y:
             return y
         out[...] = y
         return out
 
     @cached_property
-    def _unchecked(self) -> BoundExecutable:
+    def unchecked(self) -> BoundExecutable:
+        """The `executable` for a caller that knows CONVSEL_CHECK to be off."""
         return self._build(self._facts)
 
     def _build(self, facts: DeviceFacts) -> BoundExecutable:

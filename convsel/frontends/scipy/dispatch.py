@@ -9,15 +9,21 @@ import numpy as np
 from convsel.engine import find_device
 from convsel.engine.arrays import as_library_of, is_library_array, is_on_gpu, on_host, usable_device
 from convsel.frontends.scipy import gpu, host, lazy
-from convsel.frontends.scipy.function import Arguments, Function
-from convsel.frontends.scipy.reading.calls import TOO_SMALL, Call, SeparableCall, prefers_device
-from convsel.frontends.scipy.repeats import repeat_of
+from convsel.frontends.scipy.function import OWN_KEYWORDS, Arguments, Function
+from convsel.frontends.scipy.reading.calls import (
+    TOO_SMALL,
+    Array,
+    Call,
+    SeparableCall,
+    prefers_device,
+)
+from convsel.frontends.scipy.repeats import is_repeatable, repeat_of
 
 _Parameters = ParamSpec("_Parameters")
-_LEAST_SIZE = 2048
+_LEAST_SIZE = 2**14
 """On a smaller array, reading the arguments would take a noticeable part of SciPy's time."""
-_LEAST_SIZE_TO_REPEAT = 2**13
-"""A smaller array is often left to SciPy, and looking for its device would only add to that."""
+_NOT_SCIPYS = frozenset((*OWN_KEYWORDS, "axes"))
+"""The keywords that some version of SciPy does not take."""
 
 FUNCTIONS: dict[tuple[str, str], Function] = {}
 """By the names of SciPy's module and function."""
@@ -27,6 +33,7 @@ def in_place_of(
     module: str,
     *arrays: str,
     taps: tuple[str, ...] = (),
+    least_size: int = _LEAST_SIZE,
     around_scipy: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[_Parameters, Any]], Callable[_Parameters, Any]]:
     """Turn a reader into the function that computes what it reads; see `Function`.
@@ -36,14 +43,14 @@ def in_place_of(
 
     def decorate(reader: Callable[_Parameters, Any]) -> Callable[_Parameters, Any]:
         function = FUNCTIONS[module, reader.__name__] = Function(
-            reader, module, arrays, taps, around_scipy
+            reader, module, arrays, taps, least_size * (len(arrays) == 1), around_scipy
         )
         position = function.positional.index(arrays[0])
 
         @wraps(reader)
         def public(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Any:
-            x = args[position] if len(args) > position and len(arrays) == 1 else None
-            if type(x) is np.ndarray and x.size < _LEAST_SIZE and _is_plain(kwargs):
+            x = args[position] if len(args) > position else None
+            if type(x) is np.ndarray and _is_small(function, x) and _NOT_SCIPYS.isdisjoint(kwargs):
                 return function.scipy(*args, **kwargs)
             return run(function, function.named(args, kwargs))
 
@@ -52,11 +59,8 @@ def in_place_of(
     return decorate
 
 
-def _is_plain(kwargs: Arguments) -> bool:
-    """Whether SciPy takes these keywords as they are, and nothing asks for the device."""
-    if kwargs and ("device" in kwargs or "enable_fast_math" in kwargs or "axes" in kwargs):
-        return False
-    return not prefers_device.get()
+def _is_small(function: Function, x: Array) -> bool:
+    return x.size < function.least_size and not prefers_device.get()
 
 
 def run(function: Function, given: Arguments) -> Any:
@@ -65,7 +69,11 @@ def run(function: Function, given: Arguments) -> Any:
         if type(given[name]) is not np.ndarray:
             return _run_on_other_arrays(function, given)
     x, repeat = given[function.arrays[0]], None
-    if len(function.arrays) == 1 and x.size >= _LEAST_SIZE_TO_REPEAT:
+    if (
+        len(function.arrays) == 1
+        and not _is_small(function, x)
+        and is_repeatable(given, function.arrays)
+    ):
         if not isinstance(device := usable_device(given.get("device")), str):
             repeat = repeat_of(
                 function, given, function.arrays, device, x.shape, x.dtype, prefers_device.get()
@@ -76,7 +84,7 @@ def run(function: Function, given: Arguments) -> Any:
     if isinstance(route, str):
         return function.by_scipy(given)
     if repeat and isinstance(call, SeparableCall) and route.suits_any_values:
-        repeat.run = partial(route.run_joined, route.joined(call.weights))
+        repeat.run = partial(route.run_joined, route.unchecked, route.joined(call.weights))
         return repeat.run(x)
     return host.run_on(route, call)
 
@@ -84,8 +92,8 @@ def run(function: Function, given: Arguments) -> Any:
 def route_on_host(function: Function, given: Arguments) -> tuple[Any, Any]:
     """A call on NumPy arrays, with its route or the reason why it is left to SciPy."""
     device = given.get("device")
-    is_small = len(function.arrays) == 1 and given[function.arrays[0]].size < _LEAST_SIZE
-    call: Call | str = TOO_SMALL if is_small and not prefers_device.get() else function.read(given)
+    is_small = _is_small(function, given[function.arrays[0]])
+    call: Call | str = TOO_SMALL if is_small else function.read(given)
     if not isinstance(call, str):
         return call, host.route_of(call, device)
     if device is not None:

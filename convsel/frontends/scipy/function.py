@@ -24,6 +24,7 @@ class Function:
     """`reader` has SciPy's name and arguments, and `arrays` names those that are filtered.
 
     It also takes placeholders for the `taps`, if they all are such, and are vectors of floats.
+    A NumPy array of under `least_size` elements goes straight to SciPy.
     `around_scipy`, if any, is given SciPy's function and its arguments, and calls it.
     """
 
@@ -33,10 +34,11 @@ class Function:
         module: str,
         arrays: tuple[str, ...],
         taps: tuple[str, ...],
+        least_size: int,
         around_scipy: Callable[..., Any] | None,
     ) -> None:
         self.name, self.module, self.arrays = reader.__name__, module, arrays
-        self.taps = taps
+        self.taps, self.least_size = taps, least_size
         self._reader, self._around_scipy = reader, around_scipy
         self.signature = inspect.signature(reader)
         parameters = self.signature.parameters.values()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from convsel.engine import cached, is_checking
+from convsel.engine import CudaArray, cached, is_checking
 from convsel.engine.arrays import (
     GpuCall,
     RepeatedLaunch,
@@ -12,7 +12,9 @@ from convsel.engine.arrays import (
     SeparableRoute,
     cuda_arrays,
     is_on_gpu,
+    launch_passes,
     on_host,
+    placeholder_of,
     resident_route,
     separable_route,
 )
@@ -24,7 +26,7 @@ from convsel.frontends.scipy.reading.calls import (
     CorrelationCall,
     SeparableCall,
 )
-from convsel.frontends.scipy.repeats import repeat_of
+from convsel.frontends.scipy.repeats import is_repeatable, repeat_of
 from convsel.problem.correlation import Accuracy
 from convsel.problem.placeholder import Placeholder
 
@@ -39,13 +41,19 @@ def run(function: Function, given: Arguments) -> Any:
     staying = (
         function.arrays + function.taps if _taps_may_stay(function, given) else function.arrays
     )
-    if arrays := cuda_arrays({name: given[name] for name in staying}, like):
+    if is_repeatable(given, staying) and (
+        arrays := cuda_arrays({name: given[name] for name in staying}, like)
+    ):
         described = [each for array in arrays.values() for each in (array.shape, array.dtype)]
         repeat = repeat_of(
             function, given, staying, arrays[staying[0]].device, type(like), *described
         )
         if repeat and repeat.run:
             return repeat.run(like, arrays)
+        if repeat and repeat.is_new and len(staying) == 1:
+            repeat.is_new = False
+            if (result := _first_passes(function, given, arrays[staying[0]])) is not None:
+                return result
     gpu, call, route = prepare(function, given)
     if repeat and not repeat.is_new:  # a call that comes only once is not worth a plan of its own
         repeat.run = _repeated(gpu, call, route)
@@ -56,6 +64,16 @@ def run(function: Function, given: Arguments) -> Any:
     if isinstance(call, SeparableCall):
         return gpu.run_passes(route, gpu.view(call.x), call.weights, call.out)
     return route.run(gpu, call.out)
+
+
+def _first_passes(function: Function, given: Arguments, x: CudaArray) -> Any:
+    """The quickest way for a new filter of one ready array, or None if it is more than passes."""
+    (name,) = function.arrays
+    call = function.read(given | {name: placeholder_of(name, x.shape, x.dtype)})
+    if not isinstance(call, SeparableCall) or given.get("device") is not None:
+        return None
+    route = separable_route(call.filter, given[name], call.weights, x.device)
+    return None if isinstance(route, str) else launch_passes(route, given[name], x, call.weights)
 
 
 def _repeated(gpu: GpuCall, call: Call, route: Any) -> RepeatedLaunch | None:
@@ -92,7 +110,7 @@ def prepare(function: Function, given: Arguments) -> tuple[GpuCall, Call, Any]:
         elif name not in staying_taps:
             read[name] = on_host(name, value)
     taps: Arguments = {name: gpu.take(name, given[name]) for name in staying_taps}
-    if is_checking(gpu.device) or any(each.dtype.char not in "fd" for each in taps.values()):
+    if any(each.dtype.char not in "fd" or is_checking(gpu.device) for each in taps.values()):
         taps = {name: on_host(name, given[name]) for name in taps}
     read |= taps
     gpu.check_device(read.pop("device", None))

@@ -14,11 +14,10 @@ from convsel.frontends.scipy.dispatch import in_place_of
 from convsel.frontends.scipy.reading.filters import (
     PREWITT,
     SOBEL,
+    Gaussians,
     axes_of,
     edge_term,
-    gaussian_along,
     gaussian_derivatives,
-    gaussian_term,
     laplace_terms,
     mean_along,
     read_terms,
@@ -87,7 +86,8 @@ def gaussian_filter(
     >>> ndimage.gaussian_filter([[0, 0, 100, 0, 0]], 1)
     array([[ 5, 24, 39, 24,  5]])
     """
-    term = gaussian_term(axes_of(input, axes), sigma, order, mode, truncate, radius)
+    gaussians = Gaussians.of(input, output, truncate)
+    term = gaussians.term(axes_of(input, axes), sigma, order, mode, radius)
     return read_terms(input, [term], output, cval, enable_fast_math)
 
 
@@ -151,11 +151,8 @@ def gaussian_filter1d(
     >>> ndimage.gaussian_filter1d([0, 0, 100, 0, 0], 1)
     array([ 5, 24, 39, 24,  5])
     """
-    term = [
-        gaussian_along(
-            normalize_axis_index(axis, np.ndim(input)), sigma, order, mode, truncate, radius
-        )
-    ]
+    gaussians = Gaussians.of(input, output, truncate)
+    term = [gaussians.along(normalize_axis_index(axis, np.ndim(input)), sigma, order, mode, radius)]
     return read_terms(input, [term], output, cval, enable_fast_math)
 
 
@@ -214,7 +211,7 @@ def gaussian_laplace(
     >>> ndimage.gaussian_laplace([0, 0, 100, 0, 0], 1)
     array([ 19,   0, -39,   0,  19])
     """
-    terms = gaussian_derivatives(input, sigma, 2, mode, axes, kwargs)
+    terms = gaussian_derivatives(input, sigma, 2, output, mode, axes, **kwargs)
     return read_terms(input, terms, output, cval, enable_fast_math)
 
 
@@ -275,7 +272,7 @@ def gaussian_gradient_magnitude(
     >>> ndimage.gaussian_gradient_magnitude([0, 0, 100, 0, 0], 1)
     array([ 9, 24,  0, 24,  9])
     """
-    terms = gaussian_derivatives(input, sigma, 1, mode, axes, kwargs)
+    terms = gaussian_derivatives(input, sigma, 1, output, mode, axes, **kwargs)
     return read_terms(input, terms, output, cval, enable_fast_math, is_magnitude=True)
 
 

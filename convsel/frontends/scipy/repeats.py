@@ -24,6 +24,16 @@ class Repeat:
     """Computes one from its arrays alone."""
 
 
+def is_repeatable(given: Arguments, arrays: tuple[str, ...]) -> bool:
+    """Whether no argument but those that `arrays` names could change in place."""
+    for name, value in given.items():
+        if type(value) in _PLAIN or name in arrays:
+            continue
+        if type(value) is not tuple or not _PLAIN.issuperset(map(type, value)):
+            return False
+    return True
+
+
 def repeat_of(
     function: Function,
     given: Arguments,
@@ -31,15 +41,10 @@ def repeat_of(
     device: Device,
     *described: object,
 ) -> Repeat | None:
-    """The record of the calls like this one, unless another argument could change in place.
+    """The record of the calls like one that `is_repeatable`, unless each run is to be checked.
 
     The arguments that `arrays` names are `described` in all but their values.
     """
-    for name, value in given.items():
-        if type(value) in _PLAIN or name in arrays:
-            continue
-        if type(value) is not tuple or not _PLAIN.issuperset(map(type, value)):
-            return None
     others = [value for name, value in given.items() if name not in arrays]
     return None if is_checking(device) else _records(device)(function, *given, *others, *described)
 

@@ -18,8 +18,11 @@ from convsel.frontends.scipy.composing import (
 )
 from convsel.frontends.scipy.dispatch import in_place_of
 from convsel.frontends.scipy.reading import fir
-from convsel.frontends.scipy.reading.calls import UNUSUAL
+from convsel.frontends.scipy.reading.calls import TOO_SMALL, UNUSUAL
 from convsel.problem.placeholder import Placeholder
+
+_WITH_A_DESIGN = 2**11
+"""The least size for a function of which SciPy spends much time on the filter itself."""
 
 
 @in_place_of("scipy.signal", "x", taps=("h",))
@@ -86,7 +89,7 @@ def upfirdn(
     return composed(fir.read_upfirdn(taps.real, x, *settings), run)
 
 
-@in_place_of("scipy.signal", "x")
+@in_place_of("scipy.signal", "x", least_size=_WITH_A_DESIGN)
 def resample_poly(
     x: ArrayLike,
     up: int,
@@ -153,7 +156,7 @@ def resample_poly(
     return composed(read(window.real, padtype, cval), in_parts)
 
 
-@in_place_of("scipy.signal", "x")
+@in_place_of("scipy.signal", "x", least_size=_WITH_A_DESIGN)
 def decimate(
     x: ArrayLike,
     q: int,
@@ -219,7 +222,7 @@ def decimate(
     return composed(main, partial(first_outputs, convolve, axis, q))
 
 
-@in_place_of("scipy.signal", "x")
+@in_place_of("scipy.signal", "x", least_size=_WITH_A_DESIGN)
 def savgol_filter(
     x: ArrayLike,
     window_length: int,
@@ -329,7 +332,7 @@ def sepfir2d(
     return fir.read_sepfir2d(input, hrow, hcol)
 
 
-@in_place_of("scipy.signal", "x", taps=("b", "a"))
+@in_place_of("scipy.signal", "x", taps=("b", "a"), least_size=2**15)
 def lfilter(
     b: ArrayLike,
     a: ArrayLike,
@@ -383,6 +386,8 @@ def lfilter(
     """
     if isinstance(b, Placeholder) and isinstance(a, Placeholder):
         return fir.read_lfilter_on_gpu(b, a, x, axis)
+    if fir.is_too_small_for_lfilter(b, x, axis):
+        return TOO_SMALL
     state: Any = zi if zi is None or hasattr(zi, "shape") else np.asarray(zi)
     if isinstance(taps := fir.fir_taps(b, a, x, state), str):
         return taps
@@ -397,7 +402,7 @@ def lfilter(
     )
 
 
-@in_place_of("scipy.signal", "x")
+@in_place_of("scipy.signal", "x", least_size=_WITH_A_DESIGN)
 def filtfilt(
     b: ArrayLike,
     a: ArrayLike,

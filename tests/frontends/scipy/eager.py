@@ -13,7 +13,7 @@ def make_eager(monkeypatch, forced=None):
     def choose(c, device, _, method):
         return choose_route(c, device, math.inf, forced or method)
 
-    monkeypatch.setattr(dispatch, "_LEAST_SIZE", 0)
+    monkeypatch.setattr(dispatch, "_is_small", lambda *_: False)
     monkeypatch.setattr(scipy_times, "_may_be_left", lambda _: False)
     monkeypatch.setattr(host, "choose_route", choose)
     monkeypatch.setattr(

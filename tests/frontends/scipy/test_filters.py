@@ -155,9 +155,13 @@ def test_tensors_on_the_host_give_tensors(device):
 
 @pytest.mark.lowest_versions
 @pytest.mark.parametrize("sigma", [0.4, 1, np.float32(2.3), np.int64(3), 17.77])
-def test_the_gaussians_weights_are_scipys_to_the_last_bit(eager, sigma):
+@pytest.mark.parametrize("order", range(5))
+def test_the_gaussians_weights_are_scipys(eager, sigma, order):
     impulse = np.eye(201)[100]
-    found, expected = (m.gaussian_filter1d(impulse, sigma) for m in (ndimage, scipy.ndimage))
+    expected = scipy.ndimage.gaussian_filter1d(impulse, sigma, order=order)
+    found = ndimage.gaussian_filter1d(impulse, sigma, order=order)
+    np.testing.assert_allclose(found, expected, 0, 1e-14 * np.abs(expected).max())
+    found = ndimage.gaussian_filter1d(impulse.astype("B"), sigma, order=order, output="d")
     np.testing.assert_array_equal(found, expected)
 
 

@@ -98,54 +98,78 @@ def for_each(value: Any, count: int) -> list[Any]:
     return values
 
 
-def gaussian_along(
-    axis: int, sigma: Any, order: Any, mode: str, truncate: Any, radius: Any
-) -> AxisFilter:
-    """A call of `gaussian_filter1d`."""
-    radius = int(truncate * float(sigma) + 0.5) if radius is None else radius
-    sigma = sigma[()] if isinstance(sigma, np.ndarray) else sigma
-    return AxisFilter(axis, _gaussian_weights(sigma, order, operator.index(radius)), mode)
+class Gaussians(NamedTuple):
+    """Makes the Gaussian filters of one call."""
+
+    to_the_last_bit: bool
+    """Whether the weights must be SciPy's own, as they must where sums are truncated."""
+    truncate: Any
+
+    @classmethod
+    def of(cls, x: Operand, output: Any, truncate: Any) -> "Gaussians":
+        """For a call with these arguments."""
+        return cls(output is not None or x.dtype.kind not in "fc", truncate)
+
+    def along(self, axis: int, sigma: Any, order: Any, mode: str, radius: Any) -> AxisFilter:
+        """A call of `gaussian_filter1d`."""
+        radius = (
+            int(self.truncate * float(sigma) + 0.5) if radius is None else operator.index(radius)
+        )
+        sigma = sigma[()] if isinstance(sigma, np.ndarray) else sigma
+        if radius < 0 or operator.index(order) < 0:
+            raise ValueError("the radius and the order cannot be negative")
+        weights = _impulse_response if self.to_the_last_bit else _gaussian_derivative
+        return AxisFilter(axis, weights(sigma, order, radius), mode)
+
+    def term(self, axes: Sequence[int], sigma: Any, order: Any, mode: Any, radius: Any) -> Term:
+        """A call of `gaussian_filter`."""
+        settings = [for_each(each, len(axes)) for each in (sigma, order, mode, radius)]
+        return [
+            self.along(*own)
+            for own in zip(axes, *settings, strict=True)
+            if own[1] > _NEGLIGIBLE_SIGMA
+        ]
 
 
-@lru_cache(_KERNELS_KEPT, typed=True)  # SciPy computes with sigma in its own type
-def _gaussian_weights(sigma: float, order: int, radius: int) -> Array:
-    """SciPy's own, to the last bit. It has no function for them, but its response to an impulse."""
-    if order == 0 and radius >= 0:  # the plain formula is several times as quick
-        bell = np.exp(-0.5 / (sigma * sigma) * np.arange(-radius, radius + 1) ** 2)
-        return np.asarray(bell / bell.sum())
+# SciPy computes with sigma in its own type, so that is part of the keys.
+@lru_cache(_KERNELS_KEPT, typed=True)
+def _impulse_response(sigma: float, order: int, radius: int) -> Array:
+    """SciPy's own weights, for which it has no public function."""
     impulse = np.zeros(2 * radius + 1)
     impulse[radius] = 1
     keywords: dict[str, Any] = {"order": order, "mode": "constant", "radius": radius}
     return np.asarray(scipy.ndimage.gaussian_filter1d(impulse, sigma, **keywords))[::-1]
 
 
-def gaussian_term(
-    axes: Sequence[int], sigma: Any, order: Any, mode: Any, truncate: Any = 4.0, radius: Any = None
-) -> Term:
-    """A call of `gaussian_filter`."""
-    settings = zip(
-        axes, *(for_each(each, len(axes)) for each in (sigma, order, mode, radius)), strict=True
-    )
-    return [
-        gaussian_along(axis, own_sigma, own_order, own_mode, truncate, own_radius)
-        for axis, own_sigma, own_order, own_mode, own_radius in settings
-        if own_sigma > _NEGLIGIBLE_SIGMA
-    ]
+@lru_cache(_KERNELS_KEPT, typed=True)
+def _gaussian_derivative(sigma: float, order: int, radius: int) -> Array:
+    """The same to within rounding, and several times as soon, by Hermite's recurrence."""
+    x, variance = np.arange(radius, -radius - 1, -1.0), sigma * sigma
+    bell = np.exp(x * x * (-0.5 / variance))
+    lower, weights = bell, bell / np.add.reduce(bell)
+    for n in range(order):
+        lower, weights = weights, (x * weights + n * lower) / -variance
+    return np.asarray(weights)
 
 
 def gaussian_derivatives(
-    x: Operand, sigma: Any, order: int, mode: Any, axes: Any, keywords: dict[str, Any]
+    x: Operand,
+    sigma: Any,
+    order: int,
+    output: Any,
+    mode: Any,
+    axes: Any,
+    truncate: Any = 4.0,
+    radius: Any = None,
 ) -> list[Term]:
     """A term for the derivative along each axis. A sequence of modes has one for each term."""
-    axes, every_axis = axes_of(x, axes), range(x.ndim)
+    axes, every_axis, gaussians = axes_of(x, axes), range(x.ndim), Gaussians.of(x, output, truncate)
     # SciPy's gradient smooths along the other axes too.
     sigmas = for_each(sigma, x.ndim if order == 1 else len(axes))
     if len(sigmas) < x.ndim:
         sigmas = [sigmas[axes.index(axis)] if axis in axes else 0 for axis in every_axis]
     return [
-        gaussian_term(
-            every_axis, sigmas, [order * (a == axis) for a in every_axis], own, **keywords
-        )
+        gaussians.term(every_axis, sigmas, [order * (a == axis) for a in every_axis], own, radius)
         for axis, own in zip(axes, for_each(mode, len(axes)), strict=True)
     ]
 

@@ -187,6 +187,11 @@ def fir_taps(b: Any, a: Any, *arrays: Operand) -> Array | str:
     return np.asarray(np.divide(b, a, dtype=np.finfo(dtype).dtype if is_real else dtype))
 
 
+def is_too_small_for_lfilter(b: Any, x: Operand, axis: Any) -> bool:
+    """Whether even finding the `fir_taps` would take a noticeable part of SciPy's time."""
+    return scipy_times.too_small(scipy_times.lfilter_seconds(x.size, x.shape[axis], np.size(b)), x)
+
+
 def read_lfilter_on_gpu(
     b: Placeholder, a: Placeholder, x: Operand, axis: Any
 ) -> SeparableCall | str:
@@ -204,9 +209,7 @@ def read_lfilter(h: Array, x: Operand, axis: Any, state: Operand | None) -> Sepa
         allowed = [(len(h) - 1,) if a == axis else (1, n) for a, n in enumerate(x.shape)]
         if not all(n in lengths for n, lengths in zip(state.shape, allowed, strict=True)):
             return UNUSUAL
-    seconds = scipy_times.lfilter_seconds(x.size, x.shape[axis], h)
-    if scipy_times.too_small_for_passes(seconds, x):
-        return TOO_SMALL
+    seconds = scipy_times.lfilter_seconds(x.size, x.shape[axis], len(h))
     causal = Pass(axis, len(h), len(h) - 1, x.shape[axis])
     return _call(x, np.result_type(h, x.dtype), [causal], [h[::-1]], seconds)
 
@@ -222,7 +225,7 @@ def read_filtfilt(
     edge = 0 if padtype is None else 3 * taps if padlen is None else operator.index(padlen)
     if not 0 <= edge < (size := x.shape[axis]) or taps < 2 or x.dtype.kind == "b":
         return UNUSUAL
-    seconds = scipy_times.filtfilt_seconds(x.size, size, h)
+    seconds = scipy_times.filtfilt_seconds(x.size, size, taps)
     if edge >= taps - 1:  # no output then depends on how a direction starts
         passes = [Pass(axis, 2 * taps - 1, taps - 1, size, border)]
         weights = [np.convolve(h.astype(np.result_type(h, FLOAT64)), h[::-1])]

@@ -17,7 +17,7 @@ _FFT_START, _FFT_VALUE = 8e-5, 5e-9
 _PRODUCT_ND, _PRODUCT_2D, _OUTPUT_2D = 7e-9, 2e-9, 2e-8
 _PRODUCT_1D, _OUTPUT_1D, _UNROLLED_PRODUCT_1D, _MOST_UNROLLED = 1e-10, 8e-9, 4e-10, 11
 _FILTER_OUTPUT, _FILTER_PRODUCT, _FILTER_PRODUCT_1D = 2e-9, 9e-10, 4e-10
-_PASS_START, _PASS_OUTPUT, _PASS_PRODUCT = 1e-5, 3e-9, 2.5e-10
+_PASS_START, _PASS_OUTPUT, _PASS_PRODUCT = 1.5e-5, 3e-9, 2.5e-10
 _RESAMPLED_OUTPUT, _RESAMPLED_PRODUCT, _LINE_START, _DESIGN = 2e-9, 6e-10, 2e-6, 1e-4
 
 
@@ -87,16 +87,16 @@ def upfirdn_seconds(outputs: int, taps: int) -> float:
     return 2 * _PASS_START + outputs * (_RESAMPLED_OUTPUT + taps * _RESAMPLED_PRODUCT)
 
 
-def lfilter_seconds(size: int, length: int, h: Array) -> float:
+def lfilter_seconds(size: int, length: int, taps: int) -> float:
     """`signal.lfilter` with FIR taps, which convolves each line of `length` on its own."""
-    unrolled = len(h) <= _MOST_UNROLLED
-    output = len(h) * _UNROLLED_PRODUCT_1D if unrolled else _OUTPUT_1D + len(h) * _PRODUCT_1D
+    unrolled = taps <= _MOST_UNROLLED
+    output = taps * _UNROLLED_PRODUCT_1D if unrolled else _OUTPUT_1D + taps * _PRODUCT_1D
     return 2 * _PASS_START + size // length * _LINE_START + size * output
 
 
-def filtfilt_seconds(size: int, length: int, h: Array) -> float:
+def filtfilt_seconds(size: int, length: int, taps: int) -> float:
     """`signal.filtfilt` with FIR taps."""
-    return _DESIGN + 2 * lfilter_seconds(size, length, h)
+    return _DESIGN + 2 * lfilter_seconds(size, length, taps)
 
 
 def savgol_seconds(outputs: int, taps: int) -> float:

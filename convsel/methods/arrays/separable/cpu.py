@@ -18,7 +18,7 @@ from convsel.problem.enums import Border
 # As in the kernel.
 _TALL, _LONG_RUN = 4, 8
 
-_RING_BYTES = 3 * 2**16
+_RING_BYTES = 2**18
 """Of a tile's rows, which stay in a core's second-level cache."""
 _ROW_BYTES = 2**13
 """Of a strip without a pass along y, which stays in the first-level cache."""
@@ -70,15 +70,17 @@ class CpuKernels(StageKernels):
         phase_pitch = self._padded(ceil_div(span, x.down) + 2 * channels)
         distances = x.taps + x.down + 1
         tables = 2 * ring_rows + distances + span
-        dealt = phase_pitch * x.down if x.down > 1 else 0
+        levels = x.taps.bit_length() // 2 if x.is_mean else 0
+        dealt = phase_pitch * x.down if x.down > 1 else levels * pitch
         parts = ring_rows * pitch, (batch + 1) * pitch, sums, sums, dealt, self._padded(tables)
+        partner = x.taps if self._lanes % channels else x.down * self._lanes // channels
         ends = list(accumulate(parts))
-        tiling = band, strip, batch, ring_rows, pitch, phase_pitch, distances, *ends
+        tiling = band, strip, batch, ring_rows, pitch, phase_pitch, distances, partner, *ends
         arguments: dict[str, Argument] = {
             **self.operands(stage),
             "scratch": View("scratch"),
             "stage": stage.packed(self.real),
-            "tiling": struct.pack("=13i", *tiling),
+            "tiling": struct.pack("=14i", *tiling),
         }
         cores = min(cores, columns * ceil_div(y.outputs, band))
         launch = Launch(self._program, "filter_tiles", arguments, (cores,), shares=True)
