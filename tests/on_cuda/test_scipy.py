@@ -1,15 +1,13 @@
 """`convsel.scipy` on the CUDA arrays of CuPy, PyTorch and JAX."""
 
-from operator import attrgetter
-
 import numpy as np
 import pytest
 import scipy
 
 import convsel
 from convsel.scipy import explain, ndimage, signal
-from tests.frontends.scipy.filter_calls import EVERY_FUNCTION, ours
-from tests.frontends.scipy.gpu_calls import compare_on_gpu
+from tests.frontends.scipy.filter_calls import EVERY_FUNCTION
+from tests.frontends.scipy.gpu_calls import compare_on_gpu, compare_repeated_calls
 
 IMAGE = np.random.default_rng(0).random((300, 500), np.float32)
 
@@ -87,24 +85,7 @@ def test_large_kernels_are_factored_or_transformed_and_nan_stays_local():
 
 @pytest.mark.parametrize("library", ["cupy", "torch"])
 def test_a_repeated_call_reads_its_arrays_anew(library):
-    to_gpu, to_host = conversions(library)
-    rng = np.random.default_rng(0)
-    for _ in range(4):
-        x, w = rng.random((20, 30, 40), np.float32), rng.random((3, 4, 5), np.float32)
-        for name, arrays, *more in [
-            ("ndimage.gaussian_laplace", [x], 1.5),
-            ("ndimage.convolve", [x, w]),
-            ("ndimage.correlate1d", [x, w[0, 0]], 1),
-            ("signal.fftconvolve", [w, x]),
-            ("signal.correlate", [w, x]),
-            ("signal.upfirdn", [w.ravel(), x], 7, 2),
-            ("signal.upfirdn", [(9 * w[0, 0]).astype("h"), x], 1, 2),
-            ("signal.lfilter", [w[0, 0], 1 + w[0, 1, :1], x]),
-            ("signal.sepfir2d", [x[0], w[0, 0], w[0, 1, :3]]),
-        ]:
-            found = ours(name)(*map(to_gpu, arrays), *more)
-            expected = attrgetter(name)(scipy)(*arrays, *more)
-            np.testing.assert_allclose(to_host(found), expected, atol=1e-4, strict=True)
+    compare_repeated_calls(*conversions(library))
 
 
 def test_what_the_gpu_cannot_do_is_an_error():

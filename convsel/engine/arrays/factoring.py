@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -90,7 +90,7 @@ def factors_of(w: Array, axes: Sequence[int], real: DType, result: DType) -> lis
         return None
     kernel = w.astype(np.float64).reshape([w.shape[axis] for axis in axes])
     magnitudes = np.abs(kernel)
-    peak = tuple(map(int, np.unravel_index(magnitudes.argmax(), kernel.shape)))
+    peak: tuple[Any, ...] = tuple(map(int, np.unravel_index(magnitudes.argmax(), kernel.shape)))
     if not 0 < magnitudes[peak] < math.inf:
         return None
     lines = [kernel[(*peak[:axis], slice(None), *peak[axis + 1 :])] for axis in range(len(axes))]

@@ -8,6 +8,7 @@ import numpy as np
 
 from convsel.engine import find_device
 from convsel.engine.arrays import as_library_of, is_library_array, is_on_gpu, on_host, usable_device
+from convsel.errors import ArgumentError
 from convsel.frontends.scipy import gpu, host, lazy
 from convsel.frontends.scipy.function import OWN_KEYWORDS, Arguments, Function
 from convsel.frontends.scipy.reading.calls import (
@@ -17,7 +18,7 @@ from convsel.frontends.scipy.reading.calls import (
     SeparableCall,
     prefers_device,
 )
-from convsel.frontends.scipy.repeats import is_repeatable, repeat_of
+from convsel.frontends.scipy.repeats import Repeat, is_repeatable, repeat_of
 
 _Parameters = ParamSpec("_Parameters")
 _LEAST_SIZE = 2**14
@@ -68,18 +69,9 @@ def run(function: Function, given: Arguments) -> Any:
     for name in function.arrays:
         if type(given[name]) is not np.ndarray:
             return _run_on_other_arrays(function, given)
-    x, repeat = given[function.arrays[0]], None
-    if (
-        len(function.arrays) == 1
-        and not _is_small(function, x)
-        and is_repeatable(given, function.arrays)
-    ):
-        if not isinstance(device := usable_device(given.get("device")), str):
-            repeat = repeat_of(
-                function, given, function.arrays, device, x.shape, x.dtype, prefers_device.get()
-            )
-        if repeat and repeat.run:
-            return repeat.run(x)
+    x = given[function.arrays[0]]
+    if (repeat := _repeat_of(function, given, x)) and repeat.run:
+        return repeat.run(x)
     call, route = route_on_host(function, given)
     if isinstance(route, str):
         return function.by_scipy(given)
@@ -87,6 +79,15 @@ def run(function: Function, given: Arguments) -> Any:
         repeat.run = partial(route.run_joined, route.unchecked, route.joined(call.weights))
         return repeat.run(x)
     return host.run_on(route, call)
+
+
+def _repeat_of(function: Function, given: Arguments, x: Array) -> Repeat | None:
+    names = function.arrays
+    if len(names) > 1 or _is_small(function, x) or not is_repeatable(given, names):
+        return None
+    if isinstance(device := usable_device(given.get("device")), str):
+        return None
+    return repeat_of(function, given, names, device, x.shape, x.dtype, prefers_device.get())
 
 
 def route_on_host(function: Function, given: Arguments) -> tuple[Any, Any]:
@@ -120,11 +121,9 @@ def _run_on_other_arrays(function: Function, given: Arguments) -> Any:
 
 def with_numpy_arrays(function: Function, given: Arguments) -> Arguments:
     """The arguments of a call on the host. The arrays of other libraries become views."""
-    return {
-        name: on_host(name, value)
-        if is_library_array(value)
-        else np.asarray(value)
-        if name in function.arrays
-        else value
-        for name, value in given.items()
-    }
+    if is_on_gpu(given.get("output")):
+        raise ArgumentError(f"output is on a GPU, but {function.arrays[0]} is on the host")
+    views = {name: on_host(name, value) for name, value in given.items() if is_library_array(value)}
+    return (
+        given | views | {name: np.asarray(views.get(name, given[name])) for name in function.arrays}
+    )

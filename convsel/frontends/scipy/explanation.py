@@ -10,7 +10,6 @@ import numpy as np
 from convsel.engine.arrays import (
     FactoredRoute,
     ResidentCorrelation,
-    Route,
     SeparableRoute,
     is_on_gpu,
 )
@@ -96,10 +95,10 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Way:
     --------
     >>> import numpy as np
     >>> from convsel.scipy import explain, ndimage
-    >>> way = explain(ndimage.convolve, np.ones((600, 800), "float32"), 1 + np.eye(31))
+    >>> way = explain(ndimage.convolve, np.ones((600, 800), "float32"), 1 + np.eye(301))
     >>> way.method, way.guarded, way.arithmetic
     ('fft', True, dtype('float64'))
-    >>> explain(ndimage.convolve, np.ones((600, 800)), np.ones((31, 31))).method
+    >>> explain(ndimage.convolve, np.ones((600, 800)), np.ones((61, 61))).method
     'separable'
     """
     ours = _function_for(function)
@@ -118,17 +117,13 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Way:
 
 
 def _function_for(function: Callable[..., Any]) -> Function:
-    package = str(getattr(function, "__module__", "")).partition(".")[0]
-    name = getattr(function, "__name__", "")
+    name, home = (str(getattr(function, each, "")) for each in ("__name__", "__module__"))
     for module in "ndimage", "signal":
-        theirs = getattr(sys.modules.get(f"scipy.{module}"), name, None)
-        ours = (
-            getattr(sys.modules[f"convsel.scipy.{module}"], name, None)
-            if package == "convsel"
-            else None
-        )
         key = f"scipy.{module}", "convolve" if name == "choose_conv_method" else name
-        if key in FUNCTIONS and function in (theirs, ours):
+        is_ours = home.startswith(f"{__package__}.{module}")
+        if key in FUNCTIONS and (
+            is_ours or function is getattr(sys.modules.get(key[0]), name, None)
+        ):
             return FUNCTIONS[key]
     raise ArgumentError(f"{function!r:.60} is not one of convsel.scipy's own functions")
 
@@ -142,13 +137,7 @@ def _way_on_host(function: Function, given: Arguments) -> Way:
     approach, name = route.approach, route.device.name
     if isinstance(route, FactoredRoute):
         return Way(_OUTER_PRODUCT, name, approach.method, approach.real, 1)
-    assert isinstance(route, Route)
-    if route.order is not SumOrder.ANY:
-        reason = _IN_ORDER
-    else:
-        reason = (
-            _reason(call, approach.method) if isinstance(call, CorrelationCall) else _LEAST_ESTIMATE
-        )
+    reason = _reason(call, approach.method, route.order)
     pieces = route.piece_count(call.correlation.geometry)
     return Way(reason, name, approach.method, approach.real, pieces, approach.guarded)
 
@@ -160,14 +149,7 @@ def _way_on_gpu(function: Function, given: Arguments) -> Way:
     assert isinstance(call, CorrelationCall)
     way = route.way(arrays)
     method, real, *_ = way.approach
-    reason = _OUTER_PRODUCT if method == "separable" else _reason(call, method)
-    return Way(
-        reason if way.arithmetic.order is SumOrder.ANY else _IN_ORDER,
-        arrays.device.name,
-        method,
-        real,
-        1,
-    )
+    return Way(_reason(call, method, way.arithmetic.order), arrays.device.name, method, real, 1)
 
 
 def _way_of_passes(route: SeparableRoute) -> Way:
@@ -175,7 +157,11 @@ def _way_of_passes(route: SeparableRoute) -> Way:
     return Way(reason, route.device.name, "separable", route.arithmetic.real, 1)
 
 
-def _reason(call: CorrelationCall, method: str) -> str:
+def _reason(call: CorrelationCall, method: str, order: SumOrder) -> str:
+    if method == "separable":
+        return _OUTER_PRODUCT
+    if order is not SumOrder.ANY:
+        return _IN_ORDER
     if call.method == method:
         return "that method was asked for"
     if call.correlation.dtype.kind in "biu":

@@ -26,7 +26,7 @@ from convsel.frontends.scipy.reading.calls import (
     CorrelationCall,
     SeparableCall,
 )
-from convsel.frontends.scipy.repeats import is_repeatable, repeat_of
+from convsel.frontends.scipy.repeats import Repeat, is_repeatable, repeat_of
 from convsel.problem.correlation import Accuracy
 from convsel.problem.placeholder import Placeholder
 
@@ -37,28 +37,21 @@ _PLAIN = frozenset((Placeholder, str, int, float, bool, type(None)))
 
 def run(function: Function, given: Arguments) -> Any:
     """The result, on the GPU and the stream of the arrays."""
-    like, repeat = given[function.arrays[0]], None
-    staying = (
-        function.arrays + function.taps if _taps_may_stay(function, given) else function.arrays
-    )
-    if is_repeatable(given, staying) and (
-        arrays := cuda_arrays({name: given[name] for name in staying}, like)
+    like = given[function.arrays[0]]
+    repeat, arrays = _repeat_of(function, given)
+    if repeat and repeat.run:
+        return repeat.run(like, arrays)
+    # A call that comes only once is not worth a plan of its own.
+    is_new = repeat is not None and repeat.note_call()
+    if (
+        is_new
+        and len(arrays) == 1
+        and (result := _first_passes(function, given, arrays)) is not None
     ):
-        described = [each for array in arrays.values() for each in (array.shape, array.dtype)]
-        repeat = repeat_of(
-            function, given, staying, arrays[staying[0]].device, type(like), *described
-        )
-        if repeat and repeat.run:
-            return repeat.run(like, arrays)
-        if repeat and repeat.is_new and len(staying) == 1:
-            repeat.is_new = False
-            if (result := _first_passes(function, given, arrays[staying[0]])) is not None:
-                return result
+        return result
     gpu, call, route = prepare(function, given)
-    if repeat and not repeat.is_new:  # a call that comes only once is not worth a plan of its own
-        repeat.run = _repeated(gpu, call, route)
-    elif repeat:
-        repeat.is_new = False
+    if repeat and not is_new and (launch := _repeated(gpu, call, route)):
+        repeat.run = launch.run
     if isinstance(call, ComposedCall):
         return call.run(like, **{name: given[name] for name in _STAYING if name in gpu.sources})
     if isinstance(call, SeparableCall):
@@ -66,9 +59,20 @@ def run(function: Function, given: Arguments) -> Any:
     return route.run(gpu, call.out)
 
 
-def _first_passes(function: Function, given: Arguments, x: CudaArray) -> Any:
+def _repeat_of(function: Function, given: Arguments) -> tuple[Repeat | None, dict[str, CudaArray]]:
+    """The record of a call whose arrays lie ready for its kernels, and those arrays."""
+    names = function.arrays + (function.taps if _taps_may_stay(function, given) else ())
+    like = given[names[0]]
+    if not is_repeatable(given, names) or not (arrays := cuda_arrays(given, names)):
+        return None, {}
+    described = [each for array in arrays.values() for each in (array.shape, array.dtype)]
+    device = arrays[names[0]].device
+    return repeat_of(function, given, names, device, type(like), *described), arrays
+
+
+def _first_passes(function: Function, given: Arguments, arrays: dict[str, CudaArray]) -> Any:
     """The quickest way for a new filter of one ready array, or None if it is more than passes."""
-    (name,) = function.arrays
+    ((name, x),) = arrays.items()
     call = function.read(given | {name: placeholder_of(name, x.shape, x.dtype)})
     if not isinstance(call, SeparableCall) or given.get("device") is not None:
         return None

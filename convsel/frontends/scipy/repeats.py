@@ -19,9 +19,14 @@ _PLAIN = frozenset((str, int, float, bool, type(None), type))
 class Repeat:
     """What is known of some calls."""
 
-    is_new: bool = True
+    calls: int = 0
     run: Callable[..., Any] | None = None
     """Computes one from its arrays alone."""
+
+    def note_call(self) -> bool:
+        """Count a call, and say whether it is the first."""
+        self.calls += 1
+        return self.calls == 1
 
 
 def is_repeatable(given: Arguments, arrays: tuple[str, ...]) -> bool:

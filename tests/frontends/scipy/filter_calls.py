@@ -12,6 +12,8 @@ from tests.frontends.scipy import test_like_scipy as convolutions
 EXTENSIONS = ["constant", "symmetric", "reflect", "edge", "wrap", "smooth", "line"]
 EXTENSIONS += ["antisymmetric", "antireflect"]
 SIZES = [(1, 2, 9, 131, 700, 5000), (1, 3, 19, 70, 300), (1, 2, 3, 7, 18, 45), (1, 2, 3, 5, 9)]
+RESAMPLES_INTEGERS = scipy.signal.resample_poly([5, 5, 5], 1, 2).any()
+"""SciPy 1.13 rounds its filter to integers too, and so gives zeros."""
 HAS_AXES = "axes" in inspect.signature(scipy.ndimage.laplace).parameters
 
 
@@ -110,7 +112,10 @@ class Draw(convolutions.Draw):
         padtype = self.usually([*EXTENSIONS, "mean", "median", "minimum", "maximum"], "mirror")
         window = self.usually([("kaiser", 5.0), "hann", self.taps(), [1.0, 2.0, 1.0]], "pane")
         more = {"window": window, "padtype": padtype, "cval": self.usually([None], 2.0)}
-        return self.line() | self.factors() | more
+        given = self.line() | self.factors() | more
+        if given["x"].dtype.kind in "biu" and not RESAMPLES_INTEGERS:
+            given["x"] = given["x"].astype(float)
+        return given
 
     def decimate(self):
         ftype = self.usually(["fir", "fir", scipy.signal.dlti([1, 2, 1], 4)], "iir", "other")

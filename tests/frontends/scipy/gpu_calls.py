@@ -1,6 +1,9 @@
 """Random calls on a GPU's arrays, for the simulated library and for the real ones."""
 
+from operator import attrgetter
+
 import numpy as np
+import scipy
 
 import convsel
 from tests.frontends.scipy.filter_calls import assert_same, by_scipy, describe, draw_call, ours
@@ -31,3 +34,24 @@ def compare_on_gpu(name, seeds, types, to_gpu, to_host):
             ran += 1
         assert_same(found, expected, given, describe(name, seed, given))
     return ran / valid
+
+
+def compare_repeated_calls(to_gpu, to_host):
+    """Each takes another way the first, second and third time, and has new values every time."""
+    rng = np.random.default_rng(0)
+    for _ in range(4):
+        x, w = rng.random((20, 30, 40), np.float32), rng.random((3, 4, 5), np.float32)
+        for name, arrays, *more in [
+            ("ndimage.gaussian_laplace", [x], 1.5),
+            ("ndimage.convolve", [x, w]),
+            ("ndimage.correlate1d", [x, w[0, 0]], 1),
+            ("signal.fftconvolve", [w, x]),
+            ("signal.correlate", [w, x]),
+            ("signal.upfirdn", [w.ravel(), x], 7, 2),
+            ("signal.upfirdn", [(9 * w[0, 0]).astype("h"), x], 1, 2),
+            ("signal.lfilter", [w[0, 0], 1 + w[0, 1, :1], x]),
+            ("signal.sepfir2d", [x[0], w[0, 0], w[0, 1, :3]]),
+        ]:
+            found = ours(name)(*map(to_gpu, arrays), *more)
+            expected = attrgetter(name)(scipy)(*arrays, *more)
+            np.testing.assert_allclose(to_host(found), expected, atol=1e-4, strict=True)

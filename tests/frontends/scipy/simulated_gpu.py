@@ -1,12 +1,15 @@
 """A library whose arrays pass for a GPU's, so that the code for those runs on any device."""
 
+import ctypes
 import sys
 
 import numpy as np
 
+from convsel.engine import BoundExecutable
 from convsel.engine.arrays import GpuCall
+from convsel.engine.arrays.resident import call, launching
 from convsel.runtime.cuda.array import CudaArray, unless_dense
-from convsel.runtime.host import array_at
+from convsel.runtime.host import aligned, array_at
 from convsel.runtime.tensors import libraries
 
 
@@ -15,6 +18,9 @@ class GpuArray(np.ndarray):
 
 
 def to_gpu(array):
+    if array.flags.c_contiguous:
+        array, values = aligned(array.shape, array.dtype), array
+        array[...] = values
     return array.view(GpuArray)
 
 
@@ -25,14 +31,17 @@ def simulate_gpu(monkeypatch, device):
         def read(self, name, source, is_output=False):
             steps = unless_dense(source.shape, tuple(n // source.itemsize for n in source.strides))
             return CudaArray(
-                device, source.ctypes.data, source.shape, source.dtype, source, steps
+                device, source.ctypes.data, source.shape, source.dtype, source, steps, self
             ), True
+
+        def current_stream(self, ordinal):
+            return None  # with which a plan runs on host addresses
 
         def is_on_gpu(self, source):
             return True
 
         def empty(self, like, shape, strides, dtype):
-            return to_gpu(np.empty(shape, dtype))
+            return to_gpu(aligned(shape, np.dtype(dtype)))
 
         def address(self, array):
             return array.ctypes.data
@@ -40,15 +49,22 @@ def simulate_gpu(monkeypatch, device):
     def view(array):
         return array_at(array.address, array.shape, array.strides, array.dtype, array.owner)
 
-    def upload(_, values):
-        return Library().read("", values.astype(values.dtype.newbyteorder("="), "C"))[0]
+    def start_upload(device, address, values, stream):
+        ctypes.memmove(address, values.ctypes.data, values.nbytes)
 
-    def launch(_, executable, inputs, outputs):
-        executable.run([*map(view, inputs)], [*map(view, outputs)])
+    def run(executable, inputs, outputs):
+        arrays = (
+            [view(a) if isinstance(a, CudaArray) else a for a in each] for each in (inputs, outputs)
+        )
+        run_on_host(executable, *arrays)
 
+    run_on_host = BoundExecutable.run
     monkeypatch.setitem(sys.modules, "simulated_gpu", sys.modules[__name__])
     monkeypatch.setattr(libraries, "_KNOWN", (("simulated_gpu", "GpuArray", Library),))
     monkeypatch.setattr(CudaArray, "to_host", lambda array: view(array).copy())
-    monkeypatch.setattr(GpuCall, "upload", upload)
-    monkeypatch.setattr(GpuCall, "launch", launch)
+    monkeypatch.setattr(libraries, "_BY_TYPE", {})
+    monkeypatch.setattr(device, "ordinal", 0, raising=False)
+    monkeypatch.setattr(BoundExecutable, "run", run)
+    for module in call, launching:
+        monkeypatch.setattr(module, "start_upload", start_upload)
     monkeypatch.setattr(GpuCall, "is_capturing", lambda _: False)

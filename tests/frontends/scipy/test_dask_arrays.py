@@ -67,6 +67,14 @@ def test_nothing_is_computed_until_it_is_asked_for(device):
         ndimage.sobel(huge, output=huge)
 
 
+def test_calls_that_differ_only_in_an_argument_stay_apart_in_one_graph():
+    x = RNG.random((40, 50))
+    lazy = da.from_array(x, 20)
+    found = ndimage.sobel(lazy, mode="constant") - ndimage.sobel(lazy, mode="nearest")
+    expected = scipy.ndimage.sobel(x, mode="constant") - scipy.ndimage.sobel(x, mode="nearest")
+    np.testing.assert_allclose(found, expected, atol=1e-14)
+
+
 def test_a_recursive_filter_gets_whole_lines():
     x = RNG.random((20, 300))
     found = signal.decimate(da.from_array(x, (5, 50)), 3)

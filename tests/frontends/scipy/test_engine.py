@@ -44,7 +44,8 @@ def test_the_check_catches_a_planted_bug(eager, plant, monkeypatch, bug):
 
 @pytest.mark.parametrize("how", ["direct sums", "a guarded FFT that fails"])
 def test_a_long_call_ends_soon_after_an_interrupt(device, how):
-    x, w = np.random.default_rng(0).random((3000, 3000)), np.ones((701, 701))
+    rng, side = np.random.default_rng(0), 701 if device.facts.kind == "cpu" else 1601
+    x, w = rng.random((3000, 3000)), rng.random((side, side))
     x[::500, ::500] = np.nan
 
     def call(x, w):

@@ -8,7 +8,7 @@ from convsel.engine.arrays import targets
 from convsel.scipy import explain, ndimage, signal
 from convsel.selection.device_views import as_gpu
 from tests.frontends.scipy.filter_calls import EVERY_FUNCTION
-from tests.frontends.scipy.gpu_calls import compare_on_gpu
+from tests.frontends.scipy.gpu_calls import compare_on_gpu, compare_repeated_calls
 from tests.frontends.scipy.simulated_gpu import simulate_gpu, to_gpu
 
 pytestmark = pytest.mark.opencl
@@ -17,12 +17,18 @@ pytestmark = pytest.mark.opencl
 @pytest.fixture(autouse=True)
 def gpu(device, eager, monkeypatch):
     monkeypatch.setattr(targets, "device_views", lambda facts: [as_gpu(facts)])
+    if not device.takes_host_pointers:
+        pytest.skip("the simulated library's memory is the host's")
     simulate_gpu(monkeypatch, device)
 
 
 @pytest.mark.parametrize("name", EVERY_FUNCTION)
 def test_random_calls_agree_with_scipys(name):
     assert compare_on_gpu(name, range(25), "ffdF", to_gpu, np.asarray) > 0.4
+
+
+def test_a_repeated_call_reads_its_arrays_anew():
+    compare_repeated_calls(to_gpu, np.asarray)
 
 
 def test_fft_keeps_nan_local_and_a_repeated_call_reads_new_weights():
@@ -45,5 +51,7 @@ def test_nothing_is_copied_to_the_host_in_silence():
         signal.upfirdn([1], x.astype("e"))
     with pytest.raises(convsel.ArgumentError, match="output is on the host"):
         ndimage.sobel(x, output=np.empty(x.shape))
+    with pytest.raises(convsel.ArgumentError, match="output is on a GPU"):
+        ndimage.sobel([[1.0]], output=x[:1, :1])
     with pytest.raises(convsel.ArgumentError, match="not copied"):
         ndimage.sobel(x, device="numpy")

@@ -63,7 +63,7 @@ def test_what_is_handed_to_scipy_says_why(device, x, w, keywords, cause):
     assert not way.on_device and cause in way.reason and str(way).startswith("SciPy")
 
 
-def test_new_sizes_types_and_borders_need_no_new_program(eager, monkeypatch):
+def test_new_sizes_types_and_borders_need_no_new_program(device, eager, monkeypatch):
     programs, prepare = set(), running.compile_plan
 
     def noting(plan, device):
@@ -76,7 +76,7 @@ def test_new_sizes_types_and_borders_need_no_new_program(eager, monkeypatch):
         signal.convolve(x, w, method="fft")
         signal.convolve(x.astype("B"), w[..., :1], "valid", "direct")
         ndimage.convolve1d(x, np.ones(side), mode="wrap", enable_fast_math=True)
-    assert len(programs) == 2
+    assert len(programs) == (2 if device.facts.kind == "cpu" else 3)  # a GPU has two direct ones
 
 
 def test_the_choice_of_method_is_that_of_convolve(device):
@@ -126,7 +126,7 @@ def test_the_chosen_method_is_as_accurate_as_scipys_choice(device):
 
 
 def test_fast_math_allows_float_sums_and_plain_fft(device):
-    x, w = np.ones(IMAGE, "f"), 1 + np.eye(31, dtype="f")
+    x, w = np.ones(IMAGE, "f"), 1 + np.eye(31 if device.facts.kind == "cpu" else 301, dtype="f")
     for function, arithmetic in (ndimage.convolve, "float64"), (signal.convolve2d, "float32"):
         way, fast = explain(function, x, w), explain(function, x, w, enable_fast_math=True)
         assert (way.method, way.guarded, way.arithmetic) == ("fft", True, arithmetic)

@@ -7,8 +7,9 @@ import numpy as np
 
 from convsel.engine.arrays.arithmetic import arithmetic_of
 from convsel.engine.arrays.choice import unsupported
-from convsel.engine.arrays.gpu_call import GpuCall, RepeatedLaunch
-from convsel.engine.arrays.gpu_ways import GpuWay, best_way
+from convsel.engine.arrays.resident.call import GpuCall
+from convsel.engine.arrays.resident.launching import RepeatedLaunch
+from convsel.engine.arrays.resident.ways import GpuWay, best_way
 from convsel.engine.arrays.targets import unsupported_type
 from convsel.engine.checking import is_checking
 from convsel.methods.arrays.separable.stage import MOST_IN_A_ROW

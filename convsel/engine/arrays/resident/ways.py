@@ -12,8 +12,8 @@ import numpy as np
 from convsel.engine.arrays.arithmetic import Arithmetic, summation_as_scipy
 from convsel.engine.arrays.estimates import Approach, best_variant
 from convsel.engine.arrays.factoring import factored_route, separable_of
-from convsel.engine.arrays.gpu_call import GpuCall, as_reals
 from convsel.engine.arrays.layouts import layout_of
+from convsel.engine.arrays.resident.call import GpuCall, as_reals
 from convsel.engine.arrays.running import breach_of
 from convsel.engine.arrays.separable import SeparableRoute, route_with
 from convsel.engine.arrays.targets import planning_facts

@@ -1,13 +1,19 @@
 """`GpuCall`: the arrays of one call that lie on a GPU, and launches on their stream."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from convsel.engine.arrays.foreign import memory_of
+from convsel.engine.arrays.libraries import memory_of
+from convsel.engine.arrays.resident.launching import (
+    RepeatedLaunch,
+    allocator_of,
+    lies_ready,
+    start_upload,
+)
 from convsel.engine.arrays.separable import SeparableRoute
 from convsel.engine.arrays.targets import planning_facts
 from convsel.engine.plans import BoundExecutable, compile_plan
@@ -20,82 +26,12 @@ from convsel.problem.placeholder import Placeholder
 from convsel.runtime.cache import memoize
 from convsel.runtime.cuda.array import CudaArray, dense_strides, unless_dense
 from convsel.runtime.cuda.device import CudaDevice
-from convsel.runtime.cuda.driver import Current, call, is_capturing
-from convsel.runtime.cuda.stream_guard import ALIGNMENT
-from convsel.runtime.executable import Allocator
-from convsel.runtime.host import BYTE, native_contiguous
+from convsel.runtime.cuda.driver import Current, is_capturing
+from convsel.runtime.host import native_contiguous
 from convsel.runtime.lookup import DeviceLike, find_device
 from convsel.runtime.tensors.libraries import Library, library_of
 
 placeholder_of = lru_cache(1024)(Placeholder.of)
-
-
-class RepeatedLaunch(NamedTuple):
-    """A plan that needs nothing of a call but its `cuda_arrays`."""
-
-    executable: BoundExecutable
-    library: Library
-    names: Sequence[str]
-    """Those of the arrays that are the plan's inputs."""
-    shape: Sizes
-    dtype: DType
-
-    def __call__(self, like: Any, arrays: Mapping[str, CudaArray]) -> Any:
-        """The result, which is an array beside `like`."""
-        executable, library, names, shape, dtype = self
-        y = library.empty(like, shape, dense_strides(shape), dtype)
-        addresses = [arrays[name].address for name in names]
-        addresses.append(library.address(y))
-        executable.run_at(addresses, arrays[names[0]].stream, _allocator(library, like))
-        return y
-
-
-def cuda_arrays(sources: Mapping[str, Any], like: Any) -> dict[str, CudaArray]:
-    """Their memory, if all are dense and beside `like`, in a library that has a current stream."""
-    library, arrays, device = library_of(like), {}, None
-    for name, source in sources.items():
-        if not (library.has_strides and type(source) is type(like)):
-            return {}
-        array = library.read(name, source)[0]
-        if not (type(array) is CudaArray and _lies_ready(array) and device in (None, array.device)):
-            return {}
-        arrays[name], device = array, array.device
-    return arrays
-
-
-def launch_passes(route: SeparableRoute, like: Any, x: CudaArray, weights: Sequence[Array]) -> Any:
-    """A separable filter of `like`, whose memory is one of `cuda_arrays`. Nothing is checked."""
-    library, w, shape, stream = library_of(like), route.joined(weights), route.outputs, x.stream
-    table = library.empty(like, w.shape, (1,), w.dtype)
-    y = library.empty(like, shape, dense_strides(shape), route.filter.dtype)
-    addresses = x.address, library.address(table), library.address(y)
-    _start_upload(x.device, addresses[1], w, stream)
-    route.unchecked.run_at(addresses, stream, _allocator(library, like))
-    return y
-
-
-def _start_upload(device: CudaDevice, address: int, values: Array, stream: int) -> None:
-    """Copy a contiguous array in the order of a stream. The driver has read it on return."""
-    with Current(device.context):
-        if is_capturing(stream):  # the graph reads it again at each launch
-            values = values.copy()
-            device.captured[id(values)] = values
-        call("cuMemcpyHtoDAsync", address, values.ctypes.data, values.nbytes, stream)
-
-
-def _lies_ready(array: CudaArray) -> bool:
-    return bool(array.producer) and not array.strides and not array.address % ALIGNMENT
-
-
-def _allocator(library: Library, like: Any) -> Allocator:
-    """Scratch from a library, which reuses it only after the work that is on its stream by then."""
-    blocks = []
-
-    def allocate(size: int, stream: int) -> int:
-        blocks.append(library.empty(like, (size,), (1,), BYTE))
-        return library.address(blocks[-1])
-
-    return Allocator(allocate, lambda _: blocks.clear())
 
 
 class GpuCall:
@@ -158,7 +94,7 @@ class GpuCall:
         """A copy of a NumPy array, in the order of the stream."""
         values = native_contiguous(values)
         array = self.empty(values.shape, values.dtype)
-        _start_upload(self.device, array.address, values, array.stream)
+        start_upload(self.device, array.address, values, array.stream)
         return array
 
     def is_capturing(self) -> bool:
@@ -189,11 +125,11 @@ class GpuCall:
     ) -> None:
         """Start a plan. Arrays that its kernels cannot use as they lie go through scratch."""
         arrays, producer = inputs + outputs, self._first.producer
-        is_direct = all(each.producer is producer and _lies_ready(each) for each in arrays)
+        is_direct = all(each.producer is producer and lies_ready(each) for each in arrays)
         is_direct &= not executable.is_checked
         if not is_direct or ("output" in self._arrays and _overlap(inputs, outputs[0])):
             return executable.run([*map(as_reals, inputs)], [*map(as_reals, outputs)])
-        allocator = _allocator(self._library, self._like)
+        allocator = allocator_of(self._library, self._like)
         executable.run_at([each.address for each in arrays], self._first.stream, allocator)
 
     def repeated(

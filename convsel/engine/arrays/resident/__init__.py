@@ -1,0 +1,1 @@
+"""Filters of arrays that lie on a GPU, in the memory of CuPy, PyTorch or JAX."""
