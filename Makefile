@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 HAS_DEVICE := $(BIN)/python -W error::RuntimeWarning -c "import convsel; convsel.ConvolutionLayer().device"
 POCL := apt-get update -q && apt-get install -y -q pocl-opencl-icd
 
-.PHONY: demo test test-all lint docs bench
+.PHONY: demo test test-all lint docs bench cross
 .PRECIOUS: .venv/%.installed
 
 demo: .venv/examples.installed
@@ -35,6 +35,11 @@ bench: .venv/bench.installed .venv/pipelines.installed .venv/openvino.installed
 .venv/openvino.installed: .venv/runtime
 	$(BIN)/python -m pip install -q --no-deps openvino
 	touch $@
+
+cross: .venv/test.installed .venv/lint.installed
+	benchmarks/cross/roots.sh setup
+	$(BIN)/python -m benchmarks.cross
+	PATH="$(CURDIR)/$(BIN):$$PATH" benchmarks/cross/arm_tests.sh
 
 .venv/pipelines.installed: .venv/runtime
 	$(BIN)/python -m pip install -q -e ".[pipelines]"

@@ -66,6 +66,12 @@ def acl_rows(name):
         return list(csv.DictReader(file))
 
 
+def usual_views(facts):
+    """Those of a device but the mobile one, which has tests of its own."""
+    first, *others = device_views(facts)
+    return [first, *(view for view in others if not view.is_mobile)]
+
+
 def jobs(p, facts, every_tile=False, both_ffts=False):
     """One job of each kernel, or all of them. A CPU also gets the GPU-shaped ones.
 
@@ -73,7 +79,7 @@ def jobs(p, facts, every_tile=False, both_ffts=False):
     With `both_ffts`, FFT's tall planes count as a kernel of their own.
     """
     kernels, turn = {}, zlib.crc32(str(p.weights_shape).encode())
-    for shaped in device_views(facts):
+    for shaped in usual_views(facts):
         for job in eligible_jobs(p, shaped, Constraints())[0]:
             own = job.variant.inner[0] if hasattr(job.variant, "stacked") else job.variant
             last, tile = job.plan.run[-1], getattr(own, "tile", None)

@@ -15,14 +15,17 @@ INLINE real load_one(const Conv* conv, const long index) {
 }
 
 // VEC consecutive elements; see `load_reals`.
-INLINE realV load_lanes(const Conv* conv, const long index, const bool aligned) {
-  global const src_t* from = conv->src + index;
+INLINE realV lanes_at(const Conv* conv, global const src_t* from, const bool aligned) {
 #if QUANTIZED
   const srcV stored = aligned && !CPU ? *(global const srcV*)from : LOAD(from);
   return CONVERT(float, CONVERT(int, stored) - conv->layer.src_offset);
 #else
   return load_reals(from, aligned);
 #endif
+}
+
+INLINE realV load_lanes(const Conv* conv, const long index, const bool aligned) {
+  return lanes_at(conv, conv->src + index, aligned);
 }
 
 SELDOM realV gather(global const src_t* src, const int offset, const uint index, const uint step,

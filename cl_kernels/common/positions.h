@@ -155,7 +155,7 @@ typedef struct {
 } Window;
 
 INLINE Window window_of(const Conv* conv, const Pixel at, const int c) {
-  Window window = {window_front(conv, at.n), window_top(conv, at.y), window_left(conv, at.x)};
+  Window window = {window_front(conv, at.n), window_top(conv, at.y), window_left(conv, at.x), 0, 0};
   window.index =
       src_index(conv, image_of(conv, at.n), c, BORDER ? 0 : src_row(conv, window.front, window.top),
                 BORDER ? 0 : window.left);

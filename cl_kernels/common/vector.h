@@ -7,7 +7,15 @@
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
 #define FLATTEN  // see common/arm.h
+// Mesa has Clang make SPIR-V without optimizing, and inlines every function itself. If Clang does
+// that first, it turns a struct's first member into a cast, and Mesa keeps the struct in memory.
+#if !CPU && defined(__NO_INLINE__) && (defined(__SPIR64__) || defined(__SPIRV64__))
+#define MESA 1
+#define INLINE static inline
+#else
+#define MESA 0
 #define INLINE static inline __attribute__((always_inline)) FLATTEN
+#endif
 #define OUTLINED static __attribute__((noinline)) FLATTEN
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")

@@ -94,7 +94,7 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   uint4 row_sums[TM / 4], column_sums[TN / 4];
   CLEAR(row_sums, TM / 4);
   CLEAR(column_sums, TN / 4);
-  const uint padding_words = padding_word(&conv), ones = 0x01010101u;
+  const uint padding_words = padding_word(&conv);
 #endif
 #if HAS_TOTALS
   volatile sumV totals[SQUARES];  // seldom touched, so kept out of the registers
@@ -125,7 +125,7 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
 #ifdef DOT_EXTENSION
         add_side(column_sums, b, TN / 4, COLUMN_THREADS, padding_words, 0);
         if (ROW_SUMS)
-          add_side(row_sums, a, TM / 4, ROW_THREADS, ones, dot_word(ones, padding_words));
+          add_side(row_sums, a, TM / 4, ROW_THREADS, ONES, dot_word(ONES, padding_words));
 #endif
       }
 #if HAS_TOTALS

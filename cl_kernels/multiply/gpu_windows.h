@@ -5,7 +5,7 @@
 
 INLINE Window window_at(const Conv* conv, const int group, const int pixel) {
   if (POINTWISE && NHWC) {
-    const Window window = {0, 0, 0, pixel * SRC_X_STEP + group * CIN};
+    const Window window = {0, 0, 0, pixel * SRC_X_STEP + group * CIN, 0};
     return window;
   }
   return window_of(conv, output_pixel(conv, pixel), group * CIN);

@@ -1,31 +1,10 @@
 // What multiply/gpu_tiles.h needs to take 8-bit values four at a time, in words.
 //
-// DOT_EXTENSION is KHR or ARM. Arm has no product of mixed signs, so both sides are made signed and
-// keep their offsets, and padding holds the input's. Each step takes off the input's offset times
-// the weights, and with ROW_SUMS the weights' offsets times the input. Sums may wrap on the way.
+// Each step takes off the input's offset times the weights, and with ROW_SUMS the weights' offsets
+// times the input.
 
+#include "multiply/dot_word.h"
 #include "multiply/gpu_windows.h"
-
-#define KHR 1
-#define ARM 2
-
-#if DOT_EXTENSION == ARM
-#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
-#define dot_word(a, b) as_uint(arm_dot(as_char4(a), as_char4(b)))
-#else
-#define dot_word(a, b) as_uint(dot_4x8packed_ss_int(a, b))
-#endif
-
-#define SIGN_FLIPS (SRC_TYPE == U8 ? 0x80808080u : 0)
-
-INLINE uint4 dot_words(const uint one, const uint4 each) {
-  return (uint4)(dot_word(one, each.x), dot_word(one, each.y), dot_word(one, each.z),
-                 dot_word(one, each.w));
-}
-
-INLINE uint padding_word(const Conv* conv) {
-  return (uchar)conv->layer.src_offset * 0x01010101u ^ SIGN_FLIPS;
-}
 
 // The offsets that the packed weights still have, for a vector of sums from channel `c` on.
 INLINE uint4 kept_offsets(const Conv* conv, const int group, const int c) {

@@ -1,6 +1,7 @@
 // The forms that a panel of NR filters by PACK_DEPTH can take; FORMAT names one.
 //
-// FLOAT_ROWS is [depth][NR] reals, and WORD_ROWS is [depth / 4][NR][4] signed bytes.
+// FLOAT_ROWS is [depth][NR] reals, and WORD_ROWS is [depth / 4][NR][4] signed bytes. HALF_ROWS is
+// [depth / 2][NR / 4][2][4] halves, each HALF_SCALE times its weight.
 //
 // The others are for tensor cores, in the order that a warp's
 // lanes want them: [32 bytes of depth][8 filters][lane][2 words], two such tiles to a 16-byte
@@ -21,6 +22,7 @@
 #define TF32_FRAGMENTS 3
 #define SPLIT_FRAGMENTS 4
 #define WORD_ROWS 5
+#define HALF_ROWS 6
 
 #define ELEMENT_BYTES (FORMAT == HALF_FRAGMENTS ? 2 : FORMAT == BYTE_FRAGMENTS ? 1 : 4)
 #define TILES_PER_LOAD (FORMAT == SPLIT_FRAGMENTS ? 1 : 2)
@@ -45,6 +47,9 @@ INLINE void put_weight(global real* packed, const size_t panel, const int width,
   packed[(panel * PACK_DEPTH + k) * width + filter] = value;
 #elif FORMAT == WORD_ROWS
   ((global char*)packed)[((panel * PACK_DEPTH + k) / 4 * width + filter) * 4 + k % 4] = value;
+#elif FORMAT == HALF_ROWS
+  const size_t piece = (panel * PACK_DEPTH + k) / 2 * (width / 4) + filter / 4;
+  vstore_half_rte(HALF_SCALE * value, piece * 8 + k % 2 * 4 + filter % 4, (global half*)packed);
 #else
   const int byte = k * ELEMENT_BYTES, place = filter % (4 * OUT_VEC);
   const int tile = filter / (4 * OUT_VEC) * (OUT_VEC / 2) + place % OUT_VEC / 2;

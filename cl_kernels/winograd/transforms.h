@@ -7,8 +7,7 @@
 // At stride 2 the matrices are F(3, 2)'s, for the even inputs and then for the odd ones. That makes
 // 8 points, or 7 for three taps, where the odd inputs stay as they are.
 
-#include "common/recompute.h"
-#include "winograd/tiles.h"
+#include "winograd/recompute.h"
 
 constant real input_h[] = {INPUT_H}, input_w[] = {INPUT_W};
 constant real output_h[] = {OUTPUT_H}, output_w[] = {OUTPUT_W};
@@ -172,16 +171,6 @@ INLINE bool transform_input(const Conv* conv, const Pixel origin, const int grou
     probe += outer;
   }
   return !saw_non_finite(probe);
-}
-
-INLINE void recompute_tile(const Conv* conv, const Pixel origin, const int channel,
-                           const int channels) {
-  ROLLED
-  for (int e = 0; e < TILE_H * TILE_W * channels; ++e) {
-    const int y = origin.y + e / TILE_W % TILE_H * DH, x = origin.x + e % TILE_W * DW;
-    if (y < conv->layer.out_height && x < conv->layer.out_width)
-      recompute_output(conv, origin.n, channel + e / (TILE_H * TILE_W), y, x);
-  }
 }
 
 // The reverse of `transform_input`: from the products at `from[p * step]` to finished outputs.

@@ -109,7 +109,8 @@ def _changed(trial: Trial, change: dict[str, Any]) -> Trial | None:
         problem = with_scales(replace(trial.problem, **change))
         original, limits = trial.job(), Constraints(max_workspace=trial.max_workspace)
         # Not the job's own facts, which are narrowed to its type.
-        view = (each for each in device_views(trial.facts) if each.kind == original.facts.kind)
+        kind = original.facts.kind, original.facts.is_mobile
+        view = (each for each in device_views(trial.facts) if (each.kind, each.is_mobile) == kind)
         jobs = eligible_jobs(problem, next(view, trial.facts), limits)[0]
         alike = [
             job.name

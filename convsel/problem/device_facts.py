@@ -3,6 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+MOBILE_REGISTERS = 64
+"""A Mali's registers for one work-item, which the kernels for mobile GPUs are written to fit."""
+MOST_REGISTERS = 255
+"""Those of NVIDIA's and AMD's GPUs, and of any that is not known to have fewer."""
+
 
 class Dot(NamedTuple):
     """A dot-product instruction, in the terms of cl_kernels/dots/instructions.h."""
@@ -36,7 +41,7 @@ class DeviceFacts:
     """Floats in one SIMD register of a CPU."""
     vector_registers: int = 16
     local_bytes: int = 0
-    """Fast memory that a work-group can share; 0 where local memory is ordinary memory."""
+    """The memory that a work-group can share."""
     max_group_size: int = 256
     max_buffer_bytes: int = 2**62
     memory_bytes: int = 2**62
@@ -53,6 +58,17 @@ class DeviceFacts:
     """Whose extension for the dot product of four bytes the GPU variants can use."""
     dots: tuple[Dot, ...] = ()
     """Those of a CPU that are known to work; see `Device.facts_for`."""
+    registers: int = MOST_REGISTERS
+    """The 32-bit registers that one work-item of a GPU can have without spilling."""
+    local_is_global: bool = False
+    """Whether a GPU's local memory is ordinary memory, so that staging in it gains nothing."""
+    halves: bool = False
+    """Whether it has half arithmetic that keeps subnormal values."""
+
+    @property
+    def is_mobile(self) -> bool:
+        """Whether this is a GPU for the kernels that need few registers and no local memory."""
+        return self.kind == "gpu" and (self.local_is_global or self.registers <= MOBILE_REGISTERS)
 
     @property
     def identity(self) -> str:

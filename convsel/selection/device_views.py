@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from convsel.errors import UnsupportedError
-from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.device_facts import MOST_REGISTERS, DeviceFacts
 
 _PORTABLE_LOCAL = 48 * 1024
 
@@ -11,7 +11,9 @@ _PORTABLE_LOCAL = 48 * 1024
 def portable(facts: DeviceFacts) -> DeviceFacts:
     """The device without the features that plain OpenCL C cannot use."""
     local_bytes = min(facts.local_bytes, _PORTABLE_LOCAL)
-    return replace(facts, tensor_cores=False, local_bytes=local_bytes, dots=(), dot_extension="")
+    return replace(
+        facts, tensor_cores=False, local_bytes=local_bytes, dots=(), dot_extension="", halves=False
+    )
 
 
 def for_doubles(facts: DeviceFacts) -> DeviceFacts:
@@ -36,13 +38,27 @@ def as_gpu(facts: DeviceFacts) -> DeviceFacts:
         portable(facts),
         kind="gpu",
         dot_extension=facts.dot_extension,
+        local_is_global=False,
         compute_units=max(facts.compute_units, 32),
         max_group_size=min(facts.max_group_size, 256),
     )
 
 
+def as_mobile(facts: DeviceFacts) -> DeviceFacts:
+    """Any device described as a mobile GPU, so that those variants can be pinned and tested."""
+    gpu = replace(as_gpu(facts), halves=True) if facts.kind == "cpu" else facts
+    return replace(gpu, tensor_cores=False, warpgroups=False, local_is_global=True)
+
+
 def device_views(facts: DeviceFacts) -> list[DeviceFacts]:
-    """The views of a device, the default first. CPU variants need loops of any length."""
-    if facts.kind != "cpu":
+    """The views of a device, the default first. CPU variants need loops of any length.
+
+    A GPU with few registers is also viewed as one with many, since its variants then only spill.
+    """
+    if facts.kind == "numpy":
         return [facts]
-    return [as_gpu(facts)] if facts.max_loop_rounds else [facts, as_gpu(facts)]
+    if facts.kind == "cpu":
+        gpus = [as_gpu(facts), as_mobile(facts)]
+        return gpus if facts.max_loop_rounds else [facts, *gpus]
+    roomy = replace(facts, registers=MOST_REGISTERS, local_is_global=False)
+    return list(dict.fromkeys([facts, roomy, facts if facts.is_mobile else as_mobile(facts)]))

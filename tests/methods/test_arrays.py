@@ -5,8 +5,7 @@ import pytest
 
 import convsel
 from convsel.reference.accuracy import Contract
-from convsel.selection.device_views import device_views
-from tests.cases import data, problem
+from tests.cases import data, problem, usual_views
 
 LAYERS = [
     ("src=2x3x23x41 filters=6x7x4 groups=3 pad=3,1,0,5 act=relu", "nchw", "f32"),
@@ -22,7 +21,7 @@ def test_they_hold_the_contract_and_keep_nan_local(device, text, layout, dtype, 
     x, w, b = data(p)
     spoiled = x.copy()
     spoiled.flat[[5, 300]] = np.nan, np.inf
-    for facts in device_views(device.facts):
+    for facts in usual_views(device.facts):
         layer = convsel.configure(p, variant=f"{method}_arrays_{facts.kind}", device=device)
         for own in (x, spoiled):
             Contract(p, own, w, b).check(layer.run(own, weights=w, biases=b))

@@ -11,8 +11,7 @@ from convsel.reference.accuracy import Contract
 from convsel.reference.hard_data import hard_data
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
-from convsel.selection.device_views import device_views
-from tests.cases import data, jobs, problem, run_job, slow
+from tests.cases import data, jobs, problem, run_job, slow, usual_views
 
 DENSE = "src=3x18x9x11 filters=30x3x3 pad=1,1,1,1 groups=3"
 DEPTHWISE = "src=3x5x9x11 filters=5x5x5 pad=2,2,2,2 groups=5"
@@ -89,7 +88,7 @@ def test_changing_one_image_or_group_leaves_the_others_bits(device, text, layout
 @pytest.mark.parametrize("method", ["direct", "fft"])
 def test_the_kernels_for_arrays_are_independent_too(device, method):
     p = problem("src=3x3x23x41 filters=3x7x4 groups=3 pad=3,1,0,5")
-    for view in device_views(device.facts):
+    for view in usual_views(device.facts):
         pinned = Constraints(variant=f"{method}_arrays_{view.kind}")
         check_independence(device, p, chosen=eligible_jobs(p, device.facts, pinned)[0])
 

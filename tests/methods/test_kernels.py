@@ -9,9 +9,19 @@ import pytest
 import convsel
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
-from convsel.selection.device_views import as_gpu, device_views
+from convsel.selection.device_views import as_gpu
 from convsel.selection.selector import select
-from tests.cases import LAYOUTS, check, data, jobs, other_cpu, problem, results, run_job
+from tests.cases import (
+    LAYOUTS,
+    check,
+    data,
+    jobs,
+    other_cpu,
+    problem,
+    results,
+    run_job,
+    usual_views,
+)
 
 MULTIPLIES = "^(gemm|indirect)"
 PATHS = {
@@ -100,7 +110,7 @@ def test_winograd_has_ten_points_for_a_kernel_of_one_row_or_column(device, text,
 def test_fft_has_every_radix(device, size):
     p = problem("src=1x1x90x120 filters=1x5x4")
     x, w, b = data(p)
-    for kind in (shaped.kind for shaped in device_views(device.facts)):
+    for kind in (shaped.kind for shaped in usual_views(device.facts)):
         y = convsel.configure(x, w, b, variant=f"fft_{size}_{kind}", device=device).run()
         convsel.testing.assert_close(y, p, x, w, b)
 

@@ -22,7 +22,7 @@ def test_every_method_fits_a_small_gpu(filters, items, layout):
 
 
 def test_a_gpu_without_local_memory_keeps_variants_that_use_none():
-    facts = replace(target_facts("mali-g76"), local_bytes=0)
+    facts = replace(target_facts("amd-rdna3"), local_bytes=0)
     choice = select(problem("src=1x4x20x20 filters=8x3x3"), facts, Constraints())
     assert {job.name for job in choice.jobs if job.method != "FFT"} == {
         "direct_gpu_4x4",

@@ -23,6 +23,12 @@ PITCHED_KERNELS = frozenset(
         "gemm/gpu.cl",
         "indirect/cpu.cl",
         "indirect/gpu.cl",
+        "mobile/direct.cl",
+        "mobile/gemm.cl",
+        "mobile/im2col.cl",
+        "mobile/indirect.cl",
+        "mobile/sliding.cl",
+        "mobile/winograd_transforms.cl",
         "nvidia/halo.cl",
         "nvidia/implicit.cl",
         "nvidia/narrow.cl",
@@ -40,7 +46,9 @@ OFFSET_KERNELS = PITCHED_KERNELS | {
     "gemm/cpu_planar.cl",
 }
 """The kernels whose tensors may start anywhere in their buffers."""
-_SCRATCH_KERNELS = frozenset(("nvidia/winograd_multiply.cl", "winograd/gpu_multiply.cl"))
+_SCRATCH_KERNELS = frozenset(
+    ("mobile/winograd_multiply.cl", "nvidia/winograd_multiply.cl", "winograd/gpu_multiply.cl")
+)
 """These are given the tensors, but touch none of them."""
 
 _TENSORS = ("src", "dst", "residual")

@@ -10,6 +10,7 @@ from convsel.methods.direct.depthwise import depthwise_variants
 from convsel.methods.direct.depthwise_dots import dot_depthwise_variants
 from convsel.methods.direct.grouped import grouped_variants
 from convsel.methods.direct.in_numpy import NumpyDirect
+from convsel.methods.direct.mobile import mobile_direct_variants
 from convsel.methods.direct.planes import planes_variants
 from convsel.methods.direct.rows import rows_variants
 from convsel.methods.direct.strips import strip_variants
@@ -24,6 +25,8 @@ from convsel.problem.problem import ConvProblem
 def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     if facts.kind == "numpy":
         return [NumpyDirect()]
+    if facts.is_mobile:
+        return mobile_direct_variants(p, facts)
     depthwise = [
         *depthwise_variants(p, facts),
         *dot_depthwise_variants(p, facts),

@@ -4,6 +4,7 @@ from convsel.methods.gemm.cpu import PointwiseGemm, StagedGemm
 from convsel.methods.gemm.cpu_dots import dot_variants
 from convsel.methods.gemm.gpu import LoweredGemm
 from convsel.methods.gemm.in_numpy import NumpyGemm
+from convsel.methods.gemm.mobile import MobileGemm
 from convsel.methods.gemm.planar import planar_variants
 from convsel.methods.gemm.tensor_planar import tensor_planar_variants
 from convsel.methods.gradient.methods import GEMM_GRADIENT
@@ -13,6 +14,7 @@ from convsel.methods.multiply.cpu import (
 )
 from convsel.methods.multiply.group_tile import portable_tiles
 from convsel.methods.multiply.implicit import implicit_variants
+from convsel.methods.multiply.mobile_tile import mobile_tile
 from convsel.methods.multiply.windows import is_pointwise
 from convsel.plan.variant import Variant
 from convsel.problem.device_facts import DeviceFacts
@@ -31,6 +33,8 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
             *planar_variants(p, facts),
             *dot_variants(p, facts),
         ]
+    if facts.is_mobile:
+        return [MobileGemm(mobile_tile(p, facts))]
     planar = tensor_planar_variants(p, facts)
     if is_pointwise(p):
         return [*implicit_variants(p, facts, pointwise=True), *planar]

@@ -25,6 +25,8 @@ from convsel.problem.quantization import offsets_of
 
 _BLOCK_ROWS = 144
 """The panel rows that a CPU's work-item packs: whole vectors of a 3x3 kernel, within L1."""
+_HALF_SCALE = 16
+"""The factor of weights that are multiplied as halves; see cl_kernels/mobile/halves.h."""
 PIECE_BYTES = 16
 """The size of a piece, in which the operands of tensor cores are copied and packed."""
 
@@ -42,7 +44,8 @@ class PanelFormat:
     @property
     def defines(self) -> dict[str, int | str]:
         """The defines that select the format in a kernel."""
-        return {"FORMAT": self.define, "WARPGROUPS": int(self.warpgroups)}
+        scale = {"HALF_SCALE": _HALF_SCALE} if self.define == "HALF_ROWS" else {}
+        return {"FORMAT": self.define, "WARPGROUPS": int(self.warpgroups), **scale}
 
     @property
     def is_split(self) -> bool:
@@ -57,6 +60,8 @@ class PanelFormat:
 FLOATS = PanelFormat("f32", "FLOAT_ROWS", 4, 4)
 DOUBLES = PanelFormat("f64", "FLOAT_ROWS", 8, 8)
 WORDS = PanelFormat("dot4", "WORD_ROWS", 1, 1)
+SUMMED_WORDS = PanelFormat("dot4sums", "WORD_ROWS", 1, 1)
+HALF_ROWS = PanelFormat("half", "HALF_ROWS", 2, 2)
 HALVES = PanelFormat("f16", "HALF_FRAGMENTS", 2, 2)
 BFLOATS = PanelFormat("bf16", "HALF_FRAGMENTS", 2, 2)
 BYTES = PanelFormat("int8", "BYTE_FRAGMENTS", 1, 1)
@@ -123,7 +128,7 @@ class Panels(NamedTuple):
             "PACK_BY_COLUMN": int(self.by_column),
         }
         path, count = "common/pack.cl", self.size // self.format.weight_bytes
-        if self.format.define not in (FLOATS.define, WORDS.define):
+        if self.format.define not in (FLOATS.define, WORDS.define, HALF_ROWS.define):
             path, count = "nvidia/pack.cl", self.size // PIECE_BYTES
         program = planner.program(path, PACKING_DEFINES | defines)
         planner.prepare.append(planner.launch_per_item(program, "pack_weights", count))
@@ -169,10 +174,9 @@ class PanelVariant(Variant):
             return None
         p, filters = step.operands.problem, step.operands.filters
         layout = self.panels(p)
-        if layout.format in (BYTES, WORDS):
-            kept = (
-                signed_offsets(p) if layout.format == WORDS else offsets_of(p.weights_quantization)
-            )
+        if layout.format in (BYTES, WORDS, SUMMED_WORDS):
+            raw = layout.format == BYTES
+            kept = offsets_of(p.weights_quantization) if raw else signed_offsets(p)
             offsets = np.broadcast_to(kept, p.out_channels)
             filters = filters + offsets.reshape(p.groups, -1, 1, 1, 1)
         filters = np.pad(filters, [(0, 0)] * 4 + [(0, layout.channels - filters.shape[4])])
@@ -208,6 +212,9 @@ def _read_panels(raw: Array, defines: Mapping[str, Any], p: ConvProblem) -> Arra
     if format == "WORD_ROWS":
         words = raw.view(np.int8).reshape(-1, depth // 4, width, 4)
         return words.swapaxes(2, 3).reshape(-1, depth, width)
+    if format == "HALF_ROWS":
+        pairs = raw.view(np.float16).reshape(-1, depth // 2, width // 4, 2, 4)
+        return pairs.swapaxes(2, 3).reshape(-1, depth, width).astype(np.float32) / _HALF_SCALE
     split = format == "SPLIT_FRAGMENTS"
     dtype = np.dtype(np.float32) if split else p.weights_type.dtype
     run, per_load = 4 if dtype.itemsize == 4 else 8, 1 if split else 2

@@ -19,6 +19,7 @@ from convsel.methods.winograd.exact import exact_variants
 from convsel.methods.winograd.exact_tiling import exact_tilings
 from convsel.methods.winograd.gpu import StagedWinograd
 from convsel.methods.winograd.in_numpy import NumpyWinograd
+from convsel.methods.winograd.mobile import mobile_winograd_variants
 from convsel.methods.winograd.strided import is_strided, strided_tilings, takes_strides
 from convsel.methods.winograd.tiling import Tiling, tilings
 from convsel.methods.winograd.toom_cook import POINT_COUNTS
@@ -82,6 +83,8 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         return [FusedWinograd(tiling, tile) for tiling in cpu_tilings for tile in tiles]
     if is_strided(p):
         return []
+    if facts.is_mobile:
+        return mobile_winograd_variants(p, facts, _tilings(p))
     offered = portable_tiles(p, facts)
     if supports_async_copy(p, SPLIT):
         offered += tensor_tiles(p, facts, SPLIT, p.kernel_d * p.group_in_channels)

@@ -9,7 +9,7 @@ from convsel.methods.multiply.panels import PanelFormat
 from convsel.methods.winograd.tiling import WinogradVariant
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import Rounds, round_up
-from convsel.plan.steps import Product, TraceStep
+from convsel.plan.steps import Array, Product, TraceStep
 from convsel.plan.variant import Demand
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
@@ -97,20 +97,11 @@ class StagedWinograd(WinogradVariant):
 
     def product(self, step: TraceStep) -> Product | None:
         """For a trace: one round's transformed inputs, or their products."""
-        if not (
-            name := {"transform_inputs": "inputs", "multiply": "products"}.get(step.launch.kernel)
-        ):
-            return super().product(step)
-        transform = step.launch if name == "inputs" else step.previous
-        first, count, capacity = transform.integers("first", "count", "capacity")
-        expected = self.tiling.transformed_inputs(step.operands, first, count)
-        if name == "products":
-            channels = step.operands.problem.group_in_channels
-            expected = expected @ self.tiling.transformed_filters(step.operands, channels)
-        groups, points, _, channels = expected.shape
-        values = read_matrix(step.read(name), step.operands.problem, groups * points, capacity)
-        values = values[:, :count, :channels].reshape(expected.shape)
-        return Product.compared(name, "group, point, tile, channel", values, expected)
+
+        def read(name: str, slices: int, capacity: int) -> Array:
+            return read_matrix(step.read(name), step.operands.problem, slices, capacity)
+
+        return self.staged_product(step, read)
 
     def _rounds(self, p: ConvProblem, budget: int) -> tuple[Rounds, int, int]:
         """The rounds of tiles, and the bytes of one tile in each matrix."""

@@ -7,10 +7,10 @@ from typing import Literal
 
 import pyopencl as cl
 
-from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.device_facts import MOST_REGISTERS, DeviceFacts
 from convsel.runtime.opencl.environment import driver_settings
 from convsel.selection.profiles import POCL
-from convsel.selection.targets import mali_target_of
+from convsel.selection.targets import mali_target_of, registers_of
 
 _HOPPER_LOCAL_BYTES = 224 * 1024
 """The driver reports 48 KiB, but gives a static `local` array all the shared memory there is."""
@@ -112,7 +112,17 @@ def facts_of(device: cl.Device) -> DeviceFacts:
         mali_target=mali_target_of(device.name),
         doubles="cl_khr_fp64" in device.extensions,
         dot_extension=_dot_extension(device),
+        registers=MOST_REGISTERS if is_cpu(device) else registers_of(device.name),
+        local_is_global=device.local_mem_type == cl.device_local_mem_type.GLOBAL,
+        halves=_has_halves(device),
     )
+
+
+def _has_halves(device: cl.Device) -> bool:
+    """Whether half arithmetic keeps subnormal values. A Mali's does, whatever Mesa says."""
+    if "cl_khr_fp16" not in device.extensions.split():
+        return False
+    return bool(mali_target_of(device.name) or device.half_fp_config & cl.device_fp_config.DENORM)
 
 
 def _dot_extension(device: cl.Device) -> Literal["", "KHR", "ARM"]:

@@ -1,0 +1,140 @@
+"""WINOGRAD on a mobile GPU: the two transforms and the multiply are launches of their own."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from convsel.methods.common import costs
+from convsel.methods.multiply.mobile_tile import (
+    LANES,
+    ROWS,
+    MobileTile,
+    mobile_tile,
+    rounds_of_rows,
+)
+from convsel.methods.multiply.panels import HALF_ROWS, PanelFormat
+from convsel.methods.winograd.tiling import Tiling, WinogradVariant
+from convsel.plan.plan import Plan
+from convsel.plan.sizes import Rounds, ceil_div, round_up
+from convsel.plan.steps import Array, Product, TraceStep
+from convsel.plan.variant import Demand, Variant
+from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.problem import ConvProblem
+
+_MOST_POINTS = 36
+"""The points of a tile that a transform can hold in 64 registers."""
+
+
+@dataclass(frozen=True)
+class MobileWinograd(WinogradVariant):
+    """Runs cl_kernels/mobile/winograd_transforms.cl and winograd_multiply.cl, a round at a time."""
+
+    tile: MobileTile
+
+    kind = "gpu"
+
+    @property
+    def name(self) -> str:
+        """The variant's name, such as winograd_f4x3_mobile_4x4."""
+        return f"winograd_{self.tiling.name}_{self.tile.name}"
+
+    @property
+    def family(self) -> object:
+        """Each tiling and arithmetic counts as a kernel of its own."""
+        return MobileWinograd, self.tiling, self.tile.format
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether it needs no extension."""
+        return self.tile.format != HALF_ROWS
+
+    def panel(self, p: ConvProblem) -> tuple[int, int, PanelFormat]:
+        """Panels that are padded to a whole number of steps in depth."""
+        tile = self.tile
+        return tile.width(p), tile.padded(self.depth(p)), tile.format.for_problem(p)
+
+    def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
+        """Count the multiply, and the writing and reading of both matrices."""
+        rounds, *sizes = self._rounds(p, budget)
+        slices, packed = p.groups * self.tiling.points, self.packed_bytes(p)
+        work = costs.memory_traffic("winograd_gpu", p, facts, packed)
+        for rows, times in rounds.lengths():
+            each = self.tile.work(p, facts, ceil_div(rows, ROWS), slices, self.panel(p)[1])
+            work += costs.scaled(each, times)
+        moved = rounds.total * sum(sizes) / facts.compute_units
+        work += (("winograd_gpu", {"nhwc" if p.channels_last else "nchw": moved}),)
+        return Demand(work, packed, rounds.capacity * sum(sizes), 3 * rounds.number)
+
+    def loop_rounds(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> float:
+        """A bound on loop iterations, set by recomputing a tile's outputs."""
+        return math.prod(axis.outputs for axis in self.tiling.axes) * (p.filter_size + 2)
+
+    def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
+        """Plan three launches for each round: both transforms, and the multiply between them."""
+        planner, (_, depth, format) = self.planner(p, facts), self.panel(p)
+        rounds, input_bytes, product_bytes = self._rounds(p, budget)
+        inputs = {"inputs": planner.scratch("inputs", rounds.capacity * input_bytes)}
+        products = {"products": planner.scratch("products", rounds.capacity * product_bytes)}
+        defines = self.defines(p) | format.defines | {"CPU": 0, "VEC": 1, "PACK_DEPTH": depth}
+        for axis, transforms in zip("HW", self.tiling.axes, strict=True):
+            defines[f"INPUT_{axis}"] = _statements(transforms.input)
+            defines[f"OUTPUT_{axis}"] = _statements(transforms.output)
+        outer = planner.program("mobile/winograd_transforms.cl", defines)
+        slices = p.groups * self.tiling.points
+        multiply = self.tile.program(
+            planner, "mobile/winograd_multiply.cl", self.depth(p), PRODUCTS=slices
+        )
+        for first, count in rounds.spans():
+            rows = {"count": count, "capacity": rounds.capacity}
+            ins, outs, tiles = (
+                count * p.groups * depth,
+                count * p.out_channels,
+                ceil_div(count, ROWS),
+            )
+            spans = {"first": first, **rows}
+            planner.run += [
+                planner.launch_per_item(outer, "transform_inputs", ins, **inputs, **spans),
+                self.tile.launch(planner, multiply, tiles, slices, **inputs, **products, **rows),
+                planner.launch_per_item(outer, "transform_outputs", outs, **products, **spans),
+            ]
+        return planner.plan()
+
+    def product(self, step: TraceStep) -> Product | None:
+        """For a trace: one round's transformed inputs, or their products."""
+        real = step.operands.problem.data_type.real.dtype
+        left = np.dtype(np.float16) if self.tile.format == HALF_ROWS else real
+
+        def read(name: str, slices: int, capacity: int) -> Array:
+            values = step.read(name).view(left if name == "inputs" else real)
+            return values.reshape(slices, capacity, -1)
+
+        return self.staged_product(step, read)
+
+    def _rounds(self, p: ConvProblem, budget: int) -> tuple[Rounds, int, int]:
+        """The rounds of tiles, and the bytes of one tile in each matrix."""
+        slices, (_, depth, format) = p.groups * self.tiling.points, self.panel(p)
+        inputs = slices * depth * format.input_bytes
+        products = slices * round_up(p.group_out_channels, LANES) * p.real_bytes
+        return rounds_of_rows(self.tiling.tiles(p), inputs + products, budget), inputs, products
+
+
+def mobile_winograd_variants(
+    p: ConvProblem, facts: DeviceFacts, tilings: list[Tiling]
+) -> list[Variant]:
+    """The variants of the tilings that fit the registers, or of the smallest if none does.
+
+    Halves hold their tolerance only with F(2, 3), whose transforms hardly amplify an error.
+    """
+    tile = mobile_tile(p, facts, may_use_halves={p.kernel_h, p.kernel_w} <= {1, 3})
+    fitting = [each for each in tilings if each.points <= _MOST_POINTS and tile.format != HALF_ROWS]
+    return [MobileWinograd(tiling, tile) for tiling in fitting or tilings[:1]]
+
+
+def _statements(matrix: Array) -> str:
+    """OpenCL C that sets `to` to a matrix times `from`."""
+    sums = (
+        " + ".join(f"LITERAL({factor:.17e}) * from[{j}]" for j, factor in enumerate(row) if factor)
+        for row in matrix
+    )
+    return " ".join(f"to[{i}] = {terms};" for i, terms in enumerate(sums))
