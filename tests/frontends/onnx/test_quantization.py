@@ -169,12 +169,13 @@ def test_shuffled_channels_keep_their_scales(device):
 def test_a_transposed_convolution_is_rescaled_in_each_phase(device):
     text = """(uint8[1,3,4,5] x) => (uint8 y) {
         real = DequantizeLinear (x, half)
-        filters = DequantizeLinear (w, half)
+        filters = DequantizeLinear <axis = 1> (w, w_scales, w_zeros)
         c = ConvTranspose <strides = [2,3]> (real, filters, bias)
         y = QuantizeLinear (c, eight, zero)
     }"""
     rng, scales = np.random.default_rng(0), {"half": np.float32(0.5), "eight": np.float32(8)}
     w, bias = rng.integers(-9, 9, (3, 5, 3, 2), np.int8), np.arange(5, dtype="f") * 10
+    scales |= {"w_scales": np.float32([1, 0.5, 2, 1, 0.25]), "w_zeros": np.int8([0, 1, -2, 0, 3])}
     model = model_of(text, w=w, bias=bias, zero=np.uint8(99), **scales)
     session = InferenceSession(model, device=device)
     feed = {"x": rng.integers(0, 256, (1, 3, 4, 5), np.uint8)}

@@ -71,13 +71,15 @@ def _integer_convolution(
     conv: Convolution, x: Value, x_zero: Value, w: Quantized
 ) -> IntegerConvolution | None:
     """Return the convolution of the 8-bit operands to int32 sums, if the scales allow one."""
-    by_filter = all(each.ndim == 0 or each.ndim == w.stored.rank for each in (w.scale, w.zero))
-    if not by_filter or w.stored.dtype == np.int32 or (w.scale.ndim and conv.problem.transposed):
+    # A transposed convolution's filters are the second axis, which repeats for each group.
+    p = conv.problem
+    ranks = (0,) if p.transposed and p.groups > 1 else (0, w.stored.rank - p.transposed)
+    if w.scale.ndim not in ranks or w.zero.ndim not in ranks or w.stored.dtype == np.int32:
         return None
     is_computed = x_zero.data is None
     offset = np.iinfo(x.dtype).max if is_computed else np.asarray(x_zero.data).item()
     problem = replace_if_runnable(
-        conv.problem,
+        p,
         data_type=data_type_of("x", x.dtype),
         weights_type=data_type_of("w", w.stored.dtype),
         dst_type=DataType.S32,
