@@ -33,8 +33,12 @@ def module_of(name: str) -> Any:
 
 
 def write(name: str, batch: int, path: Path, free_sizes: bool = False) -> None:
-    """Export a network. `NAME_int8` is NAME in the QDQ form, by ONNX Runtime's quantizer."""
-    plain = name.removesuffix("_int8")
+    """Export a network.
+
+    ONNX Runtime quantizes `NAME_int8` statically, to the QDQ form, and `NAME_dynamic_int8`
+    dynamically.
+    """
+    plain = name.removesuffix("_int8").removesuffix("_dynamic")
     shape = NETWORKS[plain.removesuffix("_trained")][1]
     x = torch.randn(batch, *shape, generator=torch.Generator().manual_seed(1))
     free = {"x": {0: "batch", 2: "height", 3: "width"}} if free_sizes else None
@@ -42,9 +46,11 @@ def write(name: str, batch: int, path: Path, free_sizes: bool = False) -> None:
         torch.onnx.export(
             module_of(plain), (x,), path, input_names=["x"], dynamic_axes=free, dynamo=False
         )
-    if name != plain:
+    unsigned = quantization.QuantType.QUInt8
+    if name.endswith("_dynamic_int8"):
+        quantization.quantize_dynamic(path, path, weight_type=unsigned)
+    elif name.endswith("_int8"):
         samples = _Samples([{"x": x.numpy()}])
-        unsigned = quantization.QuantType.QUInt8
         quantization.quantize_static(
             path, path, samples, per_channel=True, activation_type=unsigned
         )

@@ -1,7 +1,6 @@
 """`IntegerConvolution`: an 8-bit convolution with the epilogue of cl_kernels/common/rescale.h."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -55,23 +54,21 @@ class IntegerConvolution(Convolution):
         inputs = {"residual": self.residual, "src_zero": self.src_zero, "src_scale": self.src_scale}
         buffers = {each.name: each for each in plan.buffers}
         buffers |= {name: Buffer(name, v.nbytes, Role.INPUT) for name, v in inputs.items() if v}
-        replaced: dict[str, Argument] = {}
         if self.rescaling:
             parameters["bias"] = partial(_constants, self.rescaling, self.src.dtype)
             buffers["bias"] = Buffer("bias", parameters["bias"]().nbytes, Role.PARAMETER)
-            replaced["bias"] = View("bias")
-        run = tuple(self._extended(launch, replaced) for launch in plan.run)
+        run = tuple(map(self._extended, plan.run))
         plan = Plan(tuple(buffers.values()), plan.prepare, run, plan.paced)
         if self.src_zero:
             plan = _with_computed_padding(plan, self.src_zero, target)
         assert planned.job
         job = planned.job
-        rescaled = RescaledJob(**{name: getattr(job, name) for name in Job.__dataclass_fields__})
+        rescaled = RescaledJob(**{each.name: getattr(job, each.name) for each in fields(Job)})
         rescaled.plan, rescaled.rescaling = job.plan, self.rescaling
         placed = partial(on_ranges, plan, job.problem)
         return replace(planned, plan=plan, parameters=parameters, job=rescaled, placed=placed)
 
-    def _extended(self, launch: Launch, replaced: Mapping[str, Argument]) -> Launch:
+    def _extended(self, launch: Launch) -> Launch:
         """Add what cl_kernels/common/conv.h declares after `layer`, if the kernel takes that."""
         if "layer" not in launch.arguments:
             return launch
@@ -93,8 +90,8 @@ class IntegerConvolution(Convolution):
             added["src_scale"] = View("src_scale") if self.src_scale else None
         arguments = dict[str, Argument]()
         for name, value in launch.arguments.items():
-            arguments[name] = replaced.get(name, value)
-            arguments |= added if name == "layer" else {}
+            arguments |= {name: value, **(added if name == "layer" else {})}
+        arguments["bias"] = View("bias")  # a joined plan's view has the former size
         return replace(launch, program=Program(launch.program.path, defines), arguments=arguments)
 
 
