@@ -9,6 +9,7 @@ from convsel.graph.epilogue import match_activation
 from convsel.graph.formula import Formula, operands, parts, substituted
 from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.values import Value
+from convsel.plan.symbolic import is_traced
 from convsel.problem.infos import ActivationLayerInfo
 
 
@@ -31,8 +32,10 @@ class Prologue(NamedTuple):
 
 def match_prologue(operator: Elementwise) -> tuple[Value, Prologue] | None:
     """If an operator is a prologue, return the value that it is applied to, and the prologue."""
+    if operator.output.rank < 3 or is_traced(operator.output.shape[1]):
+        return None
     whole = [each for each in operator.inputs if each.shape == operator.output.shape]
-    if len(whole) != 1 or operator.output.rank < 3:
+    if len(whole) != 1:
         return None
     x, inner = whole[0], Value(operator.output.shape, operator.output.dtype)
     for part in parts(operator.formula):

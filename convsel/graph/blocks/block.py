@@ -72,11 +72,8 @@ class Block(Operator):
 
     def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
         """Return one launch."""
-        chain, facts, is_planar = (
-            self.chain,
-            target.facts,
-            layout.inputs[0] != self.src.channels_last,
-        )
+        chain, facts = self.chain, target.facts
+        is_planar = layout.inputs[0] != self.src.channels_last
         placed, operands = partial(self._placed, facts, is_planar), self._inputs | self._outputs
         planned = OperatorPlan.for_any_places(placed, len(operands), self._summary())
         pack = partial(packed_parameters, chain.weighted, chain.layers(facts))
@@ -91,10 +88,8 @@ class Block(Operator):
 
     def _placed(self, facts: DeviceFacts, is_planar: bool, places: Sequence[Place]) -> Plan | None:
         """Return the plan for images that may be ranges of the channels of wider ones."""
-        addressing = dict.fromkeys(_IMAGES, (0, 0, 0))
-        for (name, value), place in zip(
-            (self._inputs | self._outputs).items(), places, strict=True
-        ):
+        addressing, operands = dict.fromkeys(_IMAGES, (0, 0, 0)), self._inputs | self._outputs
+        for (name, value), place in zip(operands.items(), places, strict=True):
             if name in _IMAGES and not (name == "src" and (self.chain.stem or self.summed_tiles)):
                 channels = value.shape[1]
                 if (pitch := place.pitch_of(channels)) is None:
@@ -105,12 +100,12 @@ class Block(Operator):
                 return None
         layers, schedule = self.chain.layers(facts), self.chain.schedule(facts)
         starts, vectors = parameter_starts(self.chain.weighted, layers)
+        size = vectors * layers.lanes * FLOAT_BYTES
         cores = smallest(facts.compute_units, derive(_items, schedule))
         buffers = (
             *(Buffer(name, value.nbytes, Role.INPUT) for name, value in self._inputs.items()),
             *(Buffer(name, value.nbytes, Role.OUTPUT) for name, value in self._outputs.items()),
-            *[Buffer("weights", vectors * layers.lanes * FLOAT_BYTES, Role.PARAMETER)]
-            * (vectors > 0),
+            *([Buffer("weights", size, Role.PARAMETER)] if size else []),
             claims_buffer("claims", cores),
         )
         views = {each.name: View(each.name) for each in buffers}

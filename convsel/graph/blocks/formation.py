@@ -95,7 +95,9 @@ class _Formation:
         layers, first, last = chain.layers(self._facts), chain.stages[0], chain.stages[-1]
         # Planes suit few channels better, unless there is only one pixel.
         is_narrow = layers.wide_channels < layers.lanes and nominal(chain.extent).width > 1
-        if is_narrow or not fits(layers):
+        # Without a layer, nothing says that the tensor is an image that has its channels last.
+        has_layout = any(chain.weighted) or follows_block
+        if is_narrow or not (has_layout and fits(layers)):
             return math.inf
         is_joined = follows_block and joins_blocks(self._facts)
         cycles = chain.cycles(self._facts) + (_STEP_CYCLES if is_joined else _LAUNCH_CYCLES + 1)

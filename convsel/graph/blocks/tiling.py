@@ -11,8 +11,11 @@ from typing import NamedTuple
 from convsel.plan.sizes import FLOAT_BYTES, ceil_div, even_piece, round_up
 from convsel.problem.axis import UNIT_AXIS, Axis
 
-MEMORY_BYTES = 320 * 1024
-"""The working memory of a core. With the weights that stream past, it should fit the L2 cache."""
+MEMORY_BYTES = 200 * 1024
+"""The working memory of a core. With the weights that stream past, it should fit the L2 cache.
+
+It is on the stack, which may be that of a caller's thread, and more measured no faster.
+"""
 _MOST_PIXELS = 2048
 """As in cl_kernels/block/tiles.h."""
 _SPARE_PIXELS = 3
@@ -22,7 +25,8 @@ _CHUNK_CHANNELS = 128
 _BAND_ROWS = 14
 """An image is cut into columns until a tile can be this high, so that its halo stays small."""
 
-_CALL_CYCLES = 100
+_CALL_CYCLES, _WINDOW_CYCLES = 100, 2
+"""Beside the products: for each stage of a slab, and for each vector that a window gives."""
 _TENSOR_BYTES_PER_CYCLE = 8
 """Tensors come from another core's cache or the shared one, and no arithmetic hides that."""
 _WEIGHT_BYTES_PER_CYCLE = 24
@@ -62,16 +66,14 @@ class Layers(NamedTuple):
             return self.slabs(self.in_channels) * self.expands
         down, across = self.stem
         # The halo is the largest share of a patch that is one row or one column.
-        return self.slabs(
-            self.in_channels * max(down.span * across.stride, down.stride * across.span)
-        )
+        each = max(down.span * across.stride, down.stride * across.span)
+        return self.slabs(self.in_channels * each)
 
     @property
     def stem_halo_slabs(self) -> int:
         """The slabs of one pixel that a stem's input may need beyond those."""
-        return (
-            self.slabs(self.in_channels * self.stem[0].span * self.stem[1].span) if self.stem else 0
-        )
+        pixels = self.stem[0].span * self.stem[1].span if self.stem else 0
+        return self.slabs(self.in_channels * pixels)
 
     @property
     def axes(self) -> tuple[Axis, Axis]:
@@ -162,9 +164,8 @@ def _patch_side(axis: Axis, outputs: int) -> int:
 
 def _slabs_held(layers: Layers, own_slabs: int) -> tuple[int, int]:
     """How many slabs are of the size of the patch, and how many of the size of the tile."""
-    return layers.staged_slabs + bool(
-        layers.window
-    ), layers.chunk_slabs + own_slabs * layers.projects
+    of_patch = layers.staged_slabs + bool(layers.window)
+    return of_patch, layers.chunk_slabs + own_slabs * layers.projects
 
 
 def _longest_side(layers: Layers, own_slabs: int, axis: int, other_side: int) -> int:
@@ -194,6 +195,7 @@ def _tiling(
 
 
 def _schedule(layers: Layers, extent: Extent, tiling: Tiling, cores: int) -> Schedule:
+    """Count the cycles of one item, and the items of the busiest core."""
     lanes, (down, across) = layers.lanes, layers.axes
     rows = ceil_div(extent.height, tiling.row_tiles)
     columns = ceil_div(extent.width, tiling.column_tiles)
@@ -215,12 +217,8 @@ def _schedule(layers: Layers, extent: Extent, tiling: Tiling, cores: int) -> Sch
         cycles += inputs * wide / lanes * (depth / _FMAS_PER_CYCLE + after_expand)
         weights += depth * wide
     if layers.window:
-        cycles += (
-            pixels
-            * wide
-            / lanes
-            * (down.kernel * across.kernel / _FMAS_PER_CYCLE + 2 + after_window)
-        )
+        each = down.kernel * across.kernel / _FMAS_PER_CYCLE + _WINDOW_CYCLES + after_window
+        cycles += pixels * wide / lanes * each
     if layers.projects:
         cycles += pixels * own / lanes * (layers.wide_channels / _FMAS_PER_CYCLE + after_project)
         weights += layers.wide_channels * own

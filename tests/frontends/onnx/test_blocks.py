@@ -217,6 +217,28 @@ def test_blocks_are_right_for_other_cpus(cpu, lanes, registers, cores, monkeypat
         assert blocks_of(checked(channels_last(nodes, "1,23,29"), cpu))
 
 
+def test_a_formula_of_tokens_is_no_block_and_leaves_their_number_open(cpu, monkeypatch):
+    nodes = "m = Mul (x, six) mean = ReduceMean (m, last) y = Sub (m, mean)"
+    for tokens in (24, "T"):
+        text = f"(float[2,{tokens},20] x) => (float[2,{tokens},20] y) {{ {nodes} }}"
+        model = model_of(text, six=np.float32(6), last=np.array([2]))
+        session = InferenceSession(model, device=cpu)
+        session.run(None, feed_of(session, T=40))
+        assert not blocks_of({row.name: row for row in session.report})
+    monkeypatch.setattr(formation, "_Formation", None)
+    feed = feed_of(session, T=41)
+    assert_close(session.run(None, feed), expected(model, feed))
+
+
+@pytest.mark.slow
+def test_a_long_block_is_cut_into_slices(cpu, monkeypatch):
+    monkeypatch.setattr("convsel.graph.blocks.block._SLOW_CYCLE_SECONDS", 1e-6)
+    plans = []
+    monkeypatch.setattr(graphs, "join_sequences", lambda plan, facts: plans.append(plan) or plan)
+    checked(channels_last(INVERTED_RESIDUAL, "3,30,30"), cpu)
+    assert [launch.slices > 1 for launch in plans[0].run] == [True]
+
+
 def test_every_tiling_fits_the_working_memory():
     rng = np.random.default_rng(0)
     for _ in range(400):
