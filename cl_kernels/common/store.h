@@ -23,6 +23,8 @@ INLINE dstV to_stored(const sumV value) {
   return as_ushort4((uint2)(rounded_pair(value.s01), rounded_pair(value.s23)));
 #elif defined(TENSOR_CORES) && VEC == 2 && (DST_TYPE == F16 || DST_TYPE == BF16)
   return as_ushort2(rounded_pair(value));
+#elif DST_TYPE == F16 && HALVES_AS_VALUES
+  return REINTERPRET(ushort, CONVERT(half, value));
 #elif DST_TYPE == F16
   ushort bits[VEC];
   STORE_HALVES(value, 0, (half*)bits);

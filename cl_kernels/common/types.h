@@ -17,6 +17,14 @@
 // Whether the input is stored as it is computed with.
 #define STORED_AS_REAL (SRC_TYPE == F32 || SRC_TYPE == F64)
 
+// Mesa keeps a variable in memory if it is read or written through a pointer to halves.
+#if MESA && defined(cl_khr_fp16)
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define HALVES_AS_VALUES 1
+#else
+#define HALVES_AS_VALUES 0
+#endif
+
 typedef SRC_STORAGE src_t;
 typedef WEIGHTS_STORAGE weights_t;
 typedef DST_STORAGE dst_t;
@@ -41,7 +49,9 @@ INLINE real load_real(global const src_t* from) {
 }
 
 INLINE realV widened(const srcV bits) {
-#if SRC_TYPE == F16
+#if SRC_TYPE == F16 && HALVES_AS_VALUES
+  return CONVERT(float, REINTERPRET(half, bits));
+#elif SRC_TYPE == F16
   return LOAD_HALVES(0, (const half*)&bits);
 #elif SRC_TYPE == BF16
   return REINTERPRET(float, CONVERT(uint, bits) << 16);
