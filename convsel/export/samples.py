@@ -68,7 +68,7 @@ def network_sample(
         if (tolerances >= min(_WEAK_CHECK * error, 0.5) * _magnitudes(y)).all():
             warnings.warn(
                 f"the output {name!r} is too small or too unsteady on the sample for `run --check`"
-                " to prove much; give a typical input with --sample",
+                " to prove much; a typical input, given with --sample, may do better",
                 stacklevel=1,
             )
     return Sample([inputs[name] for name in network.inputs], outputs)

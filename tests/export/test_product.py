@@ -147,11 +147,11 @@ def test_a_name_must_suit_c(cli, tmp_path, name):
 def test_a_sample_that_would_prove_little_is_pointed_out(tmp_path):
     text = "(float[9] x) => (float[9] y) { a = Sub (x, far) y = Sigmoid (a) }"
     onnx.save(model_of(text, far=np.float32(30)), path := tmp_path / "model.onnx")
-    with pytest.warns(UserWarning, match="give a typical input with --sample"):
+    with pytest.warns(UserWarning, match="too small or too unsteady"):
         model_export(path, {}, {}, ExportTarget(target_facts("mali-g76")), {})
 
 
-@pytest.mark.parametrize(("target", "most"), [("cpu", 2.2), ("cpu-pocl", 2.2)])
+@pytest.mark.parametrize(("target", "most"), [("cpu", 2.2), ("cpu-pocl", 2.2), ("mali-g610", 1.1)])
 def test_8_bit_weights_are_not_widened_to_floats(target, most):
     weights = np.ones((256, 256, 3, 3), np.int8)
     p = problem("src=1x256x7x7 filters=256x3x3 pad=1,1,1,1", "nchw", "int8")
