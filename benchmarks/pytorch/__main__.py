@@ -1,7 +1,7 @@
 """Times inference or a training step of whole models, once they agree with PyTorch.
 
-On a CPU the peer is eager PyTorch. On CUDA it is `torch.compile`, with freezing for inference.
-The backend has freezing on too, except in the side `backend-unfrozen`.
+This is for a CPU, in float32; `benchmarks.pytorch.gpu` is for CUDA. `compile` and the backend have
+freezing on for inference, except in the side `backend-unfrozen`.
 """
 
 import argparse
@@ -17,9 +17,9 @@ from benchmarks.compare import wait_until_idle
 from benchmarks.pytorch.calls import call_of, error_of
 from benchmarks.pytorch.models import MODELS, model_of
 
-_ALLOWED = {"f32": 1e-3, "tf32": 3e-2, "f16": 5e-2}
+_ALLOWED = 1e-3
 """The error of an output, as a share of its norm."""
-_GRADIENTS_ALLOWED = {"f32": 3e-2, "tf32": 0.3}
+_GRADIENTS_ALLOWED = 3e-2
 """More, as a sum that rounds to the other side of a ReLU changes a gradient outright."""
 
 
@@ -39,17 +39,14 @@ def side_of(name: str, model: Any, training: bool) -> Any:
     return model
 
 
-def seconds_of(calls: dict[str, Any], device: str, budget: float) -> dict[str, float]:
-    """The median of each side's turns. A GPU is waited for once in each."""
-    wait = torch.cuda.synchronize if device == "cuda" else torch.cpu.synchronize
+def seconds_of(calls: dict[str, Any], budget: float) -> dict[str, float]:
+    """The median of each side's turns."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
 
     def turn(call: Any, repeats: int) -> float:
-        wait()
         start = time.perf_counter()
         for _ in range(repeats):
             call()
-        wait()
         return (time.perf_counter() - start) / repeats
 
     once, end = {name: turn(call, 1) for name, call in calls.items()}, time.perf_counter() + budget
@@ -58,9 +55,7 @@ def seconds_of(calls: dict[str, Any], device: str, budget: float) -> dict[str, f
             wait_until_idle()
             if once[name] < 0.2:
                 call()
-            samples[name].append(
-                turn(call, max(int(0.1 / once[name]), 5 if device == "cuda" else 1))
-            )
+            samples[name].append(turn(call, max(int(0.1 / once[name]), 1)))
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
@@ -68,10 +63,9 @@ def measure(name: str, given: argparse.Namespace) -> dict[str, float]:
     """Print a model's line, and return the peer's time over that of each other side."""
     torch.compiler.reset()
     model, shape = model_of(name)
-    dtype = torch.float16 if given.type == "f16" else torch.float32
     last = torch.channels_last if len(shape) == 3 else torch.contiguous_format
-    x = torch.randn(given.batch, *shape).to(given.device, dtype)
-    model = model.to(given.device, dtype).train(given.train)
+    x = torch.randn(given.batch, *shape)
+    model = model.train(given.train)
     best = copy.deepcopy(model).to(memory_format=last), x.to(memory_format=last)
     expected = call_of(side_of("eager", best[0], given.train), best[1], given.train)()
     calls, errors = {}, {}
@@ -80,14 +74,14 @@ def measure(name: str, given: argparse.Namespace) -> dict[str, float]:
         calls[side] = call_of(side_of(side, own, given.train), image, given.train)
         found = calls[side]()
         errors[side] = [error_of(found[:1], expected[:1])]
-        assert errors[side][0] < _ALLOWED[given.type], f"{name}, {side}: output {errors[side]}"
+        assert errors[side][0] < _ALLOWED, f"{name}, {side}: output {errors[side]}"
         if given.train:
             errors[side].append(error_of(found[1:], expected[1:]))
-            assert errors[side][1] < _GRADIENTS_ALLOWED[given.type], f"{name}, {side}: {errors}"
+            assert errors[side][1] < _GRADIENTS_ALLOWED, f"{name}, {side}: {errors}"
     if not given.seconds:
         print(name, errors, flush=True)
         return {}
-    times = seconds_of(calls, given.device, given.seconds)
+    times = seconds_of(calls, given.seconds)
     peer, *others = given.sides
     ratios = {side: times[peer] / times[side] for side in others}
     cells = [
@@ -102,24 +96,17 @@ def measure(name: str, given: argparse.Namespace) -> dict[str, float]:
 def main() -> None:
     """Each side's time, the peer's over that, and the errors of the output and the gradients."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(MODELS))
-    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("models", nargs="*", default=list(MODELS)[:5])
     parser.add_argument("--train", action="store_true")
-    parser.add_argument("--type", choices=list(_ALLOWED), default="f32")
-    parser.add_argument("--batch", type=int, help="on a CPU 1, or 16 to train; on CUDA 64")
+    parser.add_argument("--batch", type=int, help="1, or 16 to train")
     parser.add_argument("--plain", action="store_true", help="only the peer is channels-last")
     parser.add_argument("--seconds", type=float, default=3, help="for each model; 0 only checks")
     sides = ["eager", "compile", "convert", "convert-frozen"]
     sides += "backend", "backend-unfrozen", "backend-no-linear"
     parser.add_argument("--sides", nargs="+", choices=sides, help="the first is the peer")
     given = parser.parse_args()
-    if given.train and given.type == "f16":
-        parser.error("training is in f32 or tf32")
-    on_cpu = given.device == "cpu"
-    given.batch = given.batch or (64 if not on_cpu else 16 if given.train else 1)
-    given.sides = given.sides or (["eager", "convert"] if on_cpu else ["compile"]) + ["backend"]
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = given.type != "f32"
+    given.batch = given.batch or (16 if given.train else 1)
+    given.sides = given.sides or ["eager", "convert", "backend"]
     rows = [measure(name, given) for name in given.models]
     for side in rows[0]:
         print(f"{side}: geometric mean {statistics.geometric_mean(row[side] for row in rows):.2f}")

@@ -24,11 +24,10 @@ from benchmarks.pytorch.models import MODELS
 _TURN_SECONDS = 0.03
 
 
-def serve(case: Case, name: str, threads: int | None, pipe: Connection) -> None:
+def serve(case: Case, name: str, threads: int, pipe: Connection) -> None:
     """Compile and check one side, and then call the methods that the parent asks for."""
     os.setsid()
-    if threads:
-        limit_threads(threads)
+    limit_threads(threads)
     side = Side(case, name)
     pipe.send(side.first_call)
     while True:
@@ -39,7 +38,7 @@ def serve(case: Case, name: str, threads: int | None, pipe: Connection) -> None:
 class Worker:
     """The process of one side. `threads` limits its compilers."""
 
-    def __init__(self, case: Case, side: str, threads: int | None) -> None:
+    def __init__(self, case: Case, side: str, threads: int) -> None:
         self.case, self.side, self.first_call = case, side, None
         self.pipe, other = multiprocessing.Pipe()
         self.process = multiprocessing.get_context("forkserver").Process(
@@ -98,11 +97,10 @@ def run_cases(cases: list[Case], given: argparse.Namespace) -> dict[Case, float]
     """Return the ratio of each case whose sides all ran."""
     waiting = deque((case, side) for case in cases for side in given.sides)
     workers, ratios, end = list[Worker](), {}, time.monotonic() + given.limit
-    threads = 1 if given.jobs > 1 else None
     try:
         while (waiting or workers) and time.monotonic() < end:
             while waiting and sum(each.first_call is None for each in workers) < given.jobs:
-                workers.append(Worker(*waiting.popleft(), threads))
+                workers.append(Worker(*waiting.popleft(), given.threads))
             ready = wait([each.pipe for each in workers], 1)
             if not (worker := next((each for each in workers if each.pipe in ready), None)):
                 continue
@@ -136,8 +134,9 @@ def main() -> None:
         "--jobs",
         type=int,
         default=os.cpu_count(),
-        help="sides that compile at once, on a core each; 1 gives each all cores",
+        help="sides that compile at once; fewer need less of the GPU's memory",
     )
+    parser.add_argument("--threads", type=int, default=1, help="for each side's compilers")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--limit", type=float, default=3600, help="seconds for the whole run")
     parser.add_argument("--kernels", type=Path, help="a file for each side's kernels and times")

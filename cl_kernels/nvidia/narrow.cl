@@ -10,6 +10,7 @@
 
 #include "common/store.h"
 #include "nvidia/boxes.h"
+#include "nvidia/tf32.h"
 
 #define UNIT_GROUPS (32 / COUT)
 #define GROUP_BYTES (CIN * ELEMENT_BYTES)
@@ -36,7 +37,7 @@ INLINE uint packed_word(const Conv* conv, const uint unit, const uint step, cons
   if (byte / GROUP_BYTES != group) return 0;
   const weights_t first = conv->weights[weight_index(conv, filter, c, tap)];
 #if ELEMENT_BYTES == 4
-  return rounded_to_bits(first, 19);
+  return tf32_weight(first);
 #else
   return upsample(conv->weights[weight_index(conv, filter, c + 1, tap)], first);
 #endif

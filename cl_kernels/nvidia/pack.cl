@@ -1,7 +1,7 @@
 // What common/pack.cl does, for the tensor cores' formats. One work-item makes 16 bytes, in the
 // order of the result, as weights that change are packed at every run.
 
-#include "multiply/panel_formats.h"
+#include "nvidia/tf32.h"
 
 #define PANELS CEIL_DIV(PACK_FILTERS, NR)
 #define WORD_LENGTH (4 / ELEMENT_BYTES)
@@ -50,8 +50,9 @@ kernel void pack_weights(CONV_PARAMETERS) {
 #endif
     words[i] = word_of(&conv, panel, column, word);
     const float value = as_float(words[i]);
-    if (ELEMENT_BYTES == 4) words[i] = rounded_to_bits(value, 19);
-    if (FORMAT == SPLIT_FRAGMENTS && is_pair) words[i] = split_pair(value);
+    if (FORMAT == TF32_FRAGMENTS) words[i] = tf32_weight(value);
+    if (FORMAT == SPLIT_FRAGMENTS)
+      words[i] = is_pair ? split_pair(value) : rounded_to_bits(value, 19);
   }
   ((global uint4*)packed)[get_global_id(0)] = (uint4)(words[0], words[1], words[2], words[3]);
 }

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from convsel.reference.hard_data import KINDS, hard_data
-from tests.cases import check, data, problem
+from tests.cases import check, data, problem, results
 
 CASES = {
     "first layer": ("src=2x3x37x41 filters=40x7x7 stride=2x2 pad=3,3,3,2", "patches"),
@@ -152,3 +152,14 @@ def test_planes_that_are_read_where_they_lie_hold_the_contract(device, case, kin
 def test_planes_of_floats_may_be_odd_or_strided(device, shape, kind):
     p = problem(f"{shape} filters=72x1x1")
     check(device, p, *hard_data(p, kind, 0), only="planar_nvidia", every_tile=True)
+
+
+@pytest.mark.parametrize("only", ["narrow", "^indirect_nvidia"])
+def test_tf32_shrinks_no_sum_and_keeps_whole_numbers_exact(device, only):
+    p = problem("src=1x32x20x20 filters=32x3x3 fast_math", "nhwc")
+    x, w = (np.exp(3 * each) for each in data(p)[:2])
+    for images, weights, allowed in (x, w, 6e-5), (np.ceil(x), np.ceil(w), 0):
+        windows = np.lib.stride_tricks.sliding_window_view(images.astype(float), (3, 3), (1, 2))
+        exact = np.einsum("nyxcij,fijc->nyxf", windows, weights)
+        for _, y in results(device, p, images, weights, only=only):
+            assert abs(np.mean(y / exact - 1)) <= allowed

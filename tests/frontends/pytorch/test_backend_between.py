@@ -35,7 +35,7 @@ def assert_one_partition(between, call):
     assert not [name for name in names if re.search("::.*(pool|cat|mm|copy_|mean|norm)", name)]
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [pytest.param(False, marks=pytest.mark.exhaustive), True])
 def test_pools_joins_and_the_head_make_one_partition(torch, between, dynamic):
     model = between.Branches().eval()
     fast = compiled(torch, model, dynamic=dynamic)
@@ -115,6 +115,7 @@ def test_training_convolves_the_small_image_of_an_upsampling(torch, between):
     assert not [name for name in names if "upsample" in name]
 
 
+@pytest.mark.exhaustive
 def test_maxima_return_their_gradients_as_pytorchs_do(torch, between, with_gpu_kernels):
     between.check_max_pools("cpu")
 
@@ -131,3 +132,14 @@ def test_an_inverted_residual_with_a_gate_runs_as_blocks(torch, between, device)
     assert_one_partition(between, between.inference(fast, model, x))
     variants = {entry.variant for entry in convsel.torch.report(model)}
     assert (variants == {"block_cpu"}) == (device.facts.kind == "cpu")
+
+
+def test_an_operand_that_a_slice_cuts_off_again_is_not_read(torch, between):
+    first, second = torch.nn.Conv2d(16, 16, 1), torch.nn.Conv2d(16, 16, 1)
+
+    def model(x, other):
+        return second(torch.cat([other, first(x)], 1)[:, 16:])
+
+    x, other = torch.randn(2, 2, 16, 6, 10)
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(torch, model)(x, other), model(x, other))

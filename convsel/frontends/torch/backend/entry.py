@@ -14,8 +14,9 @@ def backend(
     """Compile a graph for `torch.compile(model, backend="convsel")`.
 
     The convolutions run on convsel, and the other operators go to Inductor. When no gradient is
-    recorded, batch norms, residuals and activations are fused into the convolutions. Each call
-    uses the present values of the weights, unless they are frozen.
+    recorded, batch norms, residuals and activations are fused into the convolutions, and pools,
+    concatenations and upsampling run with them. On CUDA, group, instance and batch norms run on
+    convsel too. Each call uses the present values of the weights, unless they are frozen.
 
     Parameters
     ----------
@@ -24,7 +25,7 @@ def backend(
     inputs : sequence
         Examples of the graph's inputs. `torch.compile` passes them.
     mode : str, optional
-        A mode of Inductor, such as `"max-autotune"`.
+        A mode of Inductor, such as `"max-autotune"`. `"reduce-overhead"` replays a CUDA graph.
     options : dict, optional
         `"freezing"` takes the weights as constants; its default is
         `torch._inductor.config.freezing`. `"enable_fast_math"` allows the looser tolerance.

@@ -88,7 +88,7 @@ class FusedPartition:
             maxlen=_COMPILED_KEPT
         )
 
-    def run(self, inputs: list[Any], arguments: Sequence[Any], may_compile: bool) -> list[Any]:
+    def run(self, inputs: list[Any], arguments: Sequence[Any]) -> list[Any]:
         """Return the outputs, or an empty list if the partition has to run unfused.
 
         `arguments` are those of the outer graph. The report finds its entries by their weights.
@@ -98,7 +98,7 @@ class FusedPartition:
         key, (latest, sized) = (settings, *[each.shape for each in inputs]), self._latest
         if key != latest:
             try:
-                make = partial(self._size, inputs, arguments, settings, may_compile)
+                make = partial(self._size, inputs, arguments, settings)
                 sized = self._sized.get(key, make)
             except _NotCompiled:
                 return []
@@ -106,10 +106,10 @@ class FusedPartition:
         return sized.run(inputs) if sized else []
 
     def _size(
-        self, inputs: list[Any], arguments: Sequence[Any], settings: _Settings, may_compile: bool
+        self, inputs: list[Any], arguments: Sequence[Any], settings: _Settings
     ) -> _SizedPartition | None:
         """Bind an executable to new sizes, or compile one if none can take them."""
-        if not may_compile:
+        if inputs[0].is_cuda and torch.cuda.is_current_stream_capturing():
             raise _NotCompiled
         (device, is_checking, _), shapes = settings, [tuple(each.shape) for each in inputs]
         for compiled_for, trace, executable in self._compiled.copy():

@@ -107,13 +107,13 @@ class InferenceGraph:
         identities, (latest, weights) = list(map(id, parameters)), self._frozen
         if weights and identities == latest and weights.snapshot.is_at(parameters):
             weights.calls += 1
-            return self._run(arguments, weights, not self._is_capturing())
+            return self._run(arguments, weights)
         weights = self._weights.get(key := _key_of(parameters))
         is_frozen = self._freezing and weights is not None and weights.snapshot.is_at(parameters)
         self._frozen = identities, weights if is_frozen else None
         if self._is_capturing():
             # A replay cannot ask the host whether the weights have changed, so it must read them.
-            return self._run(arguments, weights if is_frozen else None, may_compile=False)
+            return self._run(arguments, weights if is_frozen else None)
         if weights is not None:
             weights.calls += 1
             if is_frozen:
@@ -150,24 +150,24 @@ class InferenceGraph:
         if weights is not None and weights.calls < _SETTLING_CALLS:
             self._quick_changes += 1
 
-    def _run(
-        self, arguments: Sequence[Any], weights: _Weights | None, may_compile: bool = True
-    ) -> Any:
-        """Run the graph, or replay it. Inside a capture of the caller's, `may_compile` is false."""
+    def _run(self, arguments: Sequence[Any], weights: _Weights | None) -> Any:
+        """Run the graph, or replay it if that is wanted and the caller is not capturing."""
         place = self._capture_device
-        if not (place and weights and may_compile) or engine.is_checking(device_of(place, "")):
-            return self._launch(weights, may_compile, arguments)
+        if (
+            not (place and weights)
+            or self._is_capturing()
+            or engine.is_checking(device_of(place, ""))
+        ):
+            return self._launch(weights, arguments)
         if weights.recordings is None:
             weights.recordings = Recordings(place, self._static_inputs, len(arguments))
-        return weights.recordings.run(partial(self._launch, weights, True), arguments)
+        return weights.recordings.run(partial(self._launch, weights), arguments)
 
-    def _launch(self, weights: _Weights | None, may_compile: bool, arguments: Sequence[Any]) -> Any:
+    def _launch(self, weights: _Weights | None, arguments: Sequence[Any]) -> Any:
         """Without `weights`, the partitions run unfused on the parameters among the arguments."""
 
         def run_partition(number: int, inputs: list[Any]) -> list[Any]:
-            if weights and (
-                outputs := weights.partitions[number].run(inputs, arguments, may_compile)
-            ):
+            if weights and (outputs := weights.partitions[number].run(inputs, arguments)):
                 return outputs
             partition = self._partitions[number]
             return partition.run_unfused(inputs, [arguments[at] for at in partition.parameters])
