@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from convsel.lowering import channel_padding, phases, transposed
+from convsel.lowering import channels_last, phases, transposed
 from convsel.lowering.equivalent import Equivalence
 from convsel.methods.gradient.methods import GEMM_GRADIENT
 from convsel.methods.method import Method
@@ -29,7 +29,8 @@ def route_to(method: Method, p: ConvProblem) -> Method | str:
     if p.gradient is Gradient.WEIGHT:
         if not (gradient := method.weight_gradient):
             return "it has no form for a weight gradient"
-        gradient = channel_padding.PADDED_GEMM_GRADIENT if gradient == GEMM_GRADIENT else gradient
+        if gradient == GEMM_GRADIENT:
+            gradient = channels_last.GEMM_GRADIENT_WITH_COPIES
         return _SWAPPED.of(gradient, p) if p.transposed else _first_accepting([gradient], p)
     if p.transposed or p.gradient:
         return transposed.lowering(method, p, route_to)
