@@ -29,6 +29,8 @@ from convsel.runtime.cache import memoize
 from convsel.runtime.device import Device
 from convsel.runtime.lookup import DeviceLike
 
+_TRANSPOSING_COST = 3
+"""How much longer NumPy may take to make an array contiguous than to copy it."""
 _TESTING_COST = 1.2
 """How much longer a guarded FFT takes than a plain one, on data of mixed sign that passes."""
 
@@ -78,12 +80,15 @@ def choose_separable(
     if isinstance(found := usable_device(device), str):
         return found
     route = separable_route(f, x, weights, found)
-    if isinstance(route, str) or route.seconds <= scipy_seconds:
+    if isinstance(route, str):
         return route
-    return as_quick(scipy_seconds, route.seconds)
+    seconds = route.seconds
+    if not x.flags.c_contiguous:
+        seconds += host_seconds(planning_facts(found), copy=_TRANSPOSING_COST * x.size)
+    return route if seconds <= scipy_seconds else _as_quick(scipy_seconds, seconds)
 
 
-def as_quick(scipy_seconds: float, seconds: float) -> str:
+def _as_quick(scipy_seconds: float, seconds: float) -> str:
     """The reason why a call is left to SciPy, if it is their estimates."""
     return f"SciPy is as quick: about {scipy_seconds * 1e3:.2g} ms against {seconds * 1e3:.2g}"
 
@@ -115,7 +120,7 @@ def _best_route(
         return f"the kernel is too large for {device.name} to take by this method"
     bounds_memory = max(math.prod(g.size), math.prod(g.outputs)) > most
     if seconds > scipy_seconds and not bounds_memory:
-        return as_quick(scipy_seconds, seconds)
+        return _as_quick(scipy_seconds, seconds)
     if in_order and not _adds_as_scipy_does(device):
         return OTHER_ROUNDING.format(device.name)
     return Route(device, best, first, order, seconds)

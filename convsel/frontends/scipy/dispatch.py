@@ -43,16 +43,19 @@ def in_place_of(
     """
 
     def decorate(reader: Callable[_Parameters, Any]) -> Callable[_Parameters, Any]:
-        function = FUNCTIONS[module, reader.__name__] = Function(
-            reader, module, arrays, taps, least_size * (len(arrays) == 1), around_scipy
-        )
-        position = function.positional.index(arrays[0])
+        least = least_size if len(arrays) == 1 else 0
+        function = Function(reader, module, arrays, taps, least, around_scipy)
+        FUNCTIONS[module, function.name] = function
+        first, last = function.positional.index(arrays[0]), function.positional.index(arrays[-1])
 
         @wraps(reader)
         def public(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Any:
-            x = args[position] if len(args) > position else None
-            if type(x) is np.ndarray and _is_small(function, x) and _NOT_SCIPYS.isdisjoint(kwargs):
-                return function.scipy(*args, **kwargs)
+            is_plain = len(args) > last and type(args[first]) is type(args[last]) is np.ndarray
+            if is_plain and _NOT_SCIPYS.isdisjoint(kwargs):
+                if first != last:
+                    return _run_plain_convolution(function, args, kwargs)
+                if _is_small(function, args[first]):
+                    return function.scipy(*args, **kwargs)
             return run(function, function.named(args, kwargs))
 
         return public
@@ -60,8 +63,16 @@ def in_place_of(
     return decorate
 
 
-def _is_small(function: Function, x: Array) -> bool:
-    return x.size < function.least_size and not prefers_device.get()
+def _is_small(function: Function, x: Any) -> bool:
+    return bool(x.size < function.least_size) and not prefers_device.get()
+
+
+def _run_plain_convolution(function: Function, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+    """As `run`, but without naming the arguments, which would slow a small call down."""
+    call = function.read(*args, **kwargs)
+    if isinstance(call, str) or isinstance(route := host.route_of(call, None), str):
+        return function.scipy(*args, **kwargs)
+    return host.run_on(route, call)
 
 
 def run(function: Function, given: Arguments) -> Any:
@@ -87,14 +98,15 @@ def _repeat_of(function: Function, given: Arguments, x: Array) -> Repeat | None:
         return None
     if isinstance(device := usable_device(given.get("device")), str):
         return None
-    return repeat_of(function, given, names, device, x.shape, x.dtype, prefers_device.get())
+    described = x.shape, x.strides, x.dtype, prefers_device.get()
+    return repeat_of(function, given, names, device, *described)
 
 
 def route_on_host(function: Function, given: Arguments) -> tuple[Any, Any]:
     """A call on NumPy arrays, with its route or the reason why it is left to SciPy."""
     device = given.get("device")
     is_small = _is_small(function, given[function.arrays[0]])
-    call: Call | str = TOO_SMALL if is_small else function.read(given)
+    call: Call | str = TOO_SMALL if is_small else function.read(**given)
     if not isinstance(call, str):
         return call, host.route_of(call, device)
     if device is not None:

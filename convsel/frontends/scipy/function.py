@@ -58,10 +58,10 @@ class Function:
             self._reader(*args, **kwargs)
         return given
 
-    def read(self, given: Arguments) -> Call | str:
+    def read(self, /, *args: Any, **kwargs: Any) -> Call | str:
         """What a call computes, or the reason why only SciPy can say."""
         try:
-            call: Call | str = self._reader(**given)
+            call: Call | str = self._reader(*args, **kwargs)
         except REFUSALS:
             return UNUSUAL
         return call

@@ -73,7 +73,7 @@ def _repeat_of(function: Function, given: Arguments) -> tuple[Repeat | None, dic
 def _first_passes(function: Function, given: Arguments, arrays: dict[str, CudaArray]) -> Any:
     """The quickest way for a new filter of one ready array, or None if it is more than passes."""
     ((name, x),) = arrays.items()
-    call = function.read(given | {name: placeholder_of(name, x.shape, x.dtype)})
+    call = function.read(**given | {name: placeholder_of(name, x.shape, x.dtype)})
     if not isinstance(call, SeparableCall) or given.get("device") is not None:
         return None
     route = separable_route(call.filter, given[name], call.weights, x.device)
@@ -122,7 +122,7 @@ def prepare(function: Function, given: Arguments) -> tuple[GpuCall, Call, Any]:
         raise ArgumentError(f"output is on the host, but {function.arrays[0]} is on a GPU")
 
     def settle() -> tuple[Call, SeparableRoute | ResidentCorrelation]:
-        call = function.read(read)
+        call = function.read(**read)
         route = call if isinstance(call, str) else _route_of(call, gpu)
         if isinstance(route, str):
             function.refuse(read, route, "arrays that are on a GPU")

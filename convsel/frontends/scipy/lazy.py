@@ -90,7 +90,7 @@ def is_lazy(value: object) -> bool:
 def run(function: Function, given: Arguments) -> Any:
     """The result, as a Dask array. A second array, which is the kernel, is computed at once."""
     array, read = with_placeholder(function, given)
-    x, call = given[array], function.read(read)
+    x, call = given[array], function.read(**read)
     if isinstance(call, ComposedCall):
         return call.run(x)
     if isinstance(call, str):

@@ -1,5 +1,6 @@
 """A pytest plugin that gives SciPy's own tests our functions, and runs all it can on the device."""
 
+import threading
 from collections import Counter
 
 import pytest
@@ -7,7 +8,8 @@ import scipy.ndimage
 import scipy.signal
 
 import convsel
-from convsel.frontends.scipy import dispatch
+from convsel.frontends.scipy import dispatch, host
+from convsel.frontends.scipy.function import Function
 from tests.frontends.scipy.eager import make_eager, own_functions
 
 EXCLUDED = {
@@ -37,14 +39,19 @@ def with_our_functions(request, monkeypatch):
         if id(value) in OURS:
             monkeypatch.setattr(request.module, name, OURS[id(value)])
     make_eager(monkeypatch)
-    route_on_host = dispatch.route_on_host
+    read, route_of, last_read = Function.read, host.route_of, threading.local()
 
-    def counting(function, given):
-        call, route = route_on_host(function, given)
-        device_calls[function.module, function.name] += not isinstance(route, str)
-        return call, route
+    def noting(function, *args, **kwargs):
+        last_read.key = function.module, function.name
+        return read(function, *args, **kwargs)
 
-    monkeypatch.setattr(dispatch, "route_on_host", counting)
+    def counting(call, device):
+        route = route_of(call, device)
+        device_calls[last_read.key] += not isinstance(route, str)
+        return route
+
+    monkeypatch.setattr(Function, "read", noting)
+    monkeypatch.setattr(host, "route_of", counting)
 
 
 def pytest_terminal_summary(terminalreporter):

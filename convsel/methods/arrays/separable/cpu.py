@@ -26,7 +26,7 @@ _MOST_RING_BYTES = 2**24
 _MOST_MEANS = 64
 """The most rows whose means are taken at once. Fewer share less, and more leave the cache."""
 _MOST_CHANNELS = 47
-_WORK_PER_CORE = 2**15
+_WORK_PER_CORE = 2**17
 """In vector operations. For less, waking another core takes longer than it saves."""
 _PRODUCTS_PER_LAUNCH = 2**28
 """Of vectors, for each core."""
@@ -97,7 +97,7 @@ class CpuKernels(StageKernels):
             tap=vectors * (_operations(stage.y) - tall_taps + _operations(stage.x)),
             tiled_tap=vectors * tall_taps,
             vector=vectors * (1 + dealt * self._lanes / _OTHER_WORK),
-            row=stage.images * stage.y.geometry.outputs * x.up / cores,
+            row=stage.images * stage.y.geometry.outputs * (x.up if x.outputs > x.up else 1) / cores,
             launch=1,
         )
 
