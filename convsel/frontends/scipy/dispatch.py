@@ -23,6 +23,8 @@ from convsel.frontends.scipy.repeats import Repeat, is_repeatable, repeat_of
 _Parameters = ParamSpec("_Parameters")
 _LEAST_SIZE = 2**14
 """On a smaller array, reading the arguments would take a noticeable part of SciPy's time."""
+_FEW_PRODUCTS = 2**12
+"""The same for a convolution, as the product of its arrays' sizes."""
 _NOT_SCIPYS = frozenset((*OWN_KEYWORDS, "axes"))
 """The keywords that some version of SciPy does not take."""
 
@@ -52,10 +54,16 @@ def in_place_of(
         def public(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Any:
             is_plain = len(args) > last and type(args[first]) is type(args[last]) is np.ndarray
             if is_plain and _NOT_SCIPYS.isdisjoint(kwargs):
+                x: Any = args[first]
+                w: Any = args[last]
+                if (
+                    _is_small(x.size, least)
+                    if first == last
+                    else _is_small(x.size * w.size, _FEW_PRODUCTS)
+                ):
+                    return function.scipy(*args, **kwargs)
                 if first != last:
                     return _run_plain_convolution(function, args, kwargs)
-                if _is_small(function, args[first]):
-                    return function.scipy(*args, **kwargs)
             return run(function, function.named(args, kwargs))
 
         return public
@@ -63,8 +71,8 @@ def in_place_of(
     return decorate
 
 
-def _is_small(function: Function, x: Any) -> bool:
-    return bool(x.size < function.least_size) and not prefers_device.get()
+def _is_small(size: int, least: int) -> bool:
+    return size < least and not prefers_device.get()
 
 
 def _run_plain_convolution(function: Function, args: tuple[Any, ...], kwargs: Arguments) -> Any:
@@ -94,7 +102,7 @@ def run(function: Function, given: Arguments) -> Any:
 
 def _repeat_of(function: Function, given: Arguments, x: Array) -> Repeat | None:
     names = function.arrays
-    if len(names) > 1 or _is_small(function, x) or not is_repeatable(given, names):
+    if len(names) > 1 or _is_small(x.size, function.least_size) or not is_repeatable(given, names):
         return None
     if isinstance(device := usable_device(given.get("device")), str):
         return None
@@ -105,7 +113,7 @@ def _repeat_of(function: Function, given: Arguments, x: Array) -> Repeat | None:
 def route_on_host(function: Function, given: Arguments) -> tuple[Any, Any]:
     """A call on NumPy arrays, with its route or the reason why it is left to SciPy."""
     device = given.get("device")
-    is_small = _is_small(function, given[function.arrays[0]])
+    is_small = _is_small(given[function.arrays[0]].size, function.least_size)
     call: Call | str = TOO_SMALL if is_small else function.read(**given)
     if not isinstance(call, str):
         return call, host.route_of(call, device)

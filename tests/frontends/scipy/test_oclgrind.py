@@ -53,11 +53,11 @@ from convsel.scipy import explain, ndimage, signal
 device = convsel.ConvolutionLayer("oclgrind").device
 device.facts = replace(device.facts, kind=sys.argv[1], compute_units=2, vector_width=4)
 prefers_device.set(True)
-x = np.random.default_rng(0).random((5, 11, 37), np.float32)
+x = np.random.default_rng(0).random((5, 3, 19), np.float32)
 for function, *arguments in [
     (ndimage.gaussian_laplace, x, 0.8, None, "wrap"),
     (ndimage.uniform_filter, x, (1, 5, 14), None, "constant", 2),
-    (ndimage.gaussian_filter1d, x.ravel(), 18),
+    (ndimage.gaussian_filter1d, x[0].ravel(), 18),
     (signal.upfirdn, x[0, 0, :9], x[0], 3, 2, 1, "line"),
     (signal.savgol_filter, x, 5, 2, 0, 1, 0),
 ]:

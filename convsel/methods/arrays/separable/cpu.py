@@ -25,7 +25,7 @@ _ROW_BYTES = 2**13
 _MOST_RING_BYTES = 2**24
 _MOST_MEANS = 64
 """The most rows whose means are taken at once. Fewer share less, and more leave the cache."""
-_MOST_CHANNELS = 47
+_MOST_CHANNELS, _SHORTEST_RING_ROW = 47, 8
 _WORK_PER_CORE = 2**17
 """In vector operations. For less, waking another core takes longer than it saves."""
 _PRODUCTS_PER_LAUNCH = 2**28
@@ -46,10 +46,14 @@ class CpuKernels(StageKernels):
         self.products_per_launch = _PRODUCTS_PER_LAUNCH * self._lanes * facts.compute_units
 
     def can_fuse(self, y: PlannedPass, x: PlannedPass, size: Sizes) -> bool:
-        """A ring may have to hold whole rows."""
+        """A ring may have to hold whole rows, and very short ones would waste the pass along y."""
         width, inner = (math.prod(size[x.geometry.axis + skipped :]) for skipped in (0, 1))
         ring_bytes = 2 * y.geometry.taps * width * self.real.itemsize
-        return inner <= _MOST_CHANNELS and ring_bytes <= _MOST_RING_BYTES
+        return (
+            width >= _SHORTEST_RING_ROW
+            and inner <= _MOST_CHANNELS
+            and ring_bytes <= _MOST_RING_BYTES
+        )
 
     def is_along_x(self, single: PlannedPass, inner: int) -> bool:
         """Short rows would leave lanes empty."""
