@@ -14,6 +14,7 @@ nav:
       - guide.md
       - family.md
       - gpu.md
+      - mobile.md
       - commands.md
       - coming-from-acl.md
   - Front ends:

@@ -1,6 +1,6 @@
 """Compiles the kernels that each GPU target chooses for two networks, and prints static counts.
 
-It fails on a spill, on private variables in memory, and on a Mali's multiply that misses a limit.
+It fails on a spill, on a mobile kernel's scratch, and on a Mali's multiply that misses a limit.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from benchmarks.cross.compilers import COMPILERS, Kernel, Loop, compiled
+from benchmarks.cross.compilers import COMPILERS, WHOLE_PROGRAM, Kernel, Loop, compiled
 from convsel import ActivationLayerInfo, DataLayout
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.sources import source_of
@@ -45,10 +45,10 @@ class Use(NamedTuple):
         return self.variant.split("_")[1] if self.kernel == "convolve" else self.kernel
 
 
-def layers(layout: str, dtype: str) -> Iterator[ConvProblem]:
+def layers(layout: str, dtype: str, every: int) -> Iterator[ConvProblem]:
     """The layers of both networks at batch 1, each with a ReLU. A 1x1 may also have a residual."""
     relu = ActivationLayerInfo("relu")
-    for entry in read_shapes(_SHAPES):
+    for entry in read_shapes(_SHAPES)[::every]:
         if entry.name in _NETWORKS:
             p = replace(entry.problem, data_layout=DataLayout(layout), act_info=relu)
             p = replace(with_data_type(p, dtype), enable_fast_math=dtype == "f16")
@@ -57,9 +57,9 @@ def layers(layout: str, dtype: str) -> Iterator[ConvProblem]:
                 yield replace(p, residual=True)
 
 
-def uses(target: str, layout: str, dtype: str) -> Iterator[Use]:
+def uses(target: str, layout: str, dtype: str, every: int) -> Iterator[Use]:
     """The launches of the variant that a target chooses for each layer."""
-    for problem in layers(layout, dtype):
+    for problem in layers(layout, dtype, every):
         job = select(problem, target_facts(target), NO_CONSTRAINTS).jobs[0]
         for launch in job.plan.run:
             source = source_of(launch.program.path, launch.program.defines)
@@ -67,14 +67,18 @@ def uses(target: str, layout: str, dtype: str) -> Iterator[Use]:
 
 
 def faults(use: Use, kernel: Kernel) -> Iterator[str]:
-    """What is wrong with a compiled kernel."""
-    if kernel.spills or kernel.scratch_bytes:
+    """What is wrong with a compiled kernel. Other tiles keep totals in memory by design."""
+    if kernel.spills or (kernel.scratch_bytes and "_mobile_" in use.variant):
         yield f"{kernel.spills} spills and {kernel.scratch_bytes} bytes of scratch"
     if (loop := kernel.main_loop) and use.kernel == "multiply":
         if loop.instructions > _MOST_INSTRUCTIONS[use.dtype] * loop.products:
             yield f"{loop.instructions} instructions for {loop.products} multiply-adds"
         if loop.accesses > _MOST_ACCESSES * loop.products:
             yield f"{loop.accesses} loads and stores for {loop.products} multiply-adds"
+
+
+def _kernel_of(use: Use, kernels: dict[str, Kernel]) -> Kernel:
+    return kernels[use.kernel if use.kernel in kernels else WHOLE_PROGRAM]
 
 
 def _per_product(loops: list[Loop], count: str) -> str:
@@ -116,11 +120,16 @@ def main() -> int:
         "--dtype", nargs="+", choices=_MOST_INSTRUCTIONS, default=_MOST_INSTRUCTIONS
     )
     parser.add_argument("--layout", choices=("nhwc", "nchw"), default="nhwc")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take every N-th layer")
     options, failures = parser.parse_args(), list[str]()
     for target in options.target:
-        launches = [use for dtype in options.dtype for use in uses(target, options.layout, dtype)]
+        launches = [
+            use
+            for dtype in options.dtype
+            for use in uses(target, options.layout, dtype, options.every)
+        ]
         programs = compiled(target, [use.source for use in launches])
-        counted = [(use, programs[use.source][use.kernel]) for use in launches]
+        counted = [(use, _kernel_of(use, programs[use.source])) for use in launches]
         print(f"\n{target}, {len(programs)} programs. The counts are static, and are not times.\n")
         print(table(counted), flush=True)
         failures += [

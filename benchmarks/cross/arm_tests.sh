@@ -13,5 +13,5 @@ uv pip install --quiet --target "$top/site" --python-platform aarch64-manylinux_
 # The tests must import the installed package, since only that has the kernels inside it.
 export PYTHONPATH=$top/site:$PWD CONVSEL_CACHE_DIR=$top/cache POCL_CACHE_DIR=$top/cache/pocl
 unset CONVSEL_DEVICE
-[ $# -gt 0 ] || set -- -m arm tests/methods/test_{kernels,dots,mobile}.py
+[ $# -gt 0 ] || set -- -m arm tests/methods/test_kernels.py
 exec $roots arm-cpu python3 -P -m pytest -q -p no:cacheprovider -o pythonpath= "$@"

@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 ROOTS = Path(__file__).with_name("roots.sh")
 _BUILDER = Path(__file__).with_name("mesa_builder.py")
+_BATCH = 32
+"""The programs that are compiled before their logs are kept, so that an interrupt loses few."""
 _MALI_PRODUCTS = {"FMA.f32": 1, "FMA.v2f16": 2, "IDPADD": 4}
 """The multiply-adds of each of a Mali's instructions for them."""
 
@@ -37,6 +39,8 @@ class Kernel(NamedTuple):
 
 
 Kernels = dict[str, Kernel]
+WHOLE_PROGRAM = ""
+"""Stands for all of a program's kernels, where a compiler does not name them."""
 
 
 @cache
@@ -102,15 +106,15 @@ def _main_loop(shader: str) -> Loop:
 
 def _read_mesa(log: str) -> Kernels:
     """Mesa prints a kernel once for each form that it compiles. The worst counts are kept."""
-    kernels, name = Kernels(), ""
+    kernels = Kernels()
     for shader in re.split(r"^(?:MESA: info: )?shader: MESA_SHADER", log, flags=re.M)[1:]:
         found = re.search(r"decl_function __wrapped_(\w+) .*entrypoint", shader)
-        name = found[1] if found else name
+        name = found[1] if found else WHOLE_PROGRAM
         before = kernels.get(name, Kernel(0, 0))
         kernels[name] = Kernel(
             max(before.spills, _number(r"(\d+):\d+ spills", shader), shader.count("spill.macro")),
             max(before.scratch_bytes, _number(r"^(?:MESA: info: )?scratch: (\d+)", shader)),
-            _main_loop(shader) if " cvt, " in shader else before.main_loop,
+            _main_loop(shader) if " cvt, " in shader else None,
         )
     return kernels
 
@@ -155,12 +159,14 @@ def log_path(target: str, source: str) -> Path:
 def compiled(target: str, sources: Sequence[str]) -> dict[str, Kernels]:
     """The kernels of each source. Only sources that have no log yet are compiled."""
     paths = {source: log_path(target, source) for source in sources}
-    if missing := [source for source, path in paths.items() if not path.exists()]:
+    missing = [source for source, path in paths.items() if not path.exists()]
+    for first in range(0, len(missing), _BATCH):
+        batch = missing[first : first + _BATCH]
         with TemporaryDirectory() as place:
-            files = [Path(place, f"program{number}.cl") for number in range(len(missing))]
-            for file, source in zip(files, missing, strict=True):
+            files = [Path(place, f"program{number}.cl") for number in range(len(batch))]
+            for file, source in zip(files, batch, strict=True):
                 file.write_text(source)
-            for source, log in zip(missing, COMPILERS[target].build(files), strict=True):
+            for source, log in zip(batch, COMPILERS[target].build(files), strict=True):
                 paths[source].parent.mkdir(parents=True, exist_ok=True)
                 paths[source].write_bytes(gzip.compress(log.encode(), 1))
     read = COMPILERS[target].read

@@ -2,9 +2,7 @@
 // The including file has `first_row_of(conv, matrices, tile)`, the address of a tile's first row.
 
 #define RUNS 1
-#ifndef UNITS
 #define UNITS 4
-#endif
 
 // The rows are taken in turn, so that one address serves them all.
 typedef struct {

@@ -60,7 +60,8 @@ INLINE void add_units(const Conv* conv, Sums* sums, Rows* rows, const int k, Pan
 
 // Adds STEP elements of each row, from the run's `k`-th on. Addresses are found anew for each step:
 // carried from one to the next, they cost Mesa a tenth more instructions.
-INLINE void add_step(const Conv* conv, Sums* sums, Rows rows, Panel panel, const uint k) {
+INLINE void add_step(const Conv* conv, Sums* sums, const Rows* starts, Panel panel, const uint k) {
+  Rows rows = *starts;  // Mesa 22 does not copy a struct that is passed by value
 #if !GATHERED
   skip(&rows, k);
 #endif
@@ -73,7 +74,7 @@ INLINE void add_run(const Conv* conv, Sums* sums, const Rows rows, const Panel p
   uint k = ROUND_UP(RUN_LENGTH, STEP);
   do {
     ROLLED
-    do add_step(conv, sums, rows, panel, k -= STEP);
+    do add_step(conv, sums, &rows, panel, k -= STEP);
     while (HAS_TOTALS ? k % CHUNK_LENGTH : k);
     if (HAS_TOTALS) flush(sums);
   } while (HAS_TOTALS && k);
@@ -119,13 +120,14 @@ kernel void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
 
   const Tile tile = tile_at(conv, &matrices, slice, index);
   const size_t start = (size_t)(slice * PANELS + column) * (PANEL_ROWS * SLOTS) + id % SLOTS;
-  Panel panel = (Panel)packed + start;
+  Panel panel = (Panel)packed;
+  ADVANCE(const unit4, panel, start * sizeof(unit4));
   Sums sums;
   clear(&sums);
   ROLLED
   for (uint run = 0; run < (RUNS > 1 ? OPAQUE(conv, RUNS) : 1); ++run) {
     add_run(conv, &sums, rows_at(conv, &matrices, tile, run), panel);
-    panel += RUN_UNITS * SLOTS;
+    ADVANCE(const unit4, panel, RUN_UNITS * SLOTS * (uint)sizeof(unit4));
   }
 
   sumV totals[4];

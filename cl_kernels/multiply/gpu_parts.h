@@ -24,7 +24,7 @@ kernel void add_parts(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   const Conv conv = BIND_CONV;
   const Matrices matrices = BIND_MATRICES;
   const uint vectors = PART_VECTORS(matrices.rows), across = FAST_VECTORS_OF(matrices.rows);
-  const uint group = get_global_id(0) / vectors, place = get_global_id(0) % vectors;
+  const uint id = get_global_id(0), group = id / vectors, place = id % vectors;
   if (group >= GROUPS) return;
   sumV total = 0;
   UNROLL

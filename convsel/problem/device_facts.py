@@ -71,6 +71,11 @@ class DeviceFacts:
         return self.kind == "gpu" and (self.local_is_global or self.registers <= MOBILE_REGISTERS)
 
     @property
+    def has_few_registers(self) -> bool:
+        """Whether this is a GPU on which the largest tiles would spill."""
+        return self.kind == "gpu" and self.registers < MOST_REGISTERS
+
+    @property
     def identity(self) -> str:
         """The key of this device's measurements. Machines with the same key share them."""
         return f"{self.name} x{self.compute_units} ({self.platform or self.kind})"

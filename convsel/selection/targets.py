@@ -30,9 +30,11 @@ MALI_TARGETS = (
 _WITHOUT_DOT_PRODUCTS = {"UNKNOWN", "MIDGARD", "T600", "T700", "T800", "BIFROST", "G71", "G72"}
 
 # OpenCL has no query for these. An Adreno has more, but then runs too few waves to hide its loads.
+# Apple's has 128, but Mesa spills before it has used them all.
 _REGISTERS = {
     r"Mali|Immortalis|Adreno|QUALCOMM|^FD\d": MOBILE_REGISTERS,
-    r"Apple|Intel": 128,
+    r"Apple": 112,
+    r"Intel": 128,
 }
 
 

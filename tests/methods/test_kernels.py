@@ -51,6 +51,22 @@ def test_kernels_hold_the_contract(device, path, layout):
     check(device, problem(text, layout), only=only)
 
 
+@pytest.mark.arm
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("path", "layout", "dtype", "only"),
+    [
+        ("whole vectors", "nhwc", "f32", "^(indirect|winograd).*_cpu"),
+        ("ragged channels", "nchw", "f16", "^gemm_cpu"),
+        ("depthwise", "nhwc", "f32", "^direct_depthwise_cpu"),
+        ("deep 1x1", "nhwc", "u8*s8", "^gemm.*_cpu"),
+    ],
+)
+def test_a_sample_of_a_cpus_kernels(device, path, layout, dtype, only):
+    other_cpu(device)
+    check(device, problem(PATHS[path][0], layout, dtype), only=only)
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("dtype", ["f32", "f16", "u8*s8"])
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -41,6 +41,21 @@ WEIGHT_GRADIENTS = [
     ("src=4x12x13x9 filters=12x3x3 pad=1,1,1,1 groups=12 weight_gradient", "^direct"),
 ]
 PLANE_PAST_LOCAL_MEMORY = ("src=1x1x48x48 filters=1x46x46", "^fft_48x48")
+MOBILE = """
+import convsel
+from tests.cases import data, problem
+from tests.methods.test_mobile import check
+
+device = convsel.ConvolutionLayer("oclgrind").device
+for text, layout, dtype in [
+    ("src=1x16x3x5 filters=6x3x3 pad=1,1,1,1", "nhwc", "f32"),
+    ("src=1x16x2x3 filters=6x1x1", "nhwc", "u8*u8"),
+    ("src=1x3x3x5 filters=5x3x3 pad=1,0,1,1", "nchw", "f32"),
+]:
+    p = problem(text, layout, dtype)
+    check(device, p, data(p))
+print("checked")
+"""
 SMALL_DEVICE = """
 import sys
 import convsel
@@ -102,3 +117,8 @@ def test_no_stray_access_with_sorted_rows(layout):
 def test_every_method_runs_on_a_small_device(text, only, layout):
     limits = {"OCLGRIND_MAX_WGSIZE": "64", "OCLGRIND_LOCAL_MEM_SIZE": "16384"}
     simulate(SMALL_DEVICE, text, layout, only, **limits)
+
+
+@pytest.mark.slow
+def test_no_stray_access_in_the_kernels_for_mobile_gpus():
+    simulate(MOBILE)

@@ -31,9 +31,20 @@ def test_explain_takes_each_gpu_as_a_target(target):
     assert ("_mobile_" in variant) == (target == "adreno-740")
 
 
+@pytest.mark.parametrize("text", LAYERS)
+def test_a_gpu_with_128_registers_is_offered_no_tile_of_64_sums(text):
+    def largest_tile(target):
+        jobs = select(problem(text, "nhwc"), target_facts(target), Constraints()).jobs
+        defines = [launch.program.defines for job in jobs for launch in job.plan.run]
+        return max(each.get("TM", 0) * each.get("TN", 0) for each in defines)
+
+    assert largest_tile("intel-xe") <= 32
+    assert largest_tile("amd-rdna3") == 64 or "groups" in text
+
+
 def test_registers_are_known_by_the_name_that_each_driver_gives():
     names = "Mali-G610 (Panfrost)", "QUALCOMM Adreno(TM) 740", "FD740", "Apple M2", "gfx1100"
-    assert list(map(registers_of, names)) == [64, 64, 64, 128, 255]
+    assert list(map(registers_of, names)) == [64, 64, 64, 112, 255]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -16,6 +16,7 @@ from convsel.methods.direct.rows import rows_variants
 from convsel.methods.direct.strips import strip_variants
 from convsel.methods.gradient.methods import DIRECT_GRADIENT
 from convsel.methods.method import Method
+from convsel.methods.multiply.mobile_tile import takes_mobile_tile
 from convsel.plan.variant import Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod
@@ -25,8 +26,10 @@ from convsel.problem.problem import ConvProblem
 def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     if facts.kind == "numpy":
         return [NumpyDirect()]
-    if facts.is_mobile:
+    if takes_mobile_tile(p, facts):
         return mobile_direct_variants(p, facts)
+    if facts.has_few_registers and p.groups == p.in_channels == p.out_channels > 1:
+        return [*mobile_direct_variants(p, facts), *rows_variants(p, facts)]
     depthwise = [
         *depthwise_variants(p, facts),
         *dot_depthwise_variants(p, facts),

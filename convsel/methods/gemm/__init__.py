@@ -14,7 +14,7 @@ from convsel.methods.multiply.cpu import (
 )
 from convsel.methods.multiply.group_tile import portable_tiles
 from convsel.methods.multiply.implicit import implicit_variants
-from convsel.methods.multiply.mobile_tile import mobile_tile
+from convsel.methods.multiply.mobile_tile import mobile_tile, takes_mobile_tile
 from convsel.methods.multiply.windows import is_pointwise
 from convsel.plan.variant import Variant
 from convsel.problem.device_facts import DeviceFacts
@@ -33,7 +33,7 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
             *planar_variants(p, facts),
             *dot_variants(p, facts),
         ]
-    if facts.is_mobile:
+    if takes_mobile_tile(p, facts):
         return [MobileGemm(mobile_tile(p, facts))]
     planar = tensor_planar_variants(p, facts)
     if is_pointwise(p):

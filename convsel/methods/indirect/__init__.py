@@ -12,7 +12,7 @@ from convsel.methods.multiply.cpu import (
     register_tiles,
 )
 from convsel.methods.multiply.implicit import implicit_variants
-from convsel.methods.multiply.mobile_tile import tile_by_taps
+from convsel.methods.multiply.mobile_tile import takes_mobile_tile, tile_by_taps
 from convsel.plan.variant import Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod
@@ -24,7 +24,7 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         return [NumpyIndirect()]
     if facts.kind == "cpu":
         return [IndirectMultiply(t) for t in register_tiles(facts, p.group_out_channels, MAX_ROWS)]
-    if facts.is_mobile:
+    if takes_mobile_tile(p, facts):
         return [MobileIndirect(tile_by_taps(p, facts))]
     in_place = implicit_variants(p, facts, pointwise=False) + patch_variants(p, facts)
     return (

@@ -57,8 +57,12 @@ class GroupTile:
         return self.panel_format == FLOATS
 
     def suits(self, facts: DeviceFacts, columns: int) -> bool:
-        """Whether it fits a device, and is less than twice as wide as `columns` channels need."""
+        """Whether it fits a device, and is less than twice as wide as `columns` channels need.
+
+        Operands and addresses take up to three times as many registers as the sums.
+        """
         fits = self.threads <= facts.max_group_size and self.local_bytes <= facts.local_bytes
+        fits &= 4 * self.item_rows * self.item_columns <= facts.registers + 1
         return fits and self.columns < 2 * max(columns, 17)
 
     def program(

@@ -28,8 +28,8 @@ ROWS = LANES = 4
 """The rows and the filters of a tile."""
 _WARP_TILES = 4
 """The tiles down a warp, and the most across it."""
-_CHUNKS, _LONG_DEPTH = {FLOATS: 512, HALF_ROWS: 32}, 32768
-"""As in cl_kernels/mobile/totals.h and common/sums.h."""
+_CHUNK, _LONG_DEPTH = 512, 32768
+"""As in cl_kernels/common/sums.h."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ class MobileTile:
 
         A long step makes the loop's own instructions count for little.
         """
-        if self.format == SUMMED_WORDS:
-            return 16
-        if length % 16 and length % 24 == 0 and length <= _CHUNKS[self.format]:
+        if self.format != FLOATS:
+            return 4 * self.per_unit
+        if length % 16 and length % 24 == 0 and length <= _CHUNK:
             return 24
         return 8 if length % 16 == 8 or length < 8 else 16
 
@@ -94,14 +94,15 @@ class MobileTile:
             "SLOTS": self.width(p) // LANES,
             "STEP": self.per_unit if gathered else self.step(8 if by_taps else depth),
             "GATHERED": int(gathered),
-            "DEEP": int(self.format == FLOATS and depth > _CHUNKS[FLOATS]),
+            "DEEP": int(self.format == FLOATS and depth > _CHUNK),
             **self.format.defines,
             **more,
         }
         if self.format == SUMMED_WORDS:
             defines["DOT_EXTENSION"] = self.extension or "PLAIN"
             defines["ROW_SUMS"] = int(signed_offsets(p).any())
-        if _takes_any_channels(p):
+        # Winograd's halves have no register to spare for a count.
+        if _takes_any_channels(p) and not (self.format == HALF_ROWS and "PRODUCTS" in more):
             return planner.program_for_any_channels(path, defines, LANES)
         return planner.program(path, defines)
 
@@ -136,6 +137,12 @@ def _takes_any_channels(p: ConvProblem) -> bool:
     whole = p.in_channels % LANES == p.out_channels % LANES == 0
     plain = p.groups == 1 and not isinstance(p, Stacked)
     return whole and plain and max(p.filter_size, p.out_channels) <= _LONG_DEPTH
+
+
+def takes_mobile_tile(p: ConvProblem, facts: DeviceFacts) -> bool:
+    """Whether a device multiplies with this tile. Larger ones spill their sums of 8-bit offsets."""
+    words = p.data_type.is_quantized and bool(facts.dot_extension)
+    return facts.is_mobile or (words and facts.has_few_registers)
 
 
 def mobile_tile(p: ConvProblem, facts: DeviceFacts, may_use_halves: bool = True) -> MobileTile:

@@ -19,7 +19,7 @@ from convsel.methods.winograd.exact import exact_variants
 from convsel.methods.winograd.exact_tiling import exact_tilings
 from convsel.methods.winograd.gpu import StagedWinograd
 from convsel.methods.winograd.in_numpy import NumpyWinograd
-from convsel.methods.winograd.mobile import mobile_winograd_variants
+from convsel.methods.winograd.mobile import mobile_winograd_variants, within_few_registers
 from convsel.methods.winograd.strided import is_strided, strided_tilings, takes_strides
 from convsel.methods.winograd.tiling import Tiling, tilings
 from convsel.methods.winograd.toom_cook import POINT_COUNTS
@@ -88,7 +88,8 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     offered = portable_tiles(p, facts)
     if supports_async_copy(p, SPLIT):
         offered += tensor_tiles(p, facts, SPLIT, p.kernel_d * p.group_in_channels)
-    return [StagedWinograd(tiling, tile) for tiling in _tilings(p) for tile in offered]
+    fitting = within_few_registers(_tilings(p)) if facts.has_few_registers else _tilings(p)
+    return [StagedWinograd(tiling, tile) for tiling in fitting for tile in offered]
 
 
 def _gradient_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
