@@ -15,6 +15,10 @@ def simplify_views(graph: Any) -> None:
     for node in list(graph.nodes):
         if node.target in (aten.split.Tensor, aten.split_with_sizes.default):
             _slice_instead(graph, node)
+        elif node.target is aten.transpose.int and (rank := node.meta["val"].dim()):
+            (x, first, second), axes = node.args, list(range(rank))
+            axes[first], axes[second] = axes[second], axes[first]
+            _replace(graph, node, aten.permute.default, x, axes)
         elif node.target is aten.as_strided.default and _changes_nothing(node):
             _replace(graph, node, aten.alias.default, node.args[0])
         elif node.target in (aten.view.default, aten._unsafe_view.default):
