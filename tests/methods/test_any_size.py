@@ -8,7 +8,7 @@ import pytest
 import convsel
 from convsel.graph.resizing import resized_plan
 from convsel.selection.targets import target_facts
-from tests.cases import data, jobs, problem, run_job
+from tests.cases import data, jobs, problem, run_job, slow
 
 SIZES = [(1, 1, 1), (2, 1, 9), (1, 7, 2), (3, 3, 3), (1, 23, 45)]
 
@@ -20,6 +20,7 @@ SIZES = [(1, 1, 1), (2, 1, 9), (1, 7, 2), (3, 3, 3), (1, 23, 45)]
         ("src=1x24x20x20 filters=24x3x3 groups=24 pad=1,1,1,1", "nhwc", "f32"),
         ("src=1x3x20x20 filters=16x3x3 stride=2x2 pad=1,1,1,1 border=reflect", "nchw", "f32"),
         ("src=1x3x20x20 filters=16x3x3 stride=2x2 pad=1,1,1,1", "nhwc", "u8*s8"),
+        slow("src=1x12x20x20 filters=12x3x3 groups=12 pad=1,1,1,1", "nhwc", "u8*s8"),
         ("src=1x9x20x20 filters=9x5x5 groups=9 stride=2x1 pad=2,2,2,2", "nhwc", "f64"),
         ("src=1x64x12x12 filters=8x3x3 pad=2,2,2,2 dilation=2x2", "nhwc", "f32"),
         ("src=1x16x9x9 filters=16x3x3 groups=8 pad=1,1,1,1", "nhwc", "f32"),

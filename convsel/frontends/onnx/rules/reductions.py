@@ -44,8 +44,8 @@ def reduce_axes(
     if mean and term == "PLAIN" and (form := b.quantized.get(x)):
         stored = Value(output.shape, FLOAT)
         b.add(Reduce(src=form.stored, axes=reduced_axes, divisor=divisor, output=stored))
-        zero, scale = float(form.zero.item()), float(form.scale.item())
-        return b.map(("multiply", ("subtract", stored, zero), scale), output.dtype)
+        offset, scale = float(form.zero.item()), float(form.scale.item())
+        return b.map(("multiply", ("subtract", stored, offset), scale), output.dtype)
     return b.add(
         Reduce(
             src=x,
