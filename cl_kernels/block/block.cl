@@ -51,13 +51,11 @@ INLINE bool wait_for(volatile global uint* count, const uint goal, const int cyc
   return true;
 }
 
-#define BUFFERS(X)                                                                                 \
-  X(1)                                                                                             \
-  X(2)                                                                                             \
-  X(3)                                                                                             \
-  X(4)                                                                                             \
-  X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15) X(16) X(17) X(18) X(19) X(20) X(21) \
-      X(22) X(23) X(24)
+// clang-format off
+#define BUFFERS(X)                                                        \
+  X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12)          \
+  X(13) X(14) X(15) X(16) X(17) X(18) X(19) X(20) X(21) X(22) X(23) X(24)
+// clang-format on
 #define AS_PARAMETER(n) global float *buffer##n,
 #define AS_ELEMENT(n) buffer##n,
 

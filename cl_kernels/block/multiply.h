@@ -20,8 +20,7 @@ INLINE void prefetch_pixels(const Upcoming upcoming, const int first, const int 
   global const float* at = upcoming.first + (long)first * upcoming.pixel_pitch;
   ROLLED
   for (int c = 0; c < upcoming.slabs * SLAB; c += LINE_BYTES / sizeof(float)) {
-    UNROLL
-    for (long i = 0; i < count; ++i) PREFETCH(at + i * upcoming.pixel_pitch + c);
+    UNROLLED(i, count, MOST_ROWS) PREFETCH(at + (long)i * upcoming.pixel_pitch + c);
   }
 }
 
@@ -45,27 +44,22 @@ INLINE void multiply_tile(const Product* product, const int first, const int row
   const long depth = product->depth;
   if (!has_taps && rows > 1) prefetch_pixels(product->upcoming, first, rows);
   floatV sums[MOST_ROWS][3];
-  UNROLL
-  for (int j = 0; j < vectors; ++j) {
+  UNROLLED(j, vectors, 3) {
     const floatV start = has_taps || product->bias ? product->bias[j] : 0.0f;
-    UNROLL
-    for (int i = 0; i < rows; ++i) sums[i][j] = start;
+    UNROLLED(i, rows, MOST_ROWS) sums[i][j] = start;
   }
   const long pitch = has_taps ? product->left_pitch : SLAB;
   const float* left = product->left + first * pitch;
   global const floatV* right = product->weights;
   global const char* last_ahead = (global const char*)(right + (vectors + 2) * depth);
-#define STEP(k, column)                                                    \
-  {                                                                        \
-    floatV filters[3];                                                     \
-    UNROLL                                                                 \
-    for (int j = 0; j < vectors; ++j) filters[j] = (right + j * depth)[k]; \
-    UNROLL                                                                 \
-    for (int i = 0; i < rows; ++i) {                                       \
-      const floatV value = (left + column)[i * pitch];                     \
-      UNROLL                                                               \
-      for (int j = 0; j < vectors; ++j) sums[i][j] += value * filters[j];  \
-    }                                                                      \
+#define STEP(k, column)                                          \
+  {                                                              \
+    floatV filters[3];                                           \
+    UNROLLED(j, vectors, 3) filters[j] = (right + j * depth)[k]; \
+    UNROLLED(i, rows, MOST_ROWS) {                               \
+      const floatV value = (left + column)[i * pitch];           \
+      UNROLLED(j, vectors, 3) sums[i][j] += value * filters[j];  \
+    }                                                            \
   }
   long remaining = depth;
   for (; !has_taps && remaining >= SLAB; remaining -= SLAB) {
@@ -83,15 +77,10 @@ INLINE void multiply_tile(const Product* product, const int first, const int row
 #undef STEP
 
   floatV* results[MOST_ROWS];
-  UNROLL
-  for (int i = 0; i < rows; ++i) results[i] = product->to + 2L * product->places[first + i];
+  UNROLLED(i, rows, MOST_ROWS) results[i] = product->to + 2L * product->places[first + i];
 #define RESULT(i, j) results[i][j < 2 ? j : 2L * product->to_pitch]
-#define FOR_EACH_SUM(statement)                  \
-  UNROLL                                         \
-  for (int i = 0; i < rows; ++i) {               \
-    UNROLL                                       \
-    for (int j = 0; j < vectors; ++j) statement; \
-  }
+#define FOR_EACH_SUM(statement) \
+  UNROLLED(i, rows, MOST_ROWS) { UNROLLED(j, vectors, 3) statement; }
   if (!has_taps && !product->bias) FOR_EACH_SUM(sums[i][j] += RESULT(i, j))
   if (has_taps || has_bounds(product->bounds)) {
     FOR_EACH_SUM(RESULT(i, j) = clamped(sums[i][j], product->bounds))

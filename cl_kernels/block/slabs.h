@@ -3,6 +3,12 @@
 
 #include "common/activation.h"
 
+// PoCL unrolls a function's loops before it inlines it, so their own bounds must be constants.
+#define UNROLLED(i, count, most)   \
+  UNROLL                           \
+  for (int i = 0; i < (most); ++i) \
+    if (i < (count))
+
 #define SLAB (2 * VEC)
 #define UNBOUNDED ((float2)(-INFINITY, INFINITY))
 

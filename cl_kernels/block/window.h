@@ -7,6 +7,7 @@
 
 #define LONG_SPAN 7
 #define SHORT_SPAN 4
+#define MOST_COLUMNS 17  // under a long span, with a width of 5 and a stride of 2
 
 typedef struct {
   int kernel_h, kernel_w, stride_h, stride_w, dilation_h, dilation_w;
@@ -42,25 +43,20 @@ INLINE void convolve_span(const Sweep* sweep, const floatV* from, floatV* to,
                           global const floatV* weights, const int kernel_h, const int span,
                           const int kernel_w, const int stride) {
   floatV sums[LONG_SPAN];
-  UNROLL
-  for (int i = 0; i < span; ++i) sums[i] = *weights;
+  UNROLLED(i, span, LONG_SPAN) sums[i] = *weights;
   ROLLED
   for (int ky = 0; ky < kernel_h; ++ky, from += 2L * sweep->patch_width, weights += kernel_w) {
-    UNROLL
-    for (int x = 0; x < (span - 1) * stride + kernel_w; ++x) {
-      UNROLL
-      for (int i = 0; i < span; ++i) {
+    UNROLLED(x, (span - 1) * stride + kernel_w, MOST_COLUMNS) {
+      UNROLLED(i, span, LONG_SPAN) {
         const int kx = x - i * stride;
         if (kx >= 0 && kx < kernel_w) sums[i] += from[2 * x] * weights[1 + kx];
       }
     }
   }
   if (has_bounds(sweep->bounds)) {
-    UNROLL
-    for (int i = 0; i < span; ++i) sums[i] = clamped(sums[i], sweep->bounds);
+    UNROLLED(i, span, LONG_SPAN) sums[i] = clamped(sums[i], sweep->bounds);
   }
-  UNROLL
-  for (int i = 0; i < span; ++i) to[2 * i] = sums[i];
+  UNROLLED(i, span, LONG_SPAN) to[2 * i] = sums[i];
 }
 
 INLINE void convolve_rows(const Sweep sweep, const Window window, const int kernel_w,
