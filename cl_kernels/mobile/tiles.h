@@ -72,6 +72,9 @@ INLINE void add_step(const Conv* conv, Sums* sums, const Rows* starts, Panel pan
 // It goes from the end to the start, so that one register counts both the steps and the chunks.
 INLINE void add_run(const Conv* conv, Sums* sums, const Rows rows, const Panel panel) {
   uint k = ROUND_UP(RUN_LENGTH, STEP);
+#ifndef ANY_CHANNELS
+  k = OPAQUE(conv, k);
+#endif
   do {
     ROLLED
     do add_step(conv, sums, &rows, panel, k -= STEP);

@@ -117,9 +117,9 @@ def test_a_forced_method_says_when_it_passes_the_default_workspace():
 
 
 @pytest.mark.parametrize("target", ["mali-g71", "mali-g76", "mali-g77", "mali-g720"])
-@pytest.mark.parametrize(("layout", "kernel"), [("nhwc", "depthwise"), ("nchw", "rows")])
+@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
 @pytest.mark.parametrize("dtype", ["f32", "f16", "int8"])
-def test_a_mali_gets_a_depthwise_kernel_for_a_depthwise_layer(target, layout, kernel, dtype):
+def test_a_mali_gets_a_depthwise_kernel_for_a_depthwise_layer(target, layout, dtype):
     p = problem("src=1x144x56x56 filters=144x3x3 pad=1,1,1,1 groups=144", layout, dtype)
     selection = convsel.explain(p, target=target)
-    assert selection.variant.startswith(f"direct_{kernel}") and "do not apply" in selection.reason
+    assert selection.variant.startswith("direct_depthwise") and "do not apply" in selection.reason

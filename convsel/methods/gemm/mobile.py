@@ -49,8 +49,9 @@ class MobileGemm(MobileMultiply):
         workspace = planner.scratch("lowered", rounds.capacity * row_bytes)
         multiply = self.program(planner, "mobile/gemm.cl", False, POINTWISE=int(not row_bytes))
         lanes = 16 // p.data_type.size
-        defines = {"VEC": lanes, "BORDER": str(p.border), "PACK_DEPTH": self._depth(p)}
-        im2col = planner.program("mobile/im2col.cl", {**PACKING_DEFINES, **defines, "POINTWISE": 0})
+        sizes = {"VEC": lanes, "PACK_DEPTH": self._depth(p), "POINTWISE": 0}
+        defines = {**PACKING_DEFINES, **sizes, "BORDER": str(p.border)}
+        im2col = planner.program("mobile/im2col.cl", defines)
         for first, count in rounds.spans():
             arguments: dict[str, Argument] = {"workspace": workspace, "first_row": first}
             arguments |= {"rows": count, "capacity": rounds.capacity}

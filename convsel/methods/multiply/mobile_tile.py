@@ -101,8 +101,9 @@ class MobileTile:
         if self.format == SUMMED_WORDS:
             defines["DOT_EXTENSION"] = self.extension or "PLAIN"
             defines["ROW_SUMS"] = int(signed_offsets(p).any())
-        # Winograd's halves have no register to spare for a count.
-        if _takes_any_channels(p) and not (self.format == HALF_ROWS and "PRODUCTS" in more):
+        # Halves have no register to spare for a count beside a residual, or Winograd's slices.
+        crowded = self.format == HALF_ROWS and (p.residual or "PRODUCTS" in more)
+        if _takes_any_channels(p) and not crowded:
             return planner.program_for_any_channels(path, defines, LANES)
         return planner.program(path, defines)
 
@@ -171,17 +172,21 @@ class MobileMultiply(PanelVariant):
 
     features = EVERY_FEATURE
     kind = "gpu"
-    packer = "panels"
 
     @property
     def name(self) -> str:
         """The variant's name, such as indirect_mobile_4x4."""
-        return f"{self.method.name.lower()}_{self.tile.name}"
+        return f"{self.method.lower()}_{self.tile.name}"
 
     @property
     def family(self) -> object:
         """Each arithmetic counts as a kernel of its own."""
         return type(self), self.tile.format
+
+    @property
+    def packer(self) -> str:
+        """The price of packing, which is that of plain panels in every format."""
+        return "panels"
 
     @property
     def is_portable(self) -> bool:

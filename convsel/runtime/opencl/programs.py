@@ -99,7 +99,10 @@ def needs_opencl_3(source: str) -> bool:
 def options_of(device: cl.Device, source: str) -> list[str]:
     """Return the build options."""
     standard = ["-cl-std=CL3.0"] * needs_opencl_3(source)
-    return ["-w", *["-DHAS_PREFETCH_BUILTIN"] * has_prefetch_builtin(device), *standard]
+    # Oclgrind would pass for Mesa in cl_kernels/common/vector.h, and fails unless all is inlined.
+    macros = ["-U__NO_INLINE__"] * is_simulator(device)
+    macros += ["-DHAS_PREFETCH_BUILTIN"] * has_prefetch_builtin(device)
+    return ["-w", *macros, *standard]
 
 
 @contextmanager
