@@ -12,7 +12,6 @@ import convsel
 from benchmarks.networks.floor import network_flops
 from benchmarks.networks.inputs import exported, random_input
 from benchmarks.networks.sides import SIDES, Side, Task
-from convsel import DataType
 from convsel.runtime.measuring.roofline import measure_roofline
 from convsel.runtime.opencl.device import OpenCLDevice
 
@@ -74,12 +73,6 @@ def checked_sides(task: Task, sides: list[Side], options: argparse.Namespace) ->
     return list(outputs)
 
 
-def peak_flops(device: OpenCLDevice, quantized: bool) -> float:
-    """Return the operations per second. In 8 bits a lane takes several products at once."""
-    dots = device.facts_for(DataType.QASYMM8).dots if quantized else ()
-    return measure_roofline(device).flops * max((dot.per_word for dot in dots), default=1)
-
-
 def measure(name: str, sides: list[Side], options: argparse.Namespace) -> dict[str, Any]:
     """Return a network's row, from the medians over rounds in which the sides take turns."""
     task = task_of(name, options)
@@ -91,9 +84,8 @@ def measure(name: str, sides: list[Side], options: argparse.Namespace) -> dict[s
     times = [statistics.median(each) for each in zip(*samples, strict=True)]
     row |= {f"{side.name}, ms": 1e3 * seconds for side, seconds in zip(sides, times, strict=True)}
     row["ratio"] = min(times[1:]) / times[0]
-    if options.peak:
-        plain = exported(name.removesuffix("_int8"), options.batch, options.models)
-        floor = network_flops(plain, task.x.shape) / options.peak[name.endswith("_int8")]
+    if options.peak and not name.endswith("_int8"):
+        floor = network_flops(task.path, task.x.shape) / options.peak
         row |= {"floor, ms": 1e3 * floor, "floor / convsel": floor / times[0]}
     return row
 
@@ -117,7 +109,7 @@ def main() -> None:
     options.gpu, options.peak = device.facts.kind == "gpu", None
     has_floor = not (options.gpu or options.bf16 or options.backend)
     if options.rounds and has_floor and isinstance(device, OpenCLDevice):
-        options.peak = {quantized: peak_flops(device, quantized) for quantized in (False, True)}
+        options.peak = measure_roofline(device).flops
     ours, *peers = ("convsel", "torch") if options.gpu else ("convsel", "openvino", "onnxruntime")
     if options.backend:
         ours, *peers = "backend", "torch", "torch.compile"
@@ -127,7 +119,7 @@ def main() -> None:
         rows.append(measure(name + "_int8" * options.int8, sides, options))
         print(*rows[-1].values(), file=sys.stderr, flush=True)
     if options.rounds and len(rows) > 1:
-        keys = [key for key in ("ratio", "floor / convsel") if key in rows[0]]
+        keys = [key for key in ("ratio", "floor / convsel") if all(key in row for row in rows)]
         means = {key: statistics.geometric_mean(row[key] for row in rows) for key in keys}
         rows.append({"network": "Geometric mean"} | means)
     print(f"{device.name}, batch {options.batch}. The ratio is to the fastest peer.\n")
