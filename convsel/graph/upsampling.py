@@ -138,7 +138,9 @@ def _reading(
     """Return a convolution with another source and other axes, if that can be run."""
     axes = tuple(axes)
     problem = replace_if_runnable(conv.problem, axes=example(axes), transposed=transposed)
-    return problem and replace(conv, src=src, problem=problem, geometry=(src.shape[0], axes))
+    if problem is None:
+        return None
+    return replace(conv, src=src, problem=problem, geometry=(src.shape[0], axes))
 
 
 def _summed_taps(conv: Convolution, factors: Sequence[int]) -> Value:
