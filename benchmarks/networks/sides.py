@@ -60,6 +60,7 @@ def onnx_runtime(task: Task) -> Runner:
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = 3
     # Without this, its 8-bit sums saturate on a CPU that lacks VNNI.
     settings.add_session_config_entry("session.x64quantprecision", "1")
     for name, size in zip(("batch", "channels", "height", "width"), task.x.shape, strict=False):
