@@ -7,7 +7,7 @@
 #define MULTIPLY_PARAMETERS \
   , global real *restrict lowered, const int first, const int count, const int capacity
 #define store_result store_output
-#define BIND_MATRICES {lowered, 0, first, count, capacity}
+#define BIND_MATRICES {lowered, 0, first, count, capacity, 0}
 
 #include "multiply/gpu_matrix.h"
 #include "multiply/gpu_output.h"

@@ -13,8 +13,8 @@ INLINE size_t matrix_index(const int slice, const int row, const int k, const in
 #ifdef BM
 typedef struct {
   global const real* left;
-  global real* result;  // unless the result is the output
-  int first, rows, capacity;
+  global real* result;                // unless the result is the output
+  int first, rows, capacity, unused;  // with padding, Mesa would keep it in memory
 } Matrices;
 
 typedef global const real* Row;

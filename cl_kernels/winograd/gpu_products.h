@@ -8,7 +8,7 @@
 #define MULTIPLY_PARAMETERS                                                              \
   , global const real *restrict inputs, global real *restrict products, const int count, \
       const int capacity
-#define BIND_MATRICES {inputs, products, 0, count, capacity}
+#define BIND_MATRICES {inputs, products, 0, count, capacity, 0}
 
 #include "multiply/gpu_matrix.h"
 

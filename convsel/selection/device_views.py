@@ -46,8 +46,10 @@ def as_gpu(facts: DeviceFacts) -> DeviceFacts:
 
 def as_mobile(facts: DeviceFacts) -> DeviceFacts:
     """Any device described as a mobile GPU, so that those variants can be pinned and tested."""
-    gpu = replace(as_gpu(facts), halves=True) if facts.kind == "cpu" else facts
-    return replace(gpu, tensor_cores=False, warpgroups=False, local_is_global=True)
+    gpu = as_gpu(facts) if facts.kind == "cpu" else facts
+    # A CPU keeps subnormal halves, and NVIDIA's compiler takes the kernels' form in floats.
+    halves = facts.halves or facts.kind == "cpu" or facts.tensor_cores
+    return replace(gpu, tensor_cores=False, warpgroups=False, local_is_global=True, halves=halves)
 
 
 def device_views(facts: DeviceFacts) -> list[DeviceFacts]:

@@ -109,3 +109,17 @@ def test_a_small_workspace_is_used_in_rounds(device):
         for job in mobile_jobs(device, p, **limits):
             assert job.plan.workspace_bytes <= limit and len(job.plan.run) > 3
         check(device, p, data(p), **limits)
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "variant"),
+    [
+        (HALVES, "f16", "winograd_f2x3_mobile_half_4x4"),
+        (PATHS["groups"], "u8*u8", "gemm_mobile_dot4_4x4"),
+    ],
+)
+def test_a_trace_reads_each_stage_back(device, text, dtype, variant):
+    p = problem(text, "nhwc", dtype)
+    layer, (x, w, b) = convsel.configure(p, variant=variant, device=device), data(p)
+    layer.run(x, weights=w, biases=b)
+    assert "Every stage agrees with NumPy" in str(layer.trace(x))

@@ -78,7 +78,7 @@ class MobileGemm(MobileMultiply):
             return super().product(step)
         p = step.operands.problem
         first, count, capacity = step.launch.integers("first_row", "rows", "capacity")
-        matrix = step.read("lowered").view(p.data_type.dtype).reshape(p.groups, capacity, -1)
+        matrix = step.read("workspace").view(p.data_type.dtype).reshape(p.groups, capacity, -1)
         values = matrix[:, :count, : p.filter_size].astype(np.float64)
         values -= offsets_of(p.src_quantization)[0]
         expected = lowered(step.operands, first, count)

@@ -101,8 +101,8 @@ class MobileTile:
         if self.format == SUMMED_WORDS:
             defines["DOT_EXTENSION"] = self.extension or "PLAIN"
             defines["ROW_SUMS"] = int(signed_offsets(p).any())
-        # Halves have no register to spare for a count beside a residual, or Winograd's slices.
-        crowded = self.format == HALF_ROWS and (p.residual or "PRODUCTS" in more)
+        # Halves have registers to spare for the counts only in a 1x1 layer with no residual.
+        crowded = self.format == HALF_ROWS and (p.residual or p.taps > 1)
         if _takes_any_channels(p) and not crowded:
             return planner.program_for_any_channels(path, defines, LANES)
         return planner.program(path, defines)
