@@ -4,6 +4,7 @@ A launch takes about 10 µs, which is a quarter of a small network's time. Withi
 cores pass from one block to the next by a counter; see cl_kernels/block/block.cl.
 """
 
+import platform
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,8 +22,12 @@ _MOST_BLOCKS = 12
 
 
 def joins_blocks(facts: DeviceFacts) -> bool:
-    """Whether a device is an x86 CPU, which is the only kind to have vectors of eight floats."""
-    return facts.kind == "cpu" and facts.vector_width >= 8
+    """Whether a device is an x86 CPU, whose cores see each other's stores in order.
+
+    Wide vectors alone do not show that, as Arm's SVE and RISC-V have them too.
+    """
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return facts.kind == "cpu" and facts.vector_width >= 8 and is_x86
 
 
 def join_sequences(plan: Plan, facts: DeviceFacts) -> Plan:
