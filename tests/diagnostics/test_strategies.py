@@ -49,7 +49,7 @@ def test_each_kind_of_data_is_its_own_and_repeats():
 
 
 def test_sums_of_hundreds_of_thousands_of_products_are_drawn():
-    first = settings(phases=[Phase.generate], max_examples=300)
+    first = settings(phases=[Phase.generate], max_examples=2000)
     p = find(testing.problems(max_flops=1e8), lambda p: p.filter_size > 200_000, settings=first)
     assert p.flops < 1e9 and not p.data_type.is_quantized
 

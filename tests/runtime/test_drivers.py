@@ -19,6 +19,7 @@ def described(name, kind=GPU, platform="a platform", **answers):
         "max_compute_units": 8, "max_clock_frequency": 1000, "local_mem_size": 48 * 1024,
         "max_work_group_size": 1024, "max_work_item_sizes": [1024] * 3,
         "max_mem_alloc_size": 2**31, "global_mem_size": 2**33, "version": "OpenCL 1.2",
+        "local_mem_type": cl.device_local_mem_type.LOCAL,
     }  # fmt: skip
     device = SimpleNamespace(name=name, type=kind, **usual | answers)
     device.platform = SimpleNamespace(name=platform, version="3.0", get_devices=lambda: [device])

@@ -62,7 +62,8 @@ class GroupTile:
         Operands and addresses take up to three times as many registers as the sums.
         """
         fits = self.threads <= facts.max_group_size and self.local_bytes <= facts.local_bytes
-        fits &= 4 * self.item_rows * self.item_columns <= facts.registers + 1
+        if facts.has_few_registers:
+            fits &= 4 * self.item_rows * self.item_columns <= facts.registers + 1
         return fits and self.columns < 2 * max(columns, 17)
 
     def program(
