@@ -60,12 +60,14 @@ case $1 in
     printf '#!/bin/sh\nexec "%s" -L "%s" "%s" --sysroot="%s" "$@"\n' \
       "$x86/usr/bin/qemu-aarch64" "$arm" "$arm/usr/bin/aarch64-linux-gnu-ld" "$arm" > "$top/bin/ld"
     chmod +x "$top/bin/ld"
-    # A Mali that executes nothing gives no fence, at which rusticl would abort.
-    (cd "$top/bin" && on_x86 clang-21 --target=aarch64-linux-gnu -fPIC -c -x c -o fence.o -) <<'C'
+    # A device that executes nothing gives no fence, at which rusticl would abort.
+    cat > "$top/bin/fence.c" <<'C'
 int open(const char*, int, ...);
 int drmSyncobjExportSyncFile(int device, unsigned handle, int* file) { return *file = open("/dev/null", 0), 0; }
 int drmSyncobjImportSyncFile(int device, unsigned handle, int file) { return 0; }
 C
+    (cd "$top/bin" && on_x86 clang-21 -fPIC -shared -nostdlib -o /usr/lib/fence.so fence.c)
+    (cd "$top/bin" && on_x86 clang-21 --target=aarch64-linux-gnu -fPIC -c fence.c)
     "$top/bin/ld" -shared -o "$top/bin/fence.so" "$top/bin/fence.o"
     mv "$top/unpacked" "$top/packages"
     ;;
@@ -87,7 +89,7 @@ C
   apple)
     mesa asahi ""
     export AGX_MESA_DEBUG=shaders,shaderdb
-    on_x86 /lib64/ld-linux-x86-64.so.2 --preload libasahi_noop_drm_shim.so "/usr/bin/${@:2}"
+    on_x86 /lib64/ld-linux-x86-64.so.2 --preload /usr/lib/fence.so:libasahi_noop_drm_shim.so "/usr/bin/${@:2}"
     ;;
   amd64) on_x86 "${@:2}" ;;
   *) echo "unknown command $1" >&2; exit 2 ;;

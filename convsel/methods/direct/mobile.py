@@ -150,7 +150,7 @@ def mobile_direct_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         symmetric = p.data_type.is_quantized and not signed_offsets(p).any()
         extension = facts.dot_extension if symmetric else ""
         # Apple's compiler leaves 52 registers to a kernel that takes work-groups of any size.
-        widths = (2, 4) if facts.is_mobile else (2,)
+        widths = (2, 4) if facts.is_mobile else (1 if p.stride_w > 1 else 2,)
         return [MobileSliding(columns, LANES, True, extension) for columns in widths]
     tile = tile_by_taps(p, facts)
     if p.data_type.is_quantized or tile.reads_in_place(p):

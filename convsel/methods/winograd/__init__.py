@@ -19,7 +19,7 @@ from convsel.methods.winograd.exact import exact_variants
 from convsel.methods.winograd.exact_tiling import exact_tilings
 from convsel.methods.winograd.gpu import StagedWinograd
 from convsel.methods.winograd.in_numpy import NumpyWinograd
-from convsel.methods.winograd.mobile import mobile_winograd_variants, within_few_registers
+from convsel.methods.winograd.mobile import mobile_winograd_variants
 from convsel.methods.winograd.strided import is_strided, strided_tilings, takes_strides
 from convsel.methods.winograd.tiling import Tiling, tilings
 from convsel.methods.winograd.toom_cook import POINT_COUNTS
@@ -83,13 +83,12 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         return [FusedWinograd(tiling, tile) for tiling in cpu_tilings for tile in tiles]
     if is_strided(p):
         return []
-    if facts.is_mobile:
+    if facts.is_mobile or facts.has_few_registers:
         return mobile_winograd_variants(p, facts, _tilings(p))
     offered = portable_tiles(p, facts)
     if supports_async_copy(p, SPLIT):
         offered += tensor_tiles(p, facts, SPLIT, p.kernel_d * p.group_in_channels)
-    fitting = within_few_registers(_tilings(p)) if facts.has_few_registers else _tilings(p)
-    return [StagedWinograd(tiling, tile) for tiling in fitting for tile in offered]
+    return [StagedWinograd(tiling, tile) for tiling in _tilings(p) for tile in offered]
 
 
 def _gradient_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:

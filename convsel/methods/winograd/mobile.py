@@ -119,7 +119,7 @@ class MobileWinograd(WinogradVariant):
         return rounds_of_rows(self.tiling.tiles(p), inputs + products, budget), inputs, products
 
 
-def within_few_registers(tilings: list[Tiling]) -> list[Tiling]:
+def _within_few_registers(tilings: list[Tiling]) -> list[Tiling]:
     """The tilings whose transforms fit, or the smallest if none does."""
     return [each for each in tilings if each.points <= _MOST_POINTS] or tilings[:1]
 
@@ -132,7 +132,7 @@ def mobile_winograd_variants(
     Halves hold their tolerance only with F(2, 3), whose transforms hardly amplify an error.
     """
     tile = mobile_tile(p, facts, may_use_halves={p.kernel_h, p.kernel_w} <= {1, 3})
-    fitting = tilings[:1] if tile.format == HALF_ROWS else within_few_registers(tilings)
+    fitting = tilings[:1] if tile.format == HALF_ROWS else _within_few_registers(tilings)
     return [MobileWinograd(tiling, tile) for tiling in fitting]
 
 
