@@ -111,6 +111,9 @@ kernel void sum_filters(CONV_PARAMETERS) {
 }
 #endif
 
+#ifdef GROUP_SIZE
+__attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))
+#endif
 kernel void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   const Conv bound = BIND_CONV, *conv = &bound;
   const Matrices matrices = BIND_MATRICES;

@@ -1,5 +1,7 @@
 """The kernels for mobile GPUs, on whichever device is under test."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from convsel.reference.accuracy import Contract
 from convsel.reference.hard_data import hard_data
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
-from convsel.selection.device_views import as_mobile
+from convsel.selection.device_views import as_gpu, as_mobile
 from tests.cases import LAYOUTS, data, problem, run_job
 
 PATHS = {
@@ -123,3 +125,17 @@ def test_a_trace_reads_each_stage_back(device, text, dtype, variant):
     layer, (x, w, b) = convsel.configure(p, variant=variant, device=device), data(p)
     layer.run(x, weights=w, biases=b)
     assert "Every stage agrees with NumPy" in str(layer.trace(x))
+
+
+@pytest.mark.parametrize(
+    ("text", "start"),
+    [
+        ("src=1x8x9x9 filters=8x3x3 pad=1,1,1,1", "winograd_f2x3_mobile"),
+        ("src=1x8x9x9 filters=8x3x3 stride=2x2 groups=8", "direct_depthwise_mobile_1x4"),
+    ],
+)
+def test_the_forms_for_apples_gpu_hold_the_contract(device, text, start):
+    p, facts = problem(text, "nhwc"), replace(as_gpu(device.facts), registers=112)
+    job = next(j for j in eligible_jobs(p, facts, Constraints())[0] if j.name.startswith(start))
+    tensors = data(p)
+    convsel.testing.assert_close(run_job(device, job, *tensors), p, *tensors)

@@ -1,7 +1,7 @@
 """WINOGRAD on a mobile GPU: the two transforms and the multiply are launches of their own."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from convsel.plan.variant import Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
+_GROUP_SIZE = 128
 _MOST_POINTS = 36
 """The points of a tile that a transform can hold in 64 registers."""
 
@@ -82,8 +83,11 @@ class MobileWinograd(WinogradVariant):
             defines[f"OUTPUT_{axis}"] = _statements(transforms.output)
         outer = planner.program("mobile/winograd_transforms.cl", defines)
         slices = p.groups * self.tiling.points
+        # Apple's compiler leaves too few registers to a kernel that takes work-groups of any size.
+        size = 0 if facts.is_mobile else min(_GROUP_SIZE, facts.max_group_size)
+        sizes = {"PRODUCTS": slices} | ({"GROUP_SIZE": size} if size else {})
         multiply = self.tile.program(
-            planner, "mobile/winograd_multiply.cl", self.depth(p), PRODUCTS=slices
+            planner, "mobile/winograd_multiply.cl", self.depth(p), False, **sizes
         )
         for first, count in rounds.spans():
             rows = {"count": count, "capacity": rounds.capacity}
@@ -93,9 +97,16 @@ class MobileWinograd(WinogradVariant):
                 ceil_div(count, ROWS),
             )
             spans = {"first": first, **rows}
+            product = self.tile.launch(
+                planner, multiply, tiles, slices, **inputs, **products, **rows
+            )
+            if size:
+                product = replace(
+                    product, groups=(ceil_div(product.items, size),), group_size=size, items=0
+                )
             planner.run += [
                 planner.launch_per_item(outer, "transform_inputs", ins, **inputs, **spans),
-                self.tile.launch(planner, multiply, tiles, slices, **inputs, **products, **rows),
+                product,
                 planner.launch_per_item(outer, "transform_outputs", outs, **products, **spans),
             ]
         return planner.plan()
