@@ -36,10 +36,11 @@ def test_the_check_catches_a_planted_bug(eager, plant, monkeypatch, bug):
     file, old, new, side = BUGS[bug]
     plant(f"arrays/{file}", old, new)
     monkeypatch.setenv("CONVSEL_CHECK", "1")
-    x = np.random.default_rng(0).random((300, 300))
+    rng = np.random.default_rng(0)
+    x, w = rng.random((300, 300)), rng.random((side, side))  # a box would be separable
     x[150, 150] = 1e12
     with pytest.raises(convsel.KernelFault, match="outputs are wrong"):
-        ndimage.convolve(x, np.ones((side, side)), mode="nearest")
+        ndimage.convolve(x, w, mode="nearest")
 
 
 @pytest.mark.parametrize("how", ["direct sums", "a guarded FFT that fails"])
