@@ -39,10 +39,10 @@ class Traced:
         raise TypeError("a symbolic size cannot be a key, as no guard would record the look-up")
 
 
-def _remembered(method: Callable[["Size", Any], Any]) -> Any:
+def _memoized(method: Callable[["Size", Any], Any]) -> Any:
     """Compiling repeats the same few sums and comparisons, so the trace keeps their results."""
 
-    def remembering(self: "Size", other: Any) -> Any:
+    def memoized(self: "Size", other: Any) -> Any:
         if type(other) not in (int, Size):
             return method(self, other)
         results = _recording.get().results
@@ -52,7 +52,7 @@ def _remembered(method: Callable[["Size", Any], Any]) -> Any:
             results[key] = method(self, other)
         return results[key]
 
-    return remembering
+    return memoized
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
@@ -63,7 +63,7 @@ def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) ->
         left, right = simplified(self), simplified(other)
         return _apply(function, *((right, left) if reflected else (left, right)))
 
-    return _remembered(method)
+    return _memoized(method)
 
 
 def _comparison(function: Callable[[Any, Any], bool]) -> Any:
@@ -80,7 +80,7 @@ def _comparison(function: Callable[[Any, Any], bool]) -> Any:
                     _recording.get().pin(size.slot, number - size.offset)
         return outcome
 
-    return _remembered(method)
+    return _memoized(method)
 
 
 class Size(Traced):
@@ -154,7 +154,7 @@ class SizeTrace:
         self._all_steps: dict[int, _Step] = dict(parent._all_steps) if parent else {}
         self._nominal: dict[int, Any] = {}
         self.results: dict[Hashable, Any] = {}
-        """What each operator of a `Size` has given so far."""
+        """The cached results of arithmetic and comparisons on sizes."""
         self._constants: list[Any] = []
         self._program: list[tuple[int, Callable[..., Any], Any, Any]] = []
 

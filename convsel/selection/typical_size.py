@@ -11,6 +11,7 @@ from convsel.selection.constraints import Constraints
 from convsel.selection.selector import Choice
 
 _TYPICAL_PIXELS = 2048
+"""An image of about 45x45, whose variant suits most sizes of a network's layers."""
 _CALL_SECONDS = 1e-4
 """What a call takes whatever its variant, so that a few microseconds do not cause a build."""
 _WORTH_A_BUILD = 1.1
@@ -36,7 +37,8 @@ def choose_for_varying_sizes(
     classes = [(round(_TYPICAL_PIXELS ** (1 / len(sizes))), _WORTH_A_BUILD)]
     if best.method is ConvolutionMethod.FFT:
         # The sides are rounded down, as a transform may not be much larger than its input.
-        classes.append((1 << min(sizes).bit_length() - 1, _WORTH_AN_FFT_BUILD))
+        power_of_two = 1 << (min(sizes).bit_length() - 1)
+        classes.append((power_of_two, _WORTH_AN_FFT_BUILD))
     for side, limit in classes:
         with suppress(ValueError):  # either size may be past a limit of the other's variant
             name = choose(_with_side(p, side), constraints).selection.variant
@@ -44,9 +46,8 @@ def choose_for_varying_sizes(
                 break
             shared = choose(p, replace(constraints, variant=name))
             seconds = shared.selection.candidates[0].estimated_seconds or math.inf
-            if (
-                ratio := (seconds + _CALL_SECONDS) / (best.estimated_seconds + _CALL_SECONDS)
-            ) <= limit:
+            ratio = (seconds + _CALL_SECONDS) / (best.estimated_seconds + _CALL_SECONDS)
+            if ratio <= limit:
                 reason = (
                     f"it serves many sizes of this layer, at an estimated {ratio:.2f} times the"
                     f" time of {best.variant}"

@@ -23,6 +23,7 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
 _GROUP_SIZE = 128
+"""Fixed where a GPU is not a mobile one: Apple's compiler spills if a group may be of any size."""
 _MOST_POINTS = 36
 """The points of a tile that a transform can hold in 64 registers."""
 
@@ -83,9 +84,8 @@ class MobileWinograd(WinogradVariant):
             defines[f"OUTPUT_{axis}"] = _statements(transforms.output)
         outer = planner.program("mobile/winograd_transforms.cl", defines)
         slices = p.groups * self.tiling.points
-        # Apple's compiler leaves too few registers to a kernel that takes work-groups of any size.
-        size = 0 if facts.is_mobile else min(_GROUP_SIZE, facts.max_group_size)
-        sizes = {"PRODUCTS": slices} | ({"GROUP_SIZE": size} if size else {})
+        fixed_size = 0 if facts.is_mobile else min(_GROUP_SIZE, facts.max_group_size)
+        sizes = {"PRODUCTS": slices} | ({"GROUP_SIZE": fixed_size} if fixed_size else {})
         multiply = self.tile.program(
             planner, "mobile/winograd_multiply.cl", self.depth(p), False, **sizes
         )
@@ -100,10 +100,9 @@ class MobileWinograd(WinogradVariant):
             product = self.tile.launch(
                 planner, multiply, tiles, slices, **inputs, **products, **rows
             )
-            if size:
-                product = replace(
-                    product, groups=(ceil_div(product.items, size),), group_size=size, items=0
-                )
+            if fixed_size:
+                groups = (ceil_div(product.items, fixed_size),)
+                product = replace(product, groups=groups, group_size=fixed_size, items=0)
             planner.run += [
                 planner.launch_per_item(outer, "transform_inputs", ins, **inputs, **spans),
                 product,
