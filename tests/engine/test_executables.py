@@ -15,7 +15,7 @@ from convsel.graph.operators.convolution import Convolution
 from convsel.graph.values import Value
 from convsel.selection.constraints import Constraints
 from tests.cases import METHODS, data, problem
-from tests.frontends.acl.test_interrupts import interrupted_after
+from tests.interrupts import interrupted_after
 
 pytestmark = pytest.mark.pocl
 

@@ -3,34 +3,23 @@
 import copy
 import itertools
 import pickle
-import signal
 import subprocess
 import sys
 import time
 import weakref
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import convsel
 from tests.cases import data, problem
+from tests.interrupts import interrupted_after
 
 pytestmark = pytest.mark.opencl
 
 SLOW = problem("src=1x64x128x128 filters=64x3x3 pad=1,1,1,1")
 ENDLESS = "src=1x1x4000x4000 filters=1x1501x1501"
-
-
-@contextmanager
-def interrupted_after(seconds):
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
 
 
 def interrupt_at(step, call, again=False):

@@ -1,7 +1,5 @@
 """The nodes that run on ONNX Runtime."""
 
-import os
-import signal
 import threading
 import time
 
@@ -14,6 +12,7 @@ import pytest
 from convsel import ArgumentError, UnsupportedError
 from convsel.onnx import InferenceSession
 from tests.frontends.onnx.graphs import assert_close, block, checked, expected, feed_of, model_of
+from tests.interrupts import interrupted_after
 
 
 @pytest.fixture(params=["kernels", "numpy"])
@@ -211,10 +210,8 @@ def test_ctrl_c_ends_a_long_loop_and_the_session_still_works(any_device):
     }"""
     session, x = InferenceSession(model_of(text), device=any_device), np.ones(4, "f")
     session.run(None, {"x": x, "count": np.array(1)})
-    timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
     start = time.monotonic()
-    with pytest.raises(KeyboardInterrupt):
-        timer.start()
+    with pytest.raises(KeyboardInterrupt), interrupted_after(0.3):
         session.run(None, {"x": x, "count": np.array(10**12)})
     assert time.monotonic() - start < 2.3
     assert "convsel-onnxruntime" not in [thread.name for thread in threading.enumerate()]

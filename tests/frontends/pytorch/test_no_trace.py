@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import convsel
+from tests.interrupts import interrupted_after
 
 pytestmark = pytest.mark.slow
 
@@ -50,15 +51,9 @@ def test_an_interrupt_at_any_moment_leaves_no_trace(torch, model, options):
 
     converted, x = convsel.torch.convert(model, all_layers=True, **options), torch.ones(1, 64, 8, 8)
     expected, before = converted(x), state()
-    handler = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-    try:
-        for _ in range(200):
-            with contextlib.suppress(KeyboardInterrupt):
-                signal.setitimer(signal.ITIMER_VIRTUAL, 1e-4)
-                while signal.getitimer(signal.ITIMER_VIRTUAL)[0]:
-                    converted(x)
-            assert state() == before
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, handler)
+    for _ in range(200):
+        with contextlib.suppress(KeyboardInterrupt), interrupted_after(1e-4, cpu_time=True):
+            while signal.getitimer(signal.ITIMER_VIRTUAL)[0]:
+                converted(x)
+        assert state() == before
     assert torch.equal(converted(x), expected)

@@ -1,10 +1,11 @@
 import contextlib
 import ctypes
-import signal
 import sys
 import time
 
 import pytest
+
+from tests.interrupts import interrupted_after
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="semaphores")]
 
@@ -50,14 +51,9 @@ def test_workers_wake_after_an_error_or_an_interrupt_at_any_moment(torch, asleep
     with pytest.raises(ZeroDivisionError):
         asleep(1, lambda: 1 / 0)
     assert not in_region()
-    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-    try:
-        for _ in range(30):
-            with contextlib.suppress(KeyboardInterrupt):
-                signal.setitimer(signal.ITIMER_VIRTUAL, 1e-4)
-                while True:
-                    asleep(1, int)
-            assert not in_region()
-    finally:
-        signal.signal(signal.SIGVTALRM, before)
+    for _ in range(30):
+        with contextlib.suppress(KeyboardInterrupt), interrupted_after(1e-4, cpu_time=True):
+            while True:
+                asleep(1, int)
+        assert not in_region()
     assert torch.ones(2**20).sum() == 2**20

@@ -7,9 +7,9 @@ import pytest
 
 import convsel
 from convsel.scipy import ndimage, signal
-from tests.frontends.acl.test_interrupts import interrupted_after
 from tests.frontends.scipy.eager import make_eager
 from tests.frontends.scipy.test_like_scipy import FUNCTIONS, compare
+from tests.interrupts import interrupted_after
 
 
 @pytest.mark.parametrize("method", ["direct", "fft"])
