@@ -71,10 +71,14 @@ class Window(Operator):
 
     @property
     def pool(self) -> tuple[Axis, ...] | None:
-        """If it is a pool whose padding counts as `fill`, its geometry along each spatial axis."""
-        given = {each.axis: each.pool for each in self.taps}
-        axes = [given.get(n, Axis(self.src.shape[n], 1)) for n in range(2, self.src.rank)]
-        return tuple(filter(None, axes)) if all(given.values()) else None
+        """Its geometry along each spatial axis, if it is a pool whose padding counts as `fill`.
+
+        PyTorch can also pool along the first two axes, and then this is None.
+        """
+        given = {each.axis: each.pool for each in self.taps if each.pool and each.axis >= 2}
+        if len(given) < len(self.taps):
+            return None
+        return tuple(given.get(n, Axis(self.src.shape[n], 1)) for n in range(2, self.src.rank))
 
     def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
         """Return the source's order, and channels last, which gives a CPU full vectors."""

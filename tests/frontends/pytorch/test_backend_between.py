@@ -67,6 +67,21 @@ def test_windows_and_views_agree_with_eager_pytorch(torch, between):
     torch.testing.assert_close(found, expected, equal_nan=True, check_stride=True)
 
 
+def test_pools_along_the_channels_and_upsampled_parameters(torch, between):
+    functional, conv = torch.nn.functional, torch.nn.Conv2d(16, 16, 1)
+    grid = torch.nn.Parameter(torch.randn(1, 16, 3, 5))
+
+    def model(x):
+        large = functional.interpolate(grid, scale_factor=2).cumsum(1)
+        average, maximum = functional.avg_pool3d(conv(x), 2), functional.max_pool3d(conv(x), 2)
+        return large, average, maximum, conv(functional.interpolate(grid, scale_factor=4))
+
+    x = torch.randn(2, 16, 6, 10)
+    with torch.no_grad():
+        found, expected = compiled(torch, model, options={"inductor": False})(x), model(x)
+    torch.testing.assert_close(found, expected, check_stride=True)
+
+
 @pytest.mark.parametrize("training", [False, True])
 def test_nothing_is_copied_between_inductor_and_convsel(torch, between, training):
     assert between.count_copies(between.Foreign(), torch.randn(2, 16, 6, 10), training) == 0

@@ -124,7 +124,8 @@ def find_constants(graph: Any, parameters: list[Any]) -> set[Any]:
     for node in graph.nodes:
         is_aten = getattr(node.target, "namespace", "") == "aten"
         is_pure = is_aten and torch.Tag.nondeterministic_seeded not in node.target.tags
-        if (is_pure or node.target is operator.getitem) and constants >= {*node.all_input_nodes}:
+        can_fold = is_pure or node.target in (operator.getitem, UPSAMPLE)
+        if can_fold and constants >= {*node.all_input_nodes}:
             value = node.meta.get("val")
             if all(map(_has_fixed_size, value if isinstance(value, tuple | list) else [value])):
                 constants.add(node)
