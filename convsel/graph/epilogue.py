@@ -98,7 +98,7 @@ def _take_affine(may_scale: bool, conv: Convolution, part: Formula) -> bool:
     scale, shift = found
     with np.errstate(all="ignore"):
         bias = shift if conv.bias is None else shift + scale * conv.bias
-        scales = scale if conv.filter_scales is None else scale * conv.filter_scales
+        scales = scale * conv.scales
     is_scaled = bool((scale != 1).any())
     if (is_scaled and not may_scale) or not can_fold(conv, scales if is_scaled else None, bias):
         return False

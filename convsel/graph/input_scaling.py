@@ -15,9 +15,12 @@ from convsel.graph.weight_folding import can_fold
 def fold_input_scaling(graph: Graph, sensitive: Container[Value]) -> None:
     """Fold `x * scale + shift` wherever it is constant, with one scale for all the channels.
 
-    Convolutions whose outputs are `sensitive` to rounding are left alone.
+    Afterwards the rounding errors follow the size of x, which the shift may nearly cancel. So x
+    must be the result of a convolution, which has errors of that size already. Convolutions whose
+    outputs are `sensitive` to rounding are left alone.
     """
     consumers = graph.consumers()
+    convolved = {each.output for each in graph.operators if isinstance(each, Convolution)}
     formulas = {each.output: each for each in graph.operators if isinstance(each, Elementwise)}
     for conv in graph.operators:
         if type(conv) is not Convolution or not _is_dense_pointwise(conv):
@@ -25,9 +28,11 @@ def fold_input_scaling(graph: Graph, sensitive: Container[Value]) -> None:
         before = formulas.get(conv.src)
         if not before or consumers[conv.src] != {conv} or conv.residual is conv.src:
             continue
-        found = None if conv.output in sensitive else match_prologue(before)
-        if found and found[0].dtype == conv.src.dtype and _fold(conv, found[1]):
-            conv.src, conv.nodes = found[0], conv.nodes + before.nodes
+        if conv.output in sensitive or not (found := match_prologue(before)):
+            continue
+        x, prologue = found
+        if x in convolved and x.dtype == conv.src.dtype and _fold(conv, prologue):
+            conv.src, conv.nodes = x, conv.nodes + before.nodes
     graph.prune()
 
 
@@ -45,9 +50,7 @@ def _fold(conv: Convolution, prologue: Prologue) -> bool:
     scale = np.unique(np.asarray(prologue.scale.data if prologue.scale else 1, float))
     if len(scale) > 1:
         return False
-    scales = (
-        np.ones(conv.problem.out_channels) if conv.filter_scales is None else conv.filter_scales
-    )
+    scales = conv.scales
     bias = np.zeros(len(scales)) if conv.bias is None else conv.bias
     if prologue.shift:
         shift = np.asarray(prologue.shift.data, float).ravel()

@@ -114,8 +114,7 @@ def _can_lower(operator: Operator, data_type: DataType) -> bool:
             return False
         constants += [] if operator.bias is None else [operator.bias]
         if operator.weights.data is not None:
-            scales = 1 if operator.filter_scales is None else np.abs(operator.filter_scales)
-            largest = np.abs(operator.weights_by_filter()).max(axis=1) * scales
+            largest = np.abs(operator.weights_by_filter()).max(axis=1) * np.abs(operator.scales)
             if 0 < largest.max() < _WEIGHT_HEADROOM * float(limits.smallest_normal):
                 return False
             constants.append(largest)

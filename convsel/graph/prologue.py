@@ -77,6 +77,9 @@ def _term(part: Formula, x: Value) -> Value | None:
 
 def _extended(inner: Prologue, function: str, term: Value) -> Prologue | None:
     """Apply one more function. Constants that come after the shift are folded together."""
+    if inner.shift and inner.shift.data is not None and not (inner.centre or inner.scale):
+        # A first addition may cancel most of x exactly, which it would not do once it is folded.
+        inner = Prologue(centre=Value.constant(-np.asarray(inner.shift.data)))
     if function == "subtract" and not any(inner.terms):
         return inner._replace(centre=term)
     if function == "multiply" and not (inner.scale or inner.shift):

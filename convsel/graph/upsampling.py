@@ -72,7 +72,8 @@ def _restated(
         return None
     for region in before.regions:
         upsampling = producers.get(region.src)
-        if region.reads_all and isinstance(upsampling, Window) and _factors(upsampling):
+        is_unchanged = region.reads_all and region.src.dtype == conv.src.dtype
+        if is_unchanged and isinstance(upsampling, Window) and _factors(upsampling):
             first, *rest = _split(conv, before, region)
             assert isinstance(first, Convolution)
             if restated := _on_small_image(first, upsampling):
@@ -126,10 +127,7 @@ def _on_small_image(conv: Convolution, upsampling: Window) -> list[Operator]:
     weights = _summed_taps(conv, factors)
     nodes = conv.nodes + upsampling.nodes
     whole = _reading(replace(conv, weights=weights, nodes=nodes), x, phased, transposed=True)
-    scales = (
-        np.ones(conv.problem.out_channels) if conv.filter_scales is None else conv.filter_scales
-    )
-    return [whole] if whole and can_fold(whole, scales, np.zeros_like(scales)) else []
+    return [whole] if whole and can_fold(whole, conv.scales, np.zeros_like(conv.scales)) else []
 
 
 def _reading(

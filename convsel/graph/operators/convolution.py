@@ -52,6 +52,12 @@ class Convolution(Operator):
         return self.geometry[1] if self.geometry else self.problem.axes
 
     @property
+    def scales(self) -> Array:
+        """The `filter_scales`, or ones if there are none."""
+        given = self.filter_scales
+        return np.ones(self.problem.out_channels) if given is None else given
+
+    @property
     def is_pointwise(self) -> bool:
         """Whether each output pixel is computed from the input pixel in the same place alone."""
         if self.problem.transposed or self.problem.taps > 1:

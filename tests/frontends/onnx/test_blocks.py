@@ -151,10 +151,19 @@ def test_an_unpadded_average_comes_before_the_linear_layer_that_it_followed(devi
     [("Conv (s, square, bias)", True), ("Conv <pads = [0,1,0,1]> (s, square)", False)],
 )
 def test_one_scale_and_a_shift_go_into_the_1x1_after_them(device, last, is_folded):
-    nodes = f"m = Mul (x, six) s = Add (m, shift) a = {last} y = Mul (a, shift)"
-    rows = checked(channels_last(nodes, shift=(20, 1, 1)), device)
+    nodes = f"""c = Conv (x, dense) r = Relu (c) m = Mul (r, six) s = Add (m, shift)
+        a = {last} y = Mul (a, shift)"""
+    rows = checked(channels_last(nodes, shift=(20, 1, 1), dense=(20, 20, 3, 3)), device)
     assert (rows["s"].fused_into == "a") == is_folded
     assert not blocks_of(rows)
+
+
+@pytest.mark.parametrize("rest", ["s = Identity (n)", "s = Mul (n, third)", "s = Sub (n, third)"])
+def test_a_large_offset_is_taken_off_an_input_exactly(device, rest):
+    nodes = f"n = Add (x, offset) {rest} y = Conv (s, square)"
+    model = channels_last(nodes, offset=np.float32(-12345), third=np.float32(1 / 3))
+    pixels = np.random.default_rng(0).normal(12345, 1, (2, 13, 18, 20)).astype("f")
+    checked(model, device, {"pixels": pixels}, tolerance=2e-6)
 
 
 @pytest.mark.slow

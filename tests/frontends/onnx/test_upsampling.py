@@ -66,6 +66,19 @@ def test_an_upsampled_part_of_a_concatenation_is_convolved_alone(device, always,
     assert "residual" in next(row for row in session.report if row.name == "c").problem
 
 
+def test_a_part_in_16_bits_is_not_read_by_a_layer_that_stays_in_float32(device, always):
+    text = """(float[1,8,6,6] x) => (y) {
+        small = Conv (x, w) large = Resize (small, , scales) skip = Resize (x, , scales)
+        joined = Concat <axis = 1> (large, skip)
+        y = Conv (joined, tiny)
+    }"""
+    scales, tiny = np.float32([1, 1, 2, 2]), np.full((8, 16, 1, 1), 1e-6, "f")
+    model = model_of(text, w=(8, 8, 1, 1), scales=scales, tiny=tiny)
+    session = InferenceSession(model, device=device, precision="f16")
+    feed = feed_of(session)
+    assert_close(session.run(None, feed), expected(model, feed), 3e-3)
+
+
 @pytest.mark.parametrize(("scales", "mode"), [((1.5, 2), "nearest"), ((2, 2), "linear")])
 def test_other_resizing_is_left_alone(device, always, scales, mode):
     model = upsampled("y = Conv (large, w)", scales, "1,32,4,4", mode, w=(32, 32, 1, 1))
