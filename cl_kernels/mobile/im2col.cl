@@ -14,7 +14,7 @@ kernel void im2col(CONV_PARAMETERS, global srcV* restrict workspace, const int f
   if (group >= GROUPS) return;
   const int row = (NHWC ? id / PIECES : id) % rows, piece = (NHWC ? id : id / rows) % PIECES;
   const Window window = window_at(&conv, group, first_row + row);
-  const src_t padding = layer.src_offset;
+  const src_t padding = conv.layer.src_offset;
   int index;
 #if NHWC && CIN % VEC == 0
   const srcV values = locate(&conv, &window, piece * VEC, &index)

@@ -14,6 +14,7 @@ from convsel.selection.constraints import Constraints
 from tests.cases import jobs, problem, slow
 from tests.frontends.onnx.graphs import assert_close, block, expected, feed_of, model_of
 from tests.frontends.onnx.quantized_graphs import QuantizedGraph
+from tests.methods.test_mobile import mobile_jobs
 
 DYNAMIC = """(float[N,C,H,W] x) => (float y) {
     q, scale, zero = DynamicQuantizeLinear (x)
@@ -82,15 +83,19 @@ def test_all_that_follows_an_integer_convolution_is_in_its_epilogue(device, text
 
 
 @pytest.mark.parametrize(
-    ("text", "channels", "groups"),
+    ("text", "channels", "groups", "mobile"),
     [
-        slow(DYNAMIC, 32, 1),
-        slow(STATIC, 19, 19),
-        exhaustive(STATIC, 20, 1),
-        exhaustive(DYNAMIC, 32, 32),
+        slow(DYNAMIC, 32, 1, False),
+        slow(STATIC, 19, 19, False),
+        slow(DYNAMIC, 32, 1, True),
+        exhaustive(STATIC, 20, 1, False),
+        exhaustive(DYNAMIC, 32, 32, False),
+        exhaustive(STATIC, 20, 1, True),
+        exhaustive(DYNAMIC, 19, 1, True),
+        exhaustive(DYNAMIC, 32, 32, True),
     ],
 )
-def test_every_kernel_has_the_epilogue(device, monkeypatch, text, channels, groups):
+def test_every_kernel_has_the_epilogue(device, monkeypatch, text, channels, groups, mobile):
     model, feed = layer(text, channels, groups)
     for dim, size in zip(
         model.graph.input[0].type.tensor_type.shape.dim, feed["x"].shape, strict=True
@@ -101,7 +106,7 @@ def test_every_kernel_has_the_epilogue(device, monkeypatch, text, channels, grou
         problem(shape, "nhwc" if text is DYNAMIC or groups > 1 else "nchw", "u8*u8"),
         Target.choice,
     )
-    for job in jobs(p, device.facts):
+    for job in mobile_jobs(device, p) if mobile else jobs(p, device.facts):
 
         def choice(target, q, constraints=None, name=job.name):
             if q.data_layout != p.data_layout:
