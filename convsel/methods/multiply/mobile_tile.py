@@ -30,6 +30,8 @@ _WARP_TILES = 4
 """The tiles down a warp, and the most across it."""
 _CHUNK, _LONG_DEPTH = 512, 32768
 """As in cl_kernels/common/sums.h."""
+_FIXED_GROUP_SIZE = 128
+"""For floats on a GPU that is no mobile one. Apple's compiler spills if a group may be any size."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,8 @@ class MobileTile:
         if self.format == SUMMED_WORDS:
             defines["DOT_EXTENSION"] = self.extension or "PLAIN"
             defines["ROW_SUMS"] = int(signed_offsets(p).any())
+        elif not planner.facts.is_mobile:
+            defines["GROUP_SIZE"] = min(_FIXED_GROUP_SIZE, planner.facts.max_group_size)
         # Halves have registers to spare for the counts only in a 1x1 layer with no residual.
         crowded = self.format == HALF_ROWS and (p.residual or p.taps > 1)
         if _takes_any_channels(p) and not crowded:
@@ -112,6 +116,9 @@ class MobileTile:
     ) -> Launch:
         """The launch that multiplies `tiles` tiles of rows in each slice by all its filters."""
         items = self.items(planner.problem, tiles, slices)
+        if size := int(program.defines.get("GROUP_SIZE", 0)):
+            groups = ceil_div(items, size)
+            return planner.launch_groups(program, "multiply", groups, size, **arguments)
         return planner.launch_per_item(program, "multiply", items, **arguments)
 
     def work(

@@ -1,11 +1,12 @@
 """WINOGRAD on a mobile GPU: the two transforms and the multiply are launches of their own."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from convsel.methods.common import costs
+from convsel.methods.common.planner import Planner
 from convsel.methods.multiply.mobile_tile import (
     LANES,
     ROWS,
@@ -14,32 +15,24 @@ from convsel.methods.multiply.mobile_tile import (
     rounds_of_rows,
 )
 from convsel.methods.multiply.panels import HALF_ROWS, PanelFormat
-from convsel.methods.winograd.tiling import Tiling, WinogradVariant
-from convsel.plan.plan import Plan
+from convsel.methods.winograd.rounds import TransformKernels, WinogradInRounds
+from convsel.methods.winograd.tiling import Tiling
+from convsel.plan.plan import Argument, Launch, Program
 from convsel.plan.sizes import Rounds, ceil_div, round_up
-from convsel.plan.steps import Array, Product, TraceStep
+from convsel.plan.steps import Array, TraceStep
 from convsel.plan.variant import Demand, Variant
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
-_GROUP_SIZE = 128
-"""Fixed where a GPU is not a mobile one: Apple's compiler spills if a group may be of any size."""
 _MOST_POINTS = 36
 """The points of a tile that a transform can hold in 64 registers."""
 
 
 @dataclass(frozen=True)
-class MobileWinograd(WinogradVariant):
+class MobileWinograd(WinogradInRounds):
     """Runs cl_kernels/mobile/winograd_transforms.cl and winograd_multiply.cl, a round at a time."""
 
     tile: MobileTile
-
-    kind = "gpu"
-
-    @property
-    def name(self) -> str:
-        """The variant's name, such as winograd_f4x3_mobile_4x4."""
-        return f"winograd_{self.tiling.name}_{self.tile.name}"
 
     @property
     def family(self) -> object:
@@ -59,7 +52,7 @@ class MobileWinograd(WinogradVariant):
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the multiply, and the writing and reading of both matrices."""
         rounds, *sizes = self._rounds(p, budget)
-        slices, packed = p.groups * self.tiling.points, self.packed_bytes(p)
+        slices, packed = self._slices(p), self.packed_bytes(p)
         work = costs.memory_traffic("winograd_gpu", p, facts, packed)
         for rows, times in rounds.lengths():
             each = self.tile.work(p, facts, ceil_div(rows, ROWS), slices, self.panel(p)[1])
@@ -72,58 +65,33 @@ class MobileWinograd(WinogradVariant):
         """A bound on loop iterations, set by recomputing a tile's outputs."""
         return math.prod(axis.outputs for axis in self.tiling.axes) * (p.filter_size + 2)
 
-    def plan(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Plan:
-        """Plan three launches for each round: both transforms, and the multiply between them."""
-        planner, (_, depth, format) = self.planner(p, facts), self.panel(p)
-        rounds, input_bytes, product_bytes = self._rounds(p, budget)
-        inputs = {"inputs": planner.scratch("inputs", rounds.capacity * input_bytes)}
-        products = {"products": planner.scratch("products", rounds.capacity * product_bytes)}
+    def _transforms(self, planner: Planner, capacity: int) -> TransformKernels:
+        p = planner.problem
+        _, depth, format = self.panel(p)
         defines = self.defines(p) | format.defines | {"CPU": 0, "VEC": 1, "PACK_DEPTH": depth}
         for axis, transforms in zip("HW", self.tiling.axes, strict=True):
             defines[f"INPUT_{axis}"] = _statements(transforms.input)
             defines[f"OUTPUT_{axis}"] = _statements(transforms.output)
-        outer = planner.program("mobile/winograd_transforms.cl", defines)
-        slices = p.groups * self.tiling.points
-        fixed_size = 0 if facts.is_mobile else min(_GROUP_SIZE, facts.max_group_size)
-        sizes = {"PRODUCTS": slices} | ({"GROUP_SIZE": fixed_size} if fixed_size else {})
-        multiply = self.tile.program(
-            planner, "mobile/winograd_multiply.cl", self.depth(p), False, **sizes
-        )
-        for first, count in rounds.spans():
-            rows = {"count": count, "capacity": rounds.capacity}
-            ins, outs, tiles = (
-                count * p.groups * depth,
-                count * p.out_channels,
-                ceil_div(count, ROWS),
-            )
-            spans = {"first": first, **rows}
-            product = self.tile.launch(
-                planner, multiply, tiles, slices, **inputs, **products, **rows
-            )
-            if fixed_size:
-                groups = (ceil_div(product.items, fixed_size),)
-                product = replace(product, groups=groups, group_size=fixed_size, items=0)
-            planner.run += [
-                planner.launch_per_item(outer, "transform_inputs", ins, **inputs, **spans),
-                product,
-                planner.launch_per_item(outer, "transform_outputs", outs, **products, **spans),
-            ]
-        return planner.plan()
+        program = planner.program("mobile/winograd_transforms.cl", defines)
+        return TransformKernels(program, p.groups * depth)
 
-    def product(self, step: TraceStep) -> Product | None:
-        """For a trace: one round's transformed inputs, or their products."""
-        real = step.operands.problem.data_type.real.dtype
-        left = np.dtype(np.float16) if self.tile.format == HALF_ROWS else real
+    def _multiply_program(self, planner: Planner) -> Program:
+        p, path = planner.problem, "mobile/winograd_multiply.cl"
+        return self.tile.program(planner, path, self.depth(p), False, PRODUCTS=self._slices(p))
 
-        def read(name: str, slices: int, capacity: int) -> Array:
-            values = step.read(name).view(left if name == "inputs" else real)
-            return values.reshape(slices, capacity, -1)
+    def _multiply(
+        self, planner: Planner, program: Program, tiles: int, /, **arguments: Argument
+    ) -> Launch:
+        slices = self._slices(planner.problem)
+        return self.tile.launch(planner, program, ceil_div(tiles, ROWS), slices, **arguments)
 
-        return self.staged_product(step, read)
+    def _read_matrix(self, step: TraceStep, name: str, slices: int, capacity: int) -> Array:
+        has_halves = name == "inputs" and self.tile.format == HALF_ROWS
+        dtype = np.float16 if has_halves else step.operands.problem.data_type.real.dtype
+        return step.read(name).view(dtype).reshape(slices, capacity, -1)
 
     def _rounds(self, p: ConvProblem, budget: int) -> tuple[Rounds, int, int]:
-        """The rounds of tiles, and the bytes of one tile in each matrix."""
-        slices, (_, depth, format) = p.groups * self.tiling.points, self.panel(p)
+        slices, (_, depth, format) = self._slices(p), self.panel(p)
         inputs = slices * depth * format.input_bytes
         products = slices * round_up(p.group_out_channels, LANES) * p.real_bytes
         return rounds_of_rows(self.tiling.tiles(p), inputs + products, budget), inputs, products

@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -215,23 +214,3 @@ class WinogradVariant(Variant):
         channels = self.plane_channels(step.operands.problem)
         expected = self.tiling.transformed_filters(step.operands, channels)
         return compared_panels(step, "group, point, panel, channel, filter", expected)
-
-    def staged_product(
-        self, step: TraceStep, read: Callable[[str, int, int], Array]
-    ) -> Product | None:
-        """`product` for a GPU's three launches.
-
-        `read` takes a buffer's name, slices and capacity, and views it as (slice, tile, channel).
-        """
-        names = {"transform_inputs": "inputs", "multiply": "products"}
-        if not (name := names.get(step.launch.kernel)):
-            return WinogradVariant.product(self, step)
-        transform = step.launch if name == "inputs" else step.previous
-        first, count, capacity = transform.integers("first", "count", "capacity")
-        expected = self.tiling.transformed_inputs(step.operands, first, count)
-        if name == "products":
-            channels = step.operands.problem.group_in_channels
-            expected = expected @ self.tiling.transformed_filters(step.operands, channels)
-        groups, points, _, channels = expected.shape
-        values = read(name, groups * points, capacity)[:, :count, :channels].reshape(expected.shape)
-        return Product.compared(name, "group, point, tile, channel", values, expected)
