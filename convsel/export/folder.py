@@ -34,6 +34,11 @@ def check_name(name: str) -> None:
             f"--name starts the C functions' names, so it must be a letter and then up to 63"
             f" letters, digits or underscores, not {name!r}"
         )
+    code = " ".join(_template(each, DEFAULT_NAME) for each in _FIXED)
+    words = set(re.findall(r"\w+", code))
+    renamed = {new for word in words if (new := _OWN_PREFIX.sub(name, word)) != word}
+    if taken := sorted(renamed & words):
+        raise ArgumentError(f"--name {name} would make {taken[0]}, a name that the C already uses")
 
 
 def write_folder(

@@ -144,6 +144,12 @@ def test_a_name_must_suit_c(cli, tmp_path, name):
     assert status == 2 and "--name starts the C functions' names" in errors
 
 
+@pytest.mark.parametrize("name", ["start", "read", "cl"])
+def test_a_name_must_not_collide_with_one_in_the_c(cli, tmp_path, name):
+    status, _, errors = cli("export", "model.onnx", "--out", tmp_path / "c", "--name", name)
+    assert status == 2 and "already uses" in errors
+
+
 def test_a_sample_that_would_prove_little_is_pointed_out(tmp_path):
     text = "(float[9] x) => (float[9] y) { a = Sub (x, far) y = Sigmoid (a) }"
     onnx.save(model_of(text, far=np.float32(30)), path := tmp_path / "model.onnx")
