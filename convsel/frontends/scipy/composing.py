@@ -55,7 +55,7 @@ def from_state(convolve: Callable[..., Any], axis: int, state: Any, x: Any, **on
         full[start] += library.as_tensor(state, device=full.device)
     elif library.__name__ == "jax.numpy":
         full = full.at[start].add(state)
-    else:
+    elif state.size:  # Dask refuses an empty assignment
         full[start] += state if hasattr(full, "dask") else np.asarray(state, like=full)
     return full[(*others, slice(outputs))], full[(*others, slice(outputs, None))]
 

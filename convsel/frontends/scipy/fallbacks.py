@@ -1,4 +1,4 @@
-"""SciPy's convolutions, for the calls that are handed to it, with extreme values kept local."""
+"""Calling SciPy so that its results have the guarantees that a device's have."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,6 +28,13 @@ def by_fft(
 ) -> Any:
     """A call of SciPy's `fftconvolve` or `oaconvolve`."""
     return _with_extremes_local(function, a, b, mode, axes)
+
+
+def with_input_kept(function: Callable[..., Any], x: Array, *args: Any, **kwargs: Any) -> Any:
+    """A call of a filter with several terms, whose first would overwrite what the others read."""
+    arrays = (each for each in (*args, *kwargs.values()) if isinstance(each, np.ndarray))
+    is_overwritten = any(np.may_share_memory(x, each) for each in arrays)
+    return function(x.copy() if is_overwritten else x, *args, **kwargs)
 
 
 def _with_extremes_local(

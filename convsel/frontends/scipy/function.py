@@ -83,6 +83,7 @@ class Function:
         """Raise SciPy's error for a call with placeholders, or else say why it cannot run."""
         if reason is UNUSUAL:
             self.by_scipy({name: _stand_in(value) for name, value in given.items()})
+            reason = "an array is empty, or a type or an argument is unusual"
         raise UnsupportedError(
             f"{self.name} cannot run on {arrays}: {reason}. On NumPy arrays, SciPy would take over"
         )

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator
+from copy import deepcopy
 from importlib import import_module
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -111,7 +112,8 @@ def run(function: Function, given: Arguments) -> Any:
         x = x.rechunk(dict(enumerate(chunks)) | free)
     kept = [list(reach.kept(own)) for reach, own in zip(reaches, x.chunks, strict=True)]
     others = {name: value for name, value in read.items() if name != array}
-    others["device"] = _name_of(others.get("device"))
+    # The caller may change a kernel or a list before the blocks are computed.
+    others = deepcopy(others | {"device": _name_of(others.get("device"))})
     on_device = isinstance(call, SeparableCall) and call.scipy_seconds >= _SURELY_ON_DEVICE
     block_filter = BlockFilter(function.module, function.name, array, others, kept, on_device)
     return sys.modules["dask.array"].map_overlap(

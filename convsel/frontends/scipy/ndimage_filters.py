@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from convsel.engine import DeviceLike
 from convsel.frontends.scipy.dispatch import in_place_of
+from convsel.frontends.scipy.fallbacks import with_input_kept
 from convsel.frontends.scipy.reading.filters import (
     PREWITT,
     SOBEL,
@@ -156,7 +157,7 @@ def gaussian_filter1d(
     return read_terms(input, [term], output, cval, enable_fast_math)
 
 
-@in_place_of("scipy.ndimage", "input")
+@in_place_of("scipy.ndimage", "input", around_scipy=with_input_kept)
 def gaussian_laplace(
     input: ArrayLike,
     sigma: Any,
@@ -215,7 +216,7 @@ def gaussian_laplace(
     return read_terms(input, terms, output, cval, enable_fast_math)
 
 
-@in_place_of("scipy.ndimage", "input")
+@in_place_of("scipy.ndimage", "input", around_scipy=with_input_kept)
 def gaussian_gradient_magnitude(
     input: ArrayLike,
     sigma: Any,
@@ -505,7 +506,7 @@ def prewitt(
     )
 
 
-@in_place_of("scipy.ndimage", "input")
+@in_place_of("scipy.ndimage", "input", around_scipy=with_input_kept)
 def laplace(
     input: ArrayLike,
     output: Any = None,

@@ -75,6 +75,20 @@ def test_calls_that_differ_only_in_an_argument_stay_apart_in_one_graph():
     np.testing.assert_allclose(found, expected, atol=1e-14)
 
 
+def test_arguments_are_taken_as_they_are_at_the_call():
+    x, kernel, sigma = RNG.random((40, 50)), RNG.random((3, 3)), [1, 2]
+    found = ndimage.gaussian_filter(ndimage.convolve(da.from_array(x, 20), kernel), sigma)
+    expected = scipy.ndimage.gaussian_filter(scipy.ndimage.convolve(x, kernel), sigma)
+    kernel[:], sigma[0] = 0, 9
+    np.testing.assert_allclose(found, expected, atol=1e-14)
+
+
+def test_a_filter_of_one_tap_takes_its_empty_state():
+    x = RNG.random((4, 50))
+    y, state = signal.lfilter([2.0], 1, da.from_array(x, 20), zi=np.zeros((4, 0)))
+    assert np.array_equal(y.compute(), 2 * x) and state.shape == (4, 0)
+
+
 def test_a_recursive_filter_gets_whole_lines():
     x = RNG.random((20, 300))
     found = signal.decimate(da.from_array(x, (5, 50)), 3)

@@ -135,6 +135,21 @@ def test_the_output_may_be_the_input_or_a_view(eager):
         np.testing.assert_allclose(output, expected, 1e-14)
 
 
+@pytest.mark.parametrize("shape", [(9, 8), (400, 500)])
+def test_a_sum_of_terms_may_overwrite_its_input_at_any_size(device, shape):
+    for name, *more in ("laplace",), ("gaussian_laplace", 1), ("gaussian_gradient_magnitude", 1):
+        x = RNG.random(shape)
+        expected = getattr(scipy.ndimage, name)(x, *more)
+        assert getattr(ndimage, name)(x, *more, x) is x
+        np.testing.assert_allclose(x, expected, atol=1e-14)
+
+
+def test_scipy_is_given_an_iterator_whole(eager):
+    x = RNG.random((20, 30)) > 0.5
+    found, expected = (m.uniform_filter(x, iter([2, 3])) for m in (ndimage, scipy.ndimage))
+    np.testing.assert_array_equal(found, expected)
+
+
 def test_a_border_of_nan_marks_the_edges(eager):
     x, keywords = RNG.random((30, 40), np.float32), {"mode": "constant", "cval": np.nan}
     assert explain(ndimage.gaussian_filter, x, 1, **keywords).on_device

@@ -1,7 +1,7 @@
 """`scipy.ndimage`'s Gaussian, uniform and derivative filters as separable ones."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -86,6 +86,8 @@ def read_terms(
 
 def axes_of(x: Operand, axes: Any) -> Sequence[int]:
     """The axes that an argument names, counted from the front."""
+    if isinstance(axes, Iterator):
+        raise TypeError("SciPy could not read the axes again")
     return range(x.ndim) if axes is None else normalize_axis_tuple(axes, x.ndim)
 
 
@@ -93,9 +95,9 @@ def for_each(value: Any, count: int) -> list[Any]:
     """An argument that is either one for all the axes, or a sequence with one for each."""
     if value is None or isinstance(value, int | float | str) or not np.iterable(value):
         return [value] * count
-    if len(values := list(value)) != count:
+    if len(value) != count:  # this refuses an iterator, which SciPy could not read again
         raise RuntimeError("a sequence needs one value for each axis")
-    return values
+    return list(value)
 
 
 class Gaussians(NamedTuple):
