@@ -5,12 +5,8 @@ The public API is the names listed here and in `convsel.grad`, `convsel.testing`
 """
 
 from importlib import import_module
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from convsel import grad, scipy, signal, testing
-from convsel.diagnostics.diagnose import Diagnosis, diagnose, replay
-from convsel.diagnostics.fuzz import fuzz
-from convsel.diagnostics.fuzzing.result import FuzzFailure, FuzzResult
 from convsel.engine.trace import Stage, Trace
 from convsel.errors import (
     AccuracyError,
@@ -61,6 +57,12 @@ from convsel.runtime.threads import get_num_threads, set_num_threads
 from convsel.selection.result import Candidate, Rejection, Selection
 from convsel.tuning.store import export_records, merge_records
 from convsel.tuning.tuner import tune
+
+if TYPE_CHECKING:
+    from convsel import grad, scipy, signal, testing
+    from convsel.diagnostics.diagnose import Diagnosis, diagnose, replay
+    from convsel.diagnostics.fuzz import fuzz
+    from convsel.diagnostics.fuzzing.result import FuzzFailure, FuzzResult
 
 __all__ = [
     "AccuracyError",
@@ -129,9 +131,25 @@ __all__ = [
     "validate",
 ]
 
+_LAZY_MODULES = ("grad", "onnx", "scipy", "signal", "testing", "torch")
+_LAZY_NAMES = {
+    "Diagnosis": "diagnostics.diagnose",
+    "FuzzFailure": "diagnostics.fuzzing.result",
+    "FuzzResult": "diagnostics.fuzzing.result",
+    "diagnose": "diagnostics.diagnose",
+    "fuzz": "diagnostics.fuzz",
+    "replay": "diagnostics.diagnose",
+}
 
-def __getattr__(name: str) -> ModuleType:
-    """`convsel.onnx` and `convsel.torch` need their extras, so they load at first use."""
-    if name in ("onnx", "torch"):
+
+def __getattr__(name: str) -> Any:
+    """Import at first use what most programs do not need, and what needs an extra."""
+    if name in _LAZY_MODULES:
         return import_module(f"{__name__}.{name}")
+    if name in _LAZY_NAMES:
+        return getattr(import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

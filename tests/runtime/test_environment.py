@@ -57,3 +57,15 @@ def test_only_bf16_waits_for_ml_dtypes_to_load():
     script = "import sys, convsel; convsel.explain((1, 4, 8, 8), (4, 4, 3, 3), target='mali-g76')"
     script += "; sys.exit('ml_dtypes' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_what_few_programs_need_is_imported_at_first_use(run):
+    script = """
+import sys, convsel
+late = "convsel.diagnostics", "convsel.scipy", "convsel.testing", "rich", "filelock"
+assert not [name for name in late if name in sys.modules]
+assert set(convsel.__all__) <= set(dir(convsel))
+from convsel import *
+print(diagnose.__name__, fuzz.__name__, scipy.ndimage.convolve.__name__)
+"""
+    assert run(script).stdout == "diagnose fuzz convolve\n"

@@ -14,7 +14,6 @@ from convsel.runtime.opencl.compiler_process import CompilerProcess
 from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.opencl.drivers import is_simulator
 from convsel.runtime.opencl.programs import CacheEntry, options_of
-from convsel.runtime.progress import build_progress
 from convsel.runtime.sources import source_of
 from convsel.runtime.threads import get_num_threads
 
@@ -37,6 +36,8 @@ def build_ahead(device: Device, plans: Iterable[Plan]) -> None:
     ]
     if not entries:
         return
+    from convsel.runtime.progress import build_progress  # rich is slow to import
+
     # The longest first, so that the processes end together.
     waiting = deque(sorted(entries, key=lambda entry: -len(entry.source)))
     with build_progress(len(entries)) as advance, ExitStack() as stack, suppress(cl.Error):

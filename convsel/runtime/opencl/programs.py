@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import pyopencl as cl
-from filelock import FileLock
 from pyopencl.characterize import has_src_build_cache
 
 from convsel.runtime.folders import cache_folder, write_whole
@@ -55,6 +54,8 @@ class CacheEntry:
         """Hold the program's build lock, so that only one process builds it at a time."""
         with ExitStack() as stack:
             if not self.exists():
+                from filelock import FileLock  # slow to import, and a full cache needs no lock
+
                 with suppress(OSError, NotImplementedError):
                     lock = cache_folder() / "locks" / self._path.name
                     stack.enter_context(FileLock(lock, _LOCK_TIMEOUT_SECONDS))
