@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import onnx_ir as ir
+from onnx import helper
 
 from convsel.errors import ArgumentError
 from convsel.frontends.onnx.host.convolution import runs_as_layer
@@ -246,7 +246,7 @@ class _Lowering:
         if not inferred.element_type:
             return None
         dims = [None] if inferred.dims is None else inferred.dims
-        dtype = ir.DataType(inferred.element_type).numpy()
+        dtype = helper.tensor_dtype_to_np_dtype(inferred.element_type)
         return Value(tuple(1 if size is None else size for size in dims), dtype)
 
     def _operand(self, name: str) -> Inferred:

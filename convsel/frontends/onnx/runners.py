@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
-import onnx_ir as ir
 from onnx import helper
 
 from convsel import engine
@@ -157,7 +156,7 @@ def _declared_type(declared: NodeArg) -> Any:
     if declared.dtype is None:
         return parse_type(declared.type)
     shape = declared.shape and [n if isinstance(n, int) else None for n in declared.shape]
-    return helper.make_tensor_type_proto(ir.DataType.from_numpy(declared.dtype), shape)
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(declared.dtype), shape)
 
 
 def _check_not_terminated(options: Any) -> None:

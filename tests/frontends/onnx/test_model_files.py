@@ -1,15 +1,20 @@
 """A session uses the bytes that it was opened with, and nothing else on the disk."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
+from onnxruntime.datasets import get_example
 
 from convsel import ArgumentError
 from convsel.onnx import InferenceSession
 from tests.frontends.onnx.graphs import assert_close, expected, model_of
+
+pytestmark = pytest.mark.lowest_versions
 
 TEXT = "(float[N,32] x) => (float[N,32] y) { p = MatMul (x, w) a = Atan (p) y = Pow (b, a) }"
 FEED = {"x": np.ones((2, 32), "f")}
@@ -123,3 +128,45 @@ def test_another_format_is_named_but_any_name_may_hold_onnx(tmp_path):
         InferenceSession(path, device="numpy")
     (path := tmp_path / "model.pb").write_bytes(small_model().SerializeToString())
     check(InferenceSession(path, device="numpy"))
+
+
+def test_a_model_of_onnx_ir_reads_its_external_data(device, tmp_path):
+    check(InferenceSession(ir.load(save(small_model(), tmp_path)), device=device))
+
+
+def test_nodes_may_be_out_of_order(device, tmp_path):
+    model = small_model()
+    model.graph.node.reverse()
+    check(InferenceSession(save(model, tmp_path), device=device))
+
+
+@pytest.mark.parametrize("nodes", ["y = Abs (x) y = Neg (x)", "a = Abs (y) y = Add (a, x)"])
+def test_a_tensor_that_is_given_twice_or_by_itself_is_refused(nodes):
+    with pytest.raises(ArgumentError, match="not a valid model"):
+        InferenceSession(model_of(f"(float[2] x) => (float[2] y) {{ {nodes} }}"), device="numpy")
+
+
+def test_a_model_of_one_sorted_graph_does_not_wait_for_onnx_ir_to_load(tmp_path):
+    script = f"""
+import sys, numpy as np, convsel.onnx
+session = convsel.onnx.InferenceSession({str(save(small_model(), tmp_path))!r}, placement="device")
+session.run(None, {{"x": np.ones((2, 32), "f")}})
+sys.exit("onnx_ir" in sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("name", [b"alpha", b"example"])
+def test_a_name_that_is_not_text_is_refused(name):
+    model = model_of("(float[2] x) => (float[2] y) { y = Elu <alpha = 2.0> (x) }")
+    model.opset_import.add(domain="example", version=1)
+    damaged = model.SerializeToString().replace(name, b"\xff" + name[1:])
+    with pytest.raises(ArgumentError, match="is not text"):
+        InferenceSession(damaged, device="numpy")
+
+
+def test_an_output_may_be_a_sequence_of_maps():
+    session = InferenceSession(get_example("logreg_iris.onnx"), device="numpy")
+    _, probabilities = session.run(None, {session.get_inputs()[0].name: np.ones((3, 2), "f")})
+    assert session.get_outputs()[1].type == "seq(map(int64,tensor(float)))"
+    assert sum(probabilities[0].values()) == pytest.approx(1)

@@ -13,14 +13,13 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 import onnxruntime
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnxruntime import InferenceSession  # A program may later put convsel's class in its place.
 
 from convsel.errors import ArgumentError, UnsupportedError
 from convsel.frontends.onnx.model.structure import Node, external_reads, nested_nodes
-from convsel.frontends.onnx.model.tensors import array_from_bytes
+from convsel.frontends.onnx.model.tensors import array_from_bytes, raw_size
 from convsel.graph.values import Array
 
 _IR_VERSION = 10
@@ -71,7 +70,7 @@ def make_model(
         "piece",
         [helper.make_value_info(name, kind) for name, kind in inputs.items()],
         [helper.make_empty_tensor_value_info(name) for name in outputs],
-        [_to_proto(name, array) for name, array in constants.items()],
+        [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
     opsets = dict[str, int]()
     for node in nested_nodes(nodes):
@@ -107,7 +106,7 @@ def load_nodes(
     model = make_model(nodes, inputs, small, outputs)
     _add_to_subgraphs(nodes, model.graph, inner)
     for name, x in large.items():
-        kind, external = ir.DataType.from_numpy(x.dtype), onnx.TensorProto.EXTERNAL
+        kind, external = helper.np_dtype_to_tensor_dtype(x.dtype), onnx.TensorProto.EXTERNAL
         tensor = model.graph.initializer.add(
             name=name, data_type=kind, dims=x.shape, data_location=external
         )
@@ -121,7 +120,9 @@ def _add_to_subgraphs(nodes: Sequence[Node], graph: Any, constants: Mapping[str,
         for attribute in proto.attribute if node.subgraphs else ():
             if subgraph := node.subgraphs.get(attribute.name):
                 names = (name for name in external_reads(subgraph.nodes) if name in constants)
-                attribute.g.initializer.extend(_to_proto(name, constants[name]) for name in names)
+                attribute.g.initializer.extend(
+                    numpy_helper.from_array(constants[name], name) for name in names
+                )
 
 
 def _oldest_equal_opset(node: Node) -> int:
@@ -138,8 +139,8 @@ def parse_type(text: str) -> Any:
         return helper.make_sequence_type_proto(parse_type(inner))
     if kind == "optional":
         return helper.make_optional_type_proto(parse_type(inner))
-    if kind == "tensor" and inner.upper() in ir.DataType.__members__:
-        return helper.make_tensor_type_proto(ir.DataType[inner.upper()], None)
+    if kind == "tensor" and (number := dict(onnx.TensorProto.DataType.items()).get(inner.upper())):
+        return helper.make_tensor_type_proto(number, None)
     return onnx.TypeProto()
 
 
@@ -295,20 +296,15 @@ def _is_custom(data: Any) -> bool:
     return isinstance(data, np.ndarray) and data.dtype.type.__module__ == "ml_dtypes"
 
 
-def _to_proto(name: str, array: Array) -> Any:
-    if _is_custom(array):
-        return ir.to_proto(ir.tensor(array, name=name))
-    return onnx.numpy_helper.from_array(array, name)
-
-
 def _to_ort_value(array: Array) -> Any:
-    tensor = ir.tensor(array)
-    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(array.shape, int(tensor.dtype))
-    ctypes.memmove(value.data_ptr(), tensor.tobytes(), tensor.nbytes)
+    tensor = numpy_helper.from_array(array)
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(array.shape, tensor.data_type)
+    data = tensor.raw_data
+    ctypes.memmove(value.data_ptr(), data, len(data))
     return value
 
 
 def _to_array(value: Any) -> Array:
-    shape = tuple(value.shape())
-    size = -(-int(np.prod(shape)) * ir.DataType(value.element_type()).bitwidth // 8)
-    return array_from_bytes(ctypes.string_at(value.data_ptr(), size), value.element_type(), shape)
+    shape, element_type = tuple(value.shape()), value.element_type()
+    data = ctypes.string_at(value.data_ptr(), raw_size(element_type, shape))
+    return array_from_bytes(data, element_type, shape)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import onnx_ir as ir
 from onnx import helper
 
 from convsel import engine
@@ -142,4 +141,4 @@ def _type_proto(kind: _InputType) -> Any:
     if isinstance(kind, str):
         return parse_type(kind)
     dtype, shape = kind
-    return helper.make_tensor_type_proto(ir.DataType.from_numpy(dtype), shape)
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), shape)

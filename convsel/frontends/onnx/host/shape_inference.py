@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 from onnx import helper
 
 from convsel.errors import ArgumentError
@@ -49,7 +48,7 @@ class Inferred:
     def from_value(cls, value: Value) -> Self:
         """Describe a tensor whose shape is known. Symbolic sizes have their nominal values."""
         value = nominal_value(value)
-        found = cls.tensor(ir.DataType.from_numpy(value.dtype), value.shape)
+        found = cls.tensor(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
         if value.data is not None and value.size <= _MAX_SHAPE_ELEMENTS:
             found.compute = partial(np.asarray, value.data)
         return found

@@ -5,7 +5,7 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
+from onnx import helper
 
 from convsel.frontends.onnx.rules.builder import (
     FLOAT_TYPES,
@@ -143,7 +143,7 @@ def _pow(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _cast(b: Builder, x: Value, like: Value | None = None) -> Value:
-    dtype = like.dtype if like else ir.DataType(b.get("to")).numpy()
+    dtype = like.dtype if like else helper.tensor_dtype_to_np_dtype(b.get("to"))
     if dtype == x.dtype:
         return x
     if dtype == _BOOL:
