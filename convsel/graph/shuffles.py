@@ -66,6 +66,7 @@ def _find_shuffles(graph: Graph) -> tuple[_Moves, set[Operator]]:
         x, grouped = first.src, first.output
         if (
             _has_channels(x)
+            and first not in moves  # it may end another shuffle, if one has a single group
             and middle.axes == (0, 2, 1, *range(3, grouped.rank))
             and consumers[grouped] == {middle}
             and consumers[middle.output] == {last}

@@ -200,3 +200,12 @@ def check_branches(device, seed):
         wanted, message = graph.values[name], f"{name}:\n{onnx.printer.to_text(model)}"
         tolerance = 1e-4 * max(1, np.abs(wanted).max())
         np.testing.assert_allclose(got, wanted, 0, tolerance, err_msg=message, strict=True)
+
+
+def test_a_reshape_may_end_one_shuffle_and_start_another(device):
+    text = """(float[2,6,1] x) => (y) {
+        a = Reshape (x, grouped) b = Transpose <perm = [0,2,1,3]> (a) c = Reshape (b, flat)
+        d = Transpose <perm = [0,2,1]> (c) y = Reshape (d, last)
+    }"""
+    shapes = {"grouped": [2, 1, 6, 1], "flat": [2, 6, 1], "last": [2, 6, 1, 1]}
+    checked(model_of(text, **{name: np.array(each) for name, each in shapes.items()}), device)
