@@ -153,15 +153,15 @@ def _linear(part: Formula) -> tuple[Value, float, float] | None:
 def _take_quantized_residual(conv: IntegerConvolution, part: Formula) -> bool:
     match _rounding(conv, part):
         case ("add", a, b), rounding:
-            own, other = map(_linear, (a, b) if conv.output in operands(a) else (b, a))
+            result, other = map(_linear, (a, b) if conv.output in operands(a) else (b, a))
         case _:
             return False
-    if not (own and other and _can_add(conv, other[0], conv.src.dtype)):
+    if not (result and other and _can_add(conv, other[0], conv.src.dtype)):
         return False
     assert conv.rescaling
     first = conv.rescaling.rounding
-    shift = ((first.zero if first else 0) - own[2]) * own[1] - other[2] * other[1]
-    terms = ResidualSum(own[1], other[1], shift)
+    shift = ((first.zero if first else 0) - result[2]) * result[1] - other[2] * other[1]
+    terms = ResidualSum(result[1], other[1], shift)
     if not _change(conv, first_rounding=first, residual=terms, rounding=rounding):
         return False
     conv.residual = other[0]

@@ -110,7 +110,7 @@ def run(function: Function, given: Arguments) -> Any:
             a: "auto" for a, reach in enumerate(reaches) if grown and reach == Reach(x.shape[a])
         }
         x = x.rechunk(dict(enumerate(chunks)) | free)
-    kept = [list(reach.kept(own)) for reach, own in zip(reaches, x.chunks, strict=True)]
+    kept = [list(reach.kept(sizes)) for reach, sizes in zip(reaches, x.chunks, strict=True)]
     others = {name: value for name, value in read.items() if name != array}
     # The caller may change a kernel or a list before the blocks are computed.
     others = deepcopy(others | {"device": _name_of(others.get("device"))})
@@ -123,7 +123,7 @@ def run(function: Function, given: Arguments) -> Any:
         boundary=tuple(["periodic" if reach.wraps else "none" for reach in reaches]),
         trim=False,
         allow_rechunk=False,
-        chunks=tuple([tuple([each.stop - each.start for each in own]) for own in kept]),
+        chunks=tuple([tuple([each.stop - each.start for each in slices]) for slices in kept]),
         meta=np.empty_like(x._meta, dtype),
     )
 

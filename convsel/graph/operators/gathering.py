@@ -51,8 +51,8 @@ def gather(
     defines: dict[str, int | str] = {"VEC": vector, "ROWS": step}
     defines["TYPE"] = "FLOAT32" if dtype == np.int32 else element_type(dtype)  # it keeps the bits
     for first in range(0, len(sources), _SOURCES):
-        own = [run for run in runs if first <= run.source < first + _SOURCES]
-        pieces = [piece for run in own for piece in _pieces(run, vector, along_axis)]
+        launched = [run for run in runs if first <= run.source < first + _SOURCES]
+        pieces = [piece for run in launched for piece in _pieces(run, vector, along_axis)]
         table = np.array(pieces, np.int32).tobytes()
         tables.append(Buffer(f"pieces{first}", len(table), Role.CONSTANT, table))
         given = sources[first : first + _SOURCES]

@@ -75,8 +75,8 @@ class Sweep:
     def program(self, name: str, **defines: int | str) -> Program:
         """Return a program of cl_kernels/normalization/ for this tensor."""
         shared = {"CPU": 0, "VEC": self.vector, "GROUP_SIZE": self.group_size}
-        own = {"TYPE": element_type(self.dtype), **defines}
-        return Program(f"normalization/{name}.cl", {**shared, **own})
+        defines = {**shared, "TYPE": element_type(self.dtype), **defines}
+        return Program(f"normalization/{name}.cl", defines)
 
     def argument(self, slabs: int) -> bytes:
         """Return the kernels' struct `Sweep`."""

@@ -67,17 +67,17 @@ def read_terms(
     fill = fill_of(cval)
     passes, weights = [], []
     for term in terms:
-        own = []
+        of_term = []
         for axis, w, mode, origin, is_mean in term or [AxisFilter(0, _IDENTITY, "nearest")]:
             border, before = BORDERS[mode], len(w) // 2 + operator.index(origin)
             if not 0 <= before < len(w):
                 return UNUSUAL
             if is_mean and len(w) <= _SHORT_MEAN and dtype.char in "fF":
                 w, is_mean = w / len(w), False
-            own_fill = fill if border is Border.ZEROS else 0.0
-            own.append(Pass(axis, len(w), before, x.shape[axis], border, own_fill, is_mean))
+            border_fill = fill if border is Border.ZEROS else 0.0
+            of_term.append(Pass(axis, len(w), before, x.shape[axis], border, border_fill, is_mean))
             weights.append(w)
-        passes.append(tuple(own))
+        passes.append(tuple(of_term))
     accuracy = Accuracy.WINDOW if enable_fast_math else Accuracy.WINDOW_IN_DOUBLES
     src = x.dtype if x.dtype.isnative else x.dtype.newbyteorder("=")
     f = Separable(x.shape, src, dtype, tuple(passes), accuracy, True, is_magnitude)
@@ -127,9 +127,9 @@ class Gaussians(NamedTuple):
         """A call of `gaussian_filter`."""
         settings = [for_each(each, len(axes)) for each in (sigma, order, mode, radius)]
         return [
-            self.along(*own)
-            for own in zip(axes, *settings, strict=True)
-            if own[1] > _NEGLIGIBLE_SIGMA
+            self.along(axis, width, *others)
+            for axis, width, *others in zip(axes, *settings, strict=True)
+            if width > _NEGLIGIBLE_SIGMA
         ]
 
 
@@ -171,8 +171,8 @@ def gaussian_derivatives(
     if len(sigmas) < x.ndim:
         sigmas = [sigmas[axes.index(axis)] if axis in axes else 0 for axis in every_axis]
     return [
-        gaussians.term(every_axis, sigmas, [order * (a == axis) for a in every_axis], own, radius)
-        for axis, own in zip(axes, for_each(mode, len(axes)), strict=True)
+        gaussians.term(every_axis, sigmas, [order * (a == axis) for a in every_axis], each, radius)
+        for axis, each in zip(axes, for_each(mode, len(axes)), strict=True)
     ]
 
 
@@ -187,7 +187,7 @@ _ones = lru_cache(_KERNELS_KEPT)(np.ones)
 def uniform_term(axes: Sequence[int], size: Any, mode: Any, origin: Any) -> Term:
     """A call of `uniform_filter`."""
     settings = zip(axes, *(for_each(each, len(axes)) for each in (size, mode, origin)), strict=True)
-    return [mean_along(axis, int(n), own, shift) for axis, n, own, shift in settings if n > 1]
+    return [mean_along(axis, int(n), border, shift) for axis, n, border, shift in settings if n > 1]
 
 
 def edge_term(x: Operand, axis: Any, smoothing: Array, mode: Any) -> Term:
@@ -202,4 +202,4 @@ def edge_term(x: Operand, axis: Any, smoothing: Array, mode: Any) -> Term:
 def laplace_terms(axes: Sequence[int], mode: Any) -> list[Term]:
     """A second difference along each axis."""
     modes = zip(axes, for_each(mode, len(axes)), strict=True)
-    return [[AxisFilter(axis, SECOND_DIFFERENCE, own)] for axis, own in modes]
+    return [[AxisFilter(axis, SECOND_DIFFERENCE, border)] for axis, border in modes]
