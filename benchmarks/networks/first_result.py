@@ -1,9 +1,11 @@
-"""Time a model's first result in a new process: with an empty cache of kernels, and a full one."""
+"""Time first results in new processes: with no kernels built, the other models', and its own."""
 
 import argparse
 import os
+import shutil
 import tempfile
 import time
+from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from unittest.mock import patch
 
 from tabulate import tabulate
 
-from benchmarks.networks.inputs import exported, in_new_process, random_input
+from benchmarks.networks.inputs import compile_bytecode, exported, in_new_process, random_input
 from benchmarks.networks.stream import run_side
 
 MODELS = ("ocr", "mobilenet_v2", "efficientnet_b0", "resnet50")
@@ -26,16 +28,28 @@ def first_seconds(side: str, path: Path, x: Any) -> float:
     return time.perf_counter() - start
 
 
-def measure(name: str, models: Path) -> dict[str, Any]:
-    """Return a model's row."""
+def measure(side: str, name: str, models: Path, cache: Path) -> float:
+    """Return the time to a model's first result in a new process, with some cache of kernels."""
     path = models if name == "ocr" else exported(name, 1, models)
     x = None if name == "ocr" else random_input(path, 1)
-    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, CONVSEL_CACHE_DIR=cache):
-        cold, warm, theirs = (
-            in_new_process(first_seconds, side, path, x)
-            for side in ("convsel.onnx", "convsel.onnx", "onnxruntime")
-        )
-    return {"model": name, "empty cache, s": cold, "warm cache, s": warm, "onnxruntime, s": theirs}
+    with patch.dict(os.environ, CONVSEL_CACHE_DIR=str(cache)):
+        return float(in_new_process(first_seconds, side, path, x))
+
+
+def rows(names: list[str], models: Path, caches: Path) -> Iterator[dict[str, Any]]:
+    """Yield each model's row. Its first run fills a cache, which the other models' rows copy."""
+    cold = {name: measure("convsel.onnx", name, models, caches / name) for name in names}
+    for name in names:
+        of_others = caches / f"not {name}"
+        for other in set(names) - {name}:
+            shutil.copytree(caches / other, of_others, dirs_exist_ok=True)
+        yield {
+            "model": name,
+            "empty cache, s": cold[name],
+            "after the others, s": measure("convsel.onnx", name, models, of_others),
+            "warm cache, s": measure("convsel.onnx", name, models, caches / name),
+            "onnxruntime, s": measure("onnxruntime", name, models, caches / name),
+        }
 
 
 def main() -> None:
@@ -44,8 +58,10 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=MODELS, help=", ".join(MODELS))
     parser.add_argument("--models", type=Path, default=Path("results/models"), help="a cache")
     options = parser.parse_args()
-    rows = [measure(name, options.models) for name in options.names]
-    print(tabulate(rows, "keys", "github", floatfmt=".1f"))
+    compile_bytecode()
+    with tempfile.TemporaryDirectory() as caches:
+        table = list(rows(options.names, options.models, Path(caches)))
+    print(tabulate(table, "keys", "github", floatfmt=".1f"))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """The networks' ONNX files, which are exported when first needed, and inputs for them."""
 
+import compileall
 import multiprocessing
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,13 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function in a process of its own."""
     with new_process() as process:
         return process.submit(function, *arguments).result()
+
+
+def compile_bytecode() -> None:
+    """Compile convsel's modules, as pip has the peer's. A checkout may have no bytecode."""
+    spec = find_spec("convsel")
+    assert spec and spec.origin
+    compileall.compile_dir(Path(spec.origin).parent, quiet=1)
 
 
 def exported(name: str, batch: int | None, folder: Path) -> Path:

@@ -12,7 +12,7 @@ import numpy as np
 from tabulate import tabulate
 
 from benchmarks.networks import pipelines
-from benchmarks.networks.inputs import exported, in_new_process
+from benchmarks.networks.inputs import compile_bytecode, exported, in_new_process
 
 STREAMS = ("ocr", "piper", "resnet50")
 _TOLERANCE = 1e-3
@@ -117,6 +117,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(STREAMS):
         parser.error(f"there is no stream {min(unknown)!r}")
+    compile_bytecode()
     print(tabulate([measure(name, options) for name in options.names], "keys", floatfmt=".2f"))
     print("ONNX Runtime's figures are in brackets.")
 

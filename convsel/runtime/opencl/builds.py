@@ -14,7 +14,7 @@ from convsel.runtime.opencl.compiler_process import CompilerProcess
 from convsel.runtime.opencl.device import OpenCLDevice
 from convsel.runtime.opencl.drivers import is_simulator
 from convsel.runtime.opencl.programs import CacheEntry, options_of
-from convsel.runtime.sources import source_of
+from convsel.runtime.sources import origins, source_of
 from convsel.runtime.threads import get_num_threads
 
 _MOST_CHILDREN = 7
@@ -38,8 +38,8 @@ def build_ahead(device: Device, plans: Iterable[Plan]) -> None:
         return
     from convsel.runtime.progress import build_progress  # rich is slow to import
 
-    # The longest first, so that the processes end together.
-    waiting = deque(sorted(entries, key=lambda entry: -len(entry.source)))
+    # The slowest first, so that the processes end together.
+    waiting = deque(sorted(entries, key=_specific_lines, reverse=True))
     with build_progress(len(entries)) as advance, ExitStack() as stack, suppress(cl.Error):
         for _ in range(_children_for(entries)):
             with suppress(OSError, WorkerError):
@@ -49,6 +49,11 @@ def build_ahead(device: Device, plans: Iterable[Plan]) -> None:
             advance()
         for entry in entries:  # waits for those that a child has claimed
             device.program(entry.source)
+
+
+def _specific_lines(entry: CacheEntry) -> int:
+    """Rank build times by the lines outside common/, since a program uses few of those inside."""
+    return sum(not file.startswith("common/") for file, _, _ in origins(entry.source))
 
 
 def _children_for(entries: list[CacheEntry]) -> int:
