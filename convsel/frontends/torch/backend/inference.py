@@ -4,7 +4,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import torch
@@ -77,7 +76,6 @@ class InferenceGraph:
         self._partitions = partitions = extract_partitions(graph, constants)
         graph.eliminate_dead_code()
         self._parameter_positions = _parameter_positions(partitions)
-        self._parameters_among = _getter_of(self._parameter_positions)
         self._on_gpu = any(torch.is_tensor(each) and each.is_cuda for each in examples)
         self._may_run_twice = not any(map(_has_side_effects, graph.nodes))
         self._rest_positions = [
@@ -105,9 +103,9 @@ class InferenceGraph:
         """The identities of the last call's parameters, and their weights if those are frozen."""
 
     def __call__(self, *arguments: Any) -> Any:
-        parameters = self._parameters_among(arguments)
-        identities, (latest, weights) = _identities_of(parameters), self._frozen
-        if weights and identities == latest:
+        parameters = list(map(arguments.__getitem__, self._parameter_positions))
+        identities, (latest, weights) = list(map(id, parameters)), self._frozen
+        if weights and identities == latest and weights.snapshot.is_at(parameters):
             weights.calls += 1
             return self._run(arguments, weights)
         weights = self._weights.get(key := _key_of(parameters))
@@ -190,20 +188,7 @@ def _call_with_runner(
     return context.run(call, *arguments)
 
 
-def _getter_of(positions: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """At batch 1 a GPU waits for the host, whose time goes mostly to the many parameters."""
-    if len(positions) > 1:
-        return itemgetter(*positions)
-    return lambda arguments: [arguments[position] for position in positions]
-
-
-def _identities_of(parameters: Sequence[Any]) -> list[int]:
-    """Python reuses a dead object's identity, and a model may move, so two addresses are added."""
-    ends = (each.data_ptr() for each in (*parameters[:1], *parameters[-1:]))
-    return [*map(id, parameters), *ends]
-
-
-def _key_of(parameters: Sequence[Any]) -> tuple[int, ...]:
+def _key_of(parameters: list[Any]) -> tuple[int, ...]:
     """Storages outlive both the tensors that wrap them and a move of their memory."""
     storages = map(torch.Tensor.untyped_storage, parameters)
     return *map(id, storages), *map(torch.Tensor.storage_offset, parameters)
