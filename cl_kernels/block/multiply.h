@@ -68,6 +68,12 @@ INLINE void multiply_tile(const Product* product, const int first, const int row
       for (int i = 0; i < AHEAD_LINES; ++i) PREFETCH(*ahead + i * LINE_BYTES);
       *ahead += AHEAD_LINES * LINE_BYTES;
     }
+    // A single pixel uses each weight once, and so must ask for the next panel at the same rate.
+    UNROLLED(j, rows == 1 ? vectors : 0, 3) {
+      global const char* next = (global const char*)(right + (j + vectors) * depth);
+      UNROLL
+      for (int i = 0; i < SLAB * sizeof(floatV); i += LINE_BYTES) PREFETCH(next + i);
+    }
     _Pragma("unroll 4") for (long k = 0; k < SLAB; ++k) STEP(k, k);
     left += (long)product->left_pitch * SLAB;
     right += SLAB;

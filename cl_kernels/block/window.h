@@ -115,10 +115,44 @@ INLINE void sweep_any_window(const Sweep sweep, const Window window, const bool 
   }
 }
 
+// `at_least` keeps a NaN in its first argument, and a lane of all ones is NaN.
+INLINE floatV largest_of(const floatV a, const floatV b, const floatV c) {
+  return REINTERPRET(float, REINTERPRET(int, at_least(a, at_least(b, c))) | (b != b) | (c != c));
+}
+
+// A 3x3 maximum, in which neighbouring outputs share the maxima of columns. `stride` is
+// compile-time, and 1 or 2.
+INLINE void pool_rows(const Sweep sweep, const int stride_h, const int stride) {
+  const long pitch = 2L * sweep.patch_width;
+  floatV* to = sweep.to;
+  for (long y = 0; y < sweep.rows; ++y) {
+    const floatV* from = sweep.patch + y * stride_h * pitch;
+#define COLUMN(x) largest_of(from[2 * x + j], from[2 * x + j + pitch], from[2 * x + j + 2 * pitch])
+    floatV left[2], middle[2];
+    UNROLL
+    for (int j = 0; j < 2; ++j) left[j] = COLUMN(0), middle[j] = COLUMN(1);
+    ROLLED
+    for (int x = 0; x < sweep.columns; ++x, from += 2 * stride, to += 2) {
+      UNROLL
+      for (int j = 0; j < 2; ++j) {
+        const floatV second = stride == 1 ? middle[j] : COLUMN(1), third = COLUMN(2);
+        to[j] = largest_of(left[j], second, third);
+        left[j] = stride == 1 ? second : third, middle[j] = third;
+      }
+    }
+#undef COLUMN
+  }
+}
+
 OUTLINED void sweep_window(const Sweep* sweep, const Window* window) {
   const bool is_dense = window->dilation_h == 1 && window->dilation_w == 1;
   const int width = is_dense ? window->kernel_w : 0, stride = window->stride_w;
-  if (!sweep->weights)
+  const bool is_usual_pool = !sweep->weights && width == 3 && window->kernel_h == 3;
+  if (is_usual_pool && stride == 1)
+    pool_rows(*sweep, window->stride_h, 1);
+  else if (is_usual_pool && stride == 2)
+    pool_rows(*sweep, window->stride_h, 2);
+  else if (!sweep->weights)
     sweep_any_window(*sweep, *window, true);
   else if (width == 3 && stride == 1)
     convolve_rows(*sweep, *window, 3, 1);

@@ -2,6 +2,10 @@
 
 #include "multiply/register_tile.h"
 
+// A layer of few pixels, such as a classifier, has no whole tile to prefetch its weights. It asks
+// for those that lie this far ahead, which hides the wait for the last-level cache.
+#define STREAMED_BYTES 8192
+
 typedef struct {
   global const real* rows;
   int pixels, chunk_depth;
@@ -41,8 +45,12 @@ INLINE bool multiply_tile(const Conv* conv, const Operand* operand, realV* tile,
   } else {
     const int last = operand->pixels - 1 - row;
     ROLLED
-    for (long k = 0; k < depth; ++k)
+    for (long k = 0; k < depth; ++k) {
+      UNROLL
+      for (int i = 0; i < NV * sizeof(realV); i += LINE_BYTES)
+        PREFETCH((global const char*)(right + k * NV) + STREAMED_BYTES + i);
       TILE_STEP(tile, rows[min(i, last) * SRC_X_STEP + k], right + k * NV)
+    }
   }
   return true;
 }

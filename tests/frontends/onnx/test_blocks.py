@@ -112,6 +112,19 @@ def test_a_maximum_ignores_its_padding_and_passes_nan_on(cpu):
     ]
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_maximum_passes_on_a_nan_from_each_place_of_its_window(cpu, stride):
+    pool = f"MaxPool <kernel_shape = [3,3], strides = [{stride},{stride}]>"
+    session = InferenceSession(channels_last(f"n = Sub (x, six) y = {pool} (n)"), device=cpu)
+    feed = feed_of(session)
+    for channel in range(9):
+        feed["pixels"][0, 4 + channel // 3, 6 + channel % 3, channel] = np.nan
+    windows = np.lib.stride_tricks.sliding_window_view(feed["pixels"] - 6, (3, 3), (1, 2))
+    (got,) = session.run(None, feed)
+    np.testing.assert_array_equal(got, windows[:, ::stride, ::stride].max((-2, -1)))
+    assert "block in cache (prologue, 3x3 maximum)" in str(session.report)
+
+
 def test_an_infinity_reaches_only_the_outputs_that_see_it(cpu):
     model = channels_last(INVERTED_RESIDUAL)
     session = InferenceSession(model, device=cpu)
