@@ -42,6 +42,11 @@ INLINE floatV round_to_bfloat16(const floatV x) {
 
 INLINE floatV sigmoid(const floatV x) { return 1.0f / (1.0f + exp(-x)); }
 INLINE floatV softplus(const floatV x) { return larger(x, 0.0f) + log1p(exp(-fabs(x))); }
+// The gate of Mish, by one exponential. From 20 on it is 1 in floats.
+INLINE floatV tanh_of_softplus(const floatV x) {
+  const floatV power = exp(smaller(x, 20.0f)), numerator = power * (power + 2.0f);
+  return numerator / (numerator + 2.0f);
+}
 INLINE floatV leaky_relu(const floatV x, const floatV slope) { return x < 0.0f ? slope * x : x; }
 INLINE floatV elu(const floatV x, const floatV a) { return x < 0.0f ? a * expm1(x) : x; }
 

@@ -48,6 +48,9 @@ def source(formula: Formula) -> tuple[str, list[float]]:
         if isinstance(part, Value):
             return names[part]
         if isinstance(part, tuple):
+            match part:
+                case "tanh", ("softplus", inner):
+                    return f"tanh_of_softplus({text(inner)})"
             return f"{part[0]}({', '.join(map(text, part[1:]))})"
         numbers.append(part)
         return f"K({len(numbers) - 1})"

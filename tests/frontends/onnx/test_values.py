@@ -49,6 +49,16 @@ def test_a_cast_there_and_back_rounds(device, kind, rounded):
     assert on_device(text, device, np.array([2049, 1e5, 2**-30, -2051], "f")).tolist() == rounded
 
 
+@pytest.mark.pocl
+@pytest.mark.mesa
+def test_mish_is_accurate_over_the_whole_range(device):
+    x = np.array([*np.linspace(-80, 40, 1001), 100, 3e38, np.inf, np.nan], "f")
+    y = on_device("(float[1005] x) => (float[1005] y) { y = Mish (x) }", device, x)
+    with np.errstate(invalid="ignore"):
+        exact = x * np.tanh(np.logaddexp(x.astype(float), 0))
+    np.testing.assert_allclose(y, exact, rtol=1e-6)
+
+
 @pytest.mark.parametrize("mode", ["round_prefer_ceil", "round_prefer_floor", "floor", "ceil"])
 @pytest.mark.parametrize("transform", ["half_pixel", "asymmetric", "half_pixel_symmetric"])
 def test_nearest_resize_breaks_ties_as_onnx_runtime_does(device, mode, transform):
