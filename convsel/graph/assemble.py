@@ -16,6 +16,7 @@ from convsel.graph.operators.base import LayoutChoice, Member, Operator, Reader
 from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.operators.views import Alias
 from convsel.graph.placing import Step, Tensor, share_memory
+from convsel.graph.separable_resizing import separate_output_resizes
 from convsel.graph.target import Target
 from convsel.graph.upsampling import absorb_upsampling
 from convsel.graph.values import Array, Order, Value
@@ -140,7 +141,8 @@ def assemble(graph: Graph, target: Target, name: Callable[[Operator], str]) -> N
             raise UnsupportedError(
                 f"{name(operator)} has a tensor of {size:,} elements; the limit is {MAX_ELEMENTS:,}"
             )
-    graph = form_blocks(absorb_upsampling(graph, target), target)
+    for rewrite in (absorb_upsampling, separate_output_resizes, form_blocks):
+        graph = rewrite(graph, target)
     producers = {operator.output: operator.nodes for operator in graph.operators}
     ends = [
         Alias(src=value, output=replace(value), nodes=producers.get(value, ()))

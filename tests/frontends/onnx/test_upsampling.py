@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from convsel.graph import upsampling
+from convsel.graph import separable_resizing, upsampling
 from convsel.onnx import InferenceSession
 from tests.cases import slow
 from tests.frontends.onnx.graphs import assert_close, checked, expected, feed_of, model_of
@@ -83,3 +83,18 @@ def test_a_part_in_16_bits_is_not_read_by_a_layer_that_stays_in_float32(device, 
 def test_other_resizing_is_left_alone(device, always, scales, mode):
     model = upsampled("y = Conv (large, w)", scales, "1,32,4,4", mode, w=(32, 32, 1, 1))
     assert "src=1x32x4x4" not in checked(model, device)["y"].problem
+
+
+@pytest.mark.parametrize(("mode", "scales"), [("linear", (4, 2.5)), slow("nearest", (2, 3))])
+def test_a_cpu_enlarges_an_output_one_axis_at_a_time(device, mode, scales, monkeypatch):
+    text = f"""(float[N,32,H,W] x) => (y) {{
+        c = Conv (x, w) large = Resize <mode = "{mode}"> (c, , scales) y = Sigmoid (large)
+    }}"""
+    model = model_of(text, scales=np.array([1, 1, *scales], "f"), w=(21, 32, 1, 1))
+    split, passes = [], separable_resizing._passes
+    monkeypatch.setattr(separable_resizing, "_passes", lambda op: split.append(op) or passes(op))
+    session = InferenceSession(model, device=device)
+    for sizes in ((2, 12, 20), (2, 17, 14)):
+        feed = feed_of(session, **dict(zip("NHW", sizes, strict=True)))
+        assert_close(session.run(None, feed), expected(model, feed))
+    assert len(split) == (device.facts.kind == "cpu")
