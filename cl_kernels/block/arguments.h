@@ -1,19 +1,20 @@
 // What describes a block. Everything but VEC, the register tiles and MEMORY_VECTORS is here, so
 // that all blocks share one program.
 
-#include "block/stem.h"
+#include "block/few_channels.h"
 
 #define NO_WINDOW 0
 #define DEPTHWISE 1
 #define MAXIMUM 2
+#define GROUPED 3
 
 typedef struct {
   int in_channels, wide_channels, out_channels, chunk_slabs;
   int term_pitches[3];  // from one image's terms of the prologue to the next one's
-  // Where each stage's parameters start in `weights`, in vectors, or -1. A 1x1 convolution has its
-  // biases, and then [chunk][vector of filters][channel of the chunk].
+  // Where each stage's parameters start in `weights`, in vectors, or -1. A convolution that is not
+  // depthwise has its biases, and then [chunk][vector of filters][weight of the chunk].
   int expand_start, window_start, project_start;
-  int window_kind;
+  int window_kind, group_channels;
   Window window, stem;  // a kernel of no rows, if the expansion is no stem
   Activation after_load, after_expand, after_window, last;
 } Stages;

@@ -2,8 +2,8 @@
 // core's cache. The stages, of which any may be absent, are:
 //
 //   load      applies a prologue, or takes the means of the channel sums of an earlier block
-//   expand    a 1x1 convolution to the wide channels, or a stem (block/stem.h)
-//   window    a depthwise convolution or a pool
+//   expand    a 1x1 convolution to the wide channels, or a stem (block/few_channels.h)
+//   window    a depthwise or grouped convolution, or a pool
 //   project   a 1x1 convolution from the wide channels, which adds them up a chunk at a time
 //   store     adds a residual, applies the last activation, and sums each channel over the tile
 //

@@ -1,7 +1,8 @@
-// A block's first convolution if it is a network's first layer: a dense kernel over few channels.
+// A block's dense kernels over few channels: a network's first layer, which is called its stem, and
+// each group of a grouped convolution.
 //
-// The image under a tile is staged with its padding, in the layout that it has: as planes, or with
-// the channels last. A table then gives the place of each tap of the first output.
+// A table gives the place of each tap of the first output. The image under a stem's tile is staged
+// with its padding, in the layout that it has: as planes, or with the channels last.
 
 #include "block/multiply.h"
 #include "block/window.h"
@@ -14,6 +15,22 @@ typedef struct {
   int taps[MOST_DEPTH];       // [channel][row][column]
   int column_step, row_step;  // from one output's inputs to the next one's
 } Staged;
+
+// The steps are those from one of the staged image's channels, rows and columns to the next.
+OUTLINED void list_taps(const Window* window, const int channels, const int channel_step,
+                        const int row_step, const int column_step, Staged* staged) {
+  int* tap = staged->taps;
+  for (int c = 0; c < channels; ++c) {
+    for (int ky = 0; ky < window->kernel_h; ++ky) {
+      const int row = c * channel_step + ky * window->dilation_h * row_step;
+      ROLLED
+      for (int kx = 0; kx < window->kernel_w; ++kx)
+        *tap++ = row + kx * window->dilation_w * column_step;
+    }
+  }
+  staged->column_step = window->stride_w * column_step;
+  staged->row_step = window->stride_h * row_step;
+}
 
 // Stages what is under some rows and columns of the convolution's outputs.
 OUTLINED void stage_image(global const float* src, const Image* image, const int channels,
@@ -41,16 +58,7 @@ OUTLINED void stage_image(global const float* src, const Image* image, const int
       for (; i < pitch; ++i) to[i] = i < end ? src[start + i] : 0.0f;
     }
   }
-  int* tap = staged->taps;
-  for (int c = 0; c < channels; ++c) {
-    for (int ky = 0; ky < window.kernel_h; ++ky) {
-      const int row = (image->is_planar ? c * height * pitch : c) + ky * window.dilation_h * pitch;
-      ROLLED
-      for (int kx = 0; kx < window.kernel_w; ++kx) *tap++ = row + kx * window.dilation_w * each;
-    }
-  }
-  staged->column_step = window.stride_w * each;
-  staged->row_step = window.stride_h * pitch;
+  list_taps(kernel_shape, channels, image->is_planar ? height * pitch : 1, pitch, each, staged);
 }
 
 // The last tile of a row overlaps the one before. `tile_rows` and `vectors` are compile-time.
@@ -71,8 +79,28 @@ OUTLINED void convolve_staged(const Product* whole, const Staged* staged, const 
     convolve_rows_of(product, staged->row_step, rows, ROWS_2, 2);
   else if (vectors == 2)
     convolve_rows_of(product, staged->row_step, rows, 1, 2);
-  else if (product.pixels >= ROWS_1)
-    convolve_rows_of(product, staged->row_step, rows, ROWS_1, 1);
+  else if (product.pixels >= LONG_SPAN)
+    convolve_rows_of(product, staged->row_step, rows, LONG_SPAN, 1);
+  else if (product.pixels >= SHORT_SPAN)
+    convolve_rows_of(product, staged->row_step, rows, SHORT_SPAN, 1);
   else
     convolve_rows_of(product, staged->row_step, rows, 1, 1);
+}
+
+// A grouped convolution of one slab, whose groups have VEC or SLAB `channels`. The `depth` weights
+// of the sweep's vectors follow each other, and so do their biases.
+OUTLINED void convolve_groups(const Sweep* sweep, const Staged* staged, const int channels,
+                              const int depth, global const floatV* biases, const ushort* places) {
+  ROLLED
+  for (int j = 0; j < sweep->vectors; ++j) {
+    const Product product = {.left = (const float*)(sweep->patch + (channels == VEC ? j : 0)),
+                             .depth = depth,
+                             .weights = sweep->weights + j * depth,
+                             .bias = biases + j,
+                             .to = sweep->to + j,
+                             .places = places,
+                             .pixels = sweep->columns,
+                             .bounds = sweep->bounds};
+    convolve_staged(&product, staged, sweep->rows, 1);
+  }
 }

@@ -34,7 +34,8 @@ typedef struct {
   int to_pitch, pixels;
   float2 bounds;
   Upcoming upcoming;
-  // Only a stem has these. Pixel i's k-th input is then left[i * left_pitch + taps[k]].
+  // Only block/few_channels.h uses these. Pixel i's k-th input is then left[i * left_pitch +
+  // taps[k]].
   const int* taps;
 } Product;
 

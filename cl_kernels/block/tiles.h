@@ -23,7 +23,7 @@ typedef struct {
   ushort in_order[MOST_PIXELS], in_patch[MOST_PIXELS];  // the places of a product's pixels
   int number;                                           // of the tile whose input is staged, or -1
   Tile tile;
-  Staged image;
+  Staged image, group;
 } Workspace;
 
 // Oclgrind cannot run what is left of an inlined function whose result stays in memory.
@@ -190,6 +190,9 @@ INLINE void begin_tile(const Block* block, const Tensors* tensors, const int num
   if (stages->window_kind != NO_WINDOW)
     prepare_patch(tile, space->memory + block->tiling.patch,
                   stages->window_kind == MAXIMUM ? -INFINITY : 0.0f, space->in_patch);
+  if (stages->window_kind == GROUPED)
+    list_taps(&stages->window, stages->group_channels, 1, tile->patch_width * SLAB, SLAB,
+              &space->group);
   if (stages->stem.kernel_h) {
     const long size = (long)stages->in_channels * sizes->image.height * sizes->image.width;
     stage_image(tensors->src + tile->image * size, &sizes->image, stages->in_channels,
@@ -228,17 +231,23 @@ INLINE void compute_wide_slab(const Block* block, const Tensors* tensors, Worksp
     load_input(tensors->src, stages, &block->sizes, tile, slab, inputs, tile->patch_width);
   }
   if (!has_window) return;
-  const int first =
-      stages->window_start + 2 * slab * (1 + stages->window.kernel_h * stages->window.kernel_w);
-  const Sweep sweep = {.patch = patch,
-                       .patch_width = tile->patch_width,
-                       .rows = tile->rows.end - tile->rows.begin,
-                       .columns = tile->columns.end - tile->columns.begin,
-                       .to = result,
-                       .weights = stages->window_kind == DEPTHWISE ? tensors->weights + first : 0,
-                       .vectors = vectors_in(slab, stages->wide_channels),
-                       .bounds = bounds_of(stages->after_window)};
-  sweep_window(&sweep, &stages->window);
+  const int depth = stages->group_channels * stages->window.kernel_h * stages->window.kernel_w;
+  global const floatV* parameters = tensors->weights + stages->window_start;
+  Sweep sweep = {.patch = patch,
+                 .patch_width = tile->patch_width,
+                 .rows = tile->rows.end - tile->rows.begin,
+                 .columns = tile->columns.end - tile->columns.begin,
+                 .to = result,
+                 .vectors = vectors_in(slab, stages->wide_channels),
+                 .bounds = bounds_of(stages->after_window)};
+  if (stages->window_kind == GROUPED) {
+    sweep.weights = parameters + 2 * (CEIL_DIV(stages->wide_channels, SLAB) + slab * depth);
+    convolve_groups(&sweep, &space->group, stages->group_channels, depth, parameters + 2 * slab,
+                    space->in_order);
+  } else {
+    if (stages->window_kind == DEPTHWISE) sweep.weights = parameters + 2 * slab * (1 + depth);
+    sweep_window(&sweep, &stages->window);
+  }
   activate_slab(result, 1, 0, tile->pixels, stages->after_window.function, stages->after_window.a);
 }
 

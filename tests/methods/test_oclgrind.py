@@ -75,10 +75,13 @@ from dataclasses import replace
 import convsel
 from tests.frontends.onnx.graphs import checked
 from tests.frontends.onnx.test_blocks import SQUEEZE_AND_EXCITE, blocks_of, channels_last
+from tests.frontends.onnx.test_blocks import grouped_unit
 
 device = convsel.ConvolutionLayer("oclgrind").device
 device.facts = replace(device.facts, kind="cpu", compute_units=2, vector_width=4)
 assert len(blocks_of(checked(channels_last(SQUEEZE_AND_EXCITE, "1,5,6"), device))) >= 3
+rows = checked(grouped_unit(device.facts.vector_width, sizes="1,3,9"), device)
+assert "grouped" in "".join(blocks_of(rows))
 print("checked")
 """
 

@@ -31,7 +31,7 @@ from convsel.selection.result import Selection
 VARIANT, KERNEL = "block_cpu", "run_block"
 _TILE_ROWS = {16: (8, 6, 4), 32: (8, 8, 8)}
 """For each number of registers, the pixels of a register tile of one, two and three vectors."""
-_WINDOW_KINDS = {"depthwise": 1, "average": 1, "maximum": 2}
+_WINDOW_KINDS = {"depthwise": 1, "average": 1, "maximum": 2, "grouped": 3}
 _SLOW_CYCLE_SECONDS = 1e-9
 _IMAGES = ("src", "residual", "dst")
 _TERMS = ("centre", "scale", "shift")
@@ -135,7 +135,7 @@ class Block(Operator):
         chain = self.chain
         integers = [layers.in_channels, layers.wide_channels, layers.out_channels]
         integers += layers.chunk_slabs, *chain.term_pitches, *starts
-        integers.append(_WINDOW_KINDS[chain.window.kind] if chain.window else 0)
+        integers += _WINDOW_KINDS[chain.window.kind] if chain.window else 0, layers.group_channels
         for down, across in (layers.axes, layers.stem or (Axis(0, 0),) * 2):
             integers += down.kernel, across.kernel, down.stride, across.stride
             integers += down.dilation, across.dilation

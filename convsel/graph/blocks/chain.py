@@ -82,6 +82,7 @@ class Chain:
             window=_kernel_of(self.window),
             stem=_kernel_of(self.expand),
             activation_cycles=(after_expand, after_window, after_project),
+            group_channels=self.window.group_channels if self.window else 1,
         )
 
     @property

@@ -30,7 +30,8 @@ def parameter_starts(stages: WeightedStages, layers: Layers) -> tuple[list[int],
 
 def packed_parameters(stages: WeightedStages, layers: Layers) -> Array:
     """For each stage and chunk of its depth, and each vector of filters, the rows of the chunk."""
-    chunks = _EXPAND_CHUNK, None, layers.chunk_slabs * 2 * layers.lanes
+    window_chunk = _EXPAND_CHUNK if layers.group_channels > 1 else None
+    chunks = _EXPAND_CHUNK, window_chunk, layers.chunk_slabs * 2 * layers.lanes
     pieces = []
     for stage, chunk in zip(stages, chunks, strict=True):
         if stage and (depth := _depth(stage)):
@@ -44,7 +45,7 @@ def packed_parameters(stages: WeightedStages, layers: Layers) -> Array:
 def _depth(stage: Stage) -> int:
     """The weights of one filter."""
     taps = math.prod(axis.kernel for axis in stage.axes or ())
-    return 0 if stage.kind == "maximum" else taps * (1 if stage.is_window else stage.src.shape[1])
+    return 0 if stage.kind == "maximum" else taps * stage.group_channels
 
 
 def _vectors(stage: Stage, layers: Layers) -> int:

@@ -30,6 +30,8 @@ _FUNCTIONS: dict[F | None, tuple[int, int]] = {
 }
 """Each activation's number in cl_kernels/common/activation.h, and its cycles for a vector."""
 _MOST_TAPS, _STEM_CHANNELS, _STEM_TAPS_OF_PHASE = 121, 4, 25
+_MOST_GROUP_CHANNELS, _MOST_GROUP_TAPS = 16, 25
+"""Winograd or FFT gains on a larger group or kernel."""
 _MOST_CHANNELS = 32768
 """Longer sums need the compensated addition of cl_kernels/common/sums.h."""
 
@@ -37,7 +39,9 @@ _MOST_CHANNELS = 32768
 class Stage(NamedTuple):
     """One operator of a block. The means are those of the channel sums of an earlier block."""
 
-    kind: Literal["prologue", "means", "stem", "pointwise", "depthwise", "average", "maximum"]
+    kind: Literal[
+        "prologue", "means", "stem", "pointwise", "depthwise", "grouped", "average", "maximum"
+    ]
     operator: Operator
     src: Value
     activation: ActivationLayerInfo = ActivationLayerInfo()
@@ -53,8 +57,14 @@ class Stage(NamedTuple):
 
     @property
     def is_window(self) -> bool:
-        """Whether it slides over each channel on its own."""
-        return self.kind in ("depthwise", "average", "maximum")
+        """Whether it slides over each channel, or each small group of channels, on its own."""
+        return self.kind in ("depthwise", "grouped", "average", "maximum")
+
+    @property
+    def group_channels(self) -> int:
+        """The number of input channels that each output reads."""
+        conv = self.operator
+        return conv.problem.group_in_channels if isinstance(conv, Convolution) else 1
 
     def __str__(self) -> str:
         window = f"{self.axes[0].kernel}x{self.axes[1].kernel} " if self.axes else ""
@@ -116,6 +126,9 @@ def _convolution(conv: Convolution) -> Stage | None:
         return _windowed(stage._replace(kind="stem"), conv.axes)
     if p.groups == p.in_channels == p.out_channels:
         return _windowed(stage._replace(kind="depthwise"), conv.axes)
+    is_small = p.group_in_channels <= _MOST_GROUP_CHANNELS and p.taps <= _MOST_GROUP_TAPS
+    if p.groups > 1 and p.in_channels == p.out_channels and is_small:
+        return _windowed(stage._replace(kind="grouped"), conv.axes)
     return None
 
 

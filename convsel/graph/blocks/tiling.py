@@ -48,6 +48,8 @@ class Layers(NamedTuple):
     """The same for an expansion that has a larger kernel than 1x1."""
     activation_cycles: tuple[int, int, int] = (0, 0, 0)
     """For each vector that the expansion, the window and the projection give."""
+    group_channels: int = 1
+    """The channels that each output of the window reads."""
 
     def slabs(self, channels: int) -> int:
         """The slabs of two vectors that hold some channels."""
@@ -111,8 +113,13 @@ class Schedule(NamedTuple):
 
 
 def fits(layers: Layers) -> bool:
-    """Whether the working memory holds a tile of a useful size, so that any image can be tiled."""
-    return _longest_side(layers, 1, 1, 1) >= _SPARE_PIXELS
+    """Whether the kernel can run a block on any image.
+
+    A group must be one channel, one vector or one slab, and the working memory must hold a tile of
+    a useful size.
+    """
+    is_aligned = layers.group_channels in (1, layers.lanes, 2 * layers.lanes)
+    return is_aligned and _longest_side(layers, 1, 1, 1) >= _SPARE_PIXELS
 
 
 @lru_cache(1024)
@@ -217,8 +224,8 @@ def _schedule(layers: Layers, extent: Extent, tiling: Tiling, cores: int) -> Sch
         cycles += inputs * wide / lanes * (depth / _FMAS_PER_CYCLE + after_expand)
         weights += depth * wide
     if layers.window:
-        each = down.kernel * across.kernel / _FMAS_PER_CYCLE + _WINDOW_CYCLES + after_window
-        cycles += pixels * wide / lanes * each
+        depth = down.kernel * across.kernel * layers.group_channels
+        cycles += pixels * wide / lanes * (depth / _FMAS_PER_CYCLE + _WINDOW_CYCLES + after_window)
     if layers.projects:
         cycles += pixels * own / lanes * (layers.wide_channels / _FMAS_PER_CYCLE + after_project)
         weights += layers.wide_channels * own

@@ -135,6 +135,46 @@ def test_an_infinity_reaches_only_the_outputs_that_see_it(cpu):
     np.testing.assert_allclose(got, wanted, atol=1e-4)
 
 
+def grouped_unit(width, window="pads = [1,1,1,1]", kernel=(3, 3), sizes="2,13,18"):
+    """A RegNet's 1x1, five groups, and the squeeze-and-excite after them."""
+    nodes = f"""a = Conv (x, w1) r = Relu (a) c = Conv <group = 5, {window}> (r, w2, b2)
+        d = Relu (c) mean = GlobalAveragePool (d) s = Conv (mean, w3) gate = Sigmoid (s)
+        y = Mul (gate, d)"""
+    wide = 5 * width
+    weights = {"w1": (wide, 20, 1, 1), "w2": (wide, width, *kernel), "w3": (wide, wide, 1, 1)}
+    return channels_last(nodes, sizes, b2=(wide,), **weights)
+
+
+@pytest.mark.parametrize(
+    ("window", "kernel", "sizes"),
+    [
+        ("pads = [1,1,1,1]", (3, 3), "2,13,18"),
+        ("pads = [1,1,1,1], strides = [2,2]", (3, 3), "1,91,9"),
+        ("pads = [0,3,2,1], dilations = [1,2]", (5, 3), "3,7,3"),
+    ],
+)
+def test_groups_of_one_vector_are_a_window(cpu, window, kernel, sizes, monkeypatch):
+    monkeypatch.setenv("CONVSEL_CHECK", "1")
+    rows = checked(grouped_unit(cpu.facts.vector_width, window, kernel, sizes), cpu)
+    assert f"{kernel[0]}x{kernel[1]} grouped, channel sums" in "; ".join(blocks_of(rows))
+
+
+def test_groups_that_do_not_fill_vectors_keep_their_own_kernel(cpu):
+    assert checked(grouped_unit(6), cpu)["c"].variant != VARIANT
+
+
+def test_a_nan_stays_in_its_group(cpu):
+    width = cpu.facts.vector_width
+    weights = np.ones((4 * width, 20, 1, 1), "f")
+    weights[width] = np.nan
+    nodes = "a = Conv (x, w1) y = Conv <group = 4> (a, w2)"
+    model = channels_last(nodes, w1=weights, w2=(4 * width, width, 3, 3))
+    session = InferenceSession(model, device=cpu)
+    (got,) = session.run(None, feed_of(session))
+    assert "3x3 grouped" in str(session.report)
+    assert (np.isnan(got) == (np.arange(4 * width) // width == 1)).all()
+
+
 @pytest.mark.parametrize("channels_first", [True, False])
 def test_a_first_layer_reads_either_layout_and_takes_its_pool(cpu, channels_first, monkeypatch):
     monkeypatch.setenv("CONVSEL_CHECK", "1")
@@ -237,6 +277,8 @@ def test_blocks_are_right_for_other_cpus(cpu, lanes, registers, cores, monkeypat
     monkeypatch.setenv("CONVSEL_CHECK", "1")
     for nodes in (INVERTED_RESIDUAL, SQUEEZE_AND_EXCITE):
         assert blocks_of(checked(channels_last(nodes, "1,23,29"), cpu))
+    for width in {facts.vector_width, min(2 * facts.vector_width, 16)}:
+        assert "grouped" in "".join(blocks_of(checked(grouped_unit(width), cpu)))
 
 
 def test_a_formula_of_tokens_is_no_block_and_leaves_their_number_open(cpu, monkeypatch):
@@ -289,7 +331,9 @@ class RandomChains(RandomGraph):
 
     def __init__(self, seed):
         kinds = ("pointwise", "depthwise") * 3 + ("activation", "normalization", "arithmetic")
-        super().__init__(seed, 12, (*kinds, "pool", "excitation", "stem", "join", "part"))
+        super().__init__(
+            seed, 12, (*kinds, "pool", "excitation", "stem", "grouped", "join", "part")
+        )
 
     def pointwise(self, x, filters=None):
         filters = filters or self.pick(3, 16, 17, 24, 24, 41, 150, 530)
@@ -307,6 +351,13 @@ class RandomChains(RandomGraph):
             self.quarters(channels),
         )
         return self.add("Conv", x, *operands, group=channels, exact=False, **window)
+
+    def grouped(self, x):
+        width, groups = self.pick(4, 8, 16), self.pick(2, 3, 7)
+        window = self.window(x := self.pointwise(x, width * groups))
+        weights = self.quarters((width * groups, width, *window["kernel_shape"])) / 16
+        bias = self.quarters(width * groups)
+        return self.add("Conv", x, weights, bias, group=groups, exact=False, **window)
 
     def stem(self, x):
         window = self.window(x := self.pick(self.tensors[0], self.pointwise(x, 3)))
@@ -327,11 +378,11 @@ def check_chains(device, seed, monkeypatch):
 
 @pytest.mark.slow
 def test_random_chains_agree_with_onnx_runtime(cpu, monkeypatch):
-    assert sum(len(check_chains(cpu, seed, monkeypatch)) for seed in range(3)) >= 3
+    assert sum(len(check_chains(cpu, seed, monkeypatch)) for seed in (5, 29, 55)) >= 3
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("seed", range(3, 200))
+@pytest.mark.parametrize("seed", range(200))
 def test_many_random_chains_agree_with_onnx_runtime(cpu, seed, monkeypatch):
     check_chains(cpu, seed, monkeypatch)
 
