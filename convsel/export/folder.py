@@ -25,6 +25,7 @@ _OWN_PREFIX = re.compile(
     r"\bconvsel(?=_(?!(?:status|error|tensor|layer|memory|options)\b))|(?<=NAME = )convsel"
 )
 """Where a template has the export's name. The types of network.h are the same for every name."""
+_FUNCTION_OR_OPENCL_TYPE = re.compile(r"\w+(?=\()|\bcl_\w+")
 
 
 def check_name(name: str) -> None:
@@ -37,7 +38,7 @@ def check_name(name: str) -> None:
     code = " ".join(_template(each, DEFAULT_NAME) for each in _FIXED)
     words = set(re.findall(r"\w+", code))
     renamed = {new for word in words if (new := _OWN_PREFIX.sub(name, word)) != word}
-    if taken := sorted(renamed & words):
+    if taken := sorted(renamed.intersection(_FUNCTION_OR_OPENCL_TYPE.findall(code))):
         raise ArgumentError(f"--name {name} would make {taken[0]}, a name that the C already uses")
 
 

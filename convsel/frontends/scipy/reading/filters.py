@@ -1,7 +1,7 @@
 """`scipy.ndimage`'s Gaussian, uniform and derivative filters as separable ones."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -95,7 +95,8 @@ def for_each(value: Any, count: int) -> list[Any]:
     """An argument that is either one for all the axes, or a sequence with one for each."""
     if value is None or isinstance(value, int | float | str) or not np.iterable(value):
         return [value] * count
-    if len(value) != count:  # this refuses an iterator, which SciPy could not read again
+    # An iterator is left unread, for SciPy.
+    if not isinstance(value, Collection) or len(value) != count:
         raise RuntimeError("a sequence needs one value for each axis")
     return list(value)
 
