@@ -1,5 +1,5 @@
-// What describes a block. Everything but VEC, the register tiles and MEMORY_VECTORS is here, so
-// that all blocks share one program.
+// What describes a block. Everything but the images' type, VEC, DOT, the register tiles and
+// MEMORY_VECTORS is here, so that all blocks of one type share one program.
 
 #include "block/few_channels.h"
 
@@ -10,9 +10,10 @@
 
 typedef struct {
   int in_channels, wide_channels, out_channels, chunk_slabs;
-  int term_pitches[3];  // from one image's terms of the prologue to the next one's
+  int term_pitches[3];  // the bytes from one image's terms of the prologue to the next one's
+  int float_terms;      // a bit for each term that is a float, and not of the images' type
   // Where each stage's parameters start in `weights`, in vectors, or -1. A convolution that is not
-  // depthwise has its biases, and then [chunk][vector of filters][weight of the chunk].
+  // depthwise has its biases, and then [chunk][vector of filters][step of the chunk].
   int expand_start, window_start, project_start;
   int window_kind, group_channels;
   Window window, stem;  // a kernel of no rows, if the expansion is no stem
@@ -40,8 +41,11 @@ typedef struct {
 // Images are NHWC, and may be a range of the channels of a wider one. sums: [image][tile][channel].
 // All but `src` and `dst` may be null.
 typedef struct {
-  global const float *src, *terms[3], *residual;
-  global float *sums, *dst;
+  global const src_t* src;
+  global const char* terms[3];
+  global const src_t* residual;
+  global float* sums;
+  global dst_t* dst;
   global const floatV* weights;
 } Tensors;
 

@@ -7,7 +7,8 @@
 //   project   a 1x1 convolution from the wide channels, which adds them up a chunk at a time
 //   store     adds a residual, applies the last activation, and sums each channel over the tile
 //
-// block/arguments.h describes the arguments.
+// Images in memory have SRC_TYPE, and between the stages they are floats. block/arguments.h
+// describes the arguments.
 
 #define MOST_HELPED 0xffff  // a sequence needs every work-item to help every other
 #include "block/tiles.h"
@@ -25,10 +26,10 @@ INLINE int run_claims(const Block* block, const Tensors* tensors, Workspace* spa
   return count;
 }
 
-KERNEL void run_block(global const float* src, global const float* centre,
-                      global const float* scale, global const float* shift,
-                      global const float* residual, global float* sums, global float* dst,
-                      global const floatV* weights, const Block block CLAIM_PARAMETERS) {
+KERNEL void run_block(global const src_t* src, global const char* centre, global const char* scale,
+                      global const char* shift, global const src_t* residual, global float* sums,
+                      global dst_t* dst, global const floatV* weights,
+                      const Block block CLAIM_PARAMETERS) {
   Workspace space __attribute__((aligned(LINE_BYTES)));
   const Tensors tensors = {src, {centre, scale, shift}, residual, sums, dst, weights};
   run_claims(&block, &tensors, &space, begin_work(claims, cut_axis, cut_pieces));
@@ -69,7 +70,7 @@ INLINE bool wait_for(volatile global uint* count, const uint goal, const int cyc
 KERNEL void run_sequence(BUFFERS(AS_PARAMETER) global const Step* steps,
                          const int count CLAIM_PARAMETERS) {
   Workspace space __attribute__((aligned(LINE_BYTES)));
-  global float* buffers[] = {0, BUFFERS(AS_ELEMENT)};
+  global void* buffers[] = {0, BUFFERS(AS_ELEMENT)};
   bool takes_part = true;
   for (int number = 0; number < count; ++number, claims += get_global_size(0) + 1) {
     const Work work = begin_work(claims, cut_axis, cut_pieces);

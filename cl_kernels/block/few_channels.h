@@ -33,7 +33,7 @@ OUTLINED void list_taps(const Window* window, const int channels, const int chan
 }
 
 // Stages what is under some rows and columns of the convolution's outputs.
-OUTLINED void stage_image(global const float* src, const Image* image, const int channels,
+OUTLINED void stage_image(global const src_t* src, const Image* image, const int channels,
                           const Window* kernel_shape, const Share rows, const Share columns,
                           float* to, Staged* staged) {
   const Window window = *kernel_shape;
@@ -53,9 +53,9 @@ OUTLINED void stage_image(global const float* src, const Image* image, const int
       ROLLED
       for (; i < begin; ++i) to[i] = 0.0f;
       ROLLED
-      for (; i + VEC <= end; i += VEC) STORE(LOAD(src + start + i), to + i);
+      for (; i + VEC <= end; i += VEC) STORE(load_reals(src + start + i, false), to + i);
       ROLLED
-      for (; i < pitch; ++i) to[i] = i < end ? src[start + i] : 0.0f;
+      for (; i < pitch; ++i) to[i] = i < end ? load_real(src + start + i) : 0.0f;
     }
   }
   list_taps(kernel_shape, channels, image->is_planar ? height * pitch : 1, pitch, each, staged);

@@ -2,31 +2,32 @@
 //
 // A register tile has ROWS_1, ROWS_2 or ROWS_3 pixels, according to the vectors of its panel.
 
-#include "block/slabs.h"
+#include "block/pairs.h"
 
 #define MOST_ROWS 8
+#define SLAB_STEPS STEPS_OF(SLAB)
 #define MOST_DEPTH 512  // the products that are added in a row, as in common/sums.h
 // Each slab of a tile asks for this many lines of the next panel, which four tiles then cover.
-#define AHEAD_LINES CEIL_DIV(VEC* VEC, 16)
+#define AHEAD_LINES CEIL_DIV(SLAB_STEPS* VEC, 32)
 
 // Slabs of a tensor that will soon be loaded or stored. Nothing else would hide the wait for them.
 typedef struct {
-  global const float* first;
+  global const src_t* first;
   int pixels, pixel_pitch, slabs;
 } Upcoming;
 
 INLINE void prefetch_pixels(const Upcoming upcoming, const int first, const int count) {
   if (first >= upcoming.pixels) return;
-  global const float* at = upcoming.first + (long)first * upcoming.pixel_pitch;
+  global const src_t* at = upcoming.first + (long)first * upcoming.pixel_pitch;
   ROLLED
-  for (int c = 0; c < upcoming.slabs * SLAB; c += LINE_BYTES / sizeof(float)) {
+  for (int c = 0; c < upcoming.slabs * SLAB; c += LINE_BYTES / sizeof(src_t)) {
     UNROLLED(i, count, MOST_ROWS) PREFETCH(at + (long)i * upcoming.pixel_pitch + c);
   }
 }
 
 typedef struct {
-  const float* left;             // [slab][pixel][SLAB]
-  int left_pitch, depth;         // the pixels from one slab to the next, and the channels
+  const float* left;             // [slab][pixel][SLAB_STEPS]
+  int left_pitch, depth;         // the pixels from one slab to the next, and the steps of a sum
   global const floatV* weights;  // [vector][depth]
   global const floatV* bias;     // null to add to what `to` holds
   floatV* to;
@@ -49,21 +50,23 @@ INLINE void multiply_tile(const Product* product, const int first, const int row
     const floatV start = has_taps || product->bias ? product->bias[j] : 0.0f;
     UNROLLED(i, rows, MOST_ROWS) sums[i][j] = start;
   }
-  const long pitch = has_taps ? product->left_pitch : SLAB;
+  const long pitch = has_taps ? product->left_pitch : SLAB_STEPS;
   const float* left = product->left + first * pitch;
   global const floatV* right = product->weights;
   global const char* last_ahead = (global const char*)(right + (vectors + 2) * depth);
-#define STEP(k, column)                                          \
-  {                                                              \
-    floatV filters[3];                                           \
-    UNROLLED(j, vectors, 3) filters[j] = (right + j * depth)[k]; \
-    UNROLLED(i, rows, MOST_ROWS) {                               \
-      const floatV value = (left + column)[i * pitch];           \
-      UNROLLED(j, vectors, 3) sums[i][j] += value * filters[j];  \
-    }                                                            \
+#define STEP(k, column)                                                    \
+  {                                                                        \
+    floatV filters[3];                                                     \
+    UNROLLED(j, vectors, 3) filters[j] = (right + j * depth)[k];           \
+    UNROLLED(i, rows, MOST_ROWS) {                                         \
+      const floatV value = (left + column)[i * pitch];                     \
+      UNROLLED(j, vectors, 3)                                              \
+      sums[i][j] = has_taps ? sums[i][j] + value * filters[j]              \
+                            : add_products(sums[i][j], value, filters[j]); \
+    }                                                                      \
   }
   long remaining = depth;
-  for (; !has_taps && remaining >= SLAB; remaining -= SLAB) {
+  for (; !has_taps && remaining >= SLAB_STEPS; remaining -= SLAB_STEPS) {
     if (rows > 1 && *ahead < last_ahead) {
       UNROLL
       for (int i = 0; i < AHEAD_LINES; ++i) PREFETCH(*ahead + i * LINE_BYTES);
@@ -73,11 +76,11 @@ INLINE void multiply_tile(const Product* product, const int first, const int row
     UNROLLED(j, rows == 1 ? vectors : 0, 3) {
       global const char* next = (global const char*)(right + (j + vectors) * depth);
       UNROLL
-      for (int i = 0; i < SLAB * sizeof(floatV); i += LINE_BYTES) PREFETCH(next + i);
+      for (int i = 0; i < SLAB_STEPS * sizeof(floatV); i += LINE_BYTES) PREFETCH(next + i);
     }
-    _Pragma("unroll 4") for (long k = 0; k < SLAB; ++k) STEP(k, k);
+    _Pragma("unroll 4") for (long k = 0; k < SLAB_STEPS; ++k) STEP(k, k);
     left += (long)product->left_pitch * SLAB;
-    right += SLAB;
+    right += SLAB_STEPS;
   }
   ROLLED
   for (long k = 0; k < remaining; ++k) STEP(k, (has_taps ? product->taps[k] : k));

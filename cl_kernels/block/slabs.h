@@ -2,6 +2,7 @@
 // [slab][pixel][2][VEC]. Lanes past the last channel hold anything, and never reach a result.
 
 #include "common/activation.h"
+#include "common/rounding.h"
 
 // PoCL unrolls a function's loops before it inlines it, so their own bounds must be constants.
 #define UNROLLED(i, count, most)   \

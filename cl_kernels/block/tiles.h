@@ -73,15 +73,26 @@ OUTLINED void prepare_patch(const Tile* tile, floatV* patch, const float fill, u
   }
 }
 
-INLINE void load_input(global const float* src, const Stages* stages, const Sizes* sizes,
+INLINE void load_input(global const src_t* src, const Stages* stages, const Sizes* sizes,
                        const Tile* tile, const int slab, floatV* to, const int width) {
   const int channels = stages->in_channels, tiles = sizes->summed_tiles;
   if (tiles)
-    load_means(src + (long)tile->image * tiles * channels, tiles, slab * SLAB, channels,
-               sizes->summed_pixels, to);
+    load_means((global const float*)src + (long)tile->image * tiles * channels, tiles, slab * SLAB,
+               channels, sizes->summed_pixels, to);
   else
     load_slab(src, sizes->src.end, &tile->inputs, slab * SLAB, channels, &tile->prologue, to,
               width);
+}
+
+// The same for a 1x1 convolution to read.
+INLINE void load_operand(global const src_t* src, const Stages* stages, const Sizes* sizes,
+                         const Tile* tile, const int slab, floatV* to) {
+  const int c = slab * SLAB, channels = stages->in_channels;
+  if (!sizes->summed_tiles &&
+      load_pairs(src, sizes->src.end, &tile->inputs, c, channels, &tile->prologue, to))
+    return;
+  load_input(src, stages, sizes, tile, slab, to, tile->inputs.columns);
+  pair_slab(to, tile->inputs.rows * tile->inputs.columns, channels - c);
 }
 
 INLINE int vectors_in(const int slab, const int channels) {
@@ -97,8 +108,8 @@ INLINE void expand_slab(Product product, global const floatV* parameters, const 
             own = vectors_in(slab, stages->wide_channels);
   product.pixels = tile->inputs.columns * (taps ? 1 : tile->inputs.rows);
   for (int c = 0; c < channels; c += MOST_DEPTH) {
-    product.depth = min(MOST_DEPTH, channels - c);
-    product.weights = parameters + (1 + c) * vectors + 2 * slab * product.depth;
+    product.depth = taps ? channels : STEPS_OF(min(MOST_DEPTH, channels - c));
+    product.weights = parameters + (1 + STEPS_OF(c)) * vectors + 2 * slab * product.depth;
     product.bias = c ? 0 : parameters + 2 * slab;
     if (c + MOST_DEPTH >= channels) product.bounds = bounds_of(stages->after_expand);
     if (taps)
@@ -110,7 +121,7 @@ INLINE void expand_slab(Product product, global const floatV* parameters, const 
 }
 
 // An area's channels from `c` on, if its pixels are evenly spaced.
-OUTLINED Upcoming upcoming_in(global const float* tensor, const Area area, const int c,
+OUTLINED Upcoming upcoming_in(global const src_t* tensor, const Area area, const int c,
                               const int slabs) {
   const bool is_even = area.rows == 1 || area.row_pitch == area.columns * area.pixel_pitch;
   const Upcoming upcoming = {tensor + area.first + c, is_even * area.rows * area.columns,
@@ -132,16 +143,17 @@ INLINE void project_chunk(const Block* block, const Tensors* tensors, Workspace*
   const Tile* tile = &space->tile;
   global const floatV* parameters = tensors->weights + stages->project_start;
   const int vectors = CEIL_DIV(stages->out_channels, VEC), end = min(2 * slabs.end, vectors);
+  const int next = min(c + stages->chunk_slabs * SLAB, stages->wide_channels);
   Product product = {.left = (const float*)(space->memory + tiling->wide),
                      .left_pitch = tiling->output_pitch,
-                     .depth = min(stages->chunk_slabs * SLAB, stages->wide_channels - c),
+                     .depth = STEPS_OF(next - c),
                      .to = space->memory + tiling->totals,
                      .places = space->in_order,
                      .to_pitch = tiling->output_pitch,
                      .pixels = tile->pixels,
                      .bounds = UNBOUNDED};
   // The panels share out the next chunk of the input, or else each asks for its own outputs.
-  const int next = c + product.depth, panels = max((end - 2 * slabs.begin) / 2, 1);
+  const int panels = max((end - 2 * slabs.begin) / 2, 1);
   if (next == stages->wide_channels)
     product.upcoming =
         upcoming_in(tensors->dst, outputs_of(block, block->sizes.dst, tile), slabs.begin * SLAB, 1);
@@ -150,7 +162,7 @@ INLINE void project_chunk(const Block* block, const Tensors* tensors, Workspace*
         upcoming_in(tensors->src, tile->inputs, next, CEIL_DIV(stages->chunk_slabs, panels));
   for (int vector = 2 * slabs.begin, count; vector < end; vector += count) {
     count = end - vector > 3 ? 2 : end - vector;
-    product.weights = parameters + (1 + c) * vectors + vector * product.depth;
+    product.weights = parameters + (1 + STEPS_OF(c)) * vectors + vector * product.depth;
     product.bias = c ? 0 : parameters + vector;
     multiply_panel(&product, count);
     product.to += 2L * product.to_pitch;
@@ -183,9 +195,10 @@ INLINE void begin_tile(const Block* block, const Tensors* tensors, const int num
   *tile = tile_at(number, sizes, &block->tiling, &stages->window);
   UNROLL
   for (int i = 0; i < 3; ++i) {
-    global const float* term = tensors->terms[i];
-    tile->prologue.terms[i] = term ? term + tile->image * stages->term_pitches[i] : 0;
+    global const char* term = tensors->terms[i];
+    tile->prologue.terms[i] = term ? term + (long)tile->image * stages->term_pitches[i] : 0;
   }
+  tile->prologue.float_terms = stages->float_terms;
   tile->prologue.activation = stages->after_load;
   if (stages->window_kind != NO_WINDOW)
     prepare_patch(tile, space->memory + block->tiling.patch,
@@ -200,8 +213,8 @@ INLINE void begin_tile(const Block* block, const Tensors* tensors, const int num
                 &space->image);
   } else if (stages->expand_start >= 0) {
     for (int slab = 0; slab * SLAB < stages->in_channels; ++slab)
-      load_input(tensors->src, stages, sizes, tile, slab,
-                 space->memory + 2L * slab * block->tiling.input_pitch, tile->inputs.columns);
+      load_operand(tensors->src, stages, sizes, tile, slab,
+                   space->memory + 2L * slab * block->tiling.input_pitch);
   }
 }
 
@@ -275,7 +288,13 @@ OUTLINED void run_item(const Block* block, const Tensors* tensors, const int ite
   const Share needed = projects ? (Share){0, CEIL_DIV(stages->wide_channels, SLAB)} : own;
   for (int slab = needed.begin; slab < needed.end; ++slab) {
     const int in_chunk = slab % stages->chunk_slabs;
-    compute_wide_slab(block, tensors, space, slab, wide + in_chunk * slab_vectors);
+    floatV* result = wide + in_chunk * slab_vectors;
+    if (PAIRED && projects && stages->expand_start < 0 && stages->window_kind == NO_WINDOW) {
+      load_operand(tensors->src, stages, &block->sizes, &space->tile, slab, result);
+    } else {
+      compute_wide_slab(block, tensors, space, slab, result);
+      if (projects) pair_slab(result, space->tile.pixels, stages->wide_channels - slab * SLAB);
+    }
     if (!projects) {
       store_output(block, tensors, space, slab, wide);
     } else if (in_chunk + 1 == stages->chunk_slabs || slab + 1 == needed.end) {

@@ -2,6 +2,7 @@
 // the phases of a transposed convolution find their places.
 
 #include "common/activation.h"
+#include "common/rounding.h"
 #include "common/sums.h"
 #include "common/transpose.h"
 
@@ -10,33 +11,6 @@
 #else
 #include "common/epilogue.h"
 #endif
-
-#ifdef TENSOR_CORES
-#include "nvidia/pairs.h"
-#endif
-
-INLINE dstV to_stored(const sumV value) {
-#if defined(TENSOR_CORES) && VEC == 8 && !QUANTIZED
-  return as_ushort8((uint4)(rounded_pair(value.s01), rounded_pair(value.s23),
-                            rounded_pair(value.s45), rounded_pair(value.s67)));
-#elif defined(TENSOR_CORES) && VEC == 4 && (DST_TYPE == F16 || DST_TYPE == BF16)
-  return as_ushort4((uint2)(rounded_pair(value.s01), rounded_pair(value.s23)));
-#elif defined(TENSOR_CORES) && VEC == 2 && (DST_TYPE == F16 || DST_TYPE == BF16)
-  return as_ushort2(rounded_pair(value));
-#elif DST_TYPE == F16 && HALVES_AS_VALUES
-  return REINTERPRET(ushort, CONVERT(half, value));
-#elif DST_TYPE == F16
-  ushort bits[VEC];
-  STORE_HALVES(value, 0, (half*)bits);
-  return LOAD(bits);
-#elif DST_TYPE == BF16
-  // To the nearest, and a tie to even. A NaN's low bits must not carry into its sign.
-  const uintV bits = REINTERPRET(uint, value), rounded = bits + 0x7fff + (bits >> 16 & 1);
-  return CONVERT(ushort, ((bits & INT_MAX) > as_uint(INFINITY) ? bits | 0x400000 : rounded) >> 16);
-#else
-  return CONVERT(DST_STORAGE, value);
-#endif
-}
 
 // Copies `count` elements, at most the compile-time `limit`, which is at most 16. OpenCL C has no
 // masked store, so a CPU takes the pieces that the bits of `count` give.

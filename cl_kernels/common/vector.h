@@ -86,6 +86,12 @@ typedef VECTOR(uint) uintV;
 #endif
 #define LINE_BYTES 64
 
+// Rounds a float's bits to the nearest BF16, and a tie to even. A NaN's low bits must not carry
+// into its sign.
+#define ROUND_TO_BFLOAT16(bits)                                                                   \
+  (((bits & INT_MAX) > as_uint(INFINITY) ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> \
+   16)
+
 // `probe` is a sum of values, which is not finite if any of them is not. Do not test with
 // `value * 0`: Mesa's compilers fold that to zero.
 INLINE bool saw_non_finite(const realV probe) { return !ALL(isfinite(probe)); }

@@ -156,3 +156,32 @@ INLINE dotV dot_words(const dotV sums, const uintV x, const uintV w) {
   return instruction(sums, __builtin_astype(x, operandV), __builtin_astype(w, operandV));
 }
 #endif
+
+#if DOT == BFLOATS
+// The words of two vectors of floats, rounded to the nearest. The instruction, vcvtne2ps2bf16,
+// turns subnormal numbers into zero, as vdpbf16ps would.
+#if SPELLING == PLAIN
+INLINE uintV rounded_words(const floatV first, const floatV second) {
+  const uintV even = REINTERPRET(uint, (floatV)(first.even, second.even));
+  const uintV odd = REINTERPRET(uint, (floatV)(first.odd, second.odd));
+  return ROUND_TO_BFLOAT16(even) | ROUND_TO_BFLOAT16(odd) << 16;
+}
+#elif IN_ASSEMBLY
+INLINE uintV rounded_words(const floatV first, const floatV second) {
+  uintV words;
+  __asm__("vcvtne2ps2bf16 %1,%2,%0" : "=v"(words) : "v"(first), "v"(second));
+  return words;
+}
+#else
+#if SPELLING == INTRINSIC_OF_WORDS
+typedef WIDE(short) roundedV;
+#else
+typedef operandV roundedV;
+#endif
+roundedV round_both(floatV high, floatV low) __asm("llvm.x86.avx512bf16.cvtne2ps2bf16." BITS);
+
+INLINE uintV rounded_words(const floatV first, const floatV second) {
+  return __builtin_astype(round_both(second, first), uintV);
+}
+#endif
+#endif

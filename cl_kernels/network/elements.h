@@ -61,11 +61,6 @@ INLINE floatV load_run(global const void* from, const int type, const int index)
   return CONVERT(float, LOAD_AS(int, from, index));
 }
 
-// To the nearest, and a tie to even. A NaN's low bits must not carry into its sign.
-#define ROUND_TO_BFLOAT16(bits)                                                                   \
-  (((bits & INT_MAX) > as_uint(INFINITY) ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> \
-   16)
-
 // Values that go to an 8-bit type are whole and within its range.
 INLINE void store_one(global void* to, const int type, const int index, const float value) {
   if (type == FLOAT32)

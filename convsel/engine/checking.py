@@ -139,8 +139,8 @@ class FusedCheck:
     def violation(self, memory: GuardedPlan) -> str | None:
         """What is wrong with the part's results, once it has run."""
 
-        def read(name: str, shape: tuple[int, ...]) -> NDArray[Any]:
-            return _tensor(memory, self.buffers[name], self.places.get(name), shape, np.dtype("f"))
+        def read(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+            return _tensor(memory, self.buffers[name], self.places.get(name), shape, dtype)
 
         return self.verify(read)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from convsel.graph.target import Target
 from convsel.methods.registry import METHODS
+from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts, Dot
 from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
@@ -23,7 +24,7 @@ def exported_facts(facts: DeviceFacts, max_group: int | None) -> DeviceFacts:
 class ExportTarget(Target):
     """Chooses as a session does, but for any CPU, and so that 8-bit weights stay small."""
 
-    def facts_for(self, problem: ConvProblem) -> DeviceFacts:
+    def facts_for(self, data_type: DataType) -> DeviceFacts:
         """An instruction that a CPU lacks would abort, so dot products take their plain form.
 
         On x86 only that of pmaddwd is as fast as the instruction.
@@ -31,7 +32,7 @@ class ExportTarget(Target):
         if self.facts.kind == "cpu" and self.facts.vector_width >= _MIN_PAIR_LANES:
             kinds = ["PAIRS"]
         else:
-            kinds = [dot.kind for dot in super().facts_for(problem).dots if dot.kind in _ARM_DOTS]
+            kinds = [dot.kind for dot in super().facts_for(data_type).dots if dot.kind in _ARM_DOTS]
         return replace(self.facts, dots=tuple(Dot(kind, "PLAIN") for kind in kinds))
 
     def choice(self, problem: ConvProblem, constraints: Constraints = NO_CONSTRAINTS) -> Choice:

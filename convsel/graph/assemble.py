@@ -48,6 +48,8 @@ class Section(NamedTuple):
     """Where its own plan's operands are within their buffers, for the example's sizes."""
     members: tuple[Member, ...] = ()
     has_planar_src: bool = False
+    is_portable: bool = True
+    """Whether its kernels are plain OpenCL C."""
 
     @property
     def convolutions(self) -> tuple[Member, ...]:
@@ -55,11 +57,6 @@ class Section(NamedTuple):
         if self.problem and self.selection and self.nodes:
             return (Member(self.nodes[0], self.problem, self.selection),)
         return self.members
-
-    @property
-    def is_portable(self) -> bool:
-        """Whether its kernels are plain OpenCL C."""
-        return self.job is None or self.job.variant.is_portable
 
 
 @dataclass(frozen=True)
@@ -189,9 +186,8 @@ def _join_plans(graph: Graph, assembly: _Assembly) -> Network:
         parts.append(Part(str(number), planned.plan, links))
         chosen = planned.problem, planned.selection, planned.job
         at = dict(zip(operands, map(example, places), strict=False))
-        sections.append(
-            Section(nodes, planned.summary, *chosen, at, planned.members, planned.has_planar_src)
-        )
+        traits = planned.members, planned.has_planar_src, planned.is_portable
+        sections.append(Section(nodes, planned.summary, *chosen, at, *traits))
     buffers += [Buffer(STAGING, staged, Role.PARAMETER)] * bool(staged)
     plan = join(parts, buffers)
     moved = [

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from convsel.problem.data_types import DataType
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.cache import cached
@@ -45,18 +46,22 @@ class Target:
             self._choices[problem, constraints] = self._select(problem, constraints)
         return self._choices[problem, constraints]
 
-    def facts_for(self, problem: ConvProblem) -> DeviceFacts:
-        """The facts, with the instructions that a present device has for the problem's type."""
+    def facts_for(self, data_type: DataType) -> DeviceFacts:
+        """The facts, with the instructions that a present device has for a type."""
         if not self.device:
             return self.facts
-        return replace(self.facts, dots=self.device.facts_for(problem.data_type).dots)
+        return replace(self.facts, dots=self.device.facts_for(data_type).dots)
+
+    def usable_facts(self, data_type: DataType) -> DeviceFacts:
+        """The same, but without those instructions if the kernels must be portable."""
+        return replace(self.facts, dots=()) if self.portable else self.facts_for(data_type)
 
     def _select(self, problem: ConvProblem, constraints: Constraints) -> Choice:
         if self.enable_fast_math:
             problem = replace(problem, enable_fast_math=True)
         if self.portable:
             constraints = replace(constraints, portable=True)
-        facts = self.facts_for(problem)
+        facts = self.facts_for(problem.data_type)
         evidence = load_tuning_data(problem, facts) if self.device else NO_TUNING
         choose = partial(select, problem, facts, constraints, evidence)
         # Records may change at any time, but a choice that rests on none never does.

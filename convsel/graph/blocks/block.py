@@ -11,11 +11,13 @@ from convsel.graph.blocks.parameters import packed_parameters, parameter_starts
 from convsel.graph.blocks.stages import Stage, packed_activation
 from convsel.graph.blocks.tiling import MEMORY_BYTES, Layers, Schedule
 from convsel.graph.blocks.verification import Verifier
+from convsel.graph.builder import FLOAT
 from convsel.graph.operators.base import LayoutChoice, Member, Operator, OperatorPlan
 from convsel.graph.operators.convolution import Convolution
 from convsel.graph.operators.launching import pack_struct
 from convsel.graph.target import Target
 from convsel.graph.values import Order, Value
+from convsel.methods.common.arguments import type_defines
 from convsel.methods.common.work_stealing import FINEST_PIECES, claims_buffer
 from convsel.plan.compose import SLICE_SECONDS, sliced
 from convsel.plan.places import Place
@@ -72,7 +74,7 @@ class Block(Operator):
 
     def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
         """Return one launch."""
-        chain, facts = self.chain, target.facts
+        chain, facts = self.chain, target.usable_facts(self.chain.data_type)
         is_planar = layout.inputs[0] != self.src.channels_last
         placed, operands = partial(self._placed, facts, is_planar), self._inputs | self._outputs
         planned = OperatorPlan.for_any_places(placed, len(operands), self._summary())
@@ -82,6 +84,7 @@ class Block(Operator):
             planned,
             parameters={each.name: pack for each in planned.plan.having(Role.PARAMETER)},
             seconds=derive(_seconds, chain.schedule(facts)),
+            is_portable=not chain.dot(facts),
             members=tuple(self._members()),
             verify=Verifier(chain, is_planar, tiles, partial(value_in, example_values())).violation,
         )
@@ -116,7 +119,7 @@ class Block(Operator):
             "claims": views["claims"],
             **FINEST_PIECES.arguments,
         }
-        launch = Launch(_program(facts), KERNEL, arguments, (cores,), shares=True)
+        launch = Launch(_program(self.chain, facts), KERNEL, arguments, (cores,), shares=True)
         return sliced(Plan(buffers, (), (launch,)), 0, guarded(derive(_sliced_seconds, schedule)))
 
     def _members(self) -> Iterator[Member]:
@@ -134,7 +137,9 @@ class Block(Operator):
     def _packed_stages(self, layers: Layers, starts: list[int]) -> bytes:
         chain = self.chain
         integers = [layers.in_channels, layers.wide_channels, layers.out_channels]
-        integers += layers.chunk_slabs, *chain.term_pitches, *starts
+        integers += layers.chunk_slabs, *chain.term_pitches
+        terms = enumerate(chain.prologue.terms)
+        integers += sum(1 << n for n, term in terms if term and term.dtype == FLOAT), *starts
         integers += _WINDOW_KINDS[chain.window.kind] if chain.window else 0, layers.group_channels
         for down, across in (layers.axes, layers.stem or (Axis(0, 0),) * 2):
             integers += down.kernel, across.kernel, down.stride, across.stride
@@ -154,8 +159,9 @@ class Block(Operator):
         return [*sizes, self.summed_tiles, pixels, *_sizes_and_pads(chain.stem, (0, 0)), is_planar]
 
 
-def _program(facts: DeviceFacts) -> Program:
+def _program(chain: Chain, facts: DeviceFacts) -> Program:
     defines: dict[str, int | str] = {
+        **type_defines(*[chain.data_type] * 3),
         "CPU": 1,
         "DOUBLES": 0,
         "VEC": facts.vector_width,
@@ -164,6 +170,8 @@ def _program(facts: DeviceFacts) -> Program:
     }
     for vectors, rows in enumerate(_TILE_ROWS[facts.vector_registers], 1):
         defines[f"ROWS_{vectors}"] = rows
+    if dot := chain.dot(facts):
+        defines |= dot.defines
     return Program("block/block.cl", defines)
 
 

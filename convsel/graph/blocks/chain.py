@@ -8,9 +8,11 @@ from convsel.graph.blocks.parameters import WeightedStages
 from convsel.graph.blocks.stages import Stage, activation_cycles
 from convsel.graph.blocks.tiling import Extent, Layers, Schedule, best_schedule
 from convsel.graph.prologue import Prologue
+from convsel.methods.multiply.dot_panels import has_fast_bfloats
 from convsel.plan.symbolic import derive, nominal
 from convsel.problem.axis import Axis
-from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.data_types import DataType
+from convsel.problem.device_facts import DeviceFacts, Dot
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,20 @@ class Chain:
 
     @property
     def term_pitches(self) -> list[int]:
-        """For each term of the prologue, how far one image's is from the next one's."""
-        return [each.shape[1] if each and each.shape[0] != 1 else 0 for each in self.prologue.terms]
+        """For each term of the prologue, the bytes from one image's to the next one's."""
+        terms = self.prologue.terms
+        return [t.shape[1] * t.dtype.itemsize if t and t.shape[0] != 1 else 0 for t in terms]
+
+    @property
+    def data_type(self) -> DataType:
+        """The type of the images that it reads and writes."""
+        return self.stages[-1].data_type
+
+    def dot(self, facts: DeviceFacts) -> Dot | None:
+        """The instruction for its 1x1 convolutions, if one beats multiplying floats."""
+        if self.data_type is not DataType.BF16 or not has_fast_bfloats(facts):
+            return None
+        return next((each for each in facts.dots if each.kind == "BFLOATS"), None)
 
     @property
     def stem(self) -> Stage | None:
@@ -83,6 +97,8 @@ class Chain:
             stem=_kernel_of(self.expand),
             activation_cycles=(after_expand, after_window, after_project),
             group_channels=self.window.group_channels if self.window else 1,
+            element_bytes=self.data_type.size,
+            is_paired=bool(self.dot(facts)),
         )
 
     @property

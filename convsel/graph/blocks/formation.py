@@ -9,12 +9,12 @@ from convsel.graph.blocks.chain import Chain
 from convsel.graph.blocks.sequences import joins_blocks
 from convsel.graph.blocks.stages import Stage, is_mean_of_images, stage_of
 from convsel.graph.blocks.tiling import fits
+from convsel.graph.builder import FLOAT
 from convsel.graph.graph import Graph
 from convsel.graph.operators.base import Operator
 from convsel.graph.target import Target
 from convsel.graph.values import Value
 from convsel.plan.symbolic import largest, nominal
-from convsel.problem.device_facts import DeviceFacts
 
 _MOST_STAGES = 4
 _LAUNCH_CYCLES, _STEP_CYCLES = 30_000, 6_000
@@ -37,7 +37,7 @@ def form_blocks(graph: Graph, target: Target) -> Graph:
     """Return the graph with blocks wherever a CPU is estimated to gain by them."""
     if not target.loops:
         return graph
-    formation = _Formation(graph, target.facts)
+    formation = _Formation(graph, target)
     for operator in graph.operators:
         formation.start_at(operator)
     replaced = (formation.replacements.get(each, each) for each in graph.operators)
@@ -47,9 +47,9 @@ def form_blocks(graph: Graph, target: Target) -> Graph:
 class _Formation:
     """A block takes the place of its last operator, where all of its inputs are ready."""
 
-    def __init__(self, graph: Graph, facts: DeviceFacts) -> None:
+    def __init__(self, graph: Graph, target: Target) -> None:
         self.replacements: dict[Operator, Block | None] = {}
-        self._facts, self._consumers = facts, graph.consumers()
+        self._target, self._facts, self._consumers = target, target.facts, graph.consumers()
         self._planar = {*graph.inputs.values(), *graph.outputs.values()}
         self._unvisited = {each: stage for each in graph.operators if (stage := stage_of(each))}
         self._outputs: dict[Value, Block] = {}
@@ -63,6 +63,8 @@ class _Formation:
             following = self._unvisited.get(reader) if reader and not others else None
             is_linked = following and following.src is stage.output is not following.residual
             stage = self._unvisited.pop(following.operator) if following and is_linked else None
+        if run:
+            self._facts = self._target.usable_facts(run[0].data_type)
         for chain in self._cheapest_division(run).blocks:
             self._add(chain)
 
@@ -87,7 +89,10 @@ class _Formation:
         chain = Chain.of([stage])
         if not chain or stage.kind == "means":
             return math.inf
-        cycles = chain.cycles(self._facts) if fits(chain.layers(self._facts)) else 0.0
+        layers = chain.layers(self._facts)
+        cycles = chain.cycles(self._facts) if fits(layers) else 0.0
+        if chain.stem and layers.is_paired:  # only its own kernel takes a stem's taps in pairs
+            cycles /= 2
         return _LAUNCH_CYCLES + cycles + self._means_cycles(stage)
 
     def _block_cycles(self, chain: Chain, follows_block: bool) -> float:
@@ -130,7 +135,7 @@ class _Formation:
         if chain.sums_channels:
             count = math.prod(block.output.shape[:2]) * chain.tiles_of_image(self._facts)
             # With a size of at least 2, the number of tiles needs no guard.
-            block.side_outputs = (Value((largest(count, 2),), block.output.dtype),)
+            block.side_outputs = (Value((largest(count, 2),), FLOAT),)
             for each in self._means_of(block.output):
                 self._unvisited[each] = Stage("means", each, block.output)
         self._outputs[block.output] = block

@@ -9,6 +9,7 @@ from convsel.graph.blocks.tiling import Layers
 from convsel.graph.operators.convolution import Convolution
 from convsel.graph.values import Array
 from convsel.plan.sizes import ceil_div
+from convsel.problem.data_types import DataType
 
 _EXPAND_CHUNK = 512
 """MOST_DEPTH in the kernel."""
@@ -24,7 +25,8 @@ def parameter_starts(stages: WeightedStages, layers: Layers) -> tuple[list[int],
         depth = _depth(stage) if stage else 0
         starts.append(size if depth else -1)
         if stage and depth:
-            size += _vectors(stage, layers) * (1 + depth)
+            steps = layers.steps(depth) if _is_paired(stage, layers) else depth
+            size += _vectors(stage, layers) * (1 + steps)
     return starts, size
 
 
@@ -37,9 +39,21 @@ def packed_parameters(stages: WeightedStages, layers: Layers) -> Array:
         if stage and (depth := _depth(stage)):
             filters = np.zeros((_vectors(stage, layers) * layers.lanes, 1 + depth), np.float32)
             _fill(filters[: stage.output.shape[1]], stage)
+            if chunk and _is_paired(stage, layers):
+                filters, depth, chunk = _paired(filters), layers.steps(depth), layers.steps(chunk)
             by_vector = filters.reshape(-1, layers.lanes, 1 + depth).swapaxes(1, 2)
             pieces += np.split(by_vector, range(1, 1 + depth, chunk) if chunk else [], axis=1)
     return np.concatenate(pieces, None)
+
+
+def _is_paired(stage: Stage, layers: Layers) -> bool:
+    return layers.is_paired and stage.kind == "pointwise"
+
+
+def _paired(filters: Array) -> Array:
+    """Round the weights after each bias to BF16, and put two of them in the place of a float."""
+    weights = np.pad(filters[:, 1:], ((0, 0), (0, filters[0, 1:].size % 2)))
+    return np.hstack([filters[:, :1], weights.astype(DataType.BF16.dtype).view(np.float32)])
 
 
 def _depth(stage: Stage) -> int:

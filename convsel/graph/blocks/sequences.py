@@ -54,6 +54,7 @@ def _sequences(launches: Sequence[Launch]) -> Iterator[list[Launch]]:
         if run and not (
             _is_whole_block(run[-1])
             and _is_whole_block(launch)
+            and launch.program == run[-1].program
             and len(run) < _MOST_BLOCKS
             and len(_tensors([*run, launch])) <= _MOST_BUFFERS
         ):

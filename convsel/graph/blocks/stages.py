@@ -14,6 +14,7 @@ from convsel.graph.operators.window import Window
 from convsel.graph.prologue import Prologue, match_prologue
 from convsel.graph.values import Value
 from convsel.problem.axis import UNIT_AXIS, Axis
+from convsel.problem.data_types import DataType
 from convsel.problem.enums import ActivationFunction as F
 from convsel.problem.enums import Border
 from convsel.problem.infos import ActivationLayerInfo
@@ -29,6 +30,7 @@ _FUNCTIONS: dict[F | None, tuple[int, int]] = {
     F.SWISH: (14, 10),
 }
 """Each activation's number in cl_kernels/common/activation.h, and its cycles for a vector."""
+_TYPES = {"float32": DataType.F32, "float16": DataType.F16, "bfloat16": DataType.BF16}
 _MOST_TAPS, _STEM_CHANNELS, _STEM_TAPS_OF_PHASE = 121, 4, 25
 _MOST_GROUP_CHANNELS, _MOST_GROUP_TAPS = 16, 25
 """Winograd or FFT gains on a larger group or kernel."""
@@ -56,6 +58,11 @@ class Stage(NamedTuple):
         return self.operator.output
 
     @property
+    def data_type(self) -> DataType:
+        """The type of its images."""
+        return _TYPES[self.output.dtype.name]
+
+    @property
     def is_window(self) -> bool:
         """Whether it slides over each channel, or each small group of channels, on its own."""
         return self.kind in ("depthwise", "grouped", "average", "maximum")
@@ -73,8 +80,10 @@ class Stage(NamedTuple):
 
 def stage_of(operator: Operator) -> Stage | None:
     """Describe an operator as a stage, if it can be one."""
-    values = *operator.inputs, operator.output
-    if any(each.dtype != np.float32 for each in values) or operator.output.rank < 3:
+    dtype = operator.output.dtype
+    if dtype.name not in _TYPES or operator.output.rank < 3:
+        return None
+    if any(each.dtype not in (dtype, np.float32) for each in operator.inputs):
         return None
     stage = None
     if type(operator) is Convolution:
@@ -85,7 +94,7 @@ def stage_of(operator: Operator) -> Stage | None:
     elif type(operator) is Elementwise and (found := match_prologue(operator)):
         stage = Stage("prologue", operator, found[0], found[1].activation, prologue=found[1])
     if stage and stage.activation.function in _FUNCTIONS and stage.src.data is None:
-        return stage if type(stage.src.shape[1]) is int else None
+        return stage if type(stage.src.shape[1]) is int and stage.src.dtype == dtype else None
     return None
 
 
@@ -95,7 +104,7 @@ def is_mean_of_images(operator: Operator | None) -> bool:
         type(operator) is Reduce
         and (operator.function, operator.term) == ("SUM", "PLAIN")
         and sorted(operator.axes) == list(range(2, operator.src.rank))
-        and operator.output.dtype == np.float32
+        and operator.output.dtype == operator.src.dtype
         and operator.divisor == operator.src.size // operator.output.size
     )
 

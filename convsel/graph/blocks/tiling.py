@@ -50,6 +50,14 @@ class Layers(NamedTuple):
     """For each vector that the expansion, the window and the projection give."""
     group_channels: int = 1
     """The channels that each output of the window reads."""
+    element_bytes: int = FLOAT_BYTES
+    """The size of an element of the images in memory."""
+    is_paired: bool = False
+    """Whether the 1x1 convolutions take two channels in each step."""
+
+    def steps(self, channels: int) -> int:
+        """The steps of a 1x1 convolution's sum over some channels."""
+        return ceil_div(channels, 1 + self.is_paired)
 
     def slabs(self, channels: int) -> int:
         """The slabs of two vectors that hold some channels."""
@@ -221,15 +229,18 @@ def _schedule(layers: Layers, extent: Extent, tiling: Tiling, cores: int) -> Sch
         staged = inputs * layers.in_channels * math.prod(a.stride for a in layers.stem or ())
         moved += staged * ceil_div(own_items, tiling.parts) / own_items
         depth = layers.in_channels * math.prod(a.kernel for a in layers.stem or ())
+        depth = depth if layers.stem else layers.steps(depth)
         cycles += inputs * wide / lanes * (depth / _FMAS_PER_CYCLE + after_expand)
         weights += depth * wide
     if layers.window:
         depth = down.kernel * across.kernel * layers.group_channels
         cycles += pixels * wide / lanes * (depth / _FMAS_PER_CYCLE + _WINDOW_CYCLES + after_window)
     if layers.projects:
-        cycles += pixels * own / lanes * (layers.wide_channels / _FMAS_PER_CYCLE + after_project)
-        weights += layers.wide_channels * own
-    cycles += FLOAT_BYTES * (moved / _TENSOR_BYTES_PER_CYCLE + weights / _WEIGHT_BYTES_PER_CYCLE)
+        depth = layers.steps(layers.wide_channels)
+        cycles += pixels * own / lanes * (depth / _FMAS_PER_CYCLE + after_project)
+        weights += depth * own
+    cycles += layers.element_bytes * moved / _TENSOR_BYTES_PER_CYCLE
+    cycles += FLOAT_BYTES * weights / _WEIGHT_BYTES_PER_CYCLE
     return Schedule(own_items * cycles, items, tiling)
 
 

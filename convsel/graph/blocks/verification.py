@@ -14,18 +14,19 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from convsel.graph.blocks.chain import Chain
 from convsel.graph.blocks.stages import Stage
+from convsel.graph.builder import FLOAT
 from convsel.graph.operators.base import Reader
 from convsel.graph.operators.convolution import Convolution
 from convsel.graph.prologue import Prologue
 from convsel.graph.values import Array, Shape, Value
+from convsel.graph.weight_folding import float_limits
 from convsel.problem.axis import Axis
+from convsel.problem.data_types import TYPES
 from convsel.problem.enums import ActivationFunction
 from convsel.problem.infos import ActivationLayerInfo
 from convsel.reference.activations import activate
 from convsel.reference.oracle import exact_sums
 
-_TOLERANCE = 2e-5
-"""Of a stage, relative to the largest sum that its inputs could give."""
 _STEEPEST_SLOPE = 1.5
 """Of hard swish. Only a leaky ReLU can be steeper."""
 _SMALLEST, _LARGEST = 1e-30, 1e34
@@ -50,32 +51,36 @@ class Verifier:
         if self.chain.takes_means:
             x = self._means(read, "src", first, self.summed_tiles[0])
         elif self.is_planar:
-            x = read("src", self.sized(first.shape)).astype(float)
+            x = read("src", self.sized(first.shape), first.dtype).astype(float)
         else:
             x = self._image(read, "src", first)
+        # The tolerance is relative to the largest sum that a stage's inputs could give.
+        tolerance, limits = TYPES[self.chain.data_type].tolerance, float_limits(last.dtype)
+        smallest = max(_SMALLEST, float(limits.smallest_subnormal))
         for stage in self.chain.stages:
             y, gain, offset = self._before_activation(read, stage, x)
             if (size := _largest(x) * gain + offset) > _LARGEST:
                 return None
             x, slope = activate(y, stage.activation), _steepest_slope(stage.activation)
-            error = slope * (gain * error + _TOLERANCE * size + _SMALLEST)
+            error = slope * (gain * error + tolerance * size + smallest)
         dst = self._image(read, "dst", last)
         pairs = {"outputs": (dst, x)}
         if self.chain.sums_channels:
             exact = dst.mean(tuple(range(2, dst.ndim)), keepdims=True)
             pairs["channel sums"] = self._means(read, "sums", last, self.summed_tiles[1]), exact
         for name, (got, expected) in pairs.items():
-            if wrong := np.count_nonzero(np.isfinite(expected) & ~(abs(got - expected) <= error)):
+            is_finite = abs(expected) + error < float(limits.max)
+            if wrong := np.count_nonzero(is_finite & ~(abs(got - expected) <= error)):
                 return f"{wrong:,} of a block's {got.size:,} {name} are off by over {error:.3g}"
         return None
 
     def _image(self, read: Reader, name: str, value: Value) -> Array:
         batch, channels, *sizes = self.sized(value.shape)
-        return np.moveaxis(read(name, (batch, *sizes, channels)), -1, 1).astype(float)
+        return np.moveaxis(read(name, (batch, *sizes, channels), value.dtype), -1, 1).astype(float)
 
     def _means(self, read: Reader, name: str, summed: Value, tiles: int) -> Array:
         batch, channels, *sizes = self.sized(summed.shape)
-        sums = read(name, (batch, self.sized(tiles), channels)).sum(1, dtype=float)
+        sums = read(name, (batch, self.sized(tiles), channels), FLOAT).sum(1, dtype=float)
         return np.asarray(sums.reshape(batch, channels, *[1] * len(sizes)) / math.prod(sizes))
 
     def _before_activation(

@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from convsel.graph.target import Target
 from convsel.graph.values import Array, Order, Shape, Value
@@ -13,8 +15,8 @@ from convsel.problem.problem import ConvProblem
 from convsel.selection.job import Job
 from convsel.selection.result import Selection
 
-Reader: TypeAlias = Callable[[str, Shape], Array]
-"""Returns one of a plan's float32 operands, given its name and its shape in memory."""
+Reader: TypeAlias = Callable[[str, Shape, np.dtype[Any]], Array]
+"""Returns one of a plan's operands, given its name, its shape in memory and its type."""
 
 
 class LayoutChoice(NamedTuple):
@@ -69,6 +71,8 @@ class OperatorPlan:
     """The convolutions of a plan that is no variant's, for reports."""
     verify: Callable[[Reader], str | None] | None = None
     """Says what is wrong with the results of such a plan, once it has run."""
+    is_portable: bool = True
+    """Whether its kernels are plain OpenCL C."""
 
     @classmethod
     def for_any_places(

@@ -127,6 +127,7 @@ class Convolution(Operator):
             seconds,
             placed,
             has_planar_src=is_planar,
+            is_portable=job.variant.is_portable,
         )
 
     def _can_read_planes(self, problem: ConvProblem, target: Target) -> bool:

@@ -24,6 +24,14 @@ _RUN_TIME_ACTIVATIONS: dict[ActivationFunction | None, int] = {
 """As numbered in cl_kernels/common/activation.h."""
 
 
+def type_defines(src: DataType, weights: DataType, dst: DataType) -> dict[str, int | str]:
+    """The defines that cl_kernels/common/types.h needs."""
+    defines = dict[str, int | str]()
+    for name, kind in (("SRC", src), ("WEIGHTS", weights), ("DST", dst)):
+        defines[f"{name}_TYPE"], defines[f"{name}_STORAGE"] = TYPES[kind].tag, TYPES[kind].storage
+    return defines
+
+
 def chunk_length(problem: ConvProblem) -> int:
     """The most products that are added in one float before they move to a total (sums.h)."""
     return 256 if problem.data_type.is_quantized else 512
@@ -60,8 +68,7 @@ def problem_defines(p: ConvProblem, stage: OutputStage | None) -> dict[str, int 
     for letter, axis in zip("DHW", _three_axes(p), strict=True):
         defines[f"K{letter}"], defines[f"S{letter}"] = axis.kernel, axis.stride
         defines[f"D{letter}"] = axis.dilation
-    for name, kind in (("SRC", p.data_type), ("WEIGHTS", p.weights_type), ("DST", p.dst_type)):
-        defines[f"{name}_TYPE"], defines[f"{name}_STORAGE"] = TYPES[kind].tag, TYPES[kind].storage
+    defines |= type_defines(p.data_type, p.weights_type, p.dst_type)
     activation = None if p.data_type.is_quantized else p.act_info.function
     defines |= {
         "DOUBLES": int(p.data_type is DataType.F64),

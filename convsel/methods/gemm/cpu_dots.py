@@ -14,7 +14,6 @@ from convsel.methods.multiply.cpu import (
     RegisterTile,
     Split,
     blocked_pieces,
-    register_tiles,
     split_work,
 )
 from convsel.methods.multiply.cpu_packing import Indices
@@ -22,7 +21,9 @@ from convsel.methods.multiply.dot_panels import (
     DotVariant,
     WordPanels,
     crossed_tiles,
+    dot_tiles,
     dots_for,
+    has_fast_bfloats,
     kept_offsets,
     price_name,
 )
@@ -178,8 +179,7 @@ class CrossedGemm(DotGemm):
 
 
 def _price_name(dot: Dot, facts: DeviceFacts) -> str:
-    """vdpbf16ps is faster than two multiply-adds on AMD's cores, and slower on Intel's."""
-    return price_name(dot) + "_amd" * (dot.kind == "BFLOATS" and "AMD" in facts.name)
+    return price_name(dot) + "_amd" * (dot.kind == "BFLOATS" and has_fast_bfloats(facts))
 
 
 @dataclass(frozen=True)
@@ -209,9 +209,7 @@ def _run_taps(p: ConvProblem) -> int:
 def dot_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """A variant for each tile, with the device's widest instruction for the problem's type."""
     plain = (
-        DotGemm(dot, _fitted(tile, dot, facts))
-        for dot in dots_for(p, facts)[:1]
-        for tile in register_tiles(facts, p.group_out_channels)
+        DotGemm(dot, tile) for dot in dots_for(p, facts)[:1] for tile in dot_tiles(p, facts, dot)
     )
     narrow = crossed_tiles(p, facts)
     capped = (
@@ -220,9 +218,3 @@ def dot_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         if p.channels_last and is_rectified(p) and dot.spelling != "PLAIN"
     )
     return [*plain, *(CrossedGemm(*each) for each in narrow), *capped]
-
-
-def _fitted(tile: RegisterTile, dot: Dot, facts: DeviceFacts) -> RegisterTile:
-    """Shrink a tile so that pmaddwd has a register for its products."""
-    most = (facts.vector_registers - 2) // tile.vectors - 1
-    return tile._replace(rows=min(tile.rows, most)) if dot.kind == "PAIRS" else tile

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from convsel.methods.common.arguments import type_defines
 from convsel.methods.common.planner import Planner
 from convsel.plan.plan import Argument, Defines, Launch, Program, View
 from convsel.plan.sizes import ceil_div
-from convsel.problem.data_types import TYPES, DataType
+from convsel.problem.data_types import DataType
 from convsel.problem.problem import ConvProblem
 from convsel.problem.quantization import offsets_of
 from convsel.problem.stand_ins import Stacked
@@ -60,9 +61,7 @@ def padded(values: Indices, length: int) -> Indices:
 
 def packing_program(p: ConvProblem, lanes: int, path: str, defines: Defines) -> Program:
     """A packing program. It depends on the weights' type, and on no size of the problem."""
-    kind, common = TYPES[p.weights_type], dict[str, int | str]()
-    for name in ("SRC", "WEIGHTS", "DST"):
-        common[f"{name}_TYPE"], common[f"{name}_STORAGE"] = kind.tag, kind.storage
+    common = type_defines(*[p.weights_type] * 3)
     common |= {"CPU": 1, "VEC": lanes, "DOUBLES": int(p.data_type is DataType.F64)}
     return Program(path, {**common, **defines})
 

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from convsel.methods.common.planner import Planner
-from convsel.methods.multiply.cpu import RegisterTile, tiles_among
+from convsel.methods.multiply.cpu import RegisterTile, register_tiles, tiles_among
 from convsel.methods.multiply.cpu_packing import (
     Indices,
     WeightPlaces,
@@ -44,6 +44,26 @@ def dots_for(p: ConvProblem, facts: DeviceFacts) -> list[Dot]:
 def price_name(dot: Dot) -> str:
     """The name of an instruction's price. Arm's take that of x86's for bytes."""
     return NAMES["BYTES" if dot.per_word == 4 else dot.kind]
+
+
+def has_fast_bfloats(facts: DeviceFacts) -> bool:
+    """vdpbf16ps is faster than two multiply-adds on AMD's cores, and slower on Intel's."""
+    return "AMD" in facts.name
+
+
+def dot_tiles(p: ConvProblem, facts: DeviceFacts, dot: Dot) -> list[RegisterTile]:
+    """The register tiles for an instruction. They leave pmaddwd a register for its products."""
+    tiles = register_tiles(facts, p.group_out_channels)
+    if dot.kind != "PAIRS":
+        return tiles
+    free = facts.vector_registers - 2
+    return [each._replace(rows=min(each.rows, free // each.vectors - 1)) for each in tiles]
+
+
+def pair_tiles(p: ConvProblem, facts: DeviceFacts) -> list[tuple[Dot, RegisterTile]]:
+    """The tiles for pmaddwd, even where the device has a better instruction for bytes."""
+    pairs = (dot for dot in dots_for(p, facts) if dot.kind == "PAIRS")
+    return [(dot, tile) for dot in pairs for tile in dot_tiles(p, facts, dot)]
 
 
 def crossed_tiles(p: ConvProblem, facts: DeviceFacts) -> list[tuple[Dot, RegisterTile]]:

@@ -11,11 +11,15 @@ from convsel.graph.blocks import formation, tiling
 from convsel.graph.blocks.block import VARIANT
 from convsel.graph.blocks.sequences import join_sequences, joins_blocks
 from convsel.graph.placing import IN_PLACE
+from convsel.graph.target import Target
 from convsel.onnx import InferenceSession
+from convsel.problem.data_types import DataType
+from convsel.problem.device_facts import Dot
 from tests.cases import slow
 from tests.frontends.onnx.graphs import assert_close, checked, expected, feed_of, model_of
 from tests.frontends.onnx.random_graphs import RandomGraph
 
+TOLERANCES = {"f16": 5e-3, "bf16": 4e-2}
 INVERTED_RESIDUAL = """
     a = Conv (x, up, wide_bias)
     b = Clip (a, zero, six)
@@ -67,7 +71,9 @@ def channels_last(nodes, sizes="2,13,18", **more):
 
 def blocks_of(rows):
     details = (row.detail for row in rows.values())
-    return [each.partition("(")[2][:-1] for each in details if each.startswith("block")]
+    return [
+        each.split("block in cache (")[1].split(")")[0] for each in details if "block in" in each
+    ]
 
 
 def test_an_inverted_residual_is_one_launch(cpu):
@@ -76,6 +82,50 @@ def test_an_inverted_residual_is_one_launch(cpu):
     assert [rows[name].fused_into for name in "bcdey"] == ["a"] * 5
     assert [rows[name].variant for name in "ace"] == [VARIANT] * 3
     assert "groups=72" in rows["c"].problem
+
+
+def in_16_bits(model, device, precision, feed=None):
+    """The blocks of a model with a lower precision, once it is near ONNX Runtime's float32."""
+    session = InferenceSession(model, device=device, precision=precision)
+    feed = feed or feed_of(session)
+    assert_close(session.run(None, feed), expected(model, feed), TOLERANCES[precision])
+    return blocks_of({row.name: row for row in session.report})
+
+
+@pytest.fixture(params=["bf16", "bf16 in pairs", slow("f16"), slow("bf16 in plain pairs")])
+def precision(request, cpu, monkeypatch):
+    """Pairs take vdpbf16ps where the CPU has it, and otherwise its plain form."""
+    name, _, pairs = request.param.partition(" in ")
+    if pairs and cpu.facts.vector_width < 8:
+        pytest.skip("this is an instruction of x86")
+    own = [dot for dot in cpu.facts_for(DataType.BF16).dots if dot.kind == "BFLOATS"]
+    dots = (*own * (pairs == "pairs"), Dot("BFLOATS", "PLAIN"))[: bool(pairs)]
+    facts = replace(cpu.facts, name="AMD", dots=dots)
+    monkeypatch.setattr(Target, "facts_for", lambda self, data_type: facts)
+    return name
+
+
+def test_blocks_take_16_bit_images(cpu, precision, monkeypatch):
+    monkeypatch.setenv("CONVSEL_CHECK", "1")
+    found = in_16_bits(channels_last(INVERTED_RESIDUAL), cpu, precision)
+    assert found == ["1x1, 3x3 depthwise, 1x1"]
+    found = in_16_bits(channels_last(SQUEEZE_AND_EXCITE), cpu, precision)
+    assert found == ["1x1, 3x3 depthwise, channel sums", "means, 1x1, 1x1", "prologue, 1x1"]
+
+
+def test_an_odd_number_of_16_bit_channels_keeps_a_nan_in_its_pixel(cpu, precision):
+    """The spare half of a pixel's last pair is the first channel of the next pixel."""
+    text = """(float[1,9,11,21] pixels) => (float[?,?,?,?] z) {
+        x = Transpose <perm = [0,3,1,2]> (pixels) a = Conv (x, w1) y = Conv (a, w2)
+        z = Transpose <perm = [0,2,3,1]> (y)
+    }"""
+    model = model_of(text, w1=(551, 21, 1, 1), w2=(19, 551, 1, 1))
+    assert in_16_bits(model, cpu, precision) == ["1x1, 1x1"]
+    session = InferenceSession(model, device=cpu, precision=precision)
+    feed = feed_of(session)
+    feed["pixels"][0, 4, 5, 0] = np.nan
+    (got,) = session.run(None, feed)
+    assert np.argwhere(np.isnan(got).any(-1)).tolist() == [[0, 4, 5]]
 
 
 def test_squeeze_and_excite_takes_no_pass_of_its_own(cpu):
@@ -379,6 +429,17 @@ def check_chains(device, seed, monkeypatch):
 @pytest.mark.slow
 def test_random_chains_agree_with_onnx_runtime(cpu, monkeypatch):
     assert sum(len(check_chains(cpu, seed, monkeypatch)) for seed in (5, 29, 55)) >= 3
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("seed", range(40))
+def test_random_chains_in_16_bits_agree_with_the_oracle(cpu, precision, seed, monkeypatch):
+    """Rounding may turn a comparison or a cancellation, so only the check judges the values."""
+    monkeypatch.setenv("CONVSEL_CHECK", "1")
+    graph = RandomChains(seed)
+    session = InferenceSession(model := graph.model(), device=cpu, precision=precision)
+    pairs = zip(session.run(None, graph.feed), expected(model, graph.feed), strict=True)
+    assert all(got.shape == wanted.shape for got, wanted in pairs)
 
 
 @pytest.mark.exhaustive
