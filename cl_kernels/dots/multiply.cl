@@ -68,17 +68,8 @@ INLINE void begin_chunk(const Conv* conv, Operand* operand, const int k0, const 
 }
 
 // Adds the products of word `k` of a tile's rows.
-INLINE void multiply_step(dotV* tile, const uint* rows, global const uintV* right, const long k) {
-  uintV columns[NV];
-  UNROLL
-  for (int j = 0; j < NV; ++j) columns[j] = right[k * NV + j];
-  UNROLL
-  for (int i = 0; i < MR; ++i) {
-    const uintV word = rows[STAGED(i, k)];
-    UNROLL
-    for (int j = 0; j < NV; ++j) tile[i * NV + j] = dot_words(tile[i * NV + j], word, columns[j]);
-  }
-}
+INLINE void multiply_step(dotV* tile, const uint* rows, global const uintV* right,
+                          const long k){DOT_STEP(tile, rows[STAGED(i, k)], right + k * NV)}
 
 INLINE bool multiply_tile(const Conv* conv, const Operand* operand, dotV* tile, const long row,
                           const int k0, const int depth, global const realV* panel,

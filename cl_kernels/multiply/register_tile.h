@@ -23,6 +23,21 @@
     }                                                                       \
   }
 
+// The same with the words of dots/instructions.h.
+#define DOT_STEP(tile, left, right)                                           \
+  {                                                                           \
+    uintV right_[NV];                                                         \
+    UNROLL                                                                    \
+    for (int j = 0; j < NV; ++j) right_[j] = (right)[j];                      \
+    UNROLL                                                                    \
+    for (int i = 0; i < MR; ++i) {                                            \
+      const uintV left_ = left;                                               \
+      UNROLL                                                                  \
+      for (int j = 0; j < NV; ++j)                                            \
+        (tile)[i * NV + j] = dot_words((tile)[i * NV + j], left_, right_[j]); \
+    }                                                                         \
+  }
+
 // `count` steps down a panel, with `left` an expression in `i` and `k`. Each step also prefetches
 // one vector at `ahead`, which is about the rate that the last-level cache can keep up.
 #define TILE_STEPS(tile, left, right, count, ahead)        \

@@ -1,5 +1,6 @@
-// WINOGRAD of 8-bit data for CPUs, exact and fused as winograd/cpu.cl is. It multiplies by
-// dots/crossed.h, KC words of channels at a time: as many as leave a sum room for the scale.
+// WINOGRAD of 8-bit data for CPUs, exact and fused as winograd/cpu.cl is. It multiplies pairs
+// of channels, KC words of them at a time: as many as leave a sum room for the scale. If CROSSED,
+// it does so by dots/crossed.h, and only then are the sums of w0 w1 and x0 x1 used.
 //
 // The launch's three dimensions share out the tiles, the panels and the groups. A block is at most
 // `block_tiles` register tiles of MR Winograd tiles each.
@@ -11,9 +12,13 @@
 #include "common/claims.h"
 #include "multiply/register_tile.h"
 #include "winograd/exact_transforms.h"
+// These need the sizes of the tiles.
+#include "dots/fours.h"
+#include "dots/prefetches.h"
+#if CROSSED
 #define LEFT_SPACE global
 #include "dots/crossed.h"
-#include "dots/fours.h"
+#endif
 
 #define WORDS (STACKED / 2)
 #define CHUNKS CEIL_DIV(WORDS, KC)
@@ -44,12 +49,14 @@ INLINE void transform_inputs(const Conv* conv, const Block* block) {
       for (int v = 0; v < vectors; ++v)
         transform_input(conv, tile_origin(at), block->group, 2 * (chunk * KC + v * VEC), to + v,
                         block->input_step);
+#if CROSSED
       ROLLED
       for (int point = 0; point < POINTS; ++point, to += block->input_step) {
         intV sums = 0;
         for (int v = 0; v < vectors; ++v) sums = add_own_products(sums, to[v]);
         block->own_products[(chunk * POINTS + point) * block->rows + tile] = sum_of_lanes(sums);
       }
+#endif
     }
   }
 }
@@ -59,17 +66,27 @@ INLINE void multiply_chunk(const Block* block, const long chunk, global const ui
   for (long point = 0; point < POINTS; ++point, right += PIECE) {
     const long piece = chunk * POINTS + point;
     global const uint* left = (global const uint*)(block->inputs + piece * block->input_step);
-    global const uint* own = block->own_products + piece * block->rows;
     global uintV* to = block->products + point * block->product_step;
     for (long row = 0, turn = 0; row < block->rows; row += MR, ++turn) {
+      global const realV* next = (global const realV*)(right + PIECE);
       intV tile[TILE];
+#if CROSSED
+      global const uint* own = block->own_products + piece * block->rows;
       UNROLL
       for (int e = 0; e < TILE; ++e)
         tile[e] = as_int8(-right[KC * NV + e % NV] - own[row + e / NV]);
-      crossed_steps(tile, left + row * KC, 1, KC, right, words,
-                    (global const realV*)(right + PIECE), turn, block->rows / MR);
+      crossed_steps(tile, left + row * KC, 1, KC, right, words, next, turn, block->rows / MR);
+#else
+      CLEAR(tile, TILE);
+      Prefetches ahead = prefetches_of(next, NV, words, turn, block->rows / MR);
+      ROLLED
+      for (long k = 0; k < words; ++k) {
+        prefetch_next(&ahead);
+        DOT_STEP(tile, left[(row + i) * KC + k], right + k * NV)
+      }
+#endif
       UNROLL
-      for (int e = 0; e < TILE; ++e) to[row * NV + e] = as_uint8(tile[e]);
+      for (int e = 0; e < TILE; ++e) to[row * NV + e] = REINTERPRET(uint, tile[e]);
     }
   }
 }
@@ -120,8 +137,9 @@ KERNEL void convolve(CONV_PARAMETERS, global uintV* restrict scratch, const int 
   const int tiles = output_planes(&conv) * down * across, most = block_tiles * MR;
 
   Block block;
-  block.input_step = most * (KC / VEC) + 2;  // a line more, to spread the points over cache sets
-  block.product_step = most * NV + 2;
+  block.input_step =
+      most * (KC / VEC) + 16 / VEC;  // a line more, to spread the points over cache sets
+  block.product_step = most * NV + 16 / VEC;
   block.inputs = scratch + (long)slot * own_slot();
   block.products = block.inputs + CHUNKS * POINTS * block.input_step;
   block.sums = (global intV*)(block.products + POINTS * block.product_step);

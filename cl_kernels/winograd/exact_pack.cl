@@ -9,20 +9,22 @@
 #define TAPS (KH * KW)
 #define POINTS (POINTS_H * POINTS_W)
 #define STAGED 16
+typedef WIDE(short) shortsV;
 
 constant short filter_h[] = {FILTER_H}, filter_w[] = {FILTER_W};
 
 // Row `i` of the points of the two channels whose taps are at `staged`, a word for each filter.
-INLINE void transform_pair(short16 points[POINTS_W], const intV* staged, const int i) {
+INLINE void transform_pair(shortsV points[POINTS_W], const intV* staged, const int i) {
   UNROLL
   for (int j = 0; j < POINTS_W; ++j) points[j] = 0;
   UNROLL
   for (int kx = 0; kx < KW; ++kx) {
-    short16 column = 0;
+    shortsV column = 0;
     UNROLL
     for (int ky = 0; ky < KH; ++ky) {
       const intV* tap = staged + ky * KW + kx;
-      column += filter_h[i * KH + ky] * as_short16(tap[0] & 0xffff | tap[TAPS] << 16);
+      column +=
+          filter_h[i * KH + ky] * __builtin_astype(tap[0] & 0xffff | tap[TAPS] << 16, shortsV);
     }
     UNROLL
     for (int j = 0; j < POINTS_W; ++j) points[j] += filter_w[j * KW + kx] * column;
@@ -48,20 +50,22 @@ PACKING_KERNEL void pack_weights(PACKING_PARAMETERS) {
       for (int i = 0; i < POINTS_H; ++i) {
         ROLLED
         for (int c = 0; c < STAGED; c += 4) {
-          short16 w0[POINTS_W], w1[POINTS_W];
+          shortsV w0[POINTS_W], w1[POINTS_W];
           transform_pair(w0, staged + c * TAPS, i);
           transform_pair(w1, staged + (c + 2) * TAPS, i);
           UNROLL
           for (int j = 0; j < POINTS_W; ++j) {
             const int p = i * POINTS_W + j;
             global uintV* to = own + p * point + (first + c) / 2 * vectors;
-            to[0] = as_uint8(w0[j]);
-            to[vectors] = as_uint8(w1[j]);
-            own_products[p] = dot_words(own_products[p], as_uint8(w0[j]), as_uint8(w1[j]));
+            const uintV first = __builtin_astype(w0[j], uintV),
+                        second = __builtin_astype(w1[j], uintV);
+            to[0] = first, to[vectors] = second;
+            own_products[p] = dot_words(own_products[p], first, second);
           }
         }
       }
     }
-    for (int p = 0; p < POINTS; ++p) own[p * point + words * vectors] = as_uint8(own_products[p]);
+    for (int p = 0; p < POINTS; ++p)
+      own[p * point + words * vectors] = REINTERPRET(uint, own_products[p]);
   }
 }

@@ -1,22 +1,25 @@
 // Winograd's input and output transforms in integers, for 8-bit data.
 //
 // INPUT_H, INPUT_W, OUTPUT_H and OUTPUT_W list integer matrices, with the points in the order of
-// winograd/transforms.h. A transformed input fits 16 bits, so a vector holds 16 channels. The
+// winograd/transforms.h. A transformed input fits 16 bits, so each lane holds two channels. The
 // products wrap in 32 bits, and their transform is the sum times an odd factor and 2^SCALE_BITS.
 // SCALE_INVERSE undoes the factor modulo 2^32, so a sum is exact if it fits in the other bits.
 
 #include "common/load.h"
+#include "dots/instructions.h"
 #include "winograd/tiles.h"
 
-#define WORD_CHANNELS 16
+#define WORD_CHANNELS (2 * VEC)
+typedef WIDE(short) shortsV;
+typedef WIDE(src_t) __attribute__((aligned(1))) bytesV;
 
 constant short input_h[] = {INPUT_H}, input_w[] = {INPUT_W};
 constant int output_h[] = {OUTPUT_H}, output_w[] = {OUTPUT_W};
 
 // The sum of `row[i] * v[i]` over every other i from `first` on.
-INLINE short16 alternate_terms(const short16* v, constant short* row, const int first,
+INLINE shortsV alternate_terms(const shortsV* v, constant short* row, const int first,
                                const int points) {
-  short16 sum = 0;
+  shortsV sum = 0;
   UNROLL
   for (int i = first; i < MAX_POINTS; i += 2)
     if (i < points) sum += row[i] * v[i];
@@ -24,7 +27,7 @@ INLINE short16 alternate_terms(const short16* v, constant short* row, const int 
 }
 
 // The rows of +p and -p share their even terms and differ in the sign of the odd ones.
-INLINE void input_axis(short16* to, const int step, const short16* v, constant short* matrix,
+INLINE void input_axis(shortsV* to, const int step, const shortsV* v, constant short* matrix,
                        const int points) {
   const int last = points - 1;
   to[0] = alternate_terms(v, matrix, 0, points);
@@ -32,8 +35,8 @@ INLINE void input_axis(short16* to, const int step, const short16* v, constant s
   UNROLL
   for (int i = 1; i < MAX_POINTS - 1; i += 2) {
     if (i >= last) continue;
-    const short16 even = alternate_terms(v, matrix + i * points, 0, points);
-    const short16 odd = alternate_terms(v, matrix + i * points, 1, points);
+    const shortsV even = alternate_terms(v, matrix + i * points, 0, points);
+    const shortsV odd = alternate_terms(v, matrix + i * points, 1, points);
     to[i * step] = even + odd;
     to[(i + 1) * step] = even - odd;
   }
@@ -50,7 +53,7 @@ INLINE uintV output_of(const uintV* v, constant int* matrix, const int points, c
 }
 
 // A tile's row however it lies, for the edges of the buffer and of a border.
-OUTLINED void gather_row(const Conv conv, short16* row, const int start, const int left,
+OUTLINED void gather_row(const Conv conv, shortsV* row, const int start, const int left,
                          const int channels) {
   ROLLED
   for (int j = 0; j < POINTS_W; ++j) {
@@ -70,7 +73,7 @@ INLINE intV load_pairs(global const src_t* from, const long step) {
 
 // Row `i` of a tile, less the offset. Lanes past the last channel hold any 8-bit values, which
 // meet weights of zero.
-INLINE void load_tile_row(const Conv* conv, short16* row, const TileInput input, const int i) {
+INLINE void load_tile_row(const Conv* conv, shortsV* row, const TileInput input, const int i) {
   const int y = input.top + i * DH, left = input.left;
   if (!has_row(conv, input.z, y)) {
     CLEAR(row, POINTS_W);
@@ -84,14 +87,19 @@ INLINE void load_tile_row(const Conv* conv, short16* row, const TileInput input,
   if ((NHWC || (POINTS_W - 1) * DW < VEC) && (!BORDER || clear) && index >= 0 &&
       index + reach <= src_size(conv)) {
     global const src_t* from = conv->src + index;
-    intV columns[VEC];
-    if (!NHWC) LOAD_EIGHT_COLUMNS(columns, load_pairs(from + 2 * c * step, step))
+#if NHWC
     UNROLL
     for (long j = 0; j < POINTS_W; ++j)
-      row[j] = NHWC ? convert_short16(vload16(0, from + j * DW * SRC_X_STEP))
-                    : as_short16(columns[j * DW % VEC]);
+      row[j] =
+          __builtin_convertvector(*(global const bytesV*)(from + j * DW * SRC_X_STEP), shortsV);
+#else  // which has 8 lanes
+    intV columns[VEC];
+    LOAD_EIGHT_COLUMNS(columns, load_pairs(from + 2 * c * step, step))
+    UNROLL
+    for (long j = 0; j < POINTS_W; ++j) row[j] = as_short16(columns[j * DW % VEC]);
+#endif
   } else {
-    short16 gathered[POINTS_W];
+    shortsV gathered[POINTS_W];
     gather_row(*conv, gathered, start, left, input.channels);
     UNROLL
     for (int j = 0; j < POINTS_W; ++j) row[j] = gathered[j];
@@ -108,19 +116,20 @@ INLINE void load_tile_row(const Conv* conv, short16* row, const TileInput input,
 INLINE void transform_input(const Conv* conv, const Pixel origin, const int group, const int c,
                             global uintV* to, const long step) {
   const TileInput input = tile_input(conv, origin, group, c);
-  short16 columns[POINTS];
+  shortsV columns[POINTS];
   ROLLED
   for (int i = 0; i < POINTS_H; ++i) {
-    short16 row[POINTS_W];
+    shortsV row[POINTS_W];
     load_tile_row(conv, row, input, i);
     input_axis(columns + i, POINTS_H, row, input_w, POINTS_W);
   }
   ROLLED
   for (long j = 0; j < POINTS_W; ++j) {
-    short16 column[POINTS_H];
+    shortsV column[POINTS_H];
     input_axis(column, 1, columns + j * POINTS_H, input_h, POINTS_H);
     UNROLL
-    for (int i = 0; i < POINTS_H; ++i) to[(i * POINTS_W + j) * step] = as_uint8(column[i]);
+    for (int i = 0; i < POINTS_H; ++i)
+      to[(i * POINTS_W + j) * step] = __builtin_astype(column[i], uintV);
   }
 }
 
@@ -140,5 +149,5 @@ INLINE void transform_columns(uintV rows[TILE_H * POINTS_W], global const uintV*
 
 // The sum of output `j` of such a row.
 INLINE intV sum_in_row(const uintV* row, const int j) {
-  return as_int8(output_of(row, output_w, POINTS_W, j) * SCALE_INVERSE) >> SCALE_BITS;
+  return REINTERPRET(int, output_of(row, output_w, POINTS_W, j) * SCALE_INVERSE) >> SCALE_BITS;
 }

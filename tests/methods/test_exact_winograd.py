@@ -25,6 +25,8 @@ AVX2 = replace(
 def winograd_jobs(device, p):
     own = [job for job in dot_jobs(device, p, "PAIRS", 8, True) if job.method == "WINOGRAD"]
     assert own
+    if p.channels_last and device.facts.vector_width == 16:
+        own += [job for job in dot_jobs(device, p, "PAIRS", 16) if job.method == "WINOGRAD"]
     return own
 
 
@@ -40,7 +42,7 @@ def test_the_transforms_are_integers_that_give_a_multiple_of_the_sums(points, ta
     ("text", "layout", "dtype"),
     [
         ("src=2x19x9x21 filters=14x3x3 pad=1,2,1,0 act=relu", "nchw", "s8*u8"),
-        slow("src=2x19x9x21 filters=21x3x3 pad=1,2,1,0", "nhwc", "int8"),
+        ("src=2x19x9x21 filters=21x3x3 pad=1,2,1,0", "nhwc", "int8"),
         slow("src=1x40x70x70 filters=16x3x3 pad=1,1,1,1 act=logistic", "nhwc", "s8*s8"),
         slow("src=1x6x11x13 filters=10x2x3 dilation=2x2 pad=3,1,2,2 groups=2", "nchw", "u8*u8"),
         slow("src=1x20x4x5x9 filters=8x3x3x3 pad=1,1,1,1,1,1 border=reflect", "nhwc", "u8*s8"),
@@ -94,6 +96,12 @@ def test_only_tilings_whose_points_fit_in_16_bits_are_offered():
 
 def only_winograd():
     return Constraints(methods=frozenset({convsel.ConvolutionMethod.WINOGRAD}))
+
+
+def test_it_is_chosen_beside_vnni_with_avx_512():
+    facts = replace(target_facts("cpu"), dots=(Dot("BYTES", "INTRINSIC"), *AVX2.dots))
+    p = problem("src=1x96x30x30 filters=80x3x3", "nhwc", "int8")
+    assert select(p, facts, Constraints()).selection.variant.startswith("winograd_f4x3_dot2_")
 
 
 def test_it_is_chosen_without_vnni_and_refused_with_the_cause_elsewhere():

@@ -57,7 +57,7 @@ def _no_variant_reason(p: ConvProblem) -> str | None:
     if p.data_type.is_quantized:
         return (
             "its transforms in floats are not exact, and those in integers are only for a CPU with"
-            " AVX2 and no VNNI, so here it takes no quantized data"
+            " AVX2 and no VNNI, or with AVX-512 in NHWC, so here it takes no quantized data"
         )
     if is_strided(p):
         return f"it needs stride 1, not {p.stride_h}x{p.stride_w}, on a GPU"

@@ -12,8 +12,8 @@ from convsel.problem.infos import QuantizationInfo
 from convsel.problem.problem import ConvProblem
 from convsel.problem.type_rules import largest_step
 
-VECTOR_CHANNELS = 16
-"""WORD_CHANNELS of cl_kernels/winograd/exact_transforms.h."""
+STAGED_CHANNELS = 16
+"""STAGED of cl_kernels/winograd/exact_pack.cl. The narrowest vector holds as many."""
 _NO_OFFSET = QuantizationInfo(1.0)
 """Stands in for the quantization of a query, which need not give scales."""
 
@@ -59,7 +59,7 @@ def _chunk_channels(tiling: ExactTiling, src: int, weights: int) -> int:
     if (inputs * src + filters * weights).max() >= 2**15:  # dots/crossed.h adds the two
         return 0
     most = (2 ** (31 - tiling.scale_bits) - 1) // (math.prod(tiling.kernel) * src * weights)
-    return int(most // VECTOR_CHANNELS * VECTOR_CHANNELS)
+    return int(most // STAGED_CHANNELS * STAGED_CHANNELS)
 
 
 def exact_tilings(p: ConvProblem) -> list[ExactTiling]:
