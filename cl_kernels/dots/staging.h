@@ -48,26 +48,37 @@ INLINE void begin_block(const Conv* conv, Operand* operand, const int group, con
 #if NHWC
 #define STAGED(row, k) ((row) * PITCH + (k))
 
-typedef WIDE(RAW) __attribute__((aligned(1))) rawV;
+// The words that are copied at a time. A store that overhangs a short run may straddle two lines.
+#if VEC == 16 && RUN_WORDS <= 4
+#define COPIED 4
+#elif VEC == 16 && RUN_WORDS <= 8
+#define COPIED 8
+#else
+#define COPIED VEC
+#endif
+#define OF_COPY(type) type __attribute__((ext_vector_type(PER_WORD * COPIED)))
+typedef JOIN(uint, COPIED) wordsV;
+typedef OF_COPY(RAW) __attribute__((aligned(1))) rawV;
 #if OF_BYTES
 typedef uchar element_t;
 #else
 typedef ushort element_t;
 #endif
-typedef WIDE(element_t) elementV;
+typedef OF_COPY(element_t) elementV;
 
 // Words `from` to `to - 1` of a run that lies whole at `run`, with a vector to spare after it.
 INLINE void copy_run(uint* staged, global const RAW* run, const int from, const int to,
                      const uint padding) {
-  for (long k = from; k < to; k += VEC) {
+  for (long k = from; k < to; k += COPIED) {
     const elementV elements =
         __builtin_convertvector(*(global const rawV*)(run + k * PER_WORD), elementV);
-    uintV words = __builtin_astype(elements, uintV) ^ SIGN_FLIP * EACH_ELEMENT;
+    wordsV words = __builtin_astype(elements, wordsV) ^ SIGN_FLIP * EACH_ELEMENT;
     if (RUN % PER_WORD) {
       const uint spare = ~0u << RUN % PER_WORD * ELEMENT_BITS;
-      words = bitselect(words, (uintV)padding, LANES == RUN_WORDS - 1 - (int)k ? (uintV)spare : 0);
+      words = bitselect(words, (wordsV)padding,
+                        JOIN(LANES_, COPIED) == RUN_WORDS - 1 - (int)k ? (wordsV)spare : 0);
     }
-    STORE(words, staged + k);
+    JOIN(vstore, COPIED)(words, 0, staged + k);
   }
 }
 
@@ -101,33 +112,43 @@ INLINE void stage_run(const Conv* conv, uint* staged, const Window window, const
     gather_run(*conv, staged, window, run * RUN_TAPS, from, to);
 }
 
-// The runs of a first layer are so short that finding each would take longer than copying it.
-INLINE void stage_short_runs(const Conv* conv, Operand* operand, const int last_index) {
+// Stages a chunk of whole runs pixel by pixel, as finding each run takes longer than copying it.
+// Only a window that touches the padding or the end of the input needs that.
+#define RUNS_IN_ROW (KW / RUN_TAPS)
+#define CHUNK_RUNS (KC >= STEPS ? STEPS / RUN_WORDS : KC / RUN_WORDS)
+INLINE void stage_windows(const Conv* conv, Operand* operand, const int first, const int count,
+                          const int last_index) {
   const uint padding = padding_element(conv) * EACH_ELEMENT;
-  const long row_step = (long)DH * conv->layer.width * SRC_X_STEP;
+  const int width = conv->layer.width, height = conv->layer.height;
+  const long row_step = (long)DH * width * SRC_X_STEP, run_step = (long)DW * SRC_X_STEP;
+  long offsets[CHUNK_RUNS + 1];
+  UNROLL
+  for (int i = 0; i < CHUNK_RUNS; ++i)
+    offsets[i] = (first + i) / RUNS_IN_ROW * row_step + (first + i) % RUNS_IN_ROW * run_step;
+  const long last_start = last_index - (KH - 1) * row_step - (RUNS_IN_ROW - 1) * run_step;
   for (long row = 0; row < operand->pixels; ++row) {
     const Window window = operand->windows[row];
     uint* staged = (uint*)operand->staged + row * PITCH;
-    if (window.left >= 0 && window.left <= conv->layer.width - KW && window.top >= 0 &&
-        window.top < conv->layer.height - (KH - 1) * DH &&
-        window.index + (KH - 1) * row_step <= last_index) {
+    if (window.left >= 0 && window.left < width - (KW - 1) * DW && window.top >= 0 &&
+        window.top < height - (KH - 1) * DH && window.index <= last_start) {
       UNROLL
-      for (int run = 0; run < KH; ++run)
-        copy_run(staged + run * RUN_WORDS, raw_at(conv, window.index + run * row_step), 0,
-                 RUN_WORDS, padding);
+      for (int i = 0; i < CHUNK_RUNS; ++i)
+        if (i < count)
+          copy_run(staged + i * RUN_WORDS, raw_at(conv, window.index + offsets[i]), 0, RUN_WORDS,
+                   padding);
       continue;
     }
     ROLLED
-    for (int run = 0; run < KH; ++run)
-      stage_run(conv, staged + run * RUN_WORDS, window, run, 0, RUN_WORDS, last_index);
+    for (int i = 0; i < count; ++i)
+      stage_run(conv, staged + i * RUN_WORDS, window, first + i, 0, RUN_WORDS, last_index);
   }
 }
 
 INLINE void stage(const Conv* conv, Operand* operand, const int k0, const int depth) {
   const uint padding = padding_element(conv) * EACH_ELEMENT;
   const int last_index = src_size(conv) - (RUN_WORDS + VEC) * PER_WORD, pixels = operand->pixels;
-  if (RUN_TAPS > 1 && KH <= 16 && KC >= STEPS && !VOLUME && !BORDER) {
-    stage_short_runs(conv, operand, last_index);
+  if (TAPS > 1 && (KC >= STEPS || KC % RUN_WORDS == 0) && CHUNK_RUNS <= 32 && !VOLUME && !BORDER) {
+    stage_windows(conv, operand, k0 / RUN_WORDS, depth / RUN_WORDS, last_index);
     return;
   }
   for (int run = k0 / RUN_WORDS; run * RUN_WORDS < k0 + depth; ++run) {
