@@ -102,18 +102,43 @@ INLINE floatV activated(const Conv* conv, const floatV value) {
   return REQUANTIZED ? result * r->steps_per_unit : result;
 }
 
+#if CPU && VEC == 16 && (defined(__AVX512F__) || defined(HAS_INTRINSICS))
+// AVX-512's choice among the 32 words of two vectors. The host defines HAS_INTRINSICS for a
+// compiler that is known to take those of LLVM.
+#ifdef HAS_INTRINSICS
+int16 permuted(int16 low, int16 indices, int16 high) __asm("llvm.x86.avx512.vpermi2var.d.512");
+#else
+INLINE int16 permuted(const int16 low, int16 indices, const int16 high) {
+  __asm__("vpermi2d %2,%1,%0" : "+v"(indices) : "v"(low), "v"(high));
+  return indices;
+}
+#endif
+
+// The table is four vectors of words, so no lane needs a load of its own.
+INLINE int16 table_entries(global const Rescaling* r, const int16 bits) {
+  global const int* table = (global const int*)r->table;
+  const int16 words = select(permuted(vload16(0, table), bits >> 2, vload16(1, table)),
+                             permuted(vload16(2, table), bits >> 2, vload16(3, table)), bits << 24);
+  const int16 on_top = words << (~bits << 3 & 24);
+  return DST_TYPE == S8 ? on_top >> 24 : as_int16(as_uint16(on_top) >> 24);
+}
+#else
+INLINE intV table_entries(global const Rescaling* r, const intV bits) {
+  int lanes[VEC];
+  STORE(bits & 255, lanes);
+  UNROLL
+  for (int i = 0; i < VEC; ++i) lanes[i] = (dst_t)r->table[lanes[i]];
+  return LOAD(lanes);
+}
+#endif
+
 // The steps after the residual.
 INLINE intV concluded(const Conv* conv, const floatV value) {
   global const Rescaling* r = rescaling_of(conv);
   if (!REQUANTIZED) return REINTERPRET(int, activated(conv, value));
   const floatV whole = clamped(activated(conv, value), r->low, r->high) + ROUNDER;
   const intV result = REINTERPRET(int, whole) - (as_int(ROUNDER) - r->zero);
-  if (!HAS_TABLE) return result;
-  int lanes[VEC];
-  STORE(result & 255, lanes);
-  UNROLL
-  for (int i = 0; i < VEC; ++i) lanes[i] = (dst_t)r->table[lanes[i]];
-  return LOAD(lanes);
+  return HAS_TABLE ? table_entries(r, result) : result;
 }
 
 // With a RESIDUAL this gives the bits of floats, which the store completes.

@@ -14,6 +14,7 @@ from convsel.graph.values import Array, Value
 from convsel.methods.common.planner import CHANNEL_PADDING
 from convsel.methods.common.ranges import on_ranges
 from convsel.plan.plan import Argument, Buffer, Launch, Plan, Program, Role, View
+from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.rescaling import Rescaling, ResidualSum, Rounding
 from convsel.selection.job import Job
 
@@ -57,7 +58,8 @@ class IntegerConvolution(Convolution):
         if self.rescaling:
             parameters["bias"] = partial(_constants, self.rescaling, self.src.dtype)
             buffers["bias"] = Buffer("bias", parameters["bias"]().nbytes, Role.PARAMETER)
-        run = tuple(map(self._extended, plan.run))
+        facts = target.usable_facts(self.problem.data_type)
+        run = tuple(self._extended(each, facts) for each in plan.run)
         plan = Plan(tuple(buffers.values()), plan.prepare, run, plan.paced)
         if self.src_zero:
             plan = _with_computed_padding(plan, self.src_zero, target)
@@ -68,7 +70,7 @@ class IntegerConvolution(Convolution):
         placed = partial(on_ranges, plan, job.problem)
         return replace(planned, plan=plan, parameters=parameters, job=rescaled, placed=placed)
 
-    def _extended(self, launch: Launch) -> Launch:
+    def _extended(self, launch: Launch, facts: DeviceFacts) -> Launch:
         """Add what cl_kernels/common/conv.h declares after `layer`, if the kernel takes that."""
         if "layer" not in launch.arguments:
             return launch
@@ -82,6 +84,9 @@ class IntegerConvolution(Convolution):
                 "ACTIVATION": str(r.activation.function or "IDENTITY"),
                 "HAS_TABLE": int(r.table is not None),
             }
+            has_intrinsics = any(dot.spelling.startswith("INTRINSIC") for dot in facts.dots)
+            if r.table is not None and facts.vector_width == 16 and has_intrinsics:
+                defines["HAS_INTRINSICS"] = 1
         if self.residual:
             added["residual"] = View("residual")
         if self.src_zero or self.src_scale:

@@ -26,6 +26,7 @@ from convsel.plan.symbolic import derive, largest, nominal
 from convsel.problem.axis import Axis
 
 Mode: TypeAlias = Literal["PICK", "MAXIMUM", "WEIGHTED_SUM"]
+_PACKED_TYPES = {"UINT8": 4, "INT8": 4, "BFLOAT16": 2}
 
 
 class TapTable(NamedTuple):
@@ -105,12 +106,14 @@ class Window(Operator):
             if (pitch := place.pitch_of(inner)) is None:
                 return None
             addressing += place.offset, pitch
-        vector = vector_width(inner, target, addressing, self.src.dtype.itemsize)
+        per_lane = self._elements_per_lane(inner, target)
+        vector = vector_width(inner // per_lane, target, addressing, self.src.dtype.itemsize)
         out_height, out_width = (t.outputs for t in tables)
-        items = outer * out_height * middle * out_width * ceil_div(inner, vector)
+        items = outer * out_height * middle * out_width * ceil_div(inner, vector * per_lane)
         indices, weights = derive(_index_bytes, *tables), derive(_weight_bytes, *tables)
         defines: dict[str, int | str] = {
             "VEC": vector,
+            "PER_LANE": per_lane,
             "TYPE": element_type(self.src.dtype),
             "MODE": self.mode,
             "TAPS_Y": tables[0].length,
@@ -127,6 +130,12 @@ class Window(Operator):
             for name, table in (("indices", indices), ("weights", weights))
         )
         return Plan((*operand_buffers(self.inputs, self.output), *constants), (), (run,))
+
+    def _elements_per_lane(self, inner: int, target: Target) -> int:
+        """A CPU compares and moves small elements as whole words, where they fill a vector."""
+        count = _PACKED_TYPES.get(element_type(self.src.dtype), 1)
+        is_packed = count > 1 and target.loops and self.mode != "WEIGHTED_SUM"
+        return count if is_packed and inner >= 4 * count else 1
 
     def _full_order(self, order: Order) -> Order:
         """Extend an order by the axes that have size 1 in the source but not in the output."""

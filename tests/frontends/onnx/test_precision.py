@@ -103,7 +103,7 @@ def test_a_session_runs_on_the_plain_form_of_vdpbf16ps(device, monkeypatch):
     if device.facts.kind != "cpu" or device.facts.vector_width < 8:
         pytest.skip("this is an instruction of x86")
     facts = replace(device.facts, name="AMD", dots=(BFLOATS,))
-    monkeypatch.setattr(Target, "facts_for", lambda self, problem: facts)
+    monkeypatch.setattr(Target, "facts_for", lambda self, data_type: facts)
     text = """(float[1,96,H,14] x) => (float[1,96,H,14] y) {
         c = Conv (x, w, b) r = Relu (c) d = Conv (r, w, b) y = Add (d, r)
     }"""
@@ -114,3 +114,19 @@ def test_a_session_runs_on_the_plain_form_of_vdpbf16ps(device, monkeypatch):
         feed = feed_of(session, H=height)
         assert_close(session.run(None, feed), expected(model, feed), TOLERANCES["bf16"])
     assert ["dotbf16" in row.variant for row in session.report if row.variant] == [True, True]
+
+
+def test_a_bf16_maximum_is_exact_and_keeps_a_nan_in_its_channel(device):
+    text = """(float[1,6,6,37] pixels) => (float[1,2,2,37] z) {
+        x = Transpose <perm = [0,3,1,2]> (pixels)
+        c = Conv <group = 37> (x, ones)
+        y = MaxPool <kernel_shape = [2,2], strides = [3,3]> (c)
+        z = Transpose <perm = [0,2,3,1]> (y)
+    }"""
+    model = model_of(text, ones=np.ones((37, 1, 1, 1), "f"))
+    pixels = np.random.default_rng(0).integers(-200, 50, (1, 6, 6, 37)).astype("f")
+    pixels[0, 1, 0, 4] = pixels[0, 3, 4, 35] = np.nan
+    session = InferenceSession(model, device=device, precision="bf16")
+    wanted = pixels.reshape(1, 2, 3, 2, 3, 37)[:, :, :2, :, :2].max((2, 4))
+    np.testing.assert_array_equal(session.run(None, {"pixels": pixels})[0], wanted)
+    assert "window" in str(session.report)

@@ -1,5 +1,7 @@
 """8-bit models: their epilogues, and dynamic quantization."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -106,7 +108,10 @@ def test_every_kernel_has_the_epilogue(device, monkeypatch, text, channels, grou
         problem(shape, "nhwc" if text is DYNAMIC or groups > 1 else "nchw", "u8*u8"),
         Target.choice,
     )
-    for job in mobile_jobs(device, p) if mobile else jobs(p, device.facts):
+    # With VNNI, the weights' zero point decides which instruction a depthwise layer takes.
+    steps = convsel.QuantizationInfo(p.weights_quantization.scale, 131 if text is DYNAMIC else 128)
+    p = replace(p, weights_quantization=steps)
+    for job in mobile_jobs(device, p) if mobile else jobs(p, device.facts_for(p.data_type)):
 
         def choice(target, q, constraints=None, name=job.name):
             if q.data_layout != p.data_layout:
@@ -223,3 +228,41 @@ def test_random_quantized_graphs_agree_with_onnx_runtime(device, seed):
     session = InferenceSession(graph.model(), device=device)
     assert_close(session.run(None, graph.feed), [graph.values[n] for n in graph.outputs], 1e-6)
     assert not {"Conv", "ConvInteger"} & {row.operator for row in session.report.on_host}
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_every_entry_of_an_activations_table_is_reached(device, dtype):
+    name, zero = np.dtype(dtype).name, dtype(np.iinfo(dtype).min + 99)
+    text = f"""({name}[1,32,8,32] x) => ({name} y) {{
+        real = DequantizeLinear (x, step, zero)
+        filters = DequantizeLinear (w, one)
+        c = Conv (real, filters)
+        stored = QuantizeLinear (c, step, zero)
+        again = DequantizeLinear (stored, step, zero)
+        bent = HardSwish (again)
+        y = QuantizeLinear (bent, fine, zero)
+    }}"""
+    identity, scales = np.eye(32, dtype=np.int8)[..., None, None], np.float32([1, 2**-5, 0.0311])
+    model = model_of(text, w=identity, zero=zero, one=scales[0], step=scales[1], fine=scales[2])
+    feed = {"x": (np.arange(8192) * 37 // 5).astype(dtype).reshape(1, 32, 8, 32)}
+    session = InferenceSession(model, device=device)
+    np.testing.assert_array_equal(session.run(None, feed), expected(model, feed))
+    assert launched(session) == ["c"] and len(np.unique(feed["x"])) == 256
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [(np.uint8, 83), (np.int8, 19), slow(np.int8, 64)])
+def test_bytes_are_pooled_and_padded_as_whole_words(device, dtype, channels):
+    name = np.dtype(dtype).name
+    text = f"""({name}[2,7,9,{channels}] pixels) => ({name} z) {{
+        x = Transpose <perm = [0,3,1,2]> (pixels)
+        pooled = MaxPool <kernel_shape = [3,2], strides = [2,1], pads = [1,1,1,0]> (x)
+        y = Pad (pooled, pads, fill)
+        z = Transpose <perm = [0,2,3,1]> (y)
+    }}"""
+    model = model_of(
+        text, pads=np.array([0, 0, 1, 2, 0, 0, 0, 1]), fill=np.array(201).astype(dtype)
+    )
+    feed = {"pixels": np.random.default_rng(0).integers(0, 256, (2, 7, 9, channels)).astype(dtype)}
+    session = InferenceSession(model, device=device)
+    np.testing.assert_array_equal(session.run(None, feed), expected(model, feed))
+    assert not session.report.on_host
