@@ -2,7 +2,8 @@
 // each group of a grouped convolution.
 //
 // A table gives the place of each tap of the first output. The image under a stem's tile is staged
-// with its padding, in the layout that it has: as planes, or with the channels last.
+// with its padding, in the layout that it has: as planes, or with the channels last. Pairs of
+// channels are always staged as planes.
 
 #include "block/multiply.h"
 #include "block/window.h"
@@ -32,12 +33,27 @@ OUTLINED void list_taps(const Window* window, const int channels, const int chan
   staged->row_step = window->stride_h * row_step;
 }
 
+#if PAIRED
+// Stages `count` pairs of a row, whose second channel is `apart` elements on, or 0 if it has none.
+INLINE void stage_pairs(uint* to, global const src_t* from, const int count, const long step,
+                        const long apart) {
+  const uint second = apart ? 0x10000 : 0;
+  long i = 0;
+  ROLLED
+  for (; step == 1 && i + VEC <= count; i += VEC)
+    STORE(CONVERT(uint, LOAD(from + i)) | CONVERT(uint, LOAD(from + apart + i)) * second, to + i);
+  ROLLED
+  for (; i < count; ++i) to[i] = from[i * step] | from[i * step + apart] * second;
+}
+#endif
+
 // Stages what is under some rows and columns of the convolution's outputs.
 OUTLINED void stage_image(global const src_t* src, const Image* image, const int channels,
                           const Window* kernel_shape, const Share rows, const Share columns,
                           float* to, Staged* staged) {
   const Window window = *kernel_shape;
-  const int planes = image->is_planar ? channels : 1, each = channels / planes;
+  const bool as_planes = PAIRED || image->is_planar;
+  const int planes = as_planes ? STEPS_OF(channels) : 1, each = as_planes ? 1 : channels;
   const int top = rows.begin * window.stride_h - image->pad_top, height = rows_under(window, rows);
   const int left = columns.begin * window.stride_w - image->pad_left;
   const int width = columns_under(window, columns), pitch = width * each;
@@ -48,17 +64,27 @@ OUTLINED void stage_image(global const src_t* src, const Image* image, const int
       const bool has_inputs = y >= inner_rows.begin && y < inner_rows.end;
       const int begin = inner_columns.begin * each,
                 end = has_inputs ? inner_columns.end * each : begin;
-      const long start = (((long)plane * image->height + top + y) * image->width + left) * each;
       int i = 0;
       ROLLED
       for (; i < begin; ++i) to[i] = 0.0f;
+#if PAIRED
+      const long step = image->is_planar ? 1 : channels;
+      const long apart = image->is_planar ? (long)image->height * image->width : 1;
+      const long start = 2 * plane * apart + ((top + y) * (long)image->width + left + begin) * step;
+      stage_pairs((uint*)to + begin, src + start, end - begin, step,
+                  2 * plane + 1 < channels ? apart : 0);
+      ROLLED
+      for (i = end; i < pitch; ++i) to[i] = 0.0f;
+#else
+      const long start = (((long)plane * image->height + top + y) * image->width + left) * each;
       ROLLED
       for (; i + VEC <= end; i += VEC) STORE(load_reals(src + start + i, false), to + i);
       ROLLED
       for (; i < pitch; ++i) to[i] = i < end ? load_real(src + start + i) : 0.0f;
+#endif
     }
   }
-  list_taps(kernel_shape, channels, image->is_planar ? height * pitch : 1, pitch, each, staged);
+  list_taps(kernel_shape, STEPS_OF(channels), as_planes ? height * pitch : 1, pitch, each, staged);
 }
 
 // The last tile of a row overlaps the one before. `tile_rows` and `vectors` are compile-time.
@@ -93,14 +119,15 @@ OUTLINED void convolve_groups(const Sweep* sweep, const Staged* staged, const in
                               const int depth, global const floatV* biases, const ushort* places) {
   ROLLED
   for (int j = 0; j < sweep->vectors; ++j) {
-    const Product product = {.left = (const float*)(sweep->patch + (channels == VEC ? j : 0)),
-                             .depth = depth,
-                             .weights = sweep->weights + j * depth,
-                             .bias = biases + j,
-                             .to = sweep->to + j,
-                             .places = places,
-                             .pixels = sweep->columns,
-                             .bounds = sweep->bounds};
+    const Product product = {
+        .left = (const float*)sweep->patch + (channels == VEC ? j * STEPS_OF(VEC) : 0),
+        .depth = depth,
+        .weights = sweep->weights + j * depth,
+        .bias = biases + j,
+        .to = sweep->to + j,
+        .places = places,
+        .pixels = sweep->columns,
+        .bounds = sweep->bounds};
     convolve_staged(&product, staged, sweep->rows, 1);
   }
 }

@@ -54,16 +54,14 @@ INLINE void multiply_tile(const Product* product, const int first, const int row
   const float* left = product->left + first * pitch;
   global const floatV* right = product->weights;
   global const char* last_ahead = (global const char*)(right + (vectors + 2) * depth);
-#define STEP(k, column)                                                    \
-  {                                                                        \
-    floatV filters[3];                                                     \
-    UNROLLED(j, vectors, 3) filters[j] = (right + j * depth)[k];           \
-    UNROLLED(i, rows, MOST_ROWS) {                                         \
-      const floatV value = (left + column)[i * pitch];                     \
-      UNROLLED(j, vectors, 3)                                              \
-      sums[i][j] = has_taps ? sums[i][j] + value * filters[j]              \
-                            : add_products(sums[i][j], value, filters[j]); \
-    }                                                                      \
+#define STEP(k, column)                                                                 \
+  {                                                                                     \
+    floatV filters[3];                                                                  \
+    UNROLLED(j, vectors, 3) filters[j] = (right + j * depth)[k];                        \
+    UNROLLED(i, rows, MOST_ROWS) {                                                      \
+      const floatV value = (left + column)[i * pitch];                                  \
+      UNROLLED(j, vectors, 3) sums[i][j] = add_products(sums[i][j], value, filters[j]); \
+    }                                                                                   \
   }
   long remaining = depth;
   for (; !has_taps && remaining >= SLAB_STEPS; remaining -= SLAB_STEPS) {

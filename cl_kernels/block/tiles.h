@@ -92,7 +92,7 @@ INLINE void load_operand(global const src_t* src, const Stages* stages, const Si
       load_pairs(src, sizes->src.end, &tile->inputs, c, channels, &tile->prologue, to))
     return;
   load_input(src, stages, sizes, tile, slab, to, tile->inputs.columns);
-  pair_slab(to, tile->inputs.rows * tile->inputs.columns, channels - c);
+  pair_slab(to, tile->inputs.rows * tile->inputs.columns, channels - c, 1);
 }
 
 INLINE int vectors_in(const int slab, const int channels) {
@@ -103,12 +103,12 @@ INLINE int vectors_in(const int slab, const int channels) {
 INLINE void expand_slab(Product product, global const floatV* parameters, const Stages* stages,
                         const Tile* tile, const Staged* image, const int slab) {
   const int taps = stages->stem.kernel_h * stages->stem.kernel_w;
-  const int channels = stages->in_channels * max(taps, 1);
+  const int channels = stages->in_channels;
   const int vectors = CEIL_DIV(stages->wide_channels, VEC),
             own = vectors_in(slab, stages->wide_channels);
   product.pixels = tile->inputs.columns * (taps ? 1 : tile->inputs.rows);
   for (int c = 0; c < channels; c += MOST_DEPTH) {
-    product.depth = taps ? channels : STEPS_OF(min(MOST_DEPTH, channels - c));
+    product.depth = STEPS_OF(min(MOST_DEPTH, channels - c)) * max(taps, 1);
     product.weights = parameters + (1 + STEPS_OF(c)) * vectors + 2 * slab * product.depth;
     product.bias = c ? 0 : parameters + 2 * slab;
     if (c + MOST_DEPTH >= channels) product.bounds = bounds_of(stages->after_expand);
@@ -204,7 +204,7 @@ INLINE void begin_tile(const Block* block, const Tensors* tensors, const int num
     prepare_patch(tile, space->memory + block->tiling.patch,
                   stages->window_kind == MAXIMUM ? -INFINITY : 0.0f, space->in_patch);
   if (stages->window_kind == GROUPED)
-    list_taps(&stages->window, stages->group_channels, 1, tile->patch_width * SLAB, SLAB,
+    list_taps(&stages->window, STEPS_OF(stages->group_channels), 1, tile->patch_width * SLAB, SLAB,
               &space->group);
   if (stages->stem.kernel_h) {
     const long size = (long)stages->in_channels * sizes->image.height * sizes->image.width;
@@ -244,7 +244,8 @@ INLINE void compute_wide_slab(const Block* block, const Tensors* tensors, Worksp
     load_input(tensors->src, stages, &block->sizes, tile, slab, inputs, tile->patch_width);
   }
   if (!has_window) return;
-  const int depth = stages->group_channels * stages->window.kernel_h * stages->window.kernel_w;
+  const int depth =
+      STEPS_OF(stages->group_channels) * stages->window.kernel_h * stages->window.kernel_w;
   global const floatV* parameters = tensors->weights + stages->window_start;
   Sweep sweep = {.patch = patch,
                  .patch_width = tile->patch_width,
@@ -254,6 +255,7 @@ INLINE void compute_wide_slab(const Block* block, const Tensors* tensors, Worksp
                  .vectors = vectors_in(slab, stages->wide_channels),
                  .bounds = bounds_of(stages->after_window)};
   if (stages->window_kind == GROUPED) {
+    pair_slab(patch, tile->patch_height * tile->patch_width, SLAB, 2);
     sweep.weights = parameters + 2 * (CEIL_DIV(stages->wide_channels, SLAB) + slab * depth);
     convolve_groups(&sweep, &space->group, stages->group_channels, depth, parameters + 2 * slab,
                     space->in_order);
@@ -293,7 +295,7 @@ OUTLINED void run_item(const Block* block, const Tensors* tensors, const int ite
       load_operand(tensors->src, stages, &block->sizes, &space->tile, slab, result);
     } else {
       compute_wide_slab(block, tensors, space, slab, result);
-      if (projects) pair_slab(result, space->tile.pixels, stages->wide_channels - slab * SLAB);
+      if (projects) pair_slab(result, space->tile.pixels, stages->wide_channels - slab * SLAB, 1);
     }
     if (!projects) {
       store_output(block, tensors, space, slab, wide);

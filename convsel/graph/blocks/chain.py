@@ -8,7 +8,7 @@ from convsel.graph.blocks.parameters import WeightedStages
 from convsel.graph.blocks.stages import Stage, activation_cycles
 from convsel.graph.blocks.tiling import Extent, Layers, Schedule, best_schedule
 from convsel.graph.prologue import Prologue
-from convsel.methods.multiply.dot_panels import has_fast_bfloats
+from convsel.methods.multiply.dot_panels import fast_bfloat_dot
 from convsel.plan.symbolic import derive, nominal
 from convsel.problem.axis import Axis
 from convsel.problem.data_types import DataType
@@ -65,10 +65,8 @@ class Chain:
         return self.stages[-1].data_type
 
     def dot(self, facts: DeviceFacts) -> Dot | None:
-        """The instruction for its 1x1 convolutions, if one beats multiplying floats."""
-        if self.data_type is not DataType.BF16 or not has_fast_bfloats(facts):
-            return None
-        return next((each for each in facts.dots if each.kind == "BFLOATS"), None)
+        """The instruction for its sums over channels, if one beats multiplying floats."""
+        return fast_bfloat_dot(facts) if self.data_type is DataType.BF16 else None
 
     @property
     def stem(self) -> Stage | None:

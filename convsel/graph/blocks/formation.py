@@ -89,10 +89,7 @@ class _Formation:
         chain = Chain.of([stage])
         if not chain or stage.kind == "means":
             return math.inf
-        layers = chain.layers(self._facts)
-        cycles = chain.cycles(self._facts) if fits(layers) else 0.0
-        if chain.stem and layers.is_paired:  # only its own kernel takes a stem's taps in pairs
-            cycles /= 2
+        cycles = chain.cycles(self._facts) if fits(chain.layers(self._facts)) else 0.0
         return _LAUNCH_CYCLES + cycles + self._means_cycles(stage)
 
     def _block_cycles(self, chain: Chain, follows_block: bool) -> float:

@@ -53,10 +53,10 @@ class Layers(NamedTuple):
     element_bytes: int = FLOAT_BYTES
     """The size of an element of the images in memory."""
     is_paired: bool = False
-    """Whether the 1x1 convolutions take two channels in each step."""
+    """Whether the convolutions that are not depthwise take two channels in each step."""
 
     def steps(self, channels: int) -> int:
-        """The steps of a 1x1 convolution's sum over some channels."""
+        """The steps of a sum over some channels."""
         return ceil_div(channels, 1 + self.is_paired)
 
     def slabs(self, channels: int) -> int:
@@ -228,12 +228,11 @@ def _schedule(layers: Layers, extent: Extent, tiling: Tiling, cores: int) -> Sch
     if layers.expands:
         staged = inputs * layers.in_channels * math.prod(a.stride for a in layers.stem or ())
         moved += staged * ceil_div(own_items, tiling.parts) / own_items
-        depth = layers.in_channels * math.prod(a.kernel for a in layers.stem or ())
-        depth = depth if layers.stem else layers.steps(depth)
+        depth = layers.steps(layers.in_channels) * math.prod(a.kernel for a in layers.stem or ())
         cycles += inputs * wide / lanes * (depth / _FMAS_PER_CYCLE + after_expand)
         weights += depth * wide
     if layers.window:
-        depth = down.kernel * across.kernel * layers.group_channels
+        depth = down.kernel * across.kernel * layers.steps(layers.group_channels)
         cycles += pixels * wide / lanes * (depth / _FMAS_PER_CYCLE + _WINDOW_CYCLES + after_window)
     if layers.projects:
         depth = layers.steps(layers.wide_channels)

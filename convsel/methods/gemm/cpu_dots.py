@@ -23,7 +23,7 @@ from convsel.methods.multiply.dot_panels import (
     crossed_tiles,
     dot_tiles,
     dots_for,
-    has_fast_bfloats,
+    fast_bfloat_dot,
     kept_offsets,
     price_name,
 )
@@ -179,7 +179,7 @@ class CrossedGemm(DotGemm):
 
 
 def _price_name(dot: Dot, facts: DeviceFacts) -> str:
-    return price_name(dot) + "_amd" * (dot.kind == "BFLOATS" and has_fast_bfloats(facts))
+    return price_name(dot) + "_amd" * (dot == fast_bfloat_dot(facts))
 
 
 @dataclass(frozen=True)

@@ -46,9 +46,9 @@ def price_name(dot: Dot) -> str:
     return NAMES["BYTES" if dot.per_word == 4 else dot.kind]
 
 
-def has_fast_bfloats(facts: DeviceFacts) -> bool:
-    """vdpbf16ps is faster than two multiply-adds on AMD's cores, and slower on Intel's."""
-    return "AMD" in facts.name
+def fast_bfloat_dot(facts: DeviceFacts) -> Dot | None:
+    """Return vdpbf16ps if it beats two multiply-adds, as on AMD's cores and not on Intel's."""
+    return next((dot for dot in facts.dots if dot.kind == "BFLOATS" and "AMD" in facts.name), None)
 
 
 def dot_tiles(p: ConvProblem, facts: DeviceFacts, dot: Dot) -> list[RegisterTile]:

@@ -225,9 +225,7 @@ def test_a_nan_stays_in_its_group(cpu):
     assert (np.isnan(got) == (np.arange(4 * width) // width == 1)).all()
 
 
-@pytest.mark.parametrize("channels_first", [True, False])
-def test_a_first_layer_reads_either_layout_and_takes_its_pool(cpu, channels_first, monkeypatch):
-    monkeypatch.setenv("CONVSEL_CHECK", "1")
+def first_layer(channels_first):
     shape, axes = ("2,3,150,61", "0,1,2,3") if channels_first else ("2,150,61,3", "0,3,1,2")
     text = f"""(float[{shape}] pixels) => (float[?,?,?,?] z) {{
         x = Transpose <perm = [{axes}]> (pixels)
@@ -236,9 +234,22 @@ def test_a_first_layer_reads_either_layout_and_takes_its_pool(cpu, channels_firs
         y = MaxPool <kernel_shape = [3,3], strides = [2,2], pads = [1,1,1,1]> (r)
         z = Transpose <perm = [0,2,3,1]> (y)
     }}"""
-    assert blocks_of(checked(model_of(text, w=(24, 3, 7, 7), b=(24,)), cpu)) == [
-        "7x7 stem, 3x3 maximum"
-    ]
+    return model_of(text, w=(24, 3, 7, 7), b=(24,))
+
+
+@pytest.mark.parametrize("channels_first", [True, False])
+def test_a_first_layer_reads_either_layout_and_takes_its_pool(cpu, channels_first, monkeypatch):
+    monkeypatch.setenv("CONVSEL_CHECK", "1")
+    assert blocks_of(checked(first_layer(channels_first), cpu)) == ["7x7 stem, 3x3 maximum"]
+
+
+def test_first_layers_and_groups_take_16_bit_images(cpu, precision, monkeypatch):
+    monkeypatch.setenv("CONVSEL_CHECK", "1")
+    for channels_first in (True, False):
+        assert in_16_bits(first_layer(channels_first), cpu, precision) == ["7x7 stem, 3x3 maximum"]
+    assert "3x3 grouped" in "".join(
+        in_16_bits(grouped_unit(cpu.facts.vector_width), cpu, precision)
+    )
 
 
 @pytest.mark.parametrize(("pads", "pixels"), [("0,0,0,0", "6x9"), ("1,1,1,1", "13x18")])
