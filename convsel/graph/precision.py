@@ -24,7 +24,9 @@ from convsel.graph.operators.views import Alias
 from convsel.graph.operators.window import Window
 from convsel.graph.values import Value
 from convsel.graph.weight_folding import float_limits
+from convsel.methods.multiply.dot_panels import fast_bfloat_dot
 from convsel.problem.data_types import DataType
+from convsel.runtime.device import Device
 
 _PRECISIONS = {"f32": None, "f16": DataType.F16, "bf16": DataType.BF16}
 _WEIGHT_HEADROOM = 16
@@ -37,6 +39,11 @@ def precision_type(precision: object) -> DataType | None:
     if not isinstance(name, str) or name.lower() not in _PRECISIONS:
         raise ArgumentError(f"precision must be 'f16', 'bf16' or 'f32', not {precision!r:.40}")
     return _PRECISIONS[name.lower()]
+
+
+def speeds_up_products(data_type: DataType | None, device: Device) -> bool:
+    """Whether a CPU multiplies faster in a lower precision than in float32."""
+    return data_type is DataType.BF16 and bool(fast_bfloat_dot(device.facts_for(data_type)))
 
 
 def lower_precision(graph: Graph, data_type: DataType) -> None:

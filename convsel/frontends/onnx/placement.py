@@ -2,7 +2,7 @@
 
 The nodes that have no kernel divide a model into regions. A region stays on the device if what its
 convolutions save exceeds what its launches and its hand-over cost. The estimate reads only the
-model, so neither the machine nor the sizes that have run can change it.
+model, so the sizes that have run cannot change it. Nor can the machine, in the default precision.
 """
 
 import math
@@ -23,6 +23,8 @@ _SECONDS_PER_PRODUCT = 2e-11
 _DEPTHWISE_SLOWDOWN = 5
 _POINTWISE_SAVING, _WINDOW_SAVING, _MATRIX_SAVING = 0.1, 0.4, -0.1
 """The share of ONNX Runtime's time that the kernels save on a large tensor."""
+_PAIRS_SAVING = 0.35
+"""What pairs of BF16 add to each of those."""
 _CONV_INTEGER_SAVING, _MATMUL_INTEGER_SAVING = 0.7, -0.4
 """ONNX Runtime packs the weights of the second, and fuses what surrounds it, but not the first."""
 _DYNAMIC_QUANTIZATION_LAUNCHES = 4
@@ -58,12 +60,13 @@ class _Tensor(NamedTuple):
     """Whether it is a convolution's result, after any nodes that are fused into that."""
 
 
-def nodes_for_host(model: Model) -> dict[Node, str]:
+def nodes_for_host(model: Model, in_pairs: bool = False) -> dict[Node, str]:
     """Return the nodes to leave to ONNX Runtime, each with the reason.
 
-    These are all of `model.nodes` if no region gains, and none if every region does.
+    These are all of `model.nodes` if no region gains, and none if every region does. With
+    `in_pairs`, the device multiplies two BF16 numbers in the place of each float.
     """
-    nodes, estimate = live_nodes(model.nodes, model.output_names), _Estimate(model)
+    nodes, estimate = live_nodes(model.nodes, model.output_names), _Estimate(model, in_pairs)
     if any(map(_is_dilated_same_pool, model.all_nodes)):
         return {}
     for node in nodes:
@@ -110,7 +113,8 @@ def _input_tensor(declared: NodeArg) -> _Tensor:
 class _Estimate:
     """Follows the tensors through a model, and adds up what each region saves."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, in_pairs: bool) -> None:
+        self._float_saving = _PAIRS_SAVING * in_pairs
         self._weights = {name: value.shape for name, value in model.constants.items()}
         self._tensors = {each.name: _input_tensor(each) for each in model.inputs}
         self._shape_regions: dict[str, int] = {}
@@ -179,7 +183,8 @@ class _Estimate:
         weights = self._weights_of(node)
         seconds = math.prod(weights) * positions * _SECONDS_PER_PRODUCT
         if "MatMul" in node.op_type:
-            share = _MATMUL_INTEGER_SAVING if node.op_type == "MatMulInteger" else _MATRIX_SAVING
+            share = _MATRIX_SAVING + self._float_saving * (node.op_type == "MatMul")
+            share = _MATMUL_INTEGER_SAVING if node.op_type == "MatMulInteger" else share
             return seconds * share if weights else -_BATCHED_PRODUCT_SECONDS
         if node.op_type == "DynamicQuantizeLinear":
             return -_DYNAMIC_QUANTIZATION_LAUNCHES * _NODE_SECONDS
@@ -192,5 +197,6 @@ class _Estimate:
         elif weights[1] == 1:
             seconds *= _DEPTHWISE_SLOWDOWN
         share = _WINDOW_SAVING if math.prod(weights[2:]) > 1 else _POINTWISE_SAVING
+        share += self._float_saving * (node.op_type == "Conv")
         share = _CONV_INTEGER_SAVING if node.op_type == "ConvInteger" else share
         return seconds * share * positions / (positions + _HALF_SAVING_POSITIONS) - _NODE_SECONDS

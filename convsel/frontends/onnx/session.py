@@ -18,7 +18,7 @@ from convsel.frontends.onnx.placement import nodes_for_host
 from convsel.frontends.onnx.prepared import PreparedModel, checked_model
 from convsel.frontends.onnx.report import Report, with_precision
 from convsel.frontends.onnx.runners import HostRunner, Runner, StagedRunner
-from convsel.graph.precision import precision_type
+from convsel.graph.precision import precision_type, speeds_up_products
 
 _T = TypeVar("_T")
 _RUNNERS_KEPT = 4
@@ -293,7 +293,8 @@ class InferenceSession:
     def _new_runner(self, fed: frozenset[str], by_cost: bool) -> Runner:
         """Compile the model with the initializers in `fed` as inputs."""
         model = self._model.with_fed(fed)
-        for_host = nodes_for_host(model) if by_cost else {}
+        in_pairs = speeds_up_products(self._precision, self._device)
+        for_host = nodes_for_host(model, in_pairs) if by_cost else {}
         optimize = self._optimize and bool(for_host)
         if for_host and len(for_host) == len(model.nodes):
             return HostRunner(model, self._device, self._threads, for_host, optimize)

@@ -9,6 +9,7 @@ import pytest
 import convsel
 from convsel import ArgumentError
 from convsel.frontends.onnx import placement
+from convsel.frontends.onnx.model.reader import read_model
 from convsel.onnx import InferenceSession
 from tests.frontends.onnx.graphs import (
     BLOCK,
@@ -165,3 +166,9 @@ def test_random_graphs_agree_wherever_they_are_divided(device, monkeypatch, seed
 
     monkeypatch.setattr(placement._Estimate, "_saving", every_other_region)
     check_random_graph(seed, device)
+
+
+def test_matrix_products_stay_on_a_cpu_that_multiplies_bf16_in_pairs():
+    text = "(float[1,4096,512] x) => (float[1,4096,512] y) { y = MatMul (x, w) }"
+    model = read_model(model_of(text, w=(512, 512)))
+    assert placement.nodes_for_host(model) and not placement.nodes_for_host(model, in_pairs=True)
