@@ -118,7 +118,7 @@ class ExactWinograd(Variant):
         streamed = split.groups * weights * ceil_div(split.tiles, block_tiles)
         work = costs.kernel_work(
             "gemm_dot_cpu",
-            dot2=products * words,
+            **{"dot2" if self.crossed else "dot2_wide": products * words},
             step=tiles * words / (1 + self.crossed),
             broadcast=tiles * words * tile.rows,
             tile=tiles * depth.chunks,
