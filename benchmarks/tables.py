@@ -27,6 +27,7 @@ LAYERS = {
 COMMANDS = {
     "Whole networks in F32": ["benchmarks.networks"],
     "Whole networks in 8 bits": ["benchmarks.networks", "--int8"],
+    "Whole networks in BF16": ["benchmarks.networks", "--bf16"],
     "The PyTorch backend": ["benchmarks.networks", "--backend"],
     "Other data types": ["benchmarks.data_types"],
     "Overheads": ["benchmarks.overheads"],
