@@ -68,8 +68,9 @@ INLINE void begin_chunk(const Conv* conv, Operand* operand, const int k0, const 
 }
 
 // Adds the products of word `k` of a tile's rows.
-INLINE void multiply_step(dotV* tile, const uint* rows, global const uintV* right,
-                          const long k){DOT_STEP(tile, rows[STAGED(i, k)], right + k * NV)}
+INLINE void multiply_step(dotV* tile, const uint* rows, global const uintV* right, const long k) {
+  DOT_STEP(tile, rows[STAGED(i, k)], right + k * NV);
+}
 
 INLINE bool multiply_tile(const Conv* conv, const Operand* operand, dotV* tile, const long row,
                           const int k0, const int depth, global const realV* panel,

@@ -10,33 +10,24 @@
 
 // `left` is an expression in `i`, the row. It is evaluated next to its use, since loading all the
 // rows first would need more registers than there are. `right` points to NV vectors.
-#define TILE_STEP(tile, left, right)                                        \
-  {                                                                         \
-    realV right_[NV];                                                       \
-    UNROLL                                                                  \
-    for (int j = 0; j < NV; ++j) right_[j] = (right)[j];                    \
-    UNROLL                                                                  \
-    for (int i = 0; i < MR; ++i) {                                          \
-      const realV left_ = (realV)(left);                                    \
-      UNROLL                                                                \
-      for (int j = 0; j < NV; ++j) (tile)[i * NV + j] += left_ * right_[j]; \
-    }                                                                       \
+#define OUTER_PRODUCT(type, accumulate, tile, left, right)                           \
+  {                                                                                  \
+    type right_[NV];                                                                 \
+    UNROLL                                                                           \
+    for (int j = 0; j < NV; ++j) right_[j] = (right)[j];                             \
+    UNROLL                                                                           \
+    for (int i = 0; i < MR; ++i) {                                                   \
+      const type left_ = (type)(left);                                               \
+      UNROLL                                                                         \
+      for (int j = 0; j < NV; ++j) accumulate((tile)[i * NV + j], left_, right_[j]); \
+    }                                                                                \
   }
 
-// The same with the words of dots/instructions.h.
-#define DOT_STEP(tile, left, right)                                           \
-  {                                                                           \
-    uintV right_[NV];                                                         \
-    UNROLL                                                                    \
-    for (int j = 0; j < NV; ++j) right_[j] = (right)[j];                      \
-    UNROLL                                                                    \
-    for (int i = 0; i < MR; ++i) {                                            \
-      const uintV left_ = left;                                               \
-      UNROLL                                                                  \
-      for (int j = 0; j < NV; ++j)                                            \
-        (tile)[i * NV + j] = dot_words((tile)[i * NV + j], left_, right_[j]); \
-    }                                                                         \
-  }
+// One step on reals, and one on the words of dots/instructions.h.
+#define ACCUMULATE_PRODUCT(sum, x, w) sum += x * w
+#define ACCUMULATE_DOT(sum, x, w) sum = dot_words(sum, x, w)
+#define TILE_STEP(tile, left, right) OUTER_PRODUCT(realV, ACCUMULATE_PRODUCT, tile, left, right)
+#define DOT_STEP(tile, left, right) OUTER_PRODUCT(uintV, ACCUMULATE_DOT, tile, left, right)
 
 // `count` steps down a panel, with `left` an expression in `i` and `k`. Each step also prefetches
 // one vector at `ahead`, which is about the rate that the last-level cache can keep up.

@@ -137,9 +137,9 @@ KERNEL void convolve(CONV_PARAMETERS, global uintV* restrict scratch, const int 
   const int tiles = output_planes(&conv) * down * across, most = block_tiles * MR;
 
   Block block;
-  block.input_step =
-      most * (KC / VEC) + 16 / VEC;  // a line more, to spread the points over cache sets
-  block.product_step = most * NV + 16 / VEC;
+  const int line = LINE_BYTES / sizeof(uintV);  // a line more spreads the points over cache sets
+  block.input_step = most * (KC / VEC) + line;
+  block.product_step = most * NV + line;
   block.inputs = scratch + (long)slot * own_slot();
   block.products = block.inputs + CHUNKS * POINTS * block.input_step;
   block.sums = (global intV*)(block.products + POINTS * block.product_step);

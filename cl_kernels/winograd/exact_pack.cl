@@ -57,10 +57,10 @@ PACKING_KERNEL void pack_weights(PACKING_PARAMETERS) {
           for (int j = 0; j < POINTS_W; ++j) {
             const int p = i * POINTS_W + j;
             global uintV* to = own + p * point + (first + c) / 2 * vectors;
-            const uintV first = __builtin_astype(w0[j], uintV),
-                        second = __builtin_astype(w1[j], uintV);
-            to[0] = first, to[vectors] = second;
-            own_products[p] = dot_words(own_products[p], first, second);
+            const uintV words0 = __builtin_astype(w0[j], uintV);
+            const uintV words1 = __builtin_astype(w1[j], uintV);
+            to[0] = words0, to[vectors] = words1;
+            own_products[p] = dot_words(own_products[p], words0, words1);
           }
         }
       }

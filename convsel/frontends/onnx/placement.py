@@ -24,7 +24,7 @@ _DEPTHWISE_SLOWDOWN = 5
 _POINTWISE_SAVING, _WINDOW_SAVING, _MATRIX_SAVING = 0.1, 0.4, -0.1
 """The share of ONNX Runtime's time that the kernels save on a large tensor."""
 _PAIRS_SAVING = 0.35
-"""What pairs of BF16 add to each of those."""
+"""The further share that is saved where the CPU multiplies two BF16 numbers at once."""
 _CONV_INTEGER_SAVING, _MATMUL_INTEGER_SAVING = 0.7, -0.4
 """ONNX Runtime packs the weights of the second, and fuses what surrounds it, but not the first."""
 _DYNAMIC_QUANTIZATION_LAUNCHES = 4

@@ -293,7 +293,7 @@ class InferenceSession:
     def _new_runner(self, fed: frozenset[str], by_cost: bool) -> Runner:
         """Compile the model with the initializers in `fed` as inputs."""
         model = self._model.with_fed(fed)
-        in_pairs = speeds_up_products(self._precision, self._device)
+        in_pairs = by_cost and speeds_up_products(self._precision, self._device)
         for_host = nodes_for_host(model, in_pairs) if by_cost else {}
         optimize = self._optimize and bool(for_host)
         if for_host and len(for_host) == len(model.nodes):

@@ -69,8 +69,8 @@ class Verifier:
             exact = dst.mean(tuple(range(2, dst.ndim)), keepdims=True)
             pairs["channel sums"] = self._means(read, "sums", last, self.summed_tiles[1]), exact
         for name, (got, expected) in pairs.items():
-            is_finite = abs(expected) + error < float(limits.max)
-            if wrong := np.count_nonzero(is_finite & ~(abs(got - expected) <= error)):
+            in_range = abs(expected) + error < float(limits.max)
+            if wrong := np.count_nonzero(in_range & ~(abs(got - expected) <= error)):
                 return f"{wrong:,} of a block's {got.size:,} {name} are off by over {error:.3g}"
         return None
 
