@@ -28,7 +28,8 @@ def task_of(name: str, options: argparse.Namespace) -> Task:
     """Return a network with a random input."""
     path = exported(name, options.batch, options.models)
     x = random_input(path, options.batch)
-    return Task(name, path, x, options.device, options.gpu, options.fast_math, options.bf16)
+    settings = options.device, options.gpu, options.fast_math, options.bf16, options.has_vnni
+    return Task(name, path, x, *settings)
 
 
 def _error(found: Any, expected: Any) -> float:
@@ -107,6 +108,8 @@ def main() -> None:
     options = parser.parse_args()
     device = convsel.ConvolutionLayer(options.device).device
     options.gpu, options.peak = device.facts.kind == "gpu", None
+    dots = device.facts_for(convsel.DataType.QASYMM8).dots
+    options.has_vnni = any(dot.kind == "BYTES" for dot in dots)
     has_floor = not (options.gpu or options.bf16 or options.backend)
     if options.rounds and has_floor and isinstance(device, OpenCLDevice):
         options.peak = measure_roofline(device).flops

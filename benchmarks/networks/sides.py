@@ -29,6 +29,7 @@ class Task:
     gpu: bool = False
     fast_math: bool = False
     bf16: bool = False
+    has_vnni: bool = False
 
 
 Runner = tuple[Callable[[], Any], Callable[[], object]]
@@ -61,8 +62,9 @@ def onnx_runtime(task: Task) -> Runner:
 
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level = 3
-    # Without this, its 8-bit sums saturate on a CPU that lacks VNNI.
-    settings.add_session_config_entry("session.x64quantprecision", "1")
+    # Without this, its 8-bit sums saturate on a CPU that lacks VNNI. With VNNI it only costs time.
+    if not task.has_vnni:
+        settings.add_session_config_entry("session.x64quantprecision", "1")
     for name, size in zip(("batch", "channels", "height", "width"), task.x.shape, strict=False):
         settings.add_free_dimension_override_by_name(name, size)
     session = onnxruntime.InferenceSession(task.path, settings, ["CPUExecutionProvider"])
