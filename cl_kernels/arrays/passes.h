@@ -66,6 +66,15 @@ INLINE realV as_stored(const realV value, const int type) {
   return CONVERT(REAL, ((CONVERT(int, value) - least) & (range - 1)) + least);
 }
 
+// The same for what integer arithmetic gives, which in the widest types wraps too. The value must
+// be less than the type's whole range outside it.
+INLINE realV wrapped(const realV value, const int type) {
+  if (type <= TYPE_U32) return as_stored(value, type);
+  const real range = type == TYPE_S32 ? 0x1p32f : 0x1p64f;
+  const real least = type == TYPE_U64 ? 0.0f : -0.5f * range;
+  return value < least ? value + range : value > least + range - 1.0f ? value - range : value;
+}
+
 // A window's mean. Only a float may be off by a rounding, so that a constant stays as it is.
 INLINE realV mean_of(const realV sum, const Pass* pass, const int dst_type) {
   return dst_type == TYPE_F32 ? sum * ((real)1.0f / pass->taps) : sum / (real)pass->taps;
@@ -144,7 +153,7 @@ INLINE real extended(const Pass* pass, global const uchar* line, const int type,
   const int turns = (beyond - 1) / (size - 1);
   const real pivot = turns ? near + turns * (near - other) : near;
   const realV image = turns & 1 ? pivot + (value - other) : pivot - (value - near);
-  const realV result = border == ODD ? as_stored(image, type) : image;
+  const realV result = border == ODD ? wrapped(image, type) : image;
   return *(const real*)&result;  // its lanes are all the same
 }
 

@@ -52,6 +52,16 @@ def test_random_calls_agree_with_scipys(eager, name):
     assert compare(name, range(40)) > 0.5
 
 
+@pytest.mark.parametrize("dtype", ["int16", "int32", "uint32", "int64", "uint64"])
+def test_odd_padding_wraps_in_the_inputs_type_as_scipys_does(eager, dtype):
+    limits = np.iinfo(dtype)
+    x = RNG.integers(limits.min, limits.max, (3, 200), dtype)
+    x[1], x[2] = limits.max, np.arange(200) % 7
+    assert explain(signal.filtfilt, TAPS, 1, x).on_device
+    expected = scipy.signal.filtfilt(TAPS, 1, x)
+    np.testing.assert_allclose(signal.filtfilt(TAPS, 1, x), expected, atol=1e-11 * limits.max)
+
+
 @pytest.mark.parametrize("name", FILTERS)
 def test_slabs_strips_and_threads_change_nothing(eager, monkeypatch, name):
     for kernels in CpuKernels, GpuKernels:
