@@ -155,21 +155,26 @@ def load_backend(name: str) -> None:
 
 
 def compile_functional_graph(
-    module: Any, inputs: Sequence[Any], compile_inference: Callable[[Any, Any, list[int]], Any]
+    module: Any, inputs: Sequence[Any], compile_inference: Callable[[Any, Any, list[int], int], Any]
 ) -> Any:
     """Trace Dynamo's graph to ATen operators that write to nothing, and compile that graph.
 
-    `compile_inference` is given the graph, its example inputs, and the positions of the parameters
-    and buffers among them that the model does not write to. A graph that switches gradients on by
-    itself is run as it is.
+    `compile_inference` is given the graph, its example inputs, the positions of the parameters
+    and buffers among them that the model does not write to, and the number of leading inputs that
+    are attributes of the module. Those are the same objects in every call. A graph that switches
+    gradients on by itself is run as it is.
     """
     from functorch.compile import make_boxed_func
     from torch._dynamo.backends.common import aot_autograd
+    from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
     def inference(functional: Any, examples: Any) -> Any:
         traced = torch._guards.TracingContext.get().fw_metadata
         static = sorted({*traced.static_input_indices} - {*traced.mutated_inp_runtime_indices})
-        return make_boxed_func(compile_inference(functional, examples, static))
+        attributes = (
+            0 if any(map(is_traceable_wrapper_subclass, inputs)) else len(examples) - len(inputs)
+        )
+        return make_boxed_func(compile_inference(functional, examples, static, attributes))
 
     def training(functional: Any, examples: Any) -> Any:
         return make_boxed_func(functional.forward)

@@ -73,6 +73,8 @@ class CudaExecutable(Executable):
         self._offsets, self._scratch_bytes = lay_out(self._scratch + padded)
         self._replay: Replay | None = None
         self._runs = 0
+        self._latest: tuple[object, object, dict[str, int]] = None, None, {}
+        """The addresses of the last run's weights, those of its operands, and all of them."""
 
     def new_weights(self) -> CudaWeights:
         """Memory for the plan's parameters."""
@@ -156,11 +158,19 @@ class CudaExecutable(Executable):
         capturing: bool,
         may_replay: bool = False,
     ) -> None:
+        of_weights = None
         if self._weights_read:
             assert isinstance(weights, CudaWeights)
-            addresses = weights.addresses(self._weights_read) | addresses
+            of_weights = weights.addresses(self._weights_read)
             weights.read_on(stream, capturing)
-        addresses |= self._table_addresses
+        # A model has hundreds of addresses, and they are mostly those of the run before.
+        if of_weights is not self._latest[0] or addresses != self._latest[1]:
+            self._latest = (
+                of_weights,
+                addresses,
+                (of_weights or {}) | addresses | self._table_addresses,
+            )
+        addresses = self._latest[2]
         if may_replay and (replay := self._replay or self._replay_if_due(addresses)):
             self.device.on_fault = self.on_fault
             replay.start(addresses, stream)

@@ -37,13 +37,13 @@ class Replay:
 
     def start(self, addresses: dict[str, int], stream: int) -> None:
         """Launch, with each buffer at its address. The context must be current."""
-        if addresses != self._addresses:
+        if addresses is not self._addresses and addresses != self._addresses:
             moved = addresses.items() - self._addresses.items()
             self._addresses = {}  # so that an update that is interrupted is made again in full
             for number in set().union(*(self._takers[name] for name, _ in moved)):
                 parameters = self._kernels[number].node_parameters(addresses)
                 call("cuGraphExecKernelNodeSetParams", self._ready, self._nodes[number], parameters)
-            self._addresses = addresses
+        self._addresses = addresses
         call("cuGraphLaunch", self._ready, stream)
 
 

@@ -27,6 +27,9 @@ class CudaWeights(PackedWeights):
         super().__init__(plan)
         self._device = device
         self._addresses: dict[str, int] = {}
+        """It is replaced whenever it changes, so a caller may compare it by identity."""
+        self._known: Set[str] | None = None
+        """The latest names that it was found to have."""
         self._written: Event | None = None
         self._readers: set[Hashable] = set()
         self._lock = threading.RLock()
@@ -56,18 +59,21 @@ class CudaWeights(PackedWeights):
     def share(self, name: str, memory: Memory) -> None:
         """Use the memory of another object's buffer, which nothing may write any more."""
         super().share(name, memory)
-        self._addresses.pop(name, None)
+        self._addresses, self._known = {}, None
 
     def release(self, name: str) -> None:
         """Free a buffer that no run reads."""
         super().release(name)
-        self._addresses.pop(name, None)
+        self._addresses, self._known = {}, None
 
     def addresses(self, names: Set[str]) -> dict[str, int]:
         """The addresses of at least these buffers."""
-        if not names <= self._addresses.keys():
-            self._addresses = self._addresses | {name: self.memory(name).address for name in names}
-        return self._addresses
+        with self._lock:
+            if names is not self._known and not names <= self._addresses.keys():
+                found = {name: self.memory(name).address for name in names}
+                self._addresses = self._addresses | found
+            self._known = names
+            return self._addresses
 
     def read_on(self, stream: int, capturing: bool) -> None:
         """Let a stream's next work read the buffers. The context must be current."""

@@ -148,13 +148,15 @@ def test_frozen_weights_are_constants(torch, models, model, x, way):
         models.agree(compiled(twin := models.Block().eval(), freezing=True), twin, x)
 
 
-def test_a_frozen_model_follows_a_parameter_that_is_replaced(torch, models, model, x):
+@pytest.mark.parametrize("way", ["option", "config"])
+def test_a_frozen_model_follows_a_parameter_that_is_replaced(torch, models, model, x, way):
     fast = compiled(model, freezing=True)
     for weight in torch.randn(3, *model.second.weight.shape) / 10:
         del model.second.weight  # so that Python may give the new one the same identity
         model.second.weight = torch.nn.Parameter(weight)
         for _ in range(2):
-            models.agree(fast, model, x)
+            with torch._inductor.config.patch(freezing=way == "config"):
+                models.agree(fast, model, x)
 
 
 def test_threads_share_a_compiled_model(torch, models, model, x):

@@ -112,23 +112,26 @@ def test_weights_can_be_swapped_once_the_backend_is_loaded(torch, api):
         assert fast(torch.zeros(3)).tolist() == [7, 7]
 
 
-def test_a_functional_graph_names_its_parameters(torch, api):
+@pytest.mark.parametrize("freezing", [False, True])
+def test_a_functional_graph_names_its_parameters(torch, api, freezing):
+    torch.compiler.reset()
     model, seen = torch.nn.Linear(3, 2, bias=False), []
 
-    def compile_inference(module, examples, static):
+    def compile_inference(module, examples, static, attributes):
         seen.append([tuple(examples[position].shape) for position in static])
         seen.append(str(module.graph.find_nodes(op="output")[0].args[0][0].target))
+        seen.append(attributes)
         return module.forward
 
     def backend(module, inputs):
         return api.compile_functional_graph(module, inputs, compile_inference)
 
     x = torch.randn(4, 3)
-    with torch.no_grad():
+    with torch.no_grad(), torch._inductor.config.patch(freezing=freezing):
         assert torch.equal(
             torch.compile(lambda x: model(x).relu_(), backend=backend)(x), model(x).relu()
         )
-    assert seen == [[(2, 3)], "aten.relu.default"]
+    assert seen == [[(2, 3)], "aten.relu.default", int(freezing)]
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")

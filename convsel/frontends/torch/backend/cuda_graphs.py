@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Hashable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -26,6 +27,13 @@ def capture_device(module: Any) -> Any:
     return device if device.type == "cuda" else None
 
 
+def getter_of(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Return a quick way to pick arguments. A small model's time goes to its many parameters."""
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return lambda arguments: [arguments[position] for position in positions]
+
+
 class Recordings:
     """The CUDA graphs of a function, one for each stream and each set of sizes.
 
@@ -34,7 +42,7 @@ class Recordings:
     """
 
     def __init__(self, device: Any, static: Collection[int], count: int) -> None:
-        self._device, self._static = device, sorted(static)
+        self._device, self._static_among = device, getter_of(sorted(static))
         self._changing = [position for position in range(count) if position not in static]
         self._recordings: dict[Hashable, _Recording | None] = {}
         self._pools: dict[int, tuple[Any, Any]] = {}
@@ -44,7 +52,7 @@ class Recordings:
     def run(self, function: Callable[[Sequence[Any]], Any], arguments: Sequence[Any]) -> Any:
         """Return `function(arguments)`. It is recorded at the second call with the same sizes."""
         stream = current_cuda_stream(self._device.index)
-        addresses = map(torch.Tensor.data_ptr, map(arguments.__getitem__, self._static))
+        addresses = map(torch.Tensor.data_ptr, self._static_among(arguments))
         sizes = (_sizes_of(arguments[position]) for position in self._changing)
         key = stream, torch.is_inference_mode_enabled(), precision_settings(), *addresses, *sizes
         with self._lock:

@@ -10,7 +10,7 @@ import torch
 
 from convsel import engine
 from convsel.frontends.torch.backend.aten import find_constants
-from convsel.frontends.torch.backend.cuda_graphs import Recordings, capture_device
+from convsel.frontends.torch.backend.cuda_graphs import Recordings, capture_device, getter_of
 from convsel.frontends.torch.backend.fused_partition import FusedPartition
 from convsel.frontends.torch.backend.partitioning import (
     PARTITION_RUNNER,
@@ -55,6 +55,7 @@ class InferenceGraph:
 
     `static_inputs` are their positions. `compile_rest` is given the graph once the partitions have
     been cut out of it. With `freezing`, parameters that stay where they are count as unchanged.
+    Inductor's freezing makes them `attributes`, which come first and need not be looked at again.
     With `cuda_graphs`, a call that has more to do than one partition is replayed as a CUDA graph.
     """
 
@@ -63,6 +64,7 @@ class InferenceGraph:
         module: Any,
         examples: Sequence[Any],
         static_inputs: Sequence[int],
+        attributes: int,
         *,
         compile_rest: Callable[[Any, list[Any]], Any],
         freezing: bool,
@@ -75,7 +77,9 @@ class InferenceGraph:
         constants = find_constants(graph, [inputs[position] for position in static_inputs])
         self._partitions = partitions = extract_partitions(graph, constants)
         graph.eliminate_dead_code()
-        self._parameter_positions = _parameter_positions(partitions)
+        positions = _parameter_positions(partitions)
+        self._parameters_among = getter_of(positions)
+        self._is_constant = all(position < attributes for position in positions)
         self._on_gpu = any(torch.is_tensor(each) and each.is_cuda for each in examples)
         self._may_run_twice = not any(map(_has_side_effects, graph.nodes))
         self._rest_positions = [
@@ -103,14 +107,13 @@ class InferenceGraph:
         """The identities of the last call's parameters, and their weights if those are frozen."""
 
     def __call__(self, *arguments: Any) -> Any:
-        parameters = list(map(arguments.__getitem__, self._parameter_positions))
-        identities, (latest, weights) = list(map(id, parameters)), self._frozen
-        if weights and identities == latest and weights.snapshot.is_at(parameters):
+        if weights := self._still_frozen(arguments):
             weights.calls += 1
             return self._run(arguments, weights)
+        parameters = self._parameters_among(arguments)
         weights = self._weights.get(key := _key_of(parameters))
         is_frozen = self._freezing and weights is not None and weights.snapshot.is_at(parameters)
-        self._frozen = identities, weights if is_frozen else None
+        self._frozen = (list(map(id, parameters)), weights) if is_frozen else ([], None)
         if self._is_capturing():
             # A replay cannot ask the host whether the weights have changed, so it must read them.
             return self._run(arguments, weights if is_frozen else None)
@@ -134,6 +137,15 @@ class InferenceGraph:
         for partition in weights.partitions:
             partition.record_unfused(arguments, "the weights keep changing")
         return self._run(arguments, None)
+
+    def _still_frozen(self, arguments: Sequence[Any]) -> _Weights | None:
+        """Return the last call's frozen weights if this call has the same parameters."""
+        identities, weights = self._frozen
+        if not weights or self._is_constant:
+            return weights
+        parameters = self._parameters_among(arguments)
+        is_same = list(map(id, parameters)) == identities and weights.snapshot.is_at(parameters)
+        return weights if is_same else None
 
     def _is_capturing(self) -> bool:
         return self._on_gpu and bool(torch.cuda.is_current_stream_capturing())
@@ -188,7 +200,7 @@ def _call_with_runner(
     return context.run(call, *arguments)
 
 
-def _key_of(parameters: list[Any]) -> tuple[int, ...]:
+def _key_of(parameters: Sequence[Any]) -> tuple[int, ...]:
     """Storages outlive both the tensors that wrap them and a move of their memory."""
     storages = map(torch.Tensor.untyped_storage, parameters)
     return *map(id, storages), *map(torch.Tensor.storage_offset, parameters)
