@@ -12,9 +12,9 @@
 #define DIAGONAL (CIN < 32)
 #define SIDE (DIAGONAL ? 64 : 32)
 #define PIECES (SIDE / PIECE_LENGTH)
-#define PITCH BOX_PITCH(PIECES)
+#define PITCH COLUMN_OFFSET(1, PIECES, 1)
 #define PATCH_START (TILE_H * TILE_W * PITCH)
-#define STAGE_BYTES (PATCH_START + PATCH_H * PATCH_W * PITCH)
+#define STAGE_BYTES (PATCH_START + PATCH_OFFSET(PATCH_H, 0, PIECES))
 #define CHANNEL_BLOCKS CEIL_DIV(CIN, 32)
 #define BLOCKS (CEIL_DIV(DST_CHANNELS, SIDE) * CHANNEL_BLOCKS * KD)
 
@@ -34,7 +34,7 @@ INLINE void fill_stage(const Conv* conv, const uint stage, const Block block, co
   const Plane gradient = {
       conv->weights + gradient_index(conv, corner.n * height * width, block.filter), height, width,
       DST_CHANNELS, DST_CHANNELS - block.filter};
-  copy_box(stage, gradient, corner.y, corner.x, TILE_H, TILE_W, PIECES);
+  copy_box(stage, gradient, corner.y, corner.x, TILE_H, TILE_W, PIECES, 1);
   copy_patch(conv, stage + PATCH_START, corner, block.kz, block.channel, PIECES);
 }
 
@@ -58,7 +58,7 @@ INLINE void multiply_tile(const Conv* conv, float* sums, const uint gradients, c
     UNROLL
     for (int kx = 0; kx < KW; ++kx) {
       const uint4 right =
-          load_transposed_fragment(window + (y * PATCH_W + kx * DW) * PITCH) & mask.xyxy;
+          load_transposed_fragment(window + PATCH_OFFSET(y, kx * DW, PIECES)) & mask.xyxy;
       UNROLL
       for (int ky = 0; ky < KH; ++ky) {
         const int row = row_reading(y, ky, TILE_H);
@@ -96,16 +96,15 @@ INLINE void store_taps(const Conv* conv, const Part part, const Block own, const
 GROUP_KERNEL void sum_products(GRADIENT_PARAMETERS) {
   const Conv conv = BIND_CONV;
   local uint4 stages[2 * STAGE_BYTES / 16];
-  const int tiles =
-      output_planes(&conv) * CEIL_DIV(layer.out_height, TILE_H) * CEIL_DIV(layer.out_width, TILE_W);
-  const Part part = BIND_PART(group_index() / BLOCKS, tiles);
+  const Part part = BIND_PART(group_index() / BLOCKS, tile_count(&conv));
   const Block block = block_at(group_index() % BLOCKS);
   const uint lane = get_local_id(0) % 32, warp = get_local_id(0) / 32;
   const uint filter = 16 * (DIAGONAL ? warp : warp / 2),
              channel = 16 * (DIAGONAL ? warp : warp % 2);
   // The left fragment's quarters run through the filters first, and the right's through the pixels.
   const uint gradients = (lane % 8 + lane / 16 * 8) * PITCH + 2 * filter + lane / 8 % 2 * 16;
-  const uint window = PATCH_START + lane % 16 * SW * PITCH + 2 * channel + lane / 16 * 16;
+  const uint window =
+      PATCH_START + PATCH_OFFSET(0, lane % 16 * SW, PIECES) + 2 * channel + lane / 16 * 16;
   float sums[8 * KH * KW];
   CLEAR(sums, 8 * KH * KW);
 

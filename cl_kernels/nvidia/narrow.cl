@@ -84,8 +84,7 @@ INLINE void multiply_step(float* sums, const uint window, global const uint2* we
     }
     UNROLL
     for (int y = 0; y < (ROWS - 1) * SH + (KH - 1) * DH + 1; ++y) {
-      const uint4 left =
-          load_fragment(window + (y * PATCH_W + kx * DW) * BOX_PITCH(PIECES) + 32 * step);
+      const uint4 left = load_fragment(window + PATCH_OFFSET(y, kx * DW, PIECES) + 32 * step);
       UNROLL
       for (int ky = 0; ky < KH; ++ky) {
         const int row = row_reading(y, ky, ROWS);
@@ -142,13 +141,12 @@ INLINE void store_unit(const Conv* conv, const float* sums, const Pixel first, c
 
 GROUP_KERNEL void multiply(CONV_PARAMETERS) {
   const Conv conv = BIND_CONV;
-  local uint4 patch[PATCH_H * PATCH_W * BOX_PITCH(PIECES) / 16];
+  local uint4 patch[PATCH_OFFSET(PATCH_H, 0, PIECES) / 16];
   const uint lane = get_local_id(0) % 32, warp = get_local_id(0) / 32;
   const uint slices = DST_CHANNELS / 32 / UNITS, first_unit = group_index() % slices * UNITS;
   const uint unit = first_unit + warp % UNITS, first_row = warp / UNITS * ROWS;
   const Pixel corner = tile_corner(&conv, group_index() / slices);
-  const uint window = SHARED_ADDRESS(patch) +
-                      (first_row * SH * PATCH_W + lane % 16 * SW) * BOX_PITCH(PIECES) +
+  const uint window = SHARED_ADDRESS(patch) + PATCH_OFFSET(first_row * SH, lane % 16 * SW, PIECES) +
                       warp % UNITS * STEPS * 32 + lane / 16 * 16;
   float sums[ROWS * ROW_SUMS];
   CLEAR(sums, ROWS * ROW_SUMS);

@@ -25,7 +25,7 @@ def patch_pixels(p: ConvProblem, rows: int) -> int:
 
 
 def box_bytes(pixels: int, pixel_bytes: int) -> int:
-    """The shared memory of a box."""
+    """The most shared memory that a box takes."""
     return pixels * PIECE_BYTES * (pixel_bytes // PIECE_BYTES | 1)
 
 
