@@ -6,8 +6,7 @@
 // banks. Pixels past the part's end are zeros. What lies past the last filter or place is never
 // written, as it only reaches sums that are never stored.
 
-#include "gradient/parts.h"
-#include "nvidia/ptx.h"
+#include "gradient/tensor_sums.h"
 
 #define PIECE (16 / ELEMENT_BYTES)
 #define BAND (8 * PIECE)
@@ -18,17 +17,6 @@
 // Whole pieces are copied where the channels lie together. Otherwise words are gathered.
 #define GRADIENT_COPIED (NHWC && COUT % PIECE == 0)
 #define WINDOWS_COPIED (NHWC && CIN % PIECE == 0)
-
-typedef struct {
-  int group, filter, k;
-} Block;
-
-#define BLOCKS (GROUPS * CEIL_DIV(COUT, BM) * CEIL_DIV(DEPTH, BN))
-INLINE Block block_at(const uint index) {
-  const uint columns = CEIL_DIV(DEPTH, BN), rows = CEIL_DIV(COUT, BM);
-  const Block block = {index / (columns * rows), index / columns % rows * BM, index % columns * BN};
-  return block;
-}
 
 // In bytes. Pieces are counted through the bands.
 INLINE uint piece_offset(const uint pixel, const uint piece) {

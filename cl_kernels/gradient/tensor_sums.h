@@ -1,6 +1,19 @@
-// Storing a warp's sums, M_TILES by N_TILES of 16 filters by 8 places, each four to a lane.
+// A work-group's block of BM filters by BN places in a filter, and the storing of a warp's sums:
+// M_TILES by N_TILES of 16 filters by 8 places, each four to a lane.
 
-#include "gradient/tensor_stages.h"
+#include "gradient/parts.h"
+#include "nvidia/ptx.h"
+
+typedef struct {
+  int group, filter, k;
+} Block;
+
+#define BLOCKS (GROUPS * CEIL_DIV(COUT, BM) * CEIL_DIV(DEPTH, BN))
+INLINE Block block_at(const uint index) {
+  const uint columns = CEIL_DIV(DEPTH, BN), rows = CEIL_DIV(COUT, BM);
+  const Block block = {index / (columns * rows), index / columns % rows * BM, index % columns * BN};
+  return block;
+}
 
 INLINE void store_four(const Conv* conv, const Part part, const Block block, const int row,
                        const int column, const float4 sums) {

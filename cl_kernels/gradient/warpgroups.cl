@@ -11,7 +11,7 @@
 #define FIRST_COPIER (BM / WARP_M * 32)
 #define THREADS (FIRST_COPIER + COPIERS)
 
-#include "gradient/tensor_sums.h"
+#include "gradient/tensor_stages.h"
 #include "nvidia/warpgroup.h"
 
 // As `describe_operand`, but the leading distance is used: it is that from band to band.

@@ -12,7 +12,7 @@
 #define AHEAD (STAGES - 1)
 #define SPLIT_CHUNK 256  // tensor cores round their sums towards zero, so the error grows fast
 
-#include "gradient/tensor_sums.h"
+#include "gradient/tensor_stages.h"
 
 #if FORMAT == HALF_FRAGMENTS
 #define PIXELS_AT_ONCE 16

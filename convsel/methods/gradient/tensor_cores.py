@@ -1,5 +1,6 @@
 """GEMM's weight gradient on NVIDIA's tensor cores; see cl_kernels/gradient/tensor_stages.h."""
 
+import math
 from dataclasses import dataclass
 
 from convsel.methods.common import costs
@@ -162,6 +163,51 @@ class WarpgroupGradient(WarpGradient):
         return False
 
 
+@dataclass(frozen=True)
+class PlanarGradient(WarpGradient):
+    """Runs cl_kernels/gradient/planar.cl, which copies `grain` pixels at a time."""
+
+    grain: int
+
+    unit, path = "planes", "gradient/planar.cl"
+
+    @property
+    def name(self) -> str:
+        """The variant's name, such as gemm_gradient_planes_bf16_128x128x64p8, with its grain."""
+        return f"{super().name}p{self.grain}"
+
+    def suits(self, p: ConvProblem, facts: DeviceFacts) -> bool:
+        """Whether it fits the device, and is less than twice as large as is needed."""
+        return (
+            self._local_bytes(p) <= facts.local_bytes
+            and self.rows < 2 * max(p.group_out_channels, 17)
+            and self.columns < 2 * max(p.filter_size, 17)
+        )
+
+    def work(self, p: ConvProblem, facts: DeviceFacts, split: SplitK) -> Costs:
+        """Count the work, taking every task to be as large as the fullest."""
+        tasks, size = costs.per_compute_unit(split.tasks, facts), operand_bytes(p)
+        waves = ceil_div(split.tasks, self.reduction(p, facts).slots)
+        planes = min(p.group_out_channels, self.rows) + min(p.filter_size, self.columns)
+        read = tasks * split.span * planes
+        return costs.kernel_work(
+            "gradient_planes",
+            product=tasks * split.span * self.rows * self.columns,
+            fragment=tasks * split.span * self._warps * (self.warp_rows + self.warp_columns),
+            copied=read,
+            short_copy=read / self.grain * (self.grain * p.data_type.size < PIECE_BYTES),
+            latency=waves * split.span,
+            sum=tasks * self.rows * self.columns,
+            wave=waves,
+            memory=size / facts.compute_units * costs.shared_misses(size),
+        )
+
+    def source(self, p: ConvProblem, facts: DeviceFacts) -> tuple[str, Defines]:
+        """The source file, and the defines with the grain."""
+        path, defines = super().source(p, facts)
+        return path, {**defines, "GRAIN": self.grain}
+
+
 _SHAPES = {
     HALVES: ((128, 128, 64, 64, 32, 4), (64, 128, 32, 64, 32, 4), (64, 64, 32, 32, 32, 4)),
     TF32: (
@@ -197,6 +243,15 @@ _WARPGROUP_SHAPES = (
     (64, 128, 16, 128, 64, 8),
     (64, 64, 16, 64, 64, 6),
 )
+_PLANAR_SHAPES = (
+    (128, 128, 64, 64, 64, 3),
+    (128, 64, 64, 32, 64, 4),
+    (64, 128, 32, 64, 64, 4),
+    (64, 64, 32, 32, 64, 4),
+    (128, 32, 32, 32, 64, 4),
+    (32, 128, 32, 32, 64, 4),
+    (32, 32, 16, 16, 64, 6),
+)
 
 
 def _priced_as(format: PanelFormat) -> PanelFormat:
@@ -217,4 +272,7 @@ def tensor_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     variants = [WarpGradient(format, *shape) for shape in _SHAPES[_priced_as(format)]]
     if facts.warpgroups and _priced_as(format) is HALVES:
         variants += [WarpgroupGradient(format, *shape) for shape in _WARPGROUP_SHAPES]
+    grain = math.gcd(math.prod(p.out_sizes), PIECE_BYTES // p.data_type.size)
+    if _priced_as(format) is HALVES and is_pointwise(p) and not p.channels_last and grain > 1:
+        variants += [PlanarGradient(format, *shape, grain) for shape in _PLANAR_SHAPES]
     return [variant for variant in variants if variant.suits(p, facts)]
