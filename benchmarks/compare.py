@@ -2,17 +2,20 @@
 
 import argparse
 import json
+import multiprocessing
 import statistics
 import sys
 import time
 import timeit
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from threading import Barrier, Lock
 
 from benchmarks import peers, report
 from benchmarks.sides import Case, Side, convsel_sides
-from convsel import ArgumentError, ConvProblem, ConvselError
+from convsel import ArgumentError, ConvProblem, ConvselError, Device, set_num_threads
 from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.lookup import find_device
 from convsel.runtime.measuring.measure import seconds_per_call
@@ -24,6 +27,8 @@ from convsel.workloads.workload import Entry
 
 _HOPELESS = 3.0
 _SLOW_SECONDS = 1.0
+_ROWS_AT_ONCE = 3
+"""For each of several processes. More keep them busier, but take more of the device's memory."""
 
 
 def wait_until_idle() -> None:
@@ -35,14 +40,13 @@ def wait_until_idle() -> None:
             return
 
 
-def check_sides(case: Case, sides: list[Side]) -> tuple[list[Side], list[report.Timing]]:
-    """Check every side. A peer that takes seconds, far behind another, is timed by that call."""
-    seconds = {side: timeit.timeit(partial(case.check, side), number=1) for side in sides}
-    rivals = [side for side in sides if side.library != "convsel"]
-    limit = max(_SLOW_SECONDS, _HOPELESS * min((seconds[side] for side in rivals), default=0))
+def check_peers(case: Case, rivals: list[Side]) -> tuple[list[Side], list[report.Timing]]:
+    """Check every peer. One that takes seconds, far behind another, is timed by that call."""
+    seconds = {side: timeit.timeit(partial(case.check, side), number=1) for side in rivals}
+    limit = max(_SLOW_SECONDS, _HOPELESS * min(seconds.values(), default=0))
     slow = [side for side in rivals if seconds[side] > limit]
     timings = [report.Timing(s.library, s.layout, s.detail, seconds[s]) for s in slow]
-    return [side for side in sides if side not in slow], timings
+    return [side for side in rivals if side not in slow], timings
 
 
 def time_sides(sides: list[Side], rounds: int, span: float, queued: bool) -> list[report.Timing]:
@@ -73,37 +77,84 @@ def _read(path: Path) -> list[Entry]:
     return [Entry(path.stem, ConvProblem.parse(line)) for line in lines if line]
 
 
+def _device(options: argparse.Namespace) -> tuple[Device, OpenCLDevice]:
+    device = find_device(options.device)
+    opencl = device.compiler if isinstance(device, CudaDevice) else device
+    if not isinstance(opencl, OpenCLDevice):
+        raise ArgumentError("the benchmark needs an OpenCL or CUDA device")
+    return device, opencl
+
+
+def _prepared(shape: Entry, options: argparse.Namespace) -> tuple[Entry, Case, list[Side]]:
+    """A row's problem, and convsel's sides once they have been built and checked."""
+    depthwise = shape.problem.groups == shape.problem.in_channels > 4
+    batch = (depthwise and options.depthwise_batch) or options.batch or shape.problem.batch
+    problem = replace(
+        shape.problem, batch=batch * options.times_batch, enable_fast_math=options.fast_math
+    )
+    if options.gradient:  # the weights change at every step of training
+        problem = replace(problem, gradient=options.gradient, dynamic_weights=True)
+    case, device = Case(with_data_type(problem, options.dtype)), _device(options)[0]
+    ours = list(convsel_sides(case, device, options.portable, options.changing_weights))
+    for side in ours:
+        case.check(side)
+    return shape, case, ours
+
+
+def _row(shape: Entry, case: Case, ours: list[Side], options: argparse.Namespace) -> report.Row:
+    """The timings of a row, which has no floor yet."""
+    on_gpu = _device(options)[0].facts.kind == "gpu"
+    rivals, timings = check_peers(case, [*(peers.gpu_peers if on_gpu else peers.cpu_peers)(case)])
+    timings += time_sides(ours + rivals, options.rounds, options.span, on_gpu)
+    print(f"{case.problem!s:.90}", file=sys.stderr)
+    return report.Row(shape.name, shape.count, str(case.problem), case.problem.flops, 0, timings)
+
+
+def _share_of_rows(
+    shapes: list[Entry], options: argparse.Namespace, all_built: Barrier, turn: Lock
+) -> list[report.Row]:
+    """Build some rows beside other processes, and then time them while the others wait."""
+    try:
+        set_num_threads(1)
+        prepared = [_prepared(shape, options) for shape in shapes]
+        peers.load_cudnn()
+    finally:
+        all_built.wait()
+    with turn:
+        rows = [_row(*each, options) for each in prepared]
+        prepared.clear()
+        _device(options)[0].sync()  # which gives their memory back
+        peers.release_cudnn()
+    return rows
+
+
+def _rows(shapes: list[Entry], options: argparse.Namespace) -> list[report.Row]:
+    if (jobs := min(options.jobs, len(shapes))) == 1:
+        return [_row(*_prepared(shape, options), options) for shape in shapes]
+    context, rows = multiprocessing.get_context("forkserver"), list[report.Row]()
+    context.set_forkserver_preload(["benchmarks.compare"])
+    with context.Manager() as shared, ProcessPoolExecutor(jobs, context) as pool:
+        work = partial(
+            _share_of_rows, options=options, all_built=shared.Barrier(jobs), turn=shared.Lock()
+        )
+        while batch := shapes[len(rows) :][: jobs * _ROWS_AT_ONCE]:
+            shares = list(pool.map(work, [batch[first::jobs] for first in range(jobs)]))
+            rows += (shares[number % jobs][number // jobs] for number in range(len(batch)))
+    return rows
+
+
 def compare(options: argparse.Namespace) -> None:
     """Run the whole benchmark."""
     shapes = [shape for shape in _read(options.shapes) if options.set in (None, shape.name)]
     if not shapes:
         raise ArgumentError(f"{options.shapes} has no rows of set {options.set!r}")
-    device = find_device(options.device)
-    opencl = device.compiler if isinstance(device, CudaDevice) else device
-    if not isinstance(opencl, OpenCLDevice):
-        raise ArgumentError("the benchmark needs an OpenCL or CUDA device")
-    find_peers = peers.cpu_peers if device.facts.kind == "cpu" else peers.gpu_peers
+    device, opencl = _device(options)
     options.out.parent.mkdir(parents=True, exist_ok=True)
-    roofline, rows = measure_roofline(opencl), []
-    for shape in shapes:
-        depthwise = shape.problem.groups == shape.problem.in_channels > 4
-        batch = (depthwise and options.depthwise_batch) or options.batch or shape.problem.batch
-        problem = replace(
-            shape.problem, batch=batch * options.times_batch, enable_fast_math=options.fast_math
-        )
-        if options.gradient:  # the weights change at every step of training
-            problem = replace(problem, gradient=options.gradient, dynamic_weights=True)
-        case = Case(with_data_type(problem, options.dtype))
-        ours = convsel_sides(case, device, options.portable, options.changing_weights)
-        sides = [*ours, *find_peers(case)]
-        sides, timings = check_sides(case, sides)
-        timings += time_sides(sides, options.rounds, options.span, device.facts.kind == "gpu")
-        floor = roofline.seconds(case.problem)
-        rows.append(
-            report.Row(shape.name, shape.count, str(case.problem), problem.flops, floor, timings)
-        )
-        print(f"{len(rows)}/{len(shapes)} {case.problem!s:.90}", file=sys.stderr)
-
+    roofline = measure_roofline(opencl)
+    rows = [
+        replace(row, roofline_seconds=roofline.seconds(ConvProblem.parse(row.problem)))
+        for row in _rows(shapes, options)
+    ]
     results = {"version": 1, "device": device.name, "roofline": asdict(roofline)}
     results |= {"summary": report.summary(rows), "rows": [asdict(row) for row in rows]}
     Path(f"{options.out}.json").write_text(json.dumps(results, indent=1), encoding="utf-8")
@@ -138,6 +189,12 @@ def main() -> None:
     parser.add_argument("--depthwise-batch", type=positive, help="for depthwise layers")
     parser.add_argument("--rounds", type=positive, default=5, help="turns that each side gets")
     parser.add_argument("--span", type=float, default=0.03, help="seconds in a turn")
+    parser.add_argument(
+        "--jobs",
+        type=positive,
+        default=1,
+        help="processes that build rows at once",
+    )
     parser.add_argument("--out", type=Path, default=Path("results/latest"), help="without suffix")
     try:
         compare(parser.parse_args())

@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,20 @@ def gpu_peers(case: Case) -> Iterator[Side]:
         x, w = (torch.from_numpy(each).cuda() for each in (case.x, case.w))
         convolve = _fft_conv(p, x, w, _fft_size(p), torch.fft, torch.einsum, torch.roll)
         yield _graphed("torch.fft", "nchw", convolve, case)
+
+
+@cache
+def load_cudnn() -> None:
+    """Load cuDNN's libraries if there is a GPU, so that no turn has to wait for that."""
+    if torch.cuda.is_available():
+        torch.backends.cudnn.benchmark = True
+        for dtype in torch.float16, torch.float32:
+            torch.conv2d(*torch.ones(2, 8, 8, 3, 3, dtype=dtype, device="cuda")).cpu()
+
+
+def release_cudnn() -> None:
+    """Give back the memory that PyTorch has cached on a GPU."""
+    torch.cuda.empty_cache()
 
 
 def _is_plain(p: ConvProblem) -> bool:

@@ -27,9 +27,11 @@ SIDES: dict[str, dict[str, Any]] = {
 _BATCHES = {"unet": 32, "latent_decoder": 4, "unet3d": 4}
 _USUAL_BATCH = 64
 _ERROR_FACTOR = 2
-"""A side's error may be this many times eager PyTorch's in the same type."""
-_TF32_ERROR = 1e-2
-"""In TF32 the bound is fixed, as cuDNN runs some layers in plain float32."""
+"""A side's error may be this many times eager PyTorch's in the same type.
+
+For TF32 that type is float16, which has the same precision. cuDNN's own TF32 is no measure, as it
+runs some layers in plain float32.
+"""
 
 
 class Case(NamedTuple):
@@ -61,7 +63,7 @@ class Side:
         model = model.train(training).to(memory_format=last)
         dtype, autocast = _TYPES.get(type_name, torch.float32), torch.bfloat16 if training else None
 
-        def call_with(wrap: Callable[[Any], Any]) -> Callable[[], list[Any]]:
+        def call_with(wrap: Callable[[Any], Any], dtype: Any = dtype) -> Callable[[], list[Any]]:
             return call_of(wrap(copy.deepcopy(model).to(dtype)), x.to(dtype), training, autocast)
 
         config.freezing = not training and name != "backend-unfrozen"
@@ -75,7 +77,7 @@ class Side:
         for _ in range(4):  # CUDA graphs are recorded by now
             latest = self._call()
         if name.startswith("backend"):
-            rounded = call_with(lambda own: own)()
+            rounded = call_with(lambda own: own, torch.float16 if type_name == "tf32" else dtype)()
             with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
                 exact = call_of(copy.deepcopy(model), x, training)()
             self._check(found if training else latest, rounded, exact)
@@ -90,8 +92,7 @@ class Side:
             if exact[part]:
                 own, eager = (error_of(each[part], exact[part]) for each in (found, rounded))
                 self.first_call += f", error of the {name} {own:.1e} against eager's {eager:.1e}"
-                is_tf32 = found[0].dtype is torch.float32
-                assert own < (_TF32_ERROR if is_tf32 else _ERROR_FACTOR * eager), self.first_call
+                assert own < _ERROR_FACTOR * eager, self.first_call
 
     def seconds(self, span: float) -> float:
         """The time of a call, from as many in a row as fill `span`, with one wait at the end."""
