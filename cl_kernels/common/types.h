@@ -60,22 +60,28 @@ INLINE realV widened(const srcV bits) {
 #endif
 }
 
+// The elements in 16 bytes, where those make a vector.
+#if !CPU && VEC == 8 && !STORED_AS_REAL
+INLINE realV from_piece(const uint4 words) {
+#if SRC_TYPE == F16
+  return vload_half8(0, (const half*)&words);
+#else
+  uint8 bits = 0;
+  bits.even = words << 16;
+  bits.odd = words & 0xffff0000u;
+  return as_float8(bits);
+#endif
+}
+#elif VEC == 4 && SRC_TYPE == F32
+#define from_piece as_float4
+#endif
+
 // VEC consecutive elements. `aligned` promises that they start at a multiple of VEC, without which
 // a GPU loads the lanes one by one.
 INLINE realV load_reals(global const src_t* from, const bool aligned) {
 #if !CPU && VEC == 8 && !STORED_AS_REAL
   // NVIDIA's compiler moves at most four lanes of any type at once. Whole words are one access.
-  if (aligned) {
-    const uint4 words = *(global const uint4*)from;
-#if SRC_TYPE == F16
-    return vload_half8(0, (const half*)&words);
-#else
-    uint8 bits = 0;
-    bits.even = words << 16;
-    bits.odd = words & 0xffff0000u;
-    return as_float8(bits);
-#endif
-  }
+  if (aligned) return from_piece(*(global const uint4*)from);
 #endif
   if (aligned && !CPU && VEC > 1) return widened(*(global const srcV*)from);
 #if SRC_TYPE == F16

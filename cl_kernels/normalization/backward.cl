@@ -12,23 +12,6 @@
 #define OFFSET 0
 #define SLOPE 1
 
-INLINE floatV gated(const floatV dy, const intV is_unit, const Norm norm) {
-  return is_unit ? dy : ACTIVATION == LEAKY_RELU ? norm.a * dy : (floatV)0.0f;
-}
-
-INLINE floatV through_activation(const floatV dy, const floatV z, const Norm norm) {
-#if ACTIVATION == IDENTITY
-  return dy;
-#elif ACTIVATION == SWISH
-  const floatV gate = logistic(z);
-  return dy * gate * (1.0f + z * (1.0f - gate));
-#elif ACTIVATION == HARD_SWISH
-  return z <= -3.0f ? 0.0f : z < 3.0f ? dy * (z * (1 / 3.0f) + 0.5f) : dy;
-#else
-  return gated(dy, has_unit_slope(z, norm), norm);
-#endif
-}
-
 // Loads a batch of x, and computes its g.
 INLINE void load_gradients(floatV* g, floatV* x, global const void* dy, global const void* dy2,
                            global const void* src, global const uchar* mask, const Walk walk,
@@ -88,7 +71,7 @@ kernel void find_corrections(global float* restrict corrections, global float* r
   const int groups = sweep.channels / norm.group_channels, image = get_group_id(0) / groups;
   const int first = get_group_id(0) % groups * norm.group_channels;
   const int end = first + norm.group_channels;
-  const float inverse = statistics[statistic_at(sweep, image, INVERSE_DEVIATION, first)];
+  const float inverse = statistics[statistic_at(sweep.channels, image, INVERSE_DEVIATION, first)];
 
   float2 scaled = 0.0f;
   for (int start = first; start < end; start += size / team) {
@@ -101,13 +84,13 @@ kernel void find_corrections(global float* restrict corrections, global float* r
     if (id % team == 0 && start + id / team < end) {
       d_bias[image * sweep.channels + c] = sums.x;
       d_weight[image * sweep.channels + c] = sums.y * inverse;
-      scaled += statistics[statistic_at(sweep, image, SCALE, c)] * sums;
+      scaled += statistics[statistic_at(sweep.channels, image, SCALE, c)] * sums;
     }
   }
   scaled = sum_over_team(shared, scaled, size) / ((float)sweep.pixels * norm.group_channels);
   for (int c = first + id; c < end; c += size) {
-    corrections[statistic_at(sweep, image, OFFSET, c)] = scaled.x;
-    corrections[statistic_at(sweep, image, SLOPE, c)] = scaled.y * inverse * inverse;
+    corrections[statistic_at(sweep.channels, image, OFFSET, c)] = scaled.x;
+    corrections[statistic_at(sweep.channels, image, SLOPE, c)] = scaled.y * inverse * inverse;
   }
 }
 

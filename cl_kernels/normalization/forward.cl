@@ -47,6 +47,12 @@ kernel void find_moments(global float2* restrict partials, global const void* re
   partials[partial_at(sweep, walk.image, channel, walk.slab)] = (float2)(mean, spread);
 }
 
+// The slabs are a sweep's, or runs of `slab_pixels` neighbours if a convolution has left them.
+INLINE int pixels_of_partial(const Sweep sweep, const int slab_pixels, const int slab) {
+  return slab_pixels ? min(slab_pixels, sweep.pixels - slab * slab_pixels)
+                     : pixels_of_slab(sweep, slab);
+}
+
 // A work-group has one group of one image. Any pointer after `partials` may be null, and the new
 // running statistics may lie where the old ones do.
 kernel void find_statistics(global float* restrict statistics,
@@ -54,7 +60,7 @@ kernel void find_statistics(global float* restrict statistics,
                             global const float* restrict weight, global const float* restrict bias,
                             global const float* old_mean, global const float* old_variance,
                             global float* new_mean, global float* new_variance, const Sweep sweep,
-                            const Norm norm) {
+                            const Norm norm, const int slab_pixels) {
   local float2 shared[GROUP_SIZE];
   const int id = get_local_id(0), size = get_local_size(0);
   const int groups = sweep.channels / norm.group_channels, image = get_group_id(0) / groups;
@@ -65,21 +71,23 @@ kernel void find_statistics(global float* restrict statistics,
 
   float total = 0.0f, spread = 0.0f;
   _Pragma("unroll 4") for (int i = id; i < items; i += size) {
-    total += pixels_of_slab(sweep, i % sweep.slabs) * (own[i].x - origin);
+    total += pixels_of_partial(sweep, slab_pixels, i % sweep.slabs) * (own[i].x - origin);
   }
   const float mean = origin + sum_over_team(shared, total, size).x / count;
   _Pragma("unroll 4") for (int i = id; i < items; i += size) {
     const float distance = own[i].x - mean;
-    spread += own[i].y + pixels_of_slab(sweep, i % sweep.slabs) * distance * distance;
+    spread +=
+        own[i].y + pixels_of_partial(sweep, slab_pixels, i % sweep.slabs) * distance * distance;
   }
   spread = sum_over_team(shared, spread, size).x;
 
   const float inverse = rsqrt(spread / count + norm.epsilon), kept = 1.0f - norm.momentum;
   for (int c = first + id; c < first + norm.group_channels; c += size) {
-    statistics[statistic_at(sweep, image, MEAN, c)] = mean;
-    statistics[statistic_at(sweep, image, INVERSE_DEVIATION, c)] = inverse;
-    statistics[statistic_at(sweep, image, SCALE, c)] = weight ? weight[c] * inverse : inverse;
-    statistics[statistic_at(sweep, image, BIAS, c)] = bias ? bias[c] : 0.0f;
+    statistics[statistic_at(sweep.channels, image, MEAN, c)] = mean;
+    statistics[statistic_at(sweep.channels, image, INVERSE_DEVIATION, c)] = inverse;
+    statistics[statistic_at(sweep.channels, image, SCALE, c)] =
+        weight ? weight[c] * inverse : inverse;
+    statistics[statistic_at(sweep.channels, image, BIAS, c)] = bias ? bias[c] : 0.0f;
     if (!new_mean) continue;
     new_mean[c] = kept * old_mean[c] + norm.momentum * mean;
     new_variance[c] = kept * old_variance[c] + norm.momentum * (spread / (count - 1.0f));
@@ -108,7 +116,7 @@ kernel void apply_statistics(global void* restrict dst, global uchar* restrict m
     for (int i = 0; i < BATCH; ++i) {
       const int index = element_at(walk, done + i);
       const floatV z = RESIDUAL ? normalized(x[i], affine) + added[i] : normalized(x[i], affine);
-      store_run(dst, TYPE, index, activate(z, norm.a, norm.b));
+      store_run(dst, TYPE, index, after_norm(z, norm));
       if (MASKED) mask[(uint)index / VEC] = mask_of(has_unit_slope(z, norm));
     }
   }

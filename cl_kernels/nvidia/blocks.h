@@ -21,6 +21,8 @@ typedef struct {
   uint slice, first_row, panel;
 } Block;
 
+INLINE uint slice_blocks(const Matrices* matrices) { return CEIL_DIV(matrices->rows, BM) * PANELS; }
+
 // Neighbouring blocks share their rows, and so find them in the cache.
 INLINE Block block_at(const Matrices* matrices, const uint index) {
   const uint row_blocks = CEIL_DIV(matrices->rows, BM), row_block = index / PANELS;
@@ -31,4 +33,35 @@ INLINE Block block_at(const Matrices* matrices, const uint index) {
 INLINE global const uint4* panel_of(global const float* packed, const Block block) {
   const size_t panel = (block.slice / PARTS * PANELS + block.panel) * PARTS + block.slice % PARTS;
   return (global const uint4*)packed + panel * STEPS * RIGHT_PIECES;
+}
+
+// Where the `tile`-th 16 rows of a warp start in its block.
+INLINE int tile_start(const uint warp, const int tile) {
+  return WARPGROUPS ? warp / 4 * 4 * WARP_M + warp % 4 * 16 + 64 * tile : warp * WARP_M + 16 * tile;
+}
+
+// A lane's `r`-th row in its block.
+INLINE int lane_row(const uint warp, const int r) {
+  return tile_start(warp, r / 2) + r % 2 * 8 + get_local_id(0) % 32 / 4;
+}
+
+// A warp's place in a block of the output. The block has `rows` pixels, and `channels` channels
+// from the `first` on. The warp has the rows of `warp`, and WARP_N channels from `column` on.
+typedef struct {
+  Block block;
+  int rows, first, channels;
+  uint team, warp, column;
+} Place;
+
+INLINE Place place_in(const Matrices* matrices, const Block block, const uint team, const uint warp,
+                      const uint column) {
+  const int skipped = block.panel * BN;
+  const Place place = {block,
+                       min(matrices->rows - (int)block.first_row, BM),
+                       block.slice * COUT + skipped,
+                       COUT % BN ? min(COUT - skipped, BN) : BN,
+                       team,
+                       warp,
+                       column};
+  return place;
 }

@@ -8,12 +8,21 @@
 // of four warps take most of the copiers'. The host then bounds the kernel's: see
 // `_with_warpgroups`.
 #define TRADES_REGISTERS (FIRST_COPIER == 2 * WARPGROUP)
+#if PROLOGUE
+#define COPIER_REGISTERS 88
+#define CONSUMER_REGISTERS 208
+#else
+#define COPIER_REGISTERS 72
+#define CONSUMER_REGISTERS 216
+#endif
 
 INLINE void give_registers(void) {
-  if (TRADES_REGISTERS) __asm__ volatile(SM_90A "setmaxnreg.dec.sync.aligned.u32 72;");
+  if (TRADES_REGISTERS)
+    __asm__ volatile(SM_90A "setmaxnreg.dec.sync.aligned.u32 " TEXT(COPIER_REGISTERS) ";");
 }
 INLINE void take_registers(void) {
-  if (TRADES_REGISTERS) __asm__ volatile(SM_90A "setmaxnreg.inc.sync.aligned.u32 216;");
+  if (TRADES_REGISTERS)
+    __asm__ volatile(SM_90A "setmaxnreg.inc.sync.aligned.u32 " TEXT(CONSUMER_REGISTERS) ";");
 }
 
 #define WGMMA_FROM_REGISTERS(types, options, sums, left, right)                     \

@@ -5,7 +5,7 @@
 //
 // The patches are a ring of `patch_count`, each [patch_rows][128 swizzled bytes], within POOL_ROWS.
 // The weights are another, of STAGES. Of the copiers in nvidia/teams.h, one warp has the weights
-// and three the patches. They gather the channels unless those are COPYABLE, in whole pieces.
+// and three the patches.
 //
 // packed: the channels of each tap are padded to whole steps.
 
@@ -24,96 +24,53 @@ INLINE void store_result(const Conv* conv, const Matrices* matrices, const int g
   store_channels(conv, index, value, COUT % VEC ? COUT - c : VEC, COUT);
 }
 
+#define ROWS_ARE_PIXELS
 #include "nvidia/from_registers.h"
+#include "nvidia/prologue.h"
 
 #define CHUNKS CEIL_DIV(CIN, STAGE_DEPTH)
-#define PIECE_LENGTH (16 / ELEMENT_BYTES)
-#define PATCH_COPIERS (WARPGROUP - 32)
 #define MOST_PATCHES 4
-#define GATHERED 32  // channels under way at once: more hide the latency, but take registers
 
-// The pixel, counted over all images, at which an output's window starts. It may be before the
-// first, and a later output's is never earlier.
-INLINE uint first_pixel(const Conv* conv, const Pixel at) {
-  const uint row = src_row(conv, window_front(conv, at.n), window_top(conv, at.y));
-  return (image_of(conv, at.n) * src_rows(conv) + row) * conv->layer.width +
-         window_left(conv, at.x);
-}
-
-INLINE uint pixels_to_tap(const Conv* conv, const uint tap) {
-  const uint row = src_row(conv, planes_to_row(tap / KW), rows_to_row(tap / KW));
-  return row * conv->layer.width + columns_to_tap(tap);
-}
-
-INLINE uint plane_size(const Conv* conv) { return src_rows(conv) * conv->layer.width; }
-
-INLINE global const src_t* pixel_address(const Conv* conv, const uint pixel, const uint channel) {
-  const uint plane = plane_size(conv);
-  return conv->src + (NHWC ? pixel * SRC_X_STEP + channel
-                           : src_index(conv, pixel / plane, channel, 0, pixel % plane));
-}
-
-// A step's channels, from `c` on in a group, of the pixels from `first` on. Those that are not in
-// the input are picked by no tap.
-INLINE void copy_patch(const Conv* conv, const uint group, const uint c, const uint first,
-                       const uint id, const Ring ring) {
-  const uint count = ring.bytes / STAGE_BYTES, pixels = conv->layer.batch * plane_size(conv);
-  const uint left = CIN % STAGE_DEPTH ? CIN - c : STAGE_DEPTH, channel = group * CIN + c;
-#if COPYABLE
-  const uint own = id % PIECES * PIECE_LENGTH;
-  _Pragma("unroll 4") for (uint row = id / PIECES; row < count; row += PATCH_COPIERS / PIECES) {
-    copy_async(stage_of(ring) + 16 * SWIZZLED(row, id % PIECES),
-               pixel_address(conv, first + row, channel + own), first + row < pixels && own < left);
-  }
-  arrive_with_copies(filled(ring));
-#elif ELEMENT_BYTES == 4
-  // A warp takes four channels of eight pixels, which meet in no bank.
+// All the patches of this work-group's blocks.
+INLINE void copy_patches(const Conv* conv, const Matrices* matrices, const uint taps, const uint id,
+                         Ring ring PROLOGUE_PARAMETERS) {
+#if PROLOGUE
+  // With more than two patches, the next one's copies can start before this one is normalized.
+  const bool lags = ring.count > 2;
+  Patch waiting = {ring};
+  bool is_waiting = false;
+#endif
   ROLLED
-  for (uint row = id / 4; row < count; row += PATCH_COPIERS / 4) {
-    global const src_t* from = pixel_address(conv, first + row, channel + id % 4);
-    UNROLL
-    for (uint piece = 0; piece < PIECES; ++piece, from += 4L * src_channel_step(conv))
-      copy_word_async(stage_of(ring) + 16 * SWIZZLED(row, piece) + id % 4 * 4, from,
-                      first + row < pixels && 4 * piece + id % 4 < left);
-  }
-  arrive_with_copies(filled(ring));
-#else
-  // No asynchronous copy is of only two bytes.
-  ROLLED
-  for (uint row = id; row < count; row += PATCH_COPIERS) {
-    if (first + row >= pixels) continue;
-    global const src_t* from = pixel_address(conv, first + row, channel);
+  for (uint i = group_index(); i < GROUPS * slice_blocks(matrices); i += group_count()) {
+    const Block block = block_at(matrices, i);
+    const uint start = first_pixel(conv, output_pixel(conv, block.first_row));
     ROLLED
-    for (uint own = 0; own < min(left, (uint)STAGE_DEPTH); own += GATHERED) {
-      uint words[GATHERED / 2];
-      UNROLL
-      for (uint i = 0; i < GATHERED; ++i, from += src_channel_step(conv)) {
-        const src_t value = i < CIN % GATHERED || own + GATHERED <= left ? *from : 0;
-        words[i / 2] = i % 2 ? words[i / 2] | (uint)value << 16 : value;
+    for (uint c = 0; c < CIN; c += STAGE_DEPTH) {
+      ROLLED
+      for (uint tap = 0; tap < TAPS; tap += taps, advance(&ring)) {
+        const uint first = start + pixels_to_tap(conv, tap);
+        wait_until_free(ring);
+        copy_patch(conv, block.slice, c, first, id, ring);
+#if PROLOGUE
+        const Patch patch = {ring, first, block.slice, c};
+        commit_copies();
+        if (lags) WAIT_FOR_COPIES(1);
+        if (!lags) WAIT_FOR_COPIES(0);
+        if (is_waiting || !lags)
+          normalize_patch(conv, statistics, norm, lags ? waiting : patch, id);
+        waiting = patch, is_waiting = lags;
+#endif
       }
-      UNROLL
-      for (uint i = 0; i < GATHERED / PIECE_LENGTH; ++i)
-        store_piece(stage_of(ring) + 16 * SWIZZLED(row, own / PIECE_LENGTH + i), vload4(i, words));
     }
   }
-  arrive(filled(ring));
+  commit_copies();
+  WAIT_FOR_COPIES(0);
+#if PROLOGUE
+  if (is_waiting) normalize_patch(conv, statistics, norm, waiting, id);
 #endif
 }
 
-INLINE void copy_patches(const Conv* conv, const Block block, const uint taps, const uint id,
-                         Ring* ring) {
-  const uint first = first_pixel(conv, output_pixel(conv, block.first_row));
-  ROLLED
-  for (uint c = 0; c < CIN; c += STAGE_DEPTH) {
-    ROLLED
-    for (uint tap = 0; tap < TAPS; tap += taps, advance(ring)) {
-      wait_until_free(*ring);
-      copy_patch(conv, block.slice, c, first + pixels_to_tap(conv, tap), id, *ring);
-    }
-  }
-}
-
-INLINE void copy_weights(global const uint4* panel, Ring* ring) {
+INLINE void copy_panel(global const uint4* panel, Ring* ring) {
   ROLLED
   for (uint step = 0; step < STEPS; ++step, advance(ring)) {
     wait_until_free(*ring);
@@ -145,7 +102,7 @@ INLINE void aim(const Conv* conv, Picker* picker, const uint tap, const Ring pat
 INLINE void find_windows(const Conv* conv, const Block block, const ConsumerWarp* consumer,
                          Picker* picker) {
   const uint first = first_pixel(conv, output_pixel(conv, block.first_row));
-  const int row = block.first_row + first_row_of(consumer) + get_local_id(0) % 16;
+  const int row = block.first_row + tile_start(consumer->warp, 0) + get_local_id(0) % 16;
   UNROLL
   for (int i = 0; i < M_TILES; ++i) {
     const Pixel at = output_pixel(conv, min(row + 64 * i, output_pixels(conv) - 1));
@@ -179,17 +136,18 @@ INLINE void multiply_chunk(const Conv* conv, Running* running, Picker* picker, R
 }
 
 GROUP_KERNEL void multiply(CONV_PARAMETERS, const uint patch_taps, const uint patch_rows,
-                           const uint patch_count) {
+                           const uint patch_count PROLOGUE_PARAMETERS NORM_SUM_PARAMETERS) {
   const Conv conv = BIND_CONV;
   const Matrices matrices = {output_pixels(&conv)};
   local uint4 stages[STAGES * RIGHT_PIECES + (1 + POOL_ROWS) * PIECES]
       __attribute__((aligned(1024)));
   local ulong signals[2 * (STAGES + MOST_PATCHES)], turns[TEAMS];
+  DECLARE_NORM_SUMS(TEAMS);
   const uint zeros = SHARED_ADDRESS(stages + STAGES * RIGHT_PIECES);
   Ring panels = {SHARED_ADDRESS(stages), 16 * RIGHT_PIECES, STAGES, SHARED_ADDRESS(signals)};
   Ring patches = {zeros + STAGE_BYTES, patch_rows * STAGE_BYTES, patch_count,
                   SHARED_ADDRESS(signals + 2 * STAGES)};
-  const uint id = get_local_id(0), blocks = GROUPS * CEIL_DIV(matrices.rows, BM) * PANELS;
+  const uint id = get_local_id(0), blocks = GROUPS * slice_blocks(&matrices);
   reset_ring(panels, 1);
   reset_ring(patches, PATCH_COPIERS);
   reset_turns(SHARED_ADDRESS(turns));
@@ -209,7 +167,7 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS, const uint patch_taps, const uint pa
       Picker picker = {.patch_taps = patch_taps, .zeros = zeros};
       find_windows(&conv, block, &consumer, &picker);
       aim(&conv, &picker, 0, patches);
-      prefetch_biases(&conv, block);
+      prefetch_channels(&conv, block, norm_sums);
       wait_for_turn(&consumer);
       Running running;
       start_steps(&running);
@@ -224,20 +182,18 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS, const uint patch_taps, const uint pa
       }
       end_turn(&consumer);
       finish_steps(&running);
-      store_block(&conv, &matrices, &running.sums, block, &consumer);
+      store_block(&conv, &matrices, &running.sums, block, &consumer, norm_sums);
       pass_stages(&panels, (TEAMS - 1) * STEPS);
       if (TEAMS > 1) pass_stages(&patches, block_patches);
     }
   } else {
     give_registers();
     const uint copier = id - FIRST_COPIER;
+    if (copier < PATCH_COPIERS)
+      copy_patches(&conv, &matrices, patch_taps, copier, patches PROLOGUE_ARGUMENTS);
+    if (copier != PATCH_COPIERS) return;
     ROLLED
-    for (uint i = group_index(); i < blocks; i += group_count()) {
-      const Block block = block_at(&matrices, i);
-      if (copier < PATCH_COPIERS) copy_patches(&conv, block, patch_taps, copier, &patches);
-      if (copier == PATCH_COPIERS) copy_weights(panel_of(packed, block), &panels);
-    }
-    commit_copies();
-    WAIT_FOR_COPIES(0);
+    for (uint i = group_index(); i < blocks; i += group_count())
+      copy_panel(panel_of(packed, block_at(&matrices, i)), &panels);
   }
 }

@@ -13,5 +13,6 @@ INLINE bool locate_left(const Conv* conv, const Matrices* matrices, const Row* r
   return exists || QUANTIZED;
 }
 
+#define ROWS_ARE_PIXELS
 #define ROWS_ARE_WINDOWS (!POINTWISE)
 #include "nvidia/tensor_tiles.h"

@@ -117,7 +117,7 @@ INLINE void load_part(uint4* left, const uint* runs, const int part) {
 }
 
 INLINE void store_block(const Conv* conv, const Matrices* matrices, const Sums* sums,
-                        const Block block, const ConsumerWarp* consumer) {
+                        const Block block, const ConsumerWarp* consumer, const NormSums next) {
   const uint plane = pixels_per_output(conv), group = block.slice * COUT;
   const uint first = block.panel * BN + (uint)get_local_id(0) % 4 * OUT_VEC;
   UNROLL

@@ -30,6 +30,24 @@ INLINE void store_piece(const uint to, const uint4 words) {
                    : "memory");
 }
 
+INLINE uint4 load_piece(const uint from) {
+  uint a, b, c, d;
+  __asm__ volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+                   : "r"(from)
+                   : "memory");
+  return (uint4)(a, b, c, d);
+}
+
+// Of a tensor that the kernel does not write. The compiler keeps it where it stands.
+INLINE uint4 load_global_piece(global const void* from) {
+  uint a, b, c, d;
+  __asm__ volatile("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+                   : "l"(from));
+  return (uint4)(a, b, c, d);
+}
+
 // The value that another lane of the warp has.
 INLINE uint of_lane(const uint value, const uint lane) {
   uint other;
@@ -37,8 +55,25 @@ INLINE uint of_lane(const uint value, const uint lane) {
   return other;
 }
 
+INLINE float quick_exp2(const float x) {
+  float power;
+  __asm__("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
+
+INLINE float quick_reciprocal(const float x) {
+  float reciprocal;
+  __asm__("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
+  return reciprocal;
+}
+
 INLINE void prefetch_line(global const void* address) {
   __asm__ volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
+// Waits until `count` work-items, in whole warps, have come to the barrier `number`.
+INLINE void wait_for_warps(const uint number, const uint count) {
+  __asm__ volatile("bar.sync %0, %1;" ::"r"(number), "r"(count) : "memory");
 }
 
 // What to copy for a quantized zero, from PADDING_PIECES of the input's offset. Copies pass the

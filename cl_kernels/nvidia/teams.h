@@ -8,6 +8,7 @@
 // not look ahead: it waits for its turn.
 
 #include "nvidia/blocks.h"
+#include "nvidia/pixel_stores.h"
 #include "nvidia/warpgroup.h"
 
 #define TEAM (BM / WARP_M * 32)
@@ -72,7 +73,7 @@ INLINE void finish_setting_up(const size_t bytes) {
 
 INLINE ConsumerWarp this_consumer(const uint turns) {
   // The same in all lanes, as the compiler then knows, and so keeps the rings in uniform registers.
-  const uint id = of_lane(get_local_id(0), 0), team = id / TEAM;
+  const uint id = of_lane(get_local_id(0), 0), team = TEAMS > 1 ? id / TEAM : 0;
   // The first team takes its first turn at once.
   const ConsumerWarp consumer = {team, id % TEAM / 32, turns, team == 0};
   return consumer;
@@ -91,22 +92,25 @@ INLINE void end_turn(const ConsumerWarp* consumer) {
   if (TEAMS > 1) arrive_as_warp(consumer->turns + 8 * ((consumer->team + 1) % TEAMS));
 }
 
-// The first of a warp's rows in a block. Its tiles of 16 rows are 64 apart.
-INLINE uint first_row_of(const ConsumerWarp* consumer) {
-  return consumer->warp / 4 * 4 * WARP_M + consumer->warp % 4 * 16;
-}
-
-INLINE void prefetch_biases(const Conv* conv, const Block block) {
+// Brings to the first-level cache what a block's stores read for each channel.
+INLINE void prefetch_channels(const Conv* conv, const Block block, const NormSums next) {
   const uint first = block.slice / PARTS % GROUPS * COUT + block.panel * BN;
-  prefetch_line(conv->bias +
-                min(first + (uint)get_local_id(0) % 32 * (BN / 32), DST_CHANNELS - 1u));
+  const uint own = min(first + (uint)get_local_id(0) % 32 * (BN / 32), DST_CHANNELS - 1u);
+  prefetch_line(conv->bias + own);
+#if NORM_SUMS == GRADIENT_SUMS
+  const uint image = block.first_row / BM / next.slabs, warp = get_local_id(0) / 32;
+  prefetch_line(next.statistics + statistic_at(DST_CHANNELS, image, warp % STATISTICS, own));
+#endif
 }
 
 #ifndef PLANAR
 INLINE void store_block(const Conv* conv, const Matrices* matrices, const Sums* sums,
-                        const Block block, const ConsumerWarp* consumer) {
-  const uint lane = get_local_id(0) % 32;
-  store_sums(conv, matrices, sums, block.slice, block.first_row + first_row_of(consumer) + lane / 4,
-             block.panel * BN + lane % 4 * VEC);
+                        const Block block, const ConsumerWarp* consumer, const NormSums next) {
+#if STORES_PIXELS
+  store_pixel_rows(conv, sums, place_in(matrices, block, consumer->team, consumer->warp, 0), next);
+#else
+  store_sums(conv, matrices, sums, block.slice, block.first_row + lane_row(consumer->warp, 0),
+             block.panel * BN + get_local_id(0) % 4 * VEC);
+#endif
 }
 #endif

@@ -10,7 +10,7 @@
 //   ROWS_ARE_WINDOWS                                      1 if `Row` is a `Window` with padding
 //   recompute_result(conv, matrices, slice, row, c)       see `repair` in nvidia/fragments.h
 
-#include "nvidia/blocks.h"
+#include "nvidia/pixel_stores.h"
 
 // The left operand is copied by `copiers` work-items, which each keep to one piece of their rows.
 // Finding a window takes two divisions, so the PIECES lanes that have the same rows share them out.

@@ -45,10 +45,11 @@ INLINE bool settle_non_finite(const Conv* conv, const Matrices* matrices, Sums* 
 #define settle_non_finite(conv, matrices, sums, panel, block, first_row, lane) false
 #endif
 
-GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
+GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS NORM_SUM_PARAMETERS) {
   const Conv conv = BIND_CONV;
   const Matrices matrices = BIND_MATRICES;
   local uint4 stages[KEPT_STAGES * STAGE_PIECES] __attribute__((aligned(1024)));
+  DECLARE_NORM_SUMS(1);
   const uint shared = SHARED_ADDRESS(stages);
 
   const uint id = get_local_id(0), lane = id % 32;
@@ -113,10 +114,15 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
   for (int e = 0; e < SUMS; ++e) sums.products[e] += totals[e];
 #endif
 
+#if STORES_PIXELS
+  store_pixel_rows(&conv, &sums, place_in(&matrices, block, 0, warp_row / WARP_M, warp_column),
+                   norm_sums);
+#else
   const int own_row = block.first_row + warp_row + lane / 4;
   const int own_column = block.panel * BN + warp_column + lane % 4 * VEC;
   const bool unsure = settle_non_finite(
       &conv, &matrices, &sums, panel_of(packed, block) + 4 * warp_column, block, own_row, lane);
   store_sums(&conv, &matrices, &sums, block.slice, own_row, own_column);
   if (unsure) repair(&conv, &matrices, &sums, block.slice, own_row, own_column);
+#endif
 }

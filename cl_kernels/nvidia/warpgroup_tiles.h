@@ -35,7 +35,8 @@ INLINE void copy_block(const Conv* conv, const Matrices* matrices, global const 
 #define OWN_PLACES M_TILES
 INLINE uint own_place(const ConsumerWarp* consumer, const int tile) {
   const uint lane = get_local_id(0) % 32;
-  return 16 * SWIZZLED(first_row_of(consumer) + lane % 16, lane / 16) + tile * 64 * STAGE_BYTES;
+  return 16 * SWIZZLED(tile_start(consumer->warp, 0) + lane % 16, lane / 16) +
+         tile * 64 * STAGE_BYTES;
 }
 #endif
 
@@ -79,13 +80,14 @@ INLINE Sums multiply_block(const ConsumerWarp* consumer, Ring* ring) {
 }
 #endif
 
-GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
+GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS NORM_SUM_PARAMETERS) {
   const Conv conv = BIND_CONV;
   const Matrices matrices = BIND_MATRICES;
   local uint4 stages[STAGES * STAGE_PIECES] __attribute__((aligned(1024)));
   local ulong signals[2 * STAGES], turns[TEAMS];
+  DECLARE_NORM_SUMS(TEAMS);
   Ring ring = {SHARED_ADDRESS(stages), 16 * STAGE_PIECES, STAGES, SHARED_ADDRESS(signals)};
-  const uint id = get_local_id(0), blocks = PRODUCTS * PARTS * CEIL_DIV(matrices.rows, BM) * PANELS;
+  const uint id = get_local_id(0), blocks = PRODUCTS * PARTS * slice_blocks(&matrices);
   reset_ring(ring, WARPGROUP + 1);  // each copier, and the bulk copy
   reset_turns(SHARED_ADDRESS(turns));
   finish_setting_up(sizeof(stages));
@@ -99,9 +101,9 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS) {
          i += TEAMS * group_count()) {
       wait_for_turn(&consumer);
       const Block block = block_at(&matrices, i);
-      prefetch_biases(&conv, block);
+      prefetch_channels(&conv, block, norm_sums);
       const Sums sums = multiply_block(&consumer, &ring);
-      store_block(&conv, &matrices, &sums, block, &consumer);
+      store_block(&conv, &matrices, &sums, block, &consumer, norm_sums);
       pass_stages(&ring, (TEAMS - 1) * STEPS);
     }
   } else {

@@ -24,8 +24,11 @@ from convsel.engine.problems import (
     check_bias_range,
     choose,
     compile_problem,
+    plan_with_norm_sums,
+    slab_pixels,
 )
 from convsel.engine.trace import Stage, Trace, trace
+from convsel.methods.common.norms import STATISTICS, NormSums
 from convsel.runtime.cache import Cache, cached, clear_cache, memoize
 from convsel.runtime.cuda.array import CudaArray
 from convsel.runtime.cuda.graphs import keeping_captured
@@ -35,6 +38,7 @@ from convsel.runtime.executable import Allocator, PackedWeights
 from convsel.runtime.host import aligned, native_contiguous
 from convsel.runtime.lookup import DeviceLike, cuda_device, find_device
 from convsel.runtime.pipeline import Pipeline
+from convsel.runtime.sources import kernels_digest
 from convsel.runtime.tensors.arrays import AnyArray, DeviceArray, to_host
 from convsel.runtime.tensors.operands import (
     Operand,
@@ -59,6 +63,7 @@ from convsel.runtime.threads import get_num_threads
 
 __all__ = [
     "NUMPY",
+    "STATISTICS",
     "Allocator",
     "AnyArray",
     "BoundExecutable",
@@ -68,6 +73,7 @@ __all__ = [
     "DeviceArray",
     "DeviceLike",
     "GraphExecutable",
+    "NormSums",
     "Operand",
     "PackedWeights",
     "Pipeline",
@@ -100,6 +106,7 @@ __all__ = [
     "is_checking",
     "is_cuda",
     "keeping_captured",
+    "kernels_digest",
     "mark_written",
     "memoize",
     "native_contiguous",
@@ -107,7 +114,9 @@ __all__ = [
     "new_output",
     "on_stream",
     "original_of",
+    "plan_with_norm_sums",
     "resident_array",
+    "slab_pixels",
     "stream_of_run",
     "tensor_key",
     "to_host",

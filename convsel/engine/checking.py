@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convsel.errors import Fault, KernelFault
+from convsel.graph.norm_fusion import NormalizingJob
 from convsel.graph.operators.base import Reader
 from convsel.graph.operators.integer_convolution import RescaledJob
 from convsel.plan.places import Place
@@ -65,6 +66,9 @@ class ConvolutionCheck:
         if self.has_planar_src:
             planes = found["x"].reshape(p.batch, p.in_channels, *p.src_shape[1:-1])
             found["x"] = np.moveaxis(planes, 1, -1)
+        if isinstance(self.job, NormalizingJob):
+            table = memory.read(View(self.buffers["statistics"])).view(np.float32)
+            found["x"] = self.job.normalized(found["x"], table)
         if p.gradient is not Gradient.WEIGHT:
             found["b"] = self._read(memory, "bias", p.bias_shape, p.bias_type.dtype)
         if p.residual:

@@ -9,6 +9,8 @@ import numpy as np
 from convsel.engine.building import build, build_or_choose_again
 from convsel.engine.checking import CheckedExecutable, ConvolutionCheck
 from convsel.graph.target import Target
+from convsel.methods.common import norms
+from convsel.methods.common.norms import NormSums
 from convsel.plan.plan import WEIGHTS, Plan
 from convsel.problem.enums import Gradient, TuningMode
 from convsel.problem.problem import ConvProblem
@@ -30,15 +32,25 @@ class ProblemExecutable:
 
     Its inputs are `input_names`: the source, any residual, and then the weights and the bias if
     they are read at each run. Otherwise those come from `pack`.
+
+    With `norm_sums`, it has the further operands of `norms.with_norm_sums`.
     """
 
     def __init__(
-        self, device: Device, job: Job, selection: Selection, weights_input: bool, bias_input: bool
+        self,
+        device: Device,
+        job: Job,
+        selection: Selection,
+        weights_input: bool,
+        bias_input: bool,
+        norm_sums: NormSums | None = None,
     ) -> None:
         self.device, self.job, self.selection = device, job, selection
         self.weights_input = weights_input or job.problem.gradient is Gradient.WEIGHT
         self.bias_input = bias_input
         plan = plan_of(job, weights_input, bias_input)
+        if norm_sums:
+            plan = norms.with_norm_sums(plan, job.problem, job.facts, norm_sums)
         check = ConvolutionCheck(job, {each.name: each.name for each in plan.buffers})
         self._executable = build(
             device, plan, partial(kernel_fault, device.facts, job), {"": check}
@@ -141,16 +153,18 @@ def compile_problem(
     tune: TuningMode | None = None,
     bias_input: bool = False,
     sizes_vary: bool = False,
+    norm_sums: NormSums | None = None,
 ) -> ProblemExecutable:
     """Choose a variant and build it. The weights are an input if they are `dynamic_weights`.
 
     With `sizes_vary`, the layer is expected to meet other sizes, which should share its program.
+    With `norm_sums`, the constraints must name a variant that has `slab_pixels`.
     """
     if tune:
         search(device, problem, constraints, tune)
 
     def build_choice(choice: Choice) -> ProblemExecutable:
-        inputs = problem.dynamic_weights, bias_input
+        inputs = problem.dynamic_weights, bias_input, norm_sums
         return ProblemExecutable(device, choice.jobs[0], choice.selection, *inputs)
 
     def vendor_variants(choice: Choice) -> list[str]:
@@ -181,6 +195,16 @@ def _choice(
 def build_together(device: Device, choices: Iterable[Choice], plans: Iterable[Plan] = ()) -> None:
     """Build the programs of some choices and plans on all cores, ahead of compiling each."""
     build_programs(device, [*(choice.jobs[0].plan for choice in choices), *plans])
+
+
+def slab_pixels(job: Job, norm_images: int) -> int:
+    """The pixels of each partial result that a job can leave for a norm, or 0 if it cannot."""
+    return norms.slab_pixels(job.plan, job.problem, norm_images)
+
+
+def plan_with_norm_sums(job: Job, norm_sums: NormSums) -> Plan:
+    """The plan of a job that has `slab_pixels`, with those results, for `build_together`."""
+    return norms.with_norm_sums(job.plan, job.problem, job.facts, norm_sums)
 
 
 def packing_of(job: Job) -> Hashable:

@@ -12,6 +12,7 @@ from convsel.graph.blocks.formation import form_blocks
 from convsel.graph.graph import Graph
 from convsel.graph.layouts import choose_layouts
 from convsel.graph.memory import assign_buffers
+from convsel.graph.norm_fusion import fuse_norms
 from convsel.graph.operators.base import LayoutChoice, Member, Operator, Reader
 from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.operators.views import Alias
@@ -138,7 +139,7 @@ def assemble(graph: Graph, target: Target, name: Callable[[Operator], str]) -> N
             raise UnsupportedError(
                 f"{name(operator)} has a tensor of {size:,} elements; the limit is {MAX_ELEMENTS:,}"
             )
-    for rewrite in (absorb_upsampling, separate_output_resizes, form_blocks):
+    for rewrite in (absorb_upsampling, separate_output_resizes, form_blocks, fuse_norms):
         graph = rewrite(graph, target)
     producers = {operator.output: operator.nodes for operator in graph.operators}
     ends = [

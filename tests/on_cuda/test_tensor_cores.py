@@ -94,6 +94,28 @@ def test_narrow_groups_have_weight_gradients(device, case):
     check(device, p, x, dy, b, only="narrow", every_tile=case == "fours")
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "src=9x150x24x30 filters=136x1x1",
+        "src=5x72x14x14 filters=42x1x1 groups=2",
+        "src=3x21x3x5x6 filters=70x1x1x1",
+    ],
+)
+def test_weight_gradients_read_planes_where_they_lie(device, text):
+    p = problem(text, "ncdhw" if "x1x1x1" in text else "nchw", "bf16").weight_gradient()
+    x, dy, b = data(p)
+    x[-1, 5, ..., -1, -1] = np.inf
+    check(device, p, x, dy, b, only="gradient_planes", every_tile=True)
+
+
+@pytest.mark.parametrize("kind", ["bf16", "tf32"])
+@pytest.mark.parametrize("filters", ["136x1x1", "72x3x3 pad=1,1,1,1"])
+def test_residuals_that_are_loaded_ahead_hold_the_contract(device, filters, kind):
+    p = narrow_problem(f"src=41x48x23x19 filters={filters} act=relu residual", kind)
+    check(device, p, only="^(gemm_pointwise|indirect)_nvidia.*_128x", every_tile=True)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_deep_sums_of_split_floats_hold_the_contract_on_wgmma(device, kind):
     p = problem("src=3x456x13x12 filters=72x3x3 pad=1,1,1,1", "nhwc")

@@ -21,6 +21,7 @@ from convsel.problem.axis import Axis
 from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.sources import origins, source_of
+from convsel.selection.job import Job
 
 _WEIGHTS_IN_CODE = re.compile(r"\b(load_weight|weights)\b")
 
@@ -113,6 +114,7 @@ class Convolution(Operator):
         else:
             plan = _without_unread_weights(plan)
             parameters["weights"] = partial(self._filters, job.problem)
+        job, plan = self.extended(job, plan)
         if self.bias is not None:
             parameters["bias"] = partial(self.bias.astype, job.problem.bias_type.dtype)
         chosen_for = choice.jobs[0].problem
@@ -129,6 +131,10 @@ class Convolution(Operator):
             has_planar_src=is_planar,
             is_portable=job.variant.is_portable,
         )
+
+    def extended(self, job: Job, plan: Plan) -> tuple[Job, Plan]:
+        """Return the job and its plan with any work that a subclass adds to the kernel."""
+        return job, plan
 
     def _can_read_planes(self, problem: ConvProblem, target: Target) -> bool:
         """Whether the variant for a channels-last problem can also take its source in C order."""

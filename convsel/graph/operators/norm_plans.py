@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 from convsel.graph.operators.launching import pack_struct
 from convsel.graph.operators.sweep import Sweep
+from convsel.methods.common.norms import STATISTICS
 from convsel.plan.plan import Argument, Buffer, Launch, Plan, Program, Role, View
-from convsel.plan.sizes import FLOAT_BYTES
+from convsel.plan.sizes import FLOAT_BYTES, ceil_div
 from convsel.plan.symbolic import nominal
 
-STATISTICS = 4
-"""The floats that the forward pass leaves for each channel of each image."""
 PIECEWISE_LINEAR = ("RELU", "LU_BOUNDED_RELU", "LEAKY_RELU")
 """The activations that may follow a residual, as one bit for each element gives their slope."""
 _SMALLEST_GROUP = 32
@@ -32,41 +31,62 @@ class Norm(NamedTuple):
 
 
 def forward_plan(
-    sweep: Sweep, norm: Norm, inputs: Collection[str], outputs: Collection[str]
+    sweep: Sweep,
+    norm: Norm,
+    inputs: Collection[str],
+    outputs: Collection[str],
+    slab_pixels: int = 0,
 ) -> Plan:
-    """Return the three launches of a normalization, with the named operands in the given order.
+    """Return the launches of a normalization, with the named operands in the given order.
 
-    The inputs are `src`, and any of `residual`, `weight`, `bias`, `old_mean` and `old_variance`.
-    The outputs are `dst`, and any of `statistics`, `mask`, `new_mean` and `new_variance`.
+    The inputs are any of `src`, `residual`, `weight`, `bias`, `old_mean` and `old_variance`, and
+    the `partials` that a convolution has left for each `slab_pixels` pixels. The outputs are any of
+    `dst`, `statistics`, `mask`, `new_mean` and `new_variance`.
     """
-    passes = _Passes("forward", sweep, norm, inputs, outputs, "statistics")
-    running = "old_mean old_variance new_mean new_variance"
-    items = nominal(passes.slabs) * norm.group_channels
-    return passes.plan(
-        sweep.launch(passes.program, "find_moments", passes.slabs, passes.views("partials src")),
-        passes.by_group("find_statistics", f"statistics partials weight bias {running}", items),
-        passes.over_pixels("apply_statistics", "dst mask src residual statistics", "map"),
-    )
+    slabs = _slabs(sweep, slab_pixels)
+    passes = _Passes("forward", sweep, norm, slabs, inputs, outputs, "statistics")
+    buffers = "statistics partials weight bias old_mean old_variance new_mean new_variance"
+    items = nominal(slabs) * norm.group_channels
+    run = [passes.by_group("find_statistics", buffers, items, slab_pixels=slab_pixels)]
+    if not slab_pixels:
+        run.insert(
+            0, sweep.launch(passes.program, "find_moments", slabs, passes.views("partials src"))
+        )
+    if "dst" in outputs:
+        run.append(
+            passes.over_pixels("apply_statistics", "dst mask src residual statistics", "map")
+        )
+    return passes.plan(*run)
 
 
 def backward_plan(
-    sweep: Sweep, norm: Norm, inputs: Collection[str], outputs: Collection[str]
+    sweep: Sweep,
+    norm: Norm,
+    inputs: Collection[str],
+    outputs: Collection[str],
+    slab_pixels: int = 0,
 ) -> Plan:
-    """Return the three launches of its gradients, with the named operands in the given order.
+    """Return the launches of its gradients, with the named operands in the given order.
 
-    The inputs are `dy`, `src` and `statistics`, and any of `dy2` and `mask`. The outputs are `dx`,
-    `d_weight` and `d_bias`, and `d_residual` if there was a residual.
+    The inputs are `dy`, `src` and `statistics`, and any of `dy2`, `mask` and `partials`. The
+    outputs are `dx`, `d_weight` and `d_bias`, and `d_residual` if there was a residual.
     """
-    passes = _Passes("backward", sweep, norm, inputs, outputs, "corrections")
-    items = passes.slabs * norm.group_channels
+    slabs = _slabs(sweep, slab_pixels)
+    passes = _Passes("backward", sweep, norm, slabs, inputs, outputs, "corrections")
+    items = slabs * norm.group_channels
     team = max(passes.group_size(items) >> (norm.group_channels - 1).bit_length(), 1)
     sums = "corrections d_weight d_bias partials statistics"
     terms = "d_residual dy dy2 src"
+    first = passes.over_pixels("sum_gradients", f"partials {terms} mask statistics", "sum")
     return passes.plan(
-        passes.over_pixels("sum_gradients", f"partials {terms} mask statistics", "sum"),
+        *[first] * (not slab_pixels),
         passes.by_group("find_corrections", sums, items, team=team),
         passes.over_pixels("apply_corrections", f"dx {terms} statistics corrections", "map"),
     )
+
+
+def _slabs(sweep: Sweep, slab_pixels: int) -> int:
+    return ceil_div(sweep.pixels, slab_pixels) if slab_pixels else sweep.slabs("sum")
 
 
 class _Passes:
@@ -77,11 +97,12 @@ class _Passes:
         direction: str,
         sweep: Sweep,
         norm: Norm,
+        slabs: int,
         inputs: Collection[str],
         outputs: Collection[str],
         table: str,
     ) -> None:
-        self._sweep, self._norm, self.slabs = sweep, norm, sweep.slabs("sum")
+        self._sweep, self._norm, self.slabs = sweep, norm, slabs
         roles = dict.fromkeys(inputs, Role.INPUT) | dict.fromkeys(outputs, Role.OUTPUT)
         self._roles = roles | {n: Role.SCRATCH for n in ("partials", table) if n not in roles}
         self.program: Program = sweep.program(

@@ -20,10 +20,20 @@ class Normalization(Operator):
     residual: Value | None = None
     weight: Value | None = None
     bias: Value | None = None
+    partials: Value | None = None
+    """The moments that the source's convolution has left for each `slab_pixels` pixels."""
+    slab_pixels: int = 0
+    is_applied: bool = True
+    """Otherwise the output is the table of statistics, which the next convolution applies."""
+
+    @property
+    def images(self) -> int:
+        """The number of parts of the batch that have statistics of their own."""
+        return 1 if self.across_batch else self.src.shape[0]
 
     @property
     def inputs(self) -> tuple[Value, ...]:
-        """The source, and then those of the residual, the weight and the bias that it has."""
+        """Those of the source, residual, weight, bias and partials that it reads."""
         return tuple(self._operands().values())
 
     def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
@@ -32,14 +42,15 @@ class Normalization(Operator):
         return [LayoutChoice(inputs, self.output.channels_last)]
 
     def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
-        """Return two passes over the source, and one over their partial results in between."""
+        """Return up to two passes over the source, and one over their partial results."""
         batch, channels, *sizes = self.src.shape
-        pixels = math.prod(sizes)
-        extent = (1, batch * pixels) if self.across_batch else (batch, pixels)
-        sweep = Sweep(*extent, channels, self.src.dtype, target.facts)
-        plan = forward_plan(sweep, self.norm, self._operands(), ["dst"])
-        return OperatorPlan(plan, "normalization")
+        pixels = math.prod(sizes) * (batch if self.across_batch else 1)
+        sweep = Sweep(self.images, pixels, channels, self.src.dtype, target.facts)
+        output = "dst" if self.is_applied else "statistics"
+        plan = forward_plan(sweep, self.norm, self._operands(), [output], self.slab_pixels)
+        return OperatorPlan(plan, "normalization" if self.is_applied else "statistics of a norm")
 
     def _operands(self) -> dict[str, Value]:
-        names = "src", "residual", "weight", "bias"
+        reads_src = self.is_applied or not self.partials
+        names = *["src"] * reads_src, "residual", "weight", "bias", "partials"
         return {name: value for name in names if (value := getattr(self, name))}

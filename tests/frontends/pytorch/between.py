@@ -66,6 +66,23 @@ class Norms(nn.Module):
         return self.convs[5](functional.leaky_relu(self.instance(y), 0.2))
 
 
+class Stacked(nn.Sequential):
+    """Two norms that each lie between two convolutions. It keeps its input's type."""
+
+    autocasts = False
+
+    def __init__(self, width):
+        first, second, third = (
+            nn.Conv2d(width, width, n, 1, n // 2, bias=False) for n in (3, 1, 3)
+        )
+        norms = nn.BatchNorm2d(width, momentum=0.3), nn.GroupNorm(4, width)
+        super().__init__(first, norms[0], nn.SiLU(), second, norms[1], nn.SiLU(), third)
+
+    def forward(self, x):
+        with torch.autocast(x.device.type, torch.float16, enabled=self.autocasts):
+            return super().forward(x).to(x.dtype)
+
+
 def inference(fast, model, x, tolerance=1e-4):
     """Check a compiled model, and return a function that calls it again."""
     agree(fast, model, x, tolerance)

@@ -28,10 +28,10 @@ class Block(nn.Module):
         return out.view(len(out), -1)
 
 
-def step(model, x):
-    """The output, and the gradients of the input and of every parameter."""
+def step(model, x, scale=1):
+    """The output, and the gradients of the input and of every parameter, times a `scale`."""
     y = model(x := x.clone().requires_grad_())
-    return y, torch.autograd.grad(y.square().mean(), [x, *model.parameters()])
+    return y, torch.autograd.grad(y.square().mean() * scale, [x, *model.parameters()])
 
 
 def agree(changed, original, x, tolerance=1e-4):

@@ -104,6 +104,38 @@ def test_norms_train_with_their_residuals_and_activations(
     assert names.count("convsel::norm_gradients") == 5
 
 
+def test_norms_train_on_the_sums_that_convolutions_leave(
+    torch, between, with_gpu_kernels, monkeypatch
+):
+    """Only tensor cores leave sums, so here PyTorch computes them from the convolution's result."""
+    from convsel.frontends.torch.running.convolution import run_task
+
+    def slabs(tensor, images):
+        return tensor.float().movedim(1, -1).reshape(images, -1, 20, 16).permute(0, 3, 1, 2)
+
+    def with_sums(task, first, second, bias, for_norm):
+        y = run_task(task._replace(norm_sums=None), first, second, bias)
+        values = slabs(y, task.norm_sums.images)
+        sums = values.mean(3), values.var(3) * 19
+        if task.gradient:
+            mean, _, scale, shift = for_norm[1][..., None, None].unbind(1)
+            centred = slabs(for_norm[0], len(mean)) - mean
+            g = torch.ops.aten.silu_backward(values, centred * scale + shift)
+            sums = g.sum(3), (g * centred).sum(3)
+        for_norm[-1].copy_(torch.stack(sums, 3).flatten(2))
+        return y
+
+    monkeypatch.setattr("convsel.engine.slab_pixels", lambda job, images: 20)
+    monkeypatch.setattr("convsel.engine.plan_with_norm_sums", lambda job, sums: job.plan)
+    monkeypatch.setattr("convsel.frontends.torch.backend.norm_sums.run_task", with_sums)
+    model = between.Stacked(16).to(memory_format=torch.channels_last)
+    other = copy.deepcopy(model)
+    other.autocasts = True
+    fast = compiled(torch, other, options={"fx_graph_cache": False})
+    names = between.operators_of(between.training(fast, model, torch.randn(3, 16, 6, 10), 3e-3))
+    assert names.count("convsel::convolution_with_norm_sums") == 4
+
+
 def test_a_norm_is_not_moved_past_a_write_to_its_input(torch, between, with_gpu_kernels):
     conv, norm = torch.nn.Conv2d(16, 16, 1), torch.nn.GroupNorm(4, 16)
 

@@ -14,12 +14,12 @@ from typing import Any
 
 import torch
 
+from convsel import engine
 from convsel.frontends.torch.backend.norm_operators import (
     NORM_GRADIENTS,
-    NORMALIZE,
-    NORMALIZE_AND_TRACK,
-    named_tensors,
+    operands_of,
 )
+from convsel.frontends.torch.backend.norm_sums import fuse_norm_sums
 from convsel.frontends.torch.operators.library import (
     CONVOLUTION,
     INPUT_GRADIENT,
@@ -79,13 +79,10 @@ def _is_result_like(term: Any, like: Any) -> bool:
     return value.dtype is like.dtype and all(is_known(found == wanted) for found, wanted in pairs)
 
 
-def _norm_task(node: Any) -> NormTask | None:
-    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda each: each.meta.get("val"))
-    if node.target in (NORMALIZE, NORM_GRADIENTS):
-        return NormTask.of(named_tensors(node.target, args), args[-1])
-    if args and args[0] is NORMALIZE_AND_TRACK:  # it is wrapped, as it writes to its operands
-        return NormTask.of({name: kwargs[name] for name in ("src", "residual")}, kwargs["settings"])
-    return None
+def _norm_task(node: Any) -> NormTask:
+    tensors = dict(torch.fx.map_arg(operands_of(node), lambda each: each.meta["val"]))
+    text = tensors.pop("settings")
+    return NormTask.of(tensors, text)
 
 
 class CompiledCalls(inductor_pass_base()):  # type: ignore[misc]
@@ -94,11 +91,15 @@ class CompiledCalls(inductor_pass_base()):  # type: ignore[misc]
     def __call__(self, graph: Any) -> None:
         """Replace the operators, and build together the kernels of those with fixed sizes."""
         tasks, norms = defaultdict(list), defaultdict(list)
-        for node in list(graph.nodes):
+        for node in list(filter(operands_of, graph.nodes)):
             if node.target is NORM_GRADIENTS:
                 _take_in_addition(node)
-            if (norm := _norm_task(node)) and all(type(size) is int for size in norm.shape):
+            if fused := fuse_norm_sums(node):
+                tasks[fused.place, fused.settings.device].append(fused)
+            norm = _norm_task(node)
+            if all(type(size) is int for size in norm.shape):
                 norms[norm.place, ""].append(norm.plan())
+        for node in graph.nodes:
             if node.target not in _COMPILED or node.args[-1]:  # frozen weights are packed once
                 continue
             operands, text = node.args[:3], json.dumps(node.args[3:-1])
@@ -114,5 +115,10 @@ class CompiledCalls(inductor_pass_base()):  # type: ignore[misc]
             build_together(on_that_device, norms[device])
 
     def uuid(self) -> bytes:
-        """Return the key by which Inductor's cache knows this version of the pass."""
-        return hashlib.sha256(Path(__file__).read_bytes()).digest()
+        """Return the key by which Inductor's cache knows this version of the pass.
+
+        A cached graph names variants, so the key also covers the kernels.
+        """
+        files = sorted(Path(__file__).parent.glob("*.py"))
+        text = b"".join(map(Path.read_bytes, files)) + engine.kernels_digest().encode()
+        return hashlib.sha256(text).digest()

@@ -133,8 +133,8 @@ class _Importer(GraphBuilder):
         return self._transposed(*self.tensors[node])
 
     def _normalization(self, *arguments: Any) -> Value:
-        src, residual, weight, bias, text = torch.fx.map_arg(arguments, self._value)
-        norm, across_batch = norm_settings(text)
+        src, residual, weight, bias, _, text = torch.fx.map_arg(arguments, self._value)
+        norm, across_batch, _ = norm_settings(text)
         operands = {"residual": residual, "weight": weight, "bias": bias}
         output = Value(src.shape, src.dtype)
         return self.add(

@@ -11,7 +11,7 @@ from convsel.frontends.torch.operators.library import define_operator
 from convsel.frontends.torch.running.normalization import NormTask, norm_settings, run_norm
 from convsel.frontends.torch.running.tensors import in_format
 
-_OPERANDS = "Tensor src, Tensor? residual, Tensor? weight, Tensor? bias"
+_OPERANDS = "Tensor src, Tensor? residual, Tensor? weight, Tensor? bias, Tensor? partials"
 _NAMES: dict[Any, list[str]] = {}
 
 
@@ -42,8 +42,33 @@ NORMALIZE_AND_TRACK = _define(
     "normalize_and_track", f"{_OPERANDS}, Tensor(a!) old_mean, Tensor(b!) old_variance", 3
 )
 NORM_GRADIENTS = _define(
-    "norm_gradients", "Tensor dy, Tensor? dy2, Tensor src, Tensor statistics, Tensor? mask", 4
+    "norm_gradients",
+    "Tensor dy, Tensor? dy2, Tensor src, Tensor statistics, Tensor? mask, Tensor? partials",
+    4,
 )
+
+
+def operands_of(node: Any) -> dict[str, Any]:
+    """Return by name the operands and the settings of a norm's node. Any other node has none."""
+    if node.target in (NORMALIZE, NORM_GRADIENTS):
+        return {**named_tensors(node.target, node.args), "settings": node.args[-1]}
+    if node.args and node.args[0] is NORMALIZE_AND_TRACK:  # wrapped, as it writes to its operands
+        return {name: node.kwargs.get(name) for name in (*_NAMES[NORMALIZE], "settings")}
+    return {}
+
+
+def set_operands(node: Any, **operands: Any) -> None:
+    """Change some of `operands_of` a node, and the examples whose strides Inductor keeps to."""
+    values = torch.fx.map_arg(operands, lambda each: each.meta["val"])
+
+    def changed(args: Any, kwargs: Any, new: Any) -> tuple[Any, Any]:
+        if node.target not in _NAMES:
+            return args, {**kwargs, **new}
+        return tuple(map(new.get, (*_NAMES[node.target], "settings"), args)), kwargs
+
+    node.args, node.kwargs = changed(node.args, node.kwargs, operands)
+    if traced := node.meta.get("eager_input_vals"):
+        node.meta["eager_input_vals"] = changed(traced[0], traced[1], values)
 
 
 def normalize(
@@ -63,7 +88,7 @@ class _Normalize(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, x: Any, residual: Any, weight: Any, bias: Any, *rest: Any) -> Any:
         running, ctx.settings = rest
         operator = NORMALIZE_AND_TRACK if running else NORMALIZE
-        y, statistics, mask = operator(x, residual, weight, bias, *running, ctx.settings)
+        y, statistics, mask = operator(x, residual, weight, bias, None, *running, ctx.settings)
         ctx.is_masked = norm_settings(ctx.settings).is_masked(residual is not None)
         ctx.save_for_backward(x, statistics, mask if ctx.is_masked else None)
         return y
@@ -71,7 +96,7 @@ class _Normalize(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, dy: Any) -> tuple[Any, ...]:
         dy = in_format(dy, True)
-        dx, d_residual, *by_image = NORM_GRADIENTS(dy, None, *ctx.saved_tensors, ctx.settings)
+        dx, d_residual, *by_image = NORM_GRADIENTS(dy, None, *ctx.saved_tensors, None, ctx.settings)
         across_batch = norm_settings(ctx.settings).across_batch
         sums = (each if across_batch else each.sum(0) for each in by_image)
         found = dx, d_residual if ctx.is_masked else dy, *sums, None, None

@@ -15,6 +15,7 @@ from convsel.frontends.torch.running.task import Task
 from convsel.frontends.torch.running.tensors import allocator_for, dense, strides_of
 from convsel.plan.plan import Plan
 from convsel.problem.enums import Gradient
+from convsel.selection.constraints import Constraints
 
 
 class CompiledTask(NamedTuple):
@@ -28,8 +29,13 @@ class CompiledTask(NamedTuple):
     allocate_result: Callable[[], Any]
 
 
-def run_task(task: Task, first: Any, second: Any, bias: Any = None) -> Any:
-    """Return the result of an operator, given its two tensors in the order of its schema."""
+def run_task(
+    task: Task, first: Any, second: Any, bias: Any = None, for_norm: Sequence[Any] = ()
+) -> Any:
+    """Return the result of an operator, given its two tensors in the order of its schema.
+
+    A task with `norm_sums` has more tensors `for_norm`: any inputs, then the partial results.
+    """
     executable, _, output_shape, allocate_result = compile_task(task)
     if task.gradient:
         _check_gradient(first if task.gradient is Gradient.INPUT else second, output_shape)
@@ -43,7 +49,8 @@ def run_task(task: Task, first: Any, second: Any, bias: Any = None) -> Any:
         inputs.append(dense(second, last))
     if task.has_bias:
         inputs.append(dense(bias, False))
-    launch(executable, inputs, [result], executable.seconds, weights=weights)
+    inputs += for_norm[:-1]
+    launch(executable, inputs, [*for_norm[-1:], result], executable.seconds, weights=weights)
     return result
 
 
@@ -54,10 +61,14 @@ def compile_task(task: Task) -> CompiledTask:
 
 def build_together(tasks: Sequence[Task], plans: Sequence[Plan] = ()) -> None:
     """Build one device's tasks and other plans on all cores. `compile_task` names any refusal."""
-    device, choices = tasks[0].device(), []
+    device, choices, plans = tasks[0].device(), [], list(plans)
     for task in dict.fromkeys(tasks):
         with suppress(ArgumentError):
-            choices.append(engine.choose(task.problem(), device, sizes_vary=True))
+            choice = engine.choose(task.problem(), device, sizes_vary=True)
+            if task.norm_sums:
+                plans.append(engine.plan_with_norm_sums(choice.jobs[0], task.norm_sums))
+            else:
+                choices.append(choice)
     engine.build_together(device, choices, plans)
 
 
@@ -72,9 +83,16 @@ def _compile(task: Task) -> CompiledTask:
     device = task.device()
     try:
         executable = engine.compile_problem(
-            task.problem(), device, bias_input=task.has_bias, sizes_vary=True
+            task.problem(),
+            device,
+            Constraints(variant=task.variant),
+            bias_input=task.has_bias,
+            sizes_vary=True,
+            norm_sums=task.norm_sums,
         )
     except ArgumentError as error:
+        if task.norm_sums:  # PyTorch would leave no sums
+            raise
         message = f"convsel leaves a convolution of {tuple(task.input_shape)} to PyTorch: {error}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
         return CompiledTask(None, str(error), output, allocate)

@@ -13,7 +13,7 @@ from convsel.frontends.torch.running.devices import device_of
 from convsel.frontends.torch.running.launch import launch
 from convsel.frontends.torch.running.settings import TYPES
 from convsel.frontends.torch.running.tensors import allocator_for, dense, strides_of
-from convsel.graph.operators.norm_plans import STATISTICS, Norm, backward_plan, forward_plan
+from convsel.graph.operators.norm_plans import Norm, backward_plan, forward_plan
 from convsel.graph.operators.sweep import Sweep, vector_of
 from convsel.plan.plan import Plan
 
@@ -28,6 +28,8 @@ class NormSettings(NamedTuple):
 
     norm: Norm
     across_batch: bool
+    slab_pixels: int = 0
+    """The pixels of each of the partial results, if those are given."""
 
     def is_masked(self, has_residual: bool) -> bool:
         """Return whether the gradients need a record of the activation's slopes."""
@@ -37,8 +39,8 @@ class NormSettings(NamedTuple):
 @cache
 def norm_settings(text: str) -> NormSettings:
     """Return the settings that `json.dumps` has made a text of."""
-    norm, across_batch = json.loads(text)
-    return NormSettings(Norm(*norm), across_batch)
+    norm, *others = json.loads(text)
+    return NormSettings(Norm(*norm), *others)
 
 
 class NormTask(NamedTuple):
@@ -59,7 +61,7 @@ class NormTask(NamedTuple):
 
     def results(self) -> dict[str, _Layout]:
         """Return the layouts of the operator's results, in order. An unused result is empty."""
-        (images, pixels), channels = self._extent(), self.shape[1]
+        (images, pixels), channels = self.extent(), self.shape[1]
         image = tuple(self.shape), strides_of(self.shape, True), self.dtype
         if "dy" in self.inputs:
             by_image = (channels,) if self.settings.across_batch else (images, channels)
@@ -70,20 +72,22 @@ class NormTask(NamedTuple):
         is_masked = self.settings.is_masked("residual" in self.inputs)
         return {
             "dst": image,
-            "statistics": _contiguous((images, STATISTICS, channels), torch.float32),
+            "statistics": _contiguous((images, engine.STATISTICS, channels), torch.float32),
             "mask": _contiguous((vectors if is_masked else 0,), torch.uint8),
         }
 
     def plan(self) -> Plan:
         """Return its plan."""
         facts = device_of(self.place, "").facts
-        sweep = Sweep(*self._extent(), self.shape[1], TYPES[self.dtype].dtype, facts)
+        sweep = Sweep(*self.extent(), self.shape[1], TYPES[self.dtype].dtype, facts)
         results = (name for name, (shape, *_) in self.results().items() if all(shape))
         updated = (_RUNNING[name] for name in self.inputs if name in _RUNNING)
         make = backward_plan if "dy" in self.inputs else forward_plan
-        return make(sweep, self.settings.norm, self.inputs, [*results, *updated])
+        norm, _, slab_pixels = self.settings
+        return make(sweep, norm, self.inputs, [*results, *updated], slab_pixels)
 
-    def _extent(self) -> tuple[int, int]:
+    def extent(self) -> tuple[int, int]:
+        """Return the number of images that have statistics of their own, and the pixels of one."""
         batch, pixels = self.shape[0], math.prod(self.shape[2:])
         return (1, batch * pixels) if self.settings.across_batch else (batch, pixels)
 

@@ -26,6 +26,9 @@ class Task(NamedTuple):
     has_bias: bool = False
     frozen: bool = False
     gradient: Gradient | None = None
+    norm_sums: engine.NormSums | None = None
+    variant: str | None = None
+    """With `norm_sums`, the variant whose partial results the norm was compiled for."""
 
     def device(self) -> engine.Device:
         """Return the device that runs it."""

@@ -1,0 +1,33 @@
+"""Which passes of a norm are left in an H100's plan. tests/on_cuda runs such plans."""
+
+from collections import Counter
+
+import pytest
+
+from convsel.graph.assemble import assemble
+from convsel.graph.target import Target
+from convsel.selection.targets import target_facts
+from tests.graph.normalized_chain import chain
+
+
+def passes(graph, target="nvidia-h100"):
+    plan = assemble(graph, Target(target_facts(target)), str).plan
+    kernels = Counter(launch.kernel for launch in plan.run)
+    return [kernels[name] for name in ("find_moments", "find_statistics", "apply_statistics")]
+
+
+def test_a_norm_between_large_convolutions_makes_no_pass_of_its_own():
+    assert passes(chain((4, 512, 64, 64))) == [0, 2, 0]
+
+
+def test_a_result_that_has_another_reader_is_stored():
+    assert passes(chain((4, 512, 64, 64), shares_result=True)) == [0, 2, 1]
+
+
+@pytest.mark.parametrize("across_batch", [False, True])
+def test_no_slab_reaches_from_one_image_into_the_next(across_batch):
+    assert passes(chain((4, 512, 63, 65), across_batch))[0] == (0 if across_batch else 2)
+
+
+def test_a_gpu_without_tensor_cores_keeps_every_pass():
+    assert passes(chain((4, 64, 16, 16)), "amd-rdna3") == [2, 2, 2]
