@@ -85,6 +85,7 @@ def check_neighbours(p, target):
     [
         ("src=1x1x256x256 filters=1x128x128", "a row more"),
         ("src=1x8x198x198 filters=8x134x134", "an image more"),
+        ("src=1x1x1188x1188 filters=1x164x164", "a larger kernel"),
         ("src=1x3x305x305 filters=3x49x49", "a longer stride"),
     ],
 )

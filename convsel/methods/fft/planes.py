@@ -220,8 +220,10 @@ def planes(p: ConvProblem, unit: int, local: int = 0) -> list[Plane]:
     most = _MOST_WASTE * min(filled.values(), default=0)
     kept = [plane for plane, size in filled.items() if size <= most]
     # A plane in local memory is so much faster that the best of those is compared at any waste.
-    fitting = [plane for plane in filled if plane.fits(local)]
-    return list(dict.fromkeys(kept + sorted(fitting, key=filled.__getitem__)[:1]))
+    # So is the best of those that fit once `halved_planes` has made them tall.
+    for room in local, 2 * local:
+        kept += sorted((plane for plane in filled if plane.fits(room)), key=filled.__getitem__)[:1]
+    return list(dict.fromkeys(kept))
 
 
 def _folded_sides(length: int) -> tuple[int, int]:
