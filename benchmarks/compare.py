@@ -27,7 +27,7 @@ from convsel.workloads.workload import Entry
 
 _HOPELESS = 3.0
 _SLOW_SECONDS = 1.0
-_ROWS_AT_ONCE = 3
+_ROWS_AT_ONCE = 2
 """For each of several processes. More keep them busier, but take more of the device's memory."""
 
 
@@ -102,7 +102,7 @@ def _prepared(shape: Entry, options: argparse.Namespace) -> tuple[Entry, Case, l
 
 
 def _row(shape: Entry, case: Case, ours: list[Side], options: argparse.Namespace) -> report.Row:
-    """The timings of a row, which has no floor yet."""
+    """The timings of a row, whose `roofline_seconds` are still 0."""
     on_gpu = _device(options)[0].facts.kind == "gpu"
     rivals, timings = check_peers(case, [*(peers.gpu_peers if on_gpu else peers.cpu_peers)(case)])
     timings += time_sides(ours + rivals, options.rounds, options.span, on_gpu)
@@ -124,7 +124,7 @@ def _share_of_rows(
         rows = [_row(*each, options) for each in prepared]
         prepared.clear()
         _device(options)[0].sync()  # which gives their memory back
-        peers.release_cudnn()
+        peers.empty_torch_cache()
     return rows
 
 
@@ -149,6 +149,8 @@ def compare(options: argparse.Namespace) -> None:
     if not shapes:
         raise ArgumentError(f"{options.shapes} has no rows of set {options.set!r}")
     device, opencl = _device(options)
+    if options.jobs > 1 and device.facts.kind != "gpu":
+        raise ArgumentError("--jobs is for a GPU, as each process gets one thread")
     options.out.parent.mkdir(parents=True, exist_ok=True)
     roofline = measure_roofline(opencl)
     rows = [
@@ -193,7 +195,7 @@ def main() -> None:
         "--jobs",
         type=positive,
         default=1,
-        help="processes that build rows at once",
+        help="processes that build rows for a GPU",
     )
     parser.add_argument("--out", type=Path, default=Path("results/latest"), help="without suffix")
     try:

@@ -67,7 +67,7 @@ def load_cudnn() -> None:
             torch.conv2d(*torch.ones(2, 8, 8, 3, 3, dtype=dtype, device="cuda")).cpu()
 
 
-def release_cudnn() -> None:
+def empty_torch_cache() -> None:
     """Give back the memory that PyTorch has cached on a GPU."""
     torch.cuda.empty_cache()
 

@@ -38,7 +38,6 @@ from convsel.runtime.executable import Allocator, PackedWeights
 from convsel.runtime.host import aligned, native_contiguous
 from convsel.runtime.lookup import DeviceLike, cuda_device, find_device
 from convsel.runtime.pipeline import Pipeline
-from convsel.runtime.sources import kernels_digest
 from convsel.runtime.tensors.arrays import AnyArray, DeviceArray, to_host
 from convsel.runtime.tensors.operands import (
     Operand,
@@ -106,7 +105,6 @@ __all__ = [
     "is_checking",
     "is_cuda",
     "keeping_captured",
-    "kernels_digest",
     "mark_written",
     "memoize",
     "native_contiguous",

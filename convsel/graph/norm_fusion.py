@@ -112,7 +112,7 @@ def fuse_norms(graph: Graph, target: Target) -> Graph:
             with_norms(writer).leave_partials(norm, pixels)
         is_only_source = reader and not others and norm.output not in reader.inputs[1:]
         job = _job_of(reader, target) if is_only_source and not norm.residual else None
-        if job and norms.hides_prologue(job.plan, job.problem, norm.norm.activation):
+        if job and norms.can_overlap_prologue(job.plan, job.problem, norm.norm.activation):
             with_norms(reader).apply_statistics(norm)
     changed: dict[Any, Operator] = {**copies, **extended}
     return replace(graph, operators=[changed.get(each, each) for each in graph.operators])

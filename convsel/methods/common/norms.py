@@ -61,6 +61,7 @@ def with_norm_sums(plan: Plan, p: ConvProblem, facts: DeviceFacts, sums: NormSum
     slabs = ceil_div(math.prod(sizes) // sums.images, rows)
     partials = Buffer("partials", sums.images * channels * slabs * pair, Role.OUTPUT)
     defines: dict[str, int | str] = {"NORM_SUMS": "MOMENTS"}
+    # A stage is given up if the table of the warps' results would not fit beside them all.
     defines["STAGES"] = stages - (_local_bytes(launch) + table > facts.local_bytes)
     inputs = {
         "norm_src": p.tensor_bytes["dst"],
@@ -76,7 +77,7 @@ def with_norm_sums(plan: Plan, p: ConvProblem, facts: DeviceFacts, sums: NormSum
     return replace(plan, buffers=(partials, *plan.buffers, *added), run=run)
 
 
-def hides_prologue(plan: Plan, p: ConvProblem, activation: str) -> bool:
+def can_overlap_prologue(plan: Plan, p: ConvProblem, activation: str) -> bool:
     """Whether a plan can normalize its input, and its multiply takes longer than that does."""
     if not (launch := _only_launch(plan, p)) or not launch.program.defines.get("COPYABLE"):
         return False

@@ -2,9 +2,11 @@
 
 import copy
 import re
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
+
+import convsel
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")]
 
@@ -104,8 +106,9 @@ def test_norms_train_with_their_residuals_and_activations(
     assert names.count("convsel::norm_gradients") == 5
 
 
+@pytest.mark.parametrize("is_refused", [False, True])
 def test_norms_train_on_the_sums_that_convolutions_leave(
-    torch, between, with_gpu_kernels, monkeypatch
+    torch, between, with_gpu_kernels, monkeypatch, is_refused
 ):
     """Only tensor cores leave sums, so here PyTorch computes them from the convolution's result."""
     from convsel.frontends.torch.running.convolution import run_task
@@ -127,13 +130,17 @@ def test_norms_train_on_the_sums_that_convolutions_leave(
 
     monkeypatch.setattr("convsel.engine.slab_pixels", lambda job, images: 20)
     monkeypatch.setattr("convsel.engine.plan_with_norm_sums", lambda job, sums: job.plan)
+    refusal = convsel.KernelFault("the driver refuses it") if is_refused else None
     monkeypatch.setattr("convsel.frontends.torch.backend.norm_sums.run_task", with_sums)
+    monkeypatch.setattr(
+        "convsel.frontends.torch.backend.norm_sums.compile_task", Mock(side_effect=refusal)
+    )
     model = between.Stacked(16).to(memory_format=torch.channels_last)
     other = copy.deepcopy(model)
     other.autocasts = True
     fast = compiled(torch, other, options={"fx_graph_cache": False})
     names = between.operators_of(between.training(fast, model, torch.randn(3, 16, 6, 10), 3e-3))
-    assert names.count("convsel::convolution_with_norm_sums") == 4
+    assert names.count("convsel::convolution_with_norm_sums") == (0 if is_refused else 4)
 
 
 def test_a_norm_is_not_moved_past_a_write_to_its_input(torch, between, with_gpu_kernels):

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from convsel import engine
+import convsel
 from convsel.frontends.torch.backend.norm_operators import (
     NORM_GRADIENTS,
     operands_of,
@@ -91,12 +91,10 @@ class CompiledCalls(inductor_pass_base()):  # type: ignore[misc]
     def __call__(self, graph: Any) -> None:
         """Replace the operators, and build together the kernels of those with fixed sizes."""
         tasks, norms = defaultdict(list), defaultdict(list)
-        for node in list(filter(operands_of, graph.nodes)):
-            if node.target is NORM_GRADIENTS:
-                _take_in_addition(node)
-            if fused := fuse_norm_sums(node):
-                tasks[fused.place, fused.settings.device].append(fused)
-            norm = _norm_task(node)
+        for node in graph.find_nodes(op="call_function", target=NORM_GRADIENTS):
+            _take_in_addition(node)
+        fuse_norm_sums(graph)
+        for norm in map(_norm_task, filter(operands_of, graph.nodes)):
             if all(type(size) is int for size in norm.shape):
                 norms[norm.place, ""].append(norm.plan())
         for node in graph.nodes:
@@ -115,10 +113,12 @@ class CompiledCalls(inductor_pass_base()):  # type: ignore[misc]
             build_together(on_that_device, norms[device])
 
     def uuid(self) -> bytes:
-        """Return the key by which Inductor's cache knows this version of the pass.
+        """Return the key by which Inductor's cache knows this version of the pass."""
+        return _package_digest()
 
-        A cached graph names variants, so the key also covers the kernels.
-        """
-        files = sorted(Path(__file__).parent.glob("*.py"))
-        text = b"".join(map(Path.read_bytes, files)) + engine.kernels_digest().encode()
-        return hashlib.sha256(text).digest()
+
+@cache
+def _package_digest() -> bytes:
+    """A cached graph names variants and their tiles' sizes, which any source file may change."""
+    files = sorted(Path(convsel.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()

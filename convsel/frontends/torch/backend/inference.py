@@ -55,7 +55,8 @@ class InferenceGraph:
 
     `static_inputs` are their positions. `compile_rest` is given the graph once the partitions have
     been cut out of it. With `freezing`, parameters that stay where they are count as unchanged.
-    Inductor's freezing makes them `attributes`, which come first and need not be looked at again.
+    Inductor's freezing makes them attributes, which are the first `attribute_count` inputs and
+    never change.
     With `cuda_graphs`, a call that has more to do than one partition is replayed as a CUDA graph.
     """
 
@@ -64,7 +65,7 @@ class InferenceGraph:
         module: Any,
         examples: Sequence[Any],
         static_inputs: Sequence[int],
-        attributes: int,
+        attribute_count: int,
         *,
         compile_rest: Callable[[Any, list[Any]], Any],
         freezing: bool,
@@ -79,7 +80,7 @@ class InferenceGraph:
         graph.eliminate_dead_code()
         positions = _parameter_positions(partitions)
         self._parameters_among = getter_of(positions)
-        self._is_constant = all(position < attributes for position in positions)
+        self._parameters_are_attributes = all(position < attribute_count for position in positions)
         self._on_gpu = any(torch.is_tensor(each) and each.is_cuda for each in examples)
         self._may_run_twice = not any(map(_has_side_effects, graph.nodes))
         self._rest_positions = [
@@ -141,7 +142,7 @@ class InferenceGraph:
     def _still_frozen(self, arguments: Sequence[Any]) -> _Weights | None:
         """Return the last call's frozen weights if this call has the same parameters."""
         identities, weights = self._frozen
-        if not weights or self._is_constant:
+        if not weights or self._parameters_are_attributes:
             return weights
         parameters = self._parameters_among(arguments)
         is_same = list(map(id, parameters)) == identities and weights.snapshot.is_at(parameters)

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import torch
 
 from convsel import engine
-from convsel.errors import ArgumentError
+from convsel.errors import ArgumentError, KernelFault
 from convsel.frontends.torch.backend.norm_operators import operands_of, set_operands
 from convsel.frontends.torch.operators.library import CONVOLUTION, INPUT_GRADIENT, define_operator
-from convsel.frontends.torch.running.convolution import run_task
+from convsel.frontends.torch.running.convolution import build_together, compile_task, run_task
 from convsel.frontends.torch.running.normalization import NormTask, norm_settings
 from convsel.frontends.torch.running.settings import Settings
 from convsel.frontends.torch.running.task import Task, task_of
@@ -76,32 +76,59 @@ _WITH_NORM_SUMS = define_operator(
 )
 
 
-def fuse_norm_sums(norm: Any) -> Task | None:
-    """Replace the convolution before a norm if it can leave the sums, and return its task."""
+class _Candidate(NamedTuple):
+    """A norm's node and that of the convolution before it, with the settings that fuse them."""
+
+    norm: Any
+    writer: Any
+    settings: str
+    slab_pixels: int
+
+    def arguments(self) -> tuple[Any, ...]:
+        """The fused operator's. They are looked up anew, as another fusion may replace one."""
+        operands, (first, second, bias) = operands_of(self.norm), self.writer.args[:3]
+        if "dy" in operands:
+            return first, second, None, operands["src"], operands["statistics"], self.settings
+        return first, second, bias, None, None, self.settings
+
+    def values(self) -> Any:
+        return torch.fx.map_arg(self.arguments(), lambda each: each.meta["val"])
+
+
+def fuse_norm_sums(graph: Any) -> None:
+    """Replace each convolution that can leave a norm's sums, unless the driver refuses that."""
+    found = filter(None, map(_candidate_of, filter(operands_of, graph.nodes)))
+    candidates = {each.writer: each for each in found}.values()  # one norm for each convolution
+    tasks = [_task_of(*each.values()) for each in candidates]
+    for place in dict.fromkeys(task.place for task in tasks):
+        build_together([task for task in tasks if task.place == place])
+    for candidate, task in zip(candidates, tasks, strict=True):
+        try:
+            compile_task(task)
+        except KernelFault:
+            continue
+        _fuse(candidate)
+
+
+def _candidate_of(norm: Any) -> _Candidate | None:
     operands = operands_of(norm)
     is_backward = "dy" in operands
     writer = operands["dy" if is_backward else "src"]
     if writer.target is not (INPUT_GRADIENT if is_backward else CONVOLUTION) or writer.args[-1]:
         return None
-    read = (operands["src"], operands["statistics"]) if is_backward else (None, None)
-    if (
-        operands.get("dy2")
-        or operands.get("mask")
-        or any(each > writer for each in filter(None, read))
-    ):
+    is_late = is_backward and any(operands[name] > writer for name in ("src", "statistics"))
+    if is_late or operands.get("dy2") or operands.get("mask"):
         return None
     if not (found := _fusion_of(writer, is_backward, operands["settings"])):
         return None
     fusion, pixels = found
-    arguments = (
-        *writer.args[:2],
-        None if is_backward else writer.args[2],
-        *read,
-        json.dumps(fusion),
-    )
-    values = torch.fx.map_arg(arguments, lambda each: each.meta["val"])
+    return _Candidate(norm, writer, json.dumps(fusion), pixels)
+
+
+def _fuse(candidate: _Candidate) -> None:
+    (norm, writer, _, pixels), values = candidate, candidate.values()
     with norm.graph.inserting_before(writer), values[0].fake_mode:
-        both = norm.graph.call_function(_WITH_NORM_SUMS, arguments)
+        both = norm.graph.call_function(_WITH_NORM_SUMS, candidate.arguments())
         both.meta["val"], results = _fake(*values), []
         if traced := writer.meta.get("eager_input_vals"):  # Inductor keeps to their strides
             both.meta["eager_input_vals"] = (*traced[0][:2], *values[2:]), {}
@@ -110,9 +137,8 @@ def fuse_norm_sums(norm: Any) -> Task | None:
             results[-1].meta["val"] = value
     writer.replace_all_uses_with(results[0])
     norm.graph.erase_node(writer)
-    settings = norm_settings(fusion.norm)._replace(slab_pixels=pixels)
+    settings = norm_settings(operands_of(norm)["settings"])._replace(slab_pixels=pixels)
     set_operands(norm, partials=results[1], settings=json.dumps(settings))
-    return _task_of(*values)
 
 
 def _fusion_of(writer: Any, is_backward: bool, norm: str) -> tuple[_Fusion, int] | None:
