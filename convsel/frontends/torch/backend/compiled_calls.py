@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 
-import convsel
 from convsel.frontends.torch.backend.norm_operators import (
     NORM_GRADIENTS,
     operands_of,
@@ -119,6 +118,6 @@ class CompiledCalls(inductor_pass_base()):  # type: ignore[misc]
 
 @cache
 def _package_digest() -> bytes:
-    """A cached graph names variants and their tiles' sizes, which any source file may change."""
-    files = sorted(Path(convsel.__file__).parent.rglob("*.py"))
+    """A cached graph names variants and their sizes, which any file of convsel may change."""
+    files = sorted(Path(__file__).parents[3].rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()
