@@ -9,10 +9,25 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @pytest.fixture
-def torch():
+def collect_garbage():
+    """Freeing an earlier test's CUDAGraph during a capture would spoil it.
+
+    A compiled model's graphs become garbage only once the model has been collected.
+    """
+
+    def collect():
+        for _ in range(4):
+            if not gc.collect():
+                break
+
+    return collect
+
+
+@pytest.fixture
+def torch(collect_garbage):
     import torch
 
-    gc.collect()  # freeing an earlier test's CUDAGraph during a capture would spoil it
+    collect_garbage()
     torch.manual_seed(0)
     return torch
 

@@ -49,11 +49,12 @@ def test_both_gradients_replay_in_a_graph(torch, tensors):
     torch.testing.assert_close((dx.double(), dw.double()), expected, rtol=0, atol=3e-3)
 
 
-def test_a_layer_may_go_during_a_capture(torch, tensors, close):
+def test_a_layer_may_go_during_a_capture(torch, tensors, close, collect_garbage):
     (x, w, b), graph = tensors, torch.cuda.CUDAGraph()
     dropped = convsel.configure(x, w, b, dilation=2)
     dropped.run()
     dropped.device.module.cache_clear()
+    collect_garbage()
     with torch.cuda.graph(graph):
         del dropped
         gc.collect()
