@@ -11,11 +11,12 @@
 #define LANE_ROWS (2 * M_TILES)
 #define LANE_VECTORS (SUMS / VEC)
 
-// The channel of a lane's `v`-th vector in its block. Past the last, that one is computed again.
+// The channel of a lane's `v`-th vector in its block.
 INLINE int vector_column(const Place place, const int v) {
   return place.column + (4 * v + get_local_id(0) % 4) * VEC;
 }
 
+// Its channel in the tensor. A vector past the last channel repeats the last vector.
 INLINE int vector_channel(const Place place, const int v) {
   const int column = vector_column(place, v);
   return place.first + (COUT % BN ? min(column, place.channels - VEC) : column);

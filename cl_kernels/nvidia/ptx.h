@@ -39,7 +39,7 @@ INLINE uint4 load_piece(const uint from) {
   return (uint4)(a, b, c, d);
 }
 
-// Of a tensor that the kernel does not write. The compiler keeps it where it stands.
+// Load 16 bytes of a tensor that the kernel does not write. The compiler does not move the load.
 INLINE uint4 load_global_piece(global const void* from) {
   uint a, b, c, d;
   __asm__ volatile("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];"

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from convsel.graph.builder import FLOAT
 from convsel.graph.graph import Graph
 from convsel.graph.operators.base import LayoutChoice, Operator
 from convsel.graph.operators.convolution import Convolution
@@ -25,8 +26,6 @@ from convsel.problem.enums import DataLayout
 from convsel.problem.infos import ActivationLayerInfo
 from convsel.reference.activations import activate
 from convsel.selection.job import Job
-
-_FLOAT = np.dtype(np.float32)
 
 
 @dataclass(kw_only=True)
@@ -49,7 +48,7 @@ class NormalizingJob(Job):
 
 @dataclass(eq=False, kw_only=True)
 class ConvolutionWithNorms(Convolution):
-    """A channels-last convolution that ends the norm before it, or starts the one after it."""
+    """A channels-last convolution with a norm fused into its prologue, its epilogue or both."""
 
     before: Normalization | None = None
     """The norm whose output is the statistics that are applied to the source."""
@@ -70,12 +69,12 @@ class ConvolutionWithNorms(Convolution):
     def leave_partials(self, norm: Normalization, slab_pixels: int) -> None:
         """Take over the first pass of the norm that reads the output."""
         slabs = ceil_div(self.problem.out_pixels // norm.images, slab_pixels)
-        norm.partials = Value((2 * norm.images * self.problem.out_channels * slabs,), _FLOAT)
+        norm.partials = Value((2 * norm.images * self.problem.out_channels * slabs,), FLOAT)
         norm.slab_pixels, self.after, self.side_outputs = slab_pixels, norm, (norm.partials,)
 
     def apply_statistics(self, norm: Normalization) -> None:
         """Take over the last pass of the norm whose result is the source."""
-        norm.output = Value((norm.images * norms.STATISTICS * self.problem.in_channels,), _FLOAT)
+        norm.output = Value((norm.images * norms.STATISTICS * self.problem.in_channels,), FLOAT)
         norm.is_applied, self.src, self.before = False, norm.src, norm
 
     def extended(self, job: Job, plan: Plan) -> tuple[Job, Plan]:

@@ -1,4 +1,4 @@
-"""Giving a convolution's plan the ends of the norms that come before and after it.
+"""Fusing norms into the prologue and the epilogue of a convolution's plan.
 
 Its stores can leave a norm's partial results, as in cl_kernels/nvidia/norm_sums.h, and its copies
 can apply a norm to the input, as in cl_kernels/nvidia/prologue.h.
@@ -28,7 +28,7 @@ _PRODUCTS_PER_PLAIN_ELEMENT = 750
 
 
 class NormSums(NamedTuple):
-    """The norm that reads a convolution's output. After an input gradient, that is its backward."""
+    """The norm whose sums an epilogue computes: moments, or its backward's sums in a gradient."""
 
     images: int
     """The number of parts of the batch that have statistics of their own."""
