@@ -11,12 +11,12 @@ from pydantic import BaseModel
 from convsel import ConvProblem
 from convsel.methods.common.costs import flattened
 from convsel.problem.data_types import DataType
-from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.device_facts import CUDA, DeviceFacts
 from convsel.runtime.folders import write_whole
 from convsel.runtime.lookup import find_device
 from convsel.selection.constraints import Constraints
 from convsel.selection.estimate import estimate_seconds
-from convsel.selection.profiles import CUDA, HOST, PROFILES, Profile, load_profile
+from convsel.selection.profiles import HOST, PROFILES, Profile, load_profile
 from convsel.selection.selector import select
 from convsel.tuning.fit import Sample, fit, held_out_regrets, samples_of
 from convsel.tuning.generated import random_layers

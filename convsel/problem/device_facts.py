@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+CUDA = "CUDA"
+"""The platform of a GPU whose kernels are launched through CUDA."""
 MOBILE_REGISTERS = 64
 """A Mali's registers for one work-item, which the kernels for mobile GPUs are written to fit."""
 MOST_REGISTERS = 255

@@ -4,10 +4,10 @@ import math
 
 from convsel.methods.common.costs import kernel_work
 from convsel.plan.variant import Costs, Demand, Variant
-from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.device_facts import CUDA, DeviceFacts
 from convsel.problem.enums import Gradient
 from convsel.problem.problem import ConvProblem
-from convsel.selection.profiles import CUDA, HOST, Profile
+from convsel.selection.profiles import HOST, Profile
 
 OVERLAP = 6
 """A GPU works while the host prepares the next launch. Their times combine as this norm: nearly

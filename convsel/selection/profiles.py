@@ -15,8 +15,6 @@ PROFILES = (CPU_PROFILE, POCL_PROFILE, GPU_PROFILE)
 HOST = "host"
 """The family of the work that Python and the driver do."""
 POCL = "Portable Computing Language"
-CUDA = "CUDA"
-"""The platform of a GPU whose kernels are launched through CUDA."""
 
 
 @dataclass(frozen=True)

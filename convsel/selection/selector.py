@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from convsel.errors import UnsupportedError
 from convsel.methods.common.group_sizes import with_other_group_sizes
 from convsel.problem.data_types import DataType
-from convsel.problem.device_facts import DeviceFacts
+from convsel.problem.device_facts import CUDA, DeviceFacts
 from convsel.problem.enums import ConvolutionMethod, MethodName
 from convsel.problem.problem import ConvProblem
 from convsel.selection.acl_rules import matching_rules
@@ -15,7 +15,7 @@ from convsel.selection.candidates import DEFAULT_WORKSPACE, eligible_jobs, loop_
 from convsel.selection.constraints import Constraints
 from convsel.selection.job import Job
 from convsel.selection.known_configs import known_config
-from convsel.selection.profiles import CUDA, nearest_profile
+from convsel.selection.profiles import nearest_profile
 from convsel.selection.ranking import WORTH_MORE_WORKSPACE, Ranking
 from convsel.selection.result import Candidate, Rejection, Selection, Source, best_per_method
 from convsel.selection.tuning_data import NO_TUNING, TuningData

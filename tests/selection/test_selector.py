@@ -6,13 +6,13 @@ import pytest
 import convsel
 from convsel import UnsupportedError
 from convsel.methods.common.costs import flattened
+from convsel.problem.device_facts import CUDA
 from convsel.selection.candidates import eligible_jobs
 from convsel.selection.constraints import Constraints
 from convsel.selection.estimate import estimate_seconds, work_counts
 from convsel.selection.known_configs import tables
 from convsel.selection.profiles import (
     CPU_PROFILE,
-    CUDA,
     GPU_PROFILE,
     PROFILES,
     load_profile,

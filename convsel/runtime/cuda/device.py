@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from convsel.errors import ArgumentError, DeviceError, Fault
 from convsel.plan.plan import Buffer, Launch, Plan, Program, View
+from convsel.problem.device_facts import CUDA
 from convsel.runtime.cuda.driver import DEFAULT_STREAM, CudaError, api, aside, call
 from convsel.runtime.cuda.memory import Memory, make_pool, release_exported, release_postponed
 from convsel.runtime.cuda.modules import KernelCall, Module
@@ -27,10 +28,11 @@ from convsel.runtime.opencl.drivers import is_nvidia
 from convsel.runtime.opencl.programs import ptx_of
 from convsel.runtime.sources import source_of
 from convsel.runtime.threads import get_num_threads
-from convsel.selection.profiles import CUDA
 
 _MODULES_KEPT = 1024
 """A step of training may take several hundred."""
+_PTX_KEPT = 256
+"""PTX is needed only from its build until it has been loaded."""
 _FEWEST_THREADED_LOADS = 4
 
 
@@ -48,6 +50,9 @@ class CudaDevice(Device):
         self.context = int(call("cuDevicePrimaryCtxRetain", handle))
         self.captured: dict[int, object] = {}
         """All that users' graphs refer to. Nothing tells when a graph goes, so this stays."""
+        self._ptx = lru_cache(_PTX_KEPT)(
+            partial(ptx_of, self.compiler.context, self.compiler.opencl)
+        )
         self.module = lru_cache(_MODULES_KEPT)(self._load)
         self._in_use: deque[tuple[Event, object]] = deque()
         self.lock = threading.RLock()
@@ -112,7 +117,7 @@ class CudaDevice(Device):
 
     def build_ahead(self, plans: Sequence[Plan]) -> None:
         """Build and load the programs of some plans on all cores. `build` reports any fault."""
-        build_ahead(self, plans)
+        build_ahead(self, plans, self._ptx)
         programs = {id(each.program): each.program for p in plans for each in p.prepare + p.run}
         if len(programs) >= _FEWEST_THREADED_LOADS:
             with ThreadPoolExecutor(get_num_threads()) as pool:
@@ -129,8 +134,7 @@ class CudaDevice(Device):
             yield KernelCall.of(modules[id(program)], launch)
 
     def _load(self, source: str, sliced: bool = False) -> Module:
-        ptx = ptx_of(self.compiler.context, self.compiler.opencl, source)
-        return Module(self.context, ptx, sliced)
+        return Module(self.context, self._ptx(source), sliced)
 
     def _prove(self) -> None:
         """Raise unless cl_kernels/probe/grid.cl finds its launch as OpenCL defines it."""

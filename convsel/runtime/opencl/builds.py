@@ -23,12 +23,18 @@ _PROGRAMS_PER_PROCESS = 2
 """A child takes about as long to start as one program does to build."""
 
 
-def build_ahead(device: Device, plans: Iterable[Plan]) -> None:
-    """Build what the executors of some plans will need. They are left to report any fault."""
+def build_ahead(
+    device: Device, plans: Iterable[Plan], build: Callable[[str], object] | None = None
+) -> None:
+    """Build what the executors of some plans will need. They are left to report any fault.
+
+    `build` takes a source, for a device that needs something other than an OpenCL program of it.
+    """
     device = device.compiler
     if not isinstance(device, OpenCLDevice) or is_simulator(device.opencl):
         return
     device.queue  # noqa: B018 - programs need its context
+    build = build or device.program
     programs = {id(each.program): each.program for p in plans for each in p.prepare + p.run}
     sources = dict.fromkeys(source_of(each.path, each.defines) for each in programs.values())
     entries = [
@@ -45,10 +51,10 @@ def build_ahead(device: Device, plans: Iterable[Plan]) -> None:
             with suppress(OSError, WorkerError):
                 _start_child(stack, device.opencl, waiting, advance)
         for entry in _taken(waiting):
-            device.program(entry.source)
+            build(entry.source)
             advance()
         for entry in entries:  # waits for those that a child has claimed
-            device.program(entry.source)
+            build(entry.source)
 
 
 def _specific_lines(entry: CacheEntry) -> int:

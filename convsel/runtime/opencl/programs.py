@@ -121,8 +121,11 @@ def _binary(program: cl.Program, device: cl.Device) -> bytes:
 
 def ptx_of(context: cl.Context, device: cl.Device, source: str) -> str:
     """Compile a source to PTX with NVIDIA's OpenCL compiler, whose driver caches the result."""
-    with _quiet():
+    entry = CacheEntry(device, source)
+    with entry.claimed(), _quiet():
         ptx = _binary(_from_source(context, device, source), device)
+        if not (entry.is_binary or entry.exists()):
+            entry.write(b"")
     return _with_warpgroups(ptx).rstrip(b"\0").decode(errors="replace")
 
 
