@@ -65,6 +65,15 @@ INLINE realV hard_swish(const realV x) {
   return x * (at_most(at_least(x + 3.0f, 0.0f), 6.0f) * (1 / LITERAL(6.0)));
 }
 
+// The activations that are made of a few simple pieces. `kind` is compile-time.
+INLINE realV piecewise(const int kind, const realV x, const real a, const real b) {
+  if (kind == RELU) return at_least(x, 0.0f);
+  if (kind == BOUNDED_RELU) return at_most(at_least(x, 0.0f), a);
+  if (kind == LU_BOUNDED_RELU) return at_most(at_least(x, b), a);
+  if (kind == LEAKY_RELU) return x < 0.0f ? a * x : x;
+  return kind == HARD_SWISH ? hard_swish(x) : x;
+}
+
 #if (OWN_EXPONENTIAL || ACTIVATION == AT_RUN_TIME) && CPU && !DOUBLES
 // (1 + 2^x) / 256, which overflows only where a result would be below the normal floats. As
 // integers, the bounds leave the multipliers free. They turn NaN into a number.
@@ -100,22 +109,12 @@ INLINE
 OUTLINED
 #endif
 realV activate(const realV x, const real a, const real b) {
-#if ACTIVATION == RELU
-  return at_least(x, 0.0f);
-#elif ACTIVATION == BOUNDED_RELU
-  return at_most(at_least(x, 0.0f), a);
-#elif ACTIVATION == LU_BOUNDED_RELU
-  return at_most(at_least(x, b), a);
-#elif ACTIVATION == LEAKY_RELU
-  return x < 0.0f ? a * x : x;
-#elif ACTIVATION == ABS
+#if ACTIVATION == ABS
   return fabs(x);
 #elif ACTIVATION == SQUARE
   return x * x;
 #elif ACTIVATION == LINEAR
   return a * x + b;
-#elif ACTIVATION == HARD_SWISH
-  return hard_swish(x);
 #elif ACTIVATION == SQRT
   return sqrt(x);
 #elif ACTIVATION == LOGISTIC
@@ -134,6 +133,6 @@ realV activate(const realV x, const real a, const real b) {
 #elif ACTIVATION == GELU
   return 0.5f * x * erfc(-LITERAL(0.70710678118654752) * x);
 #else
-  return x;
+  return piecewise(ACTIVATION, x, a, b);
 #endif
 }

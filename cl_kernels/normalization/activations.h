@@ -27,10 +27,7 @@ INLINE floatV after_norm(const floatV z, const Norm norm) {
 #if NORM_ACTIVATION == SWISH
   return z * swish_gate(z);
 #else
-  if (NORM_ACTIVATION == RELU) return at_least(z, 0.0f);
-  if (NORM_ACTIVATION == LU_BOUNDED_RELU) return at_most(at_least(z, norm.b), norm.a);
-  if (NORM_ACTIVATION == LEAKY_RELU) return z < 0.0f ? norm.a * z : z;
-  return NORM_ACTIVATION == HARD_SWISH ? hard_swish(z) : z;
+  return piecewise(NORM_ACTIVATION, z, norm.a, norm.b);
 #endif
 }
 

@@ -47,11 +47,12 @@ def forward_plan(
     passes = _Passes("forward", sweep, norm, slabs, inputs, outputs, "statistics")
     buffers = "statistics partials weight bias old_mean old_variance new_mean new_variance"
     items = nominal(slabs) * norm.group_channels
-    run = [passes.by_group("find_statistics", buffers, items, slab_pixels=slab_pixels)]
+    run = []
     if not slab_pixels:
-        run.insert(
-            0, sweep.launch(passes.program, "find_moments", slabs, passes.views("partials src"))
+        run.append(
+            sweep.launch(passes.program, "find_moments", slabs, passes.views("partials src"))
         )
+    run.append(passes.by_group("find_statistics", buffers, items, slab_pixels=slab_pixels))
     if "dst" in outputs:
         run.append(
             passes.over_pixels("apply_statistics", "dst mask src residual statistics", "map")
@@ -77,9 +78,11 @@ def backward_plan(
     team = max(passes.group_size(items) >> (norm.group_channels - 1).bit_length(), 1)
     sums = "corrections d_weight d_bias partials statistics"
     terms = "d_residual dy dy2 src"
-    first = passes.over_pixels("sum_gradients", f"partials {terms} mask statistics", "sum")
+    run = []
+    if not slab_pixels:
+        run.append(passes.over_pixels("sum_gradients", f"partials {terms} mask statistics", "sum"))
     return passes.plan(
-        *[first] * (not slab_pixels),
+        *run,
         passes.by_group("find_corrections", sums, items, team=team),
         passes.over_pixels("apply_corrections", f"dx {terms} statistics corrections", "map"),
     )

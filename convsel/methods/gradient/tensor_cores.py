@@ -52,12 +52,15 @@ class WarpGradient(GradientVariant):
     def suits(self, p: ConvProblem, facts: DeviceFacts) -> bool:
         """Whether it fits the device, and is less than twice as large as is needed."""
         threads, least = self.threads(p, facts), 64 // self.format.input_bytes + 1
+        can_copy = all(_copied(p)) or self._gathers(threads)
+        return can_copy and threads <= facts.max_group_size and self._fits(p, facts, least)
+
+    def _fits(self, p: ConvProblem, facts: DeviceFacts, least: int) -> bool:
+        """Sizes under `least` count as that size."""
         return (
-            threads <= facts.max_group_size
-            and self._local_bytes(p) <= facts.local_bytes
+            self._local_bytes(p) <= facts.local_bytes
             and self.rows < 2 * max(p.group_out_channels, least)
             and self.columns < 2 * max(p.filter_size, least)
-            and (all(_copied(p)) or self._gathers(threads))
         )
 
     def reduction(self, p: ConvProblem, facts: DeviceFacts) -> Reduction:
@@ -178,11 +181,7 @@ class PlanarGradient(WarpGradient):
 
     def suits(self, p: ConvProblem, facts: DeviceFacts) -> bool:
         """Whether it fits the device, and is less than twice as large as is needed."""
-        return (
-            self._local_bytes(p) <= facts.local_bytes
-            and self.rows < 2 * max(p.group_out_channels, 17)
-            and self.columns < 2 * max(p.filter_size, 17)
-        )
+        return self._fits(p, facts, least=17)
 
     def work(self, p: ConvProblem, facts: DeviceFacts, split: SplitK) -> Costs:
         """Count the work, taking every task to be as large as the fullest."""
