@@ -20,7 +20,7 @@ INLINE ulong describe_bands(const uint address) {
 }
 
 INLINE void start_transposed_multiply(float* sums, const uint left, const uint right) {
-  __asm__ volatile(SM_90A "wgmma.fence.sync.aligned;" ::: "memory");
+  begin_multiplies();
   UNROLL
   for (int pixel = 0; pixel < PIXELS; pixel += 16) {
     UNROLL
@@ -32,7 +32,7 @@ INLINE void start_transposed_multiply(float* sums, const uint left, const uint r
                        : "+l"(a), "+l"(b), JOIN(SUMS_OF_, BN)(sums + i * BN / 2));
     }
   }
-  __asm__ volatile(SM_90A "wgmma.commit_group.sync.aligned;" ::: "memory");
+  commit_multiplies();
 }
 
 // The phase flips with each lap of the ring.

@@ -54,8 +54,7 @@ INLINE void repair(const Conv* conv, const Matrices* matrices, const Sums* sums,
   for (int r = 0; r < 2 * M_TILES; ++r) {
     float probe = 0.0f;
     UNROLL
-    for (int own = 0; own < 2 * N_TILES; ++own)
-      probe += sums->products[4 * (r / 2 * N_TILES + own / 2) + r % 2 * 2 + own % 2] * 0.0f;
+    for (int own = 0; own < 2 * N_TILES; ++own) probe += sums->products[sum_number(r, own)] * 0.0f;
     if (probe != 0.0f) non_finite_rows |= 1u << r;
   }
   if (!non_finite_rows) return;

@@ -2,28 +2,7 @@
 // and a float can be split on its way. REGISTER_OPERANDS lists the operands of one instruction: the
 // BN / 2 sums from %1 on, the four words of the left fragment, and %0 for the right.
 
-#include "nvidia/teams.h"
-
-// The sums, their totals and the fragments need more than a third of the registers, so two groups
-// of four warps take most of the copiers'. The host then bounds the kernel's: see
-// `_with_warpgroups`.
-#define TRADES_REGISTERS (FIRST_COPIER == 2 * WARPGROUP)
-#if PROLOGUE
-#define COPIER_REGISTERS 88
-#define CONSUMER_REGISTERS 208
-#else
-#define COPIER_REGISTERS 72
-#define CONSUMER_REGISTERS 216
-#endif
-
-INLINE void give_registers(void) {
-  if (TRADES_REGISTERS)
-    __asm__ volatile(SM_90A "setmaxnreg.dec.sync.aligned.u32 " TEXT(COPIER_REGISTERS) ";");
-}
-INLINE void take_registers(void) {
-  if (TRADES_REGISTERS)
-    __asm__ volatile(SM_90A "setmaxnreg.inc.sync.aligned.u32 " TEXT(CONSUMER_REGISTERS) ";");
-}
+#include "nvidia/registers.h"
 
 #define WGMMA_FROM_REGISTERS(types, options, sums, left, right)                     \
   {                                                                                 \
@@ -56,7 +35,7 @@ INLINE void start_part(float* sums, const uint4* left, const ulong right) {
     pairs[i] = (uint4)(a, b, c, d);
   }
 #endif
-  __asm__ volatile(SM_90A "wgmma.fence.sync.aligned;" ::: "memory");
+  begin_multiplies();
   UNROLL
   for (int i = 0; i < M_TILES; ++i) {
 #if FORMAT == HALF_FRAGMENTS
@@ -69,7 +48,7 @@ INLINE void start_part(float* sums, const uint4* left, const ulong right) {
                          right + BN * 128 / 16)
 #endif
   }
-  __asm__ volatile(SM_90A "wgmma.commit_group.sync.aligned;" ::: "memory");
+  commit_multiplies();
 }
 
 // One block's sums while they are being made. `reading` is the `freed` signal of the stage that the
@@ -82,8 +61,9 @@ typedef struct {
 } Running;
 
 // An initializer would have NVIDIA's compiler keep a struct of this size in memory.
-INLINE void start_steps(Running* running) {
-  CLEAR(running->sums.products, SUMS);
+INLINE void start_steps(const Conv* conv, Running* running, const Place place) {
+  start_sums(conv, &running->sums, place);
+  if (STARTS_FROM_BIAS) pin_sums(running->sums.products);
   CLEAR(running->totals, SUMS);
   running->steps = running->reading = 0;
 }
@@ -122,9 +102,7 @@ INLINE void finish_step(Running* running, const uint* rows, const Ring weights, 
   if (++running->steps % (TENSOR_CHUNK / STAGE_DEPTH) == 0) {
     finish_multiplies(running->sums.products);
     FLUSH_AS(float, running->totals, running->sums.products, SUMS)
-    UNROLL
-    for (int i = 0; i < M_TILES; ++i)
-      __asm__ volatile("" : JOIN(SUMS_OF_, BN)(running->sums.products + i * BN / 2));
+    pin_sums(running->sums.products);
   }
 #endif
 }

@@ -25,6 +25,7 @@ INLINE void store_result(const Conv* conv, const Matrices* matrices, const int g
 }
 
 #define ROWS_ARE_PIXELS
+#define FROM_REGISTERS
 #include "nvidia/from_registers.h"
 #include "nvidia/prologue.h"
 
@@ -168,9 +169,10 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS, const uint patch_taps, const uint pa
       find_windows(&conv, block, &consumer, &picker);
       aim(&conv, &picker, 0, patches);
       prefetch_channels(&conv, block, norm_sums);
-      wait_for_turn(&consumer);
+      const Place place = place_in(&matrices, block, consumer.team, consumer.warp, 0);
       Running running;
-      start_steps(&running);
+      start_steps(&conv, &running, place);
+      wait_for_turn(&consumer);
       ROLLED
       for (uint chunk = 0; chunk < CIN / STAGE_DEPTH; ++chunk)
         multiply_chunk(&conv, &running, &picker, &patches, &panels, PIECES / 2);
@@ -182,7 +184,7 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS, const uint patch_taps, const uint pa
       }
       end_turn(&consumer);
       finish_steps(&running);
-      store_block(&conv, &matrices, &running.sums, block, &consumer, norm_sums);
+      store_block(&conv, &matrices, &running.sums, place, norm_sums, 0);
       pass_stages(&panels, (TEAMS - 1) * STEPS);
       if (TEAMS > 1) pass_stages(&patches, block_patches);
     }

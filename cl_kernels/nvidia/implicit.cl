@@ -13,6 +13,11 @@ INLINE bool locate_left(const Conv* conv, const Matrices* matrices, const Row* r
   return exists || QUANTIZED;
 }
 
+#ifdef STEP_TAPS
+#undef BIND_MATRICES
+#define BIND_MATRICES {0, output_planes(&conv) * layer.out_height * (layer.out_width + OVERHANG)}
+#endif
+
 #define ROWS_ARE_PIXELS
 #define ROWS_ARE_WINDOWS (!POINTWISE)
 #include "nvidia/tensor_tiles.h"

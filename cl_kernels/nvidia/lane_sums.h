@@ -24,6 +24,11 @@ typedef struct {
 #endif
 } Sums;
 
+// Which of a lane's sums is in its `r`-th row and its `column`-th column.
+INLINE int sum_number(const int r, const int column) {
+  return 4 * (r / 2 * N_TILES + column / 2) + r % 2 * 2 + column % 2;
+}
+
 #ifndef PLANAR
 // A lane's `v`-th vector of channels, which starts at `channel`, in its `r`-th row.
 INLINE sumV own_vector(const Conv* conv, const Sums* sums, const int r, const int v,
@@ -31,11 +36,10 @@ INLINE sumV own_vector(const Conv* conv, const Sums* sums, const int r, const in
   lane_sum lanes[VEC];
   UNROLL
   for (int e = 0; e < VEC; ++e) {
-    const int j = (v * VEC + e) / 2;
-    lanes[e] = sums->products[4 * (r / 2 * N_TILES + j) + r % 2 * 2 + e % 2];
+    lanes[e] = sums->products[sum_number(r, v * VEC + e)];
 #if QUANTIZED
     const uint offset = conv->layer.src_offset;
-    lanes[e] -= offset * sums->of_filters[4 * j + e % 2];
+    lanes[e] -= offset * sums->of_filters[sum_number(0, v * VEC + e)];
     if (HAS_WEIGHT_OFFSETS)
       lanes[e] -= conv->terms[WEIGHT_OFFSETS + channel + e] *
                   (sums->of_rows[2 * r] - PACK_DEPTH / PARTS * offset);

@@ -3,7 +3,8 @@
 // own rows. The warps' results meet in shared memory, and are combined in a fixed order.
 //
 // MOMENTS are those of normalization/forward.cl. A warp sums distances from the values of its last
-// row, so a large mean cancels nothing. Rows past the end repeat that row, and so add nothing.
+// row, so a large mean cancels nothing. Rows past the end have the values of that row, and so add
+// nothing.
 //
 // GRADIENT_SUMS are those of normalization/backward.cl. The output is then the gradient of the
 // norm's result, and `norm_src` is the norm's input, which has the same layout.
@@ -124,14 +125,25 @@ INLINE float2 block_result(local const float2* of_warps, const int rows) {
 #endif
 }
 
+// Gives the rows that are not real the values of the warp's first row.
+INLINE void repeat_first_row(floatV* values, const bool* is_real) {
+  float first[VEC];
+  STORE(values[0], first);
+  UNROLL
+  for (int e = 0; e < VEC; ++e) first[e] = float_of_lane(first[e], get_local_id(0) % 4);
+  UNROLL
+  for (int r = 0; r < 2 * M_TILES; ++r) values[r] = is_real[r] ? values[r] : LOAD(first);
+}
+
 // The moments or sums of a lane's `values`, which start at `channel` of the output and at `column`
 // of the block. `x` has the norm's input there.
-INLINE void leave_warp_result(const NormSums next, const Place place, const floatV* values,
+INLINE void leave_warp_result(const NormSums next, const Place place, floatV* values,
                               const floatV* x, const int channel, const int column) {
   const uint lane = get_local_id(0) % 32, image = place.block.first_row / BM / next.slabs;
   bool is_real[2 * M_TILES];
   UNROLL
   for (int r = 0; r < 2 * M_TILES; ++r) is_real[r] = lane_row(place.warp, r) < place.rows;
+  if (WINDOW_MAP && NORM_SUMS == MOMENTS && place.rows < BM) repeat_first_row(values, is_real);
   next.of_warps[(place.team * ROW_WARPS + place.warp) * BN + column + lane * VEC / 32] =
       NORM_SUMS == MOMENTS
           ? warp_moments(values, rows_of_warp(place.warp, place.rows))

@@ -13,6 +13,16 @@ INLINE uint filter_at(const uint tile, const uint column) {
          column % 2;
 }
 
+// The filter in one row of a panel for `wgmma`. LANE_FILTERS is the VEC of nvidia/swapped.h.
+INLINE uint filter_in_row(const uint row) {
+#ifdef LANE_FILTERS
+  const uint tiles = LANE_FILTERS / 2, warp = row / (64 * tiles) * 4 + row % 64 / 16;
+  return (warp * 8 + row % 8) * LANE_FILTERS + row / 64 % tiles * 2 + row / 8 % 2;
+#else
+  return filter_at(row / 8, row % 8);
+#endif
+}
+
 // The bits of one word of a filter's depth, as they are stored.
 INLINE uint word_of(const Conv* conv, const uint panel, const uint column, const uint word) {
   const uint own = panel % PANELS * NR + column, filter = panel / PANELS * PACK_FILTERS + own;
@@ -39,7 +49,7 @@ kernel void pack_weights(CONV_PARAMETERS) {
   UNROLL
   for (int i = 0; i < 4; ++i) {
 #if WARPGROUPS
-    const uint row = piece / 8 % NR, column = filter_at(row / 8, row % 8);
+    const uint row = piece / 8 % NR, column = filter_in_row(row);
     const uint word = piece / 8 / NR / (2 / TILES_PER_LOAD) * 32 + (piece ^ row) % 8 * 4 + i;
     const bool is_pair = piece / 8 / NR % 2;
 #else

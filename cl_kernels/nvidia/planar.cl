@@ -60,14 +60,14 @@ INLINE void copy_left(const Conv* conv, const Matrices* matrices, const Block bl
 }
 
 // The first pixel, within a block, of one of this lane's runs.
-INLINE uint run_start(const ConsumerWarp* consumer, const int run) {
-  return consumer->warp * WARP_M + (run * 8 + (uint)get_local_id(0) % 32 / 4) * VEC;
+INLINE uint run_start(const uint warp, const int run) {
+  return warp * WARP_M + (run * 8 + (uint)get_local_id(0) % 32 / 4) * VEC;
 }
 
 // Where each run starts in a stage, in the first channel that this lane reads.
 #define OWN_PLACES RUNS
 INLINE uint own_place(const ConsumerWarp* consumer, const int run) {
-  return place_in_stage((uint)get_local_id(0) % 4 * WORD_CHANNELS, run_start(consumer, run));
+  return place_in_stage((uint)get_local_id(0) % 4 * WORD_CHANNELS, run_start(consumer->warp, run));
 }
 
 INLINE void load_run(const uint from, uint* words) {
@@ -117,12 +117,13 @@ INLINE void load_part(uint4* left, const uint* runs, const int part) {
 }
 
 INLINE void store_block(const Conv* conv, const Matrices* matrices, const Sums* sums,
-                        const Block block, const ConsumerWarp* consumer, const NormSums next) {
+                        const Place place, const NormSums next, Held* held) {
+  const Block block = place.block;
   const uint plane = pixels_per_output(conv), group = block.slice * COUT;
   const uint first = block.panel * BN + (uint)get_local_id(0) % 4 * OUT_VEC;
   UNROLL
   for (int run = 0; run < RUNS; ++run) {
-    const uint row = block.first_row + run_start(consumer, run);
+    const uint row = block.first_row + run_start(place.warp, run);
     if (row >= matrices->rows) return;
     const uint start = (row / plane * DST_CHANNELS + group + first) * plane + row % plane;
     UNROLL
@@ -132,8 +133,7 @@ INLINE void store_block(const Conv* conv, const Matrices* matrices, const Sums* 
       float lanes[VEC];
       UNROLL
       for (int r = run * VEC; r < (run + 1) * VEC; ++r)
-        lanes[r % VEC] =
-            sums->products[4 * (r / 2 * N_TILES + column / 2) + r % 2 * 2 + column % 2];
+        lanes[r % VEC] = sums->products[sum_number(r, column)];
       const sumV value = finish(conv, LOAD(lanes), channel_alone(conv, group + own));
       if (own == first + c) store_lanes(conv, start + c * plane, value, VEC, true);
     }

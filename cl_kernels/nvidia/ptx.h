@@ -1,6 +1,7 @@
 // Inline PTX for NVIDIA GPUs of compute capability 8.0 and later. A `local` pointer cast to an
 // integer is its shared-memory address.
 
+#include "common/early_launch.h"
 #include "multiply/panel_formats.h"
 
 #define SHARED_ADDRESS(pointer) ((uint)(size_t)(pointer))
@@ -46,6 +47,15 @@ INLINE uint4 load_global_piece(global const void* from) {
                    : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
                    : "l"(from));
   return (uint4)(a, b, c, d);
+}
+
+// Stores 16 bytes if `exists`. There is no branch, which would keep the compiler from overlapping
+// the work for several stores.
+INLINE void store_global_piece(global void* to, const uint4 words, const bool exists) {
+  __asm__ volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.b32 [%0], {%1, %2, %3, %4}; }" ::"l"(
+          to),
+      "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"((uint)exists));
 }
 
 // The value that another lane of the warp has.
@@ -108,6 +118,21 @@ INLINE uint4 load_transposed_fragment(const uint from) {
                    : "r"(from)
                    : "memory");
   return (uint4)(a, b, c, d);
+}
+
+// The reverse of `load_transposed_fragment`. This and the next need compute capability 9.0.
+INLINE void store_transposed_fragment(const uint to, const uint4 words) {
+  __asm__ volatile(
+      "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to),
+      "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+      : "memory");
+}
+
+// Stores 16 rows of 16 bytes that are spread over the lanes as sums are. Lane i names row i % 16.
+INLINE void store_two_matrices(const uint to, const uint2 words) {
+  __asm__ volatile("stmatrix.sync.aligned.m8n8.x2.shared.b16 [%0], {%1, %2};" ::"r"(to),
+                   "r"(words.x), "r"(words.y)
+                   : "memory");
 }
 
 // A warp adds a 16-row by 8-column product to four sums per lane. Every shape takes 32 bytes of

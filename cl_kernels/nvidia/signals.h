@@ -18,14 +18,27 @@ INLINE void arrive_with_copies(const uint signal) {
   __asm__ volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(signal) : "memory");
 }
 
-// Has the copy engine bring a run of bytes to shared memory, and arrive when it has.
-INLINE void copy_bulk(const uint to, global const void* from, const uint bytes, const uint signal) {
+// Arrives, and makes the phase also wait for some bytes from the copy engine.
+INLINE void arrive_expecting(const uint signal, const uint bytes) {
+  __asm__ volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(signal),
+                   "r"(bytes)
+                   : "memory");
+}
+
+// Has the copy engine bring a run of bytes that a signal expects to shared memory.
+INLINE void start_bulk_copy(const uint to, global const void* from, const uint bytes,
+                            const uint signal) {
   __asm__ volatile(
-      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
           "r"(to),
       "l"(from), "r"(bytes), "r"(signal)
       : "memory");
+}
+
+// Both at once, so that the arrival counts only when the bytes are there.
+INLINE void copy_bulk(const uint to, global const void* from, const uint bytes, const uint signal) {
+  arrive_expecting(signal, bytes);
+  start_bulk_copy(to, from, bytes, signal);
 }
 
 // Waits for the end of a phase, which is named by its parity.

@@ -11,7 +11,7 @@
 #include "nvidia/pixel_stores.h"
 #include "nvidia/warpgroup.h"
 
-#define TEAM (BM / WARP_M * 32)
+#define TEAM (BM / WARP_M * (BN / WARP_N) * 32)
 #define FIRST_COPIER (TEAMS * TEAM)
 #define THREADS (FIRST_COPIER + WARPGROUP)
 #define HALF_OF_SHARED_BYTES (114 * 1024)
@@ -63,12 +63,12 @@ INLINE void reset_turns(const uint turns) {
   if (get_local_id(0) < TEAMS) reset_signal(turns + 8 * get_local_id(0), TEAM / 32);
 }
 
-// Ends the setting up of `bytes` of shared memory. Through CUDA the host makes the mark the place
-// where a kernel waits for the one before it, and lets the next one start to set up. Work-groups
-// that could share a compute unit would then crowd onto the first that are free.
+// Ends the setting up of `bytes` of shared memory. Work-groups that each fill a compute unit cannot
+// crowd, so the next kernel may start at once.
 INLINE void finish_setting_up(const size_t bytes) {
   barrier(CLK_LOCAL_MEM_FENCE);
-  if (bytes > HALF_OF_SHARED_BYTES) __asm__ volatile("//set_up" ::: "memory");
+  wait_for_earlier_kernel();
+  if (bytes > HALF_OF_SHARED_BYTES) let_next_kernel_start();
 }
 
 INLINE ConsumerWarp this_consumer(const uint turns) {
@@ -96,21 +96,22 @@ INLINE void end_turn(const ConsumerWarp* consumer) {
 INLINE void prefetch_channels(const Conv* conv, const Block block, const NormSums next) {
   const uint first = block.slice / PARTS % GROUPS * COUT + block.panel * BN;
   const uint own = min(first + (uint)get_local_id(0) % 32 * (BN / 32), DST_CHANNELS - 1u);
-  prefetch_line(conv->bias + own);
+  if (!STARTS_FROM_BIAS) prefetch_line(conv->bias + own);
 #if NORM_SUMS == GRADIENT_SUMS
   const uint image = block.first_row / BM / next.slabs, warp = get_local_id(0) / 32;
   prefetch_line(next.statistics + statistic_at(DST_CHANNELS, image, warp % STATISTICS, own));
 #endif
 }
 
-#ifndef PLANAR
+#if !defined(PLANAR) && !SWAPPED
 INLINE void store_block(const Conv* conv, const Matrices* matrices, const Sums* sums,
-                        const Block block, const ConsumerWarp* consumer, const NormSums next) {
+                        const Place place, const NormSums next, Held* held) {
 #if STORES_PIXELS
-  store_pixel_rows(conv, sums, place_in(matrices, block, consumer->team, consumer->warp, 0), next);
+  store_pixel_rows(conv, sums, place, next, held);
 #else
-  store_sums(conv, matrices, sums, block.slice, block.first_row + lane_row(consumer->warp, 0),
-             block.panel * BN + get_local_id(0) % 4 * VEC);
+  store_sums(conv, matrices, sums, place.block.slice,
+             place.block.first_row + lane_row(place.warp, 0),
+             place.block.panel * BN + get_local_id(0) % 4 * VEC);
 #endif
 }
 #endif

@@ -76,7 +76,9 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS NORM_SUM_PARAMETE
   for (int step = 0; step < AHEAD; ++step) {
     START_COPIES(step, step)
   }
-  Sums sums = {0};
+  const Place place = place_in(&matrices, block, 0, warp_row / WARP_M, warp_column);
+  Sums sums;
+  start_sums(&conv, &sums, place);
 #if FLUSHES
 #if SUMS > 64
   volatile  // seldom touched, and too many for the registers
@@ -114,9 +116,9 @@ GROUP_KERNEL void multiply(CONV_PARAMETERS MULTIPLY_PARAMETERS NORM_SUM_PARAMETE
   for (int e = 0; e < SUMS; ++e) sums.products[e] += totals[e];
 #endif
 
+  let_next_kernel_start();
 #if STORES_PIXELS
-  store_pixel_rows(&conv, &sums, place_in(&matrices, block, 0, warp_row / WARP_M, warp_column),
-                   norm_sums);
+  store_pixel_rows(&conv, &sums, place, norm_sums, 0);
 #else
   const int own_row = block.first_row + warp_row + lane / 4;
   const int own_column = block.panel * BN + warp_column + lane % 4 * VEC;

@@ -1,6 +1,7 @@
 """Plans through CUDA, on convsel's own memory."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,13 +18,24 @@ from tests.cases import data, jobs, problem, run_job
 PROBLEM = problem("src=2x32x13x21 filters=40x3x3 pad=1,2,1,0", "nhwc")
 
 
+def assert_same_bits(gpu, job):
+    """Each executor has its own plan of the variant, as only CUDA has tensor maps."""
+    ours, theirs = (
+        run_job(
+            each,
+            replace(job, facts=replace(job.facts, platform=each.facts.platform)),
+            *data(job.problem),
+        )
+        for each in (gpu, gpu.compiler)
+    )
+    np.testing.assert_array_equal(ours, theirs, job.name)
+
+
 @pytest.mark.parametrize("dtype", ["f32", "f16", "u8*s8"])
 def test_both_executors_give_the_same_bits(dtype):
     gpu, p = find_device("cuda:0"), problem("src=2x32x13x21 filters=40x3x3", "nhwc", dtype)
-    tensors = data(p)
-    for job in jobs(p, gpu.facts):
-        ours, theirs = (run_job(each, job, *tensors) for each in (gpu, gpu.compiler))
-        np.testing.assert_array_equal(ours, theirs, job.name)
+    for job in jobs(p, gpu.compiler.facts):
+        assert_same_bits(gpu, job)
 
 
 @pytest.mark.parametrize("src", ["1x64x7x7", "7x64x61x59"])
@@ -32,8 +44,7 @@ def test_work_groups_in_pairs_give_the_same_bits(src):
     paired = [job for job in jobs(p, gpu.facts, every_tile=True) if job.plan.run[0].paired]
     assert paired
     for job in paired[::3]:
-        ours, theirs = (run_job(each, job, *data(p)) for each in (gpu, gpu.compiler))
-        np.testing.assert_array_equal(ours, theirs, job.name)
+        assert_same_bits(gpu, job)
 
 
 @pytest.mark.parametrize("captured", [False, True])

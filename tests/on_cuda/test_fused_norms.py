@@ -14,6 +14,7 @@ from convsel.methods.common import norms
 from convsel.plan.plan import View
 from convsel.reference.accuracy import Contract
 from convsel.runtime.guarded import POISONS, GuardedPlan
+from convsel.runtime.lookup import find_device
 from tests.cases import data, jobs, problem
 from tests.frontends.pytorch.models import step
 from tests.graph.normalized_chain import chain, exact_result
@@ -25,6 +26,12 @@ ACTIVATIONS = {
     "LEAKY_RELU": lambda z: np.where(z < 0, 0.25 * z, z),
     "LU_BOUNDED_RELU": lambda z: np.clip(z, -1, 0.25),
 }
+
+
+@pytest.fixture
+def device():
+    """Through CUDA, so that the kernels with tensor maps are tested too."""
+    return find_device("cuda:0")
 
 
 def settings(activation):
@@ -65,6 +72,7 @@ def slabs_of(tensor, images, pixels):
         ("src=41x80x23x19 filters=136x3x3 pad=1,1,1,1 residual", "f16", 1, "halo"),
         ("src=3x40x32x24 filters=72x3x3 pad=1,1,1,1 act=relu fast_math", "f32", 3, r"halo.*x128x"),
         ("src=41x80x23x19 filters=192x1x1", "bf16", 1, r"pointwise_nvidia_bf16wg.*x64$"),
+        ("src=41x64x23x19 filters=264x3x3 residual", "f16", 1, r"t_nv.*wg_(128x256|256x128)x64$"),
         ("src=3x48x64x48 filters=80x3x3 stride=2x2 pad=1,1,1,1 groups=2", "f16", 3, r"t_nv.*x32$"),
     ],
 )
@@ -92,6 +100,7 @@ def test_moments_are_those_of_the_stored_values_however_large_their_mean(
     [
         ("src=41x136x23x19 filters=80x3x3 pad=1,1,1,1", 1, r"halo.*(128x256|192x128)x"),
         ("src=3x72x32x24 filters=200x1x1", 3, r"pointwise_nvidia.*_64x(128x64|64x32)_"),
+        ("src=41x256x23x19 filters=64x1x1", 1, r"pointwise_nvidia.*wg_128x256x64_"),
     ],
 )
 def test_an_input_gradient_leaves_the_sums_of_a_norms_gradients(device, text, images, pattern):

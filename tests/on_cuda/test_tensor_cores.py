@@ -78,6 +78,37 @@ def test_narrow_groups_hold_the_contract_and_keep_infinities_local(device, case,
     check(device, p, x, w, b, only="narrow", every_tile=case in ("fours", "two groups"))
 
 
+BANDED = {
+    "many tiles": "src=23x328x30x35 filters=328x7x7 pad=3,3,3,3 groups=328 act=relu",
+    "dilated": "src=3x24x19x41 filters=24x4x6 pad=1,2,0,3 dilation=2x2 groups=24 act=gelu",
+    "small images": "src=37x40x7x11 filters=40x5x7 pad=3,2,3,3 groups=40",
+    "one pixel": "src=2x8x1x1 filters=8x5x5 pad=2,2,2,2 groups=8",
+    "input gradient": "src=2x64x14x15 filters=64x5x5 pad=2,2,2,2 groups=64 input_gradient",
+    "transposed": "src=2x32x9x11 filters=32x8x8 stride=2x2 pad=3,3,3,3 groups=32 transposed",
+}
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize("case", BANDED)
+def test_banded_products_hold_the_contract_and_keep_infinities_local(device, case, dtype):
+    p = problem(BANDED[case], "nhwc", dtype)
+    x, w, b = data(p)
+    x[0, -1, 0, 5], x[-1, 0, -1, 2], x[0, 0, 0, 3] = np.inf, np.nan, -np.inf
+    check(device, p, x, w, b, only="banded", every_tile=dtype == "f16" and case != "transposed")
+
+
+def test_an_infinity_changes_no_bit_of_another_image_in_a_banded_product(device):
+    p = problem("src=4x32x8x8 filters=32x7x7 pad=3,3,3,3 groups=32", "nhwc", "bf16")
+    x, w, b = data(p)
+    spoiled = np.concatenate([np.full_like(x[:1], np.inf), x[1:]])
+    runs = (
+        results(device, p, each, w, b, only="banded.*4x8x8", every_tile=True)
+        for each in (x, spoiled)
+    )
+    (((_, clean), (_, other)),) = zip(*runs, strict=True)
+    np.testing.assert_array_equal(clean[1:], other[1:])
+
+
 DEPTHWISE = {
     "depthwise": "src=3x72x15x19 filters=72x3x3 stride=2x2 pad=1,1,1,1 groups=72",
     "one tile": "src=1x24x4x9 filters=24x5x5 pad=2,2,2,2 groups=24",

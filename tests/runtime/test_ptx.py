@@ -39,10 +39,25 @@ def test_a_kernel_waits_at_its_mark_only_if_it_touches_no_global_memory_before()
     wait, others = "griddepcontrol.wait", PTX[PTX.index(".entry") :]
     stores = re.findall(r"st\.global", PTX)
     early = PTX.replace("st.global", "//set_up\n\tst.global", 1)
-    later = [wait, "griddepcontrol.launch_dependents", *stores]
-    assert stores and steps(early + others) == [*later, wait, *stores]
+    assert stores and steps(early + others) == [wait, *stores] * 2
+    assert re.search(r"griddepcontrol\.wait;\s*st\.global", for_cuda(early))
     late = PTX.replace("ret;", "//set_up\n\tret;", 1)
     assert steps(late) == steps(early.replace("ret;", "//set_up\n\tret;", 1)) == [wait, *stores]
+
+
+def test_a_kernel_lets_the_next_start_at_its_mark_only_where_launches_overlap():
+    marked = PTX.replace("ret;", "//launch_dependents\n\tret;", 1)
+    steps = re.findall(r"griddepcontrol\.(\w+)", for_cuda(marked))
+    assert steps == ["wait", "launch_dependents"]
+    assert "griddepcontrol" not in for_cuda(marked.replace("sm_90", "sm_86"))
+
+
+def test_only_a_kernel_that_uses_a_tensor_map_takes_one_and_after_its_offset():
+    marked = PTX.replace("ret;", "//tensor_map %rd1\n\tret;", 1)
+    ptx = for_cuda(marked + PTX[PTX.index(".entry") :], sliced=True)
+    assert ptx.count("slice_offset,\n\t.param .align 64 .b8 tensor_map[128]\n)") == 1
+    assert ptx.count("slice_offset\n)") == 1
+    assert "mov.b64 %rd1, tensor_map; cvta.param.u64 %rd1, %rd1;" in ptx
 
 
 @pytest.mark.parametrize(

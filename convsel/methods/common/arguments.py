@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from convsel.methods.common.output_stage import OutputStage
+from convsel.plan.sizes import FLOAT_BYTES
 from convsel.plan.symbolic import derive
 from convsel.problem.axis import Axis
 from convsel.problem.data_types import TYPES, DataType
@@ -118,6 +119,12 @@ def resized_arguments(layer: bytes, p: ConvProblem, batch: int, axes: Sequence[A
         struct.pack, form, layer[:first], *sizes, layer[first + 4 * len(sizes) :]
     )
     return packed
+
+
+def sizes_in(layer: bytes) -> tuple[int, list[int], list[int], list[int]]:
+    """The batch of `LayerArguments` with float reals, and its three inputs, outputs and pads."""
+    batch, *numbers = struct.unpack_from("=10i", layer, 2 * FLOAT_BYTES)
+    return batch, numbers[:3], numbers[3:6], numbers[6:]
 
 
 def _sizes(batch: int, axes: Sequence[Axis], outputs: Sequence[int]) -> list[int]:

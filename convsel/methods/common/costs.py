@@ -19,6 +19,8 @@ _CORE_CACHE = (MIB // 2, 3 * MIB // 2)
 _SHARED_CACHE = (12 * MIB, 40 * MIB)
 _SETS, _WAYS = 64, (4, 12)
 WARP, LINE_BYTES, SECTOR_BYTES = 32, 128, 32
+SIGNAL_BYTES = 1024
+"""The shared memory that a `wgmma` kernel needs beside its stages and patches."""
 MAX_SHUFFLED_STEP = 8
 """A CPU loads elements up to this far apart as whole vectors; see cl_kernels/common/load.h."""
 

@@ -20,8 +20,6 @@ STATISTICS = 4
 _HALO = "nvidia/halo.cl"
 _KERNELS = (_HALO, "nvidia/implicit.cl")
 _FORMATS = ("HALF_FRAGMENTS", "TF32_FRAGMENTS")
-_SIGNAL_BYTES = 1024
-"""The shared memory that a kernel needs beside its stages and patches."""
 _PRODUCTS_PER_ELEMENT = {"SWISH": 1350, "HARD_SWISH": 1100}
 _PRODUCTS_PER_PLAIN_ELEMENT = 750
 """The multiply must have this many products to do while one element of a patch is normalized."""
@@ -63,6 +61,8 @@ def with_norm_sums(plan: Plan, p: ConvProblem, facts: DeviceFacts, sums: NormSum
     defines: dict[str, int | str] = {"NORM_SUMS": "MOMENTS"}
     # A stage is given up if the table of the warps' results would not fit beside them all.
     defines["STAGES"] = stages - (_local_bytes(launch) + table > facts.local_bytes)
+    if "HELD" in launch.program.defines:  # the sums need some of those registers, or all
+        defines["HELD"] = 0 if p.gradient else int(launch.program.defines["HELD"]) // 2
     inputs = {
         "norm_src": p.tensor_bytes["dst"],
         "norm_statistics": _table_bytes(sums.images, channels),
@@ -101,9 +101,10 @@ def with_prologue(plan: Plan, p: ConvProblem, images: int, activation: str, norm
 def _has_registers_for_gradients(launch: Launch) -> bool:
     """Other tiles spill, and then take longer than the norm's own pass does."""
     warp_rows, warp_columns = _numbers(launch, "WARP_M", "WARP_N")
-    sums, is_halo = warp_rows * warp_columns // costs.WARP, launch.program.path == _HALO
-    # The widest tile of the halo kernel takes most of its copiers' registers.
-    return sums <= 32 or (warp_rows == 16 and (sums <= 64 or (is_halo and sums == 128)))
+    sums = warp_rows * warp_columns // costs.WARP
+    # The widest tiles of these take most of their copiers' registers.
+    trades = launch.program.path == _HALO or "WINDOW_MAP" in launch.program.defines
+    return sums <= 32 or (warp_rows == 16 and (sums <= 64 or (trades and sums == 128)))
 
 
 def _table_bytes(images: int, channels: int) -> int:
@@ -117,8 +118,9 @@ def _only_launch(plan: Plan, p: ConvProblem) -> Launch | None:
     (launch,) = plan.run
     is_direct = all(launch.arguments.get(name) == View(name) for name in ("src", "dst"))
     path, defines = launch.program.path, launch.program.defines
-    is_known = path in _KERNELS and defines["FORMAT"] in _FORMATS and not defines.get("PLACED")
-    return launch if is_direct and is_known else None
+    is_known = path in _KERNELS and defines["FORMAT"] in _FORMATS
+    rows_are_pixels = not any(map(defines.get, ("PLACED", "STEP_TAPS", "SWAPPED")))
+    return launch if is_direct and is_known and rows_are_pixels else None
 
 
 def _numbers(launch: Launch, *names: str) -> list[int]:
@@ -128,7 +130,7 @@ def _numbers(launch: Launch, *names: str) -> list[int]:
 def _local_bytes(launch: Launch) -> int:
     rows, columns, stages, row_bytes = _numbers(launch, "BM", "BN", "STAGES", "STAGE_BYTES")
     inputs = int(launch.program.defines.get("POOL_ROWS", stages * rows))
-    return (stages * columns + inputs) * row_bytes + _SIGNAL_BYTES
+    return (stages * columns + inputs) * row_bytes + costs.SIGNAL_BYTES
 
 
 def _extended(plan: Plan, defines: Defines, **arguments: Argument) -> tuple[Launch, ...]:

@@ -29,6 +29,7 @@ PITCHED_KERNELS = frozenset(
         "mobile/indirect.cl",
         "mobile/sliding.cl",
         "mobile/winograd_transforms.cl",
+        "nvidia/banded.cl",
         "nvidia/halo.cl",
         "nvidia/implicit.cl",
         "nvidia/narrow.cl",
@@ -64,6 +65,13 @@ def range_arguments(
 ) -> bytes:
     """The bytes that end the `LayerArguments` of a program with RANGES."""
     return _FIELDS.pack(src_pitch, dst_pitch, src_start, dst_start, residual_start, 0)
+
+
+def src_start_of(launch: Launch) -> int:
+    """The elements before a launch's input in its buffer, if it takes its pitches as defines."""
+    layer = launch.arguments["layer"]
+    assert isinstance(layer, bytes)
+    return _FIELDS.unpack(layer[-_FIELDS.size :])[2] if "SRC_PITCH" in launch.program.defines else 0
 
 
 def takes_counts(program: Program) -> bool:

@@ -4,6 +4,7 @@ The dense kernel takes every problem. The others take over where there are too f
 per group to fill a vector.
 """
 
+from convsel.methods.direct.banded import banded_variants
 from convsel.methods.direct.columns import column_variants
 from convsel.methods.direct.dense import dense_variants
 from convsel.methods.direct.depthwise import depthwise_variants
@@ -35,6 +36,7 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
         *dot_depthwise_variants(p, facts),
         *strip_variants(p, facts),
         *column_variants(p, facts),
+        *banded_variants(p, facts),
     ]
     # Beside the depthwise kernel, a CPU's dense one would use one lane of each vector.
     dense = [] if depthwise and facts.kind == "cpu" else dense_variants(p, facts)

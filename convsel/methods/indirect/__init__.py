@@ -6,6 +6,7 @@ from convsel.methods.indirect.in_numpy import NumpyIndirect
 from convsel.methods.indirect.mobile import MobileIndirect
 from convsel.methods.indirect.narrow import narrow_variants
 from convsel.methods.indirect.patches import patch_variants
+from convsel.methods.indirect.shifted import shifted_variants
 from convsel.methods.indirect.staged import staged_variants
 from convsel.methods.method import Method
 from convsel.methods.multiply.cpu import (
@@ -27,9 +28,8 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     if takes_mobile_tile(p, facts):
         return [MobileIndirect(tile_by_taps(p, facts))]
     in_place = implicit_variants(p, facts, pointwise=False) + patch_variants(p, facts)
-    return (
-        in_place + halo_variants(p, facts) + staged_variants(p, facts) + narrow_variants(p, facts)
-    )
+    others = halo_variants, shifted_variants, staged_variants, narrow_variants
+    return in_place + [variant for variants in others for variant in variants(p, facts)]
 
 
 METHOD = Method(ConvolutionMethod.INDIRECT, _variants)

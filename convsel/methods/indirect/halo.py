@@ -81,9 +81,8 @@ class HaloMultiply(PanelVariant):
         return f"indirect_halo_{self.tile.name}"
 
     def panels(self, p: ConvProblem) -> Panels:
-        """Panels in which each tap's channels are padded to a whole number of steps."""
-        tile = self.tile
-        return Panels.of(p, tile.columns, tile.depth, tile.format, channel_multiple=tile.depth)
+        """Each step has the channels of a single tap."""
+        return self.tile.panels_by_tap(p)
 
     def patch(self, p: ConvProblem) -> Patch | None:
         """The largest patch that fits. It is None if that would serve only a single tap."""

@@ -52,6 +52,11 @@ class GroupTile:
         return FLOATS
 
     @property
+    def lane_filters(self) -> int:
+        """The `Panels.lane_filters` that its kernel needs."""
+        return 0
+
+    @property
     def is_portable(self) -> bool:
         """Whether its kernel is plain OpenCL C."""
         return self.panel_format == FLOATS

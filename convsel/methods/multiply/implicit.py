@@ -16,7 +16,8 @@ from convsel.methods.multiply.tensor_cores import (
     padding_table,
     supports_async_copy,
 )
-from convsel.methods.multiply.warpgroups import WarpgroupTile, tensor_tiles
+from convsel.methods.multiply.warpgroups import WarpgroupTile, swapped_tiles, tensor_tiles
+from convsel.methods.multiply.window_map import can_map_windows
 from convsel.methods.multiply.windows import is_pointwise, lowered
 from convsel.methods.multiply.word_tile import word_tiles
 from convsel.plan.plan import Plan
@@ -77,7 +78,8 @@ class ImplicitMultiply(PanelVariant):
     def panels(self, p: ConvProblem) -> Panels:
         """Panels as wide as the tile, padded to a whole number of steps in each part."""
         tile = self.tile
-        return Panels.of(p, tile.columns, tile.depth * self.parts, tile.panel_format)
+        panels = Panels.of(p, tile.columns, tile.depth * self.parts, tile.panel_format)
+        return panels._replace(lane_filters=tile.lane_filters)
 
     def demand(self, p: ConvProblem, facts: DeviceFacts, budget: int) -> Demand:
         """Count the multiply, the loads of the windows, and the stores."""
@@ -101,7 +103,7 @@ class ImplicitMultiply(PanelVariant):
                 access["ragged_planar_store"] = access["planar_store"]
         name = "windows_gpu"
         if isinstance(tile, TensorTile):
-            name = f"windows_{tile.price_group}"
+            name = f"windows_{tile.price_group}" + "_mapped" * self.is_mapped(p, facts)
             access |= tile.fetch_counts(p, facts, -(-blocks // units), depth, p.in_channels * size)
         packed = self.panels(p).size
         work = (*tile.work(blocks, depth, facts), (name, access))
@@ -124,7 +126,11 @@ class ImplicitMultiply(PanelVariant):
         tile, parts, planner = self.tile, self.parts, self.panels(p).planner(p, facts)
         nvidia = isinstance(tile, TensorTile)
         path = "nvidia/implicit.cl" if nvidia else "indirect/gpu.cl"
-        program = tile.program(planner, path, p.filter_size, parts, POINTWISE=int(self.pointwise))
+        defines = {"POINTWISE": int(self.pointwise)}
+        if self.is_mapped(p, facts):
+            assert isinstance(tile, WarpgroupTile)
+            defines |= {"WINDOW_MAP": 1, "HELD": tile.held_vectors}
+        program = tile.program(planner, path, p.filter_size, parts, **defines)
         work = self.distribution(p, facts, budget, p.out_extent)
         arguments = {
             "padding": planner.constant("padding", padding_table(p) if nvidia else None),
@@ -164,6 +170,15 @@ class ImplicitMultiply(PanelVariant):
         found = departure(values.sum(axis=1), lowered(step.operands, 0, p.out_pixels) @ matrix)
         return Product("partial", "group, part, pixel, filter", values, found)
 
+    def is_mapped(self, p: ConvProblem, facts: DeviceFacts) -> bool:
+        """Whether the copy engine reads the windows."""
+        tile = self.tile
+        if self.parts > 1 or not isinstance(tile, WarpgroupTile):
+            return False
+        # Past the tensor's last channel there are zeros.
+        has_whole_steps = p.group_in_channels % tile.depth == 0 or p.taps == p.groups == 1
+        return has_whole_steps and can_map_windows(p, facts)
+
     def _is_paired(self, p: ConvProblem, facts: DeviceFacts) -> bool:
         """Whether to launch work-groups in pairs. With split-K, that is slower."""
         tile = self.tile
@@ -182,6 +197,9 @@ def implicit_variants(p: ConvProblem, facts: DeviceFacts, pointwise: bool) -> li
     if supports_async_copy(p, format):
         tiles += tensor_tiles(p, facts, format, p.filter_size)
     found: list[Variant] = [ImplicitMultiply(tile, 1, pointwise) for tile in tiles]
+    if supports_async_copy(p, format):
+        swapped = (ImplicitMultiply(tile, 1, pointwise) for tile in swapped_tiles(p, facts, format))
+        found += [each for each in swapped if each.is_mapped(p, facts)]
     # For a plain 1x1, INDIRECT's kernels are GEMM's with needless checks, so a few are enough.
     if pointwise or not is_pointwise(p):
         found += [ImplicitMultiply(*each, pointwise) for each in split_k_options(p, facts, tiles)]

@@ -92,6 +92,8 @@ class Panels(NamedTuple):
     """The size of all the panels, in bytes."""
     format: PanelFormat
     by_column: bool
+    lane_filters: int = 0
+    """The neighbouring filters that a lane has, in the order of cl_kernels/nvidia/swapped.h."""
 
     @classmethod
     def of(
@@ -127,6 +129,8 @@ class Panels(NamedTuple):
             "PACK_CHANNELS": self.channels,
             "PACK_BY_COLUMN": int(self.by_column),
         }
+        if self.lane_filters:
+            defines["LANE_FILTERS"] = self.lane_filters
         path, count = "common/pack.cl", self.size // self.format.weight_bytes
         if self.format.define not in (FLOATS.define, WORDS.define, HALF_ROWS.define):
             path, count = "nvidia/pack.cl", self.size // PIECE_BYTES
@@ -163,6 +167,7 @@ class PanelVariant(Variant):
         """The name of the weights' layout, from the format, the sizes and the order."""
         layout = self.panels(p)
         order = "_by_column" * layout.by_column
+        order += f"_lanes_of_{layout.lane_filters}" * bool(layout.lane_filters)
         order += f"_channels_{layout.channels}" * (layout.channels != p.group_in_channels)
         return (
             f"panels_{layout.format.name}_{layout.width}x{layout.depth}_of_{layout.filters}{order}"
@@ -221,7 +226,11 @@ def _read_panels(raw: Array, defines: Mapping[str, Any], p: ConvProblem) -> Arra
     byte, column = np.arange(depth)[:, None] * dtype.itemsize, np.arange(width)
     place = column % (4 * run)
     tile = column // (4 * run) * (run // 2) + place % run // 2
-    lane = (place // run * 2 + place % 2) * 4 + byte % 16 // 4
+    in_tile = place // run * 2 + place % 2
+    if own := defines.get("LANE_FILTERS"):
+        warp, in_tile = column // (8 * own), column // own % 8
+        tile = (warp // 4 * (own // 2) + column % own // 2) * 8 + warp % 4 * 2 + column % 2
+    lane = in_tile * 4 + byte % 16 // 4
     if defines["WARPGROUPS"]:
         row = byte // 128 * (1 + split) * width + tile * 8 + lane // 4
         word = 4 * (row * 8 + (byte % 128 // 16 ^ lane // 4)) + lane % 4

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 
 from convsel.methods.common import costs
 from convsel.methods.common.planner import Planner
-from convsel.methods.multiply.panels import FOR_WARPGROUPS, PanelFormat
+from convsel.methods.multiply.panels import FOR_WARPGROUPS, PanelFormat, Panels
 from convsel.methods.multiply.tensor_cores import TensorTile, is_worth_trying, warp_tiles
 from convsel.plan.plan import Argument, Launch, Program
 from convsel.plan.sizes import ceil_div
@@ -19,6 +19,7 @@ STEP_BYTES = 128
 # second team.
 _SHAPES = (
     (128, 256, 16, 4, 1),
+    (256, 128, 32, 4, 1),
     (64, 256, 16, 5, 2),
     (192, 192, 16, 4, 1),
     (128, 192, 16, 5, 1),
@@ -33,6 +34,13 @@ _SHAPES = (
     (128, 64, 32, 8, 2),
     (64, 64, 16, 4, 1),
 )
+# The same with a warp's columns. They fill the gaps between the numbers of rows above.
+_SWAPPED_SHAPES = (
+    (144, 192, 16, 5, 1),
+    (96, 192, 16, 6, 1),
+    (144, 128, 32, 6, 2),
+    (96, 128, 32, 7, 2),
+)
 _SPLIT_SHAPES = (
     (128, 160, 16, 3, 1),
     (128, 128, 16, 4, 1),
@@ -45,6 +53,8 @@ _SPLIT_SHAPES = (
     (128, 64, 32, 6, 2),
     (64, 64, 16, 4, 1),
 )
+_HELD_VECTORS = {(128, 256): 16, (256, 128): 16, (128, 192): 12, (192, 128): 8}
+"""By the rows and columns of the tiles of one team that have registers to spare."""
 WARPGROUP_DEPTH = 32768
 """Most of these sums are never flushed, so their rounding limits the depth."""
 _SPLIT_CHUNK, _MOST_FLUSHED_SUMS = 256, 80
@@ -60,12 +70,45 @@ class WarpgroupTile(TensorTile):
     @cached_property
     def threads(self) -> int:
         """The number of work-items in the warps of all teams, and in four more that copy."""
-        return costs.WARP * (self.teams * self.rows // self.item_rows + 4)
+        warps = self.rows // self.item_rows * self.columns // self.item_columns
+        return costs.WARP * (self.teams * warps + 4)
+
+    @property
+    def is_swapped(self) -> bool:
+        """Whether the warps share out the filters, as in nvidia/swapped.h, and not the pixels."""
+        return self.item_columns < self.columns
+
+    @property
+    def lane_filters(self) -> int:
+        """The neighbouring filters that a lane of a swapped tile has."""
+        return self.item_columns // 8 * self.is_swapped
+
+    @cached_property
+    def name(self) -> str:
+        """The end of a variant's name. An `s` after the size means that it is swapped."""
+        return super().name + "s" * self.is_swapped
+
+    @cached_property
+    def shape(self) -> str:
+        """The tile's size as its prices name it, such as `96x128s`."""
+        return f"{self.rows}x{self.columns}" + "s" * self.is_swapped
+
+    def panels_by_tap(self, p: ConvProblem) -> Panels:
+        """Panels in which each tap's channels are padded to a whole number of steps."""
+        panels = Panels.of(p, self.columns, self.depth, self.format, channel_multiple=self.depth)
+        return panels._replace(lane_filters=self.lane_filters)
 
     def has_registers_for(self, depth: int) -> bool:
         """Whether the registers hold the totals that long sums in the split format need."""
         sums = self.item_rows * self.columns // costs.WARP
         return not self.format.is_split or depth <= _SPLIT_CHUNK or sums <= _MOST_FLUSHED_SUMS
+
+    @property
+    def held_vectors(self) -> int:
+        """The vectors of outputs that a lane has registers to hold; see nvidia/held_stores.h."""
+        if self.teams > 1 or self.format.is_split:
+            return 0
+        return _HELD_VECTORS.get((self.rows, self.columns), 0)
 
     def groups(self, blocks: int, facts: DeviceFacts) -> int:
         """As many work-groups as the device holds at once."""
@@ -85,7 +128,7 @@ class WarpgroupTile(TensorTile):
 
     @cached_property
     def _prices(self) -> str:
-        return f"multiply_wgmma_{self.rows}x{self.columns}"
+        return f"multiply_wgmma_{self.shape}"
 
     def _work(self, blocks: int, waves: int, steps: int) -> Costs:
         counts = {"step": blocks * steps, "block": blocks, "latency": steps, "start": 1}
@@ -99,8 +142,12 @@ class WarpgroupTile(TensorTile):
         )
 
     def _defines(self) -> dict[str, int | str]:
-        operands = _operands(2, self.columns // 2)
-        return super()._defines() | {"SUM_OPERANDS": f'"{operands}"', "TEAMS": self.teams}
+        operands = _operands(2, (self.rows if self.is_swapped else self.columns) // 2)
+        defines = super()._defines()
+        defines |= {"SUM_OPERANDS": f'"{operands}"', "TEAMS": self.teams}
+        if self.is_swapped:
+            defines |= {"SWAPPED": 1, "VEC": self.lane_filters}
+        return defines
 
 
 @dataclass(frozen=True)
@@ -144,6 +191,22 @@ def tensor_tiles(
     tiles = list(warp_tiles(format))
     if facts.warpgroups and format in FOR_WARPGROUPS and p.filter_size <= WARPGROUP_DEPTH:
         tiles += (tile for tile in _tiles(FOR_WARPGROUPS[format]) if tile.has_registers_for(depth))
+    return [tile for tile in tiles if is_worth_trying(tile, facts, p.group_out_channels)]
+
+
+def swapped_tiles(p: ConvProblem, facts: DeviceFacts, format: PanelFormat) -> list[WarpgroupTile]:
+    """The swapped tiles on offer. They need a tensor map, and would be slow to add a residual."""
+    own = FOR_WARPGROUPS.get(format)
+    if not (facts.tensor_cores and facts.warpgroups and own) or own.is_split:
+        return []
+    if p.residual or p.filter_size > WARPGROUP_DEPTH:
+        return []
+    tiles = (
+        WarpgroupTile(
+            rows, columns, STEP_BYTES // own.input_bytes, rows, own_columns, stages, own, teams
+        )
+        for rows, columns, own_columns, stages, teams in _SWAPPED_SHAPES
+    )
     return [tile for tile in tiles if is_worth_trying(tile, facts, p.group_out_channels)]
 
 

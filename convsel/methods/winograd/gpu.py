@@ -75,7 +75,7 @@ class StagedWinograd(WinogradInRounds):
         p, tile = planner.problem, self.tile
         path = "winograd/gpu_multiply.cl" if tile.is_portable else "nvidia/winograd_multiply.cl"
         sizes = {"PLANE_CIN": p.group_in_channels}
-        sizes |= {"PRODUCTS": self._slices(p)} if tile.panel_format.warpgroups else {}
+        sizes |= {} if tile.is_portable else {"PRODUCTS": self._slices(p)}
         return tile.program(planner, path, self.depth(p), **sizes)
 
     def _multiply(

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
+from convsel.methods.multiply.window_map import WindowMap, window_map_of
 from convsel.plan.plan import Argument, Launch, View
 from convsel.runtime.cuda.driver import api, aside, call, failure
 from convsel.runtime.cuda.memory import release_with
 from convsel.runtime.cuda.ptx import for_cuda, overlaps
+from convsel.runtime.cuda.tensor_maps import TensorMap
 
 
 class Module:
@@ -34,6 +36,7 @@ class KernelCall:
     """A kernel with its sizes and arguments. One thread at a time may start it.
 
     `slices` has the first work-item and the number of work-groups of each piece of a sliced launch.
+    `windows` describes the first argument, for a kernel that takes a tensor map of it.
     """
 
     def __init__(
@@ -45,17 +48,22 @@ class KernelCall:
         arguments: Sequence[Argument],
         paired: bool = False,
         slices: Sequence[tuple[int, int]] = (),
+        windows: WindowMap | None = None,
     ) -> None:
         self.kernel, self.module, self.slices = kernel, module, slices
         arguments = [*arguments, 0] if slices else arguments
         # The driver reads as many bytes as the kernel declares, so an int may lie in a long.
-        self._values = [
+        self._values: list[Any] = [
             ctypes.create_string_buffer(each)
             if isinstance(each, bytes)
             else ctypes.c_int64(each if isinstance(each, int) else 0)
             for each in arguments
         ]
-        self._pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, self._values))
+        pointers = [*map(ctypes.addressof, self._values)]
+        self._map = TensorMap(windows) if windows else None
+        if self._map:
+            pointers.append(self._map.pointer)
+        self._pointers = (ctypes.c_void_p * len(pointers))(*pointers)
         self._views = [
             (value, each.buffer, each.offset)
             for value, each in zip(self._values, arguments, strict=True)
@@ -78,7 +86,8 @@ class KernelCall:
         size, arguments = launch.group_size, [*launch.arguments.values()]
         pieces = launch.pieces() if "SLICES" in launch.program.defines else ()
         slices = [(offset[0], items[0] // size) for offset, items in pieces]
-        return cls(module, launch.kernel, launch.groups, size, arguments, launch.paired, slices)
+        given = launch.kernel, launch.groups, size, arguments, launch.paired, slices
+        return cls(module, *given, window_map_of(launch))
 
     @property
     def buffers(self) -> list[str]:
@@ -100,6 +109,8 @@ class KernelCall:
     def _point_at(self, addresses: Mapping[str, int]) -> None:
         for value, buffer, offset in self._views:
             value.value = addresses[buffer] + offset
+        if self._map:
+            self._map.point_at(self._values[0].value)
 
     def start(self, addresses: Mapping[str, int], stream: int) -> None:
         """Launch, with each buffer at its address. The module's context must be current."""
@@ -114,7 +125,7 @@ class KernelCall:
         if not self.slices:
             self.start(addresses, stream)
             yield
-        offset: Any = self._values[-1]
+        offset = self._values[-1]
         for first, groups in self.slices:
             offset.value, self._config.gridDimX = first, groups
             self.start(addresses, stream)

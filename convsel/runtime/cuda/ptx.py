@@ -24,7 +24,10 @@ _FIRST_OVERLAPPING = 90
 _WAIT_FOR_EARLIER = "\n\tgriddepcontrol.wait;"
 _LET_LATER_START = "\n\tgriddepcontrol.launch_dependents;"
 _SET_UP = "//set_up"
-"""Marks the end of a kernel's setting up; see cl_kernels/nvidia/teams.h."""
+_NEARLY_DONE = "//launch_dependents"
+"""The two marks of cl_kernels/common/early_launch.h."""
+_TENSOR_MAP = re.compile(r"//tensor_map (%\w+)")
+"""Marks where a kernel wants the address of its map; see cl_kernels/nvidia/window_map.h."""
 _ENTRY_AND_BODY = re.compile(rf"({_ENTRY.pattern})(.*?)(?=^[^\n]*\.entry |\Z)", re.M | re.S)
 _GLOBAL_ACCESS = re.compile(r"\b(?:ld|ldu|st|cp|atom|red|prefetch)\.\S*global|\bcall\b")
 
@@ -41,7 +44,8 @@ def overlaps(ptx: str) -> bool:
 def for_cuda(ptx: str, sliced: bool = False) -> str:
     """The same kernels for CUDA. Anything unforeseen is a `DeviceError`.
 
-    CUDA has no global offset, so `sliced` kernels take that of the first axis as a last argument.
+    CUDA has no global offset, so `sliced` kernels take that of the first axis as another argument.
+    After that comes the tensor map of a kernel that uses one.
     """
     entries = len(_ENTRY.findall(ptx))
     if not (_TARGET.search(ptx) and ".address_size 64" in ptx and entries):
@@ -59,16 +63,27 @@ def for_cuda(ptx: str, sliced: bool = False) -> str:
         if re.search(r"%envreg3\b", ptx):
             raise _refusal("reads the global offset in an unknown form")
     ptx = _REGISTER.sub(lambda found: _REGISTERS[int(found[1])], ptx)
+    if _TENSOR_MAP.search(ptx):
+        ptx = _ENTRY_AND_BODY.sub(_with_tensor_map, ptx)
     return _ENTRY_AND_BODY.sub(_waiting, ptx) if overlaps(ptx) else ptx
+
+
+def _with_tensor_map(kernel: re.Match[str]) -> str:
+    entry, body = kernel.groups()
+    body, uses = _TENSOR_MAP.subn(r"mov.b64 \1, tensor_map; cvta.param.u64 \1, \1;", body)
+    if uses:
+        entry = _PARAMETERS.sub(r"\1,\n\t.param .align 64 .b8 tensor_map[128]\n)", entry)
+    return entry + body
 
 
 def _waiting(kernel: re.Match[str]) -> str:
     """With the wait at its mark, unless it has none or the compiler moved an access before it."""
     entry, body = kernel.groups()
+    body = body.replace(_NEARLY_DONE, _LET_LATER_START)
     before, *after = body.split(_SET_UP)
     if len(after) != 1 or _GLOBAL_ACCESS.search(before):
         return f"{entry}{_WAIT_FOR_EARLIER}{body}"
-    return f"{entry}{before}{_WAIT_FOR_EARLIER}{_LET_LATER_START}{after[0]}"
+    return f"{entry}{before}{_WAIT_FOR_EARLIER}{after[0]}"
 
 
 def _refusal(cause: str) -> DeviceError:
