@@ -24,8 +24,8 @@ from convsel.engine.problems import (
     check_bias_range,
     choose,
     compile_problem,
+    job_for_norm_sums,
     plan_with_norm_sums,
-    slab_pixels,
 )
 from convsel.engine.trace import Stage, Trace, trace
 from convsel.methods.common.norms import STATISTICS, NormSums
@@ -104,6 +104,7 @@ __all__ = [
     "in_layout",
     "is_checking",
     "is_cuda",
+    "job_for_norm_sums",
     "keeping_captured",
     "mark_written",
     "memoize",
@@ -114,7 +115,6 @@ __all__ = [
     "original_of",
     "plan_with_norm_sums",
     "resident_array",
-    "slab_pixels",
     "stream_of_run",
     "tensor_key",
     "to_host",

@@ -8,6 +8,7 @@ import numpy as np
 
 from convsel.engine.building import build, build_or_choose_again
 from convsel.engine.checking import CheckedExecutable, ConvolutionCheck
+from convsel.graph.norm_fusion import job_for_fusion, slab_pixels
 from convsel.graph.target import Target
 from convsel.methods.common import norms
 from convsel.methods.common.norms import NormSums
@@ -158,7 +159,7 @@ def compile_problem(
     """Choose a variant and build it. The weights are an input if they are `dynamic_weights`.
 
     With `sizes_vary`, the layer is expected to meet other sizes, which should share its program.
-    With `norm_sums`, the constraints must name a variant that has `slab_pixels`.
+    With `norm_sums`, the constraints must name the variant of `job_for_norm_sums`.
     """
     if tune:
         search(device, problem, constraints, tune)
@@ -197,13 +198,15 @@ def build_together(device: Device, choices: Iterable[Choice], plans: Iterable[Pl
     build_programs(device, [*(choice.jobs[0].plan for choice in choices), *plans])
 
 
-def slab_pixels(job: Job, norm_images: int) -> int:
-    """The pixels of each partial result that a job can leave for a norm, or 0 if it cannot."""
-    return norms.slab_pixels(job.plan, job.problem, norm_images)
+def job_for_norm_sums(choice: Choice, norm_images: int) -> tuple[Job, int] | None:
+    """A job that pays to leave a norm's partial results, and the pixels that each of those has."""
+    pixels = partial(slab_pixels, norm_images=norm_images)
+    job = job_for_fusion(choice, "dst", pixels)
+    return (job, pixels(job)) if job else None
 
 
 def plan_with_norm_sums(job: Job, norm_sums: NormSums) -> Plan:
-    """The plan of a job that has `slab_pixels`, with those results, for `build_together`."""
+    """The plan of a job from `job_for_norm_sums`, with those results, for `build_together`."""
     return norms.with_norm_sums(job.plan, job.problem, job.facts, norm_sums)
 
 

@@ -5,7 +5,10 @@ tensor. The one after it applies the statistics and the activation, which saves 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -24,8 +27,14 @@ from convsel.plan.sizes import ceil_div
 from convsel.plan.symbolic import is_traced
 from convsel.problem.enums import DataLayout
 from convsel.problem.infos import ActivationLayerInfo
+from convsel.problem.problem import ConvProblem
 from convsel.reference.activations import activate
+from convsel.selection.constraints import Constraints
 from convsel.selection.job import Job
+from convsel.selection.selector import Choice
+
+_LAUNCH_SECONDS, _BYTES_PER_SECOND = 2e-6, 25e9
+"""What a norm's pass takes in a CUDA graph, and the bytes that a compute unit then reads."""
 
 
 @dataclass(kw_only=True)
@@ -50,6 +59,8 @@ class NormalizingJob(Job):
 class ConvolutionWithNorms(Convolution):
     """A channels-last convolution with a norm fused into its prologue, its epilogue or both."""
 
+    job: Job
+    """The variant that has room for the norms' work."""
     before: Normalization | None = None
     """The norm whose output is the statistics that are applied to the source."""
     after: Normalization | None = None
@@ -65,6 +76,17 @@ class ConvolutionWithNorms(Convolution):
         inputs = tuple(each.channels_last for each in self.inputs)
         problem = self.nominal_problem(DataLayout.NHWC)
         return [LayoutChoice(inputs, self.output.channels_last, 0.0, problem)]
+
+    def choice(self, problem: ConvProblem, target: Target) -> Choice:
+        """Return the choice of `job`, which need not be the fastest by itself."""
+        usual = target.choice(problem)
+        if usual.jobs[0].name == self.job.name:
+            return usual
+        forced = target.choice(problem, Constraints(variant=self.job.name))
+        reason = (
+            f"{self.job.name} can take in a norm, and is nearly as fast as {usual.jobs[0].name}"
+        )
+        return replace(forced, selection=replace(forced.selection, reason=reason))
 
     def leave_partials(self, norm: Normalization, slab_pixels: int) -> None:
         """Take over the first pass of the norm that reads the output."""
@@ -98,32 +120,61 @@ def fuse_norms(graph: Graph, target: Target) -> Graph:
     producers, consumers = {each.output: each for each in graph.operators}, graph.consumers()
     extended: dict[Operator | None, ConvolutionWithNorms] = {}
 
-    def with_norms(convolution: Operator | None) -> ConvolutionWithNorms:
+    def job_of(
+        operator: Operator | None, tensor: str, fuses: Callable[[Job], object]
+    ) -> Job | None:
+        if operator in extended:
+            return job if fuses(job := extended[operator].job) else None
+        choice = _choice_of(operator, target)
+        return job_for_fusion(choice, tensor, fuses) if choice else None
+
+    def with_norms(convolution: Operator | None, job: Job) -> ConvolutionWithNorms:
         if convolution not in extended:
-            extended[convolution] = ConvolutionWithNorms(**_fields_of(convolution))
+            extended[convolution] = ConvolutionWithNorms(**_fields_of(convolution), job=job)
         return extended[convolution]
 
     for norm in copies.values():
         writer, (reader, *others) = producers.get(norm.src), consumers[norm.output]
-        job = _job_of(writer, target)
-        pixels = job and norms.slab_pixels(job.plan, job.problem, norm.images)
-        if pixels and not with_norms(writer).after:
-            with_norms(writer).leave_partials(norm, pixels)
+        leaves_sums = partial(slab_pixels, norm_images=norm.images)
+        if (job := job_of(writer, "dst", leaves_sums)) and not with_norms(writer, job).after:
+            with_norms(writer, job).leave_partials(norm, leaves_sums(job))
         is_only_source = reader and not others and norm.output not in reader.inputs[1:]
-        job = _job_of(reader, target) if is_only_source and not norm.residual else None
-        if job and norms.can_overlap_prologue(job.plan, job.problem, norm.norm.activation):
-            with_norms(reader).apply_statistics(norm)
+        applies = partial(_can_apply, norm)
+        if is_only_source and not norm.residual and (job := job_of(reader, "src", applies)):
+            with_norms(reader, job).apply_statistics(norm)
     changed: dict[Any, Operator] = {**copies, **extended}
     return replace(graph, operators=[changed.get(each, each) for each in graph.operators])
 
 
-def _job_of(operator: Operator | None, target: Target) -> Job | None:
-    """The channels-last job of a plain convolution whose sizes are fixed."""
+def job_for_fusion(choice: Choice, tensor: str, fuses: Callable[[Job], object]) -> Job | None:
+    """Return the best job that `fuses`, unless it loses more time than a pass over a tensor takes.
+
+    `tensor` is "src" or "dst".
+    """
+    first, (best, *others) = choice.jobs[0], choice.selection.candidates
+    size = first.problem.tensor_bytes[tensor] / first.facts.compute_units
+    limit = (best.seconds or 0) + _LAUNCH_SECONDS + size / _BYTES_PER_SECOND
+    pairs = zip(choice.jobs[1:], others, strict=True)
+    near = (job for job, each in pairs if each.seconds and each.seconds <= limit)
+    return next(filter(fuses, chain([first], near)), None)
+
+
+def slab_pixels(job: Job, norm_images: int) -> int:
+    """The pixels of each partial result that a job can leave for a norm, or 0 if it cannot."""
+    return norms.slab_pixels(job.plan, job.problem, norm_images)
+
+
+def _can_apply(norm: Normalization, job: Job) -> bool:
+    return norms.can_overlap_prologue(job.plan, job.problem, norm.norm.activation)
+
+
+def _choice_of(operator: Operator | None, target: Target) -> Choice | None:
+    """The channels-last choice for a plain convolution whose sizes are fixed."""
     if type(operator) is not Convolution or operator.matrix_axis is not None:
         return None
     if operator.geometry and is_traced(operator.geometry):
         return None
-    return target.choice(operator.nominal_problem(DataLayout.NHWC)).jobs[0]
+    return target.choice(operator.nominal_problem(DataLayout.NHWC))
 
 
 def _fields_of(instance: Any) -> dict[str, Any]:

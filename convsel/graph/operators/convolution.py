@@ -22,6 +22,7 @@ from convsel.problem.enums import DataLayout
 from convsel.problem.problem import ConvProblem
 from convsel.runtime.sources import origins, source_of
 from convsel.selection.job import Job
+from convsel.selection.selector import Choice
 
 _WEIGHTS_IN_CODE = re.compile(r"\b(load_weight|weights)\b")
 
@@ -97,7 +98,7 @@ class Convolution(Operator):
     def plan(self, layout: LayoutChoice, target: Target) -> OperatorPlan:
         """Return the chosen variant's plan."""
         assert layout.problem
-        choice = target.choice(layout.problem)
+        choice = self.choice(layout.problem, target)
         job, parameters = choice.jobs[0], dict[str, Callable[[], Array]]()
         if self.geometry and is_traced(self.geometry):
             job, plan, seconds = symbolic_job(target, layout.problem, self.geometry)
@@ -131,6 +132,10 @@ class Convolution(Operator):
             has_planar_src=is_planar,
             is_portable=job.variant.is_portable,
         )
+
+    def choice(self, problem: ConvProblem, target: Target) -> Choice:
+        """Return the selector's choice, unless a subclass needs a certain variant."""
+        return target.choice(problem)
 
     def extended(self, job: Job, plan: Plan) -> tuple[Job, Plan]:
         """Return the job and its plan with any work that a subclass adds to the kernel."""

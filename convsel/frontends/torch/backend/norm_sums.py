@@ -150,10 +150,11 @@ def _fusion_of(writer: Any, is_backward: bool, norm: str) -> tuple[_Fusion, int]
         return None
     task = task_of(Gradient.INPUT if is_backward else None, first, second, third, settings)
     try:
-        job = engine.choose(task.problem(), task.device(), sizes_vary=True).jobs[0]
+        choice = engine.choose(task.problem(), task.device(), sizes_vary=True)
     except ArgumentError:
         return None
     images, pixels = NormTask.of({"src": result}, norm).extent()
-    if not (slab := engine.slab_pixels(job, images)):
+    if not (found := engine.job_for_norm_sums(choice, images)):
         return None
+    job, slab = found
     return _Fusion(settings, norm, job.name, [*result.shape], images, ceil_div(pixels, slab)), slab
