@@ -128,7 +128,7 @@ def test_norms_train_on_the_sums_that_convolutions_leave(
         for_norm[-1].copy_(torch.stack(sums, 3).flatten(2))
         return y
 
-    monkeypatch.setattr("convsel.engine.slab_pixels", lambda job, images: 20)
+    monkeypatch.setattr("convsel.engine.job_for_norm_sums", lambda choice, _: (choice.jobs[0], 20))
     monkeypatch.setattr("convsel.engine.plan_with_norm_sums", lambda job, sums: job.plan)
     refusal = convsel.KernelFault("the driver refuses it") if is_refused else None
     monkeypatch.setattr("convsel.frontends.torch.backend.norm_sums.run_task", with_sums)
