@@ -54,9 +54,9 @@ INLINE global const uint4* panel_of(global const float* packed, const Block bloc
   return (global const uint4*)packed + panel * STEPS * STEP_TAPS * RIGHT_PIECES;
 }
 
-// The step of the packed depth, which has all the channels of one tap after another, that comes
-// `turn`-th. With many channels, a pixel would leave the cache before the next tap read it again,
-// so then all the taps of a step's channels go first.
+// The step of the packed weights that is multiplied at `turn`. They are packed tap by tap. With
+// many channels, a pixel would leave the cache before the next tap read it again, so the order is
+// then all the taps of one step's channels, and after them those of the next channels.
 INLINE uint step_at(const uint turn) {
 #if defined(ROWS_ARE_PIXELS) && PARTS == 1 && (KH > SH || KW > SW) && CIN % STAGE_DEPTH == 0 && \
     CIN * ELEMENT_BYTES >= 1024

@@ -1,7 +1,8 @@
 // The sums of a block whose rows are NHWC pixels, from their start to their stores.
 //
-// They start as the biases, which are so loaded while the first operands are on their way. Only the
-// split format is too accurate for a large bias to be rounded again at each step.
+// The sums start from the bias, so that its load overlaps the wait for the first operands. The
+// split format adds the bias last instead, as rounding a large one at each step would cost
+// accuracy.
 //
 // The stores may also read a residual or the input of a norm. No load can pass an earlier store, so
 // `store_sums` would wait for each one in turn. Here they are made LOADS_AHEAD vectors before they
@@ -55,7 +56,7 @@ INLINE int vector_index(const Place place, const LaneRows rows, const int number
 }
 
 INLINE void start_sums(const Conv* conv, Sums* sums, Place place) {
-  // Or the compiler would keep a single panel's biases in registers from one block to the next.
+  // The empty asm stops the compiler from keeping the biases in registers between blocks.
   if (WARPGROUPS) __asm__ volatile("" : "+r"(place.first));
   UNROLL
   for (int v = 0; v < LANE_VECTORS / LANE_ROWS; ++v) {

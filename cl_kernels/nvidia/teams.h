@@ -63,8 +63,8 @@ INLINE void reset_turns(const uint turns) {
   if (get_local_id(0) < TEAMS) reset_signal(turns + 8 * get_local_id(0), TEAM / 32);
 }
 
-// Ends the setting up of `bytes` of shared memory. Work-groups that each fill a compute unit cannot
-// crowd, so the next kernel may start at once.
+// Ends the setting up of `bytes` of shared memory. If a work-group fills a compute unit, the next
+// kernel may be launched at once; see common/early_launch.h.
 INLINE void finish_setting_up(const size_t bytes) {
   barrier(CLK_LOCAL_MEM_FENCE);
   wait_for_earlier_kernel();

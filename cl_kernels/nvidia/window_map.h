@@ -47,7 +47,8 @@ typedef struct {
   global const uint4* right;
 } Copies;
 
-// It is made where it is called, so that the first block's is ready before the earlier kernel ends.
+// The empty asm stops the compiler from delaying these calculations, so that the first block's
+// are done before the wait for the earlier kernel.
 INLINE Copies copies_of(const Conv* conv, const Matrices* matrices, global const float* packed,
                         const uint index) {
   const Block block = block_at(matrices, index);

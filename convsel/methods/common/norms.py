@@ -102,7 +102,8 @@ def _has_registers_for_gradients(launch: Launch) -> bool:
     """Other tiles spill, and then take longer than the norm's own pass does."""
     warp_rows, warp_columns = _numbers(launch, "WARP_M", "WARP_N")
     sums = warp_rows * warp_columns // costs.WARP
-    # The widest tiles of these take most of their copiers' registers.
+    # In these kernels, the warps that multiply a wide tile get most of the copying warps'
+    # registers; see cl_kernels/nvidia/registers.h.
     trades = launch.program.path == _HALO or "WINDOW_MAP" in launch.program.defines
     return sums <= 32 or (warp_rows == 16 and (sums <= 64 or (trades and sums == 128)))
 

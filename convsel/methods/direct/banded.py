@@ -14,7 +14,12 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod
 from convsel.problem.problem import ConvProblem
 
-_STRIPS, _RUN, _STEP, _CHANNELS, _WORD_BYTES = 16, 8, 16, 32, 4
+_STRIPS, _RUN, _STEP = 16, 8, 16
+"""The M, N and K of `mma`: the strips of a tile, and each strip's outputs and inputs in a row."""
+_CHANNELS = 32
+"""The channels that a work-group takes."""
+_WORD_BYTES = 4
+# The fields of `DirectBanded`: rows, across, down, warps and most_resident.
 _SHAPES = (
     (7, 4, 4, 8, 1),
     (4, 4, 4, 8, 2),

@@ -6,14 +6,13 @@ from functools import cache
 
 from convsel.methods.common import costs
 from convsel.methods.multiply.panels import (
-    FOR_WARPGROUPS,
     PIECE_BYTES,
     PanelFormat,
     Panels,
     PanelVariant,
 )
 from convsel.methods.multiply.tensor_cores import input_format, is_worth_trying
-from convsel.methods.multiply.warpgroups import STEP_BYTES, WARPGROUP_DEPTH, FromRegistersTile
+from convsel.methods.multiply.warpgroups import STEP_BYTES, FromRegistersTile, warpgroup_format
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div, round_up
 from convsel.plan.variant import EVERY_FEATURE, Demand, Variant
@@ -152,8 +151,8 @@ def tensor_planar_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """The variants that suit. 16-bit values need pairs, as no async copy is of two bytes."""
     if p.channels_last or p.taps > 1 or any(a.pad_before or a.pad_after for a in p.axes):
         return []
-    format, filters = FOR_WARPGROUPS.get(input_format(p)), p.group_out_channels
-    if not (facts.tensor_cores and facts.warpgroups and format) or p.filter_size > WARPGROUP_DEPTH:
+    format, filters = warpgroup_format(p, facts, input_format(p)), p.group_out_channels
+    if not format:
         return []
     size = p.data_type.size
     grain = 1 if p.is_strided else math.gcd(math.prod(p.out_sizes), PIECE_BYTES // size)

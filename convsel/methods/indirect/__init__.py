@@ -28,8 +28,13 @@ def _variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     if takes_mobile_tile(p, facts):
         return [MobileIndirect(tile_by_taps(p, facts))]
     in_place = implicit_variants(p, facts, pointwise=False) + patch_variants(p, facts)
-    others = halo_variants, shifted_variants, staged_variants, narrow_variants
-    return in_place + [variant for variants in others for variant in variants(p, facts)]
+    return [
+        *in_place,
+        *halo_variants(p, facts),
+        *shifted_variants(p, facts),
+        *staged_variants(p, facts),
+        *narrow_variants(p, facts),
+    ]
 
 
 METHOD = Method(ConvolutionMethod.INDIRECT, _variants)

@@ -5,9 +5,15 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from convsel.methods.common import costs
-from convsel.methods.multiply.panels import FOR_WARPGROUPS, PanelFormat, Panels, PanelVariant
+from convsel.methods.multiply.panels import PanelFormat, Panels, PanelVariant
 from convsel.methods.multiply.tensor_cores import input_format, is_worth_trying, supports_async_copy
-from convsel.methods.multiply.warpgroups import STEP_BYTES, WARPGROUP_DEPTH, FromRegistersTile
+from convsel.methods.multiply.warpgroups import (
+    FEWEST_CHANNELS,
+    INSTRUCTION_BYTES,
+    STEP_BYTES,
+    FromRegistersTile,
+    warpgroup_format,
+)
 from convsel.plan.plan import Plan
 from convsel.plan.sizes import ceil_div, round_up
 from convsel.plan.variant import Demand, Variant
@@ -15,15 +21,12 @@ from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.enums import ConvolutionMethod, Feature
 from convsel.problem.problem import ConvProblem
 
-_PART_BYTES = 32
 _HALO_ROWS = 248
 """The most pixels of a patch beyond its outputs: enough for a 3x3 kernel on images 124 wide."""
 _SHARED_BYTES = 223 * 1024
 _MOST_STAGES = 8
 _MOST_PATCHES, _PADDING_BITS = 4, 32
 """As in cl_kernels/nvidia/halo.cl and common/positions.h."""
-_FEWEST_CHANNELS = 16
-"""With fewer input or output channels, most of a step or of a tile would be idle."""
 _HIDING_PRODUCTS = 1500
 """The products, times a weight's bytes, that are done while an element is gathered."""
 # Rows, columns, a warp's rows, and teams.
@@ -99,7 +102,7 @@ class HaloMultiply(PanelVariant):
         tile, patch, size, units = self.tile, self.patch(p), p.data_type.size, facts.compute_units
         assert patch
         blocks, packed = costs.per_compute_unit(self._blocks(p), facts), self.panels(p).size
-        depth = round_up(p.group_in_channels, _PART_BYTES // size) * p.taps
+        depth = round_up(p.group_in_channels, INSTRUCTION_BYTES // size) * p.taps
         steps = ceil_div(p.group_in_channels, tile.depth) * p.taps
         rows, weights = blocks * steps / patch.taps * patch.rows, tile.format.weight_bytes
         products = depth * tile.rows * tile.columns * weights
@@ -184,10 +187,10 @@ def _tiles(format: PanelFormat) -> list[HaloTile]:
 
 def halo_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """The variants whose patch fits shared memory. No axis may have more outputs than inputs."""
-    format, filters = FOR_WARPGROUPS.get(input_format(p)), p.group_out_channels
-    if not (facts.tensor_cores and facts.warpgroups and format) or p.filter_size > WARPGROUP_DEPTH:
+    format, filters = warpgroup_format(p, facts, input_format(p)), p.group_out_channels
+    if not format:
         return []
-    if p.taps == 1 or min(p.group_in_channels, filters) < _FEWEST_CHANNELS:
+    if p.taps == 1 or min(p.group_in_channels, filters) < FEWEST_CHANNELS:
         return []
     if p.kernel_d + p.kernel_h + p.kernel_w > _PADDING_BITS:
         return []

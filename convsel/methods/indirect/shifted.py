@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from convsel.methods.common import costs
-from convsel.methods.multiply.panels import FOR_WARPGROUPS, Panels, PanelVariant
+from convsel.methods.multiply.panels import Panels, PanelVariant
 from convsel.methods.multiply.tensor_cores import input_format, is_worth_trying, supports_async_copy
 from convsel.methods.multiply.warpgroups import (
+    FEWEST_CHANNELS,
+    INSTRUCTION_BYTES,
     STEP_BYTES,
-    WARPGROUP_DEPTH,
     WarpgroupTile,
+    warpgroup_format,
 )
 from convsel.methods.multiply.window_map import can_map_windows, copied_pixels
 from convsel.plan.plan import Plan
@@ -25,9 +27,8 @@ from convsel.problem.problem import ConvProblem
 
 _SHAPES = ((128, 128), (128, 96), (256, 64), (128, 64), (256, 32), (128, 32))
 """Rows and columns. All have two teams of four warps."""
-_MOST_FILTERS, _FEWEST_CHANNELS = 128, 16
+_MOST_FILTERS = 128
 _FEWEST_STAGES, _MOST_STAGES = 2, 6
-_PART_BYTES = 32
 _MOST_ROWS = 2**30
 """The kernel counts them in 32-bit integers."""
 
@@ -69,8 +70,8 @@ class ShiftedMultiply(PanelVariant):
         tile, panels, size = self.tile, self.panels(p), p.data_type.size
         busy = self._blocks(p, p.out_extent) / facts.compute_units
         blocks, copies = math.ceil(busy), panels.depth / tile.depth / p.kernel_w
-        # Only a tap of a single step leaves out the parts that have no channels.
-        unit = tile.depth if p.group_in_channels > tile.depth else _PART_BYTES // size
+        # Only a tap of a single step leaves out the instructions that have no channels.
+        unit = tile.depth if p.group_in_channels > tile.depth else INSTRUCTION_BYTES // size
         depth, stage = round_up(p.group_in_channels, unit) * p.taps, tile.stage_bytes
         fetch_counts = tile.fetch_counts(p, facts, blocks, depth, p.in_channels * size)
         work = costs.kernel_work(
@@ -124,12 +125,12 @@ def _rows(p: ConvProblem, outputs: tuple[int, ...]) -> int:
 
 def shifted_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     """The variants of which shared memory holds enough stages, for a stride of 1 along a row."""
-    format, filters = FOR_WARPGROUPS.get(input_format(p)), p.group_out_channels
-    if not (facts.tensor_cores and facts.warpgroups and format) or format.is_split:
+    format, filters = warpgroup_format(p, facts, input_format(p)), p.group_out_channels
+    if not format or format.is_split:
         return []
-    if p.kernel_w == 1 or p.stride_w > 1 or p.filter_size > WARPGROUP_DEPTH:
+    if p.kernel_w == 1 or p.stride_w > 1:
         return []
-    if filters > _MOST_FILTERS or min(filters, p.group_in_channels) < _FEWEST_CHANNELS:
+    if filters > _MOST_FILTERS or min(filters, p.group_in_channels) < FEWEST_CHANNELS:
         return []
     depth, tiles = STEP_BYTES // format.input_bytes, []
     # The channels that fill up a step must be zeros, and so lie past the tensor's last.
@@ -142,7 +143,7 @@ def shifted_variants(p: ConvProblem, facts: DeviceFacts) -> list[Variant]:
     for rows, columns in _SHAPES:
         stage = (copied_pixels(rows, p.span_w - 1) + p.kernel_w * columns) * STEP_BYTES
         stages = min(_MOST_STAGES, (facts.local_bytes - costs.SIGNAL_BYTES) // stage)
-        tile = ShiftedTile(rows, columns, depth, rows // 4, columns, stages, format, 2, stage)
         if stages >= _FEWEST_STAGES:
+            tile = ShiftedTile(rows, columns, depth, rows // 4, columns, stages, format, 2, stage)
             tiles.append(tile)
     return [ShiftedMultiply(tile) for tile in tiles if is_worth_trying(tile, facts, filters)]

@@ -194,12 +194,12 @@ def _padded_outputs(p: ConvProblem, pixels: int) -> int:
 def implicit_variants(p: ConvProblem, facts: DeviceFacts, pointwise: bool) -> list[Variant]:
     """A variant for each tile that suits, and with split-K if it has too few blocks."""
     tiles, format = portable_tiles(p, facts) + word_tiles(p, facts), input_format(p)
+    swapped: list[ImplicitMultiply] = []
     if supports_async_copy(p, format):
         tiles += tensor_tiles(p, facts, format, p.filter_size)
+        swapped = [ImplicitMultiply(tile, 1, pointwise) for tile in swapped_tiles(p, facts, format)]
     found: list[Variant] = [ImplicitMultiply(tile, 1, pointwise) for tile in tiles]
-    if supports_async_copy(p, format):
-        swapped = (ImplicitMultiply(tile, 1, pointwise) for tile in swapped_tiles(p, facts, format))
-        found += [each for each in swapped if each.is_mapped(p, facts)]
+    found += [each for each in swapped if each.is_mapped(p, facts)]
     # For a plain 1x1, INDIRECT's kernels are GEMM's with needless checks, so a few are enough.
     if pointwise or not is_pointwise(p):
         found += [ImplicitMultiply(*each, pointwise) for each in split_k_options(p, facts, tiles)]

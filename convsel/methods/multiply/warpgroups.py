@@ -13,7 +13,10 @@ from convsel.plan.variant import Costs
 from convsel.problem.device_facts import DeviceFacts
 from convsel.problem.problem import ConvProblem
 
-STEP_BYTES = 128
+STEP_BYTES, INSTRUCTION_BYTES = 128, 32
+"""The bytes of a row of the input that a step multiplies, and that one `wgmma` does."""
+FEWEST_CHANNELS = 16
+"""With fewer input or output channels, most of a tap's step or of a tile would be idle."""
 # Rows, columns, a warp's rows, stages and teams. So many sizes let some number of blocks come near
 # a multiple of the compute units. A tile of over 128 sums for each lane of four warps cannot have a
 # second team.
@@ -34,7 +37,8 @@ _SHAPES = (
     (128, 64, 32, 8, 2),
     (64, 64, 16, 4, 1),
 )
-# The same with a warp's columns. They fill the gaps between the numbers of rows above.
+# Rows, columns, a warp's columns, stages and teams of the swapped tiles, whose warps each take all
+# the rows. So they can have numbers of rows that are not multiples of 64.
 _SWAPPED_SHAPES = (
     (144, 192, 16, 5, 1),
     (96, 192, 16, 6, 1),
@@ -55,7 +59,7 @@ _SPLIT_SHAPES = (
 )
 _HELD_VECTORS = {(128, 256): 16, (256, 128): 16, (128, 192): 12, (192, 128): 8}
 """By the rows and columns of the tiles of one team that have registers to spare."""
-WARPGROUP_DEPTH = 32768
+_LONGEST_DEPTH = 32768
 """Most of these sums are never flushed, so their rounding limits the depth."""
 _SPLIT_CHUNK, _MOST_FLUSHED_SUMS = 256, 80
 """The products in a chunk, as in nvidia/blocks.h, and the most sums that leave room for totals."""
@@ -95,8 +99,7 @@ class WarpgroupTile(TensorTile):
 
     def panels_by_tap(self, p: ConvProblem) -> Panels:
         """Panels in which each tap's channels are padded to a whole number of steps."""
-        panels = Panels.of(p, self.columns, self.depth, self.format, channel_multiple=self.depth)
-        return panels._replace(lane_filters=self.lane_filters)
+        return Panels.of(p, self.columns, self.depth, self.format, channel_multiple=self.depth)
 
     def has_registers_for(self, depth: int) -> bool:
         """Whether the registers hold the totals that long sums in the split format need."""
@@ -182,6 +185,13 @@ def _operands(first: int, count: int) -> str:
     return ", ".join(f"%{first + i}" for i in range(count))
 
 
+def warpgroup_format(p: ConvProblem, facts: DeviceFacts, format: PanelFormat) -> PanelFormat | None:
+    """The counterpart of `format` for `wgmma`, if the device has that and the depth allows it."""
+    if facts.tensor_cores and facts.warpgroups and p.filter_size <= _LONGEST_DEPTH:
+        return FOR_WARPGROUPS.get(format)
+    return None
+
+
 def tensor_tiles(
     p: ConvProblem, facts: DeviceFacts, format: PanelFormat, depth: int
 ) -> list[TensorTile]:
@@ -189,25 +199,26 @@ def tensor_tiles(
     if not facts.tensor_cores:
         return []
     tiles = list(warp_tiles(format))
-    if facts.warpgroups and format in FOR_WARPGROUPS and p.filter_size <= WARPGROUP_DEPTH:
-        tiles += (tile for tile in _tiles(FOR_WARPGROUPS[format]) if tile.has_registers_for(depth))
+    if own := warpgroup_format(p, facts, format):
+        tiles += (tile for tile in _tiles(own) if tile.has_registers_for(depth))
     return [tile for tile in tiles if is_worth_trying(tile, facts, p.group_out_channels)]
 
 
 def swapped_tiles(p: ConvProblem, facts: DeviceFacts, format: PanelFormat) -> list[WarpgroupTile]:
     """The swapped tiles on offer. They need a tensor map, and would be slow to add a residual."""
-    own = FOR_WARPGROUPS.get(format)
-    if not (facts.tensor_cores and facts.warpgroups and own) or own.is_split:
+    own = warpgroup_format(p, facts, format)
+    if not own or own.is_split or p.residual:
         return []
-    if p.residual or p.filter_size > WARPGROUP_DEPTH:
-        return []
-    tiles = (
-        WarpgroupTile(
-            rows, columns, STEP_BYTES // own.input_bytes, rows, own_columns, stages, own, teams
-        )
-        for rows, columns, own_columns, stages, teams in _SWAPPED_SHAPES
-    )
-    return [tile for tile in tiles if is_worth_trying(tile, facts, p.group_out_channels)]
+    return [tile for tile in _swapped(own) if is_worth_trying(tile, facts, p.group_out_channels)]
+
+
+@cache
+def _swapped(format: PanelFormat) -> list[WarpgroupTile]:
+    depth = STEP_BYTES // format.input_bytes
+    return [
+        WarpgroupTile(rows, columns, depth, rows, warp_columns, stages, format, teams)
+        for rows, columns, warp_columns, stages, teams in _SWAPPED_SHAPES
+    ]
 
 
 @cache

@@ -66,10 +66,8 @@ def window_map_of(launch: Launch) -> WindowMap | None:
     defines, layer = launch.program.defines, launch.arguments.get("layer")
     if not (defines.get("WINDOW_MAP") and isinstance(layer, bytes)):
         return None
-    size, letters = (
-        2 if defines["FORMAT"] == "HALF_FRAGMENTS" else 4,
-        "WHD" if defines["VOLUME"] else "WH",
-    )
+    size = 2 if defines["FORMAT"] == "HALF_FRAGMENTS" else 4
+    letters = "WHD" if defines["VOLUME"] else "WH"
     batch, *by_axis = sizes_in(layer)
     inputs, outputs, pads = (each[::-1][: len(letters)] for each in by_axis)
     overhang = (int(defines.get("STEP_TAPS", 1)) - 1) * int(defines["DW"])

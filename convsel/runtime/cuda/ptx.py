@@ -24,8 +24,8 @@ _FIRST_OVERLAPPING = 90
 _WAIT_FOR_EARLIER = "\n\tgriddepcontrol.wait;"
 _LET_LATER_START = "\n\tgriddepcontrol.launch_dependents;"
 _SET_UP = "//set_up"
-_NEARLY_DONE = "//launch_dependents"
-"""The two marks of cl_kernels/common/early_launch.h."""
+_LAUNCH_DEPENDENTS = "//launch_dependents"
+"""The PTX comments that cl_kernels/common/early_launch.h leaves in place of instructions."""
 _TENSOR_MAP = re.compile(r"//tensor_map (%\w+)")
 """Marks where a kernel wants the address of its map; see cl_kernels/nvidia/window_map.h."""
 _ENTRY_AND_BODY = re.compile(rf"({_ENTRY.pattern})(.*?)(?=^[^\n]*\.entry |\Z)", re.M | re.S)
@@ -79,7 +79,7 @@ def _with_tensor_map(kernel: re.Match[str]) -> str:
 def _waiting(kernel: re.Match[str]) -> str:
     """With the wait at its mark, unless it has none or the compiler moved an access before it."""
     entry, body = kernel.groups()
-    body = body.replace(_NEARLY_DONE, _LET_LATER_START)
+    body = body.replace(_LAUNCH_DEPENDENTS, _LET_LATER_START)
     before, *after = body.split(_SET_UP)
     if len(after) != 1 or _GLOBAL_ACCESS.search(before):
         return f"{entry}{_WAIT_FOR_EARLIER}{body}"

@@ -21,7 +21,7 @@ from convsel.runtime.opencl.drivers import has_prefetch_builtin, is_simulator
 _SM_90A = b"//sm_90a "
 """Marks instructions that the compiler would refuse; see cl_kernels/nvidia/warpgroup.h."""
 _REGISTER_BOUND = b".maxnreg 168"
-"""The registers that each of 384 work-items starts with; see cl_kernels/nvidia/from_registers.h."""
+"""The registers that each of 384 work-items starts with; see cl_kernels/nvidia/registers.h."""
 _DIGEST_BYTES = 32
 _LOCK_TIMEOUT_SECONDS = 30
 """The wait for a build in another process, which may be suspended. A dead one frees its lock."""
