@@ -5,8 +5,8 @@ import statistics
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.compare import time_sides
-from benchmarks.sides import Case, convsel_sides
+from benchmarks.sides import Case, convsel_ways
+from benchmarks.turns import time_sides
 from convsel import ConvolutionLayer
 from convsel.tuning.generated import with_data_type
 from convsel.workloads.shape_files import read_shapes
@@ -29,7 +29,8 @@ def main() -> None:
         sides = []
         for dtype in DTYPES:
             case = Case(with_data_type(shape.problem, dtype))
-            for side in convsel_sides(case, device, portable=False):
+            ways = convsel_ways(case, device, portable=False)
+            for side in (side for way in ways for side in way.sides(case)):
                 case.check(side)
                 sides += [replace(side, library=dtype)] * (side.layout != "numpy")
         timings = time_sides(sides, rounds=5, span=0.02, queued=device.facts.kind == "gpu")

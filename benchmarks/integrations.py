@@ -10,7 +10,7 @@ import torch
 import transformers
 
 import convsel
-from benchmarks.compare import wait_until_idle
+from benchmarks.turns import wait_until_idle
 
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 

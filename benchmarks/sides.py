@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import convsel
-from convsel import ConvProblem, DataLayout, Device, QuantizationInfo, Tensor
+from convsel import ConvolutionLayer, ConvProblem, DataLayout, Device, QuantizationInfo, Tensor
 from convsel.problem.enums import Gradient
 from convsel.reference.accuracy import Contract
 from convsel.runtime.cuda.device import CudaDevice
@@ -61,6 +61,7 @@ class Case:
         if problem.data_type.is_quantized:
             self.w //= 2  # without VNNI, ONNX Runtime saturates on weights of more than 7 bits
         self.b = random_values(rng, problem.bias_shape, problem.bias_type)
+        self._contract = self._make_contract()
 
     def src(self, layout: DataLayout) -> NDArray[Any]:
         """The input in a layout."""
@@ -76,8 +77,7 @@ class Case:
         if not np.abs(y.astype(np.float64) - expected).max() <= allowed:
             raise convsel.AccuracyError(f"{side.library} is wrong for {self.problem}")
 
-    @cached_property
-    def _contract(self) -> Contract:
+    def _make_contract(self) -> Contract:
         if self._per_image:  # each image counts as often as it is repeated
             dy = (self._filters.astype(np.float64).T * np.bincount(self._repeats)).T
             return Contract(replace(self.problem, batch=len(dy)), self._images, dy, None)
@@ -89,60 +89,72 @@ def to_layout(array: NDArray[Any], layout: DataLayout) -> NDArray[Any]:
     return np.ascontiguousarray(np.moveaxis(array, 1, -1) if layout.channels_last else array)
 
 
-def convsel_sides(
-    case: Case, device: Device, portable: bool, changing: bool = False
-) -> Iterator[Side]:
-    """Default selection in both layouts, and the other ways that a device has to run it."""
-    for layout in (DataLayout.NCHW, DataLayout.NHWC):
-        problem, x = replace(case.problem, data_layout=layout), case.src(layout)
-        yield from _sides(case, problem, x, device, portable, layout.lower())
+@dataclass(frozen=True)
+class Way:
+    """A layer whose kernels are built, and its input on the host. Nothing has run yet."""
+
+    name: str
+    """The `layout` of its `Side`."""
+    problem: ConvProblem
+    layer: ConvolutionLayer
+    x: NDArray[Any]
+
+    def sides(self, case: Case) -> Iterator[Side]:
+        """On resident tensors, through CUDA in a graph. On a CPU, also from and to NumPy arrays."""
+        problem, layer, x = self.problem, self.layer, self.x
+        layout, device, variant = problem.data_layout, layer.device, layer.selection.variant
+
+        def resident(values: NDArray[Any], quantization: QuantizationInfo | None) -> Tensor:
+            return Tensor.from_numpy(
+                values, data_layout=layout, quantization_info=quantization, device=device
+            )
+
+        src = resident(x, problem.src_quantization)
+        weights = resident(to_layout(case.w, layout), problem.weights_quantization)
+        dst = layer.run(src, weights=weights, biases=case.b)
+
+        def as_nchw(y: NDArray[Any]) -> NDArray[Any]:
+            return np.moveaxis(y, -1, 1) if layout.channels_last else y
+
+        def start() -> None:
+            layer.run(src, out=dst)
+
+        def result() -> NDArray[Any]:
+            return as_nchw(to_host(layer.run(src).array[case.checked]))
+
         if isinstance(device, CudaDevice):
-            yield from _sides(case, problem, x, device.compiler, portable, "opencl")
+            device.sync()
+            replay = Graph(device, start, GRAPH_RUNS).replay
+            yield Side("convsel", self.name, replay, result, device.sync, variant, GRAPH_RUNS)
+        else:
+            yield Side("convsel", self.name, start, result, device.sync, variant)
+        if device.facts.kind == "cpu" and self.name != "changing":
+            from_host = partial(layer.run, x)
+            yield Side("convsel", "numpy", from_host, lambda: as_nchw(from_host()), detail=variant)
+
+
+def convsel_ways(
+    case: Case, device: Device, portable: bool, changing: bool = False, opencl: bool = False
+) -> list[Way]:
+    """Configure the default choice in both layouts, and in the other ways that are asked for."""
+    ways = []
+    for layout in (DataLayout.NCHW, DataLayout.NHWC):
+        problem = replace(case.problem, data_layout=layout)
+        x = case.src(layout) if layout.channels_last else case.x
+        wanted = {layout.lower(): (problem, device)}
+        if opencl and isinstance(device, CudaDevice):
+            wanted["opencl"] = problem, device.compiler
         if changing:
-            dynamic = replace(problem, dynamic_weights=True)
-            yield from _sides(case, dynamic, x, device, portable, "changing")
+            wanted["changing"] = replace(problem, dynamic_weights=True), device
+        for name, (own, place) in wanted.items():
+            variant = _chosen_variant(own, place, portable)
+            ways.append(Way(name, own, convsel.configure(own, variant=variant, device=place), x))
+    return ways
 
 
-def chosen_variant(problem: ConvProblem, device: Device, portable: bool) -> str:
+def _chosen_variant(problem: ConvProblem, device: Device, portable: bool) -> str:
     """The cost model's own choice, whatever the tuning store or the known-config table holds."""
     limits, model_alone = Constraints(portable=portable), TuningData(tables=False)
     return select(
         problem, device.facts_for(problem.data_type), limits, model_alone
     ).selection.variant
-
-
-def _sides(
-    case: Case, problem: ConvProblem, x: NDArray[Any], device: Device, portable: bool, way: str
-) -> Iterator[Side]:
-    """On resident tensors, through CUDA in a graph. On a CPU, also from and to NumPy arrays."""
-    layout, variant = problem.data_layout, chosen_variant(problem, device, portable)
-    layer = convsel.configure(problem, variant=variant, device=device)
-
-    def resident(values: NDArray[Any], quantization: QuantizationInfo | None) -> Tensor:
-        return Tensor.from_numpy(
-            values, data_layout=layout, quantization_info=quantization, device=device
-        )
-
-    src = resident(x, problem.src_quantization)
-    weights = resident(to_layout(case.w, layout), problem.weights_quantization)
-    dst = layer.run(src, weights=weights, biases=case.b)
-
-    def as_nchw(y: NDArray[Any]) -> NDArray[Any]:
-        return np.moveaxis(y, -1, 1) if layout.channels_last else y
-
-    def start() -> None:
-        layer.run(src, out=dst)
-
-    def result() -> NDArray[Any]:
-        return as_nchw(to_host(layer.run(src).array[case.checked]))
-
-    if isinstance(device, CudaDevice):
-        device.sync()
-        replay = Graph(device, start, GRAPH_RUNS).replay
-        yield Side("convsel", way, replay, result, device.sync, variant, GRAPH_RUNS)
-    else:
-        yield Side("convsel", way, start, result, device.sync, variant)
-    if device.facts.kind == "cpu" and way != "changing":
-        yield Side(
-            "convsel", "numpy", lambda: layer.run(x), lambda: as_nchw(layer.run(x)), detail=variant
-        )

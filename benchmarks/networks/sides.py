@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 import convsel
-from benchmarks.compare import wait_until_idle
 from benchmarks.networks.inputs import new_process
+from benchmarks.turns import wait_until_idle
 from convsel.runtime.measuring.measure import seconds_per_call
 
 

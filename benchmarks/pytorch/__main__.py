@@ -13,9 +13,9 @@ from typing import Any
 import torch
 
 import convsel.torch
-from benchmarks.compare import wait_until_idle
 from benchmarks.pytorch.calls import call_of, error_of
 from benchmarks.pytorch.models import MODELS, model_of
+from benchmarks.turns import wait_until_idle
 
 _ALLOWED = 1e-3
 """The error of an output, as a share of its norm."""
