@@ -53,29 +53,37 @@ INLINE int pixels_of_partial(const Sweep sweep, const int slab_pixels, const int
                      : pixels_of_slab(sweep, slab);
 }
 
+INLINE float shift_of(global const void* shift, const Sweep sweep, const int image,
+                      const int channel) {
+  return SHIFTED ? load_one(shift, TYPE, image * sweep.channels + channel) : 0.0f;
+}
+
 // A work-group has one group of one image. Any pointer after `partials` may be null, and the new
 // running statistics may lie where the old ones do.
 kernel void find_statistics(global float* restrict statistics,
                             global const float2* restrict partials,
-                            global const float* restrict weight, global const float* restrict bias,
-                            global const float* old_mean, global const float* old_variance,
-                            global float* new_mean, global float* new_variance, const Sweep sweep,
-                            const Norm norm, const int slab_pixels) {
+                            global const void* restrict shift, global const float* restrict weight,
+                            global const float* restrict bias, global const float* old_mean,
+                            global const float* old_variance, global float* new_mean,
+                            global float* new_variance, const Sweep sweep, const Norm norm,
+                            const int slab_pixels) {
   local float2 shared[GROUP_SIZE];
   const int id = get_local_id(0), size = get_local_size(0);
   const int groups = sweep.channels / norm.group_channels, image = get_group_id(0) / groups;
   const int first = get_group_id(0) % groups * norm.group_channels;
   global const float2* own = partials + partial_at(sweep, image, first, 0);
   const int items = norm.group_channels * sweep.slabs;
-  const float count = (float)sweep.pixels * norm.group_channels, origin = own[0].x;
+  const float count = (float)sweep.pixels * norm.group_channels;
+#define PARTIAL_MEAN(i) (own[i].x + shift_of(shift, sweep, image, first + (i) / sweep.slabs))
+  const float origin = PARTIAL_MEAN(0);
 
   float total = 0.0f, spread = 0.0f;
   _Pragma("unroll 4") for (int i = id; i < items; i += size) {
-    total += pixels_of_partial(sweep, slab_pixels, i % sweep.slabs) * (own[i].x - origin);
+    total += pixels_of_partial(sweep, slab_pixels, i % sweep.slabs) * (PARTIAL_MEAN(i) - origin);
   }
   const float mean = origin + sum_over_team(shared, total, size).x / count;
   _Pragma("unroll 4") for (int i = id; i < items; i += size) {
-    const float distance = own[i].x - mean;
+    const float distance = PARTIAL_MEAN(i) - mean;
     spread +=
         own[i].y + pixels_of_partial(sweep, slab_pixels, i % sweep.slabs) * distance * distance;
   }
@@ -83,7 +91,8 @@ kernel void find_statistics(global float* restrict statistics,
 
   const float inverse = rsqrt(spread / count + norm.epsilon), kept = 1.0f - norm.momentum;
   for (int c = first + id; c < first + norm.group_channels; c += size) {
-    statistics[statistic_at(sweep.channels, image, MEAN, c)] = mean;
+    statistics[statistic_at(sweep.channels, image, MEAN, c)] =
+        mean - shift_of(shift, sweep, image, c);
     statistics[statistic_at(sweep.channels, image, INVERSE_DEVIATION, c)] = inverse;
     statistics[statistic_at(sweep.channels, image, SCALE, c)] =
         weight ? weight[c] * inverse : inverse;

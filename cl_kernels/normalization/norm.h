@@ -6,6 +6,8 @@
 // whole batch is one image. The activation is that of normalization/activations.h, and RESIDUAL
 // says whether there is one.
 //
+// shift: with SHIFTED, [images][channels] of TYPE, which is added to x first. The table's means
+// have it subtracted, so only the kernel that finds the statistics reads it.
 // statistics: see normalization/statistics.h.
 // partials: [images][channels][slabs] pairs of floats.
 // mask: with MASKED, a byte for each vector of y. A lane's bit is set where the slope is 1.

@@ -15,6 +15,16 @@ def hard_sigmoid(x: Formula, slope: float = 1 / 6, middle: float = 0.5) -> Formu
     return clip(("add", ("multiply", x, slope), middle), 0.0, 1.0)
 
 
+def hard_swish(x: Formula) -> Formula:
+    """The product of x and its hard sigmoid."""
+    return "multiply", x, hard_sigmoid(x)
+
+
+def mish(x: Formula) -> Formula:
+    """The product of x and the hyperbolic tangent of its softplus."""
+    return "multiply", x, ("tanh", ("softplus", x))
+
+
 def gelu(x: Formula, approximate: str = "none") -> Formula:
     """The Gaussian error linear unit, or with `approximate="tanh"` its usual approximation."""
     gate: Formula = "erf", ("multiply", x, 0.5**0.5)

@@ -14,8 +14,11 @@ from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.operators.launching import ELEMENT_TYPES
 from convsel.graph.operators.views import Reshape, Transpose
 from convsel.graph.operators.window import Mode, TapTable, Window
+from convsel.graph.padding import Padding, padded_taps
 from convsel.graph.values import Array, Value, broadcast_shapes
-from convsel.plan.symbolic import derive
+from convsel.plan.symbolic import derive, smallest
+from convsel.problem.axis import Axis
+from convsel.problem.enums import Border
 
 FLOAT = np.dtype(np.float32)
 
@@ -36,6 +39,7 @@ class GraphBuilder:
 
     def __init__(self) -> None:
         self.operators: list[Operator] = []
+        self._padded: dict[Value, Padding] = {}
 
     def add(self, operator: Operator) -> Value:
         """Append an operator, and return its output."""
@@ -60,6 +64,9 @@ class GraphBuilder:
             formula = substituted(formula, value, operand)
         if isinstance(formula, tuple) and formula[0] in ("add", "multiply"):
             formula = formula[0], *sorted(formula[1:], key=lambda each: isinstance(each, float))
+        match formula:
+            case "multiply" | "divide", Value() as x, 1.0 if (x.shape, x.dtype) == (whole, dtype):
+                return x
         return self.add(Elementwise(formula=formula, output=Value(whole, dtype)))
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
@@ -119,6 +126,25 @@ class GraphBuilder:
             output = Value(tuple(shape), x.dtype)
             x = self.add(Window(src=x, taps=now, mode=mode, fill=fill, output=output))
         return x
+
+    def pad(self, x: Value, pads: list[tuple[int, int]], mode: str, fill: float = 0) -> Value:
+        """Add elements before and after each axis, in a mode of `numpy.pad`. Negative pads crop."""
+        tables = [
+            TapTable.derived(axis, padded_taps, x.shape[axis], *pair, mode)
+            for axis, pair in enumerate(pads)
+            if any(pair)
+        ]
+        y = self.windows(x, tables, "PICK", fill)
+        only_grows = y is not x and smallest(*(n for pair in pads for n in pair)) >= 0
+        if only_grows and (mode != "constant" or fill == 0):
+            self._padded[y] = Padding(x, pads, mode)
+        return y
+
+    def unpadded(self, x: Value, axes: tuple[Axis, ...]) -> tuple[Value, tuple[Axis, ...], Border]:
+        """Return a convolution's source, axes and border, with any `pad` before it folded in."""
+        if (padding := self._padded.get(x)) and (found := padding.as_border(axes)):
+            return padding.src, *found
+        return x, axes, Border.ZEROS
 
     def by_axis(self, values: Value, like: Value, axis: int = 1) -> Value:
         """Reshape a vector so that it broadcasts along one axis of `like`."""

@@ -12,6 +12,10 @@ from convsel.graph.values import Value
 
 Formula: TypeAlias = Value | float | tuple[Any, ...]
 
+_MAX_OPERANDS = 8
+_MAX_PARTS = 200
+"""A value that is read twice is written out twice, so a formula could double at every operator."""
+
 
 def parts(formula: Formula) -> Iterator[Formula]:
     """Yield the formula and everything in it, the outer parts before the inner ones."""
@@ -32,6 +36,11 @@ def substituted(formula: Formula, old: Formula, new: Formula) -> Formula:
     if not isinstance(formula, tuple):
         return formula
     return formula[0], *(substituted(each, old, new) for each in formula[1:])
+
+
+def fits_one_kernel(formula: Formula) -> bool:
+    """Return whether a formula that fusion has joined is still small enough."""
+    return len(operands(formula)) <= _MAX_OPERANDS and len(list(parts(formula))) <= _MAX_PARTS
 
 
 def rounded_to(formula: Formula, dtype: np.dtype[Any]) -> Formula:

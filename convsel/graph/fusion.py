@@ -3,10 +3,11 @@
 from convsel.graph.byte_concatenation import concatenate_bytes
 from convsel.graph.concatenation import simplify_concatenations
 from convsel.graph.epilogue import absorb_epilogue
-from convsel.graph.formula import operands, parts, substituted
+from convsel.graph.formula import fits_one_kernel, operands, parts, substituted
 from convsel.graph.graph import Graph
 from convsel.graph.input_scaling import fold_input_scaling
 from convsel.graph.integer_epilogue import absorb_rescaling
+from convsel.graph.norm_formulas import join_norm_formulas
 from convsel.graph.operators.base import Operator
 from convsel.graph.operators.convolution import Convolution
 from convsel.graph.operators.elementwise import Elementwise
@@ -15,9 +16,6 @@ from convsel.graph.pool_hoisting import hoist_average_pools
 from convsel.graph.shuffles import absorb_shuffles
 from convsel.graph.values import Value
 
-_MAX_OPERANDS = 8
-_MAX_PARTS = 200
-"""A value that is read twice is written out twice, so a formula could double at every operator."""
 _STEP_FUNCTIONS = frozenset(
     ("floor", "ceil", "rint", "trunc", "wrap", "less", "less_or_equal", "equal", "unequal")
 )
@@ -32,6 +30,7 @@ def fuse(graph: Graph) -> None:
     absorb_shuffles(graph)
     simplify_concatenations(graph)
     _fuse_epilogues(graph)
+    join_norm_formulas(graph)
     sensitive = _rounding_sensitive(graph)
     fold_input_scaling(graph, sensitive)
     hoist_average_pools(graph, sensitive)
@@ -49,11 +48,7 @@ def _join_formulas(graph: Graph) -> None:
             continue
         for reader in [each for each in readers if isinstance(each, Elementwise)]:
             joined = substituted(reader.formula, producer.output, producer.formula)
-            if (
-                reader.output.shape == producer.output.shape
-                and len(operands(joined)) <= _MAX_OPERANDS
-                and len(list(parts(joined))) <= _MAX_PARTS
-            ):
+            if reader.output.shape == producer.output.shape and fits_one_kernel(joined):
                 reader.formula = joined
                 reader.nodes = tuple(sorted({*producer.nodes, *reader.nodes}))
                 readers.remove(reader)

@@ -6,8 +6,11 @@ from dataclasses import replace
 import pytest
 
 from convsel.graph.assemble import assemble
+from convsel.graph.fusion import fuse
 from convsel.graph.norm_fusion import slab_pixels
+from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.target import Target
+from convsel.graph.values import Value
 from convsel.problem.device_facts import CUDA
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
@@ -44,6 +47,18 @@ def test_a_result_that_has_another_reader_is_stored():
 @pytest.mark.parametrize("across_batch", [False, True])
 def test_no_slab_reaches_from_one_image_into_the_next(across_batch):
     assert passes(chain((4, 512, 63, 65), across_batch))[0] == (0 if across_batch else 2)
+
+
+def test_a_term_for_each_image_and_channel_leaves_a_norm_fused():
+    graph = chain((4, 512, 64, 64))
+    norm = graph.operators[1]
+    graph.inputs["time"] = time = Value((4, 512, 1, 1), norm.src.dtype)
+    addition = Elementwise(formula=("add", norm.src, time), output=replace(norm.src))
+    graph.operators.insert(1, addition)
+    norm.src = addition.output
+    fuse(graph)
+    assert addition not in graph.operators
+    assert passes(graph) == [0, 2, 0]
 
 
 def test_a_gpu_without_tensor_cores_keeps_every_pass():

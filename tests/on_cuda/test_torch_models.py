@@ -176,7 +176,7 @@ def test_norms_train_on_convsel(torch, between, x, mode):
     assert mode or between.operators_of(call).count("convsel::norm_gradients") == 5
 
 
-@pytest.mark.parametrize("name", ["Branches", "Norms"])
+@pytest.mark.parametrize("name", ["Branches", "Norms", "Padded"])
 def test_a_partition_is_one_call_wherever_its_tensors_lie(torch, between, name, monkeypatch):
     model, kept = getattr(between, name)().cuda().eval(), []
     fast = torch.compile(model, backend=convsel.torch.backend, options={"freezing": True})
@@ -185,6 +185,17 @@ def test_a_partition_is_one_call_wherever_its_tensors_lie(torch, between, name, 
         kept += x, agree(fast, model, x)
     monkeypatch.delattr("convsel.runtime.cuda.modules.KernelCall.start")
     agree(fast, model, torch.randn_like(x))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_work_around_norms_is_as_accurate_as_eager_pytorchs(torch, between, dtype):
+    exact = between.Conditioned(256).cuda().to(memory_format=torch.channels_last)
+    model = copy.deepcopy(exact).to(getattr(torch, dtype))
+    fast = torch.compile(model, backend=convsel.torch.backend)
+    x = torch.randn(8, 256, 32, 32, device="cuda").to(memory_format=torch.channels_last)
+    with torch.no_grad():
+        errors = [(each(x.to(getattr(torch, dtype))) - exact(x)).norm() for each in (fast, model)]
+    assert errors[0] < 1.2 * errors[1]
 
 
 @pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])

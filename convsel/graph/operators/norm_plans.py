@@ -39,13 +39,13 @@ def forward_plan(
 ) -> Plan:
     """Return the launches of a normalization, with the named operands in the given order.
 
-    The inputs are any of `src`, `residual`, `weight`, `bias`, `old_mean` and `old_variance`, and
-    the `partials` that a convolution has left for each `slab_pixels` pixels. The outputs are any of
-    `dst`, `statistics`, `mask`, `new_mean` and `new_variance`.
+    The inputs are any of `src`, `shift`, `residual`, `weight`, `bias`, `old_mean` and
+    `old_variance`, and the `partials` that a convolution has left for each `slab_pixels` pixels.
+    The outputs are any of `dst`, `statistics`, `mask`, `new_mean` and `new_variance`.
     """
     slabs = _slabs(sweep, slab_pixels)
     passes = _Passes("forward", sweep, norm, slabs, inputs, outputs, "statistics")
-    buffers = "statistics partials weight bias old_mean old_variance new_mean new_variance"
+    buffers = "statistics partials shift weight bias old_mean old_variance new_mean new_variance"
     items = nominal(slabs) * norm.group_channels
     run = []
     if not slab_pixels:
@@ -112,6 +112,7 @@ class _Passes:
             direction,
             ACTIVATION=norm.activation,
             RESIDUAL=int("residual" in roles or "d_residual" in roles),
+            SHIFTED=int("shift" in roles),
             MASKED=int("mask" in roles),
             TWO_TERMS=int("dy2" in roles),
         )
@@ -147,6 +148,7 @@ class _Passes:
             "src residual dst dy dy2 dx d_residual": sweep.nbytes,
             "weight bias old_mean old_variance new_mean new_variance": by_channel,
             "d_weight d_bias": by_image,
+            "shift": sweep.images * sweep.channels * sweep.dtype.itemsize,
             "statistics corrections": STATISTICS * by_image,
             "partials": 2 * self.slabs * by_image,
             "mask": sweep.images * sweep.pixels * (sweep.channels // sweep.vector),

@@ -17,6 +17,8 @@ class Normalization(Operator):
     src: Value
     norm: Norm
     across_batch: bool = False
+    shift: Value | None = None
+    """A term for each image and channel, of the source's type, that is added to the source."""
     residual: Value | None = None
     weight: Value | None = None
     bias: Value | None = None
@@ -24,7 +26,7 @@ class Normalization(Operator):
     """The moments that the source's convolution has left for each `slab_pixels` pixels."""
     slab_pixels: int = 0
     is_applied: bool = True
-    """Otherwise the output is the table of statistics, which the next convolution applies."""
+    """Otherwise the output is the table of statistics, which the next operator applies."""
 
     @property
     def images(self) -> int:
@@ -33,7 +35,7 @@ class Normalization(Operator):
 
     @property
     def inputs(self) -> tuple[Value, ...]:
-        """Those of the source, residual, weight, bias and partials that it reads."""
+        """Those of the source, shift, residual, weight, bias and partials that it reads."""
         return tuple(self._operands().values())
 
     def layout_choices(self, orders: tuple[Order, ...], target: Target) -> list[LayoutChoice]:
@@ -52,5 +54,5 @@ class Normalization(Operator):
 
     def _operands(self) -> dict[str, Value]:
         reads_src = self.is_applied or not self.partials
-        names = *["src"] * reads_src, "residual", "weight", "bias", "partials"
+        names = *["src"] * reads_src, "shift", "residual", "weight", "bias", "partials"
         return {name: value for name in names if (value := getattr(self, name))}

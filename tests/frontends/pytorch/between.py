@@ -66,6 +66,45 @@ class Norms(nn.Module):
         return self.convs[5](functional.leaky_relu(self.instance(y), 0.2))
 
 
+class Conditioned(nn.Module):
+    """Group norms with the elementwise work that diffusion and medical models put around them."""
+
+    def __init__(self, width=16):
+        super().__init__()
+        self.convs = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(5))
+        self.norms = nn.ModuleList(nn.GroupNorm(4, width) for _ in range(4))
+        self.slope = nn.PReLU(init=-0.5)
+        for each in self.norms.parameters():
+            nn.init.uniform_(each, -1, 2)
+
+    def forward(self, x):
+        shift, scale = (x[:, :, at, 0, None, None] * 3 for at in range(2))
+        y = functional.silu(self.norms[0](self.convs[0](x) + shift))
+        y = self.slope(self.norms[1]((self.convs[1](y) + x) / 1.0))
+        y = functional.mish(self.norms[2](shift + self.convs[2](y)) * (1 + scale) + shift)
+        return self.convs[4]((self.norms[3](self.convs[3](y)) + x).relu() - y)
+
+
+class Padded(nn.Sequential):
+    """Each mode of padding before a convolution, and activations with parameters."""
+
+    def __init__(self):
+        super().__init__(
+            nn.Conv2d(16, 16, 1),
+            nn.ZeroPad2d((0, 1, 2, 0)),
+            nn.Conv2d(16, 16, 3, padding=(0, 1)),
+            nn.PReLU(16),
+            nn.Conv2d(16, 16, 3, padding=(2, 1), padding_mode="reflect"),
+            nn.PReLU(),
+            nn.ReplicationPad2d((1, 0, 0, 2)),
+            nn.Conv2d(16, 16, 3, stride=2),
+            nn.Mish(),
+            nn.ReflectionPad2d(1),
+            nn.Conv2d(16, 16, 3, padding=1),
+        )
+        nn.init.uniform_(self[3].weight, -1, 2)
+
+
 class Stacked(nn.Sequential):
     """Two norms that each lie between two convolutions. It keeps its input's type."""
 

@@ -2,11 +2,12 @@
 
 import copy
 import re
+from collections import Counter
 from unittest.mock import Mock, patch
 
 import pytest
 
-import convsel
+import convsel.engine
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")]
 
@@ -34,7 +35,9 @@ def assert_one_partition(between, call):
     with patch.object(FusedPartition, "run", autospec=True, side_effect=FusedPartition.run) as run:
         names = between.operators_of(call)
     assert run.call_count == 1
-    assert not [name for name in names if re.search("::.*(pool|cat|mm|copy_|mean|norm)", name)]
+    assert not [
+        name for name in names if re.search("::.*(pool|pad|prelu|cat|mm|copy_|mean|norm)", name)
+    ]
 
 
 @pytest.mark.parametrize("dynamic", [pytest.param(False, marks=pytest.mark.exhaustive), True])
@@ -94,6 +97,63 @@ def test_norms_join_a_partition(torch, between, with_gpu_kernels):
     fast = compiled(torch, model, dynamic=True)
     for shape in (2, 16, 6, 10), (3, 16, 9, 7):
         assert_one_partition(between, between.inference(fast, model, torch.randn(shape)))
+
+
+def kernels_of(between, fast, model, inputs):
+    """The launches of the partitions that are compiled as some inputs are checked."""
+    executables = []
+
+    def compile_graph(*arguments, original=convsel.engine.compile_graph):
+        executables.append(original(*arguments))
+        return executables[-1]
+
+    with patch("convsel.engine.compile_graph", compile_graph):
+        for x in inputs:
+            between.inference(fast, model, x)
+    return Counter(launch.kernel for each in executables for launch in each.plan.run)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_work_around_a_norm_takes_no_pass_of_its_own(torch, between, with_gpu_kernels, dynamic):
+    model = between.Conditioned().eval().to(memory_format=torch.channels_last)
+    fast = compiled(torch, model, dynamic=dynamic, options={"inductor": False})
+    shapes = [(2, 16, 6, 10), (3, 16, 9, 7)][: 1 + dynamic]
+    inputs = [torch.randn(shape).to(memory_format=torch.channels_last) for shape in shapes]
+    kernels = kernels_of(between, fast, model, inputs)
+    assert kernels["apply_statistics"] == 2
+    assert kernels["elementwise"] <= 2
+
+
+@pytest.mark.parametrize("dynamic", [pytest.param(False, marks=pytest.mark.exhaustive), True])
+def test_a_pad_becomes_the_border_of_its_convolution(torch, between, dynamic):
+    model = between.Padded().eval().to(memory_format=torch.channels_last)
+    fast = compiled(torch, model, dynamic=dynamic)
+    shapes = [(2, 16, 6, 10), (3, 16, 9, 7)][: 1 + dynamic]
+    inputs = [torch.randn(shape).to(memory_format=torch.channels_last) for shape in shapes]
+    assert kernels_of(between, fast, model, inputs)["window"] == 1  # the last has zeros around it
+    assert_one_partition(between, between.inference(fast, model, inputs[0]))
+
+
+def test_pads_that_are_no_border_agree_with_eager_pytorch(torch, between):
+    nn, pad = torch.nn, torch.nn.functional.pad
+    first, plain, wide = nn.Conv1d(4, 8, 1), nn.Conv1d(8, 8, 3), nn.Conv1d(10, 8, 3)
+    transposed = nn.ConvTranspose1d(8, 8, 3, 2)
+
+    def model(x):
+        y = first(x)
+        return (
+            plain(pad(y, (1, 2), value=0.5)),
+            plain(pad(y, (-1, 2))),
+            plain(pad(y, (9, 0))),
+            plain(pad(y, (7, 1), "replicate")),
+            wide(pad(y, (1, 1, 1, 1))),
+            transposed(pad(y, (1, 1))),
+        )
+
+    x = torch.randn(2, 4, 5)
+    with torch.no_grad():
+        found, expected = compiled(torch, model, options={"inductor": False})(x), model(x)
+    torch.testing.assert_close(found, expected, check_stride=True)
 
 
 @pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.exhaustive)])

@@ -15,7 +15,7 @@ from convsel.frontends.onnx.rules.builder import (
     float_type,
     type_range,
 )
-from convsel.graph.activations import clip, gelu, hard_sigmoid, swish
+from convsel.graph.activations import clip, gelu, hard_sigmoid, hard_swish, mish, swish
 from convsel.graph.formula import Formula, rounded_to
 from convsel.graph.values import Value
 from convsel.plan.symbolic import guarded
@@ -50,9 +50,9 @@ _UNARY: dict[str, Callable[[Value, _AttributeGetter], Formula]] = {
     ),
     "Celu": lambda x, get: _celu(x, get("alpha", 1.0)),
     "HardSigmoid": lambda x, get: hard_sigmoid(x, get("alpha", 0.2), get("beta", 0.5)),
-    "HardSwish": lambda x, get: ("multiply", x, hard_sigmoid(x)),
+    "HardSwish": lambda x, get: hard_swish(x),
     "Softsign": lambda x, get: ("divide", x, ("add", ("fabs", x), 1.0)),
-    "Mish": lambda x, get: ("multiply", x, ("tanh", ("softplus", x))),
+    "Mish": lambda x, get: mish(x),
     "ThresholdedRelu": lambda x, get: ("where", ("less", get("alpha", 1.0), x), x, 0.0),
     "Swish": lambda x, get: swish(x, get("alpha", 1.0)),
     "Gelu": lambda x, get: gelu(x, get("approximate", "none")),

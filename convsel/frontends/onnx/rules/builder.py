@@ -1,7 +1,7 @@
 """`Builder`: what a rule reads its node from, and writes its operators with."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -41,14 +41,6 @@ class ContentsNeeded(Exception):
         self.node, self.value = node, value
 
 
-class Padding(NamedTuple):
-    """What a Pad node was given."""
-
-    src: Value
-    pads: list[tuple[int, int]]
-    mode: str
-
-
 class Builder(GraphBuilder):
     """`inputs` are those of the stage, with their contents where they exist by now."""
 
@@ -62,7 +54,6 @@ class Builder(GraphBuilder):
         # A later rule may read these in place of the value, whose own operator is then dropped.
         self.quantized: dict[Value, Quantized] = {}
         self.dynamic_scales: dict[Value, Formula] = {}
-        self.padded: dict[Value, Padding] = {}
 
     def get(self, attribute: str, default: Any = None) -> Any:
         """Return an attribute of the node."""

@@ -30,11 +30,13 @@ from convsel.problem.infos import QuantizationInfo
 from convsel.problem.notations.description import Description
 from convsel.problem.problem import ConvProblem
 
-_BORDERS = {"constant": "zeros", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
-
 
 def _float_convolution(
-    x: Value, w: Value, described: Description, matrix_axis: int | None, border: str = "zeros"
+    x: Value,
+    w: Value,
+    described: Description,
+    matrix_axis: int | None,
+    border: Border = Border.ZEROS,
 ) -> Convolution:
     """Return a floating-point convolution, which is not yet part of the graph."""
     data_type = data_type_of("x", float_type(x, w))
@@ -51,7 +53,7 @@ def _float_convolution(
             out_channels=int(described.out_channels),
             groups=described.groups,
             transposed=described.transposed,
-            border=Border(border),
+            border=border,
             data_type=data_type,
             dynamic_weights=w.data is None,
             axes=example(axes),
@@ -123,18 +125,9 @@ def _add_convolution(b: Builder, conv: Convolution, bias: Value | None = None) -
 
 def _conv(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
     """A Pad node before the convolution becomes its padding, where it can."""
-    described, border = description_of(x.shape, w.shape, b.node.attributes), "zeros"
-    if (pad := b.padded.get(x)) and pad.pads[:2] == [(0, 0)] * 2 and pad.mode in _BORDERS:
-        is_padded = any(axis.pad_before or axis.pad_after for axis in described.axes)
-        fits = all(
-            largest(*pair) < size for pair, size in zip(pad.pads, pad.src.shape, strict=True)
-        )
-        if pad.mode == "constant" or (fits and not is_padded):
-            axes = tuple(
-                Axis(a.size - before - after, *a[1:4], a.pad_before + before, a.pad_after + after)
-                for a, (before, after) in zip(described.axes, pad.pads[2:], strict=True)
-            )
-            x, described, border = pad.src, replace(described, axes=axes), _BORDERS[pad.mode]
+    described = description_of(x.shape, w.shape, b.node.attributes)
+    x, axes, border = b.unpadded(x, described.axes)
+    described = replace(described, axes=axes)
     return _add_convolution(b, _float_convolution(x, w, described, None, border), bias)
 
 

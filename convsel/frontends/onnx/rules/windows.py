@@ -10,7 +10,6 @@ from convsel.frontends.onnx.model.attributes import description_of
 from convsel.frontends.onnx.rules.builder import (
     Builder,
     NoKernel,
-    Padding,
     Rule,
     float_type,
     normalize_axis,
@@ -39,13 +38,17 @@ def check_table_size(outputs: int, taps: int = 1) -> None:
         raise NoKernel(f"its table of {outputs * taps:,} taps would take too much memory")
 
 
+def _check_source(x: Value) -> None:
+    if x.dtype == np.int32:
+        raise NoKernel("there is no kernel for int32")
+    require_elements(x)
+
+
 def apply_tables(
     b: Builder, x: Value, tables: Sequence[TapTable], mode: Mode, fill: float = 0
 ) -> Value:
     """Apply each axis's table, two axes to a launch where their windows are small."""
-    if x.dtype == np.int32:
-        raise NoKernel("there is no kernel for int32")
-    require_elements(x)
+    _check_source(x)
     if (longest := max((t.length for t in tables), default=0)) > _MAX_TAPS:
         raise NoKernel(f"its window is {longest:,} long, and the kernel's limit is {_MAX_TAPS:,}")
     return b.windows(x, tables, mode, fill)
@@ -116,24 +119,14 @@ def _pad(
     ]
     if len(sizes) != 2 * len(padded_axes):
         raise ArgumentError(f"it has {len(sizes)} pads for {len(padded_axes)} axes")
-    require_elements(x)
+    _check_source(x)
     fill = float(b.contents(value).item()) if value and value.size else b.get("value", 0.0)
-    pairs, tables = [(0, 0)] * x.rank, []
+    pairs = [(0, 0)] * x.rank
     for axis, before, after in zip(padded_axes, sizes, sizes[len(padded_axes) :], strict=False):
         pairs[axis] = before, after
         if before or after:
-            tables.append(TapTable.derived(axis, _padded_taps, x.shape[axis], before, after, mode))
-    y = apply_tables(b, x, tables, "PICK", fill)
-    if y is not x and smallest(*sizes) >= 0 and (mode != "constant" or fill == 0):
-        b.padded[y] = Padding(x, pairs, mode)
-    return y
-
-
-def _padded_taps(size: int, before: int, after: int, mode: Any) -> tuple[Array, None]:
-    check_table_size(size + before + after)
-    kept = np.arange(max(-before, 0), size - max(-after, 0))
-    keywords = {"constant_values": -1} if mode == "constant" else {}
-    return np.pad(kept, (max(before, 0), max(after, 0)), mode, **keywords)[:, None], None
+            derive(check_table_size, x.shape[axis] + before + after)
+    return b.pad(x, pairs, mode, fill)
 
 
 def _gathered_taps(indices: Array, size: int) -> tuple[Array, None]:

@@ -11,7 +11,8 @@ from convsel.frontends.torch.backend.norm_operators import NORMALIZE
 from convsel.frontends.torch.backend.resampling import UPSAMPLE
 from convsel.frontends.torch.operators.library import CONVOLUTION
 from convsel.frontends.torch.private_api import example_size
-from convsel.graph.activations import clip, gelu, hard_sigmoid, swish
+from convsel.frontends.torch.running.settings import Settings
+from convsel.graph.activations import clip, gelu, hard_sigmoid, hard_swish, mish, swish
 from convsel.graph.formula import Formula
 
 aten = torch.ops.aten
@@ -47,11 +48,13 @@ FORMULAS: dict[Any, Callable[..., Formula]] = {
     aten.clamp_min.default: _clamp,
     aten.hardtanh.default: lambda x, min_val=-1.0, max_val=1.0: clip(x, min_val, max_val),
     aten.leaky_relu.default: lambda x, negative_slope=0.01: ("leaky_relu", x, negative_slope),
+    aten._prelu_kernel.default: lambda x, weight: ("leaky_relu", x, weight),
     aten.sigmoid.default: lambda x: ("sigmoid", x),
     aten.tanh.default: lambda x: ("tanh", x),
     aten.silu.default: swish,
     aten.hardsigmoid.default: hard_sigmoid,
-    aten.hardswish.default: lambda x: ("multiply", x, hard_sigmoid(x)),
+    aten.hardswish.default: hard_swish,
+    aten.mish.default: mish,
     aten.gelu.default: gelu,
     aten.elu.default: _elu,
 }
@@ -67,6 +70,13 @@ BATCH_NORMS = {
 MAXIMUM_POOLS = {aten.max_pool2d_with_indices.default: 2, aten.max_pool3d_with_indices.default: 3}
 AVERAGE_POOLS = {aten.avg_pool2d.default: 2, aten.avg_pool3d.default: 3}
 """The number of axes along which each pools."""
+
+PADS = {
+    aten.constant_pad_nd.default: "constant",
+    **{getattr(aten, f"reflection_pad{rank}d").default: "reflect" for rank in (1, 2, 3)},
+    **{getattr(aten, f"replication_pad{rank}d").default: "edge" for rank in (1, 2, 3)},
+}
+"""The mode of each, as `numpy.pad` names it."""
 
 RESHAPES = (
     *(aten.view.default, aten._unsafe_view.default, aten.unsqueeze.default),
@@ -88,6 +98,7 @@ _OTHERS = (
     *VIEWS,
     *MAXIMUM_POOLS,
     *AVERAGE_POOLS,
+    *PADS,
     aten.clone.default,
     aten.cat.default,
     aten.mean.dim,
@@ -171,7 +182,7 @@ def arguments_of(node: Any) -> dict[str, Any]:
 
 
 def _has_usual_arguments(node: Any, output: Any) -> bool:
-    """Whether a view, a pool, a mean or a concatenation is one that the graph has."""
+    """Whether a view, a pool, a pad, a mean or a concatenation is one that the graph has."""
     values = [each.meta["val"] for each in node.all_input_nodes]
     if not all(example_size(each.numel()) and each.dim() for each in (*values, output)):
         return False
@@ -184,9 +195,21 @@ def _has_usual_arguments(node: Any, output: Any) -> bool:
         return x.dim() > 2 and sorted(a % x.dim() for a in given["dim"] or ()) == [
             *range(2, x.dim())
         ]
+    if node.target in PADS:
+        return _is_border(node, *node.args[1:], **node.kwargs)
     if "kernel_size" in given:
         return max(given["kernel_size"]) <= _LONGEST_WINDOW and not given.get("divisor_override")
     return True
+
+
+def _is_border(node: Any, pads: list[int], value: float = 0) -> bool:
+    """Whether only convolutions read a pad. Inductor fuses any other into its reader."""
+    is_spatial = len(pads) <= 2 * (node.meta["val"].dim() - 2)
+    readers = (
+        user.target is CONVOLUTION and not Settings(*user.args[3:-1]).output_padding
+        for user in node.users
+    )
+    return is_spatial and min(pads, default=0) >= 0 and value == 0 and all(readers)
 
 
 def memory_order(tensor: Any) -> tuple[int, ...]:

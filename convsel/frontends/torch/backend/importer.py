@@ -23,6 +23,7 @@ from convsel.graph.operators.normalization import Normalization
 from convsel.graph.values import Array, Shape, Value
 from convsel.plan.symbolic import example
 from convsel.problem.describe import argument_errors
+from convsel.problem.enums import Border
 
 _Axes = tuple[int, ...]
 
@@ -110,16 +111,17 @@ class _Importer(GraphBuilder):
         output = Value(settings.output_shape(src.shape, weights.shape), src.dtype)
         dtype = self.constants[weight].dtype
         fast = is_fast(settings.math, self._first_input.new_empty(0, dtype=dtype))
+        axes, border = settings.axes(src.shape, weights.shape), Border.ZEROS
+        if not settings.output_padding:
+            src, axes, border = self.unpadded(src, axes)
         with argument_errors():
-            problem = settings.problem(
-                example(src.shape), weights.shape, dtype, enable_fast_math=fast
-            )
+            given = {"axes": example(axes), "border": border, "enable_fast_math": fast}
+            problem = settings.problem(example(src.shape), weights.shape, dtype, **given)
         terms = None if bias is None else self._array(bias).astype(np.float64)
-        geometry = src.shape[0], tuple(settings.axes(src.shape, weights.shape))
         return self.add(
             Convolution(
                 problem=problem,
-                geometry=geometry,
+                geometry=(src.shape[0], axes),
                 src=src,
                 weights=weights,
                 bias=terms,

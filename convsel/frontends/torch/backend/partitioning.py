@@ -122,11 +122,15 @@ def _device_of(node: Any) -> tuple[Any, str]:
 def _replace(
     graph: Any, members: list[Any], constants: set[Any], before: Any, number: int
 ) -> Partition:
-    """A view that is used outside stays in the outer graph, so that it remains a view."""
+    """A view that is used outside stays in the outer graph, so that it remains a view.
+
+    So does a copy that only other operators read, as Inductor fuses it into them.
+    """
     inside, outer_views, outputs = set(members), list[Any](), list[Any]()
     for node in reversed(members):
         if any(user not in inside or user in outer_views for user in node.users):
-            (outer_views if node.target in VIEWS else outputs).insert(0, node)
+            is_fused_copy = node.target is aten.clone.default and not _is_returned(node)
+            (outer_views if node.target in VIEWS or is_fused_copy else outputs).insert(0, node)
     natural = natural_orders(members)
     operands = dict.fromkeys(each for node in members for each in node.all_input_nodes)
     inputs = [each for each in operands if each not in inside and each not in constants]

@@ -1,4 +1,4 @@
-"""How views, concatenations, pools, means and upsampling become operators of a graph.
+"""How views, concatenations, pads, pools, means and upsampling become operators of a graph.
 
 A rule takes a builder, and then the arguments of ATen's schema with a value for each tensor.
 """
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from convsel.frontends.torch.backend.aten import AVERAGE_POOLS, MAXIMUM_POOLS, aten
+from convsel.frontends.torch.backend.aten import AVERAGE_POOLS, MAXIMUM_POOLS, PADS, aten
 from convsel.frontends.torch.backend.resampling import UPSAMPLE
 from convsel.graph.builder import GraphBuilder, Span
 from convsel.graph.operators.reduction import Reduce
@@ -49,6 +49,13 @@ def _mean(b: GraphBuilder, input: Value, dim: Any, keepdim: bool, dtype: Any) ->
     output = Value((*kept, *[1] * len(axes)), input.dtype)
     b.add(Reduce(src=input, axes=axes, divisor=math.prod(input.shape[2:]), output=output))
     return output if keepdim else b.reshape(output, kept)
+
+
+def _pad(mode: str, b: GraphBuilder, input: Value, **given: Any) -> Value:
+    """PyTorch lists the pads from the last axis backwards. A constant is only ever zero."""
+    sizes = given["pad" if mode == "constant" else "padding"]
+    pads = list(zip(sizes[::2], sizes[1::2], strict=True))[::-1]
+    return b.pad(input, [(0, 0)] * (input.rank - len(pads)) + pads, mode)
 
 
 def _pool_axes(x: Value, rank: int, given: dict[str, Any]) -> dict[int, Axis]:
@@ -90,6 +97,7 @@ RULES: dict[Any, Callable[..., Value]] = {
     aten.cat.default: _cat,
     aten.mean.dim: _mean,
     UPSAMPLE: _upsample,
+    **{pad: partial(_pad, mode) for pad, mode in PADS.items()},
     **{pool: partial(_max_pool, rank) for pool, rank in MAXIMUM_POOLS.items()},
     **{pool: partial(_average_pool, rank) for pool, rank in AVERAGE_POOLS.items()},
 }

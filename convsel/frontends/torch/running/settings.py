@@ -80,9 +80,8 @@ class Settings(NamedTuple):
             groups=self.groups,
             data_layout=DataLayout.NHWC if self.channels_last else DataLayout.NCHW,
             data_type=TYPES[dtype],
-            axes=self.axes(x, w),
             transposed=bool(self.output_padding),
-            **fields,
+            **{"axes": self.axes(x, w), **fields},
         )
 
     def _check(self, x: Sequence[int], w: Sequence[int]) -> None:
