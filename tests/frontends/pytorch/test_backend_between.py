@@ -168,7 +168,7 @@ def test_norms_train_with_their_residuals_and_activations(
 
 @pytest.mark.parametrize("is_refused", [False, True])
 def test_norms_train_on_the_sums_that_convolutions_leave(
-    torch, between, with_gpu_kernels, monkeypatch, is_refused
+    torch, device, between, with_gpu_kernels, monkeypatch, is_refused
 ):
     """Only tensor cores leave sums, so here PyTorch computes them from the convolution's result."""
     from convsel.frontends.torch.running.convolution import run_task
@@ -188,8 +188,15 @@ def test_norms_train_on_the_sums_that_convolutions_leave(
         for_norm[-1].copy_(torch.stack(sums, 3).flatten(2))
         return y
 
-    monkeypatch.setattr("convsel.engine.job_for_norm_sums", lambda choice, _: (choice.jobs[0], 20))
-    monkeypatch.setattr("convsel.engine.plan_with_norm_sums", lambda job, sums: job.plan)
+    def second_best(choice, norm_images):
+        best = choice.jobs[0]
+        offered = convsel.engine.choose(best.problem, device).jobs
+        chosen.add((job := next(each for each in offered if each.name != best.name)).name)
+        return job, 20
+
+    chosen, plan_of = set(), Mock(side_effect=lambda job, sums: job.plan)
+    monkeypatch.setattr("convsel.engine.job_for_norm_sums", second_best)
+    monkeypatch.setattr("convsel.engine.plan_with_norm_sums", plan_of)
     refusal = convsel.KernelFault("the driver refuses it") if is_refused else None
     monkeypatch.setattr("convsel.frontends.torch.backend.norm_sums.run_task", with_sums)
     monkeypatch.setattr(
@@ -201,6 +208,7 @@ def test_norms_train_on_the_sums_that_convolutions_leave(
     fast = compiled(torch, other, options={"fx_graph_cache": False})
     names = between.operators_of(between.training(fast, model, torch.randn(3, 16, 6, 10), 3e-3))
     assert names.count("convsel::convolution_with_norm_sums") == (0 if is_refused else 4)
+    assert {call.args[0].name for call in plan_of.call_args_list} == chosen
 
 
 def test_a_norm_is_not_moved_past_a_write_to_its_input(torch, between, with_gpu_kernels):

@@ -64,7 +64,8 @@ def build_together(tasks: Sequence[Task], plans: Sequence[Plan] = ()) -> None:
     device, choices, plans = tasks[0].device(), [], list(plans)
     for task in dict.fromkeys(tasks):
         with suppress(ArgumentError):
-            choice = engine.choose(task.problem(), device, sizes_vary=True)
+            constraints = Constraints(variant=task.variant)
+            choice = engine.choose(task.problem(), device, constraints, sizes_vary=True)
             if task.norm_sums:
                 plans.append(engine.plan_with_norm_sums(choice.jobs[0], task.norm_sums))
             else:
