@@ -15,7 +15,17 @@ def random_program(torch, seed):
     convs = [nn.Conv2d(16, 16, 1), nn.Conv2d(16, 16, 3, padding=1, groups=16, bias=False)]
     linear, batch_norm = nn.Linear(16, 16), norm(16).eval()
     factors = nn.Parameter(torch.rand(16, 1, 1) + 0.5)
+    unpadded, functional = nn.Conv2d(16, 16, 3), nn.functional
+    norms = nn.GroupNorm(4, 16), nn.InstanceNorm2d(16, eps=0.1)
+    slopes = nn.PReLU(), nn.PReLU(16, init=-0.5)
     operators = [
+        *(
+            lambda a, b, mode=mode: unpadded(functional.pad(a, (2, 0, 1, 1), mode))
+            for mode in ("constant", "reflect", "replicate")
+        ),
+        *(lambda a, b, layer=layer: layer(a) for layer in norms * 2 + slopes),
+        lambda a, b: norms[0](a + b[:, :, :1, :1]),
+        lambda a, b: functional.mish(a) / 1,
         *(lambda a, b, conv=conv: conv(a) for conv in convs * 3),
         lambda a, b: linear(a.permute(0, 2, 3, 1)).permute(0, 3, 1, 2),
         lambda a, b: batch_norm(a),
@@ -45,7 +55,9 @@ def random_program(torch, seed):
 @pytest.mark.parametrize(
     "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(6, 60))]
 )
-def test_a_random_program_agrees_with_eager_pytorch(torch, device, seed):
+def test_a_random_program_agrees_with_eager_pytorch(torch, device, monkeypatch, seed):
+    if seed % 4:  # the norms run on convsel, as on a GPU
+        monkeypatch.setattr("convsel.frontends.torch.backend.examples.GPU_TYPES", {"cpu"})
     torch.compiler.reset()
     program, dynamic = random_program(torch, seed), seed % 3 == 0
     fast = torch.compile(
