@@ -15,7 +15,7 @@ Front ends import no runtime, so the names that they need of devices and tensors
 """
 
 from convsel.engine.checking import is_checking
-from convsel.engine.devices import destroy_with, is_cuda, stream_of_run
+from convsel.engine.devices import is_cuda, stream_of_run
 from convsel.engine.graphs import GraphExecutable, compile_graph
 from convsel.engine.plans import BoundExecutable, compile_plan
 from convsel.engine.problems import (
@@ -98,7 +98,6 @@ __all__ = [
     "cuda_device",
     "cuda_device_of",
     "data_of",
-    "destroy_with",
     "device_for",
     "find_device",
     "get_num_threads",

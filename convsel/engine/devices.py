@@ -1,26 +1,19 @@
 """What front ends may ask of a device, whichever runtime it belongs to."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from convsel.runtime.cuda.device import CudaDevice
 from convsel.runtime.cuda.driver import Current
-from convsel.runtime.cuda.memory import release_with
 from convsel.runtime.cuda.stream_guard import StreamGuard
 from convsel.runtime.cuda.streams import on_stream
 from convsel.runtime.device import Device
 from convsel.runtime.executable import Array
-from convsel.runtime.lookup import cuda_device
 
 
 def is_cuda(device: Device) -> bool:
     """Whether the device is reached through CUDA, as `cuda:N`."""
     return isinstance(device, CudaDevice)
-
-
-def destroy_with(owner: object, gpu: int, destroy: Callable[[], object]) -> None:
-    """Destroy another library's CUDA graph when `owner` goes, in a way that spoils no capture."""
-    release_with(owner, cuda_device(gpu).context, destroy)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 @pytest.fixture
 def collect_garbage():
-    """Freeing a CUDAGraph of an earlier test, or of Inductor, during a capture would spoil it.
+    """Freeing an earlier test's CUDAGraph during a capture would spoil it.
 
     A compiled model's graphs become garbage only once the model has been collected.
     """

@@ -3,7 +3,6 @@ import copy
 import pytest
 
 import convsel.torch
-from convsel.frontends.torch.backend.cuda_graphs import Recordings
 from tests.frontends.pytorch.models import Block, agree, step
 from tests.frontends.pytorch.snapshots import check_snapshot
 
@@ -213,17 +212,6 @@ def test_inference_is_replayed_with_the_present_weights(torch, between, x, mode)
     assert all(torch.equal(*pair) for pair in kept)
     names = between.operators_of(between.inference(fast, model, x))
     assert "cudaGraphLaunch" in names and "convsel::partition" not in names
-
-
-def test_a_models_graphs_may_go_during_a_capture(torch, x):
-    recordings = Recordings(x.device, static=(), count=1)
-    for _ in range(3):
-        assert torch.equal(*recordings.run(lambda arguments: [2 * arguments[0]], [x]), 2 * x)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        del recordings
-        y = x + 1
-    graph.replay()
-    assert torch.equal(y, x + 1)
 
 
 def test_maxima_return_their_gradients_as_pytorchs_do(between):

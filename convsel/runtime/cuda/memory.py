@@ -34,20 +34,19 @@ _exported: deque[tuple[int, int, int]] = deque()
 
 
 def release_with(
-    owner: object, context: int, function: str | Callable[[], object], *arguments: object
+    owner: object, context: int, function: str, *arguments: object
 ) -> "weakref.finalize[..., object]":
-    """Call a function when `owner` goes, unless the whole process does. A name is the driver's.
+    """Call a function of the driver when `owner` goes, unless the whole process does.
 
     An owner may go at any moment, so a call that could disturb other work is left to
     `release_postponed`.
     """
     process = os.getpid()
-    free = partial(call, function, *arguments) if isinstance(function, str) else function
 
     def release() -> None:
         if os.getpid() == process:
             with suppress(DeviceError), aside(context):  # a dead context has freed everything
-                free()
+                call(function, *arguments)
 
     action = partial(_postponed.append, (context, release)) if function in _DISTURBING else release
     finalizer = weakref.finalize(owner, action)

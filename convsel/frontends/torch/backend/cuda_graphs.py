@@ -91,8 +91,6 @@ class _Recording:
                 self._inputs[position] = memory = memory_of(tensor).clone()
                 copies[position] = memory.as_strided(tensor.shape, tensor.stride())
         self.graph = torch.cuda.CUDAGraph()
-        # The garbage collector may come for a dropped model while something else is captured.
-        engine.destroy_with(self, stream.device_index, self.graph.reset)
         with (
             engine.keeping_captured() as self._kernels_and_weights,
             torch.cuda.graph(self.graph, pool, stream, capture_error_mode="thread_local"),
