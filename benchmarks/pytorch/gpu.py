@@ -117,6 +117,8 @@ def run_cases(cases: list[Case], given: argparse.Namespace) -> dict[Case, float]
                 waiting = deque(each for each in waiting if each[0] != worker.case)
             for each in sides:
                 each.signal(signal.SIGKILL)
+            for each in sides:
+                each.process.join()  # its GPU context is gone before the next case is timed
             workers = others
     finally:
         for each in workers:
