@@ -2,9 +2,12 @@
 
 import gc
 import signal
+import time
 import traceback
 import weakref
 from contextlib import contextmanager
+
+import pytest
 
 
 @contextmanager
@@ -35,3 +38,11 @@ def interrupted_after(seconds, cpu_time=False):
         signal.setitimer(timer, 0)
         gc.enable()
         signal.signal(number, previous)
+
+
+def repeat_until_interrupted(call, seconds, cpu_time=False):
+    """Call again and again until the interrupt comes, and fail if it has been lost."""
+    end = time.monotonic() + seconds + 30
+    with pytest.raises(KeyboardInterrupt), interrupted_after(seconds, cpu_time):
+        while time.monotonic() < end:
+            call()

@@ -1,7 +1,6 @@
 """The limit on the threads that a CPU device uses."""
 
 import os
-from contextlib import suppress
 from numbers import Integral
 
 from convsel.errors import ArgumentError
@@ -77,9 +76,10 @@ def thread_limit() -> int | None:
                 f"CONVSEL_NUM_THREADS must be a positive whole number, not {text!r}"
             )
         return int(text)
-    with suppress(ValueError):  # OpenMP takes a list, whose first number is for the outermost level
-        return max(int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]), 0) or None
-    return None
+    # OpenMP takes a list, whose first number is for the outermost level. It is tested first, as
+    # `int` replaces a KeyboardInterrupt that comes while it words its ValueError.
+    first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return (int(first) or None) if first.isdecimal() else None
 
 
 def available_cores() -> int:

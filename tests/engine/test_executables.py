@@ -15,7 +15,7 @@ from convsel.graph.operators.convolution import Convolution
 from convsel.graph.values import Value
 from convsel.selection.constraints import Constraints
 from tests.cases import METHODS, data, problem
-from tests.interrupts import interrupted_after
+from tests.interrupts import repeat_until_interrupted
 
 pytestmark = pytest.mark.pocl
 
@@ -98,8 +98,6 @@ def test_a_long_graph_of_short_launches_ends_soon_after_an_interrupt(device):
     executable = engine.compile_graph(chain_of(p, w * 0, 1000), device)
     assert all(launch.slices == 1 for launch in executable.plan.run)
     start = time.monotonic()
-    with pytest.raises(KeyboardInterrupt), interrupted_after(0.3):
-        while True:
-            result_of(executable, p, x)
+    repeat_until_interrupted(lambda: result_of(executable, p, x), 0.3)
     device.sync()
     assert time.monotonic() - start < 2.3

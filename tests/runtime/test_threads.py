@@ -10,6 +10,7 @@ from convsel.runtime import threads
 from convsel.runtime.cache import clear_cache
 from convsel.runtime.opencl.launches import Launcher
 from tests.cases import METHODS, data, problem
+from tests.interrupts import repeat_until_interrupted
 
 pytestmark = pytest.mark.opencl
 
@@ -73,3 +74,10 @@ def test_a_bad_variable_is_named_unless_it_is_openmps(monkeypatch):
     monkeypatch.setenv("CONVSEL_NUM_THREADS", "many")
     with pytest.raises(convsel.ArgumentError, match="CONVSEL_NUM_THREADS"):
         convsel.get_num_threads()
+
+
+def test_reading_the_limit_loses_no_interrupt(monkeypatch):
+    for name in "CONVSEL_NUM_THREADS", "OMP_NUM_THREADS":
+        monkeypatch.delenv(name, raising=False)
+    for _ in range(300):
+        repeat_until_interrupted(convsel.get_num_threads, 2e-4)

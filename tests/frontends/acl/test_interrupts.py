@@ -7,14 +7,13 @@ import subprocess
 import sys
 import time
 import weakref
-from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import convsel
 from tests.cases import data, problem
-from tests.interrupts import interrupted_after
+from tests.interrupts import interrupted_after, repeat_until_interrupted
 
 pytestmark = pytest.mark.opencl
 
@@ -88,9 +87,7 @@ def test_a_run_that_a_timer_interrupts_leaves_other_arrays_alone(device):
     layer = convsel.configure(x, w, b, None, convsel.PadStrideInfo(1, 1, 1, 1), device=device)
     expected = layer.run()
     for delay in np.linspace(1e-4, 5e-3, 40):
-        with suppress(KeyboardInterrupt), interrupted_after(delay):
-            while True:
-                layer.run(x.copy())
+        repeat_until_interrupted(lambda: layer.run(x.copy()), delay)
         others = [np.full_like(expected, 7) for _ in range(3)]
         device.sync()
         assert all((each == 7).all() for each in others)

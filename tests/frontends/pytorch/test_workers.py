@@ -1,11 +1,10 @@
-import contextlib
 import ctypes
 import sys
 import time
 
 import pytest
 
-from tests.interrupts import interrupted_after
+from tests.interrupts import repeat_until_interrupted
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="semaphores")]
 
@@ -52,8 +51,6 @@ def test_workers_wake_after_an_error_or_an_interrupt_at_any_moment(torch, asleep
         asleep(1, lambda: 1 / 0)
     assert not in_region()
     for _ in range(30):
-        with contextlib.suppress(KeyboardInterrupt), interrupted_after(1e-4, cpu_time=True):
-            while True:
-                asleep(1, int)
+        repeat_until_interrupted(lambda: asleep(1, int), 1e-4, cpu_time=True)
         assert not in_region()
     assert torch.ones(2**20).sum() == 2**20
