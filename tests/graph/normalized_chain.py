@@ -1,9 +1,12 @@
 """A graph of convolutions with norms between them, and its result in doubles."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from convsel.graph.graph import Graph
 from convsel.graph.operators.convolution import Convolution
+from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.operators.norm_plans import Norm
 from convsel.graph.operators.normalization import Normalization
 from convsel.graph.values import Value
@@ -33,12 +36,25 @@ def chain(shape, across_batch=False, shares_result=False):
     return Graph({"x": values[0]}, operators, outputs)
 
 
-def exact_result(graph, x):
+def add_term(graph):
+    """Add an input "time", with a value for each image and channel, before the first norm."""
+    norm = graph.operators[1]
+    graph.inputs["time"] = time = Value((*norm.src.shape[:2], 1, 1), norm.src.dtype)
+    addition = Elementwise(formula=("add", norm.src, time), output=replace(norm.src))
+    graph.operators.insert(1, addition)
+    norm.src = addition.output
+    return addition
+
+
+def exact_result(graph, x, time=None):
     """The last operator's result. Only the convolutions' inputs are rounded to halves."""
     for each in graph.operators:
         if isinstance(each, Convolution):
             bias = each.bias.astype(np.float16)
             x = exact_sums(each.problem, x.astype(np.float16), each.weights.data, bias)
+            continue
+        if isinstance(each, Elementwise):
+            x = x + time
             continue
         groups = x.reshape(len(x), -1, GROUP_CHANNELS * x[0, 0].size)
         axes = (0, 2) if each.across_batch else 2

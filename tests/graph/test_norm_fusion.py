@@ -8,15 +8,13 @@ import pytest
 from convsel.graph.assemble import assemble
 from convsel.graph.fusion import fuse
 from convsel.graph.norm_fusion import slab_pixels
-from convsel.graph.operators.elementwise import Elementwise
 from convsel.graph.target import Target
-from convsel.graph.values import Value
 from convsel.problem.device_facts import CUDA
 from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.selection.targets import target_facts
 from tests.cases import problem
-from tests.graph.normalized_chain import chain
+from tests.graph.normalized_chain import add_term, chain
 
 
 def passes(graph, target="nvidia-h100", **facts):
@@ -51,11 +49,7 @@ def test_no_slab_reaches_from_one_image_into_the_next(across_batch):
 
 def test_a_term_for_each_image_and_channel_leaves_a_norm_fused():
     graph = chain((4, 512, 64, 64))
-    norm = graph.operators[1]
-    graph.inputs["time"] = time = Value((4, 512, 1, 1), norm.src.dtype)
-    addition = Elementwise(formula=("add", norm.src, time), output=replace(norm.src))
-    graph.operators.insert(1, addition)
-    norm.src = addition.output
+    addition = add_term(graph)
     fuse(graph)
     assert addition not in graph.operators
     assert passes(graph) == [0, 2, 0]
