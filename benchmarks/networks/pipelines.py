@@ -27,7 +27,7 @@ def reader(session_class: Any) -> Callable[[NDArray[Any]], list[str]]:
 def speaker(session_class: Any) -> Callable[[str], NDArray[Any]]:
     """Return Piper, as a function from text to samples. Its noise is off, so that runs agree."""
     from huggingface_hub import hf_hub_download
-    from piper import PiperVoice, SynthesisConfig
+    from piper_tts import PiperVoice, SynthesisConfig
 
     model, config = (hf_hub_download("rhasspy/piper-voices", _VOICE + end) for end in ("", ".json"))
     with patch("onnxruntime.InferenceSession", session_class):
