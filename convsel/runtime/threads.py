@@ -76,8 +76,8 @@ def thread_limit() -> int | None:
                 f"CONVSEL_NUM_THREADS must be a positive whole number, not {text!r}"
             )
         return int(text)
-    # OpenMP takes a list, whose first number is for the outermost level. It is tested first, as
-    # `int` replaces a KeyboardInterrupt that comes while it words its ValueError.
+    # OpenMP takes a list, whose first number is for the outermost level. Catching the ValueError
+    # of `int` would lose a KeyboardInterrupt that arrives while its message is being formatted.
     first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return (int(first) or None) if first.isdecimal() else None
 

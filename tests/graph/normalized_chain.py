@@ -36,7 +36,7 @@ def chain(shape, across_batch=False, shares_result=False):
     return Graph({"x": values[0]}, operators, outputs)
 
 
-def add_term(graph):
+def add_shift(graph):
     """Add an input "time", with a value for each image and channel, before the first norm."""
     norm = graph.operators[1]
     graph.inputs["time"] = time = Value((*norm.src.shape[:2], 1, 1), norm.src.dtype)

@@ -3,12 +3,12 @@ import pytest
 
 from convsel import engine
 from convsel.graph.fusion import fuse
-from tests.graph.normalized_chain import add_term, chain, exact_result
+from tests.graph.normalized_chain import add_shift, chain, exact_result
 
 
 @pytest.mark.mesa
-def test_a_norm_that_takes_in_a_term_is_right(device):
-    add_term(graph := chain(shape := (3, 8, 9, 7)))
+def test_a_norm_with_a_fused_shift_is_right(device):
+    add_shift(graph := chain(shape := (3, 8, 9, 7)))
     rng = np.random.default_rng(0)
     x, time = (rng.normal(size=each).astype(np.float16) for each in (shape, (3, 8, 1, 1)))
     expected, y = exact_result(graph, x, time), np.empty_like(x)

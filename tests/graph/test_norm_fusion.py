@@ -14,7 +14,7 @@ from convsel.selection.constraints import Constraints
 from convsel.selection.selector import select
 from convsel.selection.targets import target_facts
 from tests.cases import problem
-from tests.graph.normalized_chain import add_term, chain
+from tests.graph.normalized_chain import add_shift, chain
 
 
 def passes(graph, target="nvidia-h100", **facts):
@@ -49,7 +49,7 @@ def test_no_slab_reaches_from_one_image_into_the_next(across_batch):
 
 def test_a_term_for_each_image_and_channel_leaves_a_norm_fused():
     graph = chain((4, 512, 64, 64))
-    addition = add_term(graph)
+    addition = add_shift(graph)
     fuse(graph)
     assert addition not in graph.operators
     assert passes(graph) == [0, 2, 0]

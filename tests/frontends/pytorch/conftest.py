@@ -20,3 +20,8 @@ def on_numpy(torch, monkeypatch):
     engine.clear_cache()
     yield
     engine.clear_cache()
+
+
+@pytest.fixture
+def with_gpu_kernels(torch, monkeypatch):
+    monkeypatch.setattr("convsel.frontends.torch.backend.examples.GPU_TYPES", {"cpu"})

@@ -20,11 +20,6 @@ def between(torch, device):
     return between
 
 
-@pytest.fixture
-def with_gpu_kernels(torch, monkeypatch):
-    monkeypatch.setattr("convsel.frontends.torch.backend.examples.GPU_TYPES", {"cpu"})
-
-
 def compiled(torch, model, **keywords):
     return torch.compile(model, backend="convsel", fullgraph=True, **keywords)
 

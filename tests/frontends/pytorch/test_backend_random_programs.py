@@ -55,9 +55,9 @@ def random_program(torch, seed):
 @pytest.mark.parametrize(
     "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(6, 60))]
 )
-def test_a_random_program_agrees_with_eager_pytorch(torch, device, monkeypatch, seed):
-    if seed % 4:  # the norms run on convsel, as on a GPU
-        monkeypatch.setattr("convsel.frontends.torch.backend.examples.GPU_TYPES", {"cpu"})
+def test_a_random_program_agrees_with_eager_pytorch(torch, device, request, seed):
+    if seed % 4:
+        request.getfixturevalue("with_gpu_kernels")
     torch.compiler.reset()
     program, dynamic = random_program(torch, seed), seed % 3 == 0
     fast = torch.compile(
